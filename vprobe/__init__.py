@@ -1,0 +1,53 @@
+"""Predict from training data alone which classifiers will generalize.
+
+Names load on first use, so that importing the package does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from vprobe.dib import DIB as DIB
+    from vprobe.errors import InputError as InputError
+    from vprobe.errors import NotApplicable as NotApplicable
+    from vprobe.measurement import measure as measure
+    from vprobe.measures.registry import available_measures as available_measures
+    from vprobe.measures.registry import register_measure as register_measure
+    from vprobe.probes.information import v_minimality as v_minimality
+    from vprobe.probes.information import v_minimality_many as v_minimality_many
+    from vprobe.probes.information import v_sufficiency as v_sufficiency
+    from vprobe.probes.nuisances import nuisances as nuisances
+    from vprobe.records import Estimate as Estimate
+    from vprobe.records import Record as Record
+    from vprobe.stats.correlation import correlate as correlate
+    from vprobe.stats.ranking import rank as rank
+
+_HOMES = {
+    "DIB": "dib",
+    "Estimate": "records",
+    "InputError": "errors",
+    "NotApplicable": "errors",
+    "Record": "records",
+    "available_measures": "measures.registry",
+    "correlate": "stats.correlation",
+    "measure": "measurement",
+    "nuisances": "probes.nuisances",
+    "rank": "stats.ranking",
+    "register_measure": "measures.registry",
+    "v_minimality": "probes.information",
+    "v_minimality_many": "probes.information",
+    "v_sufficiency": "probes.information",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vprobe' has no attribute {name!r}")
+    return getattr(import_module(f"vprobe.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Named data sets, folders and files become splits."""

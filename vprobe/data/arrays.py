@@ -1,0 +1,110 @@
+"""Arrays on disk: NumPy's .npz, and CIFAR's binary release."""
+
+import shutil
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from vprobe.data.labels import Part, assemble
+from vprobe.data.split import ArraySource, Data, check_size
+from vprobe.errors import InputError, brief, some
+
+INPUT_NAMES = ("x", "images", "inputs", "data", "features", "embeddings", "z")
+LABEL_NAMES = ("y", "labels", "targets", "label", "target")
+MAP_ABOVE_BYTES = 1 << 28
+CIFAR_PIXELS = 3 * 32 * 32
+
+
+def read_npz(path: Path) -> Data:
+    """Arrays x_train and y_train (or train_images, features, labels, …), and their like for test or val."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            train = _npz_part(archive, path, ("train", ""))
+            test = _npz_part(archive, path, ("test", "val", "valid", "validation"))
+            held = [name.removesuffix(".npy") for name in archive.namelist()]
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, OSError, ValueError, EOFError, RuntimeError) as error:
+        raise InputError(
+            f"{path}: unreadable .npz ({brief(error)}). Save plain arrays again with numpy.savez."
+        ) from error
+    if train is None:
+        raise InputError(f"{path}: no training arrays among {some(held, 8)}. Name them x_train and y_train.")
+    return assemble(str(path), train, test)
+
+
+def _npz_part(archive: zipfile.ZipFile, path: Path, splits: tuple[str, ...]) -> Part | None:
+    members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
+
+    def find(split: str, kinds: tuple[str, ...]) -> str | None:
+        forms = (form.strip("_") for kind in kinds for form in (f"{kind}_{split}", f"{split}_{kind}"))
+        return next((members[form] for form in forms if form in members), None)
+
+    for split in splits:
+        inputs_name, labels_name = find(split, INPUT_NAMES), find(split, LABEL_NAMES)
+        if inputs_name and labels_name:
+            inputs, labels = _array(archive, inputs_name, path), _array(archive, labels_name, path)
+            if inputs.ndim < 2 or inputs.dtype.kind not in "biuf" or inputs.shape[:1] != labels.shape[:1]:
+                raise InputError(
+                    f"{path}: {inputs_name} is {inputs.dtype} of shape {inputs.shape} and {labels_name} has shape "
+                    f"{labels.shape}. Store a row of numbers and a label for each example."
+                )
+            return _source(inputs), labels
+        if inputs_name or labels_name:
+            raise InputError(f"{path}: {inputs_name or labels_name} has no partner. Store both inputs and labels.")
+    return None
+
+
+def _array(archive: zipfile.ZipFile, name: str, path: Path) -> np.ndarray:
+    with archive.open(name) as stream:
+        version = np.lib.format.read_magic(stream)
+        header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+        shape, fortran, dtype = header(stream)
+        check_size(shape[0] if shape else 1, path)
+        if np.prod(shape, dtype=float) * dtype.itemsize > archive.getinfo(name).file_size:
+            raise ValueError(f"{name} is shorter than its header says")
+        if archive.getinfo(name).file_size < MAP_ABOVE_BYTES or dtype.hasobject:
+            stream.seek(0)
+            array = np.lib.format.read_array(stream, allow_pickle=False)
+            return array.astype(array.dtype.newbyteorder("="), copy=False)
+        with tempfile.TemporaryFile() as spool:
+            shutil.copyfileobj(stream, spool)
+            spool.flush()
+            return np.memmap(spool, dtype, "r", shape=shape, order="F" if fortran else "C")
+
+
+def _source(inputs: np.ndarray) -> ArraySource:
+    """Bytes, and floats within [0, 1], count as raw images if their shape is an image's; the rest stays as it is."""
+    first = inputs[:256]
+    raw = inputs.dtype == np.uint8 or (inputs.dtype.kind == "f" and first.min() >= 0 and first.max() <= 1)
+    if inputs.ndim == 3 and inputs.dtype == np.uint8:
+        inputs = inputs[:, None]
+    elif inputs.ndim == 4 and inputs.shape[1] not in (1, 3) and inputs.shape[3] in (1, 3, 4):
+        inputs = inputs[..., :3].transpose(0, 3, 1, 2)
+    return ArraySource(inputs, raw_images=bool(raw) and inputs.ndim == 4 and inputs.shape[1] in (1, 3))
+
+
+def cifar_binary_folder(root: Path) -> Path | None:
+    folders = (root, root / "cifar-10-batches-bin", root / "cifar-100-binary")
+    return next((f for f in folders if any(f.glob("data_batch_*.bin")) or (f / "train.bin").is_file()), None)
+
+
+def read_cifar_binary(folder: Path) -> Data:
+    """Rows of a label byte (CIFAR-10), or a coarse and a fine one (CIFAR-100), then the pixels."""
+    if (folder / "train.bin").is_file():
+        train, test, label_bytes = [folder / "train.bin"], folder / "test.bin", 2
+    else:
+        train, test, label_bytes = [folder / f"data_batch_{i}.bin" for i in range(1, 6)], folder / "test_batch.bin", 1
+
+    def read(files: list[Path]) -> Part:
+        width = label_bytes + CIFAR_PIXELS
+        for file in files:
+            if not file.is_file() or file.stat().st_size % width or not file.stat().st_size:
+                raise InputError(f"{file}: missing, or not made of {width}-byte rows. Unpack the archive again.")
+        rows = np.concatenate([np.fromfile(file, np.uint8) for file in files]).reshape(-1, width)
+        return ArraySource(rows[:, label_bytes:].reshape(-1, 3, 32, 32), raw_images=True), rows[:, label_bytes - 1]
+
+    return assemble(str(folder), read(train), read([test]) if test.is_file() else None)

@@ -1,0 +1,112 @@
+"""Encoded images, decoded a batch at a time so that memory does not grow with their number or size."""
+
+import hashlib
+import io
+import os
+import tempfile
+from abc import abstractmethod
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from vprobe.data.preprocess import Preprocess
+from vprobe.data.split import Source
+from vprobe.errors import InputError, brief
+
+
+class MixedSizes(InputError):
+    """Images of several sizes cannot share a batch until an input size is chosen."""
+
+
+class EncodedImages(Source):
+    raw_images = True
+
+    @abstractmethod
+    def open(self, row: int) -> str | IO[bytes]: ...
+
+    @abstractmethod
+    def name(self, row: int) -> str: ...
+
+    def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
+        images = [preprocess.reshape(self.decode(row, preprocess.channels)[None]) for row in rows.tolist()]
+        channels = max(image.shape[1] for image in images)
+        for row, image in zip(rows.tolist(), images, strict=True):
+            if image.shape[2:] != images[0].shape[2:]:
+                raise MixedSizes(
+                    f"{self.name(row)} has size {tuple(image.shape[2:])} and {self.name(int(rows[0]))} has "
+                    f"{tuple(images[0].shape[2:])}. Give the model's input size with --input-size."
+                )
+        return torch.cat([image.expand(-1, channels, -1, -1) for image in images])
+
+    def decode(self, row: int, channels: int | None = None) -> Tensor:
+        """Bytes of shape (channels, height, width). Alpha is dropped, as torchvision's loader drops it."""
+        try:
+            with Image.open(self.open(row)) as image:
+                if image.mode.startswith("I;16") or image.mode == "I":
+                    # Pillow's own conversion would clip 16-bit grey at 255.
+                    return torch.from_numpy((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))[None]
+                if image.mode == "F":
+                    raise ValueError("floating-point pixels have no known range")
+                grey = channels == 1 or (channels is None and image.mode in ("1", "L", "LA"))
+                pixels = torch.from_numpy(np.array(image.convert("L" if grey else "RGB")))
+        except Exception as error:
+            raise InputError(f"{self.name(row)}: unreadable image ({brief(error)}). Replace or remove it.") from error
+        return pixels[None] if grey else pixels.permute(2, 0, 1)
+
+
+class ImageFiles(EncodedImages):
+    def __init__(self, root: Path, files: list[str]) -> None:
+        self.root = root
+        self.files = files
+
+    def open(self, row: int) -> str:
+        return self.name(row)
+
+    def name(self, row: int) -> str:
+        return os.path.join(self.root, self.files[row])
+
+    def fingerprint(self, rows: Tensor) -> bytes:
+        """Every file's name and size, and the content of at most 4,096 of them, evenly spread."""
+        running, stride = hashlib.sha256(), -(-len(rows) // 4096)
+        for place, row in enumerate(rows.tolist()):
+            path = Path(self.name(row))
+            try:
+                running.update(os.fsencode(f"{self.files[row]}:{path.stat().st_size}"))
+                if place % stride == 0:
+                    running.update(path.read_bytes())
+            except OSError as error:
+                raise InputError(f"{path}: unreadable image ({error.strerror}). Replace or remove it.") from error
+        return running.digest()
+
+
+class SpooledImages(EncodedImages):
+    """Images copied, still encoded, to a temporary file: Parquet cannot give single rows cheaply."""
+
+    def __init__(self) -> None:
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this source)
+        self._ends = [0]
+        self._files: list[tuple[int, Path]] = []
+
+    def begin(self, file: Path) -> None:
+        self._files.append((len(self._ends) - 1, file))
+
+    def append(self, encoded: bytes) -> None:
+        self._ends.append(self._ends[-1] + self._spool.write(encoded))
+
+    def open(self, row: int) -> io.BytesIO:
+        self._spool.seek(self._ends[row])
+        return io.BytesIO(self._spool.read(self._ends[row + 1] - self._ends[row]))
+
+    def name(self, row: int) -> str:
+        first, file = next(entry for entry in reversed(self._files) if entry[0] <= row)
+        return f"{file}, row {row - first}"
+
+    def fingerprint(self, rows: Tensor) -> bytes:
+        running = hashlib.sha256()
+        for row in rows.tolist():
+            running.update(self.open(row).getbuffer())
+        return running.digest()

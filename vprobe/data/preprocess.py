@@ -1,0 +1,94 @@
+"""How stored images become a model's inputs: channels, size and normalization."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from vprobe.errors import UsageError, unknown
+
+Statistics = tuple[tuple[float, ...], tuple[float, ...]]
+
+NORMALIZATIONS: dict[str, Statistics] = {
+    "none": ((0.0,), (1.0,)),
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "cifar10": ((0.4914, 0.4822, 0.4465), (0.247, 0.243, 0.261)),
+    # The mean of each image's own deviation, which much CIFAR-10 code uses.
+    "cifar10-per-image": ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
+    "cifar100": ((0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)),
+    "svhn": ((0.4377, 0.4438, 0.4728), (0.198, 0.201, 0.197)),
+    "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
+    "half": ((0.5,), (0.5,)),
+    "mnist": ((0.1307,), (0.3081,)),
+    "fashion-mnist": ((0.286,), (0.353,)),
+    "bytes": ((0.0,), (1 / 255,)),
+}
+
+
+def parse_normalization(text: str) -> Statistics:
+    """A name from `NORMALIZATIONS`, or means and deviations as M,M,M/S,S,S."""
+    if text.lower() in NORMALIZATIONS:
+        return NORMALIZATIONS[text.lower()]
+    if "/" not in text:
+        raise UsageError(f"--normalize: {unknown('normalization', text, NORMALIZATIONS)} Or give M,M,M/S,S,S.")
+    try:
+        mean, std = (tuple(float(number) for number in part.split(",")) for part in text.split("/"))
+    except ValueError:
+        mean = std = ()
+    if len(mean) not in (1, 3) or len(mean) != len(std) or not all(0 < s < 1e9 for s in std) or not sum(mean) < 1e9:
+        raise UsageError(f"--normalize {text}: give one or three means and as many deviations above 0: M,M,M/S,S,S.")
+    return mean, std
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """Pixels are scaled to [0, 1], then normalized. None leaves the size or the channels as stored.
+
+    With `crop`, the shorter side is resized to size / crop and the centre is cut out; without, the image is squashed.
+    """
+
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    size: int | None = None
+    crop: float | None = 1.0
+    channels: int | None = None
+    interpolation: str = "bilinear"
+
+    def normalized(self, statistics: Statistics) -> "Preprocess":
+        return replace(self, mean=tuple(statistics[0]), std=tuple(statistics[1]))
+
+    def reshape(self, images: Tensor) -> Tensor:
+        """Bring images of shape (n, channels, height, width) to the wanted channels and size."""
+        if self.channels == 3 and images.shape[1] == 1:
+            images = images.expand(-1, 3, -1, -1)
+        elif self.channels == 1 and images.shape[1] == 3:
+            grey = torch.einsum("nchw,c->nhw", images.float(), torch.tensor([0.299, 0.587, 0.114]))[:, None]
+            images = grey.round().byte() if images.dtype == torch.uint8 else grey
+        if self.size is None:
+            return images
+        height, width = images.shape[2:]
+        target = (self.size, self.size)
+        if self.crop is not None:
+            shorter = int(self.size / self.crop)
+            target = (shorter * height // min(height, width), shorter * width // min(height, width))
+        if target != (height, width):
+            images = functional.interpolate(images.contiguous(), target, mode=self.interpolation, antialias=True)
+        top, left = (round((side - self.size) / 2) for side in target)
+        return images[:, :, top : top + self.size, left : left + self.size]
+
+    def normalize(self, images: Tensor) -> Tensor:
+        if len(self.mean) not in (1, images.shape[1]):
+            raise UsageError(f"--normalize has {len(self.mean)} channels and the images {images.shape[1]}. Give M/S.")
+        mean, std = (torch.tensor(values, device=images.device).view(1, -1, 1, 1) for values in (self.mean, self.std))
+        scaled = images.float().div_(255) if images.dtype == torch.uint8 else images.to(torch.float32, copy=True)
+        return scaled.sub_(mean).div_(std)
+
+    def __str__(self) -> str:
+        names = [name for name, known in NORMALIZATIONS.items() if known == (self.mean, self.std)]
+        numbers = "/".join(",".join(f"{value:g}" for value in part) for part in (self.mean, self.std))
+        text = f"normalization {names[0] if names else numbers}"
+        if self.size is not None:
+            how = "squashed" if self.crop is None else f"centre crop {self.crop:g}"
+            text += f", {self.size} pixels ({how}, {self.interpolation})"
+        return text

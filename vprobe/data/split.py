@@ -1,0 +1,135 @@
+"""A split: labelled examples whose inputs are read on demand."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vprobe.data.preprocess import Preprocess
+from vprobe.errors import InputError
+from vprobe.randomness import generator_for
+
+MOST_EXAMPLES = 100_000_000
+
+
+class Source(ABC):
+    """Stored inputs. Only those with `raw_images` are resized and normalized."""
+
+    raw_images = False
+
+    @abstractmethod
+    def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
+        """The inputs in `rows`, on the CPU, in their final shape but not yet normalized."""
+
+    def stream(self, batches: list[Tensor], preprocess: Preprocess) -> Iterator[Tensor]:
+        return (self.read(rows, preprocess) for rows in batches)
+
+    @abstractmethod
+    def fingerprint(self, rows: Tensor) -> bytes:
+        """Bytes that change when the inputs in `rows` do."""
+
+
+class ArraySource(Source):
+    """Inputs in a tensor or a memory-mapped array, images as (n, channels, height, width)."""
+
+    def __init__(self, inputs: Any, raw_images: bool = False) -> None:
+        self.inputs = inputs
+        self.raw_images = raw_images
+
+    def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
+        if isinstance(self.inputs, Tensor):
+            batch = self.inputs.detach()[rows.to(self.inputs.device)].cpu()
+        else:
+            batch = torch.from_numpy(np.ascontiguousarray(self.inputs[rows.numpy()]))
+        return preprocess.reshape(batch) if self.raw_images else batch
+
+    def fingerprint(self, rows: Tensor) -> bytes:
+        running = hashlib.sha256()
+        for part in rows.split(256):
+            running.update(self.read(part, Preprocess()).contiguous().flatten().view(torch.uint8).numpy().data)
+        return running.digest()
+
+
+@dataclass(frozen=True)
+class Split:
+    """The examples `rows` of a source, with a label each."""
+
+    source: Source
+    labels: Tensor
+    rows: Tensor
+    preprocess: Preprocess = field(default_factory=Preprocess)
+
+    @classmethod
+    def of(cls, source: Source, labels: Any) -> "Split":
+        labels = torch.as_tensor(labels).long().cpu()
+        return cls(source, labels, torch.arange(len(labels)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def subset(self, positions: Tensor) -> "Split":
+        return replace(self, labels=self.labels[positions], rows=self.rows[positions])
+
+    def prepared(self, preprocess: Preprocess) -> "Split":
+        return replace(self, preprocess=preprocess)
+
+    def inputs(self, positions: Tensor, device: torch.device | str = "cpu") -> Tensor:
+        return self._finish(self.source.read(self.rows[positions], self.preprocess), device)
+
+    def batches(self, size: int, device: torch.device | str = "cpu") -> Iterator[Tensor]:
+        for batch in self.source.stream(list(self.rows.split(size)), self.preprocess):
+            yield self._finish(batch, device)
+
+    def sample(self, count: int, *purpose: object) -> "Split":
+        """At most `count` examples in a random order that depends on `purpose` alone."""
+        return self.subset(torch.randperm(len(self), generator=generator_for(*purpose))[:count])
+
+    def balanced_sample(self, count: int) -> "Split":
+        """A fixed sample of at most `count` examples, with classes as equal as their sizes allow."""
+        order = torch.randperm(len(self), generator=generator_for("balanced sample"))
+        places = place_in_class(self.labels[order])
+        return self.subset(order[places.argsort(stable=True)[:count]].sort().values)
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.source.fingerprint(self.rows) + self.labels.numpy().tobytes()).hexdigest()[:16]
+
+    def _finish(self, batch: Tensor, device: torch.device | str) -> Tensor:
+        batch = batch.to(device)
+        if self.source.raw_images:
+            return self.preprocess.normalize(batch)
+        return batch.float() if batch.is_floating_point() else batch
+
+
+@dataclass(frozen=True)
+class Data:
+    """A data set's splits. `class_names[i]` is what the files call label i."""
+
+    name: str
+    train: Split
+    test: Split | None
+    class_names: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+    def prepared(self, preprocess: Preprocess) -> "Data":
+        test = None if self.test is None else self.test.prepared(preprocess)
+        return replace(self, train=self.train.prepared(preprocess), test=test)
+
+
+def place_in_class(labels: Tensor) -> Tensor:
+    """For each example, how many earlier ones have its label."""
+    ordered, order = labels.sort(stable=True)
+    places = torch.empty_like(order)
+    places[order] = torch.arange(len(labels), device=labels.device) - torch.searchsorted(ordered, ordered)
+    return places
+
+
+def check_size(count: int, origin: object) -> None:
+    if count == 0:
+        raise InputError(f"{origin}: it holds no examples. Check the path and the layout.")
+    if count > MOST_EXAMPLES:
+        raise InputError(f"{origin}: {count:,} examples is over the limit of {MOST_EXAMPLES:,}. Measure on a part.")

@@ -1,0 +1,1 @@
+"""Architectures, checkpoint readers, and the split of a classifier into encoder and head."""

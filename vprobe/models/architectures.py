@@ -1,0 +1,86 @@
+"""Architectures by name: ours, then timm's, then torchvision's."""
+
+import re
+from typing import Any
+
+from torch import nn
+
+from vprobe.errors import UsageError, unknown
+from vprobe.models import cifar
+from vprobe.models.networks import Network, mlp, mlp_encoder, nin_encoder
+
+# Encoder, width, depth and |Z|, as in appendices D.3 and D.1.2.
+PAPER_NETWORKS = {"nin": (nin_encoder, 192, 2, 128), "mlp": (mlp_encoder, 2048, 3, 1024)}
+CIFAR_RESNETS = tuple(f"resnet{layers}" for layers in (8, 14, 20, 32, 44, 56, 110, 1202))
+OWN = (*PAPER_NETWORKS, *CIFAR_RESNETS, *cifar.WIDE_RESNETS, *(f"cifar_vgg{depth}" for depth in cifar.VGG_STAGES))
+
+
+def qualified(name: str) -> list[str]:
+    """Every architecture that `name` may mean, as NAME, timm/NAME or torchvision/NAME."""
+    if name in OWN:
+        return [name]
+    import timm
+    from torchvision import models
+
+    library, _, bare = name.rpartition("/")
+    in_torchvision = models.list_models(models)
+    found = [f"timm/{bare}"] if timm.is_model(bare) and library in ("", "timm") else []
+    if bare in in_torchvision and library in ("", "torchvision"):
+        found.append(f"torchvision/{bare}")
+    if not found:
+        raise UsageError(unknown("architecture", name, {*OWN, *timm.list_models(), *in_torchvision}))
+    return found
+
+
+def build(
+    name: str,
+    classes: int,
+    shape: tuple[int, ...] = (3, 32, 32),
+    *,
+    z_dim: int | None = None,
+    head_width: int = 128,
+    head_depth: int = 2,
+    stochastic: bool = False,
+    z_norm: bool = False,
+    **options: Any,
+) -> nn.Module:
+    """A fresh model. With `z_dim`, any architecture becomes an encoder of that size under the paper's MLP head."""
+    name = qualified(name)[0]
+    if name in PAPER_NETWORKS:
+        z_dim = z_dim or PAPER_NETWORKS[name][3]
+    if z_dim is None:
+        return _body(name, classes, tuple(shape), options)
+    encoder = _body(name, 2 * z_dim if stochastic else z_dim, tuple(shape), options)
+    return Network(encoder, mlp([z_dim, *[head_width] * head_depth, classes]), z_dim, stochastic, z_norm)
+
+
+def _body(name: str, outputs: int, shape: tuple[int, ...], options: dict[str, Any]) -> nn.Module:
+    if name in PAPER_NETWORKS:
+        encoder, width, depth, _ = PAPER_NETWORKS[name]
+        return encoder(shape, outputs=outputs, **{"width": width, "depth": depth, "dropout": 0.0, **options})
+    if name in CIFAR_RESNETS:
+        return cifar.ResNet((int(name.removeprefix("resnet")) // 6,) * 3, outputs, shape[0], **options)
+    if name in cifar.WIDE_RESNETS:
+        usual = {"width": 64, "projection": True, "bottleneck": name.endswith("50")}
+        return cifar.ResNet(cifar.WIDE_RESNETS[name], outputs, shape[0], **{**usual, **options})
+    if depth_in_name := re.fullmatch(r"cifar_vgg(\d+)", name):
+        return cifar.Vgg(cifar.VGG_STAGES[int(depth_in_name[1])], outputs, shape[0], **options)
+    library, _, bare = name.partition("/")
+    if library == "torchvision":
+        from torchvision import models
+
+        options = {key: value for key, value in options.items() if key != "dropout" or value}
+        quiet = {"init_weights": False} if bare in ("googlenet", "inception_v3") else {}
+        return models.get_model(bare, weights=None, num_classes=outputs, **quiet, **options)
+    return _timm_model(bare, outputs, shape, dict(options))
+
+
+def _timm_model(name: str, outputs: int, shape: tuple[int, ...], options: dict[str, Any]) -> nn.Module:
+    import timm
+
+    if dropout := options.pop("dropout", 0.0):
+        options["drop_rate"] = dropout
+    settings = timm.models.get_pretrained_cfg(name)
+    if settings is not None and settings.fixed_input_size and len(shape) == 3:
+        options.setdefault("img_size", tuple(shape[1:]))
+    return timm.create_model(name, pretrained=False, num_classes=outputs, in_chans=shape[0], **options)
