@@ -46,6 +46,7 @@ class Network(nn.Module):
         self.encoder = encoder
         self.norm = nn.BatchNorm1d(z_dim, affine=False) if z_norm else nn.Identity()
         self.head = head
+        self.z_dim = z_dim
         self.stochastic = stochastic
         if stochastic:
             self.register_buffer("noise", torch.randn(EVALUATION_SAMPLES, 1, z_dim))

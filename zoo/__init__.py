@@ -1,0 +1,1 @@
+"""Sweeps of classifiers: grids, training, and the store of runs."""

@@ -1,0 +1,84 @@
+"""A run's training set, held on the device, so that a batch is one gather."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from vprobe.data.labels import with_label_noise
+from vprobe.data.loading import load_data, training_part
+from vprobe.data.named import NAMED
+from vprobe.data.preprocess import Preprocess, parse_normalization
+from vprobe.data.split import Data, Split
+from vprobe.errors import InputError
+from zoo.spec import RunSpec
+
+_loaded = lru_cache(maxsize=2)(load_data)
+
+
+def data_for(spec: RunSpec, data_dir: str | None) -> Data:
+    """The run's data, cut, relabelled and preprocessed as its settings say."""
+    data = with_label_noise(training_part(_loaded(spec.data, data_dir), spec.train_size), spec.label_noise)
+    if not data.train.source.raw_images:
+        return data
+    usual = NAMED[spec.data].normalization if spec.data in NAMED else "half"
+    channels = data.train.prepared(Preprocess(size=8)).sample(64, "channels").inputs(torch.arange(min(64, len(data.train))))
+    preprocess = Preprocess(size=spec.input_size, channels=channels.shape[1])
+    return data.prepared(preprocess.normalized(parse_normalization(spec.normalize or usual)))
+
+
+class Feed:
+    """Images stay as bytes in channels-last order. Crops pad by an eighth of the side, with black."""
+
+    def __init__(self, split: Split, augmentation: str, device: torch.device) -> None:
+        stored = torch.cat(list(split.source.stream(list(split.rows.split(1024)), split.preprocess))).to(device)
+        self.shape = tuple(stored.shape[1:])
+        self.labels = split.labels.to(device)
+        self.images = stored.ndim == 4
+        self.augmentation = augmentation
+        if augmentation != "none" and not self.images:
+            raise InputError(f"augmentation needs images, and the inputs have shape {self.shape}. Remove it.")
+        self.margin = max(1, min(self.shape[1:]) // 8) if "crop" in augmentation else 0
+        self.affine = None
+        if split.source.raw_images:
+            mean, std = (
+                torch.tensor(part, device=device).view(-1, 1, 1) for part in (split.preprocess.mean, split.preprocess.std)
+            )
+            self.affine = 1 / (std * (255 if stored.dtype == torch.uint8 else 1)), mean / std
+        if self.images:
+            stored = functional.pad(stored, (self.margin,) * 4).permute(0, 2, 3, 1)
+        self.stored = stored.contiguous()
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def epoch(self, batch_size: int, shuffle: bool = True) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Inputs, labels and example numbers. Without `shuffle` there is no augmentation either."""
+        count, device = len(self), self.labels.device
+        order = torch.randperm(count, device=device) if shuffle else torch.arange(count, device=device)
+        # BatchNorm cannot train on one example, so a last batch of one joins the batch before it.
+        for rows in order.tensor_split(list(range(batch_size, count - 1, batch_size))):
+            yield self._inputs(rows, shuffle), self.labels[rows], rows
+
+    def _inputs(self, rows: Tensor, augment: bool) -> Tensor:
+        if not self.images:
+            return self.stored.index_select(0, rows).float()
+        if augment and self.augmentation != "none":
+            batch = self._augmented(rows)
+        else:
+            _, height, width = self.shape
+            batch = self.stored.index_select(0, rows)[:, self.margin :, self.margin :][:, :height, :width]
+        batch = batch.permute(0, 3, 1, 2).float()
+        return batch if self.affine is None else batch.mul_(self.affine[0]).sub_(self.affine[1])
+
+    def _augmented(self, rows: Tensor) -> Tensor:
+        (channels, height, width), device = self.shape, rows.device
+        top, left = torch.randint(2 * self.margin + 1, (2, len(rows), 1), device=device)
+        down, across = top + torch.arange(height, device=device), left + torch.arange(width, device=device)
+        if "flip" in self.augmentation:
+            across = torch.where(torch.rand(len(rows), 1, device=device) < 0.5, across.flip(1), across)
+        lines = rows[:, None] * self.stored.shape[1] + down
+        pixels = lines[:, :, None] * self.stored.shape[2] + across[:, None, :]
+        return self.stored.view(-1, channels).index_select(0, pixels.flatten()).view(-1, height, width, channels)

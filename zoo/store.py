@@ -1,0 +1,116 @@
+"""The folder of a sweep: a subfolder a run, whose files alone give its state (docs/formats.md)."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from vprobe.errors import InputError, brief
+from vprobe.files import digest, read_text, write_atomically
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """Only the record ends in .json and only the checkpoint in .pt, so other commands can read a sweep as it is."""
+
+    path: Path
+
+    @property
+    def record(self) -> Path:
+        return self.path / "record.json"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.pt"
+
+    @property
+    def resume(self) -> Path:
+        return self.path / "resume.state"
+
+    @property
+    def progress(self) -> Path:
+        return self.path / "progress.yaml"
+
+    @property
+    def failure(self) -> Path:
+        return self.path / "failure.yaml"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / "claim.lock"
+
+    @contextmanager
+    def claim(self, wait: bool = False) -> Iterator[bool]:
+        """Whether this process now holds the run. The system frees the lock when its holder dies, however it dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.lock, timeout=-1 if wait else 0)
+        try:
+            lock.acquire()
+        except Timeout:
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            lock.release()
+
+    def state(self) -> str:
+        if self.lock.exists():
+            try:
+                with self.claim() as free:
+                    if not free:
+                        return "running"
+            except OSError:
+                pass  # A folder that cannot be written to can still be read.
+        return "failed" if self.failure.exists() else "done" if self.record.exists() else "pending"
+
+    def tidy(self) -> None:
+        """Remove what a killed writer left. Only the claim's holder may call this."""
+        for partial in self.path.glob(".*.partial"):
+            partial.unlink(missing_ok=True)
+
+
+def save_tensors(path: Path, content: dict[str, Any]) -> None:
+    import torch
+
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    write_atomically(path, buffer.getbuffer())
+
+
+def save_yaml(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, yaml.safe_dump(content, sort_keys=False, default_flow_style=None))
+
+
+def load_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(read_text(path), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except yaml.YAMLError as error:
+        raise InputError(f"{path}: damaged ({brief(error)}). Delete it and run the sweep again.") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: damaged. Delete it and run the sweep again.")
+    return content
+
+
+def announce(out: Path, name: str, ids: list[str]) -> None:
+    """List a grid's runs, so that `zoo status` knows those not yet begun. Each grid has a file, so none is rewritten."""
+    path = out / f"sweep-{digest(sorted(ids))}.yaml"
+    if not path.exists():
+        save_yaml(path, {"format": FORMAT, "grid": name, "runs": ids})
+
+
+def run_folders(out: Path) -> list[RunFolder]:
+    ids = {path.parent.name for name in ("record.json", "failure.yaml") for path in out.glob(f"*/{name}")}
+    for path in out.glob("sweep-*.yaml"):
+        listed = load_yaml(path)
+        if listed.get("format") != FORMAT or not isinstance(listed.get("runs"), list):
+            raise InputError(f"{path}: damaged, or from a newer vprobe. Upgrade, or delete it and run the sweep again.")
+        ids.update(Path(str(name)).name for name in listed["runs"])
+    return [RunFolder(out / name) for name in sorted(ids)]

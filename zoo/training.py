@@ -1,0 +1,120 @@
+"""One run's training, an epoch at a time. Each epoch has its own seed, so that a run can stop and go on exactly."""
+
+import math
+import time
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vprobe.data.split import Data
+from vprobe.hardware import choose_precision, precision_name
+from vprobe.models.architectures import build
+from vprobe.models.networks import Network
+from vprobe.randomness import seeded
+from vprobe.records import RunInfo
+from zoo.feed import Feed
+from zoo.spec import RunSpec
+
+
+class Diverged(Exception):
+    """The loss stopped being a finite number."""
+
+
+class Trainer:
+    def __init__(self, spec: RunSpec, data: Data, device: torch.device) -> None:
+        self.spec, self.device = spec, device
+        self.feed = Feed(data.train, spec.augmentation, device)
+        self.model_args = spec.model_args(len(data.class_names), self.feed.shape)
+        self.precision = choose_precision(spec.precision, device)
+        self.dib: nn.Module | None = None
+        with seeded("initial weights", spec.seed):
+            self.model = build(spec.architecture, **self.model_args).to(device)
+            if spec.regularizer == "dib":
+                from vprobe.dib import DIB
+
+                options = {"width": spec.dib_width, "steps": spec.dib_steps, "lr": spec.dib_lr, "seed": spec.seed}
+                z_dim = self.network.z_dim
+                self.dib = DIB(z_dim, data.train.labels, spec.beta, method=spec.dib_method, **options).to(device)
+        self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        shared: dict[str, Any] = {"lr": spec.lr, "weight_decay": spec.weight_decay, "fused": True}
+        if spec.optimizer == "sgd":
+            shared["momentum"] = spec.momentum
+        kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[spec.optimizer]
+        self.optimizer = kind(self.model.parameters(), **shared)
+        self.epochs, self.loss, self.seconds = 0, math.inf, 0.0
+
+    @property
+    def network(self) -> Network:
+        assert isinstance(self.model, Network)
+        return self.model
+
+    @property
+    def finished(self) -> bool:
+        return self.epochs >= self.spec.max_epochs or self.loss < self.spec.stop_loss
+
+    def train_epoch(self) -> None:
+        started = time.perf_counter()
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.spec.lr * self.spec.lr_decay ** (-self.epochs / self.spec.max_epochs)
+        with seeded("epoch", self.spec.seed, self.epochs):
+            loss = self.running_loss()
+        self.loss = float(self._evaluation_loss() if self.spec.stop_on == "eval" else loss)
+        self.epochs += 1
+        self.seconds += time.perf_counter() - started
+        if not math.isfinite(self.loss):
+            raise Diverged(f"diverged: the loss was {self.loss} in epoch {self.epochs}. Lower lr")
+
+    def running_loss(self) -> Tensor:
+        """Take one pass of steps; the mean cross-entropy along the way, without any regularizer's term."""
+        self.model.train()
+        total = torch.zeros((), device=self.device)
+        for batch in self.feed.epoch(self.spec.batch_size):
+            total += self.step(*batch) * len(batch[1])
+        return total / len(self.feed)
+
+    def step(self, inputs: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
+            logits, penalty = self._forward(inputs, labels, rows)
+        loss = functional.cross_entropy(logits.float(), labels)
+        self.optimizer.zero_grad()
+        (loss if penalty is None else loss + penalty).backward()
+        self.optimizer.step()
+        return loss.detach()
+
+    def _forward(self, inputs: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        if self.spec.regularizer == "none":
+            output = self.model(inputs)
+            return (output[0] if isinstance(output, tuple) else output), None
+        mean, deviation = self.network.encode(inputs)
+        z = self.network.represent(mean, deviation)
+        if self.dib is not None:
+            return self.network.head(z), self.dib(z, labels, rows)
+        assert deviation is not None
+        divergence = (mean.square() + deviation.square() - 1) / 2 - deviation.clamp_min(1e-20).log()
+        return self.network.head(z), self.spec.beta * divergence.sum(1).mean()
+
+    @torch.no_grad()
+    def _evaluation_loss(self) -> Tensor:
+        self.model.eval()
+        batches = self.feed.epoch(256, shuffle=False)
+        losses = [functional.cross_entropy(self.model(x), labels, reduction="sum") for x, labels, _ in batches]
+        return torch.stack(losses).sum() / len(self.feed)
+
+    def outcome(self) -> RunInfo:
+        converged = self.loss < self.spec.stop_loss if self.spec.stop_loss > 0 else None
+        precision = precision_name(self.precision)
+        return RunInfo(self.spec.id, self.epochs, self.loss, self.spec.stop_loss, converged, self.seconds, precision)
+
+    def state(self) -> dict[str, Any]:
+        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        return parts | {"progress": (self.epochs, self.loss, self.seconds), "threads": torch.get_num_threads()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+        self.epochs, self.loss, self.seconds = state["progress"]
+
+    def _parts(self) -> dict[str, Any]:
+        return {"model": self.model, "optimizer": self.optimizer} | ({} if self.dib is None else {"dib": self.dib})
