@@ -3,6 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vprobe.models.networks import Dropout
+
 WIDE_RESNETS = {"cifar_resnet18": (2, 2, 2, 2), "cifar_resnet34": (3, 4, 6, 3), "cifar_resnet50": (3, 4, 6, 3)}
 VGG_STAGES = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 
@@ -75,7 +77,7 @@ class ResNet(nn.Module):
                 layers.append(block)
                 inputs = block.outputs
             self.add_module(f"layer{stage + 1}", layers)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.linear = nn.Linear(inputs, classes)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -108,7 +110,7 @@ class Vgg(nn.Module):
                 self.features.extend([nn.BatchNorm2d(outputs), nn.ReLU()] if batch_norm else [nn.ReLU()])
                 channels = outputs
             self.features.append(nn.MaxPool2d(2, ceil_mode=True))
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.classifier = nn.Sequential()
         for units in hidden:
             self.classifier.extend([nn.Linear(channels, units), nn.ReLU()])

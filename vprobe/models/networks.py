@@ -10,11 +10,23 @@ from torch.nn import functional
 EVALUATION_SAMPLES = 12
 
 
+class Dropout(nn.Dropout):
+    """On a CPU, torch spends longer drawing a mask than convolving. This cuts each 64-bit draw into four."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or not 0 < self.p < 1 or x.device.type != "cpu":
+            return super().forward(x)
+        dropped = min(round(self.p * 2**16), 2**16 - 1)
+        bits = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        mask = bits.to(torch.float32).sub_(dropped - 2**15 - 1).clamp_(0, 1).mul_(2**16 / (2**16 - dropped))
+        return x * mask.to(x.dtype).as_strided(x.shape, torch.empty_like(x).stride())
+
+
 def mlp(sizes: list[int], dropout: float = 0.0) -> nn.Sequential:
     """Linear layers of the given sizes, with LeakyReLU between them."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes[:-1]):
-        layers += [nn.Linear(inputs, outputs), nn.LeakyReLU(), nn.Dropout(dropout)]
+        layers += [nn.Linear(inputs, outputs), nn.LeakyReLU(), Dropout(dropout)]
     return nn.Sequential(*layers, nn.Linear(sizes[-2], sizes[-1]))
 
 
@@ -28,7 +40,7 @@ def nin_encoder(shape: tuple[int, ...], width: int, depth: int, outputs: int, dr
     for _ in range(depth):
         layers += [nn.Conv2d(width, width, 3, 2, 1), nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
         layers += [nn.Conv2d(width, width, 1), nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
-        layers += [nn.Conv2d(width, width, 1), nn.ReLU(inplace=True), nn.Dropout(dropout)]
+        layers += [nn.Conv2d(width, width, 1), nn.ReLU(inplace=True), Dropout(dropout)]
     return nn.Sequential(*layers, nn.Conv2d(width, outputs, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
