@@ -1,0 +1,62 @@
+"""Fold each BatchNorm into the convolution or linear layer that feeds it."""
+
+import copy
+import weakref
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from vprobe.models.outputs import hooked
+
+WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+
+
+def clone(model: nn.Module) -> nn.Module:
+    """A deep copy, also of a model that holds computed tensors, as weight normalization and pruning leave."""
+    computed = (value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor))
+    return copy.deepcopy(model, {id(value): value.detach().clone() for value in computed if not value.is_leaf})
+
+
+def scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
+    """A BatchNorm in evaluation mode is scale · x + shift."""
+    scale = (norm.running_var + norm.eps).rsqrt() * (1 if norm.weight is None else norm.weight)
+    return scale, (0 if norm.bias is None else norm.bias) - norm.running_mean * scale
+
+
+@torch.no_grad()
+def folded(model: nn.Module, x: Tensor) -> nn.Module:
+    """A copy with BatchNorms folded. The caller checks it, since a layer's output may also feed something else."""
+    model = clone(model)
+    for layer_name, norm_name in _pairs(model, x):
+        layer: Any = model.get_submodule(layer_name)
+        norm = model.get_submodule(norm_name)
+        scale, shift = scale_and_shift(norm)
+        layer.weight = nn.Parameter(layer.weight * scale.view(-1, *[1] * (layer.weight.ndim - 1)))
+        layer.bias = nn.Parameter(shift if layer.bias is None else shift + layer.bias * scale)
+        # timm keeps dropout and the activation inside its BatchNorm.
+        model.set_submodule(norm_name, nn.Sequential(*norm.children()).eval())
+    return model
+
+
+def _pairs(model: nn.Module, x: Tensor) -> list[tuple[str, str]]:
+    makers: dict[int, tuple[str, Any, int]] = {}
+    calls: Counter[str] = Counter()
+    pairs = []
+
+    def before(name: str, module: nn.Module, inputs: tuple[Any, ...]) -> None:
+        calls[name] += 1
+        if isinstance(module, _BatchNorm) and module.running_var is not None and inputs and id(inputs[0]) in makers:
+            maker, tensor, version = makers.pop(id(inputs[0]))
+            if tensor() is inputs[0] and inputs[0]._version == version:
+                pairs.append((maker, name))
+
+    def after(name: str, module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+        if isinstance(module, WEIGHTED) and "weight" in module._parameters and output.ndim == module.weight.ndim:
+            makers[id(output)] = name, weakref.ref(output), output._version
+
+    with hooked(model, before, after):
+        model(x)
+    return [pair for pair in pairs if calls[pair[0]] == calls[pair[1]] == 1]

@@ -1,0 +1,1 @@
+"""Nuisances, predictive families, and the fitter that trains many probes at once."""

@@ -1,0 +1,32 @@
+"""Predictive families: MLPs with given hidden layers."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from vprobe.errors import NotApplicable, UsageError
+
+
+@dataclass(frozen=True)
+class Family:
+    """`slope` is that of the LeakyReLU between layers. With no hidden layer the family is linear."""
+
+    hidden: tuple[int, ...] = (128, 128)
+    slope: float = 0.01
+
+    @classmethod
+    def of_size(cls, width: int, depth: int) -> "Family":
+        if width < 1 or depth < 0:
+            raise UsageError(f"no family has width {width} and depth {depth}. Give a width from 1 and a depth from 0.")
+        return cls((width,) * depth)
+
+    @classmethod
+    def like(cls, head: nn.Module | None) -> "Family":
+        """The family of a model's own head."""
+        layers = [] if head is None else [layer for layer in head.modules() if not list(layer.children())]
+        layers = [layer for layer in layers if not isinstance(layer, nn.Dropout | nn.Flatten | nn.Identity)]
+        linear = [layer for layer in layers[::2] if isinstance(layer, nn.Linear)]
+        slopes = [getattr(f, "negative_slope", 0.0) for f in layers[1::2] if isinstance(f, nn.ReLU | nn.LeakyReLU)]
+        if len(linear) + len(slopes) != len(layers) or len(linear) != len(slopes) + 1 or len(set(slopes)) > 1:
+            raise NotApplicable("the head is not linear layers with ReLU or LeakyReLU between: give width and depth")
+        return cls(tuple(layer.out_features for layer in linear[:-1]), *slopes[:1])

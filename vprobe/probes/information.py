@@ -1,0 +1,229 @@
+"""V-minimality and V-sufficiency of stored features, in nats (docs/method.md)."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vprobe.errors import InputError, NotApplicable, UsageError, unknown
+from vprobe.hardware import choose_device, choose_precision, precision_name
+from vprobe.probes.family import Family
+from vprobe.probes.fitter import Fitter, standardization
+from vprobe.probes.nuisances import base_expansion, class_means, class_numbers, random_nuisances, surprise
+from vprobe.probes.schedule import Schedule
+from vprobe.probes.stack import Stack
+from vprobe.randomness import generator_for
+from vprobe.records import Estimate
+
+NUISANCES = {"base": base_expansion, "random": random_nuisances}
+SATURATED_SHARE = 0.9
+DEAD_SHARE = 0.25
+GROUP_BYTES = {"cpu": 2**26, "cuda": 2**31}
+DEAD = "dead probe: it could not learn a label planted in these features, so a low value means nothing"
+SATURATED = (
+    "saturated probe: it found {:.0%} of the ceiling of {:.3f} nats, so models will read alike. "
+    "Use a narrower family (--probe-width) or more data"
+)
+
+
+@dataclass(frozen=True)
+class Probing:
+    """Everything that decides a probe's fit, apart from its features and targets."""
+
+    family: Family = Family()  # noqa: RUF009 (it is frozen)
+    protocol: str = "fast"
+    epochs: int | None = None
+    repeats: int = 3
+    nuisance: str = "base"
+    per_class: bool = False
+    precision: str = "auto"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.nuisance not in NUISANCES:
+            raise UsageError(unknown("nuisance", self.nuisance, NUISANCES))
+        if self.repeats < 1:
+            raise UsageError(f"repeats is {self.repeats}. Give 1 or more.")
+        Schedule.of(self.protocol, 1, self.epochs)
+
+    def dtype(self, device: torch.device) -> torch.dtype:
+        unchanged = self.protocol == "paper" and self.precision == "auto"
+        return choose_precision("float32" if unchanged else self.precision, device)
+
+    def settings(self) -> dict[str, Any]:
+        names = ("protocol", "epochs", "repeats", "nuisance", "per_class")
+        return {"hidden": list(self.family.hidden)} | {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class Features:
+    """Probes are scored on `clean`, (groups, examples, size), and fitted on the first of these that is given:
+    `redraw()`, called for each epoch; `draws`, (groups, draws, examples, size); `clean`.
+    """
+
+    clean: Tensor
+    draws: Tensor | None = None
+    redraw: Callable[[], Tensor] | None = None
+
+    def of_rows(self, rows: Tensor) -> "Features":
+        redraw, rows = self.redraw, rows.to(self.clean.device)
+        draws = None if self.draws is None else self.draws[:, :, rows]
+        return Features(self.clean[:, rows], draws, redraw and (lambda: redraw()[:, rows]))
+
+
+def probe_losses(features: Features, targets: Tensor, outputs: int, probing: Probing, snapshots: int = 1) -> Tensor:
+    """Fit a probe to each row of `targets`; each example's loss as (groups, probes, examples), on the device.
+
+    With several `snapshots`, the loss is the mean over that many evenly spaced moments of the fit.
+    """
+    clean, device = features.clean, features.clean.device
+    fitted = clean[:, None] if features.draws is None else features.draws
+    precision, (groups, examples, size) = probing.dtype(device), clean.shape
+    if probing.protocol == "fast":
+        mean, factor = standardization(fitted)
+        clean = (clean - mean[:, 0]).mul_(factor[:, 0])
+        fitted = clean[:, None] if features.draws is None else (fitted - mean).mul_(factor)
+    generator, targets = generator_for("probes", probing.seed), targets.to(device)
+    stack = Stack(probing.family, size, outputs, groups, len(targets), generator, device, precision)
+    schedule = Schedule.of(probing.protocol, examples, probing.epochs)
+    fitter = Fitter(stack, fitted.to(precision, copy=features.redraw is not None), targets, schedule)
+    moments = {schedule.epochs * part // snapshots for part in range(1, snapshots)}
+    losses = []
+
+    def before_epoch(epoch: int) -> None:
+        if features.redraw is not None:
+            fitter.features.copy_(features.redraw())
+        if epoch in moments:
+            losses.append(stack.losses(clean, targets))
+
+    fitter.fit(generator, before_epoch)
+    return torch.stack([*losses, stack.losses(clean, targets)]).mean(0)
+
+
+def minimality(
+    features: Features, labels: Tensor, probing: Probing, snapshots: int = 1
+) -> list[tuple[Estimate, Tensor]]:
+    """For each group, V-minimality and each example's share of it: its log-likelihood ratio, averaged over probes."""
+    started, classes, device = time.perf_counter(), int(labels.max()) + 1, features.clean.device
+    if len(labels) == classes:
+        raise NotApplicable("every class has one example, so there is nothing to tell apart")
+    draw = NUISANCES[probing.nuisance]
+    targets = torch.cat([draw(labels, generator_for("numbering", probing.seed, r)).T for r in range(probing.repeats)])
+    baseline = surprise(targets, labels)
+    ceiling = float(class_means(baseline, labels).mean())
+    losses = torch.empty(len(features.clean), *targets.shape, dtype=torch.float64)
+    for rows in [(labels == y).nonzero()[:, 0] for y in range(classes)] if probing.per_class else [None]:
+        part, where = (features, slice(None)) if rows is None else (features.of_rows(rows), rows)
+        losses[:, :, where] = probe_losses(part, targets[:, where], classes, probing, snapshots).cpu().double()
+    results = []
+    for group, found in enumerate(baseline - losses):
+        estimate = Estimate.mean_of(class_means(found, labels).clamp_min(0).view(probing.repeats, -1).mean(1))
+        estimate.settings = probing.settings()
+        estimate.details = {"ceiling": ceiling, "precision": precision_name(probing.dtype(device))}
+        if not found.isfinite().all():
+            estimate.value = estimate.stderr = None
+            estimate.reason = "the probes diverged on these features: use the fast protocol, which standardizes them"
+        elif (value := estimate.value or 0) > SATURATED_SHARE * ceiling:
+            estimate.warnings.append(SATURATED.format(value / ceiling, ceiling))
+        elif found.mean() < 0.02 * ceiling:
+            # A probe that found more than this is plainly alive, so only low values pay for the control.
+            estimate.details["control"] = share = _control(features, group, classes, probing)
+            if share is not None and not share >= DEAD_SHARE:
+                estimate.warnings.append(DEAD)
+        results.append((estimate, found.mean(0)))
+    for estimate, _ in results:
+        estimate.seconds = (time.perf_counter() - started) / len(results)
+    return results
+
+
+def _control(features: Features, group: int, outputs: int, probing: Probing) -> float | None:
+    """The share that the same fit finds of a planted label: whether the widest feature is above its mean."""
+    clean = features.clean[group : group + 1]
+    mean, factor = standardization(clean[:, None])
+    if not factor.any():
+        return None
+    column = int(torch.where(factor > 0, 1 / factor, 0).argmax())
+    planted = (clean[:, :, column] > mean.flatten()[column]).long().cpu()
+    entropy = float(surprise(planted, torch.zeros_like(planted[0])).mean())
+    draws = None if features.draws is None else features.draws[group : group + 1]
+    loss = float(probe_losses(Features(clean, draws), planted, outputs, probing).mean())
+    return 1 - loss / entropy if entropy else None
+
+
+def sufficiency(features: Features, labels: Tensor, probing: Probing) -> Estimate:
+    """I_V[Z→Y] = H[Y] − H_V[Y|Z]."""
+    entropy = float(surprise(labels[None], torch.zeros_like(labels)).mean())
+    losses = probe_losses(features, labels.repeat(probing.repeats, 1), int(labels.max()) + 1, probing)
+    estimate = Estimate.mean_of((entropy - losses[0].mean(1).cpu().double()).clamp_min(0))
+    estimate.settings = {k: v for k, v in probing.settings().items() if k not in ("nuisance", "per_class")}
+    estimate.details = {"ceiling": entropy, "precision": precision_name(probing.dtype(losses.device))}
+    return estimate
+
+
+def v_minimality(features: Any, labels: Any, repeats: int = 3, seed: int = 0, **options: Any) -> Estimate:
+    """The mean over classes y and digits N of max(0, H[N|Y=y] − H_V[N|Z_y]) for features of shape (examples, size).
+
+    Options: `width` and `depth` of the family (128, 2), `protocol` ("fast" or "paper"), `epochs`, `nuisance` ("base"
+    or "random"), `per_class`, `precision` and `device`.
+    """
+    return v_minimality_many([features], labels, repeats, seed, **options)[0]
+
+
+def v_minimality_many(
+    representations: Sequence[Any], labels: Any, repeats: int = 3, seed: int = 0, **options: Any
+) -> list[Estimate]:
+    """`v_minimality` for several representations of the same examples. Neighbours of one size are fitted together."""
+    probing, device = _probing(repeats, seed, **options)
+    numbers = class_numbers(labels)
+    estimates: list[Estimate] = []
+    group: list[Tensor] = []
+
+    def finish_group() -> None:
+        estimates.extend(estimate for estimate, _ in minimality(Features(torch.stack(group)), numbers, probing))
+        group.clear()
+
+    for given in representations:
+        matrix = as_matrix(given, len(numbers), device)
+        # A representation costs its own bytes and those of its probes' activations.
+        cost = matrix.nbytes + 64 * repeats * min(len(matrix), 2048) * sum(probing.family.hidden)
+        if group and (matrix.shape != group[0].shape or (len(group) + 1) * cost > GROUP_BYTES[device.type]):
+            finish_group()
+        group.append(matrix)
+    if group:
+        finish_group()
+    return estimates
+
+
+def v_sufficiency(features: Any, labels: Any, repeats: int = 3, seed: int = 0, **options: Any) -> Estimate:
+    """H[Y] − H_V[Y|Z], with the options of `v_minimality`. Larger is better."""
+    probing, device = _probing(repeats, seed, **options)
+    numbers = class_numbers(labels)
+    return sufficiency(Features(as_matrix(features, len(numbers), device)[None]), numbers, probing)
+
+
+def as_matrix(features: Any, examples: int, device: torch.device) -> Tensor:
+    matrix = features.detach() if isinstance(features, Tensor) else torch.tensor(_plain_array(features))
+    if matrix.ndim == 0 or len(matrix) != examples or not matrix.numel():
+        raise InputError(f"features have shape {tuple(matrix.shape)} and there are {examples} labels. Give a row each.")
+    matrix = matrix.to(device, torch.float32).reshape(examples, -1)
+    if not torch.stack(matrix.aminmax()).isfinite().all():
+        raise InputError("the features hold NaN or infinity. Check the model and its inputs.")
+    return matrix
+
+
+def _plain_array(features: Any) -> Any:
+    import numpy as np
+
+    try:
+        return np.ascontiguousarray(features, dtype=np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the features are not an array of numbers ({error}). Give one row an example.") from error
+
+
+def _probing(
+    repeats: int, seed: int, width: int = 128, depth: int = 2, device: str | torch.device | None = None, **options: Any
+) -> tuple[Probing, torch.device]:
+    return Probing(Family.of_size(width, depth), repeats=repeats, seed=seed, **options), choose_device(device)

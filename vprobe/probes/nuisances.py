@@ -1,0 +1,64 @@
+"""Labels that tell the examples of one class apart (Dubois et al. 2020, Algorithm 1 and E.5)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vprobe.data.labels import clean_labels
+from vprobe.data.split import place_in_class
+from vprobe.errors import InputError
+from vprobe.randomness import generator_for
+
+
+def class_numbers(labels: Any) -> Tensor:
+    """Any labels as numbers from 0 with none skipped, on the CPU."""
+    import numpy as np
+
+    names, numbers = np.unique(clean_labels(labels, "labels"), return_inverse=True)
+    if len(names) < 2:
+        raise InputError(f"labels: every example has class {names[0]}. Give two classes or more.")
+    return torch.from_numpy(numbers).long()
+
+
+def nuisances(labels: Any, shuffle: bool = False, seed: int = 0) -> Tensor:
+    """Each example's number within its class, in base |Y|: shape (examples, digits), most significant first.
+
+    With `shuffle`, the examples of each class are numbered in an order drawn from `seed`.
+    """
+    return base_expansion(class_numbers(labels), generator_for("numbering", seed) if shuffle else None)
+
+
+def base_expansion(labels: Tensor, generator: torch.Generator | None) -> Tensor:
+    base = int(labels.max()) + 1
+    order = torch.arange(len(labels)) if generator is None else torch.randperm(len(labels), generator=generator)
+    places = torch.empty_like(labels)
+    places[order] = place_in_class(labels[order])
+    digits, largest = 1, int(places.max())
+    while base**digits <= largest:
+        digits += 1
+    return places[:, None] // base ** torch.arange(digits - 1, -1, -1) % base
+
+
+def random_nuisances(labels: Tensor, generator: torch.Generator) -> Tensor:
+    """As many labels as the base expansion has digits, each drawn uniformly."""
+    return torch.randint(int(labels.max()) + 1, base_expansion(labels, None).shape, generator=generator)
+
+
+def surprise(targets: Tensor, labels: Tensor) -> Tensor:
+    """−log of each target's frequency within its example's class, shaped like `targets`: (probes, examples).
+
+    Its mean over a class is H[N|Y=y].
+    """
+    sizes = labels.bincount()[labels].double()
+    rows = []
+    for target in targets:
+        _, cell, counts = (labels * (int(target.max()) + 1) + target).unique(return_inverse=True, return_counts=True)
+        rows.append((sizes / counts[cell]).log())
+    return torch.stack(rows)
+
+
+def class_means(values: Tensor, labels: Tensor) -> Tensor:
+    """Average the last axis, which runs over examples, within each class."""
+    sizes = labels.bincount()
+    return values.new_zeros(*values.shape[:-1], len(sizes)).index_add_(-1, labels, values) / sizes

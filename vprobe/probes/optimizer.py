@@ -1,0 +1,52 @@
+"""The update of a stack's weights. All its state is on the device, so a step can be captured in a CUDA graph."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from vprobe.probes.stack import Stack
+
+MOMENTUM = 0.9
+# The quintic of Jordan et al. 2024 (Muon), which moves every singular value towards 1.
+QUINTIC = (3.4445, -4.7750, 2.0315)
+ITERATIONS = 4
+
+
+class Optimizer:
+    """Fused Adam. With `orthogonal`, hidden layers' weights take Muon's steps instead."""
+
+    def __init__(self, stack: Stack, orthogonal: bool, precision: torch.dtype) -> None:
+        flat, hidden = stack.values.flat, len(stack.sizes) - 2 if orthogonal else 0
+        self.matrices = list(zip(stack.values.weights[:hidden], stack.gradients.weights[:hidden], strict=True))
+        self.momenta = [torch.zeros_like(weight) for weight, _ in self.matrices]
+        start = sum(weight.numel() for weight, _ in self.matrices)
+        self.adam = [[flat[start:]], [stack.gradients.flat[start:]], *([torch.zeros_like(flat[start:])] for _ in "mv")]
+        self.steps = torch.zeros((), device=flat.device)
+        self.lr = flat.new_zeros(())
+        self.precision = precision
+        self.state = [flat, self.steps, *self.adam[2], *self.adam[3], *self.momenta]
+
+    def step(self) -> None:
+        self.steps += 1
+        torch._fused_adam_(
+            *self.adam, [], [self.steps],  # type: ignore[call-overload]
+            lr=self.lr, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
+        )  # fmt: skip
+        for (weight, gradient), momentum in zip(self.matrices, self.momenta, strict=True):
+            momentum.lerp_(gradient, 1 - MOMENTUM)
+            direction = orthogonalized(gradient.lerp(momentum, MOMENTUM).to(self.precision))
+            # This gives the entries about the size of Adam's, so that one rate serves both.
+            weight.addcmul_(direction, self.lr, value=-0.2 * math.sqrt(max(weight.shape[1:])))
+
+
+def orthogonalized(matrices: Tensor) -> Tensor:
+    """Newton-Schulz iterations towards U·Vᵀ of each matrix's singular value decomposition."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalized(matrices.mT).mT
+    first, second, third = QUINTIC
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-20)
+    for _ in range(ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=second, alpha=third), x, beta=first)
+    return x

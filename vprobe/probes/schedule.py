@@ -1,0 +1,50 @@
+"""How probes are fitted: the batches, the learning rates and the optimizer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from vprobe.errors import UsageError, unknown
+
+PROTOCOLS = ("fast", "paper")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    protocol: str
+    epochs: int
+    batch_size: int
+    lr: float
+
+    @classmethod
+    def of(cls, protocol: str, examples: int, epochs: int | None = None) -> "Schedule":
+        """The paper's 100 epochs of Adam, or ours: 20 epochs of Muon, and more where that would be under 400 steps."""
+        if protocol not in PROTOCOLS:
+            raise UsageError(unknown("protocol", protocol, PROTOCOLS))
+        if epochs is not None and epochs < 1:
+            raise UsageError(f"probes cannot be fitted in {epochs} epochs. Give 1 or more.")
+        if protocol == "paper":
+            return cls(protocol, epochs or 100, min(256, examples), 0.01)
+        batches = max(min(examples // 256, 8), -(-examples // 2048))
+        batches = max(batches, 1)
+        return cls(protocol, epochs or max(20, -(-400 // batches)), -(-examples // batches), 0.03)
+
+    def steps_per_epoch(self, examples: int) -> int:
+        return -(-examples // self.batch_size)
+
+    def rates(self, examples: int) -> Tensor:
+        """The learning rate of each step: the paper's decays 100-fold; ours warms up, then falls straight to 0."""
+        each = self.steps_per_epoch(examples)
+        step = torch.arange(self.epochs * each, dtype=torch.float64)
+        if self.protocol == "paper":
+            return self.lr * 0.01 ** (step // each / self.epochs)
+        return self.lr * torch.minimum((step + 1) / (0.05 * len(step)), (len(step) - step) / (0.95 * len(step)))
+
+    def orders(self, examples: int, generator: torch.Generator) -> Iterator[Tensor]:
+        """Each epoch's order. Ours repeats a few examples to fill the last batch, so that every step has one shape."""
+        missing = 0 if self.protocol == "paper" else -examples % self.batch_size
+        for _ in range(self.epochs):
+            order = torch.randperm(examples, generator=generator)
+            yield torch.cat([order, order[:missing]])

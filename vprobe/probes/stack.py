@@ -1,0 +1,104 @@
+"""Many MLPs as one batched model, with a hand-written backward pass into buffers that are allocated once.
+
+There are `groups` representations with `probes` MLPs on each. Activations are stored (MLP, unit, example), so that
+the first layers of a group are one wide matrix and its product needs no transposing for the layers that follow.
+"""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from vprobe.probes.family import Family
+
+
+class Layers:
+    """Views of one flat tensor as weights (MLPs, out, in) and biases (MLPs, out, 1). Hidden weights come first."""
+
+    def __init__(self, flat: Tensor, count: int, sizes: list[int]) -> None:
+        shapes = [(count, outputs, inputs) for inputs, outputs in pairwise(sizes)]
+        shapes += [(count, outputs, 1) for outputs in sizes[1:]]
+        parts = flat.split([math.prod(shape) for shape in shapes])
+        views = [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+        self.flat, self.weights, self.biases = flat, views[: len(sizes) - 1], views[len(sizes) - 1 :]
+
+
+class Stack:
+    def __init__(
+        self,
+        family: Family,
+        inputs: int,
+        outputs: int,
+        groups: int,
+        probes: int,
+        generator: torch.Generator,
+        device: torch.device,
+        precision: torch.dtype,
+    ) -> None:
+        """Weights start as `nn.Linear`'s do, and alike in every group, so that grouping changes no value."""
+        self.sizes = [inputs, *family.hidden, outputs]
+        self.slope, self.groups, self.probes = family.slope, groups, probes
+        count = groups * probes
+        length = count * sum((before + 1) * after for before, after in pairwise(self.sizes))
+        exact = torch.promote_types(precision, torch.float32)
+        self.values = Layers(torch.empty(length, dtype=exact, device=device), count, self.sizes)
+        for weight, bias in zip(self.values.weights, self.values.biases, strict=True):
+            for part in (weight, bias):
+                drawn = (torch.rand(probes, *part.shape[1:], generator=generator) * 2 - 1) / math.sqrt(weight.shape[2])
+                part.view(groups, *drawn.shape).copy_(drawn.to(device))
+        self.gradients = Layers(torch.zeros_like(self.values.flat), count, self.sizes)
+        self._values, self._gradients = self.values, self.gradients
+        if precision != exact:
+            self._values, self._gradients = (Layers(self.values.flat.to(precision), count, self.sizes) for _ in "vg")
+        self._buffers: dict[int, tuple[list[Tensor], list[Tensor]]] = {}
+
+    def differentiate(self, x: Tensor, targets: Tensor, weights: Tensor | None = None) -> None:
+        """Fill `gradients` with those of each MLP's mean cross-entropy.
+
+        x is (groups, batch, inputs), targets (probes, batch), and weights, which multiply the losses, (batch,).
+        """
+        batch, values, gradients = x.shape[1], self._values, self._gradients
+        if batch not in self._buffers:
+            shapes = [(self.groups * self.probes, size, batch) for size in self.sizes[1:]]
+            self._buffers[batch] = [x.new_empty(s) for s in shapes], [x.new_empty(s) for s in shapes[:-1]]
+        outputs, errors = self._buffers[batch]
+        if values is not self.values:
+            values.flat.copy_(self.values.flat)
+        error = self._forward(values, x, outputs).softmax(1, dtype=self.values.flat.dtype)
+        index = targets[None, :, None, :].expand(self.groups, -1, -1, -1)
+        error.view(self.groups, self.probes, -1, batch).scatter_add_(2, index, error.new_full((), -1).expand(index.shape))
+        error = error.mul_(1 / batch if weights is None else weights / batch).to(x.dtype)
+        for layer in range(len(outputs) - 1, 0, -1):
+            torch.bmm(error, outputs[layer - 1].mT, out=gradients.weights[layer])
+            torch.sum(error, 2, keepdim=True, out=gradients.biases[layer])
+            error = torch.bmm(values.weights[layer].mT, error, out=errors[layer - 1])
+            torch.ops.aten.leaky_relu_backward.grad_input(error, outputs[layer - 1], self.slope, True, grad_input=error)
+        torch.bmm(self._wide(error), x, out=self._wide(gradients.weights[0]))
+        torch.sum(error, 2, keepdim=True, out=gradients.biases[0])
+        if gradients is not self.gradients:
+            self.gradients.flat.copy_(gradients.flat)
+
+    def logits(self, x: Tensor) -> Tensor:
+        """(groups, probes, outputs, examples), computed from the exact weights."""
+        x = x.to(self.values.flat.dtype)
+        outputs = [x.new_empty(self.groups * self.probes, size, x.shape[1]) for size in self.sizes[1:]]
+        return self._forward(self.values, x, outputs).unflatten(0, (self.groups, self.probes))
+
+    def losses(self, x: Tensor, targets: Tensor) -> Tensor:
+        """Each example's cross-entropy in nats: (groups, probes, examples)."""
+        parts = []
+        for inputs, wanted in zip(x.split(1024, 1), targets.split(1024, 1), strict=True):
+            index = wanted[None, :, None, :].expand(self.groups, -1, -1, -1)
+            parts.append(-self.logits(inputs).log_softmax(2).gather(2, index).squeeze(2))
+        return torch.cat(parts, 2)
+
+    def _forward(self, values: Layers, x: Tensor, outputs: list[Tensor]) -> Tensor:
+        torch.baddbmm(self._wide(values.biases[0]), self._wide(values.weights[0]), x.mT, out=self._wide(outputs[0]))
+        for layer in range(1, len(outputs)):
+            torch.nn.functional.leaky_relu_(outputs[layer - 1], self.slope)
+            torch.baddbmm(values.biases[layer], values.weights[layer], outputs[layer - 1], out=outputs[layer])
+        return outputs[-1]
+
+    def _wide(self, tensor: Tensor) -> Tensor:
+        return tensor.view(self.groups, -1, tensor.shape[2])
