@@ -107,9 +107,7 @@ class Subject:
                 z, logits[rows] = classifier.both(x)
                 if features is not None and z is not None:
                     features[rows] = z
-            broken = (~logits.isfinite().all(1)).nonzero()[:1, 0].cpu()
-            if len(broken):
-                classifier.require_finite(self.train.inputs(broken, self.device), logits)
+            classifier.require_finite(self.train, logits)
         return features, logits
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
+from vprobe.data.split import Split
 from vprobe.errors import InputError, NotApplicable, brief, unknown
 from vprobe.models.folding import clone, folded
 from vprobe.models.networks import Network
@@ -42,7 +43,7 @@ class Classifier:
                 ) from error
             self.reading = Reading(output, len(x), classes, watched.last == torch.ops.aten.sigmoid.default)
             self._logits = self.reading(output, len(x))
-            self.require_finite(x, self._logits)
+            self._require_finite(x, self._logits)
             self.classes = self._logits.shape[1]
             self.head_name = self._find_head(head, watched)
             self._try_channels_last()
@@ -104,7 +105,12 @@ class Classifier:
             first, *others = (self.features(self.example) for _ in range(4))
         return any((first - other).norm() > 1e-6 * first.norm() for other in others)
 
-    def require_finite(self, x: Tensor, logits: Tensor) -> None:
+    def require_finite(self, split: Split, logits: Tensor) -> None:
+        """Name the layer in which the first example with broken logits breaks."""
+        if len(broken := (~logits.isfinite().all(1)).nonzero()[:1, 0].cpu()):
+            self._require_finite(split.inputs(broken, logits.device), logits)
+
+    def _require_finite(self, x: Tensor, logits: Tensor) -> None:
         if logits.isfinite().all():
             return
         if not x.isfinite().all():

@@ -37,7 +37,13 @@ class Reading:
         self.probabilities = bool((scores >= 0).all()) and (squashed if scores.shape[1] == 1 else sums_to_one)
 
     def __call__(self, output: Any, examples: int) -> Tensor:
-        return as_logits(scores_in(output if self.item is None else output[self.item], examples), self.probabilities)
+        return as_logits(self.scores(output, examples), self.probabilities)
+
+    def scores(self, output: Any, examples: int) -> Tensor:
+        if isinstance(output, tuple | list) and not hasattr(output, "logits"):
+            # Some models add auxiliary outputs in training mode only.
+            output = output[self.item or 0]
+        return scores_in(output, examples)
 
 
 def as_logits(scores: Tensor, probabilities: bool = False) -> Tensor:

@@ -8,7 +8,7 @@ import math
 from itertools import pairwise
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from vprobe.probes.family import Family
 
@@ -93,10 +93,22 @@ class Stack:
             parts.append(-self.logits(inputs).log_softmax(2).gather(2, index).squeeze(2))
         return torch.cat(parts, 2)
 
+    def module(self, index: int, mean: Tensor, factor: Tensor) -> nn.Sequential:
+        """One MLP as a plain module that takes raw features, where the stack takes (features − mean) · factor."""
+        layers: list[nn.Module] = []
+        for weights, biases in zip(self.values.weights, self.values.biases, strict=True):
+            weight, bias = weights[index], biases[index, :, 0]
+            if not layers:
+                weight, bias = weight * factor, bias - weight @ (mean * factor)
+            layer = nn.Linear(weight.shape[1], len(weight), device="meta")
+            layer.load_state_dict({"weight": weight.clone(), "bias": bias.clone()}, assign=True)
+            layers += [layer, nn.LeakyReLU(self.slope)]
+        return nn.Sequential(*layers[:-1])
+
     def _forward(self, values: Layers, x: Tensor, outputs: list[Tensor]) -> Tensor:
         torch.baddbmm(self._wide(values.biases[0]), self._wide(values.weights[0]), x.mT, out=self._wide(outputs[0]))
         for layer in range(1, len(outputs)):
-            torch.nn.functional.leaky_relu_(outputs[layer - 1], self.slope)
+            nn.functional.leaky_relu_(outputs[layer - 1], self.slope)
             torch.baddbmm(values.biases[layer], values.weights[layer], outputs[layer - 1], out=outputs[layer])
         return outputs[-1]
 

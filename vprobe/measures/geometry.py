@@ -1,0 +1,59 @@
+"""The shape of the representation: its collapse onto the classes, and its rank."""
+
+import torch
+from torch import Tensor
+
+from vprobe.errors import NotApplicable
+from vprobe.measures.layers import run_with, weighted_layers
+from vprobe.measures.registry import register_measure
+from vprobe.measures.subject import Subject
+from vprobe.probes.nuisances import class_numbers
+from vprobe.records import Estimate
+
+
+def centroids(features: Tensor, labels: Tensor) -> Tensor:
+    """Each class's mean; labels skip no number."""
+    sizes = labels.bincount()
+    return features.new_zeros(len(sizes), features.shape[1]).index_add_(0, labels, features) / sizes[:, None]
+
+
+@register_measure
+@torch.no_grad()
+def nc1(subject: Subject) -> Estimate:
+    """tr(Σ_W Σ_B⁺) on the last linear layer's input (Papyan, Han and Donoho 2020)."""
+    if subject.has_model and not isinstance(subject.classifier.head, torch.nn.Linear | None):
+        if getattr(subject.classifier.model, "stochastic", False):
+            features = subject.classifier.model.get_submodule("head")[:-1](subject.features)  # type: ignore[index]
+        else:
+            last = weighted_layers(subject)[-1]
+            features = torch.cat([run_with(subject, x, last, "input")[0].flatten(1) for _, x in subject.batches()])
+    else:
+        features = subject.features
+    labels = class_numbers(subject.labels).to(subject.device)
+    means = centroids(features, labels).double()
+    # Σ_B = V·diag(s²/C)·Vᵀ, so the trace needs the residuals along C − 1 directions only.
+    _, spread, directions = torch.linalg.svd(means - means.mean(0), full_matrices=False)
+    rank = min(len(means) - 1, int((spread > 1e-6 * spread[0]).sum()))
+    if not rank:
+        raise NotApplicable("all classes have the same mean")
+    basis = directions[:rank].T / spread[:rank]
+    parts = zip(features.split(4096), labels.split(4096), strict=True)
+    return Estimate.mean_of(torch.cat([((z - means[y]) @ basis).square().sum(1) * len(means) for z, y in parts]))
+
+
+@register_measure
+def rankme(subject: Subject, generator: torch.Generator, *, examples: int = 25600) -> Estimate:
+    """The exponential of the entropy of the features' normalized singular values (Garrido et al. 2023).
+
+    Its authors make no claim about the gap. We take a richer representation, being less minimal, to predict a larger.
+    """
+    spectrum = torch.linalg.svdvals(subject.features[subject.sample(examples, generator).to(subject.device)].double())
+    return Estimate(float(torch.special.entr(spectrum / spectrum.sum()).sum().exp()))
+
+
+def davies_bouldin(features: Tensor, labels: Tensor) -> float:
+    """The mean over classes i of the largest (S_i + S_j) / ‖μ_i − μ_j‖, with S a class's mean distance from its μ."""
+    means = centroids(features, labels)
+    spreads = centroids((features - means[labels]).norm(dim=1, keepdim=True), labels)
+    distances = torch.cdist(means.double(), means.double()).fill_diagonal_(torch.inf)
+    return float(((spreads + spreads.T) / distances).amax(1).mean())

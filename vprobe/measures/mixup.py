@@ -1,0 +1,86 @@
+"""The two winners of the PGDL competition and its sequel, which blend training inputs."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from vprobe.errors import NotApplicable
+from vprobe.measures.geometry import davies_bouldin
+from vprobe.measures.layers import run_with, weighted_layers
+from vprobe.measures.registry import register_measure
+from vprobe.measures.subject import Subject
+from vprobe.probes.nuisances import class_numbers
+from vprobe.records import Estimate
+
+MOST_FEATURES = 2**28
+
+
+@register_measure(quick={"examples": 1000})
+@torch.no_grad()
+def db_mixup(subject: Subject, generator: torch.Generator, *, examples: int = 5000, layer: str = "first") -> Estimate:
+    """DB·(1 − A) (Natekar and Sharma 2020): the Davies-Bouldin index times the error on 50/50 same-class blends.
+
+    DB is taken on the first layer's output, max-pooled 4×4, or with `layer="z"` on the representation.
+    """
+    if layer not in ("first", "z"):
+        raise NotApplicable(f"layer is {layer!r}: give 'first' or 'z'")
+    sample = subject.sample(examples, generator)
+    errors = 1 - blend_accuracies(subject, sample, partners(subject.train.labels, True, generator), [0.5])[0]
+    if layer == "z":
+        features = subject.features[sample.to(subject.device)]
+    else:
+        first = weighted_layers(subject)[0]
+        sample = sample[: MOST_FEATURES // _pooled(run_with(subject, subject.classifier.example, first, "output")[0])[0].numel()]
+        features = torch.cat([_pooled(run_with(subject, x, first, "output")[0]) for _, x in subject.batches(sample)])
+    index = davies_bouldin(features, class_numbers(subject.train.labels[sample]).to(subject.device))
+    estimate = Estimate.mean_of(index * errors)
+    estimate.details = {"davies_bouldin": index, "mixup_error": float(errors.mean())}
+    return estimate
+
+
+@register_measure(quick={"examples": 500})
+def gi_score(subject: Subject, generator: torch.Generator, *, examples: int = 2000, points: int = 6) -> Estimate:
+    """2∫(t − P(t)) dt, where P integrates the accuracy on blends with t/2 of another class's input (Schiff 2021)."""
+    return _gi(subject, generator, examples, points, same_class=False)
+
+
+@register_measure(quick={"examples": 500})
+def gi_score_intra(subject: Subject, generator: torch.Generator, *, examples: int = 2000, points: int = 6) -> Estimate:
+    """The same, on blends within a class."""
+    return _gi(subject, generator, examples, points, same_class=True)
+
+
+def _gi(subject: Subject, generator: torch.Generator, examples: int, points: int, same_class: bool) -> Estimate:
+    # By parts, Gi = 2∫(1 − t)(1 − A(t)) dt; each point stands for the cell around it.
+    middles = (torch.arange(points, dtype=torch.float64) + 0.5) / points
+    others = partners(subject.train.labels, same_class, generator)
+    correct = blend_accuracies(subject, subject.sample(examples, generator), others, (middles / 2).tolist())
+    return Estimate.mean_of(2 * (1 - middles) / points @ (1 - correct))
+
+
+def partners(labels: Tensor, same_class: bool, generator: torch.Generator) -> Tensor:
+    """For each example, a random other one of its class (itself, if it is alone) or of any other class."""
+    ordered, order = labels.sort(stable=True)
+    start, size = torch.searchsorted(ordered, ordered), labels.bincount()[ordered]
+    chance = torch.rand(len(labels), generator=generator, dtype=torch.float64)
+    if same_class:
+        places = start + (torch.arange(len(labels)) - start + 1 + (chance * (size - 1)).long()) % size
+    else:
+        places = (start + size + (chance * (len(labels) - size)).long()) % len(labels)
+    return torch.empty_like(order).scatter_(0, order, order[places])
+
+
+@torch.no_grad()
+def blend_accuracies(subject: Subject, sample: Tensor, others: Tensor, shares: list[float]) -> Tensor:
+    """(shares, examples): whether (1 − share)·x + share·x′ is given x's label."""
+    if not subject.classifier.example.is_floating_point():
+        raise NotApplicable("the inputs are whole numbers, such as tokens, which cannot be blended")
+    parts = []
+    for (rows, x), (_, other) in zip(subject.batches(sample), subject.batches(others[sample]), strict=True):
+        predicted = torch.stack([subject.classifier.logits(x.lerp(other, share)).argmax(1) for share in shares])
+        parts.append(predicted == subject.labels[rows])
+    return torch.cat(parts, 1).double().cpu()
+
+
+def _pooled(output: Tensor) -> Tensor:
+    return (functional.max_pool2d(output, 4, ceil_mode=True) if output.ndim == 4 else output).flatten(1)

@@ -1,0 +1,79 @@
+"""The path norm (Neyshabur et al. 2015), as Jiang et al. 2020 compute it."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from vprobe.errors import NotApplicable
+from vprobe.measures.registry import register_measure
+from vprobe.measures.subject import Subject
+from vprobe.models.folding import scale_and_shift
+from vprobe.models.networks import Network
+from vprobe.records import Estimate
+
+_WITHOUT_PATHS = {"attention": "attention layers", "layernorm": "LayerNorm layers", "rmsnorm": "RMSNorm layers"}
+_WITHOUT_PATHS |= {"groupnorm": "GroupNorm layers", "instancenorm": "InstanceNorm layers", "embedding": "embeddings"}
+_ACTIVATIONS = {"gelu", "silu", "mish", "elu", "celu", "hardtanh", "hardswish", "softplus", "tanh"}
+_GATES = {"sigmoid", "hardsigmoid"}
+_OUTPUT_MAPS = {"_softmax", "_log_softmax"}
+_LARGEST_EXPONENT = 1000
+
+
+class _Paths(TorchDispatchMode):
+    """Paths pass through activations unchanged, and a gate counts as open."""
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = operation.overloadpacket.__name__
+        if name.rstrip("_") in _ACTIVATIONS or name in _OUTPUT_MAPS:
+            return args[0] if name.endswith("_") else args[0].clone()
+        if name.rstrip("_") in _GATES:
+            return args[0].fill_(1) if name.endswith("_") else torch.ones_like(args[0])
+        return operation(*args, **(kwargs or {}))
+
+
+@register_measure
+@torch.no_grad()
+def path_norm(subject: Subject) -> Estimate:
+    """The root of the summed logits of an all-ones input, with BatchNorm folded and every parameter squared."""
+    classifier = subject.classifier
+    for module in classifier.model.modules():
+        for word, layers in _WITHOUT_PATHS.items():
+            if word in getattr(module, "original_name", type(module).__name__).lower():
+                raise NotApplicable(f"{layers} have no path norm")
+    if isinstance(classifier.model, torch.jit.ScriptModule):
+        raise NotApplicable("the layers of a TorchScript model cannot be folded")
+    # Scaling the input and all biases by one factor scales the sum by it, which keeps deep networks within float64.
+    for exponent in (0, _LARGEST_EXPONENT):
+        model = _squared(subject.model(folded=True).double(), 2.0**-exponent)
+        ones = torch.full_like(classifier.example[:1], 2.0**-exponent, dtype=torch.float64)
+        with _Paths():
+            if isinstance(model, Network):
+                output = model.head(model.represent(*model.encode(ones)))
+            else:
+                output = classifier.reading.scores(model(ones), 1)
+        if math.isfinite(total := float(output.sum())):
+            break
+    if classifier.reading.probabilities and output.shape[1] == 1:
+        raise NotApplicable("the model ends in a sigmoid, which hides its logit")
+    return Estimate(math.sqrt(total) * 2.0 ** (exponent / 2))
+
+
+def _squared(model: nn.Module, bias_factor: float) -> nn.Module:
+    done: set[Tensor] = set()
+    module: Any
+    for module in model.modules():
+        if isinstance(module, _BatchNorm):
+            if module.running_var is None or module.running_mean is None:
+                raise NotApplicable("a BatchNorm without running statistics cannot be folded")
+            # One that follows no layer directly counts as a layer of its own.
+            module.weight, module.bias = map(nn.Parameter, scale_and_shift(module))
+            module.running_mean.zero_()
+            module.running_var.fill_(1 - module.eps)
+        for name, weight in module.named_parameters(recurse=False):
+            if weight not in done:
+                done.add(weight.square_().mul_(bias_factor if name == "bias" else 1))
+    return model

@@ -1,0 +1,91 @@
+"""V-minimality in its variants, and V-sufficiency (Dubois et al. 2020)."""
+
+from functools import partial, update_wrapper
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vprobe.measures.registry import register_measure
+from vprobe.measures.subject import Subject
+from vprobe.probes.family import Family
+from vprobe.probes.information import Features, Probing, minimality, sufficiency
+from vprobe.probes.nuisances import class_numbers
+from vprobe.records import Estimate
+
+
+@register_measure
+def v_minimality(
+    subject: Subject,
+    *,
+    width: int = 128,
+    depth: int = 2,
+    own_head: bool = False,
+    protocol: str = "fast",
+    epochs: int | None = None,
+    repeats: int = 3,
+    draws: int = 4,
+    nuisance: str = "base",
+    per_class: bool = False,
+    precision: str = "auto",
+) -> Estimate:
+    """I_V[Z→Dec(X,Y)] in nats: how well probes tell the training examples of one class apart.
+
+    An encoder with dropout or sampling is run `draws` times with that noise on, to fit the probes.
+    """
+    clean = subject.features[None]
+    family = Family.like(subject.classifier.head) if own_head else Family.of_size(width, depth)
+    probing = Probing(family, protocol, epochs, repeats, nuisance, per_class, precision, subject.seed)
+    if protocol == "paper" and draws and subject.has_model:
+        features = Features(clean, redraw=partial(_in_training_mode, subject, subject.model().train()))
+    else:
+        noisy = subject.draws(draws)
+        features = Features(clean, None if noisy is None else noisy[None])
+    [(estimate, scores)] = minimality(features, class_numbers(subject.labels), probing)
+    estimate.details |= {"hidden": list(family.hidden), "noisy": features.draws is not None or bool(features.redraw)}
+    subject.example_scores.setdefault("v_minimality", scores)
+    return estimate
+
+
+def _variant(name: str, **changed: Any) -> None:
+    def function(subject: Subject, **settings: Any) -> Estimate:
+        return v_minimality(subject, **settings)
+
+    update_wrapper(function, v_minimality)
+    del function.__wrapped__  # type: ignore[attr-defined]
+    function.__kwdefaults__ = (v_minimality.__kwdefaults__ or {}) | changed
+    register_measure(name)(function)
+
+
+_variant("v_minimality_minus", width=2)
+_variant("v_minimality_plus", width=2048)
+_variant("v_minimality_noiseless", draws=0)
+
+
+@register_measure
+def v_description_length(subject: Subject, *, width: int = 16, depth: int = 2, repeats: int = 3) -> Estimate:
+    """V-minimality averaged over ten moments of the probes' fit: the nats saved along the learning curve.
+
+    Two representations that can both be memorized still differ in how soon.
+    """
+    probing = Probing(Family.of_size(width, depth), repeats=repeats, seed=subject.seed)
+    return minimality(Features(subject.features[None]), class_numbers(subject.labels), probing, snapshots=10)[0][0]
+
+
+@register_measure(larger_is_better=True)
+def v_sufficiency(
+    subject: Subject, *, width: int = 128, depth: int = 2, own_head: bool = False, repeats: int = 3
+) -> Estimate:
+    """I_V[Z→Y] = H[Y] − H_V[Y|Z] in nats."""
+    family = Family.like(subject.classifier.head) if own_head else Family.of_size(width, depth)
+    probing = Probing(family, repeats=repeats, seed=subject.seed)
+    return sufficiency(Features(subject.features[None]), class_numbers(subject.labels), probing)
+
+
+@torch.no_grad()
+def _in_training_mode(subject: Subject, model: torch.nn.Module) -> Tensor:
+    """Features as the paper's probes saw them: shuffled batches of 256, with dropout and batch statistics."""
+    features = torch.empty_like(subject.features)
+    for rows in torch.randperm(len(subject)).tensor_split(list(range(256, len(subject) - 1, 256))):
+        features[rows.to(subject.device)] = subject.classifier.features(subject.train.inputs(rows, subject.device), model)
+    return features[None]

@@ -1,0 +1,77 @@
+"""Measures of the weight matrices: products of norms, and the tails of their spectra."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vprobe.errors import NotApplicable
+from vprobe.measures.registry import register_measure
+from vprobe.measures.subject import Subject
+from vprobe.models.folding import WEIGHTED
+from vprobe.records import Estimate
+
+FEWEST_EIGENVALUES = 10
+
+
+@register_measure
+def spectral_product(subject: Subject) -> Estimate:
+    """Σ ln‖W‖₂² − 2 ln γ over layers, BatchNorm folded; γ is the 10th percentile of the margins (Bartlett 2017)."""
+    return _norm_product(subject, lambda matrix: torch.linalg.matrix_norm(matrix, 2))
+
+
+@register_measure
+def frobenius_product(subject: Subject) -> Estimate:
+    """The same with the Frobenius norm (Neyshabur et al. 2015)."""
+    return _norm_product(subject, torch.linalg.matrix_norm)
+
+
+@register_measure
+def weightwatcher_alpha(subject: Subject) -> Estimate:
+    """The power-law exponent of each layer's squared singular values, averaged over layers (Martin and Mahoney)."""
+    alphas = []
+    for kernel in _kernels(subject.classifier.model):
+        slices = kernel.reshape(*kernel.shape[:2], -1).permute(2, 0, 1)
+        if (alpha := tail_exponent(torch.linalg.svdvals(slices).square().flatten().cpu())) is not None:
+            alphas.append(alpha)
+    if not alphas:
+        raise NotApplicable(f"no layer has {FEWEST_EIGENVALUES} singular values to fit")
+    return Estimate(sum(alphas) / len(alphas), details={"layers": len(alphas)})
+
+
+def tail_exponent(values: Tensor) -> float | None:
+    """α = 1 + n / Σ ln(λ/x_min), at the x_min whose fit has the smallest Kolmogorov-Smirnov distance."""
+    logs = values[values > 1e-12 * values.max()].sort().values.log()
+    if len(logs) < FEWEST_EIGENVALUES:
+        return None
+    fits = []
+    for start in range(len(logs) - 1):
+        tail = logs[start:] - logs[start]
+        if (total := float(tail.sum())) > 1e-9:
+            alpha = 1 + len(tail) / total
+            distance = (1 - ((1 - alpha) * tail).exp() - torch.arange(len(tail)) / len(tail)).abs().max()
+            fits.append((float(distance), alpha))
+    return min(fits)[1] if fits else None
+
+
+def margins_of(logits: Tensor, labels: Tensor) -> Tensor:
+    """The label's logit less the best other one."""
+    return logits.gather(1, labels[:, None])[:, 0] - logits.scatter(1, labels[:, None], -math.inf).amax(1)
+
+
+def _norm_product(subject: Subject, norm: Callable[[Tensor], Tensor]) -> Estimate:
+    margins = margins_of(subject.logits, subject.labels).double().cpu().numpy()
+    margin = float(np.percentile(margins, 10))
+    if margin <= 0:
+        raise NotApplicable("over a tenth of the training set is misclassified, so the margin is not positive")
+    total = sum(2 * float(norm(kernel.flatten(1)).log()) for kernel in _kernels(subject.classifier.folded))
+    return Estimate(total - 2 * math.log(margin), details={"margin": margin})
+
+
+def _kernels(model: nn.Module) -> list[Tensor]:
+    kernels = [module.weight.detach().double() for module in model.modules() if isinstance(module, WEIGHTED)]
+    if not kernels:
+        raise NotApplicable("the model has no linear or convolutional modules")
+    return kernels
