@@ -24,8 +24,7 @@ def data_for(spec: RunSpec, data_dir: str | None) -> Data:
     if not data.train.source.raw_images:
         return data
     usual = NAMED[spec.data].normalization if spec.data in NAMED else "half"
-    channels = data.train.prepared(Preprocess(size=8)).sample(64, "channels").inputs(torch.arange(min(64, len(data.train))))
-    preprocess = Preprocess(size=spec.input_size, channels=channels.shape[1])
+    preprocess = Preprocess(size=spec.input_size, channels=data.train.channels())
     return data.prepared(preprocess.normalized(parse_normalization(spec.normalize or usual)))
 
 

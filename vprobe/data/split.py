@@ -95,6 +95,10 @@ class Split:
         places = place_in_class(self.labels[order])
         return self.subset(order[places.argsort(stable=True)[:count]].sort().values)
 
+    def channels(self) -> int:
+        """Three if any image of a sample is in colour."""
+        return int(next(self.prepared(Preprocess(size=8)).sample(64, "channels").batches(64)).shape[1])
+
     def fingerprint(self) -> str:
         return hashlib.sha256(self.source.fingerprint(self.rows) + self.labels.numpy().tobytes()).hexdigest()[:16]
 

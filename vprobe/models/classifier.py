@@ -19,6 +19,13 @@ from vprobe.randomness import seeded
 LAST_PRODUCT = "(the last matrix product)"
 
 
+class WrongInput(InputError):
+    @classmethod
+    def of(cls, x: Tensor, error: Exception) -> "WrongInput":
+        shape = tuple(x.shape[1:])
+        return cls(f"the model fails on inputs of shape {shape} ({brief(error)}). Check the data and the input size.")
+
+
 class Classifier:
     def __init__(self, model: nn.Module, x: Tensor, head: str | None = None, classes: int | None = None) -> None:
         """`x` is a few inputs, on the device to compute on. `classes` helps to find the logits in a tuple."""
@@ -37,10 +44,7 @@ class Classifier:
                 with LastProduct() as watched:
                     output = self.model(x.clone())
             except Exception as error:
-                raise InputError(
-                    f"the model fails on inputs of shape {tuple(x.shape[1:])} ({brief(error)}). "
-                    "Check the data and the input size."
-                ) from error
+                raise WrongInput.of(x, error) from error
             self.reading = Reading(output, len(x), classes, watched.last == torch.ops.aten.sigmoid.default)
             self._logits = self.reading(output, len(x))
             self._require_finite(x, self._logits)

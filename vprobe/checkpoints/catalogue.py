@@ -1,0 +1,86 @@
+"""A table of timm's and torchvision's models by their sizes, so that recognizing one builds only a few.
+
+A row holds the number of tensors, and the size of all weight matrices and kernels as
+base + a · classes + b · channels. Rebuild it with `python -m vprobe.checkpoints.catalogue`.
+"""
+
+import csv
+import math
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from vprobe.checkpoints.matching import bare_names
+from vprobe.models.architectures import build
+
+TABLE = Path(__file__).with_name("catalogue.csv")
+_MARKED_CLASSES = 1237
+
+
+def lookup(weights: Mapping[str, Tensor]) -> Iterator[tuple[str, int, int]]:
+    """The name, classes and input channels of each model that has these sizes."""
+    count, matrices = _summary(weights)
+    total, outputs = sum(map(math.prod, matrices)), {shape[0] for shape in matrices}
+    for name, (tensors, base, per_class, per_channel) in _table().items():
+        for channels in (3, 1, 2, 4) if tensors == count and per_class else ():
+            classes, rest = divmod(total - base - per_channel * channels, per_class)
+            if not rest and classes in outputs:
+                yield name, classes, channels
+                break
+
+
+def nearest(weights: Mapping[str, Tensor], most: int = 3) -> list[str]:
+    count, matrices = _summary(weights)
+    total = max(1, sum(map(math.prod, matrices)))
+
+    def distance(name: str) -> float:
+        tensors, base, *_ = _table()[name]
+        return abs(math.log(tensors / max(count, 1))) + abs(math.log(max(base, 1) / total))
+
+    return sorted(_table(), key=distance)[:most]
+
+
+def _summary(weights: Mapping[str, Tensor]) -> tuple[int, list[torch.Size]]:
+    keys = bare_names(weights).values()
+    return len(keys), [weights[key].shape for key in keys if key.endswith("weight") and weights[key].ndim > 1]
+
+
+@cache
+def _table() -> dict[str, list[int]]:
+    with TABLE.open(newline="") as stream:
+        return {name: list(map(int, numbers)) for name, *numbers in list(csv.reader(stream))[1:]}
+
+
+def rebuild() -> None:
+    import timm
+    from torchvision import models
+
+    names = [f"timm/{name}" for name in timm.list_models()] + [f"torchvision/{name}" for name in models.list_models(models)]
+    lines = ["name,tensors,base,per_class,per_channel"]
+    for name in names:
+        try:
+            count, matrices = _summary(skeleton(name, classes=_MARKED_CLASSES, shape=(3,)).state_dict())
+        except Exception as error:
+            print(f"skipped {name}: {error}")
+            continue
+        per_class = sum(math.prod(shape[1:]) for shape in matrices if shape[0] == _MARKED_CLASSES)
+        per_channel = sum(math.prod(shape) // 3 for shape in matrices if len(shape) == 4 and shape[1] == 3)
+        base = sum(map(math.prod, matrices)) - per_class * _MARKED_CLASSES - per_channel * 3
+        lines.append(f"{name},{count},{base},{per_class},{per_channel}")
+    TABLE.write_text("\n".join(lines) + "\n")
+
+
+def skeleton(name: str, **args: object) -> torch.nn.Module:
+    """A model with shapes but no storage, where its constructor allows that."""
+    try:
+        with torch.device("meta"):
+            return build(name, **args)  # type: ignore[arg-type]
+    except (NotImplementedError, RuntimeError):
+        return build(name, **args)  # type: ignore[arg-type]
+
+
+if __name__ == "__main__":
+    rebuild()

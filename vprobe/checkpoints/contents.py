@@ -1,0 +1,183 @@
+"""What a checkpoint holds: its weights, found by content, and what it says about itself."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from vprobe.checkpoints.hparams import flattened, hparams_in, sidecar_hparams, unwrapped
+from vprobe.checkpoints.unpickle import ALLOW, Inert, read_file
+from vprobe.errors import InputError, brief, some
+from vprobe.files import digest, file_sha256, is_hidden, read_text
+from vprobe.records import parse_json
+
+SUFFIXES = {".pt", ".pth", ".th", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl", ".t7", ".model", ".torch"}
+TOP = "(top level)"
+_USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net", "network", "model_state", "weights", "module")
+_EMA = re.compile(r"(^|[._-])ema($|[._-])", re.IGNORECASE)
+_NOT_WEIGHTS = re.compile(r"optim|sched|scaler|(^|\.)(opt|loops|callbacks)($|[._])", re.IGNORECASE)
+
+Weights = dict[str, Tensor]
+
+
+@dataclass
+class Checkpoint:
+    """`module` is set where the file is a whole model and the user allowed its code."""
+
+    path: Path
+    weights: Weights
+    key: str = TOP
+    other_keys: list[str] = field(default_factory=list)
+    entries: dict[str, Any] = field(default_factory=dict)
+    hparams: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    module: nn.Module | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def from_zoo(self) -> bool:
+        return "vprobe_zoo" in self.entries
+
+    @property
+    def model_args(self) -> dict[str, Any]:
+        given = unwrapped(self.entries.get("model_args"))
+        return {str(key): unwrapped(value) for key, value in given.items()} if isinstance(given, Mapping) else {}
+
+
+def checkpoints_in(given: str) -> list[str]:
+    """A file, a hub name, or each checkpoint under a folder. A Hugging Face folder counts as one."""
+    root = Path(given)
+    if given.startswith("hf-hub:") or not root.is_dir() or hub_files(root):
+        return [given]
+    found = set()
+    for path in root.rglob("*"):
+        if path.is_file() and not is_hidden(path, root) and (path.suffix.lower() in SUFFIXES or _looks_saved(path)):
+            found.add(str(path.parent if hub_files(path.parent) else path))
+    if not found:
+        raise InputError(f"{given}: no checkpoints in this folder. Give a file, or a folder with .pt or .ckpt files.")
+    return sorted(found)
+
+
+def hub_files(folder: Path) -> list[Path]:
+    if not (folder / "config.json").is_file():
+        return []
+    patterns = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin")
+    return next((files for pattern in patterns if (files := sorted(folder.glob(pattern)))), [])
+
+
+def locate(given: str) -> Path:
+    if not given.startswith("hf-hub:"):
+        if not Path(given).exists():
+            raise InputError(f"{given}: no such file or folder. Check the path.")
+        return Path(given)
+    from huggingface_hub import hf_hub_download
+
+    name, _, revision = given.removeprefix("hf-hub:").partition("@")
+    fetched, causes = [], []
+    for choices in (["config.json"], ["model.safetensors", "pytorch_model.bin"], ["preprocessor_config.json"]):
+        for file in choices:
+            try:
+                fetched.append(Path(hf_hub_download(name, file, revision=revision or None)))
+                break
+            except Exception as error:
+                causes.append(brief(error))
+        else:
+            if len(fetched) < 2:
+                raise InputError(f"{given}: it cannot be fetched ({causes[-1]}). Check the name and the network.")
+    return fetched[0].parent
+
+
+def sha256_of(path: Path) -> str:
+    try:
+        hashes = [file_sha256(file) for file in (hub_files(path) if path.is_dir() else [path])]
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from error
+    return hashes[0] if len(hashes) == 1 else digest(hashes, 64)
+
+
+def read_checkpoint(path: Path, choice: str | None = None, trust_code: bool = False) -> Checkpoint:
+    """`choice` is "ema", "raw", or a key as `vprobe inspect` lists them. The default is EMA where there is one."""
+    files = hub_files(path) if path.is_dir() else [path]
+    if not files:
+        raise InputError(f"{path}: a folder without config.json and model.safetensors. Give a checkpoint file.")
+    content = read_file(files[0], trust_code)
+    for shard in files[1:]:
+        content |= read_file(shard, trust_code)
+    found = dict(_candidates(content, ()))
+    if not any(isinstance(value, dict | nn.Module) for value in found.values()):
+        if found:
+            raise InputError(f"{path}: a whole pickled nn.Module, which takes running code to load. {ALLOW}")
+        raise InputError(f"{path}: it holds no model weights. Give a file saved from model.state_dict().")
+    found = {key: value for key, value in found.items() if not isinstance(value, Inert)}
+    key, chosen = _choose(path, found, choice)
+    module = chosen if isinstance(chosen, nn.Module) else None
+    entries = {str(k): v for k, v in content.items()} if isinstance(content, Mapping) and key != TOP else {}
+    if entries.get("vprobe_zoo", 1) != 1:
+        raise InputError(f"{path}: it was written by a newer vprobe. Upgrade vprobe.")
+    checkpoint = Checkpoint(path, dict(module.state_dict()) if module is not None else chosen, key, module=module)
+    checkpoint.other_keys, checkpoint.entries = [other for other in found if other != key], entries
+    beside = {} if checkpoint.from_zoo else sidecar_hparams(files[0], checkpoint.notes)
+    checkpoint.hparams = beside | flattened(hparams_in(entries))
+    if files[0] in hub_files(files[0].parent):
+        for name in ("preprocessor_config.json", "config.json"):
+            if (file := files[0].parent / name).is_file() and isinstance(part := parse_json(read_text(file), file), dict):
+                checkpoint.config |= part
+    return checkpoint
+
+
+def _candidates(content: Any, trail: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    key = ".".join(trail) or TOP
+    if isinstance(content, nn.Module) or (isinstance(content, Inert) and content.is_module):
+        yield key, content
+    elif isinstance(content, Mapping | list | tuple) and len(trail) < 5 and not _NOT_WEIGHTS.search(key):
+        items = dict(content) if isinstance(content, Mapping) else dict(enumerate(content[:16]))
+        tensors = {name: value for name, value in items.items() if isinstance(name, str) and isinstance(value, Tensor)}
+        if any(value.ndim > 1 and ("." in name or name == "weight" or len(tensors) == len(items)) for name, value in tensors.items()):
+            if not any(name.startswith(("exp_avg", "momentum_buffer", "square_avg")) for name in tensors):
+                yield from _split_ema(key, tensors)
+        for name, value in items.items():
+            yield from _candidates(value, (*trail, str(name)))
+
+
+def _split_ema(key: str, weights: Weights) -> Iterator[tuple[str, Weights]]:
+    """A Lightning module keeps both copies in one dict, as model.* and model_ema.*."""
+    averaged = {name for name in weights if _EMA.search(name.partition(".")[0])}
+    if not 0.4 * len(weights) <= len(averaged) < len(weights):
+        yield key, weights
+        return
+    yield key, {name: value for name, value in weights.items() if name not in averaged}
+    prefix = min(averaged).partition(".")[0]
+    yield prefix if key == TOP else f"{key}.{prefix}", {name: weights[name] for name in weights if name in averaged}
+
+
+def _choose(path: Path, found: dict[str, Any], choice: str | None) -> tuple[str, Any]:
+    if choice in found:
+        return str(choice), found[str(choice)]
+    averaged = [key for key in found if _EMA.search(key)]
+    raw = [key for key in found if key not in averaged]
+    keys = {None: averaged or raw, "ema": averaged, "raw": raw}.get(choice, [])
+    if len(keys) > 1:
+        keys = next(([key] for key in (TOP, *_USUAL_KEYS) if key in keys), keys)
+    if len(keys) == 1:
+        return keys[0], found[keys[0]]
+    for key, weights in found.items():
+        prefix = f"{choice}.".removeprefix(f"{key}.")
+        if choice and isinstance(weights, dict) and (part := {k: v for k, v in weights.items() if k.startswith(prefix)}):
+            return choice, part
+    cause = "it holds several sets of weights" if keys else f"it has no weights called {choice!r}"
+    raise InputError(f"{path}: {cause}. Choose from {some(map(json.dumps, found), 8)} with --weights.")
+
+
+def _looks_saved(path: Path) -> bool:
+    """Whether a file with an unusual extension starts as torch.save's files do."""
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(256)
+    except OSError:
+        return False
+    saved = (start.startswith(b"PK") and b"/data.pkl" in start) or start.startswith(b"\x80\x02\x8a\nl\xfc\x9c")
+    return saved and path.name != "resume.state"

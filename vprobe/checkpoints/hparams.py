@@ -1,0 +1,75 @@
+"""Hyperparameters, from a checkpoint or from a file beside it."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+import yaml
+
+from vprobe.checkpoints.unpickle import Inert
+from vprobe.errors import InputError, brief
+from vprobe.files import read_text
+from vprobe.records import parse_json, plain
+
+KEYS = ("hparams", "hyper_parameters", "hyperparameters", "args", "config", "cfg")
+SIDECARS = ("hparams.yaml", "args.yaml", "config.json")
+MOST_HPARAMS = 1000
+_NOT_HPARAMS = ("id2label", "label2id", "label_names", "label_descriptions", "pretrained_cfg")
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads Python-tagged nodes as plain data, and 1e-3 as a number, which YAML 1.1 does not."""
+
+    def untagged(self, suffix: str, node: Any) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            return self.construct_mapping(node, deep=True)
+        return self.construct_sequence(node, deep=True) if isinstance(node, yaml.SequenceNode) else node.value or suffix
+
+
+_Loader.add_multi_constructor("tag:yaml.org,2002:python/", _Loader.untagged)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789"))
+
+
+def unwrapped(value: Any) -> Any:
+    if isinstance(value, Inert):
+        return value.plain()
+    return vars(value) if type(value).__name__.endswith("Namespace") else value
+
+
+def hparams_in(entries: Mapping[str, Any]) -> Mapping[Any, Any]:
+    return next((found for key in KEYS if isinstance(found := unwrapped(entries.get(key)), Mapping) and found), {})
+
+
+def flattened(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested names are joined with dots. Arrays and long lists are data, not settings, and are left out."""
+    flat: dict[str, Any] = {}
+    for key, given in values.items():
+        value = unwrapped(given)
+        if key in _NOT_HPARAMS or len(flat) > MOST_HPARAMS or sum(getattr(value, "shape", ())) > 16:
+            continue
+        if isinstance(value, Mapping):
+            flat |= flattened(value, f"{prefix}{key}.") if prefix.count(".") < 3 else {}
+        elif not isinstance(value, list | tuple):
+            flat[f"{prefix}{key}"] = str(value) if isinstance(value, PurePath) else plain(value)
+        elif len(value) <= 16:
+            items = [unwrapped(item) for item in value]
+            flat[f"{prefix}{key}"] = [plain(i) if not isinstance(i, list | tuple | Mapping) else "..." for i in items]
+    return flat
+
+
+def sidecar_hparams(checkpoint: Path, notes: list[str]) -> dict[str, Any]:
+    """Lightning keeps hparams.yaml one folder above its checkpoints."""
+    folder = checkpoint.absolute().parent
+    for place in (folder, folder.parent) if folder.name == "checkpoints" else (folder,):
+        for file in (place / name for name in SIDECARS if (place / name).is_file()):
+            try:
+                text = read_text(file)
+                content = parse_json(text, file) if file.suffix == ".json" else yaml.load(text, _Loader)
+                if not isinstance(content, dict):
+                    raise ValueError("it holds no names with values")
+            except (yaml.YAMLError, InputError, ValueError, RecursionError) as error:
+                notes.append(f"{file} is unreadable, so its hyperparameters are missing ({brief(error)}). Fix it")
+                continue
+            return flattened(content)
+    return {}

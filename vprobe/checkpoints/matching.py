@@ -1,0 +1,74 @@
+"""Pair a checkpoint's tensors with a model's: all of them, or none."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from torch import Tensor, nn
+
+from vprobe.errors import some
+
+_WRAPPERS = ("module", "_orig_mod")
+_COUNTERS = ("num_batches_tracked", "n_averaged")
+_SYNONYMS = {"downsample": "shortcut", "linear": "fc", "classifier": "fc", "head": "fc"}
+
+
+class Mismatch(Exception):
+    """The message says which keys or shapes differ. `count` is their number."""
+
+    def __init__(self, message: str, count: int) -> None:
+        super().__init__(message)
+        self.count = count
+
+
+def bare_names(keys: Iterable[str]) -> dict[str, str]:
+    """Each key by its name without wrappers and without the prefix that all share. Counters are left out."""
+    kept = [key for key in keys if not key.endswith(_COUNTERS)]
+    parts = [[part for part in key.split(".") if part not in _WRAPPERS] for key in kept]
+    shared = len(os.path.commonprefix([path[:-1] for path in parts]))
+    names = {".".join(path[shared:]): key for path, key in zip(parts, kept, strict=True)}
+    return names if len(names) == len(kept) else {key: key for key in kept}
+
+
+def pairing(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = False) -> dict[str, str]:
+    """The checkpoint's key for each of the model's. With `renamed`, layers may have other names in the same order."""
+    wanted = {name: value for name, value in model.state_dict().items() if isinstance(value, Tensor)}
+    ours, theirs = bare_names(wanted), bare_names(weights)
+    if ours.keys() != theirs.keys():
+        # One stray key would otherwise hide the prefix that the others share.
+        prefixes = {key[: -len(name)] for name in list(ours)[:1] for key in theirs if key.endswith(f".{name}")}
+        options = [theirs, *({name.removeprefix(prefix): key for name, key in theirs.items()} for prefix in prefixes)]
+        theirs = max((option for option in options if len(option) == len(theirs)), key=lambda o: len(o.keys() & ours))
+    if renamed and ours.keys() != theirs.keys() and len(ours) == len(theirs):
+        for order in (lambda names: sorted(names, key=_synonym), list, lambda names: sorted(names, key=_natural)):
+            pairs = {ours[a]: theirs[b] for a, b in zip(order(ours), order(theirs), strict=True)}
+            if all(wanted[a].shape == weights[b].shape and _leaf(a) == _leaf(b) for a, b in pairs.items()):
+                return pairs
+    missing, extra = [name for name in ours if name not in theirs], [name for name in theirs if name not in ours]
+    shapes = [
+        f"{name} is {tuple(weights[theirs[name]].shape)} in the file and {tuple(wanted[key].shape)} in the model"
+        for name, key in ours.items()
+        if name in theirs and weights[theirs[name]].shape != wanted[key].shape
+    ]
+    problems = {"missing keys": missing, "extra keys": extra, "other shapes": shapes}
+    if count := sum(map(len, problems.values())):
+        raise Mismatch("; ".join(f"{kind}: {some(items, 3)}" for kind, items in problems.items() if items), count)
+    return {key: theirs[name] for name, key in ours.items()}
+
+
+def load_weights(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = False) -> nn.Module:
+    pairs = pairing(weights, model, renamed)
+    model.float().load_state_dict(model.state_dict() | {ours: weights[theirs] for ours, theirs in pairs.items()})
+    return model.eval()
+
+
+def _leaf(key: str) -> str:
+    return key.rpartition(".")[2]
+
+
+def _synonym(name: str) -> list[str]:
+    return [_SYNONYMS.get(part, part) for part in name.split(".")]
+
+
+def _natural(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(6), name)

@@ -1,0 +1,210 @@
+"""The architectures that a checkpoint's keys and shapes allow. A file's name is never consulted."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+from vprobe.checkpoints import catalogue
+from vprobe.checkpoints.contents import Checkpoint, Weights
+from vprobe.checkpoints.matching import Mismatch, bare_names, load_weights, pairing
+from vprobe.errors import InputError, UsageError, brief
+from vprobe.models import cifar
+from vprobe.models.architectures import CIFAR_RESNETS, OWN, PAPER_NETWORKS, build, qualified
+from vprobe.randomness import seeded
+from vprobe.usercode import load_callable
+
+MOST_CANDIDATES = 8
+Guess = tuple[str, dict[str, Any]]
+
+
+@dataclass
+class Candidate:
+    """A model with the weights loaded. `remarks` say what was assumed on the way."""
+
+    name: str
+    model: nn.Module
+    args: dict[str, Any] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+
+
+def candidates(
+    checkpoint: Checkpoint, arch: str | None = None, model: str | None = None, model_args: dict[str, Any] | None = None
+) -> list[Candidate]:
+    """Those that take every weight. Where there are several, only data can tell which is right."""
+    with seeded("building"):
+        if model is not None:
+            return [_from_user_code(checkpoint, model, checkpoint.model_args if model_args is None else model_args)]
+        if arch is None and checkpoint.module is not None:
+            return [Candidate(getattr(checkpoint.module, "original_name", type(checkpoint.module).__name__), checkpoint.module)]
+        if arch is None and "model_type" in checkpoint.config and "architectures" in checkpoint.config:
+            return [_from_transformers(checkpoint)]
+        return _recognized(checkpoint, arch, model_args or {})
+
+
+def _recognized(checkpoint: Checkpoint, arch: str | None, given: dict[str, Any]) -> list[Candidate]:
+    misses: dict[str, Mismatch] = {}
+    for guesses in _rounds(checkpoint, arch):
+        for renamed in (False, True):
+            found = []
+            for name, args in ((name, args | given) for name, args in guesses):
+                # Any MLP has the shapes of ours, but not its activations.
+                loose = renamed and name not in PAPER_NETWORKS
+                try:
+                    pairing(checkpoint.weights, catalogue.skeleton(name, **args), loose)
+                except Mismatch as miss:
+                    misses[name] = min(miss, misses.get(name, miss), key=lambda m: m.count)
+                    continue
+                except Exception as error:
+                    misses.setdefault(name, Mismatch(f"it cannot be built with {args} ({brief(error)})", 10**6))
+                    continue
+                remarks = ["the layers have other names, and were matched by their shapes and order"] if loose else []
+                found.append(Candidate(name, load_weights(checkpoint.weights, build(name, **args), loose), args, remarks))
+                if len(found) == MOST_CANDIDATES:
+                    break
+            if found:
+                return found
+    raise InputError(_nothing_fits(checkpoint, arch, misses))
+
+
+def _rounds(checkpoint: Checkpoint, arch: str | None) -> Iterator[list[Guess]]:
+    """Guesses, the best founded first. A round that fits ends the search."""
+    if checkpoint.from_zoo and arch in (None, checkpoint.entries.get("architecture")):
+        yield [(str(checkpoint.entries.get("architecture")), checkpoint.model_args)]
+        return
+    weights = {name: checkpoint.weights[key] for name, key in bare_names(checkpoint.weights).items()}
+    own = list(_own_guesses(weights, checkpoint.hparams))
+    listed = list(catalogue.lookup(weights))
+    classes, channels = listed[0][1:] if listed else _ends(weights)
+
+    def named(name: str) -> list[Guess]:
+        plain: list[Guess] = [(name, {"classes": classes, "shape": (channels, 32, 32)})]
+        if name in OWN:
+            return [guess for guess in own if guess[0] == name] or plain
+        return [guess for full in qualified(name) for guess in _library_guesses(full, classes, channels, checkpoint)]
+
+    if arch is not None:
+        # A ResNet-18 with a 3×3 stem goes by the same name as the usual one.
+        yield named(arch) + [guess for guess in own if guess[0] == f"cifar_{arch.removesuffix('_bn')}"]
+        return
+    for hint in (checkpoint.config.get("architecture"), checkpoint.entries.get("arch"), checkpoint.hparams.get("model")):
+        with suppress(UsageError):
+            if isinstance(hint, str):
+                yield named(hint)
+    library = [guess for name, *ends in sorted(listed, key=lambda row: len(row[0])) for guess in _library_guesses(name, ends[0], ends[1], checkpoint)]
+    yield own + library
+    yield [guess for name in catalogue.nearest(weights) for guess in _library_guesses(name, classes, channels, checkpoint)]
+
+
+def _ends(weights: Weights) -> tuple[int, int]:
+    """The number of classes and of input channels."""
+    matrices = {name: value.shape for name, value in weights.items() if value.ndim > 1 and name.endswith("weight")}
+    heads = [name for name in matrices if name.startswith(("fc.", "linear.", "head.", "heads.", "classifier."))]
+    kernels = [shape[1] for shape in matrices.values() if len(shape) == 4 and 1 <= shape[1] <= 4]
+    last = max(heads, key=lambda name: (len(name), name)) if heads else next(reversed(matrices), None)
+    return 10 if last is None else matrices[last][0], 3 if 3 in kernels or not kernels else kernels[0]
+
+
+def _own_guesses(weights: Weights, hparams: dict[str, Any]) -> Iterator[Guess]:
+    ordered = sorted(weights, key=lambda name: [part.zfill(6) for part in name.split(".")])
+    kernels = [weights[name].shape for name in ordered if weights[name].ndim == 4]
+    linear = {name: weights[name].shape for name in ordered if weights[name].ndim == 2}
+    if not linear:
+        return
+    spatial = sum(shape[2] == 3 for shape in kernels)
+    head = [shape for name, shape in linear.items() if name.startswith("head.")]
+    if head and any(name.startswith("encoder.") for name in weights):
+        rate = hparams.get("dropout")
+        args = {"classes": head[-1][0], "z_dim": head[0][1], "head_width": head[0][0], "head_depth": len(head) - 1}
+        rest = {"stochastic": "noise" in weights, "z_norm": "norm.running_mean" in weights}
+        paper: dict[str, Any] = args | rest | {"dropout": rate if isinstance(rate, float) else 0.0}
+        first = kernels[0] if kernels else next(iter(linear.values()))
+        depth = spatial if kernels else len(linear) - len(head) - 1
+        yield "nin" if kernels else "mlp", paper | {"shape": (first[1],), "width": first[0], "depth": depth}
+    if not kernels or (stem := min(kernels, key=lambda shape: shape[1]))[2] != 3:
+        return
+    *hidden, last = linear.values()
+    common = {"classes": last[0], "shape": (stem[1], 32, 32), "width": stem[0]}
+    resnets = [name for name in CIFAR_RESNETS if abs(int(name.removeprefix("resnet")) - spatial - 1) <= 1]
+    for name in resnets if len(linear) == 1 else ():
+        yield name, common | {"projection": len(kernels) > spatial}
+    for name, blocks in cifar.WIDE_RESNETS.items():
+        if abs(spatial - 1 - sum(blocks) * (1 if name.endswith("50") else 2)) <= 1 and len(kernels) > spatial:
+            for stride, pool in ((1, False), (1, True), (2, False), (2, True)):
+                yield name, common | {"stem_stride": stride, "stem_pool": pool}
+    for depth, stages in cifar.VGG_STAGES.items():
+        if sum(stages) == spatial == len(kernels):
+            batch_norm = any(name.endswith("running_mean") for name in weights)
+            bias = any(weights[n].ndim == 4 and n.removesuffix("weight") + "bias" in weights for n in weights)
+            layers = {"batch_norm": batch_norm, "conv_bias": bias, "hidden": tuple(shape[0] for shape in hidden)}
+            yield f"cifar_vgg{depth}", common | layers
+
+
+def _library_guesses(name: str, classes: int, channels: int, checkpoint: Checkpoint) -> list[Guess]:
+    """A transformer's input size follows from its position embedding and its patches."""
+    args: dict[str, Any] = {"classes": classes, "shape": (channels,)}
+    if name.startswith("torchvision/"):
+        return [(name, args)]
+    if isinstance(rate := checkpoint.hparams.get("drop"), float) and rate:
+        args["dropout"] = rate
+    if isinstance(rate := checkpoint.hparams.get("drop_path"), float) and rate:
+        args["drop_path_rate"] = rate
+    if isinstance(stored := checkpoint.config.get("model_args"), dict):
+        args |= stored
+    shapes = {name: checkpoint.weights[key].shape for name, key in bare_names(checkpoint.weights).items()}
+    if len(shapes.get("pos_embed", ())) == 3 and "patch_embed.proj.weight" in shapes:
+        patch = shapes["patch_embed.proj.weight"][-1]
+        sized = args | {"img_size": math.isqrt(shapes["pos_embed"][1]) * patch}
+        return [(name, sized)]
+    size = checkpoint.hparams.get("img_size")
+    return [(name, args | {"shape": (channels, size, size)} if isinstance(size, int) else args)]
+
+
+def _nothing_fits(checkpoint: Checkpoint, arch: str | None, misses: dict[str, Mismatch]) -> str:
+    closest = sorted(misses, key=lambda name: misses[name].count)
+    cause = f"the weights do not fit {arch}" if arch else f"no known architecture fits. Nearest: {', '.join(closest[:3])}"
+    stored = " It is built from the checkpoint's model_args." if checkpoint.model_args else ""
+    return (
+        f"{checkpoint.path}: {cause}.\n  Against {closest[0]}: {misses[closest[0]]}.\n"
+        f"  Name the code that builds the model:{stored}\n"
+        f"  vprobe measure {checkpoint.path} --data DATA --model FILE.py:CALLABLE"
+        + ("" if stored else """ --model-args '{"num_classes": 10}'""")
+    )
+
+
+def _from_user_code(checkpoint: Checkpoint, reference: str, args: dict[str, Any]) -> Candidate:
+    builder = load_callable(reference)
+    try:
+        model = builder(**args)
+    except Exception as error:
+        raise InputError(
+            f"{checkpoint.path}: {reference} failed with arguments {args} ({brief(error)}). Give them with --model-args."
+        ) from error
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{reference} returned a {type(model).__name__}. It must return a torch.nn.Module.")
+    try:
+        return Candidate(reference, load_weights(checkpoint.weights, model), args)
+    except Mismatch as miss:
+        raise InputError(f"{checkpoint.path}: the weights do not fit {reference}: {miss}. Check --model-args.") from miss
+
+
+def _from_transformers(checkpoint: Checkpoint) -> Candidate:
+    folder = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
+    try:
+        import transformers
+    except ImportError as error:
+        raise InputError(f"{folder}: a transformers model. Run `pip install transformers`.") from error
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        model, report = transformers.AutoModelForImageClassification.from_pretrained(
+            folder, trust_remote_code=False, weights_only=True, output_loading_info=True, attn_implementation="eager"
+        )
+    except Exception as error:
+        raise InputError(f"{folder}: not an image classifier that transformers knows ({brief(error)}). Use --model.") from error
+    if wrong := {kind: sorted(map(str, keys))[:3] for kind, keys in report.items() if keys}:
+        raise InputError(f"{folder}: the weights are not those of a whole classifier ({wrong}). Give a fine-tuned model.")
+    return Candidate(f"transformers/{type(model).__name__}", model.float())

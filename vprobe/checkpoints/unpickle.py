@@ -1,0 +1,153 @@
+"""Read a checkpoint file without running code from it."""
+
+import json
+import pickle
+import re
+import warnings
+import zipfile
+from collections import OrderedDict
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import torch
+
+from vprobe.errors import InputError, brief
+
+MOST_CLASSES = 300
+ALLOW = "If you trust the file, add --trust-code. Or save the weights alone: torch.save(model.state_dict(), path)."
+COPY_AGAIN = "Copy or download it again."
+
+
+class Inert:
+    """Stands in for a class or function that a file names. It keeps what it is given and does nothing."""
+
+    name = ""
+    args: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __new__(cls, *args: Any) -> Any:
+        made = super().__new__(cls)
+        made.args = args
+        return made
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    @property
+    def is_module(self) -> bool:
+        return isinstance(self.state, dict) and "_modules" in self.state
+
+    def plain(self) -> Any:
+        """The value of a Namespace, a path, a NumPy scalar or an enum member; for anything else, its class's name."""
+        kind = self.name.rpartition(".")[2]
+        try:
+            if self.name.endswith("multiarray.scalar"):
+                dtype = np.dtype(self.args[0].args[0]).newbyteorder(self.args[0].state[1])
+                return np.frombuffer(self.args[1], dtype)[0].item()
+            if self.name.startswith("pathlib"):
+                return str(PurePosixPath(*self.args))
+        except Exception:
+            return kind
+        if isinstance(self.state, dict) and not self.is_module:
+            return self.state
+        return self.args[0] if len(self.args) == 1 and isinstance(self.args[0], str | int | float) else kind
+
+
+def read_file(path: Path, trust_code: bool = False) -> Any:
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(1024)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from error
+    _refuse_impostors(path, start)
+    if start[8:9] == b"{":
+        return _read_safetensors(path)
+    script = start.startswith(b"PK") and _checked_archive(path)
+    if script and not trust_code:
+        raise InputError(f"{path}: a TorchScript archive, which holds code. {ALLOW}")
+    try:
+        with warnings.catch_warnings(), path.open("rb") as stream:
+            warnings.simplefilter("ignore")
+            if script:
+                return torch.jit.load(stream, map_location="cpu")
+            if trust_code:
+                return torch.load(stream, map_location="cpu", weights_only=False)
+            return _with_stand_ins(path, stream)
+    except InputError:
+        raise
+    except Exception as error:
+        if isinstance(error, ImportError | AttributeError) and trust_code:
+            raise InputError(f"{path}: {brief(error)}. Put the model's code on PYTHONPATH.") from error
+        cut = isinstance(error, EOFError) or re.search("EOF|unpack|out of range|ran out", str(error), re.IGNORECASE)
+        cause = "truncated" if cut else f"damaged ({type(error).__name__})"
+        raise InputError(f"{path}: the file is {cause}. {COPY_AGAIN}") from error
+
+
+def _refuse_impostors(path: Path, start: bytes) -> None:
+    if not start:
+        raise InputError(f"{path}: the file is empty. {COPY_AGAIN}")
+    text = start.lstrip(b"\xef\xbb\xbf \r\n\t").lower()
+    if text.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path}: a Git LFS pointer, not the weights. Run `git lfs pull`.")
+    if text.startswith((b"<!doctype", b"<html", b"<?xml", b"<head", b"<body")):
+        raise InputError(f"{path}: an HTML page, probably a failed download. Download it again from the direct link.")
+    if start.startswith((b"\x1f\x8b", b"\xfd7zXZ", b"BZh")) and start[8:9] != b"{":
+        raise InputError(f"{path}: a compressed archive. Unpack it first.")
+    if len(start) < 16 and not start.isascii():
+        raise InputError(f"{path}: the file is truncated. {COPY_AGAIN}")
+    if not start.startswith((b"PK", b"\x80")) and start[8:9] != b"{":
+        raise InputError(f"{path}: not a PyTorch or safetensors checkpoint. Give a file written by torch.save.")
+
+
+def _checked_archive(path: Path) -> bool:
+    """Whether it is TorchScript. Checksums are tested here, since torch loads damaged weights without complaint."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+            damaged = archive.testzip() if any(entry.CRC for entry in archive.infolist()) else None
+    except Exception as error:
+        raise InputError(f"{path}: the file is truncated or damaged. {COPY_AGAIN}") from error
+    if damaged:
+        raise InputError(f"{path}: the file is damaged: the checksum of {damaged!r} is wrong. {COPY_AGAIN}")
+    if not any(name.endswith("data.pkl") for name in names):
+        raise InputError(f"{path}: a zip archive, but not one written by torch.save. Give the checkpoint itself.")
+    return any(name.endswith("/constants.pkl") for name in names)
+
+
+def _read_safetensors(path: Path) -> dict[str, Any]:
+    from safetensors import safe_open
+
+    try:
+        with safe_open(str(path), "pt") as stored:
+            content: dict[str, Any] = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+            metadata = stored.metadata() or {}
+        described = {key: json.loads(metadata[key]) for key in ("hparams", "model_args") if key in metadata}
+    except Exception as error:
+        raise InputError(f"{path}: the file is truncated or damaged ({brief(error)}). {COPY_AGAIN}") from error
+    return {"state_dict": content} | described if described else content
+
+
+def _with_stand_ins(path: Path, stream: Any) -> Any:
+    """torch's restricted reader stops at the first class that it does not know. Each gets a harmless stand-in."""
+    stand_ins: dict[str, Any] = {}
+    for _ in range(MOST_CLASSES):
+        stream.seek(0)
+        try:
+            with torch.serialization.safe_globals([(kind, name) for name, kind in stand_ins.items()]):
+                return torch.load(stream, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            message = str(error)
+            if found := re.search(r"GLOBAL (\S+) whose module \S+ is blocked", message):
+                raise InputError(f"{path}: loading it would call {found[1]}. Do not trust it; get another copy.") from None
+            if (found := re.search(r"Unsupported global: GLOBAL (\S+)", message)) and found[1] not in stand_ins:
+                stand_ins[found[1]] = type(f"Inert{len(stand_ins)}", (Inert,), {"name": found[1]})
+            elif found := re.search(r"Can only (SETITEM|append|extend).*Inert(\d+)", message):
+                container = OrderedDict if found[1] == "SETITEM" else list
+                name = list(stand_ins)[int(found[2])]
+                stand_ins[name] = type("Container", (), {"__new__": lambda *_, make=container: make()})
+            elif "Unsupported operand 149" in message:
+                raise InputError(f"{path}: it uses a pickle protocol that cannot be read safely. {ALLOW}") from None
+            else:
+                raise
+    raise InputError(f"{path}: it holds objects of over {MOST_CLASSES} classes. {ALLOW}")
