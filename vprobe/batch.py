@@ -28,6 +28,10 @@ from vprobe.records import Record, RunInfo
 from vprobe.usercode import code_sha256, import_file
 
 
+class NoData(UsageError):
+    """Among several checkpoints, others may describe their own data."""
+
+
 @dataclass(frozen=True)
 class Request:
     """The options of `vprobe measure`. It can be pickled, to be sent to a worker."""
@@ -81,7 +85,7 @@ class Opened:
         own = self.checkpoint.entries["data"] if self.checkpoint is not None and self.checkpoint.from_zoo else {}
         name = request.data or own.get("name")
         if name is None:
-            raise UsageError(f"{self.source} does not say what it was trained on. Give --data NAME or --data PATH.")
+            raise NoData(f"{self.source} does not say what it was trained on. Give --data NAME or --data PATH.")
         size = request.train_size or own.get("train_size")
         indices = request.train_indices and (request.train_indices, file_sha256(request.train_indices))
         return _training_data(known_name(name) or name, request.data_dir, size, indices, own.get("label_noise", 0))
@@ -208,6 +212,11 @@ def _training_data(
 ) -> tuple[Data, str]:
     data = with_label_noise(training_part(_loaded(name, data_dir), size, indices[0] if indices else None), noise)
     return data, digest([data.train.fingerprint(), data.test and data.test.fingerprint()], 16)
+
+
+def check_data(request: Request) -> None:
+    """Fail once, and not once a checkpoint, if the data cannot be read."""
+    Opened(None, request).given_data  # noqa: B018 (reading it is the check)
 
 
 def forget_data() -> None:

@@ -1,0 +1,66 @@
+"""The command line. A command's file is loaded when it is named, and imports the heavy libraries when it runs."""
+
+import errno
+import sys
+import warnings
+from importlib import import_module
+from typing import Any
+
+import click
+
+from vprobe import __version__
+from vprobe.errors import Caution, InputError, NotApplicable, UsageError
+
+_COMMANDS = {name: f"vprobe.cli.{name}" for name in ("demo", "measure", "inspect", "correlate", "rank", "families")}
+_COMMANDS["zoo"] = "zoo.cli"
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(_COMMANDS[cmd_name]), cmd_name) if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from vprobe.cli.display import warn
+
+        try:
+            with warnings.catch_warnings():
+                usual = warnings.showwarning
+                warnings.showwarning = lambda text, kind, *rest: (  # type: ignore[assignment]
+                    warn(str(text)) if kind is Caution else usual(text, kind, *rest)
+                )
+                return super().invoke(ctx)
+        except (InputError, NotApplicable) as error:
+            warn(str(error), label="error: ")
+            raise SystemExit(2 if isinstance(error, UsageError) else 1) from error
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            remedy = "Free some space and run the same command again." if full else "Check the path and its permissions."
+            warn(f"{error.filename or 'a file'}: {error.strerror or error}. {remedy}", label="error: ")
+            raise SystemExit(1) from error
+        except KeyboardInterrupt:
+            warn("Interrupted. The same command goes on from what is saved.", label="")
+            raise SystemExit(130) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__)
+def main() -> None:
+    """Tell from training data alone which classifiers will generalize, and how far to trust that.
+
+    \b
+    Examples:
+      vprobe demo
+      vprobe measure checkpoints/ --data cifar10
+      vprobe rank results/
+      vprobe zoo train --grid jiang-mini
+      vprobe correlate results/ --out table2.md
+    """
+    # A Windows pipe cannot encode τ.
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")

@@ -1,0 +1,86 @@
+"""Text and tables for a terminal. Nothing from a user's file is read as markup or as an escape code."""
+
+import re
+import sys
+from collections.abc import Sequence
+
+import click
+
+from vprobe.records import Estimate, Record
+
+
+def printable(text: str) -> str:
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def say(text: str, label: str = "") -> None:
+    click.echo(printable(label + text))
+
+
+def warn(text: str, label: str = "warning: ") -> None:
+    click.echo(printable(label + text), file=sys.stderr)
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """No cell is ever cut: a table too wide for the terminal goes on below, with its first column again."""
+    from rich import box
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
+    widths = [max(cell_len(row[column]) for row in cells) + 3 for column in range(len(header))]
+    room = Console().width if sys.stdout.isatty() else 200
+    pages: list[list[int]] = [[0]]
+    for column in range(1, len(header)):
+        if len(pages[-1]) > 1 and sum(widths[c] for c in (*pages[-1], column)) > room:
+            pages.append([0])
+        pages[-1].append(column)
+    for page in pages:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for column in page:
+            table.add_column(Text(cells[0][column]), no_wrap=True)
+        for row in cells[1:]:
+            table.add_row(*(Text(row[column]) for column in page))
+        console = Console(width=sum(widths) + 4)
+        with console.capture() as captured:
+            console.print(table)
+        click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()) + "\n")
+
+
+def number(estimate: Estimate) -> tuple[str, str]:
+    value = "n/a" if estimate.value is None else f"{estimate.value:.4g}"
+    return value, f"± {estimate.stderr:.2g}" if estimate.stderr else ""
+
+
+def print_record(record: Record) -> None:
+    about, data = record.checkpoint, record.data
+    say(f"{about.path}: {about.architecture or 'stored embeddings'} on {data.name}")
+    if about.head:
+        say(f"  head {about.head}, on a representation of {about.representation_size}")
+    for choice in about.choices:
+        say(f"  {choice}")
+    for name, fit, size in (("train", record.train, data.train_size), ("test", record.test, data.test_size)):
+        if fit is not None:
+            count = f"a quick sample of {size:,}" if record.quick and name == "train" else f"{size:,} examples"
+            say(f"  {name:5} accuracy {fit.accuracy:.4f}, loss {fit.loss:.4f} ({count})")
+    for name, head in record.heads.items():
+        gaps = f"accuracy gap {head.train.accuracy - head.test.accuracy:.4f}, loss gap {head.test.loss - head.train.loss:.4g}"
+        say(f"  new head {name}: train accuracy {head.train.accuracy:.4f}, {gaps}")
+    say("")
+    rows = []
+    for name, estimate in record.measures.items():
+        note = f"ceiling {estimate.details['ceiling']:.3f} nats" if "ceiling" in estimate.details else ""
+        rows.append([name, *number(estimate), f"{estimate.seconds or 0:.1f}", "" if estimate.reason else note])
+    if rows:
+        print_table(["measure", "value", "error", "seconds", ""], rows)
+    for name, estimate in record.measures.items():
+        if estimate.reason:
+            say(f"{name}: {estimate.reason}")
+
+
+def print_warnings(record: Record) -> None:
+    own = [f"{name}: {text}" for name, estimate in record.measures.items() for text in estimate.warnings]
+    for text in (*record.warnings, *own):
+        warn(f"{record.checkpoint.path}: {text}")

@@ -1,0 +1,85 @@
+"""Options that several commands share."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+POSITIVE = click.IntRange(min=1)
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _json_object(context: click.Context, parameter: click.Parameter, text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise click.BadParameter("""give a JSON object in single quotes, such as '{"width": 64}'.""")
+    return value
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line, and nothing else.")
+data_dir = click.option("--data-dir", metavar="DIR", help="Where named sets are. [default: $VPROBE_DATA_DIR, or a cache]")
+device = click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N. [default: CUDA where there is one]")
+
+computing = _together(
+    click.option("--out", default="results", show_default=True, type=click.Path(path_type=Path, file_okay=False)),
+    data_dir,
+    click.option(
+        "--plugin", "plugins", multiple=True, type=click.Path(path_type=Path), help="A .py file with your own measures."
+    ),
+    click.option("--workers", default=1, type=POSITIVE, help="Local processes; with --ray, jobs to a GPU."),
+    click.option("--ray", is_flag=False, flag_value="", default=None, metavar="[ADDRESS]", help="Run on a Ray cluster."),
+    device,
+)
+
+model = _together(
+    click.option("--arch", metavar="NAME", help="One of ours, timm's or torchvision's. [default: recognized]"),
+    click.option("--model", metavar="FILE.py:CALLABLE", help="Your own code that builds the model."),
+    click.option("--model-args", metavar="JSON", callback=_json_object, help="[default: the checkpoint's model_args]"),
+    click.option("--head", metavar="MODULE", help="The module whose input is the representation. [default: found]"),
+    click.option("--weights", metavar="ema|raw|KEY", help="Which weights in the file. [default: EMA if present]"),
+    click.option("--trust-code", is_flag=True, help="Load a pickled module or TorchScript. This runs the file's code."),
+)
+
+data = _together(
+    click.option(
+        "--data",
+        metavar="NAME|PATH",
+        help="cifar10, cifar100, svhn, mnist, fashion-mnist, digits; a folder, .parquet, .npz or FILE.py:CALLABLE.",
+    ),
+    click.option("--train-size", type=POSITIVE, metavar="N", help="The model was trained on the first N examples."),
+    click.option(
+        "--train-indices",
+        type=click.Path(path_type=Path, exists=True, dir_okay=False),
+        help="The model was trained on the examples that this file lists.",
+    ),
+    click.option("--normalize", metavar="NAME|none|M,M,M/S,S,S", help="[default: the one with the lowest loss]"),
+    click.option("--input-size", type=click.IntRange(1, 4096), metavar="PIXELS", help="[default: likewise]"),
+    click.option("--quick", is_flag=True, help="Use a fixed, class-balanced sample of 5,000 examples."),
+    click.option("--seed", default=0, show_default=True),
+)
+
+
+def check_exclusive(given: dict[str, Any]) -> None:
+    for first, second in (("arch", "model"), ("train_size", "train_indices")):
+        if given.get(first) and given.get(second):
+            raise click.UsageError(f"give --{first} or --{second}, not both.".replace("_", "-"))

@@ -1,0 +1,184 @@
+"""vprobe zoo."""
+
+import json
+from collections import Counter
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from vprobe.cli import options
+from vprobe.cli.display import print_table, say, warn
+from vprobe.progress import duration, showing, tell, track
+
+if TYPE_CHECKING:
+    from zoo.cost import Cost
+    from zoo.spec import RunSpec
+
+
+@click.group()
+def zoo() -> None:
+    """Train and measure sweeps of classifiers.
+
+    \b
+    Examples:
+      vprobe zoo train --grid jiang-mini --workers 2
+      vprobe zoo status
+    """
+
+
+def _shard(context: click.Context, parameter: click.Parameter, text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+        raise click.BadParameter("give I/N with I from 0 to N-1, such as 0/4.")
+    return int(index), int(count)
+
+
+@zoo.command()
+@click.option("--grid", required=True, metavar="NAME|FILE.toml", help="jiang, jiang-mini, one-axis, …, or a file.")
+@click.option("--dry-run", is_flag=True, help="List the runs, with estimates of time and disk space.")
+@click.option("--no-measure", is_flag=True, help="Record losses and accuracies only. A later call adds the measures.")
+@click.option("--shard", default="0/1", metavar="I/N", callback=_shard, help="Take part I of N, counting from 0.")
+@click.option("--retry-failed", is_flag=True, help="Try failed runs again.")
+@click.option("--drop-weights", is_flag=True, help="Delete each checkpoint once it is measured.")
+@options.computing
+@options.as_json
+def train(
+    grid: str,
+    dry_run: bool,
+    no_measure: bool,
+    shard: tuple[int, int],
+    retry_failed: bool,
+    drop_weights: bool,
+    out: Path,
+    data_dir: str | None,
+    plugins: tuple[Path, ...],
+    workers: int,
+    ray: str | None,
+    device: str | None,
+    as_json: bool,
+) -> None:
+    """Train a grid's runs and measure each. After any interruption, the same command goes on.
+
+    \b
+    Examples:
+      vprobe zoo train --grid jiang --dry-run
+      vprobe zoo train --grid my-grid.toml --workers 4
+      vprobe zoo train --grid jiang --shard $SLURM_ARRAY_TASK_ID/81
+    """
+    from vprobe.hardware import choose_device
+    from vprobe.parallel import Pool
+    from vprobe.usercode import import_file
+    from zoo.cost import costs
+    from zoo.grid import load_grid
+    from zoo.store import announce
+    from zoo.sweep import Job, failure_cause, sweep
+
+    if no_measure and drop_weights:
+        raise click.UsageError("--no-measure with --drop-weights would leave nothing to measure. Drop one.")
+    for plugin in plugins:
+        import_file(plugin)
+    loaded, here = load_grid(grid), choose_device(device if ray is None else "cpu")
+    plan = replace(loaded.plan, keep_weights=loaded.plan.keep_weights and not drop_weights)
+    if no_measure:
+        plan = replace(plan, measures=[], heads={}, keep_weights=True)
+    jobs = [Job(run, plan, out, data_dir, device, plugins, retry_failed) for run in loaded.runs[shard[0] :: shard[1]]]
+    states = {job.spec: job.state() for job in jobs}
+    todo = [job for job in jobs if states[job.spec] == "pending"]
+    untrained = [job.spec for job in todo if not job.folder.checkpoint.exists()]
+    estimates = dict(zip(untrained, costs(untrained, data_dir, here, plan.keep_weights), strict=True))
+    summary = _summary(loaded.name, len(jobs), len(todo), list(estimates.values()))
+    if dry_run:
+        _list_runs(states, estimates, as_json)
+        (warn if as_json else say)(summary, label="")
+        return
+    announce(out, loaded.name, [run.id for run in loaded.runs])
+    with showing():
+        tell(summary)
+        for job in jobs:
+            if states[job.spec] == "failed":
+                tell(f"run {job.spec.id} failed earlier: {failure_cause(job.folder)}. --retry-failed tries it again.")
+        for job, outcome in track(sweep(todo, Pool(workers, ray, device)), "runs", len(todo)):
+            states[job.spec] = outcome.state
+            if outcome.cause:
+                tell(f"run {job.spec.id} failed: {outcome.cause}")
+            if as_json:
+                click.echo(json.dumps({"id": job.spec.id, "hparams": job.spec.hparams()} | asdict(outcome)))
+    counts = Counter(states.values())
+    if not as_json:
+        say(f"{counts['done']} done, {counts['failed']} failed. Next: vprobe correlate {out}")
+    raise SystemExit(1 if counts["failed"] else 0)
+
+
+def _summary(name: str, runs: int, todo: int, estimates: list["Cost"]) -> str:
+    text = f"{name}: {runs} runs, {todo} to do."
+    if not estimates:
+        return text
+    seconds, size, flops = (sum(getattr(cost, part) for cost in estimates) for part in ("seconds", "bytes", "flops"))
+    space = f"{size / 1e9:.1f} GB" if size > 1e9 else f"{size / 1e6:.1f} MB"
+    return (
+        f"{text} Estimate if none stops early, before measuring: {duration(seconds)} of training time on this machine "
+        f"({flops:.1e} FLOP), and {space} of disk space."
+    )
+
+
+def _list_runs(states: dict["RunSpec", str], estimates: dict["RunSpec", "Cost"], as_json: bool) -> None:
+    settings = {run: run.hparams() for run in states}
+    names = dict.fromkeys(name for values in settings.values() for name in values)
+    swept = [name for name in names if len({values.get(name) for values in settings.values()}) > 1]
+    rows = []
+    for run, state in states.items():
+        cost: dict[str, Any] = asdict(estimates[run]) if run in estimates else {}
+        if as_json:
+            click.echo(json.dumps({"id": run.id, "state": state, "hparams": settings[run], "estimate": cost or None}))
+        rows.append([run.id, *(str(settings[run].get(n, "")) for n in swept), state, duration(cost.get("seconds", 0))])
+    if not as_json:
+        print_table(["run", *swept, "state", "at most"], rows)
+
+
+@zoo.command()
+@click.argument("folder", default="results", type=click.Path(path_type=Path))
+@options.as_json
+def status(folder: Path, as_json: bool) -> None:
+    """Count a sweep's runs by state, and estimate the time left.
+
+    \b
+    Example:
+      vprobe zoo status results/
+    """
+    from zoo.status import status_of
+
+    found = status_of(folder)
+    for warning in found.warnings:
+        warn(warning)
+    if as_json:
+        click.echo(json.dumps(asdict(found)))
+        return
+    states = ["total", "done", "converged", "running", "failed", "pending"]
+    left = "unknown until a run has begun" if found.seconds_left is None else duration(found.seconds_left)
+    print_table([*states, "time left"], [[*(str(getattr(found, state)) for state in states), left]])
+    for run, cause in found.failures.items():
+        say(f"run {run} failed: {cause}")
+
+
+@zoo.command()
+@click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--by", required=True, metavar="A,B", help="Hyperparameters that make a row. Seeds are averaged.")
+@click.option("--columns", default="test_accuracy", metavar="A,B", help="Fits, gaps, measures or heads' columns.")
+@click.option("--out", type=click.Path(path_type=Path), multiple=True, help="FILE.md, .csv, .tex, .png or .pdf.")
+def summary(paths: tuple[Path, ...], by: str, columns: str, out: tuple[Path, ...]) -> None:
+    """Tabulate or plot means over seeds, with their standard errors.
+
+    \b
+    Example:
+      vprobe zoo summary results/ --by beta --columns v_minimality,worst_case_gap --out beta.png
+    """
+    from vprobe.report.means import means_table, save_means
+    from vprobe.stats.sources import load_models
+
+    models, groups, wanted = load_models(paths), options.names(by), options.names(columns)
+    table = means_table(models, groups, wanted)
+    print_table(table.header, table.rows)
+    for path in out:
+        save_means(models, groups, wanted, path)
