@@ -1,0 +1,1 @@
+"""Statistics as Markdown, LaTeX, CSV, HTML and plots. Nothing here imports torch."""

@@ -1,0 +1,82 @@
+"""A table of text in Markdown, LaTeX and CSV. Whatever a cell holds stays text."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''", "`": r"\`{}"}
+_LATEX |= {sign: "\\" + sign for sign in "&%$#_{}"}
+_LATEX |= {"τ": r"$\tau$", "Ψ": r"$\Psi$", "±": r"$\pm$", "−": "$-$", "⁻": "$^-$", "⁺": "$^+$", "β": r"$\beta$"}
+_ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"'}
+
+
+@dataclass
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+
+
+def markdown_text(text: str) -> str:
+    """An underscore inside a word is no markup, nor is a bracket that no link follows, so those stay readable."""
+    text = re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = re.sub(r"[\\`*|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|^[#+=]|^-(?![\d.])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
+
+
+def markdown(table: Table, level: int = 2) -> str:
+    lines = ["| " + " | ".join(map(markdown_text, row)) + " |" for row in (table.header, *table.rows)]
+    lines.insert(1, "|---" + "|--:" * (len(table.header) - 1) + "|")
+    return "\n\n".join([f"{'#' * level} {markdown_text(table.title)}", "\n".join(lines), *map(markdown_text, table.notes)])
+
+
+def latex_text(text: str) -> str:
+    """Plain ASCII, so that any TeX compiles it. A character that it lacks is spelled as its code point."""
+
+    def one(character: str) -> str:
+        if character in _LATEX or " " <= character <= "~":
+            return _LATEX.get(character, character)
+        letter, *marks = unicodedata.normalize("NFD", character)
+        if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
+            return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+        return " " if character.isspace() else f"(U+{ord(character):04X})"
+
+    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", "".join(map(one, text))).replace("--", "-{}-")
+
+
+def latex(table: Table) -> str:
+    header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in (table.header, *table.rows))
+    tabular = [rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}", r"\toprule", header, r"\midrule", *rows]
+    return "\n".join(
+        [
+            rf"\subsection*{{{latex_text(table.title)}}}",
+            r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            *tabular,
+            "\\bottomrule\n\\end{tabular}}\n",
+            *(rf"\smallskip\noindent {latex_text(note)}" + "\n" for note in table.notes),
+        ]
+    )
+
+
+def latex_document(parts: Iterable[str]) -> str:
+    preamble = [r"\documentclass{article}", r"\usepackage{booktabs,graphicx}", r"\begin{document}"]
+    return "\n".join([*preamble, *parts, r"\end{document}", ""])
+
+
+def csv_text(rows: Iterable[Sequence[Any]]) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+
+    def guarded(cell: Any) -> Any:
+        formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-?[\d.]+", cell)
+        return f"'{cell}" if formula else cell
+
+    stream = io.StringIO()
+    # Python quotes a cell for the line ending's own characters only.
+    csv.writer(stream).writerows([guarded(cell) for cell in row] for row in rows)
+    return stream.getvalue()

@@ -1,0 +1,47 @@
+"""One HTML page that needs no network. Its script draws the plots from data in the page."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+
+from vprobe.records import plain
+from vprobe.report import sections
+from vprobe.stats.analysis import Analysis
+from vprobe.stats.correlation import Correlation, in_order
+from vprobe.stats.model import GAPS
+
+
+def page(result: Correlation) -> str:
+    views = ([] if result.by == "source" else [("all models", result.overall)]) + list(result.groups.items())
+    environment = Environment(loader=PackageLoader("vprobe.report"), autoescape=True, trim_blocks=True)
+    return environment.get_template("report.html").render(
+        counted=sections.counted(result.overall),
+        conclusions=sections.conclusions(result),
+        cautions=result.problems + sections.cautions(result),
+        tables=sections.for_documents(result),
+        views=plain([{"name": name} | _view(analysis) for name, analysis in views]),
+    )
+
+
+def _view(analysis: Analysis) -> dict[str, Any]:
+    hparams = []
+    for name, values in analysis.design.values.items():
+        levels = {label: place for place, label in enumerate(in_order(values))}
+        hparams.append({"name": name, "levels": list(map(str, levels)), "of": [levels[value] for value in values]})
+    gaps = []
+    for gap, values in analysis.gaps.items():
+        predictors = [
+            {
+                "name": predictor.name,
+                "rival": predictor.hparam is not None,
+                "tau": predictor.scores[gap].tau.value,
+                "interval": predictor.scores[gap].tau.interval,
+                "psi": [[part.value, part.reason] for part in predictor.scores[gap].psi_by.values()],
+                "column": None if predictor.hparam else [m.name for m in analysis.measures].index(predictor.name),
+            }
+            for predictor in sections.by_tau(analysis, gap)
+        ]
+        ceiling = analysis.ceiling.value if gap == "accuracy" else None
+        gaps.append({"name": GAPS[gap][1], "values": values, "predictors": predictors, "ceiling": ceiling})
+    columns = [measure.values for measure in analysis.measures]
+    return {"models": [model.name for model in analysis.models], "hparams": hparams, "gaps": gaps, "columns": columns}

@@ -1,0 +1,118 @@
+"""Figures for papers, as PNG or PDF."""
+
+import io
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from vprobe.files import write_atomically
+from vprobe.records import Estimate
+from vprobe.report import output
+from vprobe.report.sections import by_tau
+from vprobe.stats.analysis import Analysis
+from vprobe.stats.correlation import in_order
+from vprobe.stats.model import GAPS
+
+BLUE, ORANGE = "#2166ac", "#d9822b"
+SUFFIXES = (".png", ".pdf")
+
+
+def check_suffix(path: Path) -> str:
+    return output.check_suffix(path, SUFFIXES)
+
+
+def save(figure: Figure, path: Path) -> None:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure.savefig(buffer, format=check_suffix(path)[1:], dpi=130)
+    write_atomically(path, buffer.getvalue())
+
+
+def literal(text: object) -> str:
+    """Matplotlib reads what stands between dollar signs as a formula."""
+    words = " ".join(str(text).split())
+    return (words if len(words) <= 48 else words[:47] + "…").replace("$", r"\$")
+
+
+def panels(count: int, width: float, height: float, across: int = 4) -> tuple[Figure, list[Any]]:
+    columns = min(count, across)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+    for one in axes:
+        one.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def intervals(analysis: Analysis, gap: str) -> Figure:
+    shown = [predictor for predictor in by_tau(analysis, gap) if predictor.scores[gap].tau.value is not None][::-1]
+    figure, [axes] = panels(1, 7, 1.1 + 0.27 * len(shown))
+    for row, predictor in enumerate(shown):
+        tau, colour = predictor.scores[gap].tau, ORANGE if predictor.hparam else BLUE
+        axes.plot(tau.value, row, "o", color=colour)
+        if tau.interval:
+            axes.plot(tau.interval, [row, row], color=colour)
+    axes.axvline(0, color="grey", linewidth=0.8)
+    if gap == "accuracy" and analysis.ceiling.value is not None:
+        axes.axvline(analysis.ceiling.value, color="black", linestyle=":", label="noise ceiling")
+        axes.legend(loc="lower right")
+    axes.set_yticks(range(len(shown)), [literal(predictor.name) for predictor in shown])
+    axes.set_xlabel(f"Kendall's τ with the {GAPS[gap][1]}, and its 95% interval ({len(analysis.models)} models)")
+    return figure
+
+
+def scatters(analysis: Analysis, gap: str) -> Figure:
+    """Coloured by the hyperparameter that predicts the gap best."""
+    figure, axes = panels(len(analysis.measures), 3.2, 2.8)
+    hparam = next((predictor.hparam for predictor in by_tau(analysis, gap) if predictor.hparam), None)
+    labels = analysis.design.values[hparam] if hparam else [None] * len(analysis.models)
+    levels = in_order(labels)
+    places = np.array([levels.index(label) for label in labels])
+    for one, measure in zip(axes, (predictor for predictor in by_tau(analysis, gap) if not predictor.hparam), strict=True):
+        colours = colormaps["viridis"](0.85 * places / max(1, len(levels) - 1))
+        one.scatter(measure.values, analysis.gaps[gap], c=colours, s=12, alpha=0.8, linewidths=0)
+        if measure.count and 0 < 50 * np.nanmin(measure.values) < np.nanmax(measure.values):
+            one.set_xscale("log")
+        tau = measure.scores[gap].tau.value
+        one.set(xlabel=literal(measure.name), ylabel=GAPS[gap][1], title="τ undefined" if tau is None else f"τ = {tau:.2f}")
+    if hparam:
+        for place in range(0, len(levels), -(-len(levels) // 6)):
+            colour = colormaps["viridis"](0.85 * place / max(1, len(levels) - 1))
+            axes[0].scatter([], [], color=colour, label=" " + literal(f"{hparam} = {levels[place]}"))
+        figure.legend(loc="outside upper center", ncols=min(6, len(axes) + 1), frameon=False)
+    return figure
+
+
+def heat_map(analysis: Analysis, gap: str) -> Figure:
+    measures, names = [p for p in by_tau(analysis, gap) if not p.hparam], list(analysis.design.values)
+    values = np.array([[part.value for part in m.scores[gap].psi_by.values()] for m in measures], dtype=float)
+    figure, [axes] = panels(1, 3.5 + 0.8 * len(names), 1.6 + 0.35 * len(measures))
+    figure.colorbar(axes.imshow(values, cmap="RdBu", vmin=-1, vmax=1, aspect="auto"), label="Ψ")
+    for (row, column), value in np.ndenumerate(values):
+        text = "n/a" if np.isnan(value) else f"{value:.2f}"
+        axes.text(column, row, text, ha="center", va="center", color="white" if abs(value) > 0.6 else "black")
+    axes.set_xticks(range(len(names)), map(literal, names), rotation=30, ha="right")
+    axes.set_yticks(range(len(measures)), [literal(measure.name) for measure in measures])
+    axes.set_title(f"Ψ on the {GAPS[gap][1]}")
+    return figure
+
+
+def families(found: Mapping[tuple[int, int], Estimate]) -> Figure:
+    """`found` maps (depth, width) to V-minimality."""
+    figure, [axes] = panels(1, 6, 4)
+    widths = sorted({width for _, width in found})
+    for depth in sorted({depth for depth, _ in found}):
+        row = [found[depth, width] for width in widths]
+        axes.errorbar(widths, [e.value for e in row], [e.stderr or 0 for e in row], marker="o", label=f"depth {depth}")
+    axes.axhline(next(iter(found.values())).details["ceiling"], color="black", linestyle=":", label="ceiling, H[N|Y]")
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(widths, map(str, widths))
+    axes.set(xlabel="width of the probe", ylabel="information found (nats)", ylim=(0, None))
+    axes.legend()
+    return figure

@@ -1,0 +1,1 @@
+"""Rank statistics over a table of models. Nothing here imports torch."""

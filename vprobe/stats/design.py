@@ -1,0 +1,58 @@
+"""The design of a sweep: which hyperparameters vary, and which models repeat a configuration."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vprobe.stats.kendall import Floats, Ints, group_numbers
+from vprobe.stats.model import SEEDS, Model
+
+FEWEST_CONFIGURATIONS = 5
+
+
+class Design:
+    def __init__(self, models: Sequence[Model], named: Sequence[str] | None) -> None:
+        everything = dict.fromkeys([*(name for model in models for name in model.hparams), *(named or ())])
+        values = {name: [model.label(name) for model in models] for name in everything}
+        varying = {name: column for name, column in values.items() if len(set(column)) > 1}
+        seeds = [name for name in varying if name.lower().rpartition(".")[2] in SEEDS]
+        # Text that differs for every model, such as an output folder, names a run and sets nothing.
+        settings = [
+            name
+            for name, column in varying.items()
+            if name not in seeds
+            and (name in (named or ()) or len(set(column)) < len(column) or not any(isinstance(v, str) for v in column))
+        ]
+        self.values = {name: varying[name] for name in settings if named is None or name in named}
+        self.levels = _levels(list(self.values.values()), len(models))
+        configurations = group_numbers(_levels([varying[name] for name in settings], len(models)))
+        count = int(configurations.max()) + 1
+        runs = group_numbers(_levels([varying[name] for name in (*settings, *seeds)], len(models)))
+        # Models that share configuration and seed differ in something that we were not told.
+        repeated = count >= FEWEST_CONFIGURATIONS and (not seeds or int(runs.max()) + 1 == len(models))
+        self.clusters: Ints = configurations if repeated else np.arange(len(models))
+
+
+def as_numbers(values: list[Any]) -> Floats | None:
+    """A hyperparameter in its own order: numbers, names like b32 and b64, or any two values. Else None."""
+    known = set(values) - {None}
+    parts = {value: re.fullmatch(r"(\D*)(\d+(?:\.\d+)?)(\D*)", str(value)) for value in known}
+    if all(isinstance(value, int | float) for value in known):
+        order = {value: float(value) for value in known}
+    elif all(parts.values()) and len({(part[1], part[3]) for part in parts.values() if part}) == 1:
+        order = {value: float(part[2]) for value, part in parts.items() if part}
+    elif len(known) == 2:
+        order = {value: float(place) for place, value in enumerate(sorted(known, key=str))}
+    else:
+        return None
+    return np.array([order.get(value, np.nan) for value in values])
+
+
+def _levels(columns: list[list[Any]], count: int) -> Ints:
+    levels = np.zeros((count, len(columns)), dtype=np.int64)
+    for index, column in enumerate(columns):
+        numbers = {value: number for number, value in enumerate(dict.fromkeys(column))}
+        levels[:, index] = [numbers[value] for value in column]
+    return levels
