@@ -39,7 +39,7 @@ class DIB(nn.Module):
         depth: int = 1,
         method: str = "unrolled",
         steps: int = 5,
-        lr: float = 0.1,
+        lr: float = 0.5,
         seed: int = 0,
     ) -> None:
         super().__init__()

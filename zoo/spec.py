@@ -47,7 +47,7 @@ class RunSpec:
     dib_width: int = 128
     dib_method: Literal["unrolled", "reversal"] = "unrolled"
     dib_steps: int = 5
-    dib_lr: float = 0.1
+    dib_lr: float = 0.5
     setting: Literal["joint", "two-stage"] = "joint"
 
     @property

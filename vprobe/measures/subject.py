@@ -14,7 +14,7 @@ from vprobe.models.folding import clone
 from vprobe.probes.information import as_matrix
 from vprobe.progress import track
 from vprobe.randomness import seeded
-from vprobe.records import Fit
+from vprobe.records import Estimate, Fit
 
 MOST_FEATURE_BYTES = 2**34
 
@@ -28,6 +28,7 @@ class Subject:
         self._classifier, self.train, self.device, self.seed, self.quick = classifier, train, device, seed, quick
         self.labels = train.labels.to(device)
         self.example_scores: dict[str, Tensor] = {}
+        self.fits: dict[object, tuple[Estimate, Tensor]] = {}
         self._draws: dict[int, Tensor] = {}
 
     def __len__(self) -> int:

@@ -1,5 +1,6 @@
 """V-minimality in its variants, and V-sufficiency (Dubois et al. 2020)."""
 
+from copy import deepcopy
 from functools import partial, update_wrapper
 from typing import Any
 
@@ -41,8 +42,12 @@ def v_minimality(
     else:
         noisy = subject.draws(draws)
         features = Features(clean, None if noisy is None else noisy[None])
-    [(estimate, scores)] = minimality(features, class_numbers(subject.labels), probing)
-    estimate.details |= {"hidden": list(family.hidden), "noisy": features.draws is not None or bool(features.redraw)}
+    noise = draws if features.draws is not None or features.redraw else 0
+    # For an encoder without noise, the noiseless form is the very same fit.
+    if (probing, noise) not in subject.fits:
+        subject.fits[probing, noise] = minimality(features, class_numbers(subject.labels), probing)[0]
+    estimate, scores = deepcopy(subject.fits[probing, noise])
+    estimate.details |= {"hidden": list(family.hidden), "noisy": bool(noise)}
     subject.example_scores.setdefault("v_minimality", scores)
     return estimate
 

@@ -20,7 +20,7 @@ class Schedule:
 
     @classmethod
     def of(cls, protocol: str, examples: int, epochs: int | None = None) -> "Schedule":
-        """The paper's 100 epochs of Adam, or ours: 20 epochs of Muon, and more where that would be under 400 steps."""
+        """The paper's 100 epochs of Adam, or ours: 12 epochs of Muon, and more where that would be under 240 steps."""
         if protocol not in PROTOCOLS:
             raise UsageError(unknown("protocol", protocol, PROTOCOLS))
         if epochs is not None and epochs < 1:
@@ -28,8 +28,7 @@ class Schedule:
         if protocol == "paper":
             return cls(protocol, epochs or 100, min(256, examples), 0.01)
         batches = max(min(examples // 256, 8), -(-examples // 2048))
-        batches = max(batches, 1)
-        return cls(protocol, epochs or max(20, -(-400 // batches)), -(-examples // batches), 0.03)
+        return cls(protocol, epochs or max(12, -(-240 // batches)), -(-examples // batches), 0.03)
 
     def steps_per_epoch(self, examples: int) -> int:
         return -(-examples // self.batch_size)
