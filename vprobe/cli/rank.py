@@ -23,7 +23,7 @@ def rank(paths: tuple[Path, ...], by: str, as_json: bool) -> None:
       vprobe rank results/
       vprobe rank results/ --by sharpness --json
     """
-    from vprobe.stats.ranking import FIT_MARGIN, rank_models
+    from vprobe.stats.ranking import rank_models
     from vprobe.stats.sources import load_models
 
     models = load_models(paths)
@@ -43,6 +43,6 @@ def rank(paths: tuple[Path, ...], by: str, as_json: bool) -> None:
     if not as_json:
         print_table(["rank", "checkpoint", "train accuracy", ranked[0].measure, "cannot tell apart"], rows)
         if not all(entry.fits for entry in ranked):
-            say(f"* Over {FIT_MARGIN} below the best training accuracy, so ranked after those that fit better.")
+            say("* Well below the best training accuracy, so ranked after those that fit better.")
         say("Ties count the measure's own sampling error only. Its error as a predictor is larger: see docs/trust.md.")
     raise SystemExit(1 if models.problems else 0)

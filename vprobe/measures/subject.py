@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +15,7 @@ from vprobe.models.folding import clone
 from vprobe.probes.information import as_matrix
 from vprobe.progress import track
 from vprobe.randomness import seeded
-from vprobe.records import Estimate, Fit
+from vprobe.records import Fit
 
 MOST_FEATURE_BYTES = 2**34
 
@@ -28,7 +29,8 @@ class Subject:
         self._classifier, self.train, self.device, self.seed, self.quick = classifier, train, device, seed, quick
         self.labels = train.labels.to(device)
         self.example_scores: dict[str, Tensor] = {}
-        self.fits: dict[object, tuple[Estimate, Tensor]] = {}
+        # Work that several measures need, under a key that holds all that it depends on.
+        self.shared: dict[object, tuple[Any, Tensor]] = {}
         self._draws: dict[int, Tensor] = {}
 
     def __len__(self) -> int:

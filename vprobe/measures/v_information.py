@@ -44,9 +44,9 @@ def v_minimality(
         features = Features(clean, None if noisy is None else noisy[None])
     noise = draws if features.draws is not None or features.redraw else 0
     # For an encoder without noise, the noiseless form is the very same fit.
-    if (probing, noise) not in subject.fits:
-        subject.fits[probing, noise] = minimality(features, class_numbers(subject.labels), probing)[0]
-    estimate, scores = deepcopy(subject.fits[probing, noise])
+    if (probing, noise) not in subject.shared:
+        subject.shared[probing, noise] = minimality(features, class_numbers(subject.labels), probing)[0]
+    estimate, scores = deepcopy(subject.shared[probing, noise])
     estimate.details |= {"hidden": list(family.hidden), "noisy": bool(noise)}
     subject.example_scores.setdefault("v_minimality", scores)
     return estimate

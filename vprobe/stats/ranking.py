@@ -14,6 +14,7 @@ from vprobe.stats.model import LARGER_IS_BETTER, Model, base_name, measure_colum
 from vprobe.stats.sources import load_models
 
 FIT_MARGIN = 0.05
+GAP_SCORE_FIT_MARGIN = 0.2
 Z_95 = 1.96
 
 
@@ -34,12 +35,16 @@ class Ranked:
 def ordered(models: Sequence[Model], column: str, values: Floats) -> list[tuple[int, int, float]]:
     """Position, tier and cost of each model that has a value, the best first.
 
-    A model that hardly fits has a small gap, so tiers of training accuracy come first, each 0.05 wide.
+    A model that hardly fits has a small gap, so tiers of training accuracy come first, each 0.05 wide. gap_score is an
+    accuracy, so it is taken from the training accuracy instead, and its tiers are 0.2 wide.
     """
     known = np.flatnonzero(~np.isnan(values))
     fits = np.nan_to_num([models[position].number("train_accuracy") for position in known])
-    tiers = ((fits.max() - fits) / FIT_MARGIN - 1e-9).clip(0).astype(int)
-    return sorted(zip(known.tolist(), tiers.tolist(), values[known].tolist(), strict=True), key=lambda row: row[1:])
+    margin, costs = FIT_MARGIN, values[known]
+    if base_name(column) == "gap_score":
+        margin, costs = GAP_SCORE_FIT_MARGIN, costs - fits
+    tiers = ((fits.max() - fits) / margin - 1e-9).clip(0).astype(int)
+    return sorted(zip(known.tolist(), tiers.tolist(), costs.tolist(), strict=True), key=lambda row: row[1:])
 
 
 def rank(source: Any, by: str = "gap_score") -> list[Ranked]:

@@ -1,0 +1,107 @@
+"""The recommended predictor, and its V-information form: what a model loses on altered training inputs.
+
+Three kinds of alteration keep the class but not the example, so that no one kind of augmentation defeats the test:
+shifts, parts taken from another example of the class, and noise drawn from the classes' own variation.
+"""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+from torch.nn import functional
+
+from vprobe.errors import NotApplicable
+from vprobe.measures.mixup import partners
+from vprobe.measures.registry import register_measure
+from vprobe.measures.subject import Subject
+from vprobe.randomness import generator_for
+from vprobe.records import Estimate
+
+SHIFTS = (1 / 16, 1 / 8, 1 / 8)
+PATCH_SIDE = 0.7
+NOISE = 0.9
+# Noise is passed between the examples of a batch, so the batch must not depend on the device.
+BATCH = 64
+
+
+@register_measure(quick={"examples": 1000})
+def gap_score(subject: Subject, *, examples: int = 5000) -> Estimate:
+    """Accuracy on training inputs less accuracy on nine altered copies of them (six where they are not images)."""
+    rows, logits = _altered_logits(subject, examples)
+    labels = subject.labels[rows]
+    lost = (subject.logits[rows].argmax(1) == labels).double() - (logits.argmax(2) == labels).double().mean(0)
+    estimate = Estimate.mean_of(lost)
+    estimate.details = {"copies": len(logits)}
+    return estimate
+
+
+@register_measure(quick={"examples": 1000})
+def v_information_lost(subject: Subject, *, examples: int = 5000) -> Estimate:
+    """I_V[f(X)→Y] less the same on the altered copies, in nats, where V rescales the logits f by any temperature."""
+    rows, logits = _altered_logits(subject, examples)
+    labels = subject.labels[rows]
+    altered = _best_losses(logits.flatten(0, 1), labels.repeat(len(logits))).view(len(logits), -1).mean(0)
+    return Estimate.mean_of(altered - _best_losses(subject.logits[rows], labels))
+
+
+def alterations(x: Tensor, others: list[Tensor], generator: torch.Generator) -> Iterator[Tensor]:
+    """Each of `others` holds, for each row of x, another input of the same class."""
+    if x.ndim == 4:
+        yield from (shifted(x, share, generator) for share in SHIFTS)
+    for step, other in enumerate(others, 1):
+        yield torch.where(_patch(x, generator), other, x)
+        yield x.lerp(other, 0.5)
+        # The difference of two inputs of one class has twice the within-class covariance.
+        yield x + NOISE / math.sqrt(2) * (x - other).roll(step, 0)
+
+
+def shifted(x: Tensor, share: float, generator: torch.Generator) -> Tensor:
+    """Move each image by `share` of its side, at least a pixel, in a random direction; edges are mirrored."""
+    angle = torch.rand(len(x), generator=generator) * 2 * math.pi
+    for axis, part in ((2, angle.sin()), (3, angle.cos())):
+        side = x.shape[axis]
+        places = (torch.arange(side) + (part * max(1, share * side)).round().long()[:, None]) % (2 * side)
+        places = torch.minimum(places, 2 * side - 1 - places).to(x.device)
+        x = x.gather(axis, (places[:, None, :, None] if axis == 2 else places[:, None, None, :]).expand_as(x))
+    return x
+
+
+def _patch(x: Tensor, generator: torch.Generator) -> Tensor:
+    """Half of each input: a square of an image, or random entries of anything else."""
+    if x.ndim != 4:
+        return (torch.rand(x.shape, generator=generator) < 0.5).to(x.device)
+    starts = torch.rand(2, len(x), 1, generator=generator) * (1 - PATCH_SIDE)
+    offsets = [(torch.arange(side) + 0.5) / side - start for side, start in zip(x.shape[2:], starts, strict=True)]
+    down, across = ((offset > 0) & (offset < PATCH_SIDE) for offset in offsets)
+    return (down[:, None, :, None] & across[:, None, None, :]).to(x.device)
+
+
+@torch.no_grad()
+def _altered_logits(subject: Subject, examples: int) -> tuple[Tensor, Tensor]:
+    """A sample's positions, and its logits as (copies, examples, classes). One seed alters alike for every model."""
+    classifier = subject.classifier
+    if not classifier.example.is_floating_point():
+        raise NotApplicable("the inputs are whole numbers, such as tokens, which cannot be blended")
+    if ("altered", examples) not in subject.shared:
+        generator = generator_for("alterations", subject.seed)
+        sample = subject.sample(examples, generator)
+        others = [subject.batches(partners(subject.train.labels, True, generator)[sample], BATCH) for _ in range(2)]
+        parts = []
+        for (_, x), *pairs in zip(subject.batches(sample, BATCH, "altering inputs"), *others, strict=True):
+            copies = torch.cat(list(alterations(x, [other for _, other in pairs], generator)))
+            logits = torch.cat([classifier.logits(part) for part in copies.split(classifier.batch_size)])
+            parts.append(logits.unflatten(0, (-1, len(x))))
+        subject.shared["altered", examples] = sample.to(subject.device), torch.cat(parts, 1)
+    return subject.shared["altered", examples]
+
+
+def _best_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    centred = (logits - logits.mean(1, keepdim=True)).double()
+    centred /= centred.std().clamp_min(1e-30)
+
+    def losses(log_scale: float) -> Tensor:
+        return functional.cross_entropy(centred * math.exp(log_scale), labels, reduction="none")
+
+    return losses(minimize_scalar(lambda at: float(losses(at).mean()), bounds=(-8, 6), options={"xatol": 1e-3}).x)
