@@ -1,0 +1,24 @@
+PYTHON ?= python3
+VENV ?= .venv
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.has-vprobe
+	$(VENV)/bin/vprobe demo
+
+test: $(VENV)/.has-test
+	$(VENV)/bin/python -m pytest -n 2 --dist loadfile
+
+lint: $(VENV)/.has-lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+$(VENV)/.has-vprobe: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --no-compile --editable .
+	touch $@
+
+$(VENV)/.has-%: $(VENV)/.has-vprobe
+	$(VENV)/bin/python -m pip install --quiet --no-compile --editable '.[$*]'
+	touch $@

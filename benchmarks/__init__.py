@@ -1,0 +1,1 @@
+"""Speed and memory beside baselines. Run `python -m benchmarks --help`."""

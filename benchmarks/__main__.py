@@ -1,0 +1,31 @@
+"""Run benchmarks and print their tables as Markdown."""
+
+import platform
+from importlib import import_module
+
+import click
+import torch
+
+from vprobe.hardware import choose_device, has_bfloat16
+from vprobe.report.markup import markdown
+
+NAMES = ("probes", "scaling", "gpu", "training", "correlate", "images", "measure", "agreement")
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(NAMES))
+@click.option("--baseline-epochs", default=100, help="Time the slow probe loops for this many epochs, and scale to 100.")
+@click.option("--shared", default="../shared", help="The folder of checkpoints and data for `measure` and `agreement`.")
+def main(names: tuple[str, ...], **options: object) -> None:
+    """Run the named benchmarks, or `probes`. All but `measure` and `agreement` make their own data."""
+    device = choose_device()
+    hardware = torch.cuda.get_device_name() if device.type == "cuda" else f"{platform.machine()} CPU"
+    capability = f"{torch.backends.cpu.get_cpu_capability()}, {'with' if has_bfloat16(device) else 'no'} bfloat16"
+    click.echo(f"{hardware} ({capability}), {torch.get_num_threads()} threads, torch {torch.__version__}\n")
+    for name in names or ("probes",):
+        for table in import_module(f"benchmarks.{name}").run(**options):
+            click.echo(markdown(table) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Time and peak memory of a call or a command, and made-up features to measure on."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vprobe.hardware import choose_device, synchronize
+
+# A child's peak starts from its parent's size, so a small process stands between us and the command.
+_LAUNCHER = (
+    "import resource, subprocess, sys; code = subprocess.call(sys.argv[2:]); "
+    "open(sys.argv[1], 'w').write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)); sys.exit(code)"
+)
+
+
+@dataclass(frozen=True)
+class Metered:
+    result: Any
+    seconds: float
+    megabytes: float
+
+
+def metered(function: Callable[[], Any]) -> Metered:
+    """Memory is the peak above the start: of the GPU where there is one, else of this Linux process."""
+    device, done = choose_device(), threading.Event()
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+    used = torch.cuda.max_memory_allocated if device.type == "cuda" else _resident
+    samples = [used()]
+
+    def watch() -> None:
+        while not done.wait(0.05):
+            samples.append(used())
+
+    threading.Thread(target=watch, daemon=True).start()
+    synchronize(device)
+    started = time.perf_counter()
+    try:
+        result = function()
+        synchronize(device)
+    finally:
+        done.set()
+    return Metered(result, time.perf_counter() - started, (max(*samples, used()) - samples[0]) / 1e6)
+
+
+def command(*arguments: object, threads: int | None = None) -> Metered:
+    """Run `vprobe` with these arguments. The result is its output, and the memory that of its largest process."""
+    environment = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
+    with tempfile.NamedTemporaryFile("r") as peak:
+        line = [sys.executable, "-c", _LAUNCHER, peak.name, sys.executable, "-m", "vprobe", *map(str, arguments)]
+        started = time.perf_counter()
+        finished = subprocess.run(line, capture_output=True, text=True, env=environment, check=False)
+        if finished.returncode:
+            raise RuntimeError(finished.stderr)
+        return Metered(finished.stdout, time.perf_counter() - started, int(peak.read()) * 1024 / 1e6)
+
+
+def features(examples: int, size: int, classes: int = 10, seed: int = 0) -> tuple[Tensor, Tensor]:
+    """Like a trained network's: clustered by class, with a decaying spectrum, after a ReLU."""
+    device = choose_device()
+    generator = torch.Generator(device).manual_seed(seed)
+    labels = torch.arange(examples, device=device) % classes
+    means, mixing, noise = (torch.randn(n, size, generator=generator, device=device) for n in (classes, size, examples))
+    spectrum = torch.arange(1, size + 1, device=device).rsqrt()[:, None]
+    return (noise @ (mixing * spectrum / 2)).add_(means[labels]).add_(1).relu_(), labels
+
+
+def multiply_rate(dtype: torch.dtype, size: int = 2048) -> float:
+    """FLOP a second, at the best of several tries."""
+    matrix = torch.randn(size, size, device=choose_device(), dtype=dtype)
+    return 2 * size**3 / min(metered(lambda: matrix @ matrix).seconds for _ in range(8))
+
+
+def _resident() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
