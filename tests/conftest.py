@@ -1,0 +1,59 @@
+import os
+import shutil
+from pathlib import Path
+
+# Small tensors gain nothing from threads, and the tests themselves run in parallel.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("repeatable")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.name == "test_gpu.py":
+            item.add_marker(pytest.mark.gpu)
+
+
+@pytest.fixture(scope="session")
+def require():
+    """Skip a test for lack of something, except in CI, which must have it."""
+
+    def check(present, what):
+        if not present:
+            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
+        return present
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def shared(require):
+    folder = Path(__file__).parents[2] / "shared"
+    require((folder / "tables").is_dir(), "the reference material in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def program(require):
+    return lambda name: require(shutil.which(name), f"the program {name}")
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Run vprobe in an empty folder, and insist on its exit status and on no traceback."""
+    from click.testing import CliRunner
+
+    from vprobe.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
