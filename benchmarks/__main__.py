@@ -14,7 +14,9 @@ NAMES = ("probes", "scaling", "gpu", "training", "correlate", "images", "measure
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(NAMES))
-@click.option("--baseline-epochs", default=100, help="Time the slow probe loops for this many epochs, and scale to 100.")
+@click.option(
+    "--baseline-epochs", default=100, help="Time the slow probe loops for this many epochs, and scale to 100."
+)
 @click.option("--shared", default="../shared", help="The folder of checkpoints and data for `measure` and `agreement`.")
 def main(names: tuple[str, ...], **options: object) -> None:
     """Run the named benchmarks, or `probes`. All but `measure` and `agreement` make their own data."""

@@ -53,7 +53,12 @@ def run(shared: str, **_: object) -> Iterator[Table]:
         found = np.array([values(s, names, width=8, repeats=1) for s in subjects if s.fit().loss < 0.03]).T
         for first, second in ((0, 1), (0, 2), (0, 3), (3, 4)):
             a, b = found[first], found[second]
-            cells = [f"{a.mean():.3f}, {b.mean():.3f}", f"{np.abs(a - b).mean():.4f}", f"{kendalltau(a, b)[0]:.2f}", str((a >= b).sum())]
+            cells = [
+                f"{a.mean():.3f}, {b.mean():.3f}",
+                f"{np.abs(a - b).mean():.4f}",
+                f"{kendalltau(a, b)[0]:.2f}",
+                str((a >= b).sum()),
+            ]
             rows.append([f"{zoo} ({len(a)})", f"{names[first]} against {names[second]}", *cells])
     header = ["zoo (models)", "pair", "mean nats", "mean absolute difference", "τ", "models where the first finds more"]
     notes = ["Where the hardware lacks bfloat16, its products are emulated."]

@@ -22,9 +22,17 @@ def run(**_: object) -> Iterator[Table]:
                 hparams = grid[index % 562]
                 gap = 0.1 + 0.01 * sum(hparams.values()) + random.normal(0, 0.01)
                 record = Record(checkpoint=CheckpointInfo(f"{index}.pt"), data=DataInfo(test_size=10_000))
-                record.hparams, record.train, record.test = hparams | {"seed": index // 562}, Fit(0.01, 1), Fit(5 * gap, 1 - gap)
+                record.hparams, record.train, record.test = (
+                    hparams | {"seed": index // 562},
+                    Fit(0.01, 1),
+                    Fit(5 * gap, 1 - gap),
+                )
                 record.measures = {f"m{k}": Estimate(gap + random.normal(0, 0.01 * k)) for k in range(1, 8)}
                 Path(name, f"{index}.json").write_text(record.to_json())
             found = command("correlate", name, *(f"--out={name}/report{suffix}" for suffix in SUFFIXES))
         rows.append([f"{count:,}", f"{found.seconds:.1f}", f"{found.megabytes:.0f}"])
-    yield Table("vprobe correlate: seven measures, six hyperparameters, start-up included", ["models", "seconds", "peak MB"], rows)
+    yield Table(
+        "vprobe correlate: seven measures, six hyperparameters, start-up included",
+        ["models", "seconds", "peak MB"],
+        rows,
+    )

@@ -21,4 +21,8 @@ def run(**_: object) -> Iterator[Table]:
     vprobe.v_minimality(representations[0], labels, repeats=1)
     found = metered(lambda: vprobe.v_minimality_many(representations, labels, repeats=1))
     nats = sum(estimate.value for estimate in found.result) / MODELS
-    yield Table(title, header, [[f"{found.seconds:.1f}", f"{found.megabytes:.0f}", f"{nats:.3f}", found.result[0].details["precision"]]])
+    yield Table(
+        title,
+        header,
+        [[f"{found.seconds:.1f}", f"{found.megabytes:.0f}", f"{nats:.3f}", found.result[0].details["precision"]]],
+    )

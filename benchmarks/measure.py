@@ -28,7 +28,19 @@ def run(shared: str, **_: object) -> Iterator[Table]:
     rows = [["one plain forward pass, batches of 256", f"{one_pass:.1f}", "1.00", ""]]
     for label, more in (("measure", []), ("measure --quick", ["--quick"])):
         with tempfile.TemporaryDirectory() as out:
-            found = command("measure", path, "--data", "cifar10", "--arch", "resnet20", "--normalize", "imagenet", "--out", out, *more)
+            found = command(
+                "measure",
+                path,
+                "--data",
+                "cifar10",
+                "--arch",
+                "resnet20",
+                "--normalize",
+                "imagenet",
+                "--out",
+                out,
+                *more,
+            )
             click.echo(f"```\n{found.result.partition('Record:')[0].strip()}\n```\n")
             without = found.seconds - (Record.load(next(Path(out).glob("*.json"))).measures["gap_score"].seconds or 0)
         rows.append([label, f"{found.seconds:.1f}", f"{found.seconds / one_pass:.2f}", f"{found.megabytes:.0f}"])

@@ -23,7 +23,9 @@ EXAMPLES, DIGITS = 50_000, 4
 
 
 def textbook(z: Tensor, target: Tensor, epochs: int, loader: bool) -> Tensor:
-    probe = nn.Sequential(nn.Linear(z.shape[1], 128), nn.LeakyReLU(), nn.Linear(128, 128), nn.LeakyReLU(), nn.Linear(128, 10))
+    probe = nn.Sequential(
+        nn.Linear(z.shape[1], 128), nn.LeakyReLU(), nn.Linear(128, 128), nn.LeakyReLU(), nn.Linear(128, 10)
+    )
     optimizer = torch.optim.Adam(probe.to(z.device).parameters(), lr=0.01)
     schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.01 ** (1 / 100))
     batches = DataLoader(TensorDataset(z.cpu(), target.cpu()), batch_size=256, shuffle=True)
@@ -79,13 +81,22 @@ def run(baseline_epochs: int, **_: object) -> Iterator[Table]:
         for name, fit in loops.items():
             found = metered(partial(one_at_a_time, fit, z, labels, baseline_epochs))
             information = f"{found.result:.3f}" if baseline_epochs == 100 else "not run to the end"
-            results.append((name, found.seconds * 100 / baseline_epochs, 100 * epoch_flops(size), found.megabytes, information))
+            results.append(
+                (name, found.seconds * 100 / baseline_epochs, 100 * epoch_flops(size), found.megabytes, information)
+            )
         for name, options in ours.items():
             found = metered(partial(vprobe.v_minimality, z, labels, repeats=1, **options))
             flops = Schedule.of(options.get("protocol", "fast"), EXAMPLES).epochs * epoch_flops(size)
             results.append((name, found.seconds, flops, found.megabytes, f"{found.result.value:.3f}"))
         rows = [
-            [name, f"{seconds:.1f}", f"{results[0][1] / seconds:.1f}", f"{flops / seconds / rate:.0%}", f"{memory:.0f}", nats]
+            [
+                name,
+                f"{seconds:.1f}",
+                f"{results[0][1] / seconds:.1f}",
+                f"{flops / seconds / rate:.0%}",
+                f"{memory:.0f}",
+                nats,
+            ]
             for name, seconds, flops, memory, nats in results
         ]
         schedule = Schedule.of("fast", EXAMPLES)
@@ -96,6 +107,8 @@ def run(baseline_epochs: int, **_: object) -> Iterator[Table]:
             f"probes' own products over the whole call. In the fast protocol, Muon's products add {extra:.0%} to them."
         ]
         if baseline_epochs != 100:
-            notes.append(f"The first three rows were timed for {baseline_epochs} epochs of each probe and scaled to 100.")
+            notes.append(
+                f"The first three rows were timed for {baseline_epochs} epochs of each probe and scaled to 100."
+            )
         header = ["method", "seconds", "speed-up", "share of float32 rate", "peak MB", "nats found"]
         yield Table(f"Four probes on 50,000 examples, |Z| = {size}", header, rows, notes)

@@ -14,7 +14,21 @@ def run(**_: object) -> Iterator[Table]:
         z, labels = features(examples, size, classes)
         digits = vprobe.nuisances(labels).shape[1]
         found = metered(partial(vprobe.v_minimality, z, labels, repeats=1))
-        costs = (found.seconds, found.megabytes, 1e6 * found.seconds / (examples * digits), 1e6 * found.megabytes / (examples * digits))
+        costs = (
+            found.seconds,
+            found.megabytes,
+            1e6 * found.seconds / (examples * digits),
+            1e6 * found.megabytes / (examples * digits),
+        )
         rows.append([f"{examples:,}", *map(str, (size, classes, digits)), *(f"{cost:.1f}" for cost in costs)])
-    header = ["examples", "|Z|", "classes", "digits", "seconds", "peak MB", "µs an example-digit", "bytes an example-digit"]
+    header = [
+        "examples",
+        "|Z|",
+        "classes",
+        "digits",
+        "seconds",
+        "peak MB",
+        "µs an example-digit",
+        "bytes an example-digit",
+    ]
     yield Table("Scaling of one repeat", header, rows)

@@ -29,7 +29,10 @@ from zoo.training import Trainer
 
 CASES = {
     "nin, 16 wide": (RunSpec(width=16, depth=2, z_dim=32, dropout=0.25), 1920),
-    "nin, 16 wide, crops and flips": (RunSpec(width=16, depth=2, z_dim=32, dropout=0.25, augmentation="crop-flip"), 1920),
+    "nin, 16 wide, crops and flips": (
+        RunSpec(width=16, depth=2, z_dim=32, dropout=0.25, augmentation="crop-flip"),
+        1920,
+    ),
     "mlp, 256 wide": (RunSpec(architecture="mlp", width=256, depth=2, z_dim=32), 3840),
     "nin, 192 wide (the smallest of jiang)": (RunSpec(width=192, depth=2, z_dim=32, dropout=0.25), 192),
 }
@@ -48,7 +51,9 @@ class Pictures(Dataset[tuple[Tensor, int]]):
 
     def __init__(self, images: Tensor, augment: bool) -> None:
         changes = [transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip()] * augment
-        self.transform = transforms.Compose([*changes, transforms.ToTensor(), transforms.Normalize(*NORMALIZATIONS["cifar10"])])
+        self.transform = transforms.Compose(
+            [*changes, transforms.ToTensor(), transforms.Normalize(*NORMALIZATIONS["cifar10"])]
+        )
         self.images = images.permute(0, 2, 3, 1).contiguous().numpy()
 
     def __len__(self) -> int:
@@ -83,7 +88,9 @@ def run(**_: object) -> Iterator[Table]:
     for name, (spec, count) in CASES.items():
         images = torch.randint(256, (count, 3, 32, 32), dtype=torch.uint8)
         split = Split.of(ArraySource(images, raw_images=True), torch.arange(count) % 10)
-        data = Data("noise", split, None, tuple("0123456789")).prepared(Preprocess().normalized(NORMALIZATIONS["cifar10"]))
+        data = Data("noise", split, None, tuple("0123456789")).prepared(
+            Preprocess().normalized(NORMALIZATIONS["cifar10"])
+        )
         epochs = plain_epoch(spec, images), Trainer(spec, data, choose_device()).train_epoch
         times = [[metered(epoch).seconds for epoch in epochs] for _ in range(3)]
         plain, ours = (count / min(column) for column in zip(*times, strict=True))
@@ -95,7 +102,9 @@ def run(**_: object) -> Iterator[Table]:
         f"The last row is {rate / 1e9:.0f} GFLOP/s. The jiang grid is {flops:.2e} FLOP if no run stops early: "
         f"an estimated {duration(flops / rate)} at that rate."
     )
-    yield Table("Training on 32-pixel images, in images a second", ["network", "plain loop", "zoo", "ratio"], rows, [note])
+    yield Table(
+        "Training on 32-pixel images, in images a second", ["network", "plain loop", "zoo", "ratio"], rows, [note]
+    )
     yield _workers()
 
 
@@ -106,16 +115,29 @@ def _workers() -> Table:
         grid.write_text(WORKER_GRID)
 
         def sweep(out: str, *more: object) -> float:
-            return command("zoo", "train", "--grid", grid, "--no-measure", "--out", Path(name) / out, *more, threads=1).seconds
+            return command(
+                "zoo", "train", "--grid", grid, "--no-measure", "--out", Path(name) / out, *more, threads=1
+            ).seconds
 
         one, two = sweep("one"), sweep("two", "--workers", 2)
         started = time.perf_counter()
         with ThreadPoolExecutor() as threads:
             list(threads.map(lambda index: sweep(f"shard{index}", "--shard", f"{index}/2"), range(2)))
-        cases = {"one worker": one, "--workers 2": two, "two separate commands, half each": time.perf_counter() - started}
-        spans = [_training_span(Path(name) / out) for out in ("one", "two")] + [max(_training_span(Path(name) / f"shard{i}") for i in (0, 1))]
-    rows = [[case, f"{s:.1f}", f"{one / s:.2f}", f"{span:.1f}", f"{spans[0] / span:.2f}"] for (case, s), span in zip(cases.items(), spans, strict=True)]
-    return Table("Four runs, one thread a worker", ["", "seconds", "speed-up", "seconds after start-up", "speed-up"], rows)
+        cases = {
+            "one worker": one,
+            "--workers 2": two,
+            "two separate commands, half each": time.perf_counter() - started,
+        }
+        spans = [_training_span(Path(name) / out) for out in ("one", "two")] + [
+            max(_training_span(Path(name) / f"shard{i}") for i in (0, 1))
+        ]
+    rows = [
+        [case, f"{s:.1f}", f"{one / s:.2f}", f"{span:.1f}", f"{spans[0] / span:.2f}"]
+        for (case, s), span in zip(cases.items(), spans, strict=True)
+    ]
+    return Table(
+        "Four runs, one thread a worker", ["", "seconds", "speed-up", "seconds after start-up", "speed-up"], rows
+    )
 
 
 def _training_span(out: Path) -> float:

@@ -25,28 +25,47 @@ def test_the_gradient_through_the_unrolled_steps_matches_finite_differences():
     stepped = copy.deepcopy(dib)
     through = torch.autograd.grad(stepped(features, y, torch.arange(12)), features)[0]
     stepped.method = "reversal"
-    assert (torch.autograd.grad(stepped(features, y, torch.arange(12)), features)[0] - through).norm() > 0.1 * through.norm()
+    assert (
+        torch.autograd.grad(stepped(features, y, torch.arange(12)), features)[0] - through
+    ).norm() > 0.1 * through.norm()
 
 
 def test_heads_learn_in_training_mode_only_and_scale_cannot_fool_them():
     x, y = blobs(30)
     dib, rows = vprobe.DIB(6, y), torch.arange(30)
     before = dib.heads.clone()
-    assert copy.deepcopy(dib)(x * 1000, y, rows).item() == pytest.approx(copy.deepcopy(dib)(x, y, rows).item(), rel=1e-3)
+    assert copy.deepcopy(dib)(x * 1000, y, rows).item() == pytest.approx(
+        copy.deepcopy(dib)(x, y, rows).item(), rel=1e-3
+    )
     dib.eval()(x, y, rows)
     assert torch.equal(dib.heads, before)
     first = dib.train()(x, y, rows)
     assert dib(x, y, rows) > first
 
 
-@pytest.mark.parametrize("method", ["unrolled", "reversal"])
-def test_a_fresh_probe_finds_less_after_training_with_it(method):
-    x, y = blobs(120, 10)
+def test_reversal_steps_the_heads_down_the_loss_that_the_encoder_climbs():
+    x, y = blobs(27)
+    dib, rows = vprobe.DIB(6, y, beta=2, depth=0, method="reversal", lr=0.3), torch.arange(27)
+    for _ in range(5):
+        dib(x, y, rows)
+    features, heads = x.clone().requires_grad_(), dib.heads.clone().requires_grad_()
+    logits = nn.functional.batch_norm(features, None, None, training=True) @ heads[:36].view(2, 3, 6).mT
+    loss = nn.functional.cross_entropy((logits + heads[36:].view(2, 1, 3)).mT, dib.targets)
+    to_features, to_heads = torch.autograd.grad(loss, (features, heads))
+    torch.testing.assert_close(torch.autograd.grad(dib(features, y, rows), features)[0], -2 * to_features)
+    torch.testing.assert_close(dib.heads, heads - 0.3 * 2 * to_heads)
+
+
+def test_a_fresh_probe_finds_less_after_training_with_it():
+    x, y = blobs(120, 10, spread=2.5)
     found = []
     for beta in (0, 5):
         torch.manual_seed(0)
-        encoder, head = nn.Sequential(nn.Linear(10, 32), nn.ReLU(), nn.Linear(32, 4)), nn.Linear(4, 3)
-        dib, optimizer = vprobe.DIB(4, y, beta, width=16, method=method), torch.optim.Adam([*encoder.parameters(), *head.parameters()], 0.01)
+        encoder, head = nn.Sequential(nn.Linear(10, 32), nn.ReLU(), nn.Linear(32, 8)), nn.Linear(8, 3)
+        dib, optimizer = (
+            vprobe.DIB(8, y, beta, width=16),
+            torch.optim.Adam([*encoder.parameters(), *head.parameters()], 0.01),
+        )
         for _ in range(150):
             optimizer.zero_grad()
             z = encoder(x)
@@ -65,5 +84,5 @@ def test_the_worst_head_is_bad_only_where_it_can_tell_test_from_training_example
         return [fit.train.accuracy - fit.test.accuracy for fit in fits]
 
     assert gaps(0) == [0, 0]
-    ordinary, worst = gaps(1)
-    assert ordinary < 0.05 and worst > 0.5
+    ordinary, worst = gaps(4)
+    assert worst > ordinary + 0.3

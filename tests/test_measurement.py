@@ -17,7 +17,10 @@ NARROW = {name: {"width": 4, "repeats": 1} for name in ("v_minimality", "v_minim
 def test_measuring_leaves_the_model_and_the_random_state_alone_and_measures_ignore_each_other():
     model = small_mlp(0.3).train()
     model[0].weight.grad, model[4].bias.requires_grad = torch.ones(16, 6), False
-    weights, states = copy.deepcopy(model.state_dict()), (torch.get_rng_state(), random.getstate(), np.random.get_state()[2])
+    weights, states = (
+        copy.deepcopy(model.state_dict()),
+        (torch.get_rng_state(), random.getstate(), np.random.get_state()[2]),
+    )
     record = vprobe.measure(model, blobs(), blobs(seed=1), "all", settings=NARROW)
     torch.testing.assert_close(model.state_dict(), weights, atol=0, rtol=0)
     assert all(module.training for module in model.modules()) and not model[4].bias.requires_grad
@@ -27,7 +30,9 @@ def test_measuring_leaves_the_model_and_the_random_state_alone_and_measures_igno
         "weightwatcher_alpha": "no layer has 10 singular values to fit"
     }
     with torch.no_grad():
-        backwards = vprobe.measure(model, blobs(), None, [entry.name for entry in requested("all")][::-1], settings=NARROW)
+        backwards = vprobe.measure(
+            model, blobs(), None, [entry.name for entry in requested("all")][::-1], settings=NARROW
+        )
     assert {k: e.value for k, e in backwards.measures.items()} == {k: e.value for k, e in record.measures.items()}
     assert json.loads(backwards.to_json())["test"] is None
     assert record.measures["v_minimality"].value < record.measures["v_minimality_noiseless"].value
@@ -35,7 +40,12 @@ def test_measuring_leaves_the_model_and_the_random_state_alone_and_measures_igno
 
 def test_pairs_datasets_and_loaders_give_one_result():
     x, y = blobs()
-    forms = (x, y), (x.numpy(), y.numpy()), TensorDataset(x, y), DataLoader(TensorDataset(x, y), 50, shuffle=True, drop_last=True)
+    forms = (
+        (x, y),
+        (x.numpy(), y.numpy()),
+        TensorDataset(x, y),
+        DataLoader(TensorDataset(x, y), 50, shuffle=True, drop_last=True),
+    )
     records = [vprobe.measure(small_mlp(), form, form, "entropy") for form in forms]
     assert len({(r.measures["entropy"].value, r.test.loss, r.data.train_size) for r in records}) == 1
     assert records[0].test.loss == pytest.approx(torch.nn.functional.cross_entropy(small_mlp()(x), y).item(), rel=1e-4)
@@ -69,7 +79,9 @@ def test_the_papers_protocol_draws_fresh_features_each_epoch():
     model, modes = small_mlp(0.3), []
     model[3].register_forward_hook(lambda module, *_: modes.append(module.training))
     settings = {"v_minimality": {"protocol": "paper", "epochs": 7, "repeats": 1, "width": 4}}
-    assert vprobe.measure(model, blobs(), measures="v_minimality", settings=settings).measures["v_minimality"].value >= 0
+    assert (
+        vprobe.measure(model, blobs(), measures="v_minimality", settings=settings).measures["v_minimality"].value >= 0
+    )
     assert sum(modes) == 7
 
 

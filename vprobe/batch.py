@@ -102,7 +102,12 @@ class Opened:
             model, name, data, choices = settled.candidate.model, settled.candidate.name, settled.data, settled.choices
             if checkpoint.other_keys:
                 choices.insert(0, f"weights {checkpoint.key!r}; --weights picks {', '.join(checkpoint.other_keys)}")
-        return subject_of(model, data.train, request.head, request.quick, request.seed, self.device), data, name, choices
+        return (
+            subject_of(model, data.train, request.head, request.quick, request.seed, self.device),
+            data,
+            name,
+            choices,
+        )
 
     def key(self) -> str:
         """A hash of everything but the measures' settings that a record's values depend on."""

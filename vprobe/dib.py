@@ -90,7 +90,9 @@ class DIB(nn.Module):
         for _ in range(self.steps if unrolled else 1):
             loss = self._losses(moved, z if unrolled else z.detach(), targets).sum()
             gradients = torch.autograd.grad(loss, moved, create_graph=unrolled)
-            moved = [torch.add(part, slope, alpha=-rate) for part, slope, rate in zip(moved, gradients, rates, strict=True)]
+            moved = [
+                torch.add(part, slope, alpha=-rate) for part, slope, rate in zip(moved, gradients, rates, strict=True)
+            ]
         self.heads.copy_(torch.cat([part.detach().flatten() for part in moved]))
         return moved if unrolled else parts
 
@@ -99,5 +101,7 @@ class DIB(nn.Module):
         depth = len(parts) // 2
         out = z.T.expand(len(targets), -1, -1)
         for layer in range(depth):
-            out = torch.baddbmm(parts[depth + layer], parts[layer], functional.leaky_relu(out, self.slope) if layer else out)
+            out = torch.baddbmm(
+                parts[depth + layer], parts[layer], functional.leaky_relu(out, self.slope) if layer else out
+            )
         return functional.cross_entropy(out, targets, reduction="none").mean(1)

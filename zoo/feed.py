@@ -43,7 +43,8 @@ class Feed:
         self.affine = None
         if split.source.raw_images:
             mean, std = (
-                torch.tensor(part, device=device).view(-1, 1, 1) for part in (split.preprocess.mean, split.preprocess.std)
+                torch.tensor(part, device=device).view(-1, 1, 1)
+                for part in (split.preprocess.mean, split.preprocess.std)
             )
             self.affine = 1 / (std * (255 if stored.dtype == torch.uint8 else 1)), mean / std
         if self.images:

@@ -80,7 +80,9 @@ def parse_grid(name: str, content: dict[str, Any]) -> Grid:
     count = sum(math.prod(map(len, axes.values())) for axes in products)
     if count > MOST_RUNS:
         raise InputError(f"the grid has {count:,} runs, over the limit of {MOST_RUNS:,}. Shorten its lists.")
-    runs = (RunSpec(**dict(zip(axes, row, strict=True))) for axes in products for row in itertools.product(*axes.values()))
+    runs = (
+        RunSpec(**dict(zip(axes, row, strict=True))) for axes in products for row in itertools.product(*axes.values())
+    )
     return Grid(name, [_coherent(run) for run in dict.fromkeys(runs)], plan)
 
 

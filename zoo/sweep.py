@@ -39,7 +39,7 @@ class Job:
         return RunFolder(self.out / self.spec.id)
 
     def state(self) -> str:
-        """"done", "failed" or "pending". Once the weights are gone, the record alone makes a run done."""
+        """ "done", "failed" or "pending". Once the weights are gone, the record alone makes a run done."""
         folder = self.folder
         if folder.failure.exists():
             return "pending" if self.retry else "failed"
@@ -108,7 +108,9 @@ def work(job: Job) -> Outcome:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
                 raise
             memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)
-            return _fail(job, f"out of memory ({brief(error)}). Lower batch_size or --workers" if memory else brief(error))
+            return _fail(
+                job, f"out of memory ({brief(error)}). Lower batch_size or --workers" if memory else brief(error)
+            )
 
 
 def failure_cause(folder: RunFolder) -> str | None:

@@ -82,7 +82,11 @@ def test_namespaces_scalars_and_paths_load_and_no_code_runs(measured):
 @pytest.mark.parametrize("together", [False, True])
 def test_ema_is_preferred_and_a_flag_picks_the_other(measured, together):
     raw = weights("model.") | {"model.linear.weight": -weights()["linear.weight"]}
-    content = {"state_dict": raw | weights("model_ema.module.")} if together else {"state_dict": raw, "state_dict_ema": weights()}
+    content = (
+        {"state_dict": raw | weights("model_ema.module.")}
+        if together
+        else {"state_dict": raw, "state_dict_ema": weights()}
+    )
     record = measured(content, *HALF)
     assert_right(record)
     assert "ema" in record["checkpoint"]["weights"]
@@ -104,7 +108,9 @@ def test_tensors_saved_from_another_gpu(measured, monkeypatch):
 
 def saved_in_each_format(folder):
     torch.save(weights(), folder / "zip.pt")
-    torch.save({"net": weights(), "args": argparse.Namespace(lr=0.1)}, folder / "old.pt", _use_new_zipfile_serialization=False)
+    torch.save(
+        {"net": weights(), "args": argparse.Namespace(lr=0.1)}, folder / "old.pt", _use_new_zipfile_serialization=False
+    )
     save_file(weights(), folder / "safe.safetensors")
     return ["zip.pt", "old.pt", "safe.safetensors"]
 
@@ -118,7 +124,9 @@ def test_a_hugging_face_folder(measured):
     from transformers import ResNetConfig, ResNetForImageClassification
 
     torch.manual_seed(0)
-    model = ResNetForImageClassification(ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], num_labels=3)).eval()
+    model = ResNetForImageClassification(
+        ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], num_labels=3)
+    ).eval()
     model.save_pretrained("folder")
     images, labels = pictures(30, seed=1)
     record = measured(None, *HALF, "--input-size", 8, name="folder")
@@ -129,7 +137,9 @@ def test_a_hugging_face_folder(measured):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("script", [False, True])
 def test_whole_models_run_only_when_asked(measured, script):
-    torch.jit.trace(small_resnet(), torch.zeros(2, 3, 8, 8)).save("model.pt") if script else torch.save(small_resnet(), "model.pt")
+    torch.jit.trace(small_resnet(), torch.zeros(2, 3, 8, 8)).save("model.pt") if script else torch.save(
+        small_resnet(), "model.pt"
+    )
     message = measured(None, status=1)
     assert "--trust-code" in message and "state_dict" in message
     record = measured(None, *HALF, "--trust-code")
@@ -139,7 +149,12 @@ def test_whole_models_run_only_when_asked(measured, script):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(b"version https://git-lfs.github.com/spec/v1\noid", "Git LFS"), (b"\n<!DOCTYPE html><p>404", "HTML"), (b"", "empty"), (b"a,b\n1,2", "not a PyTorch")],
+    [
+        (b"version https://git-lfs.github.com/spec/v1\noid", "Git LFS"),
+        (b"\n<!DOCTYPE html><p>404", "HTML"),
+        (b"", "empty"),
+        (b"a,b\n1,2", "not a PyTorch"),
+    ],
 )
 def test_impostors(measured, content, words):
     assert words in measured(content, status=1)
@@ -158,7 +173,9 @@ def test_a_cifar_stem_and_other_layer_names_are_recognized_whatever_the_file_is_
     renamed = {k.replace("shortcut", "downsample").replace("linear", "fc"): v for k, v in model.state_dict().items()}
     record = measured(renamed, *HALF, name="resnet50.pt")
     assert record["checkpoint"]["architecture"] == "cifar_resnet18"
-    assert record["train"]["loss"] == pytest.approx(nn.functional.cross_entropy(model(images / 127.5 - 1), labels).item(), rel=0.01)
+    assert record["train"]["loss"] == pytest.approx(
+        nn.functional.cross_entropy(model(images / 127.5 - 1), labels).item(), rel=0.01
+    )
 
 
 @pytest.mark.parametrize("name", ["none", "half", "bytes"])
@@ -187,7 +204,10 @@ def test_a_model_near_chance_gets_a_loud_warning(measured):
     assert record["warnings"][0].startswith("NEAR CHANCE")
 
 
-@pytest.mark.parametrize(("key", "value", "layer"), [("layer1.0.conv2.weight", torch.nan, "layer1.0.conv2"), ("layer2.0.bn1.running_var", -1, "layer2.0.bn1")])
+@pytest.mark.parametrize(
+    ("key", "value", "layer"),
+    [("layer1.0.conv2.weight", torch.nan, "layer1.0.conv2"), ("layer2.0.bn1.running_var", -1, "layer2.0.bn1")],
+)
 def test_nan_weights_and_outputs_name_the_layer(measured, key, value, layer):
     message = measured(weights() | {key: torch.full_like(weights()[key], value)}, status=1)
     assert layer in message and "NaN" in message

@@ -19,7 +19,9 @@ from vprobe.errors import InputError
 
 
 def contents(part):
-    return sorted((int(y), x.sum().item()) for x, y in zip(part.inputs(torch.arange(len(part))), part.labels, strict=True))
+    return sorted(
+        (int(y), x.sum().item()) for x, y in zip(part.inputs(torch.arange(len(part))), part.labels, strict=True)
+    )
 
 
 def test_npz_folders_parquet_and_a_callable_hold_the_same(tmp_path):
@@ -29,7 +31,9 @@ def test_npz_folders_parquet_and_a_callable_hold_the_same(tmp_path):
         Image.fromarray(image.permute(1, 2, 0).numpy()).save(buffer := io.BytesIO(), "PNG")
         encoded.append({"bytes": buffer.getvalue(), "path": None})
     pd.DataFrame({"img": encoded, "label": 5 * labels.numpy()}).to_parquet(tmp_path / "train.parquet")
-    (tmp_path / "own.py").write_text("from tests.made import pictures\ndef data():\n    x, y = pictures()\n    return x / 255, y\n")
+    (tmp_path / "own.py").write_text(
+        "from tests.made import pictures\ndef data():\n    x, y = pictures()\n    return x / 255, y\n"
+    )
     expected = contents(load_data(str(save_npz(tmp_path / "a.npz"))).train)
     for source in (save_folders(tmp_path / "folders"), tmp_path / "train.parquet", f"{tmp_path}/own.py:data"):
         np.testing.assert_allclose(contents(load_data(str(source)).train), expected, rtol=1e-5)
@@ -56,7 +60,11 @@ def test_untidy_folders(tmp_path):
 def test_labels_that_skip_numbers_fit_either_kind_of_head(tmp_path):
     np.savez(tmp_path / "a.npz", features=np.eye(4), labels=[0, 2, 5, 5])
     data = load_data(str(tmp_path / "a.npz"))
-    assert [[d.train.labels.tolist() for d in numberings(data, outputs)] for outputs in (3, 6, 4)] == [[[0, 1, 2, 2]], [[0, 2, 5, 5]], []]
+    assert [[d.train.labels.tolist() for d in numberings(data, outputs)] for outputs in (3, 6, 4)] == [
+        [[0, 1, 2, 2]],
+        [[0, 2, 5, 5]],
+        [],
+    ]
 
 
 def test_official_formats(tmp_path, monkeypatch):
@@ -68,9 +76,15 @@ def test_official_formats(tmp_path, monkeypatch):
     (tmp_path / "FashionMNIST/raw").mkdir(parents=True)
     for part, idx in (("train", "train"), ("test", "t10k")):
         savemat(tmp_path / f"{part}_32x32.mat", {"X": pixels.transpose(2, 3, 1, 0), "y": np.array([[10], [3]])})
-        (tmp_path / "cifar-100-python" / part).write_bytes(pickle.dumps({"data": pixels.reshape(2, -1), "fine_labels": [0, 3]}))
-        (tmp_path / f"FashionMNIST/raw/{idx}-images-idx3-ubyte").write_bytes(struct.pack(">4i", 2051, 2, 28, 28) + pixels[:, 0, :28, :28].tobytes())
-        (tmp_path / f"FashionMNIST/raw/{idx}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, 2) + bytes([0, 3]))
+        (tmp_path / "cifar-100-python" / part).write_bytes(
+            pickle.dumps({"data": pixels.reshape(2, -1), "fine_labels": [0, 3]})
+        )
+        (tmp_path / f"FashionMNIST/raw/{idx}-images-idx3-ubyte").write_bytes(
+            struct.pack(">4i", 2051, 2, 28, 28) + pixels[:, 0, :28, :28].tobytes()
+        )
+        (tmp_path / f"FashionMNIST/raw/{idx}-labels-idx1-ubyte").write_bytes(
+            struct.pack(">2i", 2049, 2) + bytes([0, 3])
+        )
     for name, expected in (("svhn", pixels), ("cifar100", pixels), ("fashion-mnist", pixels[:, :1, :28, :28])):
         data = load_data(name, tmp_path)
         assert data.test.labels.tolist() == [0, 3]
@@ -84,7 +98,10 @@ def test_without_a_network_the_message_says_what_to_put_where(tmp_path, monkeypa
 
 
 def test_the_overlay_keeps_the_image_class_and_draws_the_digit(tmp_path, monkeypatch):
-    sets = {"cifar10": (torch.zeros(4, 3, 32, 32).byte(), torch.tensor([9, 8, 7, 6])), "mnist": (torch.arange(5).byte().view(5, 1, 1, 1).expand(5, 1, 28, 28), torch.arange(5))}
+    sets = {
+        "cifar10": (torch.zeros(4, 3, 32, 32).byte(), torch.tensor([9, 8, 7, 6])),
+        "mnist": (torch.arange(5).byte().view(5, 1, 1, 1).expand(5, 1, 28, 28), torch.arange(5)),
+    }
     monkeypatch.setattr(named, "_from_torchvision", lambda name, *_: sets[name])
     images, digits = (load_data(name, tmp_path).train for name in ("cifar10+mnist", "cifar10+mnist-digit"))
     assert images.labels.tolist() == [9, 8, 7, 6]

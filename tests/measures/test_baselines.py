@@ -34,7 +34,9 @@ def test_entropy():
 def test_path_norm_with_batch_norm_folded(activation):
     batch_norm = nn.BatchNorm1d(1, eps=1e-12)
     batch_norm.running_mean[0], batch_norm.running_var[0], batch_norm.bias.data[0] = 5, 4, 1
-    model = nn.Sequential(linear([[6.0]], [1.0]), batch_norm, activation, linear([[2.0], [-1.0]], [0.0, 3.0]), nn.LogSoftmax(1))
+    model = nn.Sequential(
+        linear([[6.0]], [1.0]), batch_norm, activation, linear([[2.0], [-1.0]], [0.0, 3.0]), nn.LogSoftmax(1)
+    )
     # Folded, the first layer has weight 3 and bias −1, so the sum is (9 + 1)·(4 + 1) + 9.
     assert take("path_norm", model, SIGNS).value == pytest.approx(math.sqrt(59))
 
@@ -46,8 +48,13 @@ def test_path_norm_beyond_the_range_of_float64():
 
 
 def test_path_norm_declines_layer_norm_and_the_others_go_on():
-    record = vprobe.measure(nn.Sequential(nn.Linear(6, 4), nn.LayerNorm(4), nn.Linear(4, 3)), blobs(), measures="path_norm,entropy")
-    assert (record.measures["path_norm"].value, record.measures["path_norm"].reason) == (None, "LayerNorm layers have no path norm")
+    record = vprobe.measure(
+        nn.Sequential(nn.Linear(6, 4), nn.LayerNorm(4), nn.Linear(4, 3)), blobs(), measures="path_norm,entropy"
+    )
+    assert (record.measures["path_norm"].value, record.measures["path_norm"].reason) == (
+        None,
+        "LayerNorm layers have no path norm",
+    )
     assert record.measures["entropy"].value > 0
 
 
@@ -57,7 +64,9 @@ def test_gradient_variance_of_a_linear_model_exactly_and_by_sampling():
     model = nn.Linear(6, 3, bias=False)
     residuals = model(x).detach().double().softmax(1) - torch.eye(3)[y]
     expected = np.var((residuals[:, :, None] * x[:, None, :]).numpy(), axis=0).mean() / 32
-    assert take("gradient_variance", model, (x, y), batch_size=32, examples=1500).value == pytest.approx(expected, rel=1e-5)
+    assert take("gradient_variance", model, (x, y), batch_size=32, examples=1500).value == pytest.approx(
+        expected, rel=1e-5
+    )
     sampled = take("gradient_variance", model, (x, y), batch_size=32)
     assert abs(sampled.value - expected) < 3 * sampled.stderr < 0.3 * expected
 
@@ -72,7 +81,10 @@ def test_sharpness_where_the_worst_direction_is_known():
 
 def test_sampled_sharpness_is_near_that_of_whole_batches():
     data = blobs(3000)
-    sampled, whole = take("sharpness", small_mlp(), data), take("sharpness", small_mlp(), data, batch_size=3000, examples=3000, searches=1)
+    sampled, whole = (
+        take("sharpness", small_mlp(), data),
+        take("sharpness", small_mlp(), data, batch_size=3000, examples=3000, searches=1),
+    )
     assert sampled.value == pytest.approx(whole.value, rel=0.15)
 
 
@@ -92,4 +104,6 @@ def test_norm_products():
 
 def test_normalized_margin_of_a_linear_model_is_the_distance_over_the_spread():
     data = torch.tensor([[1.0, 1], [3, -1], [-1, 1], [-3, -1]]), torch.tensor([0, 0, 1, 1])
-    assert take("normalized_margin", linear([[7.0, 0], [0, 0]]), data).value == pytest.approx(-math.log(2 / math.sqrt(6)))
+    assert take("normalized_margin", linear([[7.0, 0], [0, 0]]), data).value == pytest.approx(
+        -math.log(2 / math.sqrt(6))
+    )

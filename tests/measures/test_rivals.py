@@ -68,7 +68,9 @@ def test_a_memorizer_scores_above_a_model_that_learned_the_classes(name):
     x, y = blobs(90, 20)
     noise = torch.randn(90, 20, generator=torch.Generator().manual_seed(5))
     torch.manual_seed(0)
-    learner, memorizer = (fitted(nn.Sequential(nn.Linear(20, 64), nn.ReLU(), nn.Linear(64, 3)), z, y) for z in (x, noise))
+    learner, memorizer = (
+        fitted(nn.Sequential(nn.Linear(20, 64), nn.ReLU(), nn.Linear(64, 3)), z, y) for z in (x, noise)
+    )
     assert take(name, learner, (x, y)).value < 0.02 < 0.15 < take(name, memorizer, (noise, y)).value
 
 
@@ -91,4 +93,11 @@ def test_gap_score_says_why_it_cannot_take_tokens():
 def test_a_head_can_be_the_family():
     own = take("v_minimality", small_mlp(), blobs(), own_head=True, repeats=1)
     assert own.details["hidden"] == []
-    assert own.value == vprobe.measure(small_mlp(), blobs(), measures="v_minimality", settings={"v_minimality": {"depth": 0, "repeats": 1}}).measures["v_minimality"].value
+    assert (
+        own.value
+        == vprobe.measure(
+            small_mlp(), blobs(), measures="v_minimality", settings={"v_minimality": {"depth": 0, "repeats": 1}}
+        )
+        .measures["v_minimality"]
+        .value
+    )

@@ -42,7 +42,9 @@ def test_each_probe_follows_a_plain_float64_loop_step_by_step(protocol, hidden):
     matrices = [layer.weight for twin in twins for layer in twin[:-1:2]] if protocol == "fast" else []
     momenta = {weight: torch.zeros_like(weight) for weight in matrices}
     adam = torch.optim.Adam([weight for twin in twins for weight in twin.parameters() if weight not in momenta])
-    batches = [rows for order in fitter.schedule.orders(50, torch.Generator().manual_seed(1)) for rows in order.split(16)]
+    batches = [
+        rows for order in fitter.schedule.orders(50, torch.Generator().manual_seed(1)) for rows in order.split(16)
+    ]
     for step, rows in enumerate(batches):
         fitter.step(rows)
         rate = 0.01 * (0.01 ** (step // 4 / 4) if protocol == "paper" else min((step + 1) / 0.8, (16 - step) / 15.2))
@@ -55,7 +57,9 @@ def test_each_probe_follows_a_plain_float64_loop_step_by_step(protocol, hidden):
         adam.step()
         for weight in matrices:
             momenta[weight] = 0.9 * momenta[weight] + 0.1 * weight.grad
-            weight.data -= rate * 0.2 * max(weight.shape) ** 0.5 * muon_by_svd(0.9 * momenta[weight] + 0.1 * weight.grad)
+            weight.data -= (
+                rate * 0.2 * max(weight.shape) ** 0.5 * muon_by_svd(0.9 * momenta[weight] + 0.1 * weight.grad)
+            )
         for index, twin in enumerate(twins):
             torch.testing.assert_close(twin_of(fitter.stack, index).state_dict(), twin.state_dict(), atol=1e-9, rtol=0)
 
@@ -73,7 +77,9 @@ def refuse(step):
     raise RuntimeError("capture is not possible")
 
 
-@pytest.mark.parametrize(("capture", "kept"), [(lambda step: step, True), (lambda step: lambda: None, False), (refuse, False)])
+@pytest.mark.parametrize(
+    ("capture", "kept"), [(lambda step: step, True), (lambda step: lambda: None, False), (refuse, False)]
+)
 def test_a_captured_step_is_used_only_if_it_matches_the_plain_one(capture, kept, recwarn):
     fitter = make_fitter("fast", (7,))
     before = [tensor.clone() for tensor in fitter.optimizer.state]

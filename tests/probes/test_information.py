@@ -20,7 +20,9 @@ def test_example_627_of_a_cifar_sized_class_gets_0_6_2_7():
     assert digits[6273].tolist() == [0, 6, 2, 7]
 
 
-@given(st.lists(st.sampled_from([0, 3, 7, 9]), min_size=2, max_size=80).filter(lambda y: len(set(y)) > 1), st.booleans())
+@given(
+    st.lists(st.sampled_from([0, 3, 7, 9]), min_size=2, max_size=80).filter(lambda y: len(set(y)) > 1), st.booleans()
+)
 def test_digits_number_each_class_with_as_few_places_as_possible(labels, shuffle):
     digits, base, labels = vprobe.nuisances(labels, shuffle).numpy(), len(set(labels)), np.array(labels)
     numbers = digits @ base ** np.arange(digits.shape[1])[::-1]
@@ -104,7 +106,11 @@ def test_sufficiency_is_the_label_entropy_for_separate_classes_and_zero_for_cons
 
 @pytest.mark.parametrize(
     ("features", "labels", "message"),
-    [([[1.0], [math.nan]] * 2, [0, 1] * 2, "NaN"), ([[1.0]] * 3, [0, 1], "2 labels"), ([[1.0]] * 2, [4, 4], "two classes")],
+    [
+        ([[1.0], [math.nan]] * 2, [0, 1] * 2, "NaN"),
+        ([[1.0]] * 3, [0, 1], "2 labels"),
+        ([[1.0]] * 2, [4, 4], "two classes"),
+    ],
 )
 def test_bad_embeddings_are_refused(features, labels, message):
     with pytest.raises(vprobe.InputError, match=message):

@@ -58,7 +58,9 @@ def rebuild() -> None:
     import timm
     from torchvision import models
 
-    names = [f"timm/{name}" for name in timm.list_models()] + [f"torchvision/{name}" for name in models.list_models(models)]
+    names = [f"timm/{name}" for name in timm.list_models()] + [
+        f"torchvision/{name}" for name in models.list_models(models)
+    ]
     lines = ["name,tensors,base,per_class,per_channel"]
     for name in names:
         try:

@@ -124,7 +124,9 @@ def read_checkpoint(path: Path, choice: str | None = None, trust_code: bool = Fa
     checkpoint.hparams = beside | flattened(hparams_in(entries))
     if files[0] in hub_files(files[0].parent):
         for name in ("preprocessor_config.json", "config.json"):
-            if (file := files[0].parent / name).is_file() and isinstance(part := parse_json(read_text(file), file), dict):
+            if (file := files[0].parent / name).is_file() and isinstance(
+                part := parse_json(read_text(file), file), dict
+            ):
                 checkpoint.config |= part
     return checkpoint
 
@@ -136,7 +138,10 @@ def _candidates(content: Any, trail: tuple[str, ...]) -> Iterator[tuple[str, Any
     elif isinstance(content, Mapping | list | tuple) and len(trail) < 5 and not _NOT_WEIGHTS.search(key):
         items = dict(content) if isinstance(content, Mapping) else dict(enumerate(content[:16]))
         tensors = {name: value for name, value in items.items() if isinstance(name, str) and isinstance(value, Tensor)}
-        if any(value.ndim > 1 and ("." in name or name == "weight" or len(tensors) == len(items)) for name, value in tensors.items()):
+        if any(
+            value.ndim > 1 and ("." in name or name == "weight" or len(tensors) == len(items))
+            for name, value in tensors.items()
+        ):
             if not any(name.startswith(("exp_avg", "momentum_buffer", "square_avg")) for name in tensors):
                 yield from _split_ema(key, tensors)
         for name, value in items.items():
@@ -166,7 +171,11 @@ def _choose(path: Path, found: dict[str, Any], choice: str | None) -> tuple[str,
         return keys[0], found[keys[0]]
     for key, weights in found.items():
         prefix = f"{choice}.".removeprefix(f"{key}.")
-        if choice and isinstance(weights, dict) and (part := {k: v for k, v in weights.items() if k.startswith(prefix)}):
+        if (
+            choice
+            and isinstance(weights, dict)
+            and (part := {k: v for k, v in weights.items() if k.startswith(prefix)})
+        ):
             return choice, part
     cause = "it holds several sets of weights" if keys else f"it has no weights called {choice!r}"
     raise InputError(f"{path}: {cause}. Choose from {some(map(json.dumps, found), 8)} with --weights.")

@@ -54,7 +54,10 @@ def describe(
 
 def _split(candidate: Candidate, head: str | None) -> dict[str, Any]:
     """The head, found by running the model on noise of the first shape that it takes."""
-    layer = next((weight for name, weight in candidate.model.named_parameters() if name.endswith("weight") and weight.ndim > 1), torch.empty(1, 3))
+    layer = next(
+        (weight for name, weight in candidate.model.named_parameters() if name.endswith("weight") and weight.ndim > 1),
+        torch.empty(1, 3),
+    )
     stored = tuple(candidate.args.get("shape", ()))
     sizes = [candidate.args.get("img_size", 32), 28, 224, 64, 299, 384]
     shapes = [stored] * (len(stored) == 3) + [(layer.shape[1],)] * (layer.ndim == 2)

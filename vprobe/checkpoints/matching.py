@@ -40,7 +40,7 @@ def pairing(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = Fal
         options = [theirs, *({name.removeprefix(prefix): key for name, key in theirs.items()} for prefix in prefixes)]
         theirs = max((option for option in options if len(option) == len(theirs)), key=lambda o: len(o.keys() & ours))
     if renamed and ours.keys() != theirs.keys() and len(ours) == len(theirs):
-        for order in (lambda names: sorted(names, key=_synonym), list, lambda names: sorted(names, key=_natural)):
+        for order in (lambda names: sorted(names, key=_synonym), list, lambda names: sorted(names, key=natural_order)):
             pairs = {ours[a]: theirs[b] for a, b in zip(order(ours), order(theirs), strict=True)}
             if all(wanted[a].shape == weights[b].shape and _leaf(a) == _leaf(b) for a, b in pairs.items()):
                 return pairs
@@ -70,5 +70,5 @@ def _synonym(name: str) -> list[str]:
     return [_SYNONYMS.get(part, part) for part in name.split(".")]
 
 
-def _natural(name: str) -> str:
+def natural_order(name: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(6), name)

@@ -10,7 +10,7 @@ from torch import nn
 
 from vprobe.checkpoints import catalogue
 from vprobe.checkpoints.contents import Checkpoint, Weights
-from vprobe.checkpoints.matching import Mismatch, bare_names, load_weights, pairing
+from vprobe.checkpoints.matching import Mismatch, bare_names, load_weights, natural_order, pairing
 from vprobe.errors import InputError, UsageError, brief
 from vprobe.models import cifar
 from vprobe.models.architectures import CIFAR_RESNETS, OWN, PAPER_NETWORKS, build, qualified
@@ -39,7 +39,11 @@ def candidates(
         if model is not None:
             return [_from_user_code(checkpoint, model, checkpoint.model_args if model_args is None else model_args)]
         if arch is None and checkpoint.module is not None:
-            return [Candidate(getattr(checkpoint.module, "original_name", type(checkpoint.module).__name__), checkpoint.module)]
+            return [
+                Candidate(
+                    getattr(checkpoint.module, "original_name", type(checkpoint.module).__name__), checkpoint.module
+                )
+            ]
         if arch is None and "model_type" in checkpoint.config and "architectures" in checkpoint.config:
             return [_from_transformers(checkpoint)]
         return _recognized(checkpoint, arch, model_args or {})
@@ -62,7 +66,9 @@ def _recognized(checkpoint: Checkpoint, arch: str | None, given: dict[str, Any])
                     misses.setdefault(name, Mismatch(f"it cannot be built with {args} ({brief(error)})", 10**6))
                     continue
                 remarks = ["the layers have other names, and were matched by their shapes and order"] if loose else []
-                found.append(Candidate(name, load_weights(checkpoint.weights, build(name, **args), loose), args, remarks))
+                found.append(
+                    Candidate(name, load_weights(checkpoint.weights, build(name, **args), loose), args, remarks)
+                )
                 if len(found) == MOST_CANDIDATES:
                     break
             if found:
@@ -90,13 +96,23 @@ def _rounds(checkpoint: Checkpoint, arch: str | None) -> Iterator[list[Guess]]:
         # A ResNet-18 with a 3×3 stem goes by the same name as the usual one.
         yield named(arch) + [guess for guess in own if guess[0] == f"cifar_{arch.removesuffix('_bn')}"]
         return
-    for hint in (checkpoint.config.get("architecture"), checkpoint.entries.get("arch"), checkpoint.hparams.get("model")):
+    for hint in (
+        checkpoint.config.get("architecture"),
+        checkpoint.entries.get("arch"),
+        checkpoint.hparams.get("model"),
+    ):
         with suppress(UsageError):
             if isinstance(hint, str):
                 yield named(hint)
-    library = [guess for name, *ends in sorted(listed, key=lambda row: len(row[0])) for guess in _library_guesses(name, ends[0], ends[1], checkpoint)]
+    library = [
+        guess
+        for name, *ends in sorted(listed, key=lambda row: len(row[0]))
+        for guess in _library_guesses(name, ends[0], ends[1], checkpoint)
+    ]
     yield own + library
-    yield [guess for name in catalogue.nearest(weights) for guess in _library_guesses(name, classes, channels, checkpoint)]
+    yield [
+        guess for name in catalogue.nearest(weights) for guess in _library_guesses(name, classes, channels, checkpoint)
+    ]
 
 
 def _ends(weights: Weights) -> tuple[int, int]:
@@ -109,7 +125,7 @@ def _ends(weights: Weights) -> tuple[int, int]:
 
 
 def _own_guesses(weights: Weights, hparams: dict[str, Any]) -> Iterator[Guess]:
-    ordered = sorted(weights, key=lambda name: [part.zfill(6) for part in name.split(".")])
+    ordered = sorted(weights, key=natural_order)
     kernels = [weights[name].shape for name in ordered if weights[name].ndim == 4]
     linear = {name: weights[name].shape for name in ordered if weights[name].ndim == 2}
     if not linear:
@@ -124,7 +140,7 @@ def _own_guesses(weights: Weights, hparams: dict[str, Any]) -> Iterator[Guess]:
         first = kernels[0] if kernels else next(iter(linear.values()))
         depth = spatial if kernels else len(linear) - len(head) - 1
         yield "nin" if kernels else "mlp", paper | {"shape": (first[1],), "width": first[0], "depth": depth}
-    if not kernels or (stem := min(kernels, key=lambda shape: shape[1]))[2] != 3:
+    if not kernels or (stem := min(kernels, key=lambda shape: (shape[1] not in (1, 3), shape[1])))[2] != 3:
         return
     *hidden, last = linear.values()
     common = {"classes": last[0], "shape": (stem[1], 32, 32), "width": stem[0]}
@@ -165,7 +181,9 @@ def _library_guesses(name: str, classes: int, channels: int, checkpoint: Checkpo
 
 def _nothing_fits(checkpoint: Checkpoint, arch: str | None, misses: dict[str, Mismatch]) -> str:
     closest = sorted(misses, key=lambda name: misses[name].count)
-    cause = f"the weights do not fit {arch}" if arch else f"no known architecture fits. Nearest: {', '.join(closest[:3])}"
+    cause = (
+        f"the weights do not fit {arch}" if arch else f"no known architecture fits. Nearest: {', '.join(closest[:3])}"
+    )
     stored = " It is built from the checkpoint's model_args." if checkpoint.model_args else ""
     return (
         f"{checkpoint.path}: {cause}.\n  Against {closest[0]}: {misses[closest[0]]}.\n"
@@ -188,7 +206,9 @@ def _from_user_code(checkpoint: Checkpoint, reference: str, args: dict[str, Any]
     try:
         return Candidate(reference, load_weights(checkpoint.weights, model), args)
     except Mismatch as miss:
-        raise InputError(f"{checkpoint.path}: the weights do not fit {reference}: {miss}. Check --model-args.") from miss
+        raise InputError(
+            f"{checkpoint.path}: the weights do not fit {reference}: {miss}. Check --model-args."
+        ) from miss
 
 
 def _from_transformers(checkpoint: Checkpoint) -> Candidate:
@@ -204,7 +224,11 @@ def _from_transformers(checkpoint: Checkpoint) -> Candidate:
             folder, trust_remote_code=False, weights_only=True, output_loading_info=True, attn_implementation="eager"
         )
     except Exception as error:
-        raise InputError(f"{folder}: not an image classifier that transformers knows ({brief(error)}). Use --model.") from error
+        raise InputError(
+            f"{folder}: not an image classifier that transformers knows ({brief(error)}). Use --model."
+        ) from error
     if wrong := {kind: sorted(map(str, keys))[:3] for kind, keys in report.items() if keys}:
-        raise InputError(f"{folder}: the weights are not those of a whole classifier ({wrong}). Give a fine-tuned model.")
+        raise InputError(
+            f"{folder}: the weights are not those of a whole classifier ({wrong}). Give a fine-tuned model."
+        )
     return Candidate(f"transformers/{type(model).__name__}", model.float())

@@ -216,7 +216,12 @@ def _shapes(candidate: Candidate, data: Data, stated: dict[str, Any], size: int 
 def _framings(best: Option, stated: dict[str, Any]) -> Iterator[Option]:
     yield best
     if best.preprocess.size is not None and "exact" not in stated:
-        crops = [1.0, None, 0.875, *([stated["crop"]] if isinstance(stated["crop"], float) and 0.5 < stated["crop"] < 1 else [])]
+        crops = [
+            1.0,
+            None,
+            0.875,
+            *([stated["crop"]] if isinstance(stated["crop"], float) and 0.5 < stated["crop"] < 1 else []),
+        ]
         for crop in crops:
             for interpolation in ("bilinear", "bicubic"):
                 yield replace(best, preprocess=replace(best.preprocess, crop=crop, interpolation=interpolation))

@@ -139,9 +139,12 @@ def _with_stand_ins(path: Path, stream: Any) -> Any:
         except pickle.UnpicklingError as error:
             message = str(error)
             if found := re.search(r"GLOBAL (\S+) whose module \S+ is blocked", message):
-                raise InputError(f"{path}: loading it would call {found[1]}. Do not trust it; get another copy.") from None
-            if (found := re.search(r"Unsupported global: GLOBAL (\S+)", message)) and found[1] not in stand_ins:
-                stand_ins[found[1]] = type(f"Inert{len(stand_ins)}", (Inert,), {"name": found[1]})
+                raise InputError(
+                    f"{path}: loading it would call {found[1]}. Do not trust it; get another copy."
+                ) from None
+            found = re.search(r"Unsupported global: GLOBAL (\S+)", message)
+            if found and (name := found[1] if "." in found[1] else f"builtins.{found[1]}") not in stand_ins:
+                stand_ins[name] = type(f"Inert{len(stand_ins)}", (Inert,), {"name": name})
             elif found := re.search(r"Can only (SETITEM|append|extend).*Inert(\d+)", message):
                 container = OrderedDict if found[1] == "SETITEM" else list
                 name = list(stand_ins)[int(found[2])]

@@ -39,7 +39,9 @@ class _Commands(click.Group):
             raise
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            remedy = "Free some space and run the same command again." if full else "Check the path and its permissions."
+            remedy = (
+                "Free some space and run the same command again." if full else "Check the path and its permissions."
+            )
             warn(f"{error.filename or 'a file'}: {error.strerror or error}. {remedy}", label="error: ")
             raise SystemExit(1) from error
         except KeyboardInterrupt:

@@ -21,7 +21,9 @@ def _mapping(context: click.Context, parameter: click.Parameter, given: tuple[st
 @click.option("--max-train-loss", type=float, metavar="X", help="Keep models below it. [default: converged ones]")
 @click.option("--hparams", metavar="A,B", help="[default: those that vary among the records]")
 @click.option("--measures", metavar="A,B", help="[default: all; in a table, every other numeric column]")
-@click.option("--column", "columns", multiple=True, metavar="NAME=[-]COLUMN", callback=_mapping, help="Rename a column.")
+@click.option(
+    "--column", "columns", multiple=True, metavar="NAME=[-]COLUMN", callback=_mapping, help="Rename a column."
+)
 @click.option("--by", metavar="COLUMN", help="Analyse each of its values apart; `source` means each PATH.")
 @click.option("--test-size", type=options.POSITIVE, help="For a table's noise ceiling. Records know their own.")
 @click.option("--plots", type=click.Path(path_type=Path, file_okay=False), help="A folder to save the plots in.")

@@ -45,11 +45,16 @@ def families(checkpoint: str, widths: list[int], depths: list[int], out: Path, *
     sizes = [(depth, width) for depth in depths for width in widths]
     with showing():
         subject = Opened(checkpoint, Request(**given)).prepared[0]
-        found = {s: entry.compute(subject, {"depth": s[0], "width": s[1]}) for s in track(sizes, "families", len(sizes))}
+        found = {
+            s: entry.compute(subject, {"depth": s[0], "width": s[1]}) for s in track(sizes, "families", len(sizes))
+        }
     for estimate in found.values():
         if estimate.value is None:
             raise click.ClickException(f"{checkpoint}: {estimate.reason}.")
-    rows = [[*map(str, size), *number(e), *([w.partition(":")[0] for w in e.warnings] or [""])[:1]] for size, e in found.items()]
+    rows = [
+        [*map(str, size), *number(e), *([w.partition(":")[0] for w in e.warnings] or [""])[:1]]
+        for size, e in found.items()
+    ]
     print_table(["depth", "width", "v_minimality", "error", ""], rows)
     plots.save(plots.families(found), out)
     say(f"Plot: {out}")

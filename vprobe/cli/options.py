@@ -37,7 +37,9 @@ def _json_object(context: click.Context, parameter: click.Parameter, text: str |
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line, and nothing else.")
-data_dir = click.option("--data-dir", metavar="DIR", help="Where named sets are. [default: $VPROBE_DATA_DIR, or a cache]")
+data_dir = click.option(
+    "--data-dir", metavar="DIR", help="Where named sets are. [default: $VPROBE_DATA_DIR, or a cache]"
+)
 device = click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N. [default: CUDA where there is one]")
 
 computing = _together(
@@ -47,7 +49,9 @@ computing = _together(
         "--plugin", "plugins", multiple=True, type=click.Path(path_type=Path), help="A .py file with your own measures."
     ),
     click.option("--workers", default=1, type=POSITIVE, help="Local processes; with --ray, jobs to a GPU."),
-    click.option("--ray", is_flag=False, flag_value="", default=None, metavar="[ADDRESS]", help="Run on a Ray cluster."),
+    click.option(
+        "--ray", is_flag=False, flag_value="", default=None, metavar="[ADDRESS]", help="Run on a Ray cluster."
+    ),
     device,
 )
 

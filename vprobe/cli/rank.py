@@ -36,10 +36,14 @@ def rank(paths: tuple[Path, ...], by: str, as_json: bool) -> None:
     for entry in ranked:
         if as_json:
             click.echo(json.dumps(asdict(entry)))
-        accuracy = "n/a" if entry.train_accuracy is None else f"{entry.train_accuracy:.4f}" + ("" if entry.fits else " *")
+        accuracy = (
+            "n/a" if entry.train_accuracy is None else f"{entry.train_accuracy:.4f}" + ("" if entry.fits else " *")
+        )
         span = [*entry.tied_with, entry.rank]
         tied = f"{min(span)} to {max(span)}" if entry.tied_with else ""
-        rows.append([str(entry.rank), entry.checkpoint, accuracy, " ".join(number(Estimate(entry.value, entry.stderr))), tied])
+        rows.append(
+            [str(entry.rank), entry.checkpoint, accuracy, " ".join(number(Estimate(entry.value, entry.stderr))), tied]
+        )
     if not as_json:
         print_table(["rank", "checkpoint", "train accuracy", ranked[0].measure, "cannot tell apart"], rows)
         if not all(entry.fits for entry in ranked):

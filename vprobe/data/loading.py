@@ -46,7 +46,9 @@ def load_data(name: str, data_dir: str | Path | None = None) -> Data:
         return arrays.read_npz(path)
     if path.suffix.lower() == ".parquet":
         return parquet.read_parquet(path)
-    raise InputError(f"{path}: not a kind of data that vprobe reads. Give a folder, .npz, .parquet or FILE.py:CALLABLE.")
+    raise InputError(
+        f"{path}: not a kind of data that vprobe reads. Give a folder, .npz, .parquet or FILE.py:CALLABLE."
+    )
 
 
 def _from_callable(reference: str) -> Data:
@@ -61,7 +63,10 @@ def _from_callable(reference: str) -> Data:
             train, test = given
         else:
             train, test = given, None
-        parts = objects.as_part(train, "training", notes), None if test is None else objects.as_part(test, "test", notes)
+        parts = (
+            objects.as_part(train, "training", notes),
+            None if test is None else objects.as_part(test, "test", notes),
+        )
     except Exception as error:
         cause = error if isinstance(error, InputError) else f"it failed ({brief(error)}). Fix it and run again."
         raise InputError(f"{reference}: {cause}") from error

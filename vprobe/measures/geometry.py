@@ -7,6 +7,7 @@ from vprobe.errors import NotApplicable
 from vprobe.measures.layers import run_with, weighted_layers
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
+from vprobe.models.networks import Network
 from vprobe.probes.nuisances import class_numbers
 from vprobe.records import Estimate
 
@@ -21,14 +22,14 @@ def centroids(features: Tensor, labels: Tensor) -> Tensor:
 @torch.no_grad()
 def nc1(subject: Subject) -> Estimate:
     """tr(Σ_W Σ_B⁺) on the last linear layer's input (Papyan, Han and Donoho 2020)."""
-    if subject.has_model and not isinstance(subject.classifier.head, torch.nn.Linear | None):
-        if getattr(subject.classifier.model, "stochastic", False):
-            features = subject.classifier.model.get_submodule("head")[:-1](subject.features)  # type: ignore[index]
+    features, head = subject.features, subject.classifier.head if subject.has_model else None
+    if head is not None and not isinstance(head, torch.nn.Linear) and (layers := weighted_layers(subject)):
+        if isinstance(subject.classifier.model, Network) and head is subject.classifier.model.head:
+            features = torch.nn.Sequential(*list(head.children())[:-1])(features)
         else:
-            last = weighted_layers(subject)[-1]
-            features = torch.cat([run_with(subject, x, last, "input")[0].flatten(1) for _, x in subject.batches()])
-    else:
-        features = subject.features
+            features = torch.cat(
+                [run_with(subject, x, layers[-1], "input")[0].flatten(1) for _, x in subject.batches()]
+            )
     labels = class_numbers(subject.labels).to(subject.device)
     means = centroids(features, labels).double()
     # Σ_B = V·diag(s²/C)·Vᵀ, so the trace needs the residuals along C − 1 directions only.

@@ -21,8 +21,6 @@ def weighted_layers(subject: Subject) -> list[str]:
 
     with hooked(classifier.model, before):
         classifier.logits(classifier.example, classifier.model)
-    if not names:
-        raise NotApplicable("the model has no linear or convolutional modules")
     return names
 
 

@@ -26,11 +26,14 @@ def db_mixup(subject: Subject, generator: torch.Generator, *, examples: int = 50
         raise NotApplicable(f"layer is {layer!r}: give 'first' or 'z'")
     sample = subject.sample(examples, generator)
     errors = 1 - blend_accuracies(subject, sample, partners(subject.train.labels, True, generator), [0.5])[0]
-    if layer == "z":
+    layers = weighted_layers(subject)
+    if layer == "z" or not layers:
         features = subject.features[sample.to(subject.device)]
     else:
-        first = weighted_layers(subject)[0]
-        sample = sample[: MOST_FEATURES // _pooled(run_with(subject, subject.classifier.example, first, "output")[0])[0].numel()]
+        first = layers[0]
+        sample = sample[
+            : MOST_FEATURES // _pooled(run_with(subject, subject.classifier.example, first, "output")[0])[0].numel()
+        ]
         features = torch.cat([_pooled(run_with(subject, x, first, "output")[0]) for _, x in subject.batches(sample)])
     index = davies_bouldin(features, class_numbers(subject.train.labels[sample]).to(subject.device))
     estimate = Estimate.mean_of(index * errors)

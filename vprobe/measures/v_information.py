@@ -92,5 +92,7 @@ def _in_training_mode(subject: Subject, model: torch.nn.Module) -> Tensor:
     """Features as the paper's probes saw them: shuffled batches of 256, with dropout and batch statistics."""
     features = torch.empty_like(subject.features)
     for rows in torch.randperm(len(subject)).tensor_split(list(range(256, len(subject) - 1, 256))):
-        features[rows.to(subject.device)] = subject.classifier.features(subject.train.inputs(rows, subject.device), model)
+        features[rows.to(subject.device)] = subject.classifier.features(
+            subject.train.inputs(rows, subject.device), model
+        )
     return features[None]

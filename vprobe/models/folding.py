@@ -14,6 +14,7 @@ from vprobe.models.outputs import hooked
 WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
+@torch.no_grad()
 def clone(model: nn.Module) -> nn.Module:
     """A deep copy, also of a model that holds computed tensors, as weight normalization and pruning leave."""
     computed = (value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor))

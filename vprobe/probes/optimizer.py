@@ -21,18 +21,21 @@ class Optimizer:
         self.matrices = list(zip(stack.values.weights[:hidden], stack.gradients.weights[:hidden], strict=True))
         self.momenta = [torch.zeros_like(weight) for weight, _ in self.matrices]
         start = sum(weight.numel() for weight, _ in self.matrices)
-        self.adam = [[flat[start:]], [stack.gradients.flat[start:]], *([torch.zeros_like(flat[start:])] for _ in "mv")]
+        self.rest, self.gradient = flat[start:], stack.gradients.flat[start:]
+        self.change, self.mean, self.square = (torch.zeros_like(self.rest) for _ in range(3))
         self.steps = torch.zeros((), device=flat.device)
         self.lr = flat.new_zeros(())
         self.precision = precision
-        self.state = [flat, self.steps, *self.adam[2], *self.adam[3], *self.momenta]
+        self.state = [flat, self.steps, self.mean, self.square, *self.momenta]
 
     def step(self) -> None:
         self.steps += 1
+        # A graph would freeze a rate given as a number, so Adam steps from 0 at rate 1 and a tensor scales that.
         torch._fused_adam_(
-            *self.adam, [], [self.steps],  # type: ignore[call-overload]
-            lr=self.lr, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
+            [self.change.zero_()], [self.gradient], [self.mean], [self.square], [], [self.steps],
+            lr=1.0, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
         )  # fmt: skip
+        self.rest.addcmul_(self.change, self.lr)
         for (weight, gradient), momentum in zip(self.matrices, self.momenta, strict=True):
             momentum.lerp_(gradient, 1 - MOMENTUM)
             direction = orthogonalized(gradient.lerp(momentum, MOMENTUM).to(self.precision))

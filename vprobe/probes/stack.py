@@ -67,7 +67,9 @@ class Stack:
             values.flat.copy_(self.values.flat)
         error = self._forward(values, x, outputs).softmax(1, dtype=self.values.flat.dtype)
         index = targets[None, :, None, :].expand(self.groups, -1, -1, -1)
-        error.view(self.groups, self.probes, -1, batch).scatter_add_(2, index, error.new_full((), -1).expand(index.shape))
+        error.view(self.groups, self.probes, -1, batch).scatter_add_(
+            2, index, error.new_full((), -1).expand(index.shape)
+        )
         error = error.mul_(1 / batch if weights is None else weights / batch).to(x.dtype)
         for layer in range(len(outputs) - 1, 0, -1):
             torch.bmm(error, outputs[layer - 1].mT, out=gradients.weights[layer])

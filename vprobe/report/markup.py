@@ -25,15 +25,24 @@ class Table:
 
 def markdown_text(text: str) -> str:
     """An underscore inside a word is no markup, nor is a bracket that no link follows, so those stay readable."""
-    text = re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    text = re.sub(r"[\\`*|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|^[#+=]|^-(?![\d.])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
+    text = (
+        re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", text)
+        .replace("&", "&amp;")
+        .replace("<", "&lt;")
+        .replace(">", "&gt;")
+    )
+    text = re.sub(
+        r"[\\`*|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|^[#+=]|^-(?![\d.])|:(?=//)|(?<=www)\.", r"\\\g<0>", text
+    )
     return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
 
 
 def markdown(table: Table, level: int = 2) -> str:
     lines = ["| " + " | ".join(map(markdown_text, row)) + " |" for row in (table.header, *table.rows)]
     lines.insert(1, "|---" + "|--:" * (len(table.header) - 1) + "|")
-    return "\n\n".join([f"{'#' * level} {markdown_text(table.title)}", "\n".join(lines), *map(markdown_text, table.notes)])
+    return "\n\n".join(
+        [f"{'#' * level} {markdown_text(table.title)}", "\n".join(lines), *map(markdown_text, table.notes)]
+    )
 
 
 def latex_text(text: str) -> str:
@@ -73,7 +82,11 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
 
     def guarded(cell: Any) -> Any:
-        formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-?[\d.]+", cell)
+        formula = (
+            isinstance(cell, str)
+            and cell.lstrip().startswith(("=", "+", "-", "@"))
+            and not re.fullmatch(r"-?[\d.]+", cell)
+        )
         return f"'{cell}" if formula else cell
 
     stream = io.StringIO()

@@ -29,13 +29,17 @@ def save_report(result: Correlation, path: Path) -> None:
 def save_models(result: Correlation, path: Path) -> None:
     """A row for each model kept, in a form that `correlate` reads back."""
     models = result.overall.models
-    hparams = [name for name in dict.fromkeys(n for m in models for n in m.hparams) if len({m.label(name) for m in models}) > 1]
+    hparams = [
+        name for name in dict.fromkeys(n for m in models for n in m.hparams) if len({m.label(name) for m in models}) > 1
+    ]
     columns = measure_columns(models)
     header = ["checkpoint", *(f"hparams.{name}" for name in hparams), *FITS, "test_size"]
     rows: list[list[Any]] = [header + [name + suffix for name in columns for suffix in ("", "_stderr")]]
     for position, model in enumerate(models):
         fits = [None if math.isnan(value := model.number(name)) else value for name in FITS]
-        found = [getattr(column.get(position), part, None) for column in columns.values() for part in ("value", "stderr")]
+        found = [
+            getattr(column.get(position), part, None) for column in columns.values() for part in ("value", "stderr")
+        ]
         rows.append([model.name, *map(model.label, hparams), *fits, model.test_size, *found])
     write_atomically(path, markup.csv_text(rows))
 
@@ -52,7 +56,11 @@ def save_plots(result: Correlation, folder: Path, suffix: str) -> None:
 
 
 def _closing(result: Correlation) -> list[str]:
-    return [*(f"Not read: {p}" for p in result.problems), *(f"Note: {n}." for n in sections.cautions(result)), *sections.conclusions(result)]
+    return [
+        *(f"Not read: {p}" for p in result.problems),
+        *(f"Note: {n}." for n in sections.cautions(result)),
+        *sections.conclusions(result),
+    ]
 
 
 def _markdown(result: Correlation) -> str:
@@ -62,7 +70,9 @@ def _markdown(result: Correlation) -> str:
 
 def _latex(result: Correlation) -> str:
     closing = [rf"\noindent {markup.latex_text(line)}" + "\n" for line in _closing(result)]
-    return markup.latex_document([*map(markup.latex, sections.for_documents(result)), r"\subsection*{Summary}", *closing])
+    return markup.latex_document(
+        [*map(markup.latex, sections.for_documents(result)), r"\subsection*{Summary}", *closing]
+    )
 
 
 def _csv(result: Correlation) -> str:
@@ -71,8 +81,12 @@ def _csv(result: Correlation) -> str:
         for predictor in analysis.predictors:
             row = {"measure": predictor.name, "kind": "hyperparameter" if predictor.hparam else "measure"}
             undefined = "; ".join(f"{name}: {reason}" for name, reason in reasons_of(predictor).items())
-            by = {f"psi_{gap}[{k}]": v.value for gap, score in predictor.scores.items() for k, v in score.psi_by.items()}
-            rows.append(row | ({"group": label} if result.by else {}) | flat_scores(predictor) | by | {"undefined": undefined})
+            by = {
+                f"psi_{gap}[{k}]": v.value for gap, score in predictor.scores.items() for k, v in score.psi_by.items()
+            }
+            rows.append(
+                row | ({"group": label} if result.by else {}) | flat_scores(predictor) | by | {"undefined": undefined}
+            )
     header = list(dict.fromkeys(name for row in rows for name in row))
     return markup.csv_text([header, *([row.get(name) for name in header] for row in rows)])
 

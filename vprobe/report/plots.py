@@ -74,13 +74,17 @@ def scatters(analysis: Analysis, gap: str) -> Figure:
     labels = analysis.design.values[hparam] if hparam else [None] * len(analysis.models)
     levels = in_order(labels)
     places = np.array([levels.index(label) for label in labels])
-    for one, measure in zip(axes, (predictor for predictor in by_tau(analysis, gap) if not predictor.hparam), strict=True):
+    for one, measure in zip(
+        axes, (predictor for predictor in by_tau(analysis, gap) if not predictor.hparam), strict=True
+    ):
         colours = colormaps["viridis"](0.85 * places / max(1, len(levels) - 1))
         one.scatter(measure.values, analysis.gaps[gap], c=colours, s=12, alpha=0.8, linewidths=0)
         if measure.count and 0 < 50 * np.nanmin(measure.values) < np.nanmax(measure.values):
             one.set_xscale("log")
         tau = measure.scores[gap].tau.value
-        one.set(xlabel=literal(measure.name), ylabel=GAPS[gap][1], title="τ undefined" if tau is None else f"τ = {tau:.2f}")
+        one.set(
+            xlabel=literal(measure.name), ylabel=GAPS[gap][1], title="τ undefined" if tau is None else f"τ = {tau:.2f}"
+        )
     if hparam:
         for place in range(0, len(levels), -(-len(levels) // 6)):
             colour = colormaps["viridis"](0.85 * place / max(1, len(levels) - 1))

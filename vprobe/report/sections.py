@@ -33,9 +33,15 @@ class _Cells:
 
 def counted(analysis: Analysis) -> str:
     why = ", ".join(f"{count} {reason}" for reason, count in analysis.left_out.items())
-    text = f"{len(analysis.models)} models kept, {sum(analysis.left_out.values())} left out" + (f" ({why})." if why else ".")
+    text = f"{len(analysis.models)} models kept, {sum(analysis.left_out.values())} left out" + (
+        f" ({why})." if why else "."
+    )
     configurations = int(analysis.design.clusters.max()) + 1
-    return text + (f" The bootstrap resamples their {configurations} configurations." if configurations < len(analysis.models) else "")
+    return text + (
+        f" The bootstrap resamples their {configurations} configurations."
+        if configurations < len(analysis.models)
+        else ""
+    )
 
 
 def table_two(analysis: Analysis) -> list[Table]:
@@ -46,7 +52,9 @@ def table_two(analysis: Analysis) -> list[Table]:
         rows = [[f"τ {GAPS[gap][1]}", *(cell(m.name, m.scores[gap].tau) for m in measures)] for gap in analysis.gaps]
         rows.append(["models", *(str(measure.count) for measure in measures)])
         title = "Table 2, continued" if start else "Table 2: Kendall's τ with the generalization gap"
-        tables.append(Table(title, ["", *(m.name for m in measures)], rows, ([] if start else [counted(analysis)]) + cell.notes()))
+        tables.append(
+            Table(title, ["", *(m.name for m in measures)], rows, ([] if start else [counted(analysis)]) + cell.notes())
+        )
     return tables
 
 
@@ -60,22 +68,50 @@ def scores(analysis: Analysis, gap: str, prefix: str = "") -> Table:
         score, name = predictor.scores[gap], predictor.name
         behind = "leader" if predictor is leader else cell(name, score.behind, interval=True)
         real = score.behind.interval is not None and not score.behind.interval[0] <= 0 <= score.behind.interval[1]
-        rows.append([name, cell(name, score.tau, interval=True), cell(name, score.psi), cell(name, score.cmi, 1), behind + " *" * real])
+        rows.append(
+            [
+                name,
+                cell(name, score.tau, interval=True),
+                cell(name, score.psi),
+                cell(name, score.cmi, 1),
+                behind + " *" * real,
+            ]
+        )
         if gap == "accuracy":
             lost, seconds = predictor.regret, predictor.seconds
             rows[-1] += ["" if lost is None else f"{lost:.4f}", "" if seconds is None else f"{seconds:.2f}"]
-    header = ["", "τ [95%]", "Ψ", "CMI", "behind the leader [95%]", *(["accuracy lost", "seconds"] if gap == "accuracy" else [])]
+    header = [
+        "",
+        "τ [95%]",
+        "Ψ",
+        "CMI",
+        "behind the leader [95%]",
+        *(["accuracy lost", "seconds"] if gap == "accuracy" else []),
+    ]
     notes = ["* The paired interval excludes 0."] if any(row[4].endswith("*") for row in rows) else []
     if gap == "accuracy":
-        notes.append(f"Accuracy lost is by the first choice of vprobe rank against the best model; a random choice loses {analysis.random_regret:.4f}.")
+        notes.append(
+            f"Accuracy lost is by the first choice of vprobe rank against the best model; a random choice loses {analysis.random_regret:.4f}."
+        )
     used = [column for column in range(len(header)) if not column or any(row[column] for row in rows)]
-    return Table(f"{prefix}The {GAPS[gap][1]}", [header[c] for c in used], [[row[c] for c in used] for row in rows], notes + cell.notes())
+    return Table(
+        f"{prefix}The {GAPS[gap][1]}",
+        [header[c] for c in used],
+        [[row[c] for c in used] for row in rows],
+        notes + cell.notes(),
+    )
 
 
 def granulated(analysis: Analysis, gap: str, prefix: str = "") -> list[Table]:
     cell, axes = _Cells(), list(analysis.design.values)
-    rows = [[m.name, *(cell(m.name, m.scores[gap].psi_by[axis]) for axis in axes)] for m in by_tau(analysis, gap) if not m.hparam]
-    return [Table(f"{prefix}Ψ by hyperparameter, on the {GAPS[gap][1]}", ["", *axes], rows, cell.notes())] if axes else []
+    rows = [
+        [m.name, *(cell(m.name, m.scores[gap].psi_by[axis]) for axis in axes)]
+        for m in by_tau(analysis, gap)
+        if not m.hparam
+    ]
+    return (
+        [Table(f"{prefix}Ψ by hyperparameter, on the {GAPS[gap][1]}", ["", *axes], rows, cell.notes())] if axes else []
+    )
 
 
 def grouped(result: Correlation, gap: str) -> Table:
@@ -83,24 +119,36 @@ def grouped(result: Correlation, gap: str) -> Table:
     cell, rows = _Cells(), []
     names = dict.fromkeys(measure.name for group in result.groups.values() for measure in group.measures)
     for name in names:
-        found = [next((m.scores.get(gap) for m in group.measures if m.name == name), None) for group in result.groups.values()]
+        found = [
+            next((m.scores.get(gap) for m in group.measures if m.name == name), None)
+            for group in result.groups.values()
+        ]
         row = [name, *("" if score is None else cell(name, score.tau, interval=True) for score in found)]
         for part in ("tau", "psi"):
             values = [score and getattr(score, part).value for score in found]
             row.append("" if None in values else f"{mean(values):.2f}")  # type: ignore[type-var]
         rows.append(row)
     rows.sort(key=lambda row: -float(row[-2] or -2))
-    best = [max((r.scores[gap].tau.value or 0 for r in group.rivals if gap in r.scores), default=None) for group in result.groups.values()]
+    best = [
+        max((r.scores[gap].tau.value or 0 for r in group.rivals if gap in r.scores), default=None)
+        for group in result.groups.values()
+    ]
     if None not in best:
         rows.append(["best hyperparameter", *(f"{tau:.2f}" for tau in best), f"{mean(best):.2f}", ""])  # type: ignore[type-var]
     rows.append(["models", *(str(len(group.models)) for group in result.groups.values()), "", ""])
-    return Table(f"τ [95%] with the {GAPS[gap][1]}, by {result.by}", ["", *result.groups, "mean τ", "mean Ψ"], rows, cell.notes())
+    return Table(
+        f"τ [95%] with the {GAPS[gap][1]}, by {result.by}", ["", *result.groups, "mean τ", "mean Ψ"], rows, cell.notes()
+    )
 
 
 def for_terminal(result: Correlation) -> list[Table]:
     overall = result.overall
     tables = [] if result.by == "source" else [scores(overall, gap) for gap in overall.gaps]
-    tables += [grouped(result, gap) for gap in overall.gaps] if result.groups else granulated(overall, next(iter(overall.gaps)))
+    tables += (
+        [grouped(result, gap) for gap in overall.gaps]
+        if result.groups
+        else granulated(overall, next(iter(overall.gaps)))
+    )
     tables[0].title += f": {counted(overall)}"
     return tables
 

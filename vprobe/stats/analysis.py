@@ -35,7 +35,7 @@ class Score:
     psi: Statistic
     psi_by: dict[str, Statistic]
     cmi: Statistic
-    behind: Statistic = Statistic()  # noqa: RUF009 (it is frozen)
+    behind: Statistic = Statistic()
 
 
 @dataclass
@@ -131,7 +131,9 @@ class Analysis:
     def _resampled(self, predictor: Predictor, gap: str, known: np.ndarray) -> Floats:
         key = id(predictor), gap, known.tobytes()
         if key not in self._taus:
-            self._taus[key] = kendall.weighted_tau(predictor.values[known], self.gaps[gap][known], self._weights[:, known])
+            self._taus[key] = kendall.weighted_tau(
+                predictor.values[known], self.gaps[gap][known], self._weights[:, known]
+            )
         return self._taus[key]
 
     def _score(self, predictor: Predictor, gap: str) -> Score:
@@ -152,13 +154,18 @@ class Analysis:
         }
         parts = [statistic.value for statistic in by.values() if statistic.value is not None]
         absent = "no hyperparameter is known to vary: name them with --hparams"
-        psi = _defined(float(np.mean(parts)) if parts else None, "no two models differ in one hyperparameter alone" if by else absent)
+        psi = _defined(
+            float(np.mean(parts)) if parts else None,
+            "no two models differ in one hyperparameter alone" if by else absent,
+        )
         unconditioned = "it needs two hyperparameters, and models that agree on both yet differ in the predictor"
         cmi = kendall.conditional_information(x, y, levels)
         if predictor.hparam and len(by) > 1 and cmi is not None:
             # Given its own value, a hyperparameter says nothing; dropping those all-tied groups would hide that.
             cmi = 0.0
-        return Score(_with_interval(self._resampled(predictor, gap, known), len(x)), psi, by, _defined(cmi, unconditioned))
+        return Score(
+            _with_interval(self._resampled(predictor, gap, known), len(x)), psi, by, _defined(cmi, unconditioned)
+        )
 
     def _compare(self, gap: str) -> None:
         scored = [p for p in self.measures if p.scores[gap].tau.value is not None]
@@ -166,7 +173,9 @@ class Analysis:
             return
         # A measure that only a few models have cannot lead on the strength of those few.
         most = max(predictor.count for predictor in scored)
-        leader = self.leaders[gap] = max((p for p in scored if 2 * p.count >= most), key=lambda p: p.scores[gap].tau.value or 0)
+        leader = self.leaders[gap] = max(
+            (p for p in scored if 2 * p.count >= most), key=lambda p: p.scores[gap].tau.value or 0
+        )
         for other in self.predictors:
             if other is not leader and other.scores[gap].tau.value is not None:
                 known = ~(np.isnan(leader.values) | np.isnan(other.values) | np.isnan(self.gaps[gap]))
@@ -186,7 +195,9 @@ class Analysis:
         truth = gaps * np.sqrt(max(1e-9, 1 - (noise**2).mean() / gaps.var(ddof=1)))
         generator, ones = np.random.default_rng(seed), np.ones((1, len(gaps)), dtype=np.float32)
         draws = max(3, min(200, 20_000 // len(gaps)))
-        return Statistic(float(np.mean([kendall.weighted_tau(truth, generator.normal(truth, noise), ones) for _ in range(draws)])))
+        return Statistic(
+            float(np.mean([kendall.weighted_tau(truth, generator.normal(truth, noise), ones) for _ in range(draws)]))
+        )
 
     def _check_fit(self) -> None:
         fits = self.column("train_accuracy")
@@ -196,7 +207,9 @@ class Analysis:
                 f"{np.nanmax(fits):.2f}), and a model that fits badly has a small gap. Consider --max-train-loss"
             )
         if len(sets := {str(model.other["data"]) for model in self.models if model.other.get("data")}) > 1:
-            self.notes.append(f"the models come from {len(sets)} data sets, and τ partly tells those apart. Consider --by data")
+            self.notes.append(
+                f"the models come from {len(sets)} data sets, and τ partly tells those apart. Consider --by data"
+            )
 
 
 def _defined(value: float | None, reason: str) -> Statistic:

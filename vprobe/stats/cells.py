@@ -31,7 +31,11 @@ class Cells:
         columns: dict[str, list[Any]] = {}
         for index, name in enumerate(header):
             cells = [row[index] for row in rows]
-            if name and columns.setdefault(name, cells) is not cells and list(map(str, columns[name])) != list(map(str, cells)):
+            if (
+                name
+                and columns.setdefault(name, cells) is not cells
+                and list(map(str, columns[name])) != list(map(str, cells))
+            ):
                 raise InputError(f"{origin}: two different columns are called {name!r}. Rename one.")
         return cls(origin, columns, lines)
 
@@ -66,7 +70,11 @@ class Cells:
 
 
 def is_empty(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, float) and math.isnan(cell)) or (isinstance(cell, str) and cell.strip().lower() in _EMPTY)
+    return (
+        cell is None
+        or (isinstance(cell, float) and math.isnan(cell))
+        or (isinstance(cell, str) and cell.strip().lower() in _EMPTY)
+    )
 
 
 def read_parquet(path: Path) -> Cells:
@@ -104,7 +112,11 @@ def read_delimited(path: Path, is_header: Callable[[list[str]], bool], notes: li
         filled = [cell for cell in row if cell]
         if not filled or row[:width] == header[:width]:
             continue
-        if filled[0].lower().rstrip(":") in _SUMMARIES and len(filled) < width or (len(filled) == 1 and filled[0].startswith("#")):
+        if (
+            (filled[0].lower().rstrip(":") in _SUMMARIES
+            and len(filled) < width)
+            or (len(filled) == 1 and filled[0].startswith("#"))
+        ):
             notes.append(f"{path}, row {line} is a summary or a comment, and is left out")
         elif len(row) < width or any(row[width:]) or any("\n" in cell and cell.count(",") > width for cell in row):
             raise InputError(

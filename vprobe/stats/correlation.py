@@ -74,10 +74,16 @@ def correlate(
     sources = ", ".join(dict.fromkeys(model.source for model in models if model.source)) or "the input"
     labels = {name for model in models for name in (*model.hparams, *model.other)} - {"key", "joins"}
     measured = {name for model in models for name in model.measures}
-    for kind, wanted, known in (("hyperparameter", hparams, labels), ("measure", measures, measured), ("column", by and [by], {*labels, "source"})):
+    for kind, wanted, known in (
+        ("hyperparameter", hparams, labels),
+        ("measure", measures, measured),
+        ("column", by and [by], {*labels, "source"}),
+    ):
         for name in wanted or ():
             if name not in known:
-                raise InputError(f"{sources}: {unknown(kind, name, known) if known else f'no {kind} is called {name!r}. Check the name.'}")
+                raise InputError(
+                    f"{sources}: {unknown(kind, name, known) if known else f'no {kind} is called {name!r}. Check the name.'}"
+                )
     if not measured:
         raise InputError(f"{sources}: no measure has been taken. Run `vprobe measure`, or add a numeric column.")
 
@@ -121,7 +127,11 @@ def flat_scores(predictor: Predictor) -> dict[str, Any]:
 
 
 def reasons_of(predictor: Predictor) -> dict[str, str]:
-    statistics = {f"{name}_{gap}": getattr(s, name) for gap, s in predictor.scores.items() for name in ("tau", "psi", "cmi", "behind")}
+    statistics = {
+        f"{name}_{gap}": getattr(s, name)
+        for gap, s in predictor.scores.items()
+        for name in ("tau", "psi", "cmi", "behind")
+    }
     return {name: statistic.reason for name, statistic in statistics.items() if statistic.reason}
 
 

@@ -53,7 +53,11 @@ class Model:
 
     def absorb(self, other: "Model") -> None:
         """Take what another sighting of the same model adds."""
-        self.fits, self.hparams, self.keys = other.fits | self.fits, other.hparams | self.hparams, other.keys | self.keys
+        self.fits, self.hparams, self.keys = (
+            other.fits | self.fits,
+            other.hparams | self.hparams,
+            other.keys | self.keys,
+        )
         self.converged = other.converged if self.converged is None else self.converged
         for name, estimates in other.measures.items():
             known = self.measures.setdefault(name, [])
@@ -96,7 +100,9 @@ def measure_columns(models: Iterable[Model]) -> dict[str, dict[int, Estimate]]:
     columns = {}
     for name, groups in variants.items():
         settings = [next(iter(group.values())).settings for group in groups.values()]
-        differing = [key for key in dict.fromkeys(k for s in settings for k in s) if len({str(s.get(key)) for s in settings}) > 1]
+        differing = [
+            key for key in dict.fromkeys(k for s in settings for k in s) if len({str(s.get(key)) for s in settings}) > 1
+        ]
         for own, group in zip(settings, groups.values(), strict=True):
             shown = ", ".join(f"{key}={own[key]}" for key in differing if key in own)
             columns[f"{name} [{shown}]" if shown else name] = group

@@ -59,7 +59,9 @@ def rank_models(models: Sequence[Model], by: str) -> list[Ranked]:
     columns = measure_columns(models)
     variants = [name for name in columns if by in (name, base_name(name))]
     if not variants:
-        raise InputError(f"{unknown('measure', by, columns) if columns else 'no measures.'} Take it with `vprobe measure --measures {by}`.")
+        raise InputError(
+            f"{unknown('measure', by, columns) if columns else 'no measures.'} Take it with `vprobe measure --measures {by}`."
+        )
     complete = [name for name in variants if len(columns[name]) == len(models)]
     if len(variants) > 1 and not complete:
         raise InputError(f"{by} was taken with different settings ({some(variants)}). Measure all checkpoints alike.")
@@ -71,7 +73,9 @@ def rank_models(models: Sequence[Model], by: str) -> list[Ranked]:
     if absent := [model.name for position, model in enumerate(models) if position not in estimates]:
         warnings.warn(f"not ranked, for lack of {by}: {some(absent, 10)}", Caution, stacklevel=2)
     if len({model.other.get("data") for model in models}) > 1:
-        warnings.warn("the checkpoints were measured on different data sets, so their order means little", Caution, stacklevel=2)
+        warnings.warn(
+            "the checkpoints were measured on different data sets, so their order means little", Caution, stacklevel=2
+        )
     values = np.full(len(models), np.nan)
     values[list(estimates)] = [estimate.value for estimate in estimates.values()]
     order = ordered(models, column, -values if base_name(column) in LARGER_IS_BETTER else values)
@@ -83,5 +87,16 @@ def rank_models(models: Sequence[Model], by: str) -> list[Ranked]:
         fit, estimate = models[position].number("train_accuracy"), estimates[position]
         tied = [int(other) + 1 for other in np.flatnonzero(close) if other != place]
         accuracy = None if math.isnan(fit) else fit
-        ranked.append(Ranked(place + 1, models[position].name, accuracy, column, float(values[position]), estimate.stderr, not tier, tied))
+        ranked.append(
+            Ranked(
+                place + 1,
+                models[position].name,
+                accuracy,
+                column,
+                float(values[position]),
+                estimate.stderr,
+                not tier,
+                tied,
+            )
+        )
     return ranked

@@ -54,7 +54,7 @@ def load_models(given: Any, layout: Layout | None = None) -> Models:
         else:
             raise InputError(f"a {type(item).__name__} holds no models. Give paths, records or a DataFrame.")
     _add_records(models, records)
-    _add_rows(models, rows)
+    _add_rows(models, rows, layout.by == "source")
     if not models:
         raise InputError("\n".join(models.problems) or f"{some(items)}: no records here. Run `vprobe measure` first.")
     return models
@@ -77,7 +77,9 @@ def _read(path: Path, in_folder: bool, layout: Layout, notes: list[str]) -> list
     if start == b"PAR1" or path.suffix.lower() == ".parquet":
         return [read_parquet(path)]
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or start[:2] == b"\x1f\x8b":
-        raise InputError(f"{path}: a workbook, an archive or a checkpoint. Give a CSV file, or records from `vprobe measure`.")
+        raise InputError(
+            f"{path}: a workbook, an archive or a checkpoint. Give a CSV file, or records from `vprobe measure`."
+        )
     text = read_text(path)
     if path.suffix.lower() not in (".json", ".jsonl", ".ndjson") and not text.lstrip().startswith("{"):
         return [read_delimited(path, layout.is_header, notes)]
@@ -115,7 +117,9 @@ def _add_records(models: Models, records: list[tuple[Record, str, str, float]]) 
             if _setup(record) == _setup(first):
                 models[-1].absorb(Model.of(record, other_origin, source))
             else:
-                models.notes.append(f"{other_origin} is left out: {origin} has the same model with another head or data")
+                models.notes.append(
+                    f"{other_origin} is left out: {origin} has the same model with another head or data"
+                )
     if repeats := len(records) - len(groups):
         models.notes.append(f"{repeats} more records describe models already counted")
 
@@ -124,13 +128,14 @@ def _setup(record: Record) -> tuple[Any, ...]:
     return record.checkpoint.head, record.data.train_size, record.data.fingerprint, record.data.preprocess
 
 
-def _add_rows(models: Models, rows: list[Model]) -> None:
+def _add_rows(models: Models, rows: list[Model], by_source: bool) -> None:
+    """Where sources are analysed apart, a row that stands in several counts once in each."""
     known = {model.keys["sha256"]: model for model in models if "sha256" in model.keys}
     contents: set[str] = set()
     repeats = 0
     for row in (row for row in rows if not row.other["joins"]):
         values = {name: estimates[0].value for name, estimates in row.measures.items()}
-        content = repr((row.fits, row.hparams, values, row.other))
+        content = repr((row.fits, row.hparams, values, row.other, by_source and row.source))
         if row.keys.get("sha256") in known:
             same = known[row.keys["sha256"]]
             same.measures = row.measures | same.measures
@@ -160,7 +165,9 @@ def _join(models: Models, rows: list[Model]) -> None:
             continue
         for name, estimates in row.measures.items():
             if found[0].measures.setdefault(name, estimates) != estimates:
-                raise InputError(f"{row.source}: {row.name!r} already has another value of {name}. Rename the column or remove the row.")
+                raise InputError(
+                    f"{row.source}: {row.name!r} already has another value of {name}. Rename the column or remove the row."
+                )
         found[0].hparams |= row.hparams
         found[0].other = row.other | found[0].other
     if rows and len(unmatched) == len(rows):

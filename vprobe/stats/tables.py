@@ -44,7 +44,9 @@ def models_in(cells: Cells, layout: Layout, source: str, notes: list[str]) -> li
     fits = _fit_columns(cells, notes)
     key = next((name for wanted in KEYS for name in cells.columns if slug(name) == wanted), None)
     if not fits and key is None:
-        raise InputError(f"{cells.origin}: it has no accuracy column, and no checkpoint or run column to join by. Add one.")
+        raise InputError(
+            f"{cells.origin}: it has no accuracy column, and no checkpoint or run column to join by. Add one."
+        )
     hparams = {_HPARAM_PREFIX.sub("", name, 1): name for name in cells.columns if _HPARAM_PREFIX.match(name)}
     for wanted in layout.hparams or ():
         if (found := _find(cells, wanted)) is not None:
@@ -75,10 +77,14 @@ def models_in(cells: Cells, layout: Layout, source: str, notes: list[str]) -> li
             model.hparams[name] = label
     extras = {"key": key, "converged": _find(cells, "converged"), "test_size": _find(cells, "test_size"), layout.by: by}
     for name, extra in extras.items():
-        for model, label in zip(models, (cells.columns[extra] if name == "key" else _labels(cells, extra)) if extra else (), strict=False):
+        for model, label in zip(
+            models, (cells.columns[extra] if name == "key" else _labels(cells, extra)) if extra else (), strict=False
+        ):
             model.other[str(name)] = None if is_empty(label) else label
     for model in models:
-        model.converged = {"true": True, "1": True, "false": False, "0": False}.get(str(model.other.get("converged")).lower())
+        model.converged = {"true": True, "1": True, "false": False, "0": False}.get(
+            str(model.other.get("converged")).lower()
+        )
         size = model.other.get("test_size")
         model.test_size = size if isinstance(size, int) and size > 0 else None
         if key is not None and model.other["key"] is not None and (not fits or slug(key) not in SEEDS):
@@ -105,12 +111,16 @@ def _renamed(cells: Cells, mapping: Mapping[str, str]) -> Cells:
             raise InputError(f"{cells.origin}: --column {name}: {unknown('column', given.lstrip('-'), cells.columns)}")
         new[name] = [-value for value in cells.numbers(column)] if flipped else cells.columns[column]
         used.add(column)
-    return Cells(cells.origin, new | {k: v for k, v in cells.columns.items() if k not in used | new.keys()}, cells.lines)
+    return Cells(
+        cells.origin, new | {k: v for k, v in cells.columns.items() if k not in used | new.keys()}, cells.lines
+    )
 
 
 def _fit_of(name: str) -> tuple[str, bool] | None:
     """The fit that a column's name spells, and whether it says so without a stand-in such as "val"."""
-    words = re.sub(r"^(metrics|summary|final)_|_(epoch|final|pct|percent)$", "", slug(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)))
+    words = re.sub(
+        r"^(metrics|summary|final)_|_(epoch|final|pct|percent)$", "", slug(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
+    )
     for split, spellings in (("train", _TRAIN), ("test", _TEST)):
         for kind, endings in _KINDS.items():
             for spelling in spellings:
@@ -125,10 +135,16 @@ def _fit_columns(cells: Cells, notes: list[str]) -> dict[str, str]:
         found = {name: spelled[1] for name in cells.columns if (spelled := _fit_of(name)) and spelled[0] == fit}
         names = [fit] if fit in found else [name for name, plainly in found.items() if plainly] or list(found)
         if len(names) > 1:
-            raise InputError(f"{cells.origin}: both {names[0]!r} and {names[1]!r} may be {fit}. Say which: --column {fit}=COLUMN.")
+            raise InputError(
+                f"{cells.origin}: both {names[0]!r} and {names[1]!r} may be {fit}. Say which: --column {fit}=COLUMN."
+            )
         if names:
             fits[fit] = names[0]
-            notes += [f"{cells.origin}: {names[0]!r} is read as {fit}, and {name!r} is not used" for name in found if name != names[0]]
+            notes += [
+                f"{cells.origin}: {names[0]!r} is read as {fit}, and {name!r} is not used"
+                for name in found
+                if name != names[0]
+            ]
     return fits
 
 
@@ -136,7 +152,9 @@ def _fit_values(cells: Cells, fit: str, column: str) -> list[float]:
     values = cells.numbers(column)
     known = [value for value in values if math.isfinite(value)]
     if min(known, default=0) < 0:
-        raise InputError(f"{cells.origin}: {column!r} has negative values. For a log-likelihood: --column {fit}=-COLUMN.")
+        raise InputError(
+            f"{cells.origin}: {column!r} has negative values. For a log-likelihood: --column {fit}=-COLUMN."
+        )
     if fit.endswith("loss") or max(known, default=0) <= 1 + 1e-6:
         return values
     if max(known) > 100 + 1e-4 or any(0 < value <= 1 for value in known):

@@ -17,7 +17,9 @@ def sentences(analysis: Analysis) -> list[str]:
     said = [_lead(leader, gap), *_reality(analysis, leader, gap), *_explanation(analysis, leader, gap)]
     said += [_lead(other, other_gap) for other_gap, other in others]
     if analysis.ceiling.value is not None:
-        said.append(f"The test set's noise holds even a perfect predictor to a τ of about {analysis.ceiling.value:.2f}.")
+        said.append(
+            f"The test set's noise holds even a perfect predictor to a τ of about {analysis.ceiling.value:.2f}."
+        )
     if len(analysis.models) < FEW_MODELS:
         said.append(f"With {len(analysis.models)} models, the intervals themselves are rough.")
     return said
@@ -47,7 +49,9 @@ def _explanation(analysis: Analysis, leader: Predictor, gap: str) -> list[str]:
     best = max(rivals, key=lambda rival: rival.scores[gap].tau.value or 0)
     low, high = best.scores[gap].behind.interval or (0, 0)
     verdict = "clearly less than" if low > 0 else "clearly more than" if high < 0 else "not clearly different from"
-    said = [f"The best single hyperparameter is {best.hparam}, with τ = {best.scores[gap].tau.value:.2f}: {verdict} {leader.name}."]
+    said = [
+        f"The best single hyperparameter is {best.hparam}, with τ = {best.scores[gap].tau.value:.2f}: {verdict} {leader.name}."
+    ]
     fixed = {str(r.hparam): tau for r in rivals if (tau := _at_fixed(analysis, leader, gap, str(r.hparam))) is not None}
     overall = leader.scores[gap].tau.value or 0
     if fixed and overall > 0:
@@ -65,5 +69,7 @@ def _at_fixed(analysis: Analysis, predictor: Predictor, gap: str, hparam: str) -
         chosen = (levels == level) & ~np.isnan(x) & ~np.isnan(y)
         if chosen.sum() >= FEWEST_MODELS:
             # A measure that is constant at a fixed value has nothing left to say.
-            taus.append(np.nan_to_num(kendall.weighted_tau(x[chosen], y[chosen], np.ones((1, chosen.sum()), np.float32))))
+            taus.append(
+                np.nan_to_num(kendall.weighted_tau(x[chosen], y[chosen], np.ones((1, chosen.sum()), np.float32)))
+            )
     return float(np.mean(taus)) if taus else None

@@ -1,0 +1,62 @@
+import copy
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn import functional
+
+from tests.made import json_lines
+from zoo.feed import Feed, data_for
+from zoo.spec import RunSpec
+from zoo.training import Trainer
+
+CPU = torch.device("cpu")
+BASE = 'data = "digits"\ntrain_size = 65\nbatch_size = 32\nmax_epochs = 3\nstop_loss = 0\nmeasures = ["entropy"]\n'
+
+
+def test_training_follows_a_plain_loop():
+    spec = RunSpec(
+        "digits", 50, width=4, z_dim=4, batch_size=50, max_epochs=4, optimizer="sgd", lr=0.1, precision="float32"
+    )
+    data = data_for(spec, None)
+    trainer, x = Trainer(spec, data, CPU), data.train.inputs(torch.arange(50))
+    twin = copy.deepcopy(trainer.model).double()
+    optimizer = torch.optim.SGD(twin.parameters(), 0.1, momentum=0.9)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.01 ** (1 / 4))
+    while not trainer.finished:
+        trainer.train_epoch()
+        optimizer.zero_grad()
+        (loss := functional.cross_entropy(twin(x.double()), data.train.labels)).backward()
+        optimizer.step(), schedule.step()
+        assert trainer.loss == pytest.approx(loss.item(), rel=1e-5)
+    torch.testing.assert_close(trainer.model.double().state_dict(), twin.state_dict(), atol=1e-4, rtol=0)
+
+
+def test_augmented_images_are_crops_and_flips_of_their_own_example():
+    split = data_for(RunSpec("digits", 200), None).train
+    torch.manual_seed(0)
+    [(x, _, rows)] = Feed(split, "crop-flip", CPU).epoch(200)
+    padded = functional.pad(split.inputs(rows), (1, 1, 1, 1), value=-1)
+    crops = [padded[:, :, top : top + 8, left : left + 8] for top in range(3) for left in range(3)]
+    matches = torch.stack([(x - crop).abs().amax((1, 2, 3)) < 1e-5 for crop in crops + [c.flip(3) for c in crops]])
+    assert matches.any(0).all() and matches.any(1).all()
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        'architecture = "test_vit"\ninput_size = 32\noptimizer = "adamw"\nweight_decay = 0.1',
+        'width = 4\nlabel_noise = 0.2\naugmentation = "flip"\nstop_on = "eval"\nprecision = "bfloat16"',
+        'architecture = "resnet8"\nwidth = 2\nz_dim = 4\nregularizer = "vib"\nbeta = 0.1',
+        'architecture = "mlp"\nwidth = 8\nz_dim = 4\nregularizer = "dib"\nbeta = 1\nsetting = "two-stage"\n[heads.bad]\ngamma = 0.1',
+    ],
+)
+def test_a_zoo_checkpoint_describes_itself(cli, more):
+    Path("g.toml").write_text(BASE + more)
+    cli("zoo", "train", "--grid", "g.toml")
+    [checkpoint] = Path("results").glob("*/checkpoint.pt")
+    own = json.loads(checkpoint.with_name("record.json").read_text())
+    assert torch.load(checkpoint, weights_only=True)["hparams"] == own["hparams"]
+    [again] = json_lines(cli("measure", checkpoint, "--measures", "entropy", "--json", "--out", "again"))
+    assert (again["train"], again["test"], again["data"]["train_size"]) == (own["train"], own["test"], 65)
