@@ -1,4 +1,4 @@
-"""Whether the fast protocol, in float32 and in bfloat16, gives the answers of the paper's schedule. Nothing is timed."""
+"""Whether the fast protocol, in float32 and in bfloat16, agrees with the paper's schedule. Nothing is timed."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext

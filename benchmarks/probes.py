@@ -70,7 +70,10 @@ def run(baseline_epochs: int, **_: object) -> Iterator[Table]:
         "textbook loop, indexing": partial(textbook, loader=False),
         "scikit-learn MLPClassifier": scikit_learn,
     }
-    ours = {"vprobe, paper's protocol": {"protocol": "paper"}, "vprobe, float32": {"precision": "float32"}}
+    ours: dict[str, dict[str, Any]] = {
+        "vprobe, paper's protocol": {"protocol": "paper"},
+        "vprobe, float32": {"precision": "float32"},
+    }
     ours |= {"vprobe, bfloat16": {"precision": "bfloat16"}} if has_bfloat16(device) else {}
     for size in (64, 512):
         z, labels = features(EXAMPLES, size)

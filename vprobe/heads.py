@@ -32,7 +32,7 @@ def new_head_fit(
     gamma: float = 0.0,
     epochs: int | None = None,
 ) -> HeadFit:
-    """Fit a head to minimize the training loss less `gamma` times the test loss. Other `labels` ask another question."""
+    """Fit a head to minimize the training loss less `gamma` times the test loss, on other `labels` if given."""
     targets = [part.to(train.device) for part in labels or (train.labels, test.labels)]
     head = _fitted([train, test] if gamma else [train], targets, Family.of_size(width, depth), gamma, epochs)
     with torch.no_grad():

@@ -100,7 +100,7 @@ def load_yaml(path: Path) -> dict[str, Any]:
 
 
 def announce(out: Path, name: str, ids: list[str]) -> None:
-    """List a grid's runs, so that `zoo status` knows those not yet begun. Each grid has a file, so none is rewritten."""
+    """List a grid's runs, so that `zoo status` knows those not yet begun. Each grid has its own file."""
     path = out / f"sweep-{digest(sorted(ids))}.yaml"
     if not path.exists():
         save_yaml(path, {"format": FORMAT, "grid": name, "runs": ids})

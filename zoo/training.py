@@ -34,7 +34,12 @@ class Trainer:
             if spec.regularizer == "dib":
                 from vprobe.dib import DIB
 
-                options = {"width": spec.dib_width, "steps": spec.dib_steps, "lr": spec.dib_lr, "seed": spec.seed}
+                options: dict[str, Any] = {
+                    "width": spec.dib_width,
+                    "steps": spec.dib_steps,
+                    "lr": spec.dib_lr,
+                    "seed": spec.seed,
+                }
                 z_dim = self.network.z_dim
                 self.dib = DIB(z_dim, data.train.labels, spec.beta, method=spec.dib_method, **options).to(device)
         self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -144,7 +144,12 @@ def test_reports_and_help_never_import_torch(tmp_path):
         ["rank", str(tmp_path)],
         ["correlate", str(tmp_path), "--out", f"{tmp_path}/r.html"],
     ]
-    code = f"import sys\nfrom vprobe.cli import main\nfor c in {json.dumps(commands)}:\n try: main(c)\n except SystemExit as e: assert not e.code\nprint('torch' in sys.modules)"
+    code = f"""import sys
+from vprobe.cli import main
+for command in {json.dumps(commands)}:
+    try: main(command)
+    except SystemExit as stop: assert not stop.code
+print('torch' in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.endswith(
         "False\n"
     )

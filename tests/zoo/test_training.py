@@ -49,7 +49,8 @@ def test_augmented_images_are_crops_and_flips_of_their_own_example():
         'architecture = "test_vit"\ninput_size = 32\noptimizer = "adamw"\nweight_decay = 0.1',
         'width = 4\nlabel_noise = 0.2\naugmentation = "flip"\nstop_on = "eval"\nprecision = "bfloat16"',
         'architecture = "resnet8"\nwidth = 2\nz_dim = 4\nregularizer = "vib"\nbeta = 0.1',
-        'architecture = "mlp"\nwidth = 8\nz_dim = 4\nregularizer = "dib"\nbeta = 1\nsetting = "two-stage"\n[heads.bad]\ngamma = 0.1',
+        'architecture = "mlp"\nwidth = 8\nz_dim = 4\nregularizer = "dib"\nbeta = 1\n'
+        'setting = "two-stage"\n[heads.bad]\ngamma = 0.1',
     ],
 )
 def test_a_zoo_checkpoint_describes_itself(cli, more):

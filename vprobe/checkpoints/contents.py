@@ -138,12 +138,10 @@ def _candidates(content: Any, trail: tuple[str, ...]) -> Iterator[tuple[str, Any
     elif isinstance(content, Mapping | list | tuple) and len(trail) < 5 and not _NOT_WEIGHTS.search(key):
         items = dict(content) if isinstance(content, Mapping) else dict(enumerate(content[:16]))
         tensors = {name: value for name, value in items.items() if isinstance(name, str) and isinstance(value, Tensor)}
-        if any(
-            value.ndim > 1 and ("." in name or name == "weight" or len(tensors) == len(items))
-            for name, value in tensors.items()
-        ):
-            if not any(name.startswith(("exp_avg", "momentum_buffer", "square_avg")) for name in tensors):
-                yield from _split_ema(key, tensors)
+        named = (name for name, value in tensors.items() if value.ndim > 1)
+        layered = any("." in name or name == "weight" or len(tensors) == len(items) for name in named)
+        if layered and not any(name.startswith(("exp_avg", "momentum_buffer", "square_avg")) for name in tensors):
+            yield from _split_ema(key, tensors)
         for name, value in items.items():
             yield from _candidates(value, (*trail, str(name)))
 

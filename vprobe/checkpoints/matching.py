@@ -1,8 +1,8 @@
 """Pair a checkpoint's tensors with a model's: all of them, or none."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 
 from torch import Tensor, nn
 
@@ -25,7 +25,8 @@ def bare_names(keys: Iterable[str]) -> dict[str, str]:
     """Each key by its name without wrappers and without the prefix that all share. Counters are left out."""
     kept = [key for key in keys if not key.endswith(_COUNTERS)]
     parts = [[part for part in key.split(".") if part not in _WRAPPERS] for key in kept]
-    shared = len(os.path.commonprefix([path[:-1] for path in parts]))
+    levels = zip(*(path[:-1] for path in parts), strict=False)
+    shared = sum(1 for _ in takewhile(lambda level: len(set(level)) == 1, levels))
     names = {".".join(path[shared:]): key for path, key in zip(parts, kept, strict=True)}
     return names if len(names) == len(kept) else {key: key for key in kept}
 

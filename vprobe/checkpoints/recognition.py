@@ -199,7 +199,7 @@ def _from_user_code(checkpoint: Checkpoint, reference: str, args: dict[str, Any]
         model = builder(**args)
     except Exception as error:
         raise InputError(
-            f"{checkpoint.path}: {reference} failed with arguments {args} ({brief(error)}). Give them with --model-args."
+            f"{checkpoint.path}: {reference} failed with arguments {args} ({brief(error)}). Set them with --model-args."
         ) from error
     if not isinstance(model, nn.Module):
         raise InputError(f"{reference} returned a {type(model).__name__}. It must return a torch.nn.Module.")

@@ -66,7 +66,8 @@ def print_record(record: Record) -> None:
             count = f"a quick sample of {size:,}" if record.quick and name == "train" else f"{size:,} examples"
             say(f"  {name:5} accuracy {fit.accuracy:.4f}, loss {fit.loss:.4f} ({count})")
     for name, head in record.heads.items():
-        gaps = f"accuracy gap {head.train.accuracy - head.test.accuracy:.4f}, loss gap {head.test.loss - head.train.loss:.4g}"
+        gaps = f"accuracy gap {head.train.accuracy - head.test.accuracy:.4f}"
+        gaps += f", loss gap {head.test.loss - head.train.loss:.4g}"
         say(f"  new head {name}: train accuracy {head.train.accuracy:.4f}, {gaps}")
     say("")
     rows = []

@@ -29,7 +29,7 @@ def _view(analysis: Analysis) -> dict[str, Any]:
         levels = {label: place for place, label in enumerate(in_order(values))}
         hparams.append({"name": name, "levels": list(map(str, levels)), "of": [levels[value] for value in values]})
     gaps = []
-    for gap, values in analysis.gaps.items():
+    for gap, sizes in analysis.gaps.items():
         predictors = [
             {
                 "name": predictor.name,
@@ -42,6 +42,6 @@ def _view(analysis: Analysis) -> dict[str, Any]:
             for predictor in sections.by_tau(analysis, gap)
         ]
         ceiling = analysis.ceiling.value if gap == "accuracy" else None
-        gaps.append({"name": GAPS[gap][1], "values": values, "predictors": predictors, "ceiling": ceiling})
+        gaps.append({"name": GAPS[gap][1], "values": sizes, "predictors": predictors, "ceiling": ceiling})
     columns = [measure.values for measure in analysis.measures]
     return {"models": [model.name for model in analysis.models], "hparams": hparams, "gaps": gaps, "columns": columns}

@@ -91,7 +91,8 @@ def scores(analysis: Analysis, gap: str, prefix: str = "") -> Table:
     notes = ["* The paired interval excludes 0."] if any(row[4].endswith("*") for row in rows) else []
     if gap == "accuracy":
         notes.append(
-            f"Accuracy lost is by the first choice of vprobe rank against the best model; a random choice loses {analysis.random_regret:.4f}."
+            f"Accuracy lost is by the first choice of vprobe rank against the best model; "
+            f"a random choice loses {analysis.random_regret:.4f}."
         )
     used = [column for column in range(len(header)) if not column or any(row[column] for row in rows)]
     return Table(

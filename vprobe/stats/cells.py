@@ -64,7 +64,8 @@ class Cells:
                 numbers.append(_number(_squeezed(cell), marks))
             except ValueError as error:
                 raise InputError(
-                    f"{self.origin}, row {line}: {str(cell)[:40]!r} in column {name!r} {error}. Correct or empty the cell."
+                    f"{self.origin}, row {line}: {str(cell)[:40]!r} in column {name!r} {error}. "
+                    "Correct or empty the cell."
                 ) from error
         return numbers
 
@@ -112,10 +113,8 @@ def read_delimited(path: Path, is_header: Callable[[list[str]], bool], notes: li
         filled = [cell for cell in row if cell]
         if not filled or row[:width] == header[:width]:
             continue
-        if (
-            (filled[0].lower().rstrip(":") in _SUMMARIES
-            and len(filled) < width)
-            or (len(filled) == 1 and filled[0].startswith("#"))
+        if (filled[0].lower().rstrip(":") in _SUMMARIES and len(filled) < width) or (
+            len(filled) == 1 and filled[0].startswith("#")
         ):
             notes.append(f"{path}, row {line} is a summary or a comment, and is left out")
         elif len(row) < width or any(row[width:]) or any("\n" in cell and cell.count(",") > width for cell in row):

@@ -81,9 +81,8 @@ def correlate(
     ):
         for name in wanted or ():
             if name not in known:
-                raise InputError(
-                    f"{sources}: {unknown(kind, name, known) if known else f'no {kind} is called {name!r}. Check the name.'}"
-                )
+                cause = unknown(kind, name, known) if known else f"no {kind} is called {name!r}. Check the name."
+                raise InputError(f"{sources}: {cause}")
     if not measured:
         raise InputError(f"{sources}: no measure has been taken. Run `vprobe measure`, or add a numeric column.")
 

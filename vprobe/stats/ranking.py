@@ -39,7 +39,7 @@ def ordered(models: Sequence[Model], column: str, values: Floats) -> list[tuple[
     accuracy, so it is taken from the training accuracy instead, and its tiers are 0.2 wide.
     """
     known = np.flatnonzero(~np.isnan(values))
-    fits = np.nan_to_num([models[position].number("train_accuracy") for position in known])
+    fits = np.nan_to_num([models[position].number("train_accuracy") for position in known.tolist()])
     margin, costs = FIT_MARGIN, values[known]
     if base_name(column) == "gap_score":
         margin, costs = GAP_SCORE_FIT_MARGIN, costs - fits
@@ -60,7 +60,8 @@ def rank_models(models: Sequence[Model], by: str) -> list[Ranked]:
     variants = [name for name in columns if by in (name, base_name(name))]
     if not variants:
         raise InputError(
-            f"{unknown('measure', by, columns) if columns else 'no measures.'} Take it with `vprobe measure --measures {by}`."
+            f"{unknown('measure', by, columns) if columns else 'no measures.'} "
+            f"Take it with `vprobe measure --measures {by}`."
         )
     complete = [name for name in variants if len(columns[name]) == len(models)]
     if len(variants) > 1 and not complete:

@@ -166,7 +166,8 @@ def _join(models: Models, rows: list[Model]) -> None:
         for name, estimates in row.measures.items():
             if found[0].measures.setdefault(name, estimates) != estimates:
                 raise InputError(
-                    f"{row.source}: {row.name!r} already has another value of {name}. Rename the column or remove the row."
+                    f"{row.source}: {row.name!r} already has another value of {name}. "
+                    "Rename the column or remove the row."
                 )
         found[0].hparams |= row.hparams
         found[0].other = row.other | found[0].other

@@ -58,7 +58,8 @@ def models_in(cells: Cells, layout: Layout, source: str, notes: list[str]) -> li
         measures = {
             name: name
             for name in cells.columns
-            if name not in taken and not _fit_of(name) and slug(name) not in KEYS and not _BOOKKEEPING.fullmatch(slug(name))
+            if name not in taken and not _fit_of(name)
+            and slug(name) not in KEYS and not _BOOKKEEPING.fullmatch(slug(name))
             and cells.numeric_share(name) >= 0.5
         }  # fmt: skip
     else:
@@ -71,11 +72,18 @@ def models_in(cells: Cells, layout: Layout, source: str, notes: list[str]) -> li
     for name, column in measures.items():
         errors = cells.numbers(f"{column}_stderr") if f"{column}_stderr" in cells.columns else [math.nan] * len(models)
         for model, value, error in zip(models, cells.numbers(column), errors, strict=True):
-            model.measures[name] = [Estimate(*(None if math.isnan(number) else number for number in (value, error)))]
+            model.measures[name] = [
+                Estimate(None if math.isnan(value) else value, None if math.isnan(error) else error)
+            ]
     for name, column in hparams.items():
         for model, label in zip(models, _labels(cells, column), strict=True):
             model.hparams[name] = label
-    extras = {"key": key, "converged": _find(cells, "converged"), "test_size": _find(cells, "test_size"), layout.by: by}
+    extras: dict[Any, str | None] = {
+        "key": key,
+        "converged": _find(cells, "converged"),
+        "test_size": _find(cells, "test_size"),
+        layout.by: by,
+    }
     for name, extra in extras.items():
         for model, label in zip(
             models, (cells.columns[extra] if name == "key" else _labels(cells, extra)) if extra else (), strict=False

@@ -50,7 +50,8 @@ def _explanation(analysis: Analysis, leader: Predictor, gap: str) -> list[str]:
     low, high = best.scores[gap].behind.interval or (0, 0)
     verdict = "clearly less than" if low > 0 else "clearly more than" if high < 0 else "not clearly different from"
     said = [
-        f"The best single hyperparameter is {best.hparam}, with τ = {best.scores[gap].tau.value:.2f}: {verdict} {leader.name}."
+        f"The best single hyperparameter is {best.hparam}, with τ = {best.scores[gap].tau.value:.2f}: "
+        f"{verdict} {leader.name}."
     ]
     fixed = {str(r.hparam): tau for r in rivals if (tau := _at_fixed(analysis, leader, gap, str(r.hparam))) is not None}
     overall = leader.scores[gap].tau.value or 0
