@@ -83,7 +83,10 @@ def parse_grid(name: str, content: dict[str, Any]) -> Grid:
     runs = (
         RunSpec(**dict(zip(axes, row, strict=True))) for axes in products for row in itertools.product(*axes.values())
     )
-    return Grid(name, [_coherent(run) for run in dict.fromkeys(runs)], plan)
+    grid = Grid(name, [_coherent(run) for run in dict.fromkeys(runs)], plan)
+    if not all("data" in axes for axes in products):
+        raise InputError('it names no data. Add a line such as data = "cifar10".')
+    return grid
 
 
 def _values(key: str, given: Any) -> list[Any]:
@@ -99,7 +102,7 @@ def _values(key: str, given: Any) -> list[Any]:
 def _checked(key: str, given: Any, kind: Any) -> Any:
     value = _typed(key, given, kind)
     if key == "data":
-        if known_name(value) is None and ".py:" not in value and not Path(value).expanduser().exists():
+        if known_name(value) is None and ".py:" not in value and not (value and Path(value).expanduser().exists()):
             raise InputError(f"{unknown('data set', value, NAMED)} A path that exists works too.")
         return known_name(value) or value
     if key == "architecture":

@@ -107,3 +107,12 @@ def test_damaged_and_newer_records_are_named_and_the_rest_is_used(cli):
     result = cli("correlate", "results", status=1)
     assert "0.json: damaged" in result.stderr and "1.json: record format 2 is newer" in result.stderr
     assert "4 models kept" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("values", "doubt"),
+    [(["sgd", "SGD.", "adam"], "look alike"), ([0.1, "about 0.1", 0.2], "mixes numbers"), ([0.1, "0.1", 0.2], None)],
+)
+def test_a_value_spelled_two_ways_is_one_level_or_is_pointed_out(values, doubt):
+    result = vprobe.correlate([record(i, i / 50, {"m": i}, {"h": values[i % 3]}) for i in range(9)])
+    assert doubt in result.overall.notes[0] if doubt else len(set(result.overall.design.values["h"])) == 2

@@ -65,8 +65,8 @@ class Analysis:
         test_size: int | None,
         seed: int,
     ) -> None:
-        self.models, self.left_out, self.notes = models, left_out, list[str]()
-        self.design = Design(models, hparams)
+        self.models, self.left_out, self.design = models, left_out, Design(models, hparams)
+        self.notes = self.design.doubts()
         gaps = {gap: self.column(column) for gap, (column, _) in GAPS.items()}
         self.gaps = {gap: values for gap, values in gaps.items() if not np.isnan(values).all()}
         self._weights = kendall.resampling_weights(self.design.clusters, RESAMPLES, seed)

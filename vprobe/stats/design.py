@@ -1,11 +1,13 @@
 """The design of a sweep: which hyperparameters vary, and which models repeat a configuration."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from vprobe.errors import some
 from vprobe.stats.kendall import Floats, Ints, group_numbers
 from vprobe.stats.model import SEEDS, Model
 
@@ -33,6 +35,20 @@ class Design:
         # Models that share configuration and seed differ in something that we were not told.
         repeated = count >= FEWEST_CONFIGURATIONS and (not seeds or int(runs.max()) + 1 == len(models))
         self.clusters: Ints = configurations if repeated else np.arange(len(models))
+
+    def doubts(self) -> list[str]:
+        """Values that count as different levels, but were probably meant as one."""
+        found = []
+        for name, column in self.values.items():
+            texts = sorted({value for value in column if isinstance(value, str)})
+            plain = [unicodedata.normalize("NFKC", text).casefold().strip(". ") for text in texts]
+            if alike := [text for text, key in zip(texts, plain, strict=True) if plain.count(key) > 1]:
+                found.append(f"{name} has values that look alike and count as different: {some(map(ascii, alike))}")
+            if texts and any(isinstance(value, int | float) for value in column):
+                found.append(f"{name} mixes numbers with text ({some(map(ascii, texts))}), so it has no order")
+            if missing := column.count(None):
+                found.append(f"{name} is missing for {missing} models, which counts as a value of its own")
+        return found
 
 
 def as_numbers(values: list[Any]) -> Floats | None:

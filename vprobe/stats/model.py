@@ -1,6 +1,7 @@
 """One trained model, as the statistics see it, whether it came from records or from a table's row."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -79,6 +80,8 @@ class Model:
 
     def label(self, column: str) -> Any:
         found = self.source if column == "source" else self.hparams.get(column, self.other.get(column))
+        if isinstance(found, str) and column != "source" and re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", found):
+            return int(found) if found.isdecimal() else float(found)
         return str(found) if isinstance(found, list | dict) else found
 
     def answers_to(self, key: str) -> bool:

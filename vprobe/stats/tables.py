@@ -51,7 +51,7 @@ def models_in(cells: Cells, layout: Layout, source: str, notes: list[str]) -> li
     for wanted in layout.hparams or ():
         if (found := _find(cells, wanted)) is not None:
             hparams[wanted] = found
-    hparams |= {"seed": name for name in cells.columns if fits and slug(name) in SEEDS and name not in hparams.values()}
+    hparams |= {slug(n): n for n in cells.columns if fits and slug(n) in SEEDS and n not in hparams.values()}
     by = layout.by and _find(cells, layout.by)
     if layout.measures is None:
         taken = {*fits.values(), *hparams.values(), by}
@@ -160,9 +160,7 @@ def _fit_values(cells: Cells, fit: str, column: str) -> list[float]:
     values = cells.numbers(column)
     known = [value for value in values if math.isfinite(value)]
     if min(known, default=0) < 0:
-        raise InputError(
-            f"{cells.origin}: {column!r} has negative values. For a log-likelihood: --column {fit}=-COLUMN."
-        )
+        raise InputError(f"{cells.origin}: {column!r} is negative. Flip a log-likelihood: --column {fit}=-COLUMN.")
     if fit.endswith("loss") or max(known, default=0) <= 1 + 1e-6:
         return values
     if max(known) > 100 + 1e-4 or any(0 < value <= 1 for value in known):
