@@ -9,7 +9,7 @@ import torch
 from vprobe.hardware import choose_device, has_bfloat16
 from vprobe.report.markup import markdown
 
-NAMES = ("probes", "scaling", "gpu", "training", "correlate", "images", "measure", "agreement")
+NAMES = ("probes", "scaling", "gpu", "training", "correlate", "images", "measure", "agreement", "packages")
 
 
 @click.command()
@@ -17,9 +17,9 @@ NAMES = ("probes", "scaling", "gpu", "training", "correlate", "images", "measure
 @click.option(
     "--baseline-epochs", default=100, help="Time the slow probe loops for this many epochs, and scale to 100."
 )
-@click.option("--shared", default="../shared", help="The folder of checkpoints and data for `measure` and `agreement`.")
+@click.option("--shared", default="../shared", help="The folder with the public checkpoints and the small zoos.")
 def main(names: tuple[str, ...], **options: object) -> None:
-    """Run the named benchmarks, or `probes`. All but `measure` and `agreement` make their own data."""
+    """Run the named benchmarks, or `probes`. All but `measure`, `agreement` and `packages` make their own data."""
     device = choose_device()
     hardware = torch.cuda.get_device_name() if device.type == "cuda" else f"{platform.machine()} CPU"
     capability = f"{torch.backends.cpu.get_cpu_capability()}, {'with' if has_bfloat16(device) else 'no'} bfloat16"

@@ -165,7 +165,7 @@ def _fit_values(cells: Cells, fit: str, column: str) -> list[float]:
         return values
     if max(known) > 100 + 1e-4 or any(0 < value <= 1 for value in known):
         raise InputError(
-            f"{cells.origin}: {column!r} runs from {min(known):g} to {max(known):g}, so it is neither all fractions nor "
+            f"{cells.origin}: {column!r} runs from {min(known):g} to {max(known):g}, so is neither all fractions nor "
             "all percentages. Use one of the two, or write % after each percentage."
         )
     return [value / 100 for value in values]

@@ -55,7 +55,9 @@ function scale(values, from, to, allowLog) {
   [low, high] = [bend(low), bend(high)];
   const place = (value) => from + (to - from) * (0.04 + 0.92 * (high > low ? (bend(value) - low) / (high - low) : 0.5));
   const ticks = [0, 0.5, 1].map((share) => low + share * (high - low)).map((tick) => (log ? Math.exp(tick) : tick));
-  return { place, ticks, log };
+  const digits = log || high === low ? 2 : Math.min(8, 2 + Math.ceil(Math.log10(Math.max(-low, high) / (high - low))));
+  const label = (tick) => (tick && Math.abs(Math.log10(Math.abs(tick))) > 3 ? tick.toExponential(digits - 1) : String(Number(tick.toPrecision(digits))));
+  return { place, ticks, label, log };
 }
 
 function drawScatter(view, gap, predictor, colourOf) {
@@ -63,11 +65,10 @@ function drawScatter(view, gap, predictor, colourOf) {
   const shown = [...xs.keys()].filter((index) => typeof xs[index] === "number" && gap.values[index] !== null);
   if (!shown.length) return make("figure", {}, make("figcaption", {}, `${predictor.name}: no values`));
   const x = scale(shown.map((i) => xs[i]), 62, 310, true), y = scale(shown.map((i) => gap.values[i]), 195, 5, false);
-  const short = (value) => (value && Math.abs(Math.log10(Math.abs(value))) > 3 ? value.toExponential(1) : String(Number(value.toPrecision(3))));
   const plot = make("svg", { viewBox: "0 0 330 235", role: "img" },
     make("rect", { x: 62, y: 5, width: 248, height: 190, fill: "none", stroke: "#c9d0da" }),
-    ...x.ticks.map((tick) => make("text", { x: x.place(tick), y: 210, "text-anchor": "middle" }, short(tick))),
-    ...y.ticks.map((tick) => make("text", { x: 57, y: y.place(tick) + 4, "text-anchor": "end" }, short(tick))),
+    ...x.ticks.map((tick) => make("text", { x: x.place(tick), y: 210, "text-anchor": "middle" }, x.label(tick))),
+    ...y.ticks.map((tick) => make("text", { x: 57, y: y.place(tick) + 4, "text-anchor": "end" }, y.label(tick))),
     make("text", { x: 186, y: 227, "text-anchor": "middle" }, x.log ? "measure (log scale)" : "measure"),
     make("text", { transform: "translate(12 100) rotate(-90)", "text-anchor": "middle" }, gap.name));
   for (const i of shown) {

@@ -1,0 +1,57 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import vprobe
+from zoo.grid import load_grid
+
+ROOT = Path(__file__).parents[1]
+
+
+def code_of(page, language="python"):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+
+
+def run(page, then, folder):
+    (folder / "page.py").write_text(f"import torch\ntorch.manual_seed(0)\n{code_of(page)}\n{then}")
+    finished = subprocess.run([sys.executable, "page.py"], cwd=folder, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+
+
+def test_from_a_loop_to_a_record(cli, tmp_path):
+    run("your-model.md", "", tmp_path)
+    assert all(vprobe.Record.load(f"results/{name}.json").test.accuracy > 0.7 for name in ("plain", "lightning"))
+    code = code_of("your-model.md")
+    definitions = code[: code.index("model = nn.")] + code[code.index("import lightning") : code.index("net, loader =")]
+    Path("nets.py").write_text(definitions + "def load_data(): return train, test\n")
+    cli("measure", "net.pt", "--model", "nets.py:Net", "--data", "nets.py:load_data", "--measures", "gap_score")
+    assert "net.pt" in cli("rank", "results").stdout
+
+
+def test_the_dib_example(tmp_path):
+    run("dib.md", "assert (head(encoder(x)).argmax(1) == y).float().mean() > 0.7", tmp_path)
+
+
+def test_the_example_of_a_measure(tmp_path):
+    check = "model, data = torch.nn.Linear(2, 2), (torch.eye(2), torch.arange(2))\n"
+    run(
+        "measures.md",
+        check + "assert vprobe.measure(model, data, measures='low_confidence').measures['low_confidence'].value > 0",
+        tmp_path,
+    )
+
+
+def test_the_example_of_a_grid(tmp_path):
+    (tmp_path / "g.toml").write_text(code_of("zoo.md", "toml"))
+    assert len(load_grid(str(tmp_path / "g.toml")).runs) == 4
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", ROOT / "reports/README.md", *ROOT.glob("docs/*.md")], ids=lambda page: page.name
+)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target

@@ -1,0 +1,32 @@
+"""Files as format 1 stores them. The samples are never rewritten: a new format gets new ones."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.made import json_lines
+from vprobe import Record
+
+SAMPLE = Path(__file__).parent / "samples/zoo-1"
+
+
+def test_a_record_opens_whole():
+    [path] = SAMPLE.glob("*/record.json")
+    assert json.loads(Record.load(path).to_json()) == json.loads(path.read_text())
+
+
+def test_a_checkpoint_gives_its_record_again(cli):
+    [path] = SAMPLE.glob("*/checkpoint.pt")
+    [again] = json_lines(cli("measure", path, "--measures", "entropy", "--json"))
+    stored = json.loads(path.with_name("record.json").read_text())
+    assert again["test"] == pytest.approx(stored["test"], rel=1e-4) and again["hparams"] == stored["hparams"]
+
+
+def test_a_zoo_folder_goes_on(cli):
+    shutil.copytree(SAMPLE, "results")
+    [status] = json_lines(cli("zoo", "status", "--json"))
+    assert [status[state] for state in ("done", "failed", "pending")] == [1, 1, 1]
+    result = cli("zoo", "train", "--grid", SAMPLE / "grid.toml", status=1)
+    assert "1 to do" in result.stderr and "going on from epoch 1" in result.stderr and "2 done" in result.stdout
