@@ -14,7 +14,7 @@ from vprobe.checkpoints.contents import Checkpoint, locate, read_checkpoint, sha
 from vprobe.checkpoints.recognition import candidates
 from vprobe.checkpoints.settling import settle
 from vprobe.data.labels import with_label_noise
-from vprobe.data.loading import known_name, load_data, training_part
+from vprobe.data.loading import known_name, load_once, training_part
 from vprobe.data.preprocess import parse_normalization
 from vprobe.data.split import Data
 from vprobe.errors import InputError, UsageError, brief
@@ -153,7 +153,7 @@ class Opened:
     def _new_head(self, data: str | None = None, **options: Any) -> Any:
         subject, test, labels = self.prepared[0], self._test_subject, None
         if data is not None:
-            other = _loaded(data, self.request.data_dir)
+            other = load_once(data, self.request.data_dir)
             if other.test is None or len(other.test) != len(test):
                 raise InputError(f"{data} must label the same examples as the model's own data. Choose another.")
             labels = other.train.labels[subject.train.rows], other.test.labels
@@ -208,14 +208,11 @@ def _earlier(path: Path, key: str, request: Request) -> Record | None:
     return record
 
 
-_loaded = lru_cache(maxsize=2)(load_data)
-
-
 @lru_cache(maxsize=1)
 def _training_data(
     name: str, data_dir: str | None, size: int | None, indices: tuple[Path, str] | None, noise: float
 ) -> tuple[Data, str]:
-    data = with_label_noise(training_part(_loaded(name, data_dir), size, indices[0] if indices else None), noise)
+    data = with_label_noise(training_part(load_once(name, data_dir), size, indices[0] if indices else None), noise)
     return data, digest([data.train.fingerprint(), data.test and data.test.fingerprint()], 16)
 
 
@@ -226,5 +223,5 @@ def check_data(request: Request) -> None:
 
 def forget_data() -> None:
     """Data is read once for all the checkpoints of a command, but may change between commands."""
-    _loaded.cache_clear()
+    load_once.cache_clear()
     _training_data.cache_clear()

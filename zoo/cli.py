@@ -67,16 +67,19 @@ def train(
       vprobe zoo train --grid my-grid.toml --workers 4
       vprobe zoo train --grid jiang --shard $SLURM_ARRAY_TASK_ID/81
     """
+    from vprobe.batch import forget_data
     from vprobe.hardware import choose_device
     from vprobe.parallel import Pool
     from vprobe.usercode import import_file
     from zoo.cost import costs
+    from zoo.feed import data_for
     from zoo.grid import load_grid
     from zoo.store import announce
     from zoo.sweep import Job, failure_cause, sweep
 
     if no_measure and drop_weights:
         raise click.UsageError("--no-measure with --drop-weights would leave nothing to measure. Drop one.")
+    forget_data()
     for plugin in plugins:
         import_file(plugin)
     loaded, here = load_grid(grid), choose_device(device if ray is None else "cpu")
@@ -93,6 +96,9 @@ def train(
         _list_runs(states, estimates, as_json)
         (warn if as_json else say)(summary, label="")
         return
+    # Data that is missing should stop the sweep now, and data to download should not be fetched by every worker.
+    for run in {run.data: run for run in untrained}.values():
+        data_for(run, data_dir)
     announce(out, loaded.name, [run.id for run in loaded.runs])
     with showing():
         tell(summary)

@@ -1,26 +1,23 @@
 """A run's training set, held on the device, so that a batch is one gather."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from vprobe.data.labels import with_label_noise
-from vprobe.data.loading import load_data, training_part
+from vprobe.data.loading import load_once, training_part
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import Preprocess, parse_normalization
 from vprobe.data.split import Data, Split
 from vprobe.errors import InputError
 from zoo.spec import RunSpec
 
-_loaded = lru_cache(maxsize=2)(load_data)
-
 
 def data_for(spec: RunSpec, data_dir: str | None) -> Data:
     """The run's data, cut, relabelled and preprocessed as its settings say."""
-    data = with_label_noise(training_part(_loaded(spec.data, data_dir), spec.train_size), spec.label_noise)
+    data = with_label_noise(training_part(load_once(spec.data, data_dir), spec.train_size), spec.label_noise)
     if not data.train.source.raw_images:
         return data
     usual = NAMED[spec.data].normalization if spec.data in NAMED else "half"

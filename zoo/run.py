@@ -50,7 +50,6 @@ def train(spec: RunSpec, folder: RunFolder, data: Data, device: torch.device) ->
             "state_dict": {name: value.cpu().contiguous() for name, value in trainer.model.state_dict().items()},
         },
     )
-    folder.resume.unlink(missing_ok=True)
 
 
 def _train_and_save(trainer: Trainer, folder: RunFolder) -> None:

@@ -69,7 +69,9 @@ class RunFolder:
                         return "running"
             except OSError:
                 pass  # A folder that cannot be written to can still be read.
-        return "failed" if self.failure.exists() else "done" if self.record.exists() else "pending"
+        # A record is saved after each measure, and the progress file goes only after the last.
+        finished = self.record.exists() and not (self.progress.exists() and self.checkpoint.exists())
+        return "failed" if self.failure.exists() else "done" if finished else "pending"
 
     def tidy(self) -> None:
         """Remove what a killed writer left. Only the claim's holder may call this."""

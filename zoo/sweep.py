@@ -48,6 +48,8 @@ class Job:
             return "pending"
         if not folder.checkpoint.exists():
             return "done"
+        if folder.progress.exists():
+            return "pending"
         plan = self.plan
         measured = all(is_measured(record, entry, plan.settings) for entry in requested(plan.measures, plan.settings))
         return "done" if measured and plan.heads.keys() <= record.heads.keys() and plan.keep_weights else "pending"
@@ -125,6 +127,7 @@ def _measure(job: Job) -> Outcome:
     if record is None or record.checkpoint.sha256 != opened.sha256 or record.quick != plan.quick:
         record = opened.new_record()
     opened.complete(record, folder.record)
+    folder.resume.unlink(missing_ok=True)
     folder.progress.unlink(missing_ok=True)
     for name, estimate in record.measures.items():
         if (estimate.reason or "").startswith(FAILED):

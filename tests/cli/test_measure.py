@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
-from tests.made import blobs, json_lines, save_npz, small_resnet
+from tests.made import blobs, json_lines, save_folders, save_npz, small_resnet
 from vprobe.measures import registry
 
 DATA = "--data", "data.npz", "--normalize", "half"
@@ -53,6 +54,26 @@ def test_other_weights_data_or_settings_are_measured_anew_and_nothing_is_overwri
     assert [seconds(*change) for change in changes] == first and len(set(first)) == 6
     shutil.copy("runs/b/best.pt", "runs/a/best.pt")
     assert seconds() not in first and len(list(Path("results").iterdir())) == 7
+
+
+def test_a_few_images_of_another_size_are_brought_to_the_usual_one(cli):
+    root = save_folders(Path("images"))
+    Image.open(root / "val/ant/000.png").resize((31, 20)).save(root / "val/ant/000.png")
+    [record] = json_lines(cli("measure", "runs/a", "--data", root, "--measures", "none", "--json"))
+    assert record["data"]["preprocess"]["size"] == 8 and record["test"]["accuracy"] > 0.9
+
+
+def test_lightning_hyperparameters_build_the_model_and_a_prefix_picks_its_weights(cli):
+    weights = {f"net.{name}": value for name, value in small_resnet().state_dict().items()} | {
+        "loss.weight": torch.ones(3)
+    }
+    torch.save({"state_dict": weights, "hyper_parameters": {"width": 4, "lr": 0.1}}, "l.ckpt")
+    Path("own.py").write_text(
+        "from vprobe.models.architectures import build\nnet = lambda width: build('resnet8', 3, width=width)"
+    )
+    options = "l.ckpt", *DATA, "--model", "own.py:net", "--measures", "none", "--json"
+    assert "extra keys: loss.weight" in cli("measure", *options, status=1).stderr
+    assert json_lines(cli("measure", *options, "--weights", "state_dict.net"))[0]["train"]["accuracy"] > 0.9
 
 
 def test_stored_embeddings_need_no_model(cli):

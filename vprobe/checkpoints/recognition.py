@@ -1,5 +1,6 @@
 """The architectures that a checkpoint's keys and shapes allow. A file's name is never consulted."""
 
+import inspect
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +11,7 @@ from torch import nn
 
 from vprobe.checkpoints import catalogue
 from vprobe.checkpoints.contents import Checkpoint, Weights
+from vprobe.checkpoints.hparams import unwrapped
 from vprobe.checkpoints.matching import Mismatch, bare_names, load_weights, natural_order, pairing
 from vprobe.errors import InputError, UsageError, brief
 from vprobe.models import cifar
@@ -37,7 +39,7 @@ def candidates(
     """Those that take every weight. Where there are several, only data can tell which is right."""
     with seeded("building"):
         if model is not None:
-            return [_from_user_code(checkpoint, model, checkpoint.model_args if model_args is None else model_args)]
+            return [_from_user_code(checkpoint, model, model_args)]
         if arch is None and checkpoint.module is not None:
             return [
                 Candidate(
@@ -193,8 +195,13 @@ def _nothing_fits(checkpoint: Checkpoint, arch: str | None, misses: dict[str, Mi
     )
 
 
-def _from_user_code(checkpoint: Checkpoint, reference: str, args: dict[str, Any]) -> Candidate:
+def _from_user_code(checkpoint: Checkpoint, reference: str, args: dict[str, Any] | None) -> Candidate:
     builder = load_callable(reference)
+    if args is None:
+        # Lightning stores a module's constructor arguments as its hyperparameters.
+        saved = unwrapped(checkpoint.entries.get("hyper_parameters"))
+        taken = inspect.signature(builder).parameters if isinstance(saved, dict) else {}
+        args = checkpoint.model_args or {name: unwrapped(saved[name]) for name in taken if name in saved}
     try:
         model = builder(**args)
     except Exception as error:

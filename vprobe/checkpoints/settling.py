@@ -1,6 +1,7 @@
 """Settle what weights cannot show by the loss on training images: normalization, input size, a stem, class order."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +12,7 @@ from torch.nn import functional
 
 from vprobe.checkpoints.contents import Checkpoint
 from vprobe.checkpoints.recognition import Candidate
-from vprobe.data.images import MixedSizes
+from vprobe.data.images import EncodedImages, MixedSizes
 from vprobe.data.labels import numberings
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess, Statistics
@@ -110,11 +111,11 @@ def settle(
     race, raw = _Race(candidates, data, device), data.train.source.raw_images
     if not raw and (size or statistics not in (None, NORMALIZATIONS["none"])):
         raise InputError(f"{data.name} holds no raw images, so it is used as it is. Drop --normalize and --input-size.")
-    stated = _stated(checkpoint)
+    stated, native = _stated(checkpoint), _native_size(data) if raw else []
     shapes = [
         Option(index, shape)
         for index, candidate in enumerate(candidates)
-        for shape in (_shapes(candidate, data, stated, size) if raw else [Preprocess()])
+        for shape in (_shapes(candidate, data, stated, size, native) if raw else [Preprocess()])
     ]
     grey = shapes[0].preprocess.channels == 1
     tried = [statistics] if statistics else _normalizations(candidates[0], data, stated, grey) if raw else []
@@ -138,7 +139,8 @@ def settle(
             if not last:
                 chosen = [(best.preprocess.mean, best.preprocess.std)] if raw else []
                 best = race.best(normalized([replace(o, numbering=best.numbering) for o in shapes], chosen), ROUNDS)
-                best = race.best(list(_framings(best, stated)), ROUNDS)
+                if best.preprocess.size not in native:
+                    best = race.best(list(_framings(best, stated)), ROUNDS)
     candidate = candidates[best.candidate]
     choices = list(candidate.remarks)
     if len(candidates) > 1:
@@ -190,7 +192,9 @@ def _stated(checkpoint: Checkpoint) -> dict[str, Any]:
     return stated | {"size": size if isinstance(size, int) and 4 <= size <= 1024 else None}
 
 
-def _shapes(candidate: Candidate, data: Data, stated: dict[str, Any], size: int | None) -> list[Preprocess]:
+def _shapes(
+    candidate: Candidate, data: Data, stated: dict[str, Any], size: int | None, native: list[int | None]
+) -> list[Preprocess]:
     """Sizes and channels to try, the likeliest first. A size of None leaves the images as they are."""
     if "exact" in stated:
         return [replace(stated["exact"], size=size or stated["exact"].size)]
@@ -200,17 +204,19 @@ def _shapes(candidate: Candidate, data: Data, stated: dict[str, Any], size: int 
     own = getattr(candidate.model, "pretrained_cfg", {}).get("input_size", (None,))[-1]
     fixed = size or candidate.args.get("img_size")
     hinted = [stated["size"]] if stated["size"] else []
-    try:
-        # Images too large to be any model's input, or of several sizes, are always resized.
-        sample = data.train.prepared(Preprocess(channels=1)).sample(16, "sizes")
-        sides = {tuple(x.shape[2:]) for x in sample.batches(1)}
-        native: list[int | None] = [None] if len(sides) == 1 and max(sides.pop()) <= 512 else []
-    except MixedSizes:
-        native = []
     sizes = [fixed] if fixed else [*hinted, *native, *([own] if own else []), *(() if hinted else COMMON_SIZES)]
     if not fixed and first is None:
         sizes += [28]
     return [Preprocess(size=side, channels=count) for count in channels for side in dict.fromkeys(sizes)]
+
+
+def _native_size(data: Data) -> list[int | None]:
+    """The size that most images have, if a model could take it. Files get it named, so that odd ones are resized."""
+    sample = data.train.prepared(Preprocess(channels=1)).sample(16, "sizes")
+    [((height, width), count)] = Counter(tuple(x.shape[2:]) for x in sample.batches(1)).most_common(1)
+    if 2 * count <= len(sample) or max(height, width) > 512:
+        return []
+    return [height if height == width and isinstance(data.train.source, EncodedImages) else None]
 
 
 def _framings(best: Option, stated: dict[str, Any]) -> Iterator[Option]:

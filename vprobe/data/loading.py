@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,9 @@ def load_data(name: str, data_dir: str | Path | None = None) -> Data:
     raise InputError(
         f"{path}: not a kind of data that vprobe reads. Give a folder, .npz, .parquet or FILE.py:CALLABLE."
     )
+
+
+load_once = lru_cache(maxsize=2)(load_data)
 
 
 def _from_callable(reference: str) -> Data:
