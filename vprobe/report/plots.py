@@ -81,10 +81,10 @@ def scatters(analysis: Analysis, gap: str) -> Figure:
         one.scatter(measure.values, analysis.gaps[gap], c=colours, s=12, alpha=0.8, linewidths=0)
         if measure.count and 0 < 50 * np.nanmin(measure.values) < np.nanmax(measure.values):
             one.set_xscale("log")
+        else:
+            one.locator_params("x", nbins=3)
         tau = measure.scores[gap].tau.value
-        one.set(
-            xlabel=literal(measure.name), ylabel=GAPS[gap][1], title="τ undefined" if tau is None else f"τ = {tau:.2f}"
-        )
+        one.set(xlabel=literal(measure.name) + ("" if tau is None else f" (τ = {tau:.2f})"), ylabel=GAPS[gap][1])
     if hparam:
         for place in range(0, len(levels), -(-len(levels) // 6)):
             colour = colormaps["viridis"](0.85 * place / max(1, len(levels) - 1))

@@ -101,9 +101,10 @@ def correlate(
         )
     groups = {}
     if by is not None:
-        for label in in_order([model.label(by) for model in models], by != "source"):
+        found = in_order([model.label(by) for model in models], by != "source")
+        for label, title in zip(found, _short_paths(found) if by == "source" else map(str, found), strict=True):
             if (group := analysed([model for model in models if model.label(by) == label])) is not None:
-                groups[str(label)] = group
+                groups[title] = group
             else:
                 models.notes.append(f"no model is left with {by} = {label}")
     return Correlation(overall, groups, by, models.notes, models.problems)
@@ -113,6 +114,13 @@ def in_order(labels: Sequence[Any], sort: bool = True) -> list[Any]:
     """The distinct labels: by size if they are numbers, else as they first appear."""
     distinct = list(dict.fromkeys(labels))
     return sorted(distinct) if sort and all(isinstance(label, int | float) for label in distinct) else distinct
+
+
+def _short_paths(paths: list[str]) -> list[str]:
+    """The paths without the folders that all of them have."""
+    parts = [Path(path).parts for path in paths]
+    short = ["/".join(part for part in own if not all(part in other for other in parts)) for own in parts]
+    return short if all(short) and len(set(short)) == len(short) else paths
 
 
 def flat_scores(predictor: Predictor) -> dict[str, Any]:
