@@ -63,7 +63,9 @@ def print_record(record: Record) -> None:
         say(f"  {choice}")
     for name, fit, size in (("train", record.train, data.train_size), ("test", record.test, data.test_size)):
         if fit is not None:
-            count = f"a quick sample of {size:,}" if record.quick and name == "train" else f"{size:,} examples"
+            count = (
+                f"a quick sample of the {size:,} examples" if record.quick and name == "train" else f"{size:,} examples"
+            )
             say(f"  {name:5} accuracy {fit.accuracy:.4f}, loss {fit.loss:.4f} ({count})")
     for name, head in record.heads.items():
         gaps = f"accuracy gap {head.train.accuracy - head.test.accuracy:.4f}"

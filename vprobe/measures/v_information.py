@@ -15,7 +15,11 @@ from vprobe.probes.nuisances import class_numbers
 from vprobe.records import Estimate
 
 
-@register_measure
+# On a tenth of CIFAR-10, the usual family memorizes every nuisance.
+QUICK = {"width": 32}
+
+
+@register_measure(quick=QUICK)
 def v_minimality(
     subject: Subject,
     *,
@@ -59,7 +63,7 @@ def _variant(name: str, **changed: Any) -> None:
     update_wrapper(function, v_minimality)
     del function.__wrapped__  # type: ignore[attr-defined]
     function.__kwdefaults__ = (v_minimality.__kwdefaults__ or {}) | changed
-    register_measure(name)(function)
+    register_measure(name, quick=None if "width" in changed else QUICK)(function)
 
 
 _variant("v_minimality_minus", width=2)

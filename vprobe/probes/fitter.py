@@ -24,7 +24,8 @@ class Fitter:
     ) -> None:
         self.stack, self.targets, self.schedule, self.weights = stack, targets, schedule, weights
         _, self.draws, self.examples, _ = features.shape
-        self.features = features.flatten(1, 2)
+        self.features = features.flatten(1, 2).contiguous()
+        self.starts = torch.arange(len(features), device=features.device)[:, None] * self.features.shape[1]
         self.optimizer = Optimizer(stack, schedule.protocol == "fast", features.dtype)
         self.rates = iter(schedule.rates(self.examples).to(self.optimizer.lr))
         self.rows = torch.arange(schedule.batch_size, device=features.device)
@@ -55,7 +56,10 @@ class Fitter:
     def _step(self, rows: Tensor) -> None:
         examples = rows % self.examples if self.draws > 1 else rows
         weights = None if self.weights is None else self.weights.index_select(0, examples)
-        self.stack.differentiate(self.features.index_select(1, rows), self.targets.index_select(1, examples), weights)
+        # Whole rows of a matrix are much faster to gather than entries along a middle axis.
+        x = self.features.flatten(0, 1).index_select(0, (self.starts + rows).flatten())
+        targets = self.targets.gather(1, examples.expand(len(self.targets), -1))
+        self.stack.differentiate(x.unflatten(0, (len(self.starts), -1)), targets, weights)
         self.optimizer.step()
 
 

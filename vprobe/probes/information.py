@@ -21,6 +21,7 @@ from vprobe.records import Estimate
 NUISANCES = {"base": base_expansion, "random": random_nuisances}
 SATURATED_SHARE = 0.9
 DEAD_SHARE = 0.25
+CONTROL_EXAMPLES = 5000
 GROUP_BYTES = {"cpu": 2**26, "cuda": 2**31}
 DEAD = "dead probe: it could not learn a label planted in these features, so a low value means nothing"
 SATURATED = (
@@ -141,15 +142,17 @@ def minimality(
 
 def _control(features: Features, group: int, outputs: int, probing: Probing) -> float | None:
     """The share that the same fit finds of a planted label: whether the widest feature is above its mean."""
-    clean = features.clean[group : group + 1]
+    rows = torch.randperm(features.clean.shape[1], generator=generator_for("control"))[:CONTROL_EXAMPLES]
+    draws = None if features.draws is None else features.draws[group : group + 1]
+    sample = Features(features.clean[group : group + 1], draws).of_rows(rows)
+    clean = sample.clean
     mean, factor = standardization(clean[:, None])
     if not factor.any():
         return None
     column = int(torch.where(factor > 0, 1 / factor, 0).argmax())
     planted = (clean[:, :, column] > mean.flatten()[column]).long().cpu()
     entropy = float(surprise(planted, torch.zeros_like(planted[0])).mean())
-    draws = None if features.draws is None else features.draws[group : group + 1]
-    loss = float(probe_losses(Features(clean, draws), planted, outputs, probing).mean())
+    loss = float(probe_losses(sample, planted, outputs, probing).mean())
     return 1 - loss / entropy if entropy else None
 
 

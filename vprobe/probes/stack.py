@@ -89,11 +89,11 @@ class Stack:
 
     def losses(self, x: Tensor, targets: Tensor) -> Tensor:
         """Each example's cross-entropy in nats: (groups, probes, examples)."""
-        parts = []
-        for inputs, wanted in zip(x.split(1024, 1), targets.split(1024, 1), strict=True):
+        losses = self.values.flat.new_empty(self.groups, *targets.shape)
+        for inputs, wanted, part in zip(x.split(1024, 1), targets.split(1024, 1), losses.split(1024, 2), strict=True):
             index = wanted[None, :, None, :].expand(self.groups, -1, -1, -1)
-            parts.append(-self.logits(inputs).log_softmax(2).gather(2, index).squeeze(2))
-        return torch.cat(parts, 2)
+            part.copy_(-self.logits(inputs).log_softmax(2).gather(2, index).squeeze(2))
+        return losses
 
     def module(self, index: int, mean: Tensor, factor: Tensor) -> nn.Sequential:
         """One MLP as a plain module that takes raw features, where the stack takes (features − mean) · factor."""
