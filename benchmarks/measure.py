@@ -7,9 +7,11 @@ from pathlib import Path
 import click
 import torch
 
+import vprobe
 from benchmarks.meters import command, metered
 from vprobe.batch import Opened, Request
 from vprobe.checkpoints.recognition import candidates
+from vprobe.measures.registry import DEFAULTS
 from vprobe.records import Record
 from vprobe.report.markup import Table
 
@@ -26,24 +28,16 @@ def run(shared: str, **_: object) -> Iterator[Table]:
         model(batches[0])
         one_pass = metered(lambda: [model(batch) for batch in batches]).seconds
     rows = [["one plain forward pass, batches of 256", f"{one_pass:.1f}", "1.00", ""]]
-    for label, more in (("measure", []), ("measure --quick", ["--quick"])):
+    line = ["measure", path, "--data", "cifar10", "--arch", "resnet20", "--normalize", "imagenet"]
+    for label, more in (("the command", []), ("the command with --quick", ["--quick"])):
         with tempfile.TemporaryDirectory() as out:
-            found = command(
-                "measure",
-                path,
-                "--data",
-                "cifar10",
-                "--arch",
-                "resnet20",
-                "--normalize",
-                "imagenet",
-                "--out",
-                out,
-                *more,
-            )
+            found = command(*line, "--out", out, *more)
             click.echo(f"```\n{found.result.partition('Record:')[0].strip()}\n```\n")
             without = found.seconds - (Record.load(next(Path(out).glob("*.json"))).measures["gap_score"].seconds or 0)
         rows.append([label, f"{found.seconds:.1f}", f"{found.seconds / one_pass:.2f}", f"{found.megabytes:.0f}"])
         rows.append([f"{label}, less gap_score", f"{without:.1f}", f"{without / one_pass:.2f}", ""])
-    note = "The commands' times include start-up, loading, the training set's own pass and the 10,000 test images."
+    five = [name for name in DEFAULTS if name != "gap_score"]
+    alone = metered(lambda: vprobe.measure(model, opened.prepared[1].train, measures=five, quick=True)).seconds
+    rows.append(["quick V-minimality and baselines, in Python", f"{alone:.1f}", f"{alone / one_pass:.2f}", ""])
+    note = "Every row has its own pass over its training examples. The commands add start-up and 10,000 test images."
     yield Table("ResNet-20 on CIFAR-10", ["", "seconds", "forward passes", "peak MB"], rows, [note])
