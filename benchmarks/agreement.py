@@ -22,6 +22,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "bfloat16": {"precision": "bfloat16"},
     "paper's schedule": {"protocol": "paper"},
     "paper's, another seed": {"protocol": "paper", "seed": 1},
+    "paper's on standardized features": {"protocol": "paper"},
 }
 
 
@@ -40,8 +41,11 @@ class Emulated(TorchDispatchMode):
 def values(subject: Subject, names: list[str], **shared: Any) -> list[float]:
     found = []
     for name in names:
+        z = subject.features
+        if "standardized" in name:
+            z = (z - z.mean(0)) / z.std(0).clamp_min(1e-6)
         with Emulated() if name == "bfloat16" and not has_bfloat16(subject.device) else nullcontext():
-            found.append(vprobe.v_minimality(subject.features, subject.labels, **shared, **VARIANTS[name]).value or 0.0)
+            found.append(vprobe.v_minimality(z, subject.labels, **shared, **VARIANTS[name]).value or 0.0)
     return found
 
 
@@ -51,7 +55,7 @@ def run(shared: str, **_: object) -> Iterator[Table]:
         request = Request("cifar10", train_size=2000, normalize="cifar10", model=f"{shared}/{zoo}/nets.py:{network}")
         subjects = (Opened(str(path), request).prepared[0] for path in sorted(Path(shared, zoo).glob("*.pt")))
         found = np.array([values(s, names, width=8, repeats=1) for s in subjects if s.fit().loss < 0.03]).T
-        for first, second in ((0, 1), (0, 2), (0, 3), (3, 4)):
+        for first, second in ((0, 1), (0, 2), (0, 3), (3, 4), (0, 5), (3, 5)):
             a, b = found[first], found[second]
             cells = [
                 f"{a.mean():.3f}, {b.mean():.3f}",
