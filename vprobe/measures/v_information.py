@@ -14,7 +14,6 @@ from vprobe.probes.information import Features, Probing, minimality, sufficiency
 from vprobe.probes.nuisances import class_numbers
 from vprobe.records import Estimate
 
-
 # On a tenth of CIFAR-10, the usual family memorizes every nuisance.
 QUICK = {"width": 32}
 
