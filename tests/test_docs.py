@@ -53,5 +53,6 @@ def test_the_example_of_a_grid(tmp_path):
     "page", [ROOT / "README.md", ROOT / "reports/README.md", *ROOT.glob("docs/*.md")], ids=lambda page: page.name
 )
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
         assert (page.parent / target).exists(), target

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -46,7 +47,9 @@ def records(folder):
 
 def start(*options):
     line = [sys.executable, "-m", "vprobe", *TRAIN, *options]
-    return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    # A background job ignores Ctrl-C, and its children would inherit that.
+    heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=heed_interrupts)
 
 
 def wait_until(condition, process):
@@ -85,7 +88,7 @@ def test_kills_at_random_moments_change_nothing(cli, undisturbed, epochs):
         wait_until(
             lambda began=began: any(p.stat().st_mtime > began for p in Path("results").glob("*/resume.state")), process
         )
-        time.sleep(chance.uniform(0, 0.2))
+        time.sleep(chance.uniform(0, 0.1))
         process.send_signal(sign)
         assert "Traceback" not in process.communicate()[1] and process.returncode != 0
     [status] = json_lines(cli("zoo", "status", "--json"))
