@@ -1,6 +1,5 @@
 """Measure checkpoint files into a folder of records, doing only what no record there has yet."""
 
-import copy
 import re
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -24,7 +23,7 @@ from vprobe.measurement import add_measures, begin_record, is_measured, subject_
 from vprobe.measures.registry import requested
 from vprobe.measures.subject import Subject
 from vprobe.progress import tell
-from vprobe.records import Record, RunInfo
+from vprobe.records import NewerFormat, Record, RunInfo
 from vprobe.usercode import code_sha256, import_file
 
 
@@ -179,7 +178,7 @@ def measure_file(source: str | None, request: Request) -> tuple[Record, Path]:
 
             subject, data, *_ = opened.prepared
             if "v_minimality" not in subject.example_scores:
-                add_measures(copy.deepcopy(record), subject, requested("v_minimality"), request.settings)
+                requested("v_minimality")[0].compute(subject, request.settings.get("v_minimality", {}))
             save_example_scores(subject, data.class_names, request.out / "scores" / path.stem)
     except InputError as error:
         if source is None or isinstance(error, UsageError) or str(error).startswith((source, str(Path(source)))):
@@ -196,9 +195,9 @@ def _earlier(path: Path, key: str, request: Request) -> Record | None:
     for file in sorted(path.parent.glob(f"*-{key}*.json"), key=lambda file: file != path):
         try:
             other = Record.load(file)
-        except InputError as error:
-            if "newer" in str(error):
-                raise
+        except NewerFormat:
+            raise
+        except InputError:
             tell(f"warning: {file} is damaged, so its values are measured again")
             continue
         record = record or (other if file == path else replace(other, measures={}))

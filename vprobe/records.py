@@ -16,6 +16,10 @@ from vprobe.files import read_text, write_atomically
 FORMAT = 1
 
 
+class NewerFormat(InputError):
+    """A record from a later release. Unlike a damaged one, it must never be overwritten."""
+
+
 @dataclass
 class Estimate:
     """A measure's value and standard error, or the reason why it has none.
@@ -129,7 +133,7 @@ class Record:
         if not is_record(content):
             raise InputError(f"{origin}: not a vprobe record: it lacks 'format' or 'measures'. Measure again.")
         if isinstance(content["format"], int | float) and content["format"] > FORMAT:
-            raise InputError(
+            raise NewerFormat(
                 f"{origin}: record format {content['format']} is newer than this vprobe's {FORMAT}. Upgrade vprobe."
             )
         try:

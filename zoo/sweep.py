@@ -13,7 +13,7 @@ from vprobe.hardware import choose_device
 from vprobe.measurement import is_measured
 from vprobe.measures.registry import FAILED, requested
 from vprobe.parallel import Pool, WorkerDied
-from vprobe.records import Record
+from vprobe.records import NewerFormat, Record
 from vprobe.usercode import import_file
 from zoo.feed import data_for
 from zoo.grid import Plan
@@ -58,9 +58,9 @@ class Job:
         """A damaged record counts as missing, but one from a newer release is never overwritten."""
         try:
             return Record.load(self.folder.record) if self.folder.record.exists() else None
-        except InputError as error:
-            if "newer" in str(error):
-                raise
+        except NewerFormat:
+            raise
+        except InputError:
             return None
 
 

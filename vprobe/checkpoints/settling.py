@@ -119,8 +119,6 @@ def settle(
     ]
     grey = shapes[0].preprocess.channels == 1
     tried = [statistics] if statistics else _normalizations(candidates[0], data, stated, grey) if raw else []
-    if checkpoint.from_zoo and not statistics:
-        tried = tried[:1]
 
     def normalized(options: list[Option], among: list[Statistics]) -> list[Option]:
         pairs = [(o, s) for o in options for s in among if len(s[0]) == 1 or o.preprocess.channels != 1]

@@ -36,9 +36,12 @@ class Measure:
     quick: dict[str, Any] = field(default_factory=dict)
     larger_is_better: bool = False
 
+    def arguments(self, given: Mapping[str, Any], quick: bool) -> dict[str, Any]:
+        return self.defaults | (self.quick if quick else {}) | dict(given)
+
     def settings(self, given: Mapping[str, Any], quick: bool) -> dict[str, Any]:
         """What is stored with a value: two values are comparable when these agree."""
-        chosen = self.defaults | (self.quick if quick else {}) | dict(given) | ({"quick": True} if quick else {})
+        chosen = self.arguments(given, quick) | ({"quick": True} if quick else {})
         if not self.function.__module__.startswith("vprobe."):
             chosen["code"] = _code_digest(self.function)
         return dict(plain(chosen))
@@ -49,7 +52,7 @@ class Measure:
         from vprobe.hardware import synchronize
         from vprobe.randomness import generator_for, seeded
 
-        arguments = self.defaults | (self.quick if subject.quick else {}) | dict(given)
+        arguments = self.arguments(given, subject.quick)
         if "generator" in inspect.signature(self.function).parameters:
             arguments["generator"] = generator_for(self.name, subject.seed)
         started = time.perf_counter()
