@@ -57,3 +57,12 @@ def cli(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """Measures that a test registers are gone after it."""
+    from vprobe.measures import registry
+
+    registry.available_measures()
+    monkeypatch.setattr(registry, "_measures", dict(registry._measures))

@@ -9,7 +9,7 @@ import pytest
 from tests.made import json_lines
 from vprobe import Record
 
-SAMPLE = Path(__file__).parent / "samples/zoo-1"
+SAMPLE = Path(__file__).parents[1] / "samples/zoo-1"
 
 
 def test_a_record_opens_whole():
