@@ -6,8 +6,8 @@ from importlib import import_module
 import click
 import torch
 
-from vprobe.hardware import choose_device, has_bfloat16
 from vprobe.report.markup import markdown
+from vprobe.runtime.hardware import choose_device, has_bfloat16
 
 NAMES = ("probes", "scaling", "gpu", "training", "correlate", "images", "measure", "agreement", "packages")
 

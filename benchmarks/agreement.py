@@ -12,9 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import vprobe
 from vprobe.batch import Opened, Request
-from vprobe.hardware import has_bfloat16
 from vprobe.measures.subject import Subject
 from vprobe.report.markup import Table
+from vprobe.runtime.hardware import has_bfloat16
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "float32": {"precision": "float32"},

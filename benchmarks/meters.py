@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vprobe.hardware import choose_device, synchronize
+from vprobe.runtime.hardware import choose_device, synchronize
 
 # A child's peak starts from its parent's size, so a small process stands between us and the command.
 _LAUNCHER = (

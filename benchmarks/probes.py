@@ -13,11 +13,11 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import vprobe
 from benchmarks.meters import features, metered, multiply_rate
-from vprobe.hardware import choose_device, has_bfloat16
 from vprobe.probes.nuisances import class_means, surprise
 from vprobe.probes.optimizer import ITERATIONS
 from vprobe.probes.schedule import Schedule
 from vprobe.report.markup import Table
+from vprobe.runtime.hardware import choose_device, has_bfloat16
 
 EXAMPLES, DIGITS = 50_000, 4
 

@@ -17,11 +17,11 @@ from torchvision import transforms
 from benchmarks.meters import command, metered
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.data.split import ArraySource, Data, Split
-from vprobe.hardware import choose_device
 from vprobe.models.architectures import build
 from vprobe.models.networks import Dropout
-from vprobe.progress import duration
 from vprobe.report.markup import Table
+from vprobe.runtime.hardware import choose_device
+from vprobe.runtime.progress import duration
 from zoo.cost import counted
 from zoo.grid import load_grid
 from zoo.spec import RunSpec

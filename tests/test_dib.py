@@ -7,8 +7,8 @@ from torch import nn
 import vprobe
 from tests.made import blobs
 from vprobe.data.split import ArraySource, Split
-from vprobe.heads import new_head_fit
 from vprobe.measures.subject import Subject
+from vprobe.training.heads import new_head_fit
 
 
 def test_the_gradient_through_the_unrolled_steps_matches_finite_differences():

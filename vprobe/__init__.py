@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from vprobe.dib import DIB as DIB
     from vprobe.errors import InputError as InputError
     from vprobe.errors import NotApplicable as NotApplicable
     from vprobe.measurement import measure as measure
@@ -21,17 +20,18 @@ if TYPE_CHECKING:
     from vprobe.probes.nuisances import nuisances as nuisances
     from vprobe.records import Estimate as Estimate
     from vprobe.records import Record as Record
-    from vprobe.stats.correlation import correlate as correlate
+    from vprobe.report.correlation import correlate as correlate
     from vprobe.stats.ranking import rank as rank
+    from vprobe.training.dib import DIB as DIB
 
 _HOMES = {
-    "DIB": "dib",
+    "DIB": "training.dib",
     "Estimate": "records",
     "InputError": "errors",
     "NotApplicable": "errors",
     "Record": "records",
     "available_measures": "measures.registry",
-    "correlate": "stats.correlation",
+    "correlate": "report.correlation",
     "measure": "measurement",
     "nuisances": "probes.nuisances",
     "rank": "stats.ranking",

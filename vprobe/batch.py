@@ -8,23 +8,23 @@ from typing import Any
 
 import torch
 
-from vprobe import heads
+from vprobe.checkpoints.choosing import settle
 from vprobe.checkpoints.contents import Checkpoint, locate, read_checkpoint, sha256_of
 from vprobe.checkpoints.recognition import candidates
-from vprobe.checkpoints.settling import settle
 from vprobe.data.labels import with_label_noise
 from vprobe.data.loading import known_name, load_once, training_part
 from vprobe.data.preprocess import parse_normalization
 from vprobe.data.split import Data
 from vprobe.errors import InputError, UsageError, brief
-from vprobe.files import digest, file_sha256
-from vprobe.hardware import choose_device
 from vprobe.measurement import add_measures, begin_record, is_measured, subject_of
 from vprobe.measures.registry import requested
 from vprobe.measures.subject import Subject
-from vprobe.progress import tell
 from vprobe.records import NewerFormat, Record, RunInfo
-from vprobe.usercode import code_sha256, import_file
+from vprobe.runtime.files import digest, file_sha256
+from vprobe.runtime.hardware import choose_device
+from vprobe.runtime.progress import tell
+from vprobe.runtime.usercode import code_sha256, import_file
+from vprobe.training import heads
 
 
 class NoData(UsageError):

@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from vprobe import hardware
 from vprobe.data.objects import as_split
 from vprobe.data.split import Split
 from vprobe.errors import InputError
 from vprobe.measures.registry import FAILED, Measure, Settings, requested
 from vprobe.measures.subject import Subject, fit_of
 from vprobe.models.classifier import Classifier
-from vprobe.progress import tell, track
-from vprobe.randomness import seeded
 from vprobe.records import CheckpointInfo, DataInfo, Fit, Record
+from vprobe.runtime import hardware
+from vprobe.runtime.progress import tell, track
+from vprobe.runtime.randomness import seeded
 
 QUICK_EXAMPLES = 5000
 QUICK_PER_CLASS = 20

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from vprobe.errors import InputError
-from vprobe.files import read_text, write_atomically
+from vprobe.runtime.files import read_text, write_atomically
 
 FORMAT = 1
 
@@ -117,7 +117,7 @@ class Record:
             for key in ("reason", "warnings", "details"):
                 if not entry[key]:
                     del entry[key]
-        return json.dumps(plain(content), indent=indent, allow_nan=False)
+        return json.dumps(jsonable(content), indent=indent, allow_nan=False)
 
     def save(self, path: str | Path) -> None:
         write_atomically(Path(path), self.to_json(indent=1) + "\n")
@@ -166,14 +166,14 @@ def parse_json(text: str, origin: object) -> Any:
         raise _damaged(origin, str(error) if text.strip() else "the file is empty") from error
 
 
-def plain(value: Any) -> Any:
+def jsonable(value: Any) -> Any:
     """`value` in strict JSON's types: NaN becomes null, and whatever JSON lacks becomes text."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [jsonable(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return value if value is None or isinstance(value, bool | int | float | str) else str(value)

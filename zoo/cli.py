@@ -10,7 +10,7 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.display import print_table, say, warn
-from vprobe.progress import duration, showing, tell, track
+from vprobe.runtime.progress import duration, showing, tell, track
 
 if TYPE_CHECKING:
     from zoo.cost import Cost
@@ -68,9 +68,9 @@ def train(
       vprobe zoo train --grid jiang --shard $SLURM_ARRAY_TASK_ID/81
     """
     from vprobe.batch import forget_data
-    from vprobe.hardware import choose_device
-    from vprobe.parallel import Pool
-    from vprobe.usercode import import_file
+    from vprobe.runtime.hardware import choose_device
+    from vprobe.runtime.parallel import Pool
+    from vprobe.runtime.usercode import import_file
     from zoo.cost import costs
     from zoo.feed import data_for
     from zoo.grid import load_grid
@@ -181,7 +181,7 @@ def summary(paths: tuple[Path, ...], by: str, columns: str, out: tuple[Path, ...
       vprobe zoo summary results/ --by beta --columns v_minimality,worst_case_gap --out beta.png
     """
     from vprobe.report.means import means_table, save_means
-    from vprobe.stats.sources import load_models
+    from vprobe.tables.sources import load_models
 
     models, groups, wanted = load_models(paths), options.names(by), options.names(columns)
     table = means_table(models, groups, wanted)

@@ -11,8 +11,8 @@ from vprobe.checkpoints.catalogue import skeleton
 from vprobe.data.named import NAMED
 from vprobe.data.split import ArraySource, Data, Split
 from vprobe.errors import InputError, brief
-from vprobe.hardware import synchronize
-from vprobe.randomness import seeded
+from vprobe.runtime.hardware import synchronize
+from vprobe.runtime.randomness import seeded
 from zoo.feed import data_for
 from zoo.spec import RunSpec
 from zoo.training import Trainer

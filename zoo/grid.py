@@ -15,8 +15,8 @@ from vprobe.data.loading import known_name
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import parse_normalization
 from vprobe.errors import InputError, unknown
-from vprobe.files import read_text
 from vprobe.models.architectures import OWN, PAPER_NETWORKS, qualified
+from vprobe.runtime.files import read_text
 from zoo.spec import RunSpec
 
 MOST_RUNS = 100_000

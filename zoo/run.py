@@ -7,7 +7,7 @@ import torch
 
 from vprobe.data.split import Data
 from vprobe.errors import brief
-from vprobe.progress import tell, track
+from vprobe.runtime.progress import tell, track
 from zoo.spec import RunSpec
 from zoo.store import FORMAT, RunFolder, save_tensors, save_yaml
 from zoo.training import Trainer
@@ -34,7 +34,7 @@ def train(spec: RunSpec, folder: RunFolder, data: Data, device: torch.device) ->
     finally:
         torch.set_num_threads(threads)
     if spec.setting == "two-stage":
-        from vprobe.heads import replace_head
+        from vprobe.training.heads import replace_head
 
         replace_head(trainer.network, data.train, spec.head_width, spec.head_depth, spec.seed, device)
     save_tensors(

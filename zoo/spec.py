@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
-from vprobe.files import digest
 from vprobe.models.architectures import PAPER_NETWORKS
+from vprobe.runtime.files import digest
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from vprobe.errors import InputError, brief
-from vprobe.files import digest, read_text, write_atomically
+from vprobe.runtime.files import digest, read_text, write_atomically
 
 FORMAT = 1
 

@@ -9,12 +9,12 @@ import torch
 
 from vprobe.batch import Opened, Request
 from vprobe.errors import InputError, brief
-from vprobe.hardware import choose_device
 from vprobe.measurement import is_measured
 from vprobe.measures.registry import FAILED, requested
-from vprobe.parallel import Pool, WorkerDied
 from vprobe.records import NewerFormat, Record
-from vprobe.usercode import import_file
+from vprobe.runtime.hardware import choose_device
+from vprobe.runtime.parallel import Pool, WorkerDied
+from vprobe.runtime.usercode import import_file
 from zoo.feed import data_for
 from zoo.grid import Plan
 from zoo.run import train

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vprobe.data.split import Data
-from vprobe.hardware import choose_precision, precision_name
 from vprobe.models.architectures import build
 from vprobe.models.networks import Network
-from vprobe.randomness import seeded
 from vprobe.records import RunInfo
+from vprobe.runtime.hardware import choose_precision, precision_name
+from vprobe.runtime.randomness import seeded
 from zoo.feed import Feed
 from zoo.spec import RunSpec
 
@@ -32,7 +32,7 @@ class Trainer:
         with seeded("initial weights", spec.seed):
             self.model = build(spec.architecture, **self.model_args).to(device)
             if spec.regularizer == "dib":
-                from vprobe.dib import DIB
+                from vprobe.training.dib import DIB
 
                 options: dict[str, Any] = {
                     "width": spec.dib_width,

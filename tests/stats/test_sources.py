@@ -7,7 +7,7 @@ import pytest
 import vprobe
 from tests.made import record
 from vprobe.errors import InputError
-from vprobe.stats.cells import Cells
+from vprobe.tables.cells import Cells
 
 CLEAN = "train_accuracy,test_accuracy,train_loss,test_loss,lr,m\n" + "".join(
     f"0.99,{0.9 - i / 40:.3f},0.01,{0.3 + i * i % 5 / 10:.1f},{0.1 + i % 2 / 10:.1f},{1 + i * 3 % 7 / 8:.3f}\n"

@@ -8,9 +8,9 @@ import torch
 from vprobe.checkpoints.contents import locate, read_checkpoint, sha256_of
 from vprobe.checkpoints.recognition import Candidate, candidates
 from vprobe.errors import InputError, UsageError
-from vprobe.hardware import precision_name
 from vprobe.models.classifier import Classifier, WrongInput, check_finite
-from vprobe.records import plain
+from vprobe.records import jsonable
+from vprobe.runtime.hardware import precision_name
 
 
 def describe(
@@ -47,9 +47,9 @@ def describe(
     except InputError as error:
         if arch or model or isinstance(error, UsageError):
             raise
-        return dict(plain(facts | {"architecture": "not recognized", "advice": str(error)}))
+        return dict(jsonable(facts | {"architecture": "not recognized", "advice": str(error)}))
     facts |= {"architecture": first.name, "also_fits": sorted({other.name for other in others} - {first.name})}
-    return dict(plain(facts | _split(first, head)))
+    return dict(jsonable(facts | _split(first, head)))
 
 
 def _split(candidate: Candidate, head: str | None) -> dict[str, Any]:

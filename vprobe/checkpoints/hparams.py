@@ -9,8 +9,8 @@ import yaml
 
 from vprobe.checkpoints.unpickle import Inert
 from vprobe.errors import InputError, brief
-from vprobe.files import read_text
-from vprobe.records import parse_json, plain
+from vprobe.records import jsonable, parse_json
+from vprobe.runtime.files import read_text
 
 KEYS = ("hparams", "hyper_parameters", "hyperparameters", "args", "config", "cfg")
 SIDECARS = ("hparams.yaml", "args.yaml", "config.json")
@@ -53,10 +53,12 @@ def flattened(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
         if isinstance(value, Mapping):
             flat |= flattened(value, f"{prefix}{key}.") if prefix.count(".") < 3 else {}
         elif not isinstance(value, list | tuple):
-            flat[f"{prefix}{key}"] = str(value) if isinstance(value, PurePath) else plain(value)
+            flat[f"{prefix}{key}"] = str(value) if isinstance(value, PurePath) else jsonable(value)
         elif len(value) <= 16:
             items = [unwrapped(item) for item in value]
-            flat[f"{prefix}{key}"] = [plain(i) if not isinstance(i, list | tuple | Mapping) else "..." for i in items]
+            flat[f"{prefix}{key}"] = [
+                jsonable(i) if not isinstance(i, list | tuple | Mapping) else "..." for i in items
+            ]
     return flat
 
 

@@ -16,8 +16,8 @@ from vprobe.checkpoints.matching import Mismatch, bare_names, load_weights, natu
 from vprobe.errors import InputError, UsageError, brief
 from vprobe.models import cifar
 from vprobe.models.architectures import CIFAR_RESNETS, OWN, PAPER_NETWORKS, build, qualified
-from vprobe.randomness import seeded
-from vprobe.usercode import load_callable
+from vprobe.runtime.randomness import seeded
+from vprobe.runtime.usercode import load_callable
 
 MOST_CANDIDATES = 8
 Guess = tuple[str, dict[str, Any]]

@@ -54,8 +54,7 @@ def correlate(
       vprobe correlate sweep.csv --hparams lr,dropout --max-train-loss 0.01
       vprobe correlate results/ my-measure.csv --by dropout
     """
-    from vprobe.report import output, sections
-    from vprobe.stats import correlation
+    from vprobe.report import correlation, output, sections
 
     for path in out:
         output.check_suffix(path, output.SUFFIXES)

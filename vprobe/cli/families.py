@@ -7,7 +7,7 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.display import number, print_table, say
-from vprobe.progress import showing, track
+from vprobe.runtime.progress import showing, track
 
 
 def _numbers(context: click.Context, parameter: click.Parameter, text: str) -> list[int]:

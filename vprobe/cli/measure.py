@@ -11,8 +11,8 @@ import click
 from vprobe.cli import options
 from vprobe.cli.display import print_record, print_warnings, say, warn
 from vprobe.errors import InputError, UsageError, brief
-from vprobe.progress import showing, track
 from vprobe.records import Record
+from vprobe.runtime.progress import showing, track
 
 if TYPE_CHECKING:
     from vprobe.batch import Request
@@ -48,7 +48,7 @@ def measure(checkpoints: tuple[str, ...], as_json: bool, workers: int, ray: str 
         raise click.UsageError("give a checkpoint, such as: vprobe measure ckpt.pt --data cifar10")
     from vprobe.batch import forget_data
     from vprobe.measures.registry import FAILED
-    from vprobe.parallel import Pool
+    from vprobe.runtime.parallel import Pool
 
     forget_data()
     request = _request(given)
@@ -81,11 +81,11 @@ def _request(given: dict[str, Any]) -> "Request":
     """Check all that can be checked before any file is read."""
     from vprobe.batch import Request
     from vprobe.data.preprocess import parse_normalization
-    from vprobe.hardware import choose_device
-    from vprobe.heads import WORST_CASE
     from vprobe.measures.registry import requested
     from vprobe.models.architectures import qualified
-    from vprobe.usercode import import_file, load_callable
+    from vprobe.runtime.hardware import choose_device
+    from vprobe.runtime.usercode import import_file, load_callable
+    from vprobe.training.heads import WORST_CASE
 
     with redirect_stdout(sys.stderr):
         for plugin in given["plugins"]:

@@ -24,7 +24,7 @@ def rank(paths: tuple[Path, ...], by: str, as_json: bool) -> None:
       vprobe rank results/ --by sharpness --json
     """
     from vprobe.stats.ranking import rank_models
-    from vprobe.stats.sources import load_models
+    from vprobe.tables.sources import load_models
 
     models = load_models(paths)
     for problem in models.problems:

@@ -13,8 +13,8 @@ from vprobe.data.labels import assemble
 from vprobe.data.named import NAMED, load_named
 from vprobe.data.split import Data
 from vprobe.errors import InputError, UsageError, brief, unknown
-from vprobe.files import read_text
-from vprobe.usercode import load_callable
+from vprobe.runtime.files import read_text
+from vprobe.runtime.usercode import load_callable
 
 
 def known_name(name: str) -> str | None:

@@ -19,7 +19,7 @@ from torch.nn import functional
 
 from vprobe.data.split import ArraySource, Data, Split
 from vprobe.errors import InputError, brief
-from vprobe.randomness import generator_for
+from vprobe.runtime.randomness import generator_for
 
 REACH_SECONDS = 5
 DIGITS_TRAIN_SIZE = 1000

@@ -14,7 +14,7 @@ from vprobe.data.labels import Part, clean_labels
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import ArraySource, Source, Split, check_size
 from vprobe.errors import InputError
-from vprobe.randomness import seeded
+from vprobe.runtime.randomness import seeded
 
 AUGMENTED = (
     "the {} data gives different inputs on a second pass. Augmentation changes the values: "

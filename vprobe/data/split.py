@@ -12,7 +12,7 @@ from torch import Tensor
 
 from vprobe.data.preprocess import Preprocess
 from vprobe.errors import InputError
-from vprobe.randomness import generator_for
+from vprobe.runtime.randomness import generator_for
 
 MOST_EXAMPLES = 100_000_000
 

@@ -16,8 +16,8 @@ from vprobe.errors import NotApplicable
 from vprobe.measures.mixup import partners
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
-from vprobe.randomness import generator_for
 from vprobe.records import Estimate
+from vprobe.runtime.randomness import generator_for
 
 SHIFTS = (1 / 16, 1 / 8, 1 / 8)
 PATCH_SIDE = 0.7

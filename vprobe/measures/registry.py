@@ -13,8 +13,8 @@ from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from vprobe.errors import Caution, InputError, NotApplicable, UsageError, brief, unknown
-from vprobe.files import digest
-from vprobe.records import Estimate, plain
+from vprobe.records import Estimate, jsonable
+from vprobe.runtime.files import digest
 
 if TYPE_CHECKING:
     from vprobe.measures.subject import Subject
@@ -44,13 +44,13 @@ class Measure:
         chosen = self.arguments(given, quick) | ({"quick": True} if quick else {})
         if not self.function.__module__.startswith("vprobe."):
             chosen["code"] = _code_digest(self.function)
-        return dict(plain(chosen))
+        return dict(jsonable(chosen))
 
     def compute(self, subject: "Subject", given: Mapping[str, Any]) -> Estimate:
         import torch
 
-        from vprobe.hardware import synchronize
-        from vprobe.randomness import generator_for, seeded
+        from vprobe.runtime.hardware import synchronize
+        from vprobe.runtime.randomness import generator_for, seeded
 
         arguments = self.arguments(given, subject.quick)
         if "generator" in inspect.signature(self.function).parameters:

@@ -13,9 +13,9 @@ from vprobe.errors import NotApplicable
 from vprobe.models.classifier import Classifier
 from vprobe.models.folding import clone
 from vprobe.probes.information import as_matrix
-from vprobe.progress import track
-from vprobe.randomness import seeded
 from vprobe.records import Fit
+from vprobe.runtime.progress import track
+from vprobe.runtime.randomness import seeded
 
 MOST_FEATURE_BYTES = 2**34
 

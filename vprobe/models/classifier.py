@@ -14,7 +14,7 @@ from vprobe.errors import InputError, NotApplicable, brief, unknown
 from vprobe.models.folding import clone, folded
 from vprobe.models.networks import Network
 from vprobe.models.outputs import LastProduct, Reading, find_head, hooked, predicts_alike
-from vprobe.randomness import seeded
+from vprobe.runtime.randomness import seeded
 
 LAST_PRODUCT = "(the last matrix product)"
 

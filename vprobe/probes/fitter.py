@@ -10,7 +10,7 @@ from vprobe.errors import Caution, brief
 from vprobe.probes.optimizer import Optimizer
 from vprobe.probes.schedule import Schedule
 from vprobe.probes.stack import Stack
-from vprobe.progress import track
+from vprobe.runtime.progress import track
 
 
 class Fitter:

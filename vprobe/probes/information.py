@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from vprobe.errors import InputError, NotApplicable, UsageError, unknown
-from vprobe.hardware import choose_device, choose_precision, precision_name
 from vprobe.probes.family import Family
 from vprobe.probes.fitter import Fitter, standardization
 from vprobe.probes.nuisances import base_expansion, class_means, class_numbers, random_nuisances, surprise
 from vprobe.probes.schedule import Schedule
 from vprobe.probes.stack import Stack
-from vprobe.randomness import generator_for
 from vprobe.records import Estimate
+from vprobe.runtime.hardware import choose_device, choose_precision, precision_name
+from vprobe.runtime.randomness import generator_for
 
 NUISANCES = {"base": base_expansion, "random": random_nuisances}
 SATURATED_SHARE = 0.9

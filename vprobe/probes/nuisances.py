@@ -8,7 +8,7 @@ from torch import Tensor
 from vprobe.data.labels import clean_labels
 from vprobe.data.split import place_in_class
 from vprobe.errors import InputError
-from vprobe.randomness import generator_for
+from vprobe.runtime.randomness import generator_for
 
 
 def class_numbers(labels: Any) -> Tensor:

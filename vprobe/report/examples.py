@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vprobe.files import write_atomically
-from vprobe.progress import tell
 from vprobe.report import markup, plots
+from vprobe.runtime.files import write_atomically
+from vprobe.runtime.progress import tell
 
 if TYPE_CHECKING:
     from vprobe.measures.subject import Subject

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from vprobe.errors import InputError, unknown
-from vprobe.files import write_atomically
 from vprobe.records import Estimate
 from vprobe.report import markup
 from vprobe.report.output import check_suffix
-from vprobe.stats.model import Model, measure_columns
+from vprobe.runtime.files import write_atomically
+from vprobe.tables.model import Model, measure_columns
 
 Means = dict[tuple[Any, ...], tuple[int, list[Estimate]]]
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from vprobe.errors import UsageError
-from vprobe.files import write_atomically
 from vprobe.report import markup, sections
-from vprobe.stats.correlation import Correlation, flat_scores, reasons_of
-from vprobe.stats.model import FITS, measure_columns
+from vprobe.report.correlation import Correlation, flat_scores, reasons_of
+from vprobe.runtime.files import write_atomically
+from vprobe.tables.model import FITS, measure_columns
 
 SUFFIXES = (".md", ".tex", ".csv", ".json", ".html")
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
-from vprobe.records import plain
+from vprobe.records import jsonable
 from vprobe.report import sections
+from vprobe.report.correlation import Correlation, in_order
 from vprobe.stats.analysis import Analysis
-from vprobe.stats.correlation import Correlation, in_order
-from vprobe.stats.model import GAPS
+from vprobe.tables.model import GAPS
 
 
 def page(result: Correlation) -> str:
@@ -19,7 +19,7 @@ def page(result: Correlation) -> str:
         conclusions=sections.conclusions(result),
         cautions=result.problems + sections.cautions(result),
         tables=sections.for_documents(result),
-        views=plain([{"name": name} | _view(analysis) for name, analysis in views]),
+        views=jsonable([{"name": name} | _view(analysis) for name, analysis in views]),
     )
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from vprobe.files import write_atomically
 from vprobe.records import Estimate
 from vprobe.report import output
+from vprobe.report.correlation import in_order
 from vprobe.report.sections import by_tau
+from vprobe.runtime.files import write_atomically
 from vprobe.stats.analysis import Analysis
-from vprobe.stats.correlation import in_order
-from vprobe.stats.model import GAPS
+from vprobe.tables.model import GAPS
 
 BLUE, ORANGE = "#2166ac", "#d9822b"
 SUFFIXES = (".png", ".pdf")

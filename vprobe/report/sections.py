@@ -2,12 +2,12 @@
 
 from statistics import mean
 
-from vprobe.errors import some
+from vprobe.errors import first_few
+from vprobe.report.correlation import Correlation
 from vprobe.report.markup import Table
+from vprobe.report.verdict import sentences
 from vprobe.stats.analysis import Analysis, Predictor, Statistic
-from vprobe.stats.correlation import Correlation
-from vprobe.stats.model import GAPS
-from vprobe.stats.verdict import sentences
+from vprobe.tables.model import GAPS
 
 UNDEFINED = "n/a"
 COLUMNS_IN_A_TABLE = 8
@@ -28,7 +28,7 @@ class _Cells:
         return f"{statistic.value:.{digits}f}{bounds}"
 
     def notes(self) -> list[str]:
-        return [f"Undefined for {some(dict.fromkeys(names))}: {reason}." for reason, names in self.reasons.items()]
+        return [f"Undefined for {first_few(dict.fromkeys(names))}: {reason}." for reason, names in self.reasons.items()]
 
 
 def counted(analysis: Analysis) -> str:

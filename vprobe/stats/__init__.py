@@ -1,1 +1,1 @@
-"""Rank statistics over a table of models. Nothing here imports torch."""
+"""Statistics over a table of models. Nothing here reads or writes a file."""

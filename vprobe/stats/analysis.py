@@ -9,8 +9,8 @@ import numpy as np
 from vprobe.stats import kendall
 from vprobe.stats.design import Design, as_numbers
 from vprobe.stats.kendall import Floats
-from vprobe.stats.model import GAPS, LARGER_IS_BETTER, Model, base_name, measure_columns
 from vprobe.stats.ranking import ordered
+from vprobe.tables.model import GAPS, LARGER_IS_BETTER, Model, base_name, measure_columns
 
 FEWEST_MODELS = 3
 FEWEST_FOR_INTERVAL = 5

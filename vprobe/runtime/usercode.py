@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from vprobe.errors import InputError, UsageError, brief, unknown
-from vprobe.files import digest, file_sha256
+from vprobe.runtime.files import digest, file_sha256
 
 
 def import_file(path: Path) -> ModuleType:

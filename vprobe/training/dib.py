@@ -10,7 +10,7 @@ from vprobe.errors import InputError, UsageError, unknown
 from vprobe.probes.family import Family
 from vprobe.probes.nuisances import base_expansion, class_numbers, surprise
 from vprobe.probes.stack import Layers, Stack
-from vprobe.randomness import generator_for
+from vprobe.runtime.randomness import generator_for
 
 METHODS = ("unrolled", "reversal")
 

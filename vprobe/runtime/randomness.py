@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from vprobe.files import digest
+from vprobe.runtime.files import digest
 
 
 def derive_seed(*purpose: object) -> int:

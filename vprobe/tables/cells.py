@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from vprobe.errors import InputError, brief
-from vprobe.files import read_text
+from vprobe.runtime.files import read_text
 
 _EMPTY = {"", "nan", "na", "n/a", "null", "none", "-", "--", "—", "<na>", "#n/a", "#div/0!", "#value!", "#num!"}
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?%?")

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from vprobe.errors import InputError, some
-from vprobe.files import is_hidden, read_text
+from vprobe.errors import InputError, first_few
 from vprobe.records import Record, is_record, parse_json
-from vprobe.stats.cells import Cells, read_delimited, read_parquet
-from vprobe.stats.model import Model
-from vprobe.stats.tables import Layout, models_in
+from vprobe.runtime.files import is_hidden, read_text
+from vprobe.tables.cells import Cells, read_delimited, read_parquet
+from vprobe.tables.columns import Layout, models_in
+from vprobe.tables.model import Model
 
 
 class Models(list[Model]):
@@ -56,7 +56,9 @@ def load_models(given: Any, layout: Layout | None = None) -> Models:
     _add_records(models, records)
     _add_rows(models, rows, layout.by == "source")
     if not models:
-        raise InputError("\n".join(models.problems) or f"{some(items)}: no records here. Run `vprobe measure` first.")
+        raise InputError(
+            "\n".join(models.problems) or f"{first_few(items)}: no records here. Run `vprobe measure` first."
+        )
     return models
 
 
@@ -159,7 +161,9 @@ def _join(models: Models, rows: list[Model]) -> None:
     for row in rows:
         found = exact.get(row.name) or [model for model in models if model.answers_to(row.name)]
         if len(found) > 1:
-            raise InputError(f"{row.source}: {row.name!r} fits {some(m.name for m in found)}. Give more of its path.")
+            raise InputError(
+                f"{row.source}: {row.name!r} fits {first_few(m.name for m in found)}. Give more of its path."
+            )
         if not found:
             unmatched.append(row.name)
             continue
@@ -173,8 +177,8 @@ def _join(models: Models, rows: list[Model]) -> None:
         found[0].other = row.other | found[0].other
     if rows and len(unmatched) == len(rows):
         raise InputError(
-            f"{rows[0].source}: it has no accuracy columns, and no record matches {some(unmatched)}. "
+            f"{rows[0].source}: it has no accuracy columns, and no record matches {first_few(unmatched)}. "
             "Give the records too, or map the columns with --column NAME=COLUMN."
         )
     if unmatched:
-        models.notes.append(f"no record matches {len(unmatched)} rows of {rows[0].source}: {some(unmatched)}")
+        models.notes.append(f"no record matches {len(unmatched)} rows of {rows[0].source}: {first_few(unmatched)}")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from vprobe.files import digest
 from vprobe.records import Estimate, Record
+from vprobe.runtime.files import digest
 
 FITS = ("train_accuracy", "test_accuracy", "train_loss", "test_loss")
 SEEDS = ("seed", "random_seed", "run", "trial", "repeat", "repetition", "replicate")

@@ -14,8 +14,8 @@ from vprobe.probes.family import Family
 from vprobe.probes.fitter import Fitter, standardization
 from vprobe.probes.schedule import Schedule
 from vprobe.probes.stack import Stack
-from vprobe.randomness import generator_for
 from vprobe.records import HeadFit
+from vprobe.runtime.randomness import generator_for
 
 GAMMA = 0.1
 DRAWS = 8

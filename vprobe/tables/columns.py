@@ -8,8 +8,8 @@ from typing import Any
 
 from vprobe.errors import InputError, unknown
 from vprobe.records import Estimate
-from vprobe.stats.cells import Cells, is_empty
-from vprobe.stats.model import FITS, SEEDS, Model
+from vprobe.tables.cells import Cells, is_empty
+from vprobe.tables.model import FITS, SEEDS, Model
 
 KEYS = ("sha256", "checkpoint", "checkpoint_path", "ckpt", "path", "file", "run_id", "run", "id", "name", "model")
 _TRAIN, _TEST = ("train", "training", "trn"), ("test", "val", "valid", "validation", "eval")

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vprobe.errors import InputError, unknown
-from vprobe.records import plain
+from vprobe.records import jsonable
+from vprobe.report.verdict import sentences
 from vprobe.stats.analysis import Analysis, Predictor
-from vprobe.stats.model import GAPS, Model
-from vprobe.stats.sources import load_models
-from vprobe.stats.tables import Layout
-from vprobe.stats.verdict import sentences
+from vprobe.tables.columns import Layout
+from vprobe.tables.model import GAPS, Model
+from vprobe.tables.sources import load_models
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,7 +45,7 @@ class Correlation:
         content = _described(self.overall) | {"notes": self.notes + self.overall.notes, "problems": self.problems}
         if self.by is not None:
             content |= {"by": self.by, "groups": {name: _described(group) for name, group in self.groups.items()}}
-        return dict(plain(content))
+        return dict(jsonable(content))
 
     def save(self, path: str | Path) -> None:
         """Write .md, .tex, .csv, .json or .html, as the suffix says."""

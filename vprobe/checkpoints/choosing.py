@@ -19,7 +19,7 @@ from vprobe.data.preprocess import NORMALIZATIONS, Preprocess, Statistics
 from vprobe.data.split import Data
 from vprobe.errors import InputError
 from vprobe.models.classifier import Classifier, WrongInput
-from vprobe.randomness import seeded
+from vprobe.runtime.randomness import seeded
 
 COMMON_SIZES = (32, 64, 96, 128, 160, 224)
 ROUNDS = (32, 96, 384)

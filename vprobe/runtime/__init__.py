@@ -1,0 +1,1 @@
+"""Devices, seeds, workers, progress, atomic files and users' code."""

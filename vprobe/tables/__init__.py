@@ -1,0 +1,1 @@
+"""Records and users' tables become one table of models."""

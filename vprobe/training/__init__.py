@@ -1,0 +1,1 @@
+"""Training with or on a representation: DIB, and new heads."""
