@@ -26,10 +26,10 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     close = get_close_matches(name.lower(), names, n=3, cutoff=0.6)
     if close:
         return f"unknown {kind} {name!r}. Did you mean {' or '.join(map(repr, close))}?"
-    return f"unknown {kind} {name!r}. Choose from {first_few(names, 30)}."
+    return f"unknown {kind} {name!r}. Choose from {listed(names, 30)}."
 
 
-def first_few(items: Iterable[object], most: int = 4) -> str:
+def listed(items: Iterable[object], most: int = 4) -> str:
     """The first few items and a count of the rest."""
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""

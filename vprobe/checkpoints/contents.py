@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from vprobe.checkpoints.hparams import flattened, hparams_in, sidecar_hparams, unwrapped
 from vprobe.checkpoints.unpickle import ALLOW, Inert, read_file
-from vprobe.errors import InputError, brief, first_few
+from vprobe.errors import InputError, brief, listed
 from vprobe.records import parse_json
 from vprobe.runtime.files import digest, file_sha256, is_hidden, read_text
 
@@ -176,7 +176,7 @@ def _choose(path: Path, found: dict[str, Any], choice: str | None) -> tuple[str,
         ):
             return choice, part
     cause = "it holds several sets of weights" if keys else f"it has no weights called {choice!r}"
-    raise InputError(f"{path}: {cause}. Choose from {first_few(map(json.dumps, found), 8)} with --weights.")
+    raise InputError(f"{path}: {cause}. Choose from {listed(map(json.dumps, found), 8)} with --weights.")
 
 
 def _looks_saved(path: Path) -> bool:

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from torch import Tensor, nn
 
-from vprobe.errors import first_few
+from vprobe.errors import listed
 
 _WRAPPERS = ("module", "_orig_mod")
 _COUNTERS = ("num_batches_tracked", "n_averaged")
@@ -53,7 +53,7 @@ def pairing(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = Fal
     ]
     problems = {"missing keys": missing, "extra keys": extra, "other shapes": shapes}
     if count := sum(map(len, problems.values())):
-        raise Mismatch("; ".join(f"{kind}: {first_few(items, 3)}" for kind, items in problems.items() if items), count)
+        raise Mismatch("; ".join(f"{kind}: {listed(items, 3)}" for kind, items in problems.items() if items), count)
     return {key: theirs[name] for name, key in ours.items()}
 
 

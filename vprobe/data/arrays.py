@@ -10,7 +10,7 @@ import numpy as np
 
 from vprobe.data.labels import Part, assemble
 from vprobe.data.split import ArraySource, Data, check_size
-from vprobe.errors import InputError, brief, first_few
+from vprobe.errors import InputError, brief, listed
 
 INPUT_NAMES = ("x", "images", "inputs", "data", "features", "embeddings", "z")
 LABEL_NAMES = ("y", "labels", "targets", "label", "target")
@@ -32,7 +32,7 @@ def read_npz(path: Path) -> Data:
             f"{path}: unreadable .npz ({brief(error)}). Save plain arrays again with numpy.savez."
         ) from error
     if train is None:
-        raise InputError(f"{path}: no training arrays among {first_few(held, 8)}. Name them x_train and y_train.")
+        raise InputError(f"{path}: no training arrays among {listed(held, 8)}. Name them x_train and y_train.")
     return assemble(str(path), train, test)
 
 

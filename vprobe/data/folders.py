@@ -6,7 +6,7 @@ from pathlib import Path
 from vprobe.data.images import ImageFiles
 from vprobe.data.labels import Part, assemble
 from vprobe.data.split import Data
-from vprobe.errors import InputError, first_few
+from vprobe.errors import InputError, listed
 
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".gif")
 TRAIN_NAMES = ("train", "training")
@@ -54,7 +54,5 @@ def _scan(folder: Path, notes: list[str]) -> Part:
             f"{folder}: no data found. Expected train/CLASS/image files, train*.parquet, or CIFAR's .bin files."
         )
     if stray:
-        notes.append(
-            f"{folder}: skipped {len(stray)} files that are not images in a class folder: {first_few(stray, 3)}"
-        )
+        notes.append(f"{folder}: skipped {len(stray)} files that are not images in a class folder: {listed(stray, 3)}")
     return ImageFiles(folder, files), labels

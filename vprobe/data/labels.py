@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from vprobe.data.split import Data, Source, Split, check_size
-from vprobe.errors import InputError, first_few
+from vprobe.errors import InputError, listed
 from vprobe.runtime.randomness import generator_for
 
 Part = tuple[Source, Any]
@@ -48,7 +48,7 @@ def assemble(name: str, train: Part, test: Part | None, notes: list[str] | None 
             notes.append("the test split is unlabelled (every label is -1), so it is not used")
         elif len(strangers):
             raise InputError(
-                f"{name}: the test split has classes that the training split lacks: {first_few(strangers)}. "
+                f"{name}: the test split has classes that the training split lacks: {listed(strangers)}. "
                 "Use the same class names in both."
             )
         else:

@@ -12,7 +12,7 @@ from vprobe.data.folders import TEST_NAMES, TRAIN_NAMES
 from vprobe.data.images import SpooledImages
 from vprobe.data.labels import Part, assemble
 from vprobe.data.split import ArraySource, Data, check_size
-from vprobe.errors import InputError, brief, first_few
+from vprobe.errors import InputError, brief, listed
 from vprobe.runtime.files import is_hidden
 
 LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class", "y")
@@ -88,6 +88,6 @@ def _columns(schema: Any, file: Path) -> tuple[str, str]:
     if len(inputs) != 1 or not labels:
         raise InputError(
             f"{file}: expected one column of images or vectors and one named 'label', "
-            f"but it has {first_few(schema.names, 8)}. Rename them, or use --data FILE.py:CALLABLE."
+            f"but it has {listed(schema.names, 8)}. Rename them, or use --data FILE.py:CALLABLE."
         )
     return inputs[0], labels[0]

@@ -2,7 +2,7 @@
 
 from statistics import mean
 
-from vprobe.errors import first_few
+from vprobe.errors import listed
 from vprobe.report.correlation import Correlation
 from vprobe.report.markup import Table
 from vprobe.report.verdict import sentences
@@ -28,7 +28,7 @@ class _Cells:
         return f"{statistic.value:.{digits}f}{bounds}"
 
     def notes(self) -> list[str]:
-        return [f"Undefined for {first_few(dict.fromkeys(names))}: {reason}." for reason, names in self.reasons.items()]
+        return [f"Undefined for {listed(dict.fromkeys(names))}: {reason}." for reason, names in self.reasons.items()]
 
 
 def counted(analysis: Analysis) -> str:

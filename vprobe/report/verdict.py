@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vprobe.errors import first_few
+from vprobe.errors import listed
 from vprobe.stats import kendall
 from vprobe.stats.analysis import FEWEST_MODELS, Analysis, Predictor
 from vprobe.tables.model import GAPS
@@ -38,7 +38,7 @@ def _reality(analysis: Analysis, leader: Predictor, gap: str) -> list[str]:
     others = [p for p in analysis.measures if p is not leader and p.scores[gap].tau.value is not None]
     close = [p.name for p in others if (p.scores[gap].behind.interval or (0, 0))[0] <= 0]
     if close:
-        return [f"Its lead is not established: a paired bootstrap cannot tell it from {first_few(close)}."]
+        return [f"Its lead is not established: a paired bootstrap cannot tell it from {listed(close)}."]
     return ["Its lead over every other measure is real, by a paired bootstrap."] if others else []
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vprobe.errors import first_few
+from vprobe.errors import listed
 from vprobe.stats.kendall import Floats, Ints, group_numbers
 from vprobe.tables.model import SEEDS, Model
 
@@ -43,11 +43,9 @@ class Design:
             texts = sorted({value for value in column if isinstance(value, str)})
             plain = [unicodedata.normalize("NFKC", text).casefold().strip(". ") for text in texts]
             if alike := [text for text, key in zip(texts, plain, strict=True) if plain.count(key) > 1]:
-                found.append(
-                    f"{name} has values that look alike and count as different: {first_few(map(ascii, alike))}"
-                )
+                found.append(f"{name} has values that look alike and count as different: {listed(map(ascii, alike))}")
             if texts and any(isinstance(value, int | float) for value in column):
-                found.append(f"{name} mixes numbers with text ({first_few(map(ascii, texts))}), so it has no order")
+                found.append(f"{name} mixes numbers with text ({listed(map(ascii, texts))}), so it has no order")
             if missing := column.count(None):
                 found.append(f"{name} is missing for {missing} models, which counts as a value of its own")
         return found

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vprobe.errors import Caution, InputError, first_few, unknown
+from vprobe.errors import Caution, InputError, listed, unknown
 from vprobe.stats.kendall import Floats
 from vprobe.tables.model import LARGER_IS_BETTER, Model, base_name, measure_columns
 from vprobe.tables.sources import load_models
@@ -65,16 +65,14 @@ def rank_models(models: Sequence[Model], by: str) -> list[Ranked]:
         )
     complete = [name for name in variants if len(columns[name]) == len(models)]
     if len(variants) > 1 and not complete:
-        raise InputError(
-            f"{by} was taken with different settings ({first_few(variants)}). Measure all checkpoints alike."
-        )
+        raise InputError(f"{by} was taken with different settings ({listed(variants)}). Measure all checkpoints alike.")
     column = min(complete or variants, key=lambda name: "quick" in name)
     estimates = {position: estimate for position, estimate in columns[column].items() if estimate.value is not None}
     if not estimates:
         reason = next(iter(columns[column].values())).reason
         raise InputError(f"no checkpoint has a value of {by} ({reason}). Choose another measure with --by.")
     if absent := [model.name for position, model in enumerate(models) if position not in estimates]:
-        warnings.warn(f"not ranked, for lack of {by}: {first_few(absent, 10)}", Caution, stacklevel=2)
+        warnings.warn(f"not ranked, for lack of {by}: {listed(absent, 10)}", Caution, stacklevel=2)
     if len({model.other.get("data") for model in models}) > 1:
         warnings.warn(
             "the checkpoints were measured on different data sets, so their order means little", Caution, stacklevel=2

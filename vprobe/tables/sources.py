@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from vprobe.errors import InputError, first_few
+from vprobe.errors import InputError, listed
 from vprobe.records import Record, is_record, parse_json
 from vprobe.runtime.files import is_hidden, read_text
 from vprobe.tables.cells import Cells, read_delimited, read_parquet
@@ -56,9 +56,7 @@ def load_models(given: Any, layout: Layout | None = None) -> Models:
     _add_records(models, records)
     _add_rows(models, rows, layout.by == "source")
     if not models:
-        raise InputError(
-            "\n".join(models.problems) or f"{first_few(items)}: no records here. Run `vprobe measure` first."
-        )
+        raise InputError("\n".join(models.problems) or f"{listed(items)}: no records here. Run `vprobe measure` first.")
     return models
 
 
@@ -161,9 +159,7 @@ def _join(models: Models, rows: list[Model]) -> None:
     for row in rows:
         found = exact.get(row.name) or [model for model in models if model.answers_to(row.name)]
         if len(found) > 1:
-            raise InputError(
-                f"{row.source}: {row.name!r} fits {first_few(m.name for m in found)}. Give more of its path."
-            )
+            raise InputError(f"{row.source}: {row.name!r} fits {listed(m.name for m in found)}. Give more of its path.")
         if not found:
             unmatched.append(row.name)
             continue
@@ -177,8 +173,8 @@ def _join(models: Models, rows: list[Model]) -> None:
         found[0].other = row.other | found[0].other
     if rows and len(unmatched) == len(rows):
         raise InputError(
-            f"{rows[0].source}: it has no accuracy columns, and no record matches {first_few(unmatched)}. "
+            f"{rows[0].source}: it has no accuracy columns, and no record matches {listed(unmatched)}. "
             "Give the records too, or map the columns with --column NAME=COLUMN."
         )
     if unmatched:
-        models.notes.append(f"no record matches {len(unmatched)} rows of {rows[0].source}: {first_few(unmatched)}")
+        models.notes.append(f"no record matches {len(unmatched)} rows of {rows[0].source}: {listed(unmatched)}")
