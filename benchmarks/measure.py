@@ -9,9 +9,10 @@ import torch
 
 import vprobe
 from benchmarks.meters import command, metered
-from vprobe.batch import Opened, Request
 from vprobe.checkpoints.recognition import candidates
 from vprobe.measures.registry import DEFAULTS
+from vprobe.pipeline.on_disk import OnDisk
+from vprobe.pipeline.request import Request
 from vprobe.records import Record
 from vprobe.report.markup import Table
 
@@ -19,11 +20,9 @@ from vprobe.report.markup import Table
 def run(shared: str, **_: object) -> Iterator[Table]:
     """CIFAR-10 is read from $VPROBE_DATA_DIR."""
     path = f"{shared}/checkpoints/resnet20-12fca82f.th"
-    opened = Opened(path, Request(data="cifar10", normalize="imagenet"))
-    assert opened.checkpoint is not None
-    model = candidates(opened.checkpoint)[0].model.to(opened.device)
-    batches = list(opened.prepared[1].train.batches(256, opened.device))
-    batches = [batch.contiguous() for batch in batches]
+    measurement = OnDisk(path, Request(data="cifar10", normalize="imagenet"))
+    model = candidates(measurement.checkpoint)[0].model.to(measurement.device)
+    batches = [batch.values.contiguous() for batch in measurement.loaded.data.train.batches(256, measurement.device)]
     with torch.no_grad():
         model(batches[0])
         one_pass = metered(lambda: [model(batch) for batch in batches]).seconds
@@ -37,7 +36,7 @@ def run(shared: str, **_: object) -> Iterator[Table]:
         rows.append([label, f"{found.seconds:.1f}", f"{found.seconds / one_pass:.2f}", f"{found.megabytes:.0f}"])
         rows.append([f"{label}, less gap_score", f"{without:.1f}", f"{without / one_pass:.2f}", ""])
     five = [name for name in DEFAULTS if name != "gap_score"]
-    alone = metered(lambda: vprobe.measure(model, opened.prepared[1].train, measures=five, quick=True)).seconds
+    alone = metered(lambda: vprobe.measure(model, measurement.loaded.data.train, measures=five, quick=True)).seconds
     rows.append(["quick V-minimality and baselines, in Python", f"{alone:.1f}", f"{alone / one_pass:.2f}", ""])
     note = "Every row has its own pass over its training examples. The commands add start-up and 10,000 test images."
     yield Table("ResNet-20 on CIFAR-10", ["", "seconds", "forward passes", "peak MB"], rows, [note])

@@ -5,8 +5,9 @@ from importlib.metadata import version
 
 from sklearn.metrics import davies_bouldin_score
 
-from vprobe.batch import Opened, Request
 from vprobe.measures.registry import requested
+from vprobe.pipeline.on_disk import OnDisk
+from vprobe.pipeline.request import Request
 from vprobe.report.markup import Table
 
 
@@ -15,7 +16,7 @@ def run(shared: str, **_: object) -> Iterator[Table]:
     from weightwatcher import WeightWatcher
 
     request = Request("cifar10", train_size=1000, normalize="imagenet")
-    subject = Opened(f"{shared}/checkpoints/resnet20-12fca82f.th", request).prepared[0]
+    subject = OnDisk(f"{shared}/checkpoints/resnet20-12fca82f.th", request).subject
     alpha, rank, mixup = requested("weightwatcher_alpha,rankme,db_mixup")
     z, labels = subject.features.cpu(), subject.labels.cpu()
     index = mixup.compute(subject, {"layer": "z"}).details["davies_bouldin"]

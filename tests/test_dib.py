@@ -8,7 +8,7 @@ import vprobe
 from tests.made import blobs
 from vprobe.data.split import ArraySource, Split
 from vprobe.measures.subject import Subject
-from vprobe.training.heads import new_head_fit
+from vprobe.training.heads import NewHead, new_head_fit
 
 
 def test_the_gradient_through_the_unrolled_steps_matches_finite_differences():
@@ -80,7 +80,7 @@ def test_the_worst_head_is_bad_only_where_it_can_tell_test_from_training_example
     def gaps(spread):
         parts = (blobs(60, 20, spread=spread, seed=seed) for seed in (0, 1))
         train, test = (Subject(None, Split.of(ArraySource(x), y), torch.device("cpu")) for x, y in parts)
-        fits = [new_head_fit(train, test, width=32, gamma=gamma) for gamma in (0, 0.1)]
+        fits = [new_head_fit(train, test, NewHead(32, gamma=gamma)) for gamma in (0, 0.1)]
         return [fit.train.accuracy - fit.test.accuracy for fit in fits]
 
     assert gaps(0) == [0, 0]

@@ -1,9 +1,11 @@
+import math
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import vprobe
 from zoo.grid import load_grid
@@ -31,8 +33,16 @@ def test_from_a_loop_to_a_record(cli, tmp_path):
     assert "net.pt" in cli("rank", "results").stdout
 
 
-def test_the_dib_example(tmp_path):
-    run("dib.md", "assert (head(encoder(x)).argmax(1) == y).float().mean() > 0.7", tmp_path)
+def test_the_dib_example_fits_and_hides_more_than_without_dib():
+    code = code_of("dib.md") + "accuracy = (head(encoder(x)).argmax(1) == y).float().mean()\n"
+    found = []
+    for variant in (code, code.replace("beta=1.0", "beta=0.0")):
+        torch.manual_seed(0)
+        exec(variant, names := {})
+        assert names["accuracy"] > 0.7
+        found.append(vprobe.v_minimality(names["encoder"](names["x"]), names["y"], width=16, depth=1))
+    print(found)
+    assert found[0].value < found[1].value - 3 * math.hypot(found[0].stderr, found[1].stderr)
 
 
 def test_the_example_of_a_measure(tmp_path):

@@ -11,9 +11,9 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from vprobe.errors import InputError as InputError
     from vprobe.errors import NotApplicable as NotApplicable
-    from vprobe.measurement import measure as measure
     from vprobe.measures.registry import available_measures as available_measures
     from vprobe.measures.registry import register_measure as register_measure
+    from vprobe.pipeline.in_memory import measure as measure
     from vprobe.probes.information import v_minimality as v_minimality
     from vprobe.probes.information import v_minimality_many as v_minimality_many
     from vprobe.probes.information import v_sufficiency as v_sufficiency
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from vprobe.records import Estimate as Estimate
     from vprobe.records import Record as Record
     from vprobe.report.correlation import correlate as correlate
-    from vprobe.stats.ranking import rank as rank
+    from vprobe.report.ranking import rank as rank
     from vprobe.training.dib import DIB as DIB
 
 _HOMES = {
@@ -32,9 +32,9 @@ _HOMES = {
     "Record": "records",
     "available_measures": "measures.registry",
     "correlate": "report.correlation",
-    "measure": "measurement",
+    "measure": "pipeline.in_memory",
     "nuisances": "probes.nuisances",
-    "rank": "stats.ranking",
+    "rank": "report.ranking",
     "register_measure": "measures.registry",
     "v_minimality": "probes.information",
     "v_minimality_many": "probes.information",

@@ -1,7 +1,17 @@
-"""The errors that a user's input can cause, and the wording that they share."""
+"""The errors that a user's input can cause, the wording that they share, and how they differ from a machine's fault."""
 
-from collections.abc import Iterable
+import errno
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Annotated, Any
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# What readers of binary formats raise on a damaged file.
+DAMAGE = (OSError, ValueError, EOFError, RuntimeError, LookupError, TypeError, UnpicklingError)
 
 
 class InputError(ValueError):
@@ -20,13 +30,61 @@ class Caution(UserWarning):
     """A result was computed but may not mean what it seems to."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether the CPU's or the GPU's memory ran out. torch reports the former as a plain RuntimeError."""
+    on_gpu = "torch" in sys.modules and isinstance(error, sys.modules["torch"].OutOfMemoryError)
+    return on_gpu or isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+
+
+def is_machine_fault(error: BaseException) -> bool:
+    """Whether the disk or the GPU failed, so that no input is to blame and no later job would fare better."""
+    on_gpu = "torch" in sys.modules and isinstance(error, sys.modules["torch"].AcceleratorError)
+    return on_gpu or (isinstance(error, OSError) and error.errno in (*DISK_FULL, errno.EROFS))
+
+
+@contextmanager
+def explained(
+    what: str, remedy: str, *kinds: type[BaseException], blame: type[Exception] = InputError
+) -> Iterator[None]:
+    """Turn errors of these `kinds` into "WHAT (CAUSE). REMEDY". A fault of the machine passes through."""
+    try:
+        yield
+    except kinds as error:
+        if isinstance(error, InputError) or is_out_of_memory(error) or is_machine_fault(error):
+            raise
+        raise blame(f"{what} ({brief(error)}). {remedy}") from error
+
+
+@contextmanager
+def naming(origin: object) -> Iterator[None]:
+    """Make sure that an input's error begins with the input's name."""
+    try:
+        yield
+    except InputError as error:
+        if isinstance(error, UsageError) or str(error).startswith((str(origin), str(Path(str(origin))))):
+            raise
+        raise InputError(f"{origin}: {error}") from error
+
+
+def validated(name: str, value: Any, kind: Any, **limits: Any) -> Any:
+    """A setting's value, if it has the type `kind` and meets pydantic's `limits`, such as gt=0."""
+    from pydantic import Field, TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(Annotated[kind, Field(**limits)]).validate_python(value, strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        state = "is out of range" if first["type"].startswith(("greater", "less", "finite")) else "is not valid"
+        raise UsageError(f"{name} = {value!r} {state}. {first['msg']}.") from error
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """A message for a name that is not among `known`, with the nearest ones."""
     names = sorted(known)
     close = get_close_matches(name.lower(), names, n=3, cutoff=0.6)
     if close:
         return f"unknown {kind} {name!r}. Did you mean {' or '.join(map(repr, close))}?"
-    return f"unknown {kind} {name!r}. Choose from {listed(names, 30)}."
+    return f"unknown {kind} {name!r}. " + (f"Choose from {listed(names, 30)}." if names else "There are none.")
 
 
 def listed(items: Iterable[object], most: int = 4) -> str:

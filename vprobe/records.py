@@ -5,13 +5,14 @@ Plain dataclasses hold it, so that measuring needs no more than torch; pydantic 
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
+import os
+from dataclasses import FrozenInstanceError, asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from vprobe.errors import InputError
-from vprobe.runtime.files import read_text, write_atomically
+from vprobe.runtime.files import file_sha256, jsonable, parse_json, read_text, write_atomically
 
 FORMAT = 1
 
@@ -22,9 +23,9 @@ class NewerFormat(InputError):
 
 @dataclass
 class Estimate:
-    """A measure's value and standard error, or the reason why it has none.
+    """A measure's value and standard error, or the reason why it has none. It is frozen once it has a `status`.
 
-    Values are comparable only where `settings` agree. `details` holds what was found along the way.
+    Values are comparable only where `settings`, those really used, agree. docs/api.md explains each field.
     """
 
     value: float | None = None
@@ -34,35 +35,118 @@ class Estimate:
     reason: str | None = None
     warnings: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
+    asked: dict[str, Any] = field(default_factory=dict)
+    samples: int | None = None
+    larger_is_better: bool = False
+    accuracy_drop: bool = False
+    scores: list[float] | None = field(default=None, repr=False, compare=False)
+    status: Literal["measured", "not_applicable", "failed"] | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self.status is not None:
+            raise FrozenInstanceError(f"{name} cannot be changed in a finished estimate. Use dataclasses.replace.")
+        super().__setattr__(name, value)
 
     @classmethod
-    def mean_of(cls, samples: Any) -> "Estimate":
+    def mean_of(cls, samples: Any, **fields: Any) -> "Estimate":
         """The mean of a tensor, array or list of independent values, with its standard error."""
         values = samples.flatten().tolist() if hasattr(samples, "tolist") else list(samples)
         count = len(values)
         mean = sum(values) / count
         spread = sum((value - mean) ** 2 for value in values)
-        return cls(mean, math.sqrt(spread / (count - 1) / count) if count > 1 else None)
+        return cls(mean, math.sqrt(spread / (count - 1) / count) if count > 1 else None, samples=count, **fields)
+
+    def finished(self, **changes: Any) -> "Estimate":
+        """A frozen copy."""
+        status = "failed" if self.status == "failed" else "not_applicable" if self.value is None else "measured"
+        return replace(self, **changes, status=status)  # type: ignore[arg-type]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its JSON form, without the scores, empty fields, or a status that the value implies."""
+        content = vars(self) | {"scores": None, "status": self.status if self.status == "failed" else None}
+        return {key: item for key, item in content.items() if item or key in ("value", "stderr", "settings", "seconds")}
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Hashes of all that a record's numbers depend on, apart from each measure's own settings.
+
+    `model` covers what gives the weights their meaning: code, arguments, and what the file states. `options` covers
+    the flags that settle an architecture, a head or the preprocessing, whose outcome the record shows.
+    """
+
+    weights: str | None
+    model: str
+    train: str
+    test: str | None
+    options: str
+    quick: bool
+    seed: int
+
+    def computation(self) -> "Identity":
+        """What is left of it without the choices of how to measure."""
+        return replace(self, options="", quick=False, seed=0)
+
+
+@dataclass(frozen=True)
+class FileMark:
+    """A file as it was when it was read. `path` is from the record's folder."""
+
+    path: str
+    sha256: str
+    size: int | None = None
+    modified_ns: int | None = None
+
+    @classmethod
+    def of(cls, path: Path) -> "FileMark":
+        """The file as it is now, by its full path."""
+        status = path.stat()
+        return cls(str(path.resolve()), file_sha256(path), status.st_size, status.st_mtime_ns)
+
+    def seen_from(self, folder: Path) -> "FileMark":
+        """The same by a relative path, which holds when a project is moved as a whole."""
+        start = folder.resolve()
+        return replace(self, path=os.path.relpath(self.path, start)) if Path(self.path).drive == start.drive else self
+
+    def differs(self, folder: Path) -> bool | None:
+        """Whether the file now has other content; None if it is not there. An untouched file is not read."""
+        if not os.path.isfile(path := folder / self.path):
+            return None
+        touched = (path.stat().st_size, path.stat().st_mtime_ns) != (self.size, self.modified_ns)
+        return touched and file_sha256(path) != self.sha256
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a record came from. `place` is a hash of the checkpoint's full path, and `time` its last use."""
+
+    place: str
+    time: str
+    weights: list[FileMark]
+    code: list[FileMark]
 
 
 @dataclass
 class Fit:
     """Mean cross-entropy in nats, and the share of examples classified correctly."""
 
-    loss: float
-    accuracy: float
+    loss: float = field(metadata={"ge": 0, "allow_inf_nan": False})
+    accuracy: float = field(metadata={"ge": 0, "le": 1})
 
 
 @dataclass
 class HeadFit:
-    """How a new head, trained on the frozen encoder, does on both splits."""
+    """How a new head, trained on the frozen encoder, does on both splits. Release 0.1 stored no `settings`."""
 
     train: Fit
     test: Fit
+    settings: dict[str, Any] | None = None
 
 
 @dataclass
 class CheckpointInfo:
+    """The model. `weights` is their key in the file, and `choices` say what was guessed."""
+
     path: str | None = None
     sha256: str | None = None
     architecture: str | None = None
@@ -74,6 +158,8 @@ class CheckpointInfo:
 
 @dataclass
 class DataInfo:
+    """The data. `fingerprint` is a hash of its content, before preprocessing."""
+
     name: str | None = None
     train_size: int | None = None
     test_size: int | None = None
@@ -97,6 +183,8 @@ class RunInfo:
 
 @dataclass
 class Record:
+    """All that was measured of one model. Release 0.1 stored no `identity` or `origin`."""
+
     format: int = FORMAT
     checkpoint: CheckpointInfo = field(default_factory=CheckpointInfo)
     data: DataInfo = field(default_factory=DataInfo)
@@ -110,77 +198,60 @@ class Record:
     heads: dict[str, HeadFit] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     environment: dict[str, Any] = field(default_factory=dict)
+    identity: Identity | None = None
+    origin: Origin | None = None
 
     def to_json(self, indent: int | None = None) -> str:
-        content = asdict(self)
-        for entry in content["measures"].values():
-            for key in ("reason", "warnings", "details"):
-                if not entry[key]:
-                    del entry[key]
+        """Strict JSON, with no NaN."""
+        content = asdict(replace(self, measures={}))
+        content["measures"] = {name: estimate.to_dict() for name, estimate in self.measures.items()}
+        for part, key in [
+            (content, "identity"),
+            (content, "origin"),
+            *((h, "settings") for h in content["heads"].values()),
+        ]:
+            if part[key] is None:
+                del part[key]
         return json.dumps(jsonable(content), indent=indent, allow_nan=False)
 
     def save(self, path: str | Path) -> None:
+        """Write the file whole or not at all."""
         write_atomically(Path(path), self.to_json(indent=1) + "\n")
 
     @classmethod
     def load(cls, path: str | Path) -> "Record":
+        """Read a record of this release or an earlier one."""
         return cls.from_dict(parse_json(read_text(Path(path)), path), path)
 
     @classmethod
     def from_dict(cls, content: Any, origin: object) -> "Record":
+        """Check parsed JSON. Errors name `origin`."""
         from pydantic import ValidationError
 
         if not is_record(content):
             raise InputError(f"{origin}: not a vprobe record: it lacks 'format' or 'measures'. Measure again.")
         if isinstance(content["format"], int | float) and content["format"] > FORMAT:
-            raise NewerFormat(
-                f"{origin}: record format {content['format']} is newer than this vprobe's {FORMAT}. Upgrade vprobe."
-            )
+            raise NewerFormat(f"{origin}: record format {content['format']} is newer than this vprobe. Upgrade it.")
         try:
             record: Record = _validator().validate_python(content)
         except ValidationError as error:
             first = error.errors()[0]
-            raise _damaged(origin, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
-        for fit in (record.train, record.test):
-            if fit and not (0 <= fit.accuracy <= 1 and 0 <= fit.loss < math.inf):
-                raise _damaged(origin, f"accuracy {fit.accuracy} or loss {fit.loss} is out of range")
+            cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+            raise InputError(f"{origin}: damaged JSON ({cause}). Restore the file, or measure again.") from error
+        record.measures = {name: _with_status(estimate) for name, estimate in record.measures.items()}
         return record
 
 
 def is_record(content: Any) -> bool:
+    """Whether parsed JSON claims to be a record."""
     return isinstance(content, dict) and "format" in content and "measures" in content
 
 
-def parse_json(text: str, origin: object) -> Any:
-    """Parse JSON, refusing a key that stands twice, since one of its values would be lost."""
-
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        content = dict(pairs)
-        if len(content) < len(pairs):
-            raise ValueError("a key stands twice")
-        return content
-
-    try:
-        return json.loads(text, object_pairs_hook=unique)
-    except (ValueError, RecursionError) as error:
-        raise _damaged(origin, str(error) if text.strip() else "the file is empty") from error
-
-
-def jsonable(value: Any) -> Any:
-    """`value` in strict JSON's types: NaN becomes null, and whatever JSON lacks becomes text."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(key): jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [jsonable(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value if value is None or isinstance(value, bool | int | float | str) else str(value)
-
-
-def _damaged(origin: object, cause: str) -> InputError:
-    return InputError(f"{origin}: damaged JSON ({cause}). Restore the file, or delete it and measure again.")
+def _with_status(stored: Estimate) -> Estimate:
+    """Release 0.1 marked a failure by how its reason began."""
+    if stored.reason and stored.reason.startswith("failed: "):
+        return replace(stored, reason=stored.reason.removeprefix("failed: "), status="failed")
+    return stored.finished()
 
 
 @cache

@@ -13,7 +13,9 @@ from vprobe.cli.display import print_table, say, warn
 from vprobe.runtime.progress import duration, showing, tell, track
 
 if TYPE_CHECKING:
+    from vprobe.runtime.parallel import Pool
     from zoo.cost import Cost
+    from zoo.jobs import Job
     from zoo.spec import RunSpec
 
 
@@ -67,15 +69,14 @@ def train(
       vprobe zoo train --grid my-grid.toml --workers 4
       vprobe zoo train --grid jiang --shard $SLURM_ARRAY_TASK_ID/81
     """
-    from vprobe.batch import forget_data
+    from vprobe.data.loading import forget_data
     from vprobe.runtime.hardware import choose_device
     from vprobe.runtime.parallel import Pool
     from vprobe.runtime.usercode import import_file
     from zoo.cost import costs
-    from zoo.feed import data_for
     from zoo.grid import load_grid
+    from zoo.jobs import Job, check_data, distinct_runs
     from zoo.store import announce
-    from zoo.sweep import Job, failure_cause, sweep
 
     if no_measure and drop_weights:
         raise click.UsageError("--no-measure with --drop-weights would leave nothing to measure. Drop one.")
@@ -83,38 +84,46 @@ def train(
     for plugin in plugins:
         import_file(plugin)
     loaded, here = load_grid(grid), choose_device(device if ray is None else "cpu")
-    plan = replace(loaded.plan, keep_weights=loaded.plan.keep_weights and not drop_weights)
-    if no_measure:
-        plan = replace(plan, measures=[], heads={}, keep_weights=True)
-    jobs = [Job(run, plan, out, data_dir, device, plugins, retry_failed) for run in loaded.runs[shard[0] :: shard[1]]]
+    request = replace(loaded.request, out=out, data_dir=data_dir, device=device, plugins=plugins)
+    request = replace(request, measures=[], heads={}) if no_measure else request
+    keep_weights = no_measure or (loaded.keep_weights and not drop_weights)
+    runs, (index, shards) = distinct_runs(loaded.runs, request), shard
+    jobs = [Job(run, request, keep_weights, retry_failed) for run in runs[index::shards]]
     states = {job.spec: job.state() for job in jobs}
     todo = [job for job in jobs if states[job.spec] == "pending"]
     untrained = [job.spec for job in todo if not job.folder.checkpoint.exists()]
-    estimates = dict(zip(untrained, costs(untrained, data_dir, here, plan.keep_weights), strict=True))
+    estimates = dict(zip(untrained, costs(untrained, data_dir, here, keep_weights), strict=True))
     summary = _summary(loaded.name, len(jobs), len(todo), list(estimates.values()))
     if dry_run:
         _list_runs(states, estimates, as_json)
         (warn if as_json else say)(summary, label="")
         return
-    # Data that is missing should stop the sweep now, and data to download should not be fetched by every worker.
-    for run in {run.data: run for run in untrained}.values():
-        data_for(run, data_dir)
-    announce(out, loaded.name, [run.id for run in loaded.runs])
+    check_data(jobs, states)
+    announce(out, loaded.name, [run.id for run in runs])
+    warn(summary, label="")
+    _run(jobs, states, Pool(workers, ray, device), as_json)
+    counts = Counter(states.values())
+    incomplete = f", {counts['incomplete']} incomplete" if counts["incomplete"] else ""
+    if not as_json:
+        say(f"{counts['done']} done, {counts['failed']} failed{incomplete}. Next: vprobe correlate {out}")
+    raise SystemExit(1 if counts["failed"] or incomplete else 0)
+
+
+def _run(jobs: list["Job"], states: dict["RunSpec", str], pool: "Pool", as_json: bool) -> None:
+    """Do the pending jobs, and bring `states` up to date."""
+    from zoo.sweep import sweep
+
+    remarks = Counter(remark for job in jobs if (remark := job.remark(states[job.spec])))
+    for remark, count in remarks.items():
+        warn(remark + (f" ({count} runs)" if count > 1 else ""))
+    todo = [job for job in jobs if states[job.spec] == "pending"]
     with showing():
-        tell(summary)
-        for job in jobs:
-            if states[job.spec] == "failed":
-                tell(f"run {job.spec.id} failed earlier: {failure_cause(job.folder)}. --retry-failed tries it again.")
-        for job, outcome in track(sweep(todo, Pool(workers, ray, device)), "runs", len(todo)):
+        for job, outcome in track(sweep(todo, pool), "runs", len(todo)):
             states[job.spec] = outcome.state
             if outcome.cause:
                 tell(f"run {job.spec.id} failed: {outcome.cause}")
             if as_json:
                 click.echo(json.dumps({"id": job.spec.id, "hparams": job.spec.hparams()} | asdict(outcome)))
-    counts = Counter(states.values())
-    if not as_json:
-        say(f"{counts['done']} done, {counts['failed']} failed. Next: vprobe correlate {out}")
-    raise SystemExit(1 if counts["failed"] else 0)
 
 
 def _summary(name: str, runs: int, todo: int, estimates: list["Cost"]) -> str:
@@ -180,11 +189,14 @@ def summary(paths: tuple[Path, ...], by: str, columns: str, out: tuple[Path, ...
     Example:
       vprobe zoo summary results/ --by beta --columns v_minimality,worst_case_gap --out beta.png
     """
-    from vprobe.report.means import means_table, save_means
+    from vprobe.report.means import Means
     from vprobe.tables.sources import load_models
 
-    models, groups, wanted = load_models(paths), options.names(by), options.names(columns)
-    table = means_table(models, groups, wanted)
+    models = load_models(paths)
+    for text in (*models.problems, *models.notes):
+        warn(text)
+    means = Means(models, options.names(by), options.names(columns))
+    table = means.table()
     print_table(table.header, table.rows)
     for path in out:
-        save_means(models, groups, wanted, path)
+        means.save(path)

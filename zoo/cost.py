@@ -7,10 +7,10 @@ from functools import cache
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from vprobe.checkpoints.catalogue import skeleton
+from vprobe.checkpoints.catalogue import UNBUILDABLE, skeleton
 from vprobe.data.named import NAMED
 from vprobe.data.split import ArraySource, Data, Split
-from vprobe.errors import InputError, brief
+from vprobe.errors import explained
 from vprobe.runtime.hardware import synchronize
 from vprobe.runtime.randomness import seeded
 from zoo.feed import data_for
@@ -34,17 +34,19 @@ def costs(runs: list[RunSpec], data_dir: str | None, device: torch.device, keep_
     """Time is a straight line in a step's FLOPs, through the timed steps of the smallest and of a middling run."""
     if not runs:
         return []
-    counts = [counted(_network_of(run), data_dir) for run in runs]
-    ranked = sorted(zip(runs, counts, strict=True), key=lambda pair: pair[0].batch_size * pair[1][0])
+    counts = {run: counted(_network_of(run), data_dir) for run in runs}
+    example_flops = {run: flops for run, (flops, _) in counts.items()}
+    ranked = sorted(runs, key=lambda run: run.batch_size * example_flops[run])
     points = []
-    for run, (flops, _) in dict.fromkeys([ranked[0], ranked[len(ranked) // 2]]):
+    for run in dict.fromkeys([ranked[0], ranked[len(ranked) // 2]]):
+        flops = example_flops[run]
         batch = max(2, min(run.batch_size, int(3e10 / max(flops, 1)) if device.type == "cpu" else run.batch_size))
         points.append((batch * flops, _step_seconds(replace(run, batch_size=batch), data_dir, device)))
     (small, quick), (large, slow) = min(points), max(points)
     slope = (slow - quick) / (large - small) if large > 2 * small and slow > quick else slow / max(large, 1)
     slope = min(slope, slow / max(large, 1))
     found = []
-    for run, (flops, parameters) in zip(runs, counts, strict=True):
+    for run, (flops, parameters) in counts.items():
         examples = run.max_epochs * (run.train_size or _dimensions(_network_of(run), data_dir)[2])
         seconds = examples * ((slow - slope * large) / run.batch_size + slope * flops)
         found.append(Cost(examples * flops, seconds, RECORD_BYTES + 4 * parameters * keep_weights))
@@ -55,14 +57,11 @@ def costs(runs: list[RunSpec], data_dir: str | None, device: torch.device, keep_
 def counted(spec: RunSpec, data_dir: str | None) -> tuple[float, int]:
     """The FLOPs of a training step for one example, as three forward passes, and the number of parameters."""
     shape, classes, _ = _dimensions(spec, data_dir)
-    try:
+    what = f"{spec.architecture} cannot take inputs of shape {shape}"
+    with explained(what, "Set input_size or architecture.", *UNBUILDABLE):
         model = skeleton(spec.architecture, **spec.model_args(classes, shape)).to("meta").train()
         with FlopCounterMode(display=False) as counter:
             model(torch.empty(2, *shape, device="meta"))
-    except Exception as error:
-        raise InputError(
-            f"{spec.architecture} cannot take inputs of shape {shape} ({brief(error)}). Set input_size or architecture."
-        ) from error
     return 3 * counter.get_total_flops() / 2, sum(weight.numel() for weight in model.parameters())
 
 

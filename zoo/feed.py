@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vprobe.data.labels import with_label_noise
-from vprobe.data.loading import load_once, training_part
+from vprobe.data.loading import training_data
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import Preprocess, parse_normalization
 from vprobe.data.split import Data, Split
@@ -15,9 +14,14 @@ from vprobe.errors import InputError
 from zoo.spec import RunSpec
 
 
+def raw_data(spec: RunSpec, data_dir: str | None) -> Data:
+    """The run's data, cut and relabelled as its settings say."""
+    return training_data(spec.data, data_dir, spec.train_size, None, spec.label_noise)
+
+
 def data_for(spec: RunSpec, data_dir: str | None) -> Data:
-    """The run's data, cut, relabelled and preprocessed as its settings say."""
-    data = with_label_noise(training_part(load_once(spec.data, data_dir), spec.train_size), spec.label_noise)
+    """The same, preprocessed."""
+    data = raw_data(spec, data_dir)
     if not data.train.source.raw_images:
         return data
     usual = NAMED[spec.data].normalization if spec.data in NAMED else "half"

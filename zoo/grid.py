@@ -1,47 +1,43 @@
-"""A grid file becomes a checked list of runs, and a plan of what to measure on each."""
+"""A grid file becomes a checked list of runs, and a request of what to measure on each."""
 
 import itertools
 import math
 import tomllib
-from dataclasses import dataclass, field, fields
-from functools import cache
+from dataclasses import Field, dataclass, fields
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, get_type_hints
-
-from pydantic import TypeAdapter, ValidationError
+from typing import Any
 
 from vprobe.data.loading import known_name
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import parse_normalization
-from vprobe.errors import InputError, unknown
+from vprobe.errors import InputError, unknown, validated
+from vprobe.measures.registry import requested
 from vprobe.models.architectures import OWN, PAPER_NETWORKS, qualified
+from vprobe.pipeline.request import Request
 from vprobe.runtime.files import read_text
+from vprobe.training.heads import NewHead
 from zoo.spec import RunSpec
 
 MOST_RUNS = 100_000
-_PLAN_KEYS = ("measures", "settings", "heads", "keep_weights", "quick")
-_HEAD_KEYS = {"width": int, "depth": int, "gamma": float, "epochs": int, "data": str}
-_AT_LEAST_ZERO = ("weight_decay", "stop_loss", "beta", "seed", "head_depth", "gamma")
-_SHARES = ("dropout", "label_noise", "momentum")
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What is done with a trained run. None of it enters a run's id. `measures=None` means the default ones."""
-
-    measures: list[str] | None = None
-    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
-    heads: dict[str, dict[str, Any]] = field(default_factory=dict)
-    keep_weights: bool = True
-    quick: bool = False
+_WHOLE_GRID = {
+    "measures": list[str] | str,
+    "settings": dict[str, dict[str, Any]],
+    "heads": dict[str, dict[str, Any]],
+    "keep_weights": bool,
+    "quick": bool,
+}
+_RUN_KEYS = {entry.name: entry for entry in fields(RunSpec)}
 
 
 @dataclass(frozen=True)
 class Grid:
+    """`request` and `keep_weights` say what is done with a trained run. Neither enters a run's id."""
+
     name: str
     runs: list[RunSpec]
-    plan: Plan
+    request: Request
+    keep_weights: bool
 
 
 def shipped_grids() -> dict[str, Path]:
@@ -68,13 +64,16 @@ def parse_grid(name: str, content: dict[str, Any]) -> Grid:
     if not content:
         raise InputError("the grid is empty. Give at least `data` and `architecture`.")
     fixed = dict(content)
-    sweep = _typed("sweep", fixed.pop("sweep", {}), dict[str, Any])
-    blocks = _typed("block", fixed.pop("block", []), list[dict[str, Any]]) or [{}]
-    plan = _plan({key: fixed.pop(key) for key in _PLAN_KEYS if key in fixed})
+    sweep = validated("sweep", fixed.pop("sweep", {}), dict[str, Any])
+    blocks = validated("block", fixed.pop("block", []), list[dict[str, Any]]) or [{}]
+    whole = {key: validated(key, fixed.pop(key), kind) for key, kind in _WHOLE_GRID.items() if key in fixed}
+    keep_weights, heads = whole.pop("keep_weights", True), whole.pop("heads", {})
+    request = Request(**whole, heads={name: _new_head(given) for name, given in heads.items()})
+    requested(request.measures, request.settings)
     for key, value in fixed.items():
         if key in sweep:
             raise InputError(f"{key} stands both at the top and under [sweep]. Remove one.")
-        if isinstance(value, list) and key in _types():
+        if isinstance(value, list) and key in _RUN_KEYS:
             raise InputError(f"{key} lists several values at the top level. Move it under [sweep].")
     products = [{key: _values(key, given) for key, given in (fixed | sweep | block).items()} for block in blocks]
     count = sum(math.prod(map(len, axes.values())) for axes in products)
@@ -83,45 +82,34 @@ def parse_grid(name: str, content: dict[str, Any]) -> Grid:
     runs = (
         RunSpec(**dict(zip(axes, row, strict=True))) for axes in products for row in itertools.product(*axes.values())
     )
-    grid = Grid(name, [_coherent(run) for run in dict.fromkeys(runs)], plan)
+    grid = Grid(name, [_coherent(run) for run in dict.fromkeys(runs)], request, keep_weights)
     if not all("data" in axes for axes in products):
         raise InputError('it names no data. Add a line such as data = "cifar10".')
     return grid
 
 
 def _values(key: str, given: Any) -> list[Any]:
-    if key not in _types():
-        if key in _PLAN_KEYS:
-            raise InputError(f"{key} holds for the whole grid. Move it above the first [table].")
-        raise InputError(unknown("key", key, [*_types(), *_PLAN_KEYS, "sweep", "block"]))
+    if key in _WHOLE_GRID:
+        raise InputError(f"{key} holds for the whole grid. Move it above the first [table].")
+    if key not in _RUN_KEYS:
+        raise InputError(unknown("key", key, [*_RUN_KEYS, *_WHOLE_GRID, "sweep", "block"]))
     if given == []:
         raise InputError(f"{key} lists no values. Give at least one.")
-    return [_checked(key, value, _types()[key]) for value in (given if isinstance(given, list) else [given])]
+    return [_checked(_RUN_KEYS[key], value) for value in (given if isinstance(given, list) else [given])]
 
 
-def _checked(key: str, given: Any, kind: Any) -> Any:
-    value = _typed(key, given, kind)
-    if key == "data":
+def _checked(key: Field[Any], given: Any) -> Any:
+    positive = {"gt": 0, "lt": 2**63} if key.type in (int, float, int | None) else {}
+    value = validated(key.name, given, key.type, **key.metadata or positive)
+    if key.name == "data":
         if known_name(value) is None and ".py:" not in value and not (value and Path(value).expanduser().exists()):
             raise InputError(f"{unknown('data set', value, NAMED)} A path that exists works too.")
         return known_name(value) or value
-    if key == "architecture":
+    if key.name == "architecture":
         qualified(value)
-    elif key == "normalize":
+    elif key.name == "normalize":
         parse_normalization(value)
-    elif isinstance(value, int | float) and not isinstance(value, bool):
-        if key in _SHARES and not 0 <= value < 1:
-            raise InputError(f"{key} = {given} is out of range. Give a share from 0 to below 1.")
-        if key not in _SHARES and not (0 < value < 2**63 or (value == 0 and key in _AT_LEAST_ZERO)):
-            raise InputError(f"{key} = {given} is out of range. Give a finite, positive number.")
     return value
-
-
-def _typed(key: str, value: Any, kind: Any) -> Any:
-    try:
-        return _adapter(kind).validate_python(value, strict=True)
-    except ValidationError as error:
-        raise InputError(f"{key} = {value!r}: {error.errors()[0]['msg']}.") from error
 
 
 def _coherent(run: RunSpec) -> RunSpec:
@@ -138,28 +126,8 @@ def _coherent(run: RunSpec) -> RunSpec:
     return run
 
 
-def _plan(given: dict[str, Any]) -> Plan:
-    kinds = get_type_hints(Plan)
-    if isinstance(given.get("measures"), str):
-        given["measures"] = given["measures"].split(",")
-    plan = Plan(**{key: _typed(key, value, kinds[key]) for key, value in given.items()})
-    from vprobe.measures.registry import requested
-
-    requested(plan.measures, plan.settings)
-    for head in plan.heads.values():
-        for key, value in head.items():
-            if key not in _HEAD_KEYS:
-                raise InputError(unknown("key under [heads]", key, _HEAD_KEYS))
-            head[key] = _checked("head_depth" if key == "depth" else key, value, _HEAD_KEYS[key])
-    return plan
-
-
-@cache
-def _types() -> dict[str, Any]:
-    hints = get_type_hints(RunSpec)
-    return {entry.name: hints[entry.name] for entry in fields(RunSpec)}
-
-
-@cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+def _new_head(given: dict[str, Any]) -> NewHead:
+    keys = {entry.name: entry for entry in fields(NewHead)}
+    if strangers := given.keys() - keys.keys():
+        raise InputError(unknown("key under [heads]", min(strangers), keys))
+    return NewHead(**{key: _checked(keys[key], value) for key, value in given.items()})

@@ -5,9 +5,10 @@ from dataclasses import asdict
 
 import torch
 
-from vprobe.data.split import Data
-from vprobe.errors import brief
+from vprobe.errors import DAMAGE, brief
 from vprobe.runtime.progress import tell, track
+from vprobe.training.heads import NewHead, replace_head
+from zoo.feed import data_for, raw_data
 from zoo.spec import RunSpec
 from zoo.store import FORMAT, RunFolder, save_tensors, save_yaml
 from zoo.training import Trainer
@@ -16,7 +17,9 @@ from zoo.training import Trainer
 TRAINING_PER_SAVING = 30
 
 
-def train(spec: RunSpec, folder: RunFolder, data: Data, device: torch.device) -> None:
+def train(spec: RunSpec, folder: RunFolder, data_dir: str | None, device: torch.device) -> None:
+    """Go on from the saved state, if there is one, and save the checkpoint."""
+    data, fingerprint = data_for(spec, data_dir), raw_data(spec, data_dir).fingerprint
     trainer = Trainer(spec, data, device)
     threads = torch.get_num_threads()
     if folder.resume.exists():
@@ -26,24 +29,23 @@ def train(spec: RunSpec, folder: RunFolder, data: Data, device: torch.device) ->
             # The order of a sum, and so the last bits of the weights, depends on the number of threads.
             torch.set_num_threads(state["threads"])
             tell(f"run {spec.id}: going on from epoch {trainer.epochs}")
-        except Exception as error:
+        except DAMAGE as error:
             tell(f"warning: {folder.resume} is damaged ({brief(error)}), so the run starts again")
             trainer = Trainer(spec, data, device)
     try:
-        _train_and_save(trainer, folder)
+        _train_and_save(trainer, folder, fingerprint)
     finally:
         torch.set_num_threads(threads)
     if spec.setting == "two-stage":
-        from vprobe.training.heads import replace_head
-
-        replace_head(trainer.network, data.train, spec.head_width, spec.head_depth, spec.seed, device)
+        replace_head(trainer.network, data.train, NewHead(spec.head_width, spec.head_depth), spec.seed, device)
+    about_data = {"name": spec.data, "train_size": len(data.train), "label_noise": spec.label_noise}
     save_tensors(
         folder.checkpoint,
         {
             "vprobe_zoo": FORMAT,
             "architecture": spec.architecture,
             "model_args": trainer.model_args,
-            "data": {"name": spec.data, "train_size": len(data.train), "label_noise": spec.label_noise},
+            "data": about_data | {"fingerprint": fingerprint},
             "preprocess": asdict(data.train.preprocess),
             "hparams": spec.hparams(),
             "run": asdict(trainer.outcome()),
@@ -52,7 +54,7 @@ def train(spec: RunSpec, folder: RunFolder, data: Data, device: torch.device) ->
     )
 
 
-def _train_and_save(trainer: Trainer, folder: RunFolder) -> None:
+def _train_and_save(trainer: Trainer, folder: RunFolder, fingerprint: str) -> None:
     spec, due = trainer.spec, 0.0
     left = spec.max_epochs - trainer.epochs
     for _ in track(range(left), f"run {spec.id}, epochs at most", left):
@@ -62,5 +64,5 @@ def _train_and_save(trainer: Trainer, folder: RunFolder) -> None:
         if (started := time.monotonic()) >= due:
             save_tensors(folder.resume, trainer.state())
             progress = {"epochs": trainer.epochs, "max_epochs": spec.max_epochs, "seconds": trainer.seconds}
-            save_yaml(folder.progress, progress | {"loss": trainer.loss})
+            save_yaml(folder.progress, progress | {"loss": trainer.loss, "fingerprint": fingerprint})
             due = time.monotonic() + TRAINING_PER_SAVING * (time.monotonic() - started)

@@ -1,10 +1,13 @@
 """The settings of one training run (docs/zoo.md)."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
 
 from vprobe.models.architectures import PAPER_NETWORKS
 from vprobe.runtime.files import digest
+
+# Any other number must be positive.
+SHARE, FROM_ZERO = {"ge": 0, "lt": 1}, {"ge": 0, "lt": 2**63}
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,7 @@ class RunSpec:
 
     data: str = "cifar10"
     train_size: int | None = None
-    label_noise: float = 0.0
+    label_noise: float = field(default=0.0, metadata=SHARE)
     normalize: str | None = None
     input_size: int | None = None
     augmentation: Literal["none", "flip", "crop", "crop-flip"] = "none"
@@ -25,25 +28,25 @@ class RunSpec:
     width: int | None = None
     depth: int | None = None
     z_dim: int | None = None
-    dropout: float = 0.0
+    dropout: float = field(default=0.0, metadata=SHARE)
     head_width: int = 128
-    head_depth: int = 2
+    head_depth: int = field(default=2, metadata=FROM_ZERO)
     stochastic: bool = False
 
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     lr: float = 1e-3
     lr_decay: float = 100.0
-    momentum: float = 0.9
-    weight_decay: float = 0.0
+    momentum: float = field(default=0.9, metadata=SHARE)
+    weight_decay: float = field(default=0.0, metadata=FROM_ZERO)
     batch_size: int = 64
     max_epochs: int = 300
-    stop_loss: float = 0.01
+    stop_loss: float = field(default=0.01, metadata=FROM_ZERO)
     stop_on: Literal["running", "eval"] = "running"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    seed: int = 0
+    seed: int = field(default=0, metadata=FROM_ZERO)
 
     regularizer: Literal["none", "vib", "dib"] = "none"
-    beta: float = 0.0
+    beta: float = field(default=0.0, metadata=FROM_ZERO)
     dib_width: int = 128
     dib_method: Literal["unrolled", "reversal"] = "unrolled"
     dib_steps: int = 5
@@ -56,8 +59,22 @@ class RunSpec:
 
     def given(self) -> dict[str, Any]:
         """The settings that differ from the defaults."""
-        values = asdict(self)
-        return {field.name: values[field.name] for field in fields(self) if values[field.name] != field.default}
+        return {entry.name: value for entry in fields(self) if (value := getattr(self, entry.name)) != entry.default}
+
+    def in_effect(self, has_images: bool) -> "RunSpec":
+        """The same run, with each setting that cannot change its weights put back to the default."""
+        ignored = {
+            "momentum": self.optimizer != "sgd",
+            "optimizer": self.optimizer == "adamw" and not self.weight_decay,
+            "beta": self.regularizer == "none",
+            "stochastic": self.regularizer != "none",
+            "head_width": self.head_depth == 0,
+            "stop_on": self.stop_loss == 0,
+            **dict.fromkeys(("dib_width", "dib_method", "dib_lr"), self.regularizer != "dib"),
+            "dib_steps": self.regularizer != "dib" or self.dib_method != "unrolled",
+            **dict.fromkeys(("normalize", "input_size"), not has_images),
+        }
+        return replace(self, **{name: getattr(RunSpec, name) for name, is_ignored in ignored.items() if is_ignored})
 
     def hparams(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}

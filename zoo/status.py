@@ -37,7 +37,7 @@ def status_of(out: Path) -> Status:
                 finished.append(measuring + (record.run.seconds if record.run else 0))
                 status.converged += bool(record.run and record.run.converged)
             elif state == "failed":
-                status.failures[folder.path.name] = str(load_yaml(folder.failure).get("cause"))
+                status.failures[folder.path.name] = str(folder.failure_cause())
             elif folder.progress.exists():
                 progress = load_yaml(folder.progress)
                 begun += progress["seconds"]

@@ -3,48 +3,29 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
 
-from vprobe.errors import InputError, brief
+from vprobe.errors import InputError, explained
 from vprobe.runtime.files import digest, read_text, write_atomically
 
 FORMAT = 1
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    """Only the record ends in .json and only the checkpoint in .pt, so other commands can read a sweep as it is."""
+    """Only records end in .json and only the checkpoint in .pt, so other commands can read a sweep as it is."""
 
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path, self.record, self.checkpoint = path, path / "record.json", path / "checkpoint.pt"
+        self.resume, self.progress = path / "resume.state", path / "progress.yaml"
+        self.failure, self.lock = path / "failure.yaml", path / "claim.lock"
 
-    @property
-    def record(self) -> Path:
-        return self.path / "record.json"
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint.pt"
-
-    @property
-    def resume(self) -> Path:
-        return self.path / "resume.state"
-
-    @property
-    def progress(self) -> Path:
-        return self.path / "progress.yaml"
-
-    @property
-    def failure(self) -> Path:
-        return self.path / "failure.yaml"
-
-    @property
-    def lock(self) -> Path:
-        return self.path / "claim.lock"
+    def failure_cause(self) -> str | None:
+        """Why the run failed, if it did."""
+        return str(load_yaml(self.failure).get("cause")) if self.failure.exists() else None
 
     @contextmanager
     def claim(self, wait: bool = False) -> Iterator[bool]:
@@ -92,10 +73,8 @@ def save_yaml(path: Path, content: dict[str, Any]) -> None:
 
 
 def load_yaml(path: Path) -> dict[str, Any]:
-    try:
+    with explained(f"{path}: damaged", "Delete it and run the sweep again.", yaml.YAMLError):
         content = yaml.load(read_text(path), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except yaml.YAMLError as error:
-        raise InputError(f"{path}: damaged ({brief(error)}). Delete it and run the sweep again.") from error
     if not isinstance(content, dict):
         raise InputError(f"{path}: damaged. Delete it and run the sweep again.")
     return content

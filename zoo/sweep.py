@@ -1,72 +1,23 @@
 """Bring every run of a grid to a record, whatever happened to earlier attempts."""
 
-import errno
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-import torch
-
-from vprobe.batch import Opened, Request
-from vprobe.errors import InputError, brief
-from vprobe.measurement import is_measured
-from vprobe.measures.registry import FAILED, requested
-from vprobe.records import NewerFormat, Record
+from vprobe.errors import InputError, brief, is_machine_fault, is_out_of_memory
+from vprobe.pipeline.on_disk import OnDisk
 from vprobe.runtime.hardware import choose_device
 from vprobe.runtime.parallel import Pool, WorkerDied
 from vprobe.runtime.usercode import import_file
-from zoo.feed import data_for
-from zoo.grid import Plan
+from zoo.feed import raw_data
+from zoo.jobs import Job
 from zoo.run import train
-from zoo.spec import RunSpec
-from zoo.store import RunFolder, load_yaml, save_yaml
+from zoo.store import save_yaml
 from zoo.training import Diverged
 
 
 @dataclass(frozen=True)
-class Job:
-    spec: RunSpec
-    plan: Plan
-    out: Path
-    data_dir: str | None = None
-    device: str | None = None
-    plugins: tuple[Path, ...] = ()
-    retry: bool = False
-    wait: bool = False
-
-    @property
-    def folder(self) -> RunFolder:
-        return RunFolder(self.out / self.spec.id)
-
-    def state(self) -> str:
-        """ "done", "failed" or "pending". Once the weights are gone, the record alone makes a run done."""
-        folder = self.folder
-        if folder.failure.exists():
-            return "pending" if self.retry else "failed"
-        record = self.record()
-        if record is None:
-            return "pending"
-        if not folder.checkpoint.exists():
-            return "done"
-        if folder.progress.exists():
-            return "pending"
-        plan = self.plan
-        measured = all(is_measured(record, entry, plan.settings) for entry in requested(plan.measures, plan.settings))
-        return "done" if measured and plan.heads.keys() <= record.heads.keys() and plan.keep_weights else "pending"
-
-    def record(self) -> Record | None:
-        """A damaged record counts as missing, but one from a newer release is never overwritten."""
-        try:
-            return Record.load(self.folder.record) if self.folder.record.exists() else None
-        except NewerFormat:
-            raise
-        except InputError:
-            return None
-
-
-@dataclass(frozen=True)
 class Outcome:
-    """`state` is "done", "failed", or "busy" where another process holds the run."""
+    """`state` is as `Job.state` gives it, or "busy" where another process holds the run."""
 
     state: str
     cause: str | None = None
@@ -87,52 +38,41 @@ def sweep(jobs: list[Job], pool: Pool) -> Iterator[tuple[Job, Outcome]]:
 
 
 def work(job: Job) -> Outcome:
-    folder = job.folder
-    for plugin in job.plugins:
+    """Train and measure one run, as far as that is still needed."""
+    folder, request = job.folder, job.request
+    for plugin in request.plugins:
         import_file(plugin)
     with folder.claim(job.wait) as held:
         if not held:
             return Outcome("busy")
         if (state := job.state()) != "pending":
-            return Outcome(state, failure_cause(folder))
+            return Outcome(state, folder.failure_cause())
         folder.tidy()
         folder.failure.unlink(missing_ok=True)
-        # Missing data is the fault of no run, so it stops the sweep.
-        data = None if folder.checkpoint.exists() else data_for(job.spec, job.data_dir)
+        # A missing GPU or missing data is the fault of no run, so it stops the sweep.
+        device, _ = choose_device(request.device), raw_data(job.spec, request.data_dir)
         try:
-            if data is not None:
-                train(job.spec, folder, data, choose_device(job.device))
+            if not folder.checkpoint.exists():
+                train(job.spec, folder, request.data_dir, device)
             return _measure(job)
         except (Diverged, InputError) as error:
             folder.resume.unlink(missing_ok=True)
             return _fail(job, str(error))
-        except Exception as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+        except Exception as error:  # A run's data and measures may be the user's code.
+            if is_machine_fault(error):
                 raise
-            memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)
-            return _fail(
-                job, f"out of memory ({brief(error)}). Lower batch_size or --workers" if memory else brief(error)
-            )
-
-
-def failure_cause(folder: RunFolder) -> str | None:
-    return str(load_yaml(folder.failure).get("cause")) if folder.failure.exists() else None
+            advice = f"out of memory ({brief(error)}). Lower batch_size or --workers"
+            return _fail(job, advice if is_out_of_memory(error) else brief(error))
 
 
 def _measure(job: Job) -> Outcome:
-    folder, plan = job.folder, job.plan
-    options = {"measures": plan.measures, "settings": plan.settings, "heads": plan.heads, "quick": plan.quick}
-    opened = Opened(str(folder.checkpoint), Request(data_dir=job.data_dir, device=job.device, **options))  # type: ignore[arg-type]
-    record = job.record()
-    if record is None or record.checkpoint.sha256 != opened.sha256 or record.quick != plan.quick:
-        record = opened.new_record()
-    opened.complete(record, folder.record)
+    folder = job.folder
+    record = OnDisk(str(folder.checkpoint), job.request).run(job.store())
     folder.resume.unlink(missing_ok=True)
     folder.progress.unlink(missing_ok=True)
-    for name, estimate in record.measures.items():
-        if (estimate.reason or "").startswith(FAILED):
-            return _fail(job, f"{name} {estimate.reason}")
-    if not plan.keep_weights:
+    if failures := job.request.failures_in(record):
+        return _fail(job, failures[0])
+    if not job.keep_weights:
         folder.checkpoint.unlink()
     return Outcome("done")
 

@@ -14,6 +14,7 @@ from vprobe.models.networks import Network
 from vprobe.records import RunInfo
 from vprobe.runtime.hardware import choose_precision, precision_name
 from vprobe.runtime.randomness import seeded
+from vprobe.training.dib import DIB
 from zoo.feed import Feed
 from zoo.spec import RunSpec
 
@@ -32,16 +33,11 @@ class Trainer:
         with seeded("initial weights", spec.seed):
             self.model = build(spec.architecture, **self.model_args).to(device)
             if spec.regularizer == "dib":
-                from vprobe.training.dib import DIB
-
-                options: dict[str, Any] = {
-                    "width": spec.dib_width,
-                    "steps": spec.dib_steps,
-                    "lr": spec.dib_lr,
-                    "seed": spec.seed,
-                }
-                z_dim = self.network.z_dim
-                self.dib = DIB(z_dim, data.train.labels, spec.beta, method=spec.dib_method, **options).to(device)
+                heads: dict[str, Any] = {"width": spec.dib_width, "method": spec.dib_method, "steps": spec.dib_steps}
+                self.dib = DIB(
+                    self.network.z_dim, data.train.labels, spec.beta, lr=spec.dib_lr, seed=spec.seed, **heads
+                )
+                self.dib.to(device)
         self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         shared: dict[str, Any] = {"lr": spec.lr, "weight_decay": spec.weight_decay, "fused": True}
         if spec.optimizer == "sgd":

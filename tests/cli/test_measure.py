@@ -8,7 +8,6 @@ import torch
 from PIL import Image
 
 from tests.made import blobs, json_lines, save_folders, save_npz, small_resnet
-from vprobe.measures import registry
 
 DATA = "--data", "data.npz", "--normalize", "half"
 
@@ -85,9 +84,7 @@ def test_stored_embeddings_need_no_model(cli):
     )
 
 
-def test_a_users_measure_and_model(cli, monkeypatch):
-    registry.available_measures()
-    monkeypatch.setattr(registry, "_measures", dict(registry._measures))
+def test_a_users_measure_and_model(cli, own_registry):
     Path("mine.py").write_text(
         "import vprobe\nfrom vprobe.models.architectures import build\nprint('noise')\n"
         "def net(width): return build('resnet8', 3, width=width)\n"
@@ -121,6 +118,12 @@ def test_scores_worst_case_and_families(cli):
     assert all(int(row["index"]) % 3 == int(row["class"]) for row in rows)
     cli("families", "runs/a/best.pt", *DATA, "--widths", "2,8", "--depths", 1)
     assert Path("families.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_scores_are_those_of_v_in_any_order_of_measures(cli):
+    for out, measures in enumerate(["v_minimality", "v_minimality_minus,v_minimality", "v_minimality_minus"]):
+        cli("measure", "runs/a", *DATA, "--measures", measures, "--scores", "--out", out)
+    assert len({path.read_text() for path in Path().glob("[012]/scores/*.csv")}) == 1
 
 
 def test_workers_give_the_same_records(cli):

@@ -9,6 +9,7 @@ from torch import nn
 
 import vprobe
 from tests.made import blobs, small_mlp
+from vprobe.measures import sharpness
 
 
 def linear(weight, bias=None):
@@ -107,3 +108,11 @@ def test_normalized_margin_of_a_linear_model_is_the_distance_over_the_spread():
     assert take("normalized_margin", linear([[7.0, 0], [0, 0]]), data).value == pytest.approx(
         -math.log(2 / math.sqrt(6))
     )
+
+
+def test_no_search_for_sharpness_starts_from_another(monkeypatch):
+    starts, ascend = [], sharpness._ascend
+    monkeypatch.setattr(sharpness, "_ascend", lambda *given: starts.append(ascend(*given)[1]) or ascend(*given))
+    # On whole batches nothing is drawn, so independent searches are identical.
+    assert take("sharpness", small_mlp(), blobs(), steps=3).stderr == pytest.approx(0, abs=1e-4)
+    assert len(starts) == 3 and len(set(starts)) == 1

@@ -37,7 +37,7 @@ def test_gi_score_where_half_the_examples_flip_halfway():
     # Blends of 1 towards −3 cross 0 at a = 1/4, which is t = 1/2. Gi = 2∫(1 − t)/2 dt from 1/2 to 1.
     data = torch.tensor([[1.0], [-3.0]]), torch.tensor([0, 1])
     assert take("gi_score", linear([[1.0], [-1.0]]), data).value == pytest.approx(1 / 8)
-    assert take("gi_score_intra", linear([[1.0], [-1.0]]), data).value == 0
+    assert take("gi_score_intra", linear([[1.0], [-1.0]]), [part.repeat_interleave(2, 0) for part in data]).value == 0
 
 
 def test_the_tail_exponent_of_a_pareto_sample():

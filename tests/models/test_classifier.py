@@ -43,7 +43,7 @@ def test_the_head_is_found(case):
     torch.manual_seed(0)
     x = torch.randn(4, 3, 32, 32)
     classifier = Classifier(make(), x, classes=5)
-    z, logits = classifier.both(x)
+    z, logits = classifier.encode(x)
     assert (classifier.head_name, z.shape, logits.shape) == (head, (4, size), (4, 5))
     assert classifier.has_noise == (case == "gaussian")
 

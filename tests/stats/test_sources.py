@@ -81,7 +81,7 @@ def test_what_is_ambiguous_is_named(tmp_path, text, message):
     ],
 )
 def test_a_column_settles_its_own_marks(cells, numbers):
-    assert Cells("t", {"a": cells}, [1, 2]).numbers("a") == numbers
+    assert list(Cells.of_frame("t", pd.DataFrame({"a": cells})).numbers("a")) == numbers
 
 
 def saved_records():

@@ -39,7 +39,7 @@ def records(folder):
     for path in Path(folder).glob("*/record.json"):
         found[path.parent.name] = record = json.loads(path.read_text())
         del record["checkpoint"]["path"], record["run"]["seconds"], record["measures"]["entropy"]["seconds"]
-        del record["checkpoint"]["sha256"]
+        del record["checkpoint"]["sha256"], record["identity"]["weights"], record["origin"]
         weights = torch.load(path.with_name("checkpoint.pt"), weights_only=True)["state_dict"]
         record["weights"] = {name: value.tolist() for name, value in weights.items()}
     return found

@@ -1,12 +1,15 @@
 import copy
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
+from torch.distributions import Normal, kl_divergence
 from torch.nn import functional
 
 from tests.made import json_lines
+from vprobe import Record
 from zoo.feed import Feed, data_for
 from zoo.spec import RunSpec
 from zoo.training import Trainer
@@ -61,3 +64,27 @@ def test_a_zoo_checkpoint_describes_itself(cli, more):
     assert torch.load(checkpoint, weights_only=True)["hparams"] == own["hparams"]
     [again] = json_lines(cli("measure", checkpoint, "--measures", "entropy", "--json", "--out", "again"))
     assert (again["train"], again["test"], again["data"]["train_size"]) == (own["train"], own["test"], 65)
+
+
+def test_the_vib_term_is_beta_times_the_divergence_from_a_standard_normal():
+    spec = RunSpec("digits", 50, architecture="mlp", width=8, z_dim=4, regularizer="vib", beta=0.3, precision="float32")
+    trainer = Trainer(spec, data_for(spec, None), CPU)
+    [(x, labels, rows)] = trainer.feed.epoch(50)
+    expected = kl_divergence(Normal(*trainer.network.encode(x)), Normal(0, 1)).sum(1).mean()
+    assert trainer._forward(x, labels, rows)[1].item() == pytest.approx(0.3 * expected.item(), rel=1e-5)
+    free = Trainer(replace(spec, beta=0.0), data_for(spec, None), CPU)
+    for each in (trainer, free) * 30:
+        each.train_epoch()
+    bound, unbound = (each.network.encode(x)[1].log().mean() for each in (trainer, free))
+    assert bound > unbound + 0.05
+
+
+def test_the_second_stage_keeps_the_encoder_and_fits_a_new_head(cli):
+    Path("g.toml").write_text(BASE + 'architecture = "mlp"\nwidth = 32\n[sweep]\nsetting = ["joint", "two-stage"]')
+    cli("zoo", "train", "--grid", "g.toml")
+    saved = [torch.load(path, weights_only=True) for path in Path("results").glob("*/checkpoint.pt")]
+    joint, staged = sorted(saved, key=lambda checkpoint: checkpoint["hparams"]["setting"])
+    for name, weight in joint["state_dict"].items():
+        assert torch.equal(weight, staged["state_dict"][name]) == name.startswith("encoder."), name
+    before, after = (Record.load(f"results/{each['run']['id']}/record.json").train for each in (joint, staged))
+    assert before.accuracy < 0.6 and after.accuracy == 1 and after.loss < 0.05

@@ -17,6 +17,8 @@ from vprobe.checkpoints.matching import bare_names
 from vprobe.models.architectures import build
 
 TABLE = Path(__file__).with_name("catalogue.csv")
+# What a library's constructor raises on arguments that do not suit it.
+UNBUILDABLE = (TypeError, ValueError, RuntimeError, AssertionError, LookupError, ArithmeticError, ImportError)
 _MARKED_CLASSES = 1237
 
 
@@ -65,7 +67,7 @@ def rebuild() -> None:
     for name in names:
         try:
             count, matrices = _summary(skeleton(name, classes=_MARKED_CLASSES, shape=(3,)).state_dict())
-        except Exception as error:
+        except UNBUILDABLE as error:
             print(f"skipped {name}: {error}")
             continue
         per_class = sum(math.prod(shape[1:]) for shape in matrices if shape[0] == _MARKED_CLASSES)

@@ -1,24 +1,25 @@
-"""Settle what weights cannot show by the loss on training images: normalization, input size, a stem, class order."""
+"""Choose what weights cannot show by the loss on training images: normalization, input size, a stem, class order."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import product
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vprobe.checkpoints.contents import Checkpoint
 from vprobe.checkpoints.recognition import Candidate
+from vprobe.checkpoints.stated import Stated, statistics_in
+from vprobe.data.batch import Batch
 from vprobe.data.images import EncodedImages, MixedSizes
 from vprobe.data.labels import numberings
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess, Statistics
 from vprobe.data.split import Data
 from vprobe.errors import InputError
-from vprobe.models.classifier import Classifier, WrongInput
+from vprobe.models.classifier import Classifier, WrongInput, blaming_input
 from vprobe.runtime.randomness import seeded
 
 COMMON_SIZES = (32, 64, 96, 128, 160, 224)
@@ -30,16 +31,20 @@ CLEAR_LEAD = 3.0
 
 @dataclass(frozen=True)
 class Option:
+    """One way to run the weights: places in the lists of candidates and of class numberings."""
+
     candidate: int
     preprocess: Preprocess
     numbering: int = 0
 
 
 @dataclass
-class Settled:
+class Chosen:
+    """A model, its data as it takes them, and a line on each choice."""
+
     candidate: Candidate
     data: Data
-    choices: list[str] = field(default_factory=list)
+    remarks: list[str]
 
 
 class _Race:
@@ -65,6 +70,9 @@ class _Race:
                 "Give the data that the model was trained on."
             )
         return found
+
+    def in_each_numbering(self, option: Option) -> list[Option]:
+        return [replace(option, numbering=order) for order in range(len(self.numberings(option)))]
 
     def best(self, options: Sequence[Option], rounds: Sequence[int]) -> Option:
         alive = list(dict.fromkeys(options))
@@ -99,65 +107,79 @@ class _Race:
         return known[:count]
 
 
-def settle(
-    checkpoint: Checkpoint,
+def choose(
+    stated: Stated,
     candidates: list[Candidate],
     data: Data,
     device: torch.device,
     statistics: Statistics | None = None,
     size: int | None = None,
-) -> Settled:
+) -> Chosen:
     """`statistics` and `size` are what the user said; the rest is searched for, one kind of choice at a time."""
-    race, raw = _Race(candidates, data, device), data.train.source.raw_images
-    if not raw and (size or statistics not in (None, NORMALIZATIONS["none"])):
-        raise InputError(f"{data.name} holds no raw images, so it is used as it is. Drop --normalize and --input-size.")
-    stated, native = _stated(checkpoint), _native_size(data) if raw else []
-    shapes = [
-        Option(index, shape)
-        for index, candidate in enumerate(candidates)
-        for shape in (_shapes(candidate, data, stated, size, native) if raw else [Preprocess()])
-    ]
-    grey = shapes[0].preprocess.channels == 1
-    tried = [statistics] if statistics else _normalizations(candidates[0], data, stated, grey) if raw else []
-
-    def normalized(options: list[Option], among: list[Statistics]) -> list[Option]:
-        pairs = [(o, s) for o in options for s in among if len(s[0]) == 1 or o.preprocess.channels != 1]
-        return [replace(o, preprocess=o.preprocess.normalized(s)) for o, s in pairs] or options
-
+    race = _Race(candidates, data, device)
     with seeded("settling"):
-        if _own_size_suffices(race, normalized(shapes[:1], tried), candidates):
-            shapes = [option for option in shapes if option.preprocess == shapes[0].preprocess]
-        best = race.best(normalized(shapes, tried[:1]), ROUNDS[:2])
-        orders = range(len(race.numberings(best)))
-        small = (best.preprocess.size or 0) ** 2 <= TIE_PIXELS and race.classifiers[best.candidate].batch_size >= 32
-        for last in (False, True):
-            options = normalized([replace(best, numbering=order) for order in orders], tried)
-            best = race.best(options, ROUNDS + (TIE_ROUNDS if small else ()))
-            close = race.close
-            if not last:
-                chosen = [(best.preprocess.mean, best.preprocess.std)] if raw else []
-                best = race.best(normalized([replace(o, numbering=best.numbering) for o in shapes], chosen), ROUNDS)
-                if best.preprocess.size not in native:
-                    best = race.best(list(_framings(best, stated)), ROUNDS)
-    candidate = candidates[best.candidate]
-    choices = list(candidate.remarks)
+        if data.train.source.raw_images:
+            best, remarks = _search_images(race, stated, statistics, size)
+        elif size or statistics not in (None, NORMALIZATIONS["none"]):
+            raise InputError(
+                f"{data.name} holds no raw images, so it is used as it is. Drop --normalize and --input-size."
+            )
+        else:
+            best = race.best([Option(index, Preprocess()) for index in range(len(candidates))], ROUNDS)
+            best, remarks = race.best(race.in_each_numbering(best), ROUNDS), []
+    candidate, numbered = candidates[best.candidate], race.numberings(best)[best.numbering]
     if len(candidates) > 1:
         stem = {key: value for key, value in candidate.args.items() if key.startswith("stem_")}
-        choices.append(f"{candidate.name}{f' {stem}' if stem else ''}: the lowest loss of {len(candidates)} that fit")
-    if raw:
-        searched = len(tried) > 1 or len({option.preprocess for option in shapes}) > 1
-        how = f"the lowest loss on {len(race.losses[best])} training images" if searched else "as given"
-        rivals = f"; {close[0].preprocess} is nearly as good, so give --normalize if you know it" if close else ""
-        choices.append(f"{best.preprocess}: {how}{rivals}")
-    chosen_data = race.numberings(best)[best.numbering]
-    if chosen_data.class_names != data.class_names:
-        choices.append("classes are numbered by their numeric names, not in sorted order")
-    return Settled(candidate, chosen_data.prepared(best.preprocess), choices)
+        remarks.insert(
+            0, f"{candidate.name}{f' {stem}' if stem else ''}: the lowest loss of {len(candidates)} that fit"
+        )
+    if numbered.class_names != data.class_names:
+        remarks.append("classes are numbered by their numeric names, not in sorted order")
+    return Chosen(candidate, numbered.prepared(best.preprocess), candidate.remarks + remarks)
 
 
-def _own_size_suffices(race: _Race, options: list[Option], candidates: list[Candidate]) -> bool:
+def _search_images(
+    race: _Race, stated: Stated, statistics: Statistics | None, size: int | None
+) -> tuple[Option, list[str]]:
+    """Shapes and normalizations take turns, since the best of each depends on the other."""
+    native = _native_size(race.data)
+    shapes = [
+        Option(index, shape)
+        for index, candidate in enumerate(race.candidates)
+        for shape in _shapes(candidate, race.data, stated, size, native)
+    ]
+    grey = shapes[0].preprocess.channels == 1
+    normalizations = [statistics] if statistics else _normalizations(race.candidates[0], race.data, stated, grey)
+    if _own_size_suffices(race, _normalized(shapes[:1], normalizations)):
+        shapes = [option for option in shapes if option.preprocess == shapes[0].preprocess]
+    best = race.best(_normalized(shapes, normalizations[:1]), ROUNDS[:2])
+    is_small = (best.preprocess.size or 0) ** 2 <= TIE_PIXELS and race.classifiers[best.candidate].batch_size >= 32
+    rounds = ROUNDS + (TIE_ROUNDS if is_small else ())
+    best = race.best(_normalized(race.in_each_numbering(best), normalizations), rounds)
+    renumbered = [replace(shape, numbering=best.numbering) for shape in shapes]
+    best = race.best(_normalized(renumbered, [(best.preprocess.mean, best.preprocess.std)]), ROUNDS)
+    if best.preprocess.size not in native:
+        best = race.best(list(_framings(best, stated)), ROUNDS)
+    best = race.best(_normalized(race.in_each_numbering(best), normalizations), rounds)
+    searched = len(normalizations) > 1 or len({option.preprocess for option in shapes}) > 1
+    how = f"the lowest loss on {len(race.losses[best])} training images" if searched else "as given"
+    rival = f"; {race.close[0].preprocess} is nearly as good, so give --normalize if you know it" if race.close else ""
+    return best, [f"{best.preprocess}: {how}{rival}"]
+
+
+def _normalized(options: list[Option], normalizations: list[Statistics]) -> list[Option]:
+    crossed = [
+        replace(option, preprocess=option.preprocess.normalized((mean, std)))
+        for option in options
+        for mean, std in normalizations
+        if len(mean) == 1 or option.preprocess.channels != 1
+    ]
+    return crossed or options
+
+
+def _own_size_suffices(race: _Race, options: list[Option]) -> bool:
     """A network for small images that fits them as they are need not be tried on enlarged ones."""
-    if "/" in candidates[0].name and ".py:" not in candidates[0].name:
+    if "/" in race.candidates[0].name and ".py:" not in race.candidates[0].name:
         return False
     try:
         best = race.best(options, ROUNDS[:1])
@@ -167,78 +189,46 @@ def _own_size_suffices(race: _Race, options: list[Option], candidates: list[Cand
     return losses is not None and float(losses.mean()) < 0.5 * math.log(len(race.data.class_names))
 
 
-def _logits(classifier: Classifier, x: Tensor) -> Tensor:
-    try:
+def _logits(classifier: Classifier, x: Batch) -> Tensor:
+    with blaming_input(x):
         return classifier.logits(x)
-    except (RuntimeError, AssertionError, ValueError) as error:
-        raise WrongInput.of(x, error) from error
-
-
-def _stated(checkpoint: Checkpoint) -> dict[str, Any]:
-    """What the file says of its preprocessing, under timm's names."""
-    if checkpoint.from_zoo:
-        return {"exact": Preprocess(**checkpoint.entries["preprocess"])}
-    told = checkpoint.config | checkpoint.config.get("pretrained_cfg", {}) | checkpoint.hparams
-    spellings = {
-        "size": ("img_size", "image_size", "input_size"),
-        "mean": ("mean", "image_mean"),
-        "std": ("std", "image_std"),
-        "crop": ("crop_pct",),
-    }
-    stated = {name: next((told[key] for key in keys if told.get(key)), None) for name, keys in spellings.items()}
-    size = stated["size"][-1] if isinstance(stated["size"], list) else stated["size"]
-    return stated | {"size": size if isinstance(size, int) and 4 <= size <= 1024 else None}
 
 
 def _shapes(
-    candidate: Candidate, data: Data, stated: dict[str, Any], size: int | None, native: list[int | None]
+    candidate: Candidate, data: Data, stated: Stated, size: int | None, native: list[int | None]
 ) -> list[Preprocess]:
     """Sizes and channels to try, the likeliest first. A size of None leaves the images as they are."""
-    if "exact" in stated:
-        return [replace(stated["exact"], size=size or stated["exact"].size)]
+    if stated.preprocess:
+        return [replace(stated.preprocess, size=size or stated.preprocess.size)]
     first = next((layer for layer in candidate.model.modules() if isinstance(layer, nn.Conv2d)), None)
     stored = data.train.channels()
     channels = [first.in_channels] if first and first.in_channels in (1, 3) else dict.fromkeys([stored, 3, 1])
-    own = getattr(candidate.model, "pretrained_cfg", {}).get("input_size", (None,))[-1]
-    fixed = size or candidate.args.get("img_size")
-    hinted = [stated["size"]] if stated["size"] else []
-    sizes = [fixed] if fixed else [*hinted, *native, *([own] if own else []), *(() if hinted else COMMON_SIZES)]
-    if not fixed and first is None:
-        sizes += [28]
+    own = getattr(candidate.model, "pretrained_cfg", {}).get("input_size", ())[-1:]
+    sizes = [stated.size, *native, *own] if stated.size else [*native, *own, *COMMON_SIZES]
+    sizes = [fixed] if (fixed := size or candidate.args.get("img_size")) else sizes + [28] * (first is None)
     return [Preprocess(size=side, channels=count) for count in channels for side in dict.fromkeys(sizes)]
 
 
 def _native_size(data: Data) -> list[int | None]:
     """The size that most images have, if a model could take it. Files get it named, so that odd ones are resized."""
     sample = data.train.prepared(Preprocess(channels=1)).sample(16, "sizes")
-    [((height, width), count)] = Counter(tuple(x.shape[2:]) for x in sample.batches(1)).most_common(1)
+    [((height, width), count)] = Counter(tuple(x.values.shape[2:]) for x in sample.batches(1)).most_common(1)
     if 2 * count <= len(sample) or max(height, width) > 512:
         return []
     return [height if height == width and isinstance(data.train.source, EncodedImages) else None]
 
 
-def _framings(best: Option, stated: dict[str, Any]) -> Iterator[Option]:
+def _framings(best: Option, stated: Stated) -> Iterator[Option]:
     yield best
-    if best.preprocess.size is not None and "exact" not in stated:
-        crops = [
-            1.0,
-            None,
-            0.875,
-            *([stated["crop"]] if isinstance(stated["crop"], float) and 0.5 < stated["crop"] < 1 else []),
-        ]
-        for crop in crops:
-            for interpolation in ("bilinear", "bicubic"):
-                yield replace(best, preprocess=replace(best.preprocess, crop=crop, interpolation=interpolation))
+    if best.preprocess.size is not None and not stated.preprocess:
+        for crop, interpolation in product((1.0, None, 0.875, stated.crop or 1.0), ("bilinear", "bicubic")):
+            yield replace(best, preprocess=replace(best.preprocess, crop=crop, interpolation=interpolation))
 
 
-def _normalizations(candidate: Candidate, data: Data, stated: dict[str, Any], grey: bool) -> list[Statistics]:
-    if "exact" in stated:
-        return [(tuple(stated["exact"].mean), tuple(stated["exact"].std))]
-    found = []
-    for told in (stated, getattr(candidate.model, "pretrained_cfg", {})):
-        parts = told.get("mean"), told.get("std")
-        if all(isinstance(p, list | tuple) and len(p) in (1, 3) and all(type(v) is float for v in p) for p in parts):
-            found.append((tuple(told["mean"]), tuple(told["std"])))
+def _normalizations(candidate: Candidate, data: Data, stated: Stated, grey: bool) -> list[Statistics]:
+    if stated.preprocess:
+        return [(tuple(stated.preprocess.mean), tuple(stated.preprocess.std))]
+    found = list(filter(None, [stated.statistics, statistics_in(getattr(candidate.model, "pretrained_cfg", {}))]))
     names = ["mnist", "fashion-mnist"] if grey else ["cifar10", "cifar10-per-image", "imagenet"]
     if data.name in NAMED:
         names.insert(0, NAMED[data.name].normalization)

@@ -10,10 +10,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from vprobe.checkpoints.hparams import flattened, hparams_in, sidecar_hparams, unwrapped
+from vprobe.checkpoints.stated import Stated
 from vprobe.checkpoints.unpickle import ALLOW, Inert, read_file
-from vprobe.errors import InputError, brief, listed
-from vprobe.records import parse_json
-from vprobe.runtime.files import digest, file_sha256, is_hidden, read_text
+from vprobe.errors import InputError, brief, explained, listed
+from vprobe.records import FileMark
+from vprobe.runtime.files import digest, is_hidden, parse_json, read_text
+from vprobe.runtime.usercode import files_of_classes
 
 SUFFIXES = {".pt", ".pth", ".th", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl", ".t7", ".model", ".torch"}
 TOP = "(top level)"
@@ -37,6 +39,23 @@ class Checkpoint:
     config: dict[str, Any] = field(default_factory=dict)
     module: nn.Module | None = None
     notes: list[str] = field(default_factory=list)
+    files: list[FileMark] = field(default_factory=list)
+
+    @property
+    def sha256(self) -> str | None:
+        """The hash of the file, or of its shards' hashes."""
+        hashes = [mark.sha256 for mark in self.files]
+        return digest(hashes, 64) if len(hashes) > 1 else next(iter(hashes), None)
+
+    @property
+    def stated(self) -> Stated:
+        """What it says of its model and that model's inputs."""
+        return Stated.read(self.entries, self.hparams, self.config)
+
+    @property
+    def class_files(self) -> list[Path]:
+        """The user's code behind a pickled module."""
+        return files_of_classes(map(type, self.module.modules())) if self.module is not None else []
 
     @property
     def from_zoo(self) -> bool:
@@ -75,6 +94,7 @@ def locate(given: str) -> Path:
             raise InputError(f"{given}: no such file or folder. Check the path.")
         return Path(given)
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
 
     name, _, revision = given.removeprefix("hf-hub:").partition("@")
     fetched, causes = [], []
@@ -83,7 +103,7 @@ def locate(given: str) -> Path:
             try:
                 fetched.append(Path(hf_hub_download(name, file, revision=revision or None)))
                 break
-            except Exception as error:
+            except (OSError, ValueError, EntryNotFoundError) as error:
                 causes.append(brief(error))
         else:
             if len(fetched) < 2:
@@ -91,44 +111,48 @@ def locate(given: str) -> Path:
     return fetched[0].parent
 
 
-def sha256_of(path: Path) -> str:
-    try:
-        hashes = [file_sha256(file) for file in (hub_files(path) if path.is_dir() else [path])]
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check the path.") from error
-    return hashes[0] if len(hashes) == 1 else digest(hashes, 64)
-
-
 def read_checkpoint(path: Path, choice: str | None = None, trust_code: bool = False) -> Checkpoint:
     """`choice` is "ema", "raw", or a key as `vprobe inspect` lists them. The default is EMA where there is one."""
     files = hub_files(path) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path}: a folder without config.json and model.safetensors. Give a checkpoint file.")
+    with explained(f"{path}: it cannot be read", "Check the path.", OSError):
+        marks = list(map(FileMark.of, files))
     content = read_file(files[0], trust_code)
     for shard in files[1:]:
         content |= read_file(shard, trust_code)
-    found = dict(_candidates(content, ()))
-    if not any(isinstance(value, dict | nn.Module) for value in found.values()):
-        if found:
-            raise InputError(f"{path}: a whole pickled nn.Module, which takes running code to load. {ALLOW}")
-        raise InputError(f"{path}: it holds no model weights. Give a file saved from model.state_dict().")
-    found = {key: value for key, value in found.items() if not isinstance(value, Inert)}
+    if any(mark.differs(Path()) for mark in marks):
+        raise InputError(f"{path}: it changed while it was being read. Measure it again.")
+    found = _sets_of_weights(path, content)
     key, chosen = _choose(path, found, choice)
     module = chosen if isinstance(chosen, nn.Module) else None
     entries = {str(k): v for k, v in content.items()} if isinstance(content, Mapping) and key != TOP else {}
     if entries.get("vprobe_zoo", 1) != 1:
         raise InputError(f"{path}: it was written by a newer vprobe. Upgrade vprobe.")
-    checkpoint = Checkpoint(path, dict(module.state_dict()) if module is not None else chosen, key, module=module)
-    checkpoint.other_keys, checkpoint.entries = [other for other in found if other != key], entries
+    weights, others = chosen if module is None else dict(module.state_dict()), [name for name in found if name != key]
+    checkpoint = Checkpoint(
+        path, weights, key, others, entries, config=_hub_config(files[0]), module=module, files=marks
+    )
     beside = {} if checkpoint.from_zoo else sidecar_hparams(files[0], checkpoint.notes)
     checkpoint.hparams = beside | flattened(hparams_in(entries))
-    if files[0] in hub_files(files[0].parent):
-        for name in ("preprocessor_config.json", "config.json"):
-            if (file := files[0].parent / name).is_file() and isinstance(
-                part := parse_json(read_text(file), file), dict
-            ):
-                checkpoint.config |= part
     return checkpoint
+
+
+def _sets_of_weights(path: Path, content: Any) -> dict[str, Any]:
+    found = dict(_candidates(content, ()))
+    if usable := {key: value for key, value in found.items() if not isinstance(value, Inert)}:
+        return usable
+    if found:
+        raise InputError(f"{path}: a whole pickled nn.Module, which takes running code to load. {ALLOW}")
+    raise InputError(f"{path}: it holds no model weights. Give a file saved from model.state_dict().")
+
+
+def _hub_config(weights: Path) -> dict[str, Any]:
+    files = [weights.with_name(name) for name in ("preprocessor_config.json", "config.json")]
+    parts = [
+        parse_json(read_text(file), file) for file in files if file.is_file() and weights in hub_files(weights.parent)
+    ]
+    return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}
 
 
 def _candidates(content: Any, trail: tuple[str, ...]) -> Iterator[tuple[str, Any]]:

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from vprobe.checkpoints.contents import locate, read_checkpoint, sha256_of
+from vprobe.checkpoints.contents import locate, read_checkpoint
 from vprobe.checkpoints.recognition import Candidate, candidates
-from vprobe.errors import InputError, UsageError
+from vprobe.errors import InputError, UsageError, naming
 from vprobe.models.classifier import Classifier, WrongInput, check_finite
-from vprobe.records import jsonable
+from vprobe.runtime.files import jsonable
 from vprobe.runtime.hardware import precision_name
 
 
@@ -26,7 +26,7 @@ def describe(
     tensors = [value for value in checkpoint.weights.values() if isinstance(value, torch.Tensor)]
     facts: dict[str, Any] = {
         "file": source,
-        "sha256": sha256_of(checkpoint.path),
+        "sha256": checkpoint.sha256,
         "entries": list(checkpoint.entries),
         "weights": checkpoint.key,
         "other_weights": checkpoint.other_keys,
@@ -38,10 +38,8 @@ def describe(
         "trained_on": checkpoint.entries.get("data") if checkpoint.from_zoo else None,
         "warnings": checkpoint.notes,
     }
-    try:
+    with naming(source):
         check_finite(checkpoint.weights)
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from error
     try:
         first, *others = candidates(checkpoint, arch, model, model_args)
     except InputError as error:
@@ -66,7 +64,7 @@ def _split(candidate: Candidate, head: str | None) -> dict[str, Any]:
         with suppress(WrongInput), torch.no_grad():
             x = torch.randn(3, *shape, generator=torch.Generator().manual_seed(0))
             classifier = Classifier(candidate.model, x, head)
-            z = classifier.both(x, classifier.model)[0]
+            z, _ = classifier.encode(x, classifier.model)
             return {
                 "classes": classifier.classes,
                 "head": classifier.head_name or "not found: name it with --head",

@@ -9,8 +9,7 @@ import yaml
 
 from vprobe.checkpoints.unpickle import Inert
 from vprobe.errors import InputError, brief
-from vprobe.records import jsonable, parse_json
-from vprobe.runtime.files import read_text
+from vprobe.runtime.files import jsonable, parse_json, read_text
 
 KEYS = ("hparams", "hyper_parameters", "hyperparameters", "args", "config", "cfg")
 SIDECARS = ("hparams.yaml", "args.yaml", "config.json")

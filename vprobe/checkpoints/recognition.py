@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from torch import nn
@@ -13,7 +14,7 @@ from vprobe.checkpoints import catalogue
 from vprobe.checkpoints.contents import Checkpoint, Weights
 from vprobe.checkpoints.hparams import unwrapped
 from vprobe.checkpoints.matching import Mismatch, bare_names, load_weights, natural_order, pairing
-from vprobe.errors import InputError, UsageError, brief
+from vprobe.errors import DAMAGE, InputError, UsageError, brief, explained
 from vprobe.models import cifar
 from vprobe.models.architectures import CIFAR_RESNETS, OWN, PAPER_NETWORKS, build, qualified
 from vprobe.runtime.randomness import seeded
@@ -41,11 +42,8 @@ def candidates(
         if model is not None:
             return [_from_user_code(checkpoint, model, model_args)]
         if arch is None and checkpoint.module is not None:
-            return [
-                Candidate(
-                    getattr(checkpoint.module, "original_name", type(checkpoint.module).__name__), checkpoint.module
-                )
-            ]
+            name = getattr(checkpoint.module, "original_name", type(checkpoint.module).__name__)
+            return [Candidate(name, checkpoint.module)]
         if arch is None and "model_type" in checkpoint.config and "architectures" in checkpoint.config:
             return [_from_transformers(checkpoint)]
         return _recognized(checkpoint, arch, model_args or {})
@@ -55,27 +53,30 @@ def _recognized(checkpoint: Checkpoint, arch: str | None, given: dict[str, Any])
     misses: dict[str, Mismatch] = {}
     for guesses in _rounds(checkpoint, arch):
         for renamed in (False, True):
-            found = []
-            for name, args in ((name, args | given) for name, args in guesses):
-                # Any MLP has the shapes of ours, but not its activations.
-                loose = renamed and name not in PAPER_NETWORKS
-                try:
-                    pairing(checkpoint.weights, catalogue.skeleton(name, **args), loose)
-                except Mismatch as miss:
-                    misses[name] = min(miss, misses.get(name, miss), key=lambda m: m.count)
-                    continue
-                except Exception as error:
-                    misses.setdefault(name, Mismatch(f"it cannot be built with {args} ({brief(error)})", 10**6))
-                    continue
-                remarks = ["the layers have other names, and were matched by their shapes and order"] if loose else []
-                found.append(
-                    Candidate(name, load_weights(checkpoint.weights, build(name, **args), loose), args, remarks)
-                )
-                if len(found) == MOST_CANDIDATES:
-                    break
-            if found:
+            fitting = (_fitting(checkpoint.weights, name, args | given, renamed, misses) for name, args in guesses)
+            if found := list(islice(filter(None, fitting), MOST_CANDIDATES)):
                 return found
     raise InputError(_nothing_fits(checkpoint, arch, misses))
+
+
+def _fitting(
+    weights: Weights, name: str, args: dict[str, Any], renamed: bool, misses: dict[str, Mismatch]
+) -> Candidate | None:
+    """The architecture with the weights loaded, or None and an entry in `misses`."""
+    # Any MLP has the shapes of ours, but not its activations.
+    renamed = renamed and name not in PAPER_NETWORKS
+    try:
+        pairing(weights, catalogue.skeleton(name, **args), renamed)
+    except (Mismatch, *catalogue.UNBUILDABLE) as error:
+        miss = (
+            error
+            if isinstance(error, Mismatch)
+            else Mismatch(f"it cannot be built with {args} ({brief(error)})", 10**6)
+        )
+        misses[name] = min(miss, misses.get(name, miss), key=lambda mismatch: mismatch.count)
+        return None
+    remarks = ["the layers have other names, and were matched by their shapes and order"] if renamed else []
+    return Candidate(name, load_weights(weights, build(name, **args), renamed), args, remarks)
 
 
 def _rounds(checkpoint: Checkpoint, arch: str | None) -> Iterator[list[Guess]]:
@@ -84,7 +85,7 @@ def _rounds(checkpoint: Checkpoint, arch: str | None) -> Iterator[list[Guess]]:
         yield [(str(checkpoint.entries.get("architecture")), checkpoint.model_args)]
         return
     weights = {name: checkpoint.weights[key] for name, key in bare_names(checkpoint.weights).items()}
-    own = list(_own_guesses(weights, checkpoint.hparams))
+    own = list(_own_guesses(weights, checkpoint.stated.dropout))
     listed = list(catalogue.lookup(weights))
     classes, channels = listed[0][1:] if listed else _ends(weights)
 
@@ -98,14 +99,9 @@ def _rounds(checkpoint: Checkpoint, arch: str | None) -> Iterator[list[Guess]]:
         # A ResNet-18 with a 3×3 stem goes by the same name as the usual one.
         yield named(arch) + [guess for guess in own if guess[0] == f"cifar_{arch.removesuffix('_bn')}"]
         return
-    for hint in (
-        checkpoint.config.get("architecture"),
-        checkpoint.entries.get("arch"),
-        checkpoint.hparams.get("model"),
-    ):
+    for hint in checkpoint.stated.architectures:
         with suppress(UsageError):
-            if isinstance(hint, str):
-                yield named(hint)
+            yield named(hint)
     library = [
         guess
         for name, *ends in sorted(listed, key=lambda row: len(row[0]))
@@ -126,7 +122,7 @@ def _ends(weights: Weights) -> tuple[int, int]:
     return 10 if last is None else matrices[last][0], 3 if 3 in kernels or not kernels else kernels[0]
 
 
-def _own_guesses(weights: Weights, hparams: dict[str, Any]) -> Iterator[Guess]:
+def _own_guesses(weights: Weights, dropout: float) -> Iterator[Guess]:
     ordered = sorted(weights, key=natural_order)
     kernels = [weights[name].shape for name in ordered if weights[name].ndim == 4]
     linear = {name: weights[name].shape for name in ordered if weights[name].ndim == 2}
@@ -135,13 +131,11 @@ def _own_guesses(weights: Weights, hparams: dict[str, Any]) -> Iterator[Guess]:
     spatial = sum(shape[2] == 3 for shape in kernels)
     head = [shape for name, shape in linear.items() if name.startswith("head.")]
     if head and any(name.startswith("encoder.") for name in weights):
-        rate = hparams.get("dropout")
         args = {"classes": head[-1][0], "z_dim": head[0][1], "head_width": head[0][0], "head_depth": len(head) - 1}
-        rest = {"stochastic": "noise" in weights, "z_norm": "norm.running_mean" in weights}
-        paper: dict[str, Any] = args | rest | {"dropout": rate if isinstance(rate, float) else 0.0}
-        first = kernels[0] if kernels else next(iter(linear.values()))
+        noise = {"stochastic": "noise" in weights, "z_norm": "norm.running_mean" in weights, "dropout": dropout}
+        width, inputs, *_ = kernels[0] if kernels else next(iter(linear.values()))
         depth = spatial if kernels else len(linear) - len(head) - 1
-        yield "nin" if kernels else "mlp", paper | {"shape": (first[1],), "width": first[0], "depth": depth}
+        yield "nin" if kernels else "mlp", {**args, **noise, "shape": (inputs,), "width": width, "depth": depth}
     if not kernels or (stem := min(kernels, key=lambda shape: (shape[1] not in (1, 3), shape[1])))[2] != 3:
         return
     *hidden, last = linear.values()
@@ -166,18 +160,12 @@ def _library_guesses(name: str, classes: int, channels: int, checkpoint: Checkpo
     args: dict[str, Any] = {"classes": classes, "shape": (channels,)}
     if name.startswith("torchvision/"):
         return [(name, args)]
-    if isinstance(rate := checkpoint.hparams.get("drop"), float) and rate:
-        args["dropout"] = rate
-    if isinstance(rate := checkpoint.hparams.get("drop_path"), float) and rate:
-        args["drop_path_rate"] = rate
-    if isinstance(stored := checkpoint.config.get("model_args"), dict):
-        args |= stored
+    args |= checkpoint.stated.timm_args
     shapes = {name: checkpoint.weights[key].shape for name, key in bare_names(checkpoint.weights).items()}
     if len(shapes.get("pos_embed", ())) == 3 and "patch_embed.proj.weight" in shapes:
         patch = shapes["patch_embed.proj.weight"][-1]
-        sized = args | {"img_size": math.isqrt(shapes["pos_embed"][1]) * patch}
-        return [(name, sized)]
-    size = checkpoint.hparams.get("img_size")
+        return [(name, args | {"img_size": math.isqrt(shapes["pos_embed"][1]) * patch})]
+    size = checkpoint.stated.size
     return [(name, args | {"shape": (channels, size, size)} if isinstance(size, int) else args)]
 
 
@@ -202,12 +190,10 @@ def _from_user_code(checkpoint: Checkpoint, reference: str, args: dict[str, Any]
         saved = unwrapped(checkpoint.entries.get("hyper_parameters"))
         taken = inspect.signature(builder).parameters if isinstance(saved, dict) else {}
         args = checkpoint.model_args or {name: unwrapped(saved[name]) for name in taken if name in saved}
-    try:
+    with explained(
+        f"{checkpoint.path}: {reference} failed with arguments {args}", "Set them with --model-args.", Exception
+    ):
         model = builder(**args)
-    except Exception as error:
-        raise InputError(
-            f"{checkpoint.path}: {reference} failed with arguments {args} ({brief(error)}). Set them with --model-args."
-        ) from error
     if not isinstance(model, nn.Module):
         raise InputError(f"{reference} returned a {type(model).__name__}. It must return a torch.nn.Module.")
     try:
@@ -226,14 +212,10 @@ def _from_transformers(checkpoint: Checkpoint) -> Candidate:
         raise InputError(f"{folder}: a transformers model. Run `pip install transformers`.") from error
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    try:
+    with explained(f"{folder}: not an image classifier that transformers knows", "Use --model.", *DAMAGE):
         model, report = transformers.AutoModelForImageClassification.from_pretrained(
             folder, trust_remote_code=False, weights_only=True, output_loading_info=True, attn_implementation="eager"
         )
-    except Exception as error:
-        raise InputError(
-            f"{folder}: not an image classifier that transformers knows ({brief(error)}). Use --model."
-        ) from error
     if wrong := {kind: sorted(map(str, keys))[:3] for kind, keys in report.items() if keys}:
         raise InputError(
             f"{folder}: the weights are not those of a whole classifier ({wrong}). Give a fine-tuned model."

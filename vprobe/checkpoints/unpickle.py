@@ -5,14 +5,16 @@ import pickle
 import re
 import warnings
 import zipfile
+import zlib
 from collections import OrderedDict
+from contextlib import AbstractContextManager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 import torch
 
-from vprobe.errors import InputError, brief
+from vprobe.errors import DAMAGE, InputError, brief, explained, is_out_of_memory
 
 MOST_CLASSES = 300
 ALLOW = "If you trust the file, add --trust-code. Or save the weights alone: torch.save(model.state_dict(), path)."
@@ -47,7 +49,7 @@ class Inert:
                 return np.frombuffer(self.args[1], dtype)[0].item()
             if self.name.startswith("pathlib"):
                 return str(PurePosixPath(*self.args))
-        except Exception:
+        except (AttributeError, LookupError, TypeError, ValueError):
             return kind
         if isinstance(self.state, dict) and not self.is_module:
             return self.state
@@ -55,11 +57,8 @@ class Inert:
 
 
 def read_file(path: Path, trust_code: bool = False) -> Any:
-    try:
-        with path.open("rb") as stream:
-            start = stream.read(1024)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check the path.") from error
+    with path.open("rb") as stream:
+        start = stream.read(1024)
     _refuse_impostors(path, start)
     if start[8:9] == b"{":
         return _read_safetensors(path)
@@ -74,9 +73,9 @@ def read_file(path: Path, trust_code: bool = False) -> Any:
             if trust_code:
                 return torch.load(stream, map_location="cpu", weights_only=False)
             return _with_stand_ins(path, stream)
-    except InputError:
-        raise
-    except Exception as error:
+    except Exception as error:  # With --trust-code, the user's code runs here.
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
         if isinstance(error, ImportError | AttributeError) and trust_code:
             raise InputError(f"{path}: {brief(error)}. Put the model's code on PYTHONPATH.") from error
         cut = isinstance(error, EOFError) or re.search("EOF|unpack|out of range|ran out", str(error), re.IGNORECASE)
@@ -100,14 +99,15 @@ def _refuse_impostors(path: Path, start: bytes) -> None:
         raise InputError(f"{path}: not a PyTorch or safetensors checkpoint. Give a file written by torch.save.")
 
 
+def _reading(path: Path, *kinds: type[Exception]) -> AbstractContextManager[None]:
+    return explained(f"{path}: the file is truncated or damaged", COPY_AGAIN, *DAMAGE, *kinds)
+
+
 def _checked_archive(path: Path) -> bool:
     """Whether it is TorchScript. Checksums are tested here, since torch loads damaged weights without complaint."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-            damaged = archive.testzip() if any(entry.CRC for entry in archive.infolist()) else None
-    except Exception as error:
-        raise InputError(f"{path}: the file is truncated or damaged. {COPY_AGAIN}") from error
+    with _reading(path, zipfile.BadZipFile, zlib.error), zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+        damaged = archive.testzip() if any(entry.CRC for entry in archive.infolist()) else None
     if damaged:
         raise InputError(f"{path}: the file is damaged: the checksum of {damaged!r} is wrong. {COPY_AGAIN}")
     if not any(name.endswith("data.pkl") for name in names):
@@ -116,15 +116,12 @@ def _checked_archive(path: Path) -> bool:
 
 
 def _read_safetensors(path: Path) -> dict[str, Any]:
-    from safetensors import safe_open
+    from safetensors import SafetensorError, safe_open
 
-    try:
-        with safe_open(str(path), "pt") as stored:
-            content: dict[str, Any] = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-            metadata = stored.metadata() or {}
+    with _reading(path, SafetensorError), safe_open(str(path), "pt") as stored:
+        content: dict[str, Any] = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+        metadata = stored.metadata() or {}
         described = {key: json.loads(metadata[key]) for key in ("hparams", "model_args") if key in metadata}
-    except Exception as error:
-        raise InputError(f"{path}: the file is truncated or damaged ({brief(error)}). {COPY_AGAIN}") from error
     return {"state_dict": content} | described if described else content
 
 

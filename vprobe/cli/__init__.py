@@ -1,6 +1,5 @@
 """The command line. A command's file is loaded when it is named, and imports the heavy libraries when it runs."""
 
-import errno
 import sys
 import warnings
 from importlib import import_module
@@ -9,7 +8,7 @@ from typing import Any
 import click
 
 from vprobe import __version__
-from vprobe.errors import Caution, InputError, NotApplicable, UsageError
+from vprobe.errors import DISK_FULL, Caution, InputError, NotApplicable, UsageError
 
 _COMMANDS = {name: f"vprobe.cli.{name}" for name in ("demo", "measure", "inspect", "correlate", "rank", "families")}
 _COMMANDS["zoo"] = "zoo.cli"
@@ -38,7 +37,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except OSError as error:
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            full = error.errno in DISK_FULL
             remedy = (
                 "Free some space and run the same command again." if full else "Check the path and its permissions."
             )

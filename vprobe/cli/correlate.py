@@ -1,11 +1,16 @@
 """vprobe correlate."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from vprobe.cli import options
 from vprobe.cli.display import print_table, say, warn
+from vprobe.runtime.files import check_suffix
+
+if TYPE_CHECKING:
+    from vprobe.stats.comparison import Comparison
 
 
 def _mapping(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -54,12 +59,12 @@ def correlate(
       vprobe correlate sweep.csv --hparams lr,dropout --max-train-loss 0.01
       vprobe correlate results/ my-measure.csv --by dropout
     """
-    from vprobe.report import correlation, output, sections
+    from vprobe.report import correlation, output
 
     for path in out:
-        output.check_suffix(path, output.SUFFIXES)
+        check_suffix(path, output.SUFFIXES)
     if per_model is not None:
-        output.check_suffix(per_model, (".csv",))
+        check_suffix(per_model, (".csv",))
     if {path.resolve() for path in paths} & {path.resolve() for path in (*out, per_model) if path}:
         raise click.UsageError("an output file is also an input. Give it another name.")
     result = correlation.correlate(
@@ -72,23 +77,30 @@ def correlate(
         test_size=test_size,
         seed=seed,
     )
-    for problem in result.problems:
-        warn(problem, label="error: ")
-    for table in sections.for_terminal(result):
-        say(table.title)
-        print_table(table.header, table.rows)
-        for note in table.notes:
-            say(note)
-        say("")
-    for note in sections.cautions(result):
-        warn(note)
-    say("\n".join(sections.conclusions(result)))
+    # Files come first, since a closed pipe ends the command at its next line of output.
     for path in out:
         result.save(path)
     if per_model is not None:
         output.save_models(result, per_model)
     if plots is not None:
-        output.save_plots(result, plots, plot_format)
+        from vprobe.report.plots import save_all
+
+        save_all(result.overall, plots, plot_format)
+    _print(result)
     if written := [str(path) for path in (*out, per_model, plots) if path]:
         say(f"\nWrote {', '.join(written)}")
     raise SystemExit(1 if result.problems else 0)
+
+
+def _print(result: "Comparison") -> None:
+    from vprobe.report import sections
+
+    for problem in result.problems:
+        warn(problem, label="error: ")
+    for table in sections.for_terminal(result):
+        say(table.title)
+        print_table(table.header, table.rows)
+        say("\n".join([*table.notes, ""]))
+    for note in sections.cautions(result):
+        warn(note)
+    say("\n".join(sections.conclusions(result)))

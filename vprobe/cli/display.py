@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
@@ -54,7 +55,19 @@ def number(estimate: Estimate) -> tuple[str, str]:
     return value, f"± {estimate.stderr:.2g}" if estimate.stderr else ""
 
 
-def print_record(record: Record) -> None:
+def print_record(record: Record, path: Path, as_json: bool) -> None:
+    """A record on standard output, and its warnings on standard error."""
+    if as_json:
+        click.echo(record.to_json())
+    else:
+        _print_in_words(record)
+        say(f"Record: {path}\n")
+    own = [f"{name}: {text}" for name, estimate in record.measures.items() for text in estimate.warnings]
+    for text in (*record.warnings, *own):
+        warn(f"{record.checkpoint.path}: {text}")
+
+
+def _print_in_words(record: Record) -> None:
     about, data = record.checkpoint, record.data
     say(f"{about.path}: {about.architecture or 'stored embeddings'} on {data.name}")
     if about.head:
@@ -63,10 +76,8 @@ def print_record(record: Record) -> None:
         say(f"  {choice}")
     for name, fit, size in (("train", record.train, data.train_size), ("test", record.test, data.test_size)):
         if fit is not None:
-            count = (
-                f"a quick sample of the {size:,} examples" if record.quick and name == "train" else f"{size:,} examples"
-            )
-            say(f"  {name:5} accuracy {fit.accuracy:.4f}, loss {fit.loss:.4f} ({count})")
+            sampled = "a quick sample of the " if record.quick and name == "train" else ""
+            say(f"  {name:5} accuracy {fit.accuracy:.4f}, loss {fit.loss:.4f} ({sampled}{size:,} examples)")
     for name, head in record.heads.items():
         gaps = f"accuracy gap {head.train.accuracy - head.test.accuracy:.4f}"
         gaps += f", loss gap {head.test.loss - head.train.loss:.4g}"
@@ -81,9 +92,3 @@ def print_record(record: Record) -> None:
     for name, estimate in record.measures.items():
         if estimate.reason:
             say(f"{name}: {estimate.reason}")
-
-
-def print_warnings(record: Record) -> None:
-    own = [f"{name}: {text}" for name, estimate in record.measures.items() for text in estimate.warnings]
-    for text in (*record.warnings, *own):
-        warn(f"{record.checkpoint.path}: {text}")

@@ -7,6 +7,7 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.display import number, print_table, say
+from vprobe.runtime.files import check_suffix
 from vprobe.runtime.progress import showing, track
 
 
@@ -36,25 +37,24 @@ def families(checkpoint: str, widths: list[int], depths: list[int], out: Path, *
       vprobe families ckpt.pt --data cifar10 --quick --out families.png
     """
     options.check_exclusive(given)
-    from vprobe.batch import Opened, Request
+    from vprobe.data.loading import forget_data
     from vprobe.measures.registry import requested
+    from vprobe.pipeline.on_disk import OnDisk
+    from vprobe.pipeline.request import Request
     from vprobe.report import plots
 
-    plots.check_suffix(out)
+    check_suffix(out, plots.SUFFIXES)
+    forget_data()
     [entry] = requested("v_minimality")
     sizes = [(depth, width) for depth in depths for width in widths]
     with showing():
-        subject = Opened(checkpoint, Request(**given)).prepared[0]
-        found = {
-            s: entry.compute(subject, {"depth": s[0], "width": s[1]}) for s in track(sizes, "families", len(sizes))
-        }
-    for estimate in found.values():
-        if estimate.value is None:
-            raise click.ClickException(f"{checkpoint}: {estimate.reason}.")
-    rows = [
-        [*map(str, size), *number(e), *([w.partition(":")[0] for w in e.warnings] or [""])[:1]]
-        for size, e in found.items()
-    ]
+        subject, found, rows = OnDisk(checkpoint, Request(**given)).subject, {}, []
+        for depth, width in track(sizes, "families", len(sizes)):
+            found[depth, width] = estimate = entry.compute(subject, {"depth": depth, "width": width})
+            if "ceiling" not in estimate.details:
+                raise click.ClickException(f"{checkpoint}: {estimate.reason}.")
+            remark = estimate.reason or "".join(estimate.warnings[:1])
+            rows.append([str(depth), str(width), *number(estimate), remark.partition(":")[0]])
     print_table(["depth", "width", "v_minimality", "error", ""], rows)
     plots.save(plots.families(found), out)
     say(f"Plot: {out}")

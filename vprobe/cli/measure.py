@@ -1,21 +1,21 @@
 """vprobe measure."""
 
-import json
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from vprobe.cli import options
-from vprobe.cli.display import print_record, print_warnings, say, warn
-from vprobe.errors import InputError, UsageError, brief
+from vprobe.cli.display import print_record, warn
+from vprobe.errors import InputError, UsageError, brief, is_machine_fault, is_out_of_memory
 from vprobe.records import Record
 from vprobe.runtime.progress import showing, track
 
 if TYPE_CHECKING:
-    from vprobe.batch import Request
+    from vprobe.pipeline.request import Request
 
 
 @click.command()
@@ -46,8 +46,7 @@ def measure(checkpoints: tuple[str, ...], as_json: bool, workers: int, ray: str 
     options.check_exclusive(given)
     if not checkpoints and not given["data"]:
         raise click.UsageError("give a checkpoint, such as: vprobe measure ckpt.pt --data cifar10")
-    from vprobe.batch import forget_data
-    from vprobe.measures.registry import FAILED
+    from vprobe.data.loading import forget_data
     from vprobe.runtime.parallel import Pool
 
     forget_data()
@@ -59,30 +58,24 @@ def measure(checkpoints: tuple[str, ...], as_json: bool, workers: int, ray: str 
         for (source, _), result in track(Pool(workers, ray, request.device).run(_work, jobs), "checkpoints", len(jobs)):
             if isinstance(result, UsageError) and len(jobs) == 1:
                 raise result
-            if not isinstance(result, tuple):
-                problems.append(str(result) if isinstance(result, InputError) else f"{source}: {result}.")
-                warn(problems[-1], label="error: ")
-                continue
-            record, path = result
-            if as_json:
-                click.echo(record.to_json())
+            if isinstance(result, tuple):
+                record, path = result
+                print_record(record, path, as_json)
+                failures = [f"{source}: {failure}" for failure in request.failures_in(record)]
             else:
-                print_record(record)
-                say(f"Record: {path}\n")
-            print_warnings(record)
-            for name, estimate in record.measures.items():
-                if (estimate.reason or "").startswith(FAILED):
-                    problems.append(f"{source}: {name} {estimate.reason}")
-                    warn(problems[-1], label="error: ")
+                failures = [str(result) if isinstance(result, InputError) else f"{source}: {result}."]
+            for failure in failures:
+                warn(failure, label="error: ")
+            problems += failures
     raise SystemExit(1 if problems else 0)
 
 
 def _request(given: dict[str, Any]) -> "Request":
     """Check all that can be checked before any file is read."""
-    from vprobe.batch import Request
     from vprobe.data.preprocess import parse_normalization
     from vprobe.measures.registry import requested
     from vprobe.models.architectures import qualified
+    from vprobe.pipeline.request import Request
     from vprobe.runtime.hardware import choose_device
     from vprobe.runtime.usercode import import_file, load_callable
     from vprobe.training.heads import WORST_CASE
@@ -97,33 +90,30 @@ def _request(given: dict[str, Any]) -> "Request":
     if given["measures"] is None and given["plugins"]:
         own = [entry.name for entry in requested("all") if entry.function.__module__.startswith("_vprobe_user")]
         given["measures"] = ["default", *own]
-    settings: dict[str, dict[str, Any]] = {}
     family = {"width": given.pop("probe_width"), "depth": given.pop("probe_depth"), "protocol": given.pop("protocol")}
-    for entry in requested(given["measures"]):
-        for key, value in family.items():
-            fixed = key == "width" and entry.name.endswith(("_minus", "_plus"))
-            if value is not None and entry.name.startswith("v_") and key in entry.defaults and not fixed:
-                settings.setdefault(entry.name, {})[key] = value
-    for assignment in given.pop("assignments"):
+    settings = _settings(given["measures"], family, given.pop("assignments"))
+    heads = WORST_CASE if given.pop("worst_case") else {}
+    return Request(settings=settings, heads=heads, **given)
+
+
+def _settings(measures: Any, family: dict[str, Any], assignments: tuple[str, ...]) -> dict[str, dict[str, Any]]:
+    from vprobe.measures.registry import probe_settings, requested
+
+    settings = probe_settings(requested(measures), {key: value for key, value in family.items() if value is not None})
+    for assignment in assignments:
         target, equals, text = assignment.partition("=")
         name, _, key = target.partition(".")
         if not (equals and key):
             raise UsageError(f"--set {assignment}: give MEASURE.KEY=VALUE, such as v_minimality.width=16.")
-        try:
-            settings.setdefault(name, {})[key] = json.loads(text)
-        except ValueError:
-            settings.setdefault(name, {})[key] = text
-    chosen = {entry.name for entry in requested(given["measures"], settings)}
-    if unused := settings.keys() - chosen:
+        settings.setdefault(name, {})[key] = options.typed(text)
+    if unused := settings.keys() - {entry.name for entry in requested(measures, settings)}:
         raise UsageError(f"--set names {min(unused)}, which is not being measured. Add it to --measures.")
-    return Request(settings=settings, heads=WORST_CASE if given.pop("worst_case") else {}, **given)  # type: ignore[arg-type]
+    return settings
 
 
 def _jobs(checkpoints: tuple[str, ...], request: "Request") -> tuple[list[tuple[str | None, "Request"]], list[str]]:
-    from dataclasses import replace
-
-    from vprobe.batch import check_data
     from vprobe.checkpoints.contents import checkpoints_in
+    from vprobe.data.loading import training_data
 
     jobs: list[tuple[str | None, Request]] = [] if checkpoints else [(None, request)]
     problems = []
@@ -137,22 +127,26 @@ def _jobs(checkpoints: tuple[str, ...], request: "Request") -> tuple[list[tuple[
             problems.append(str(error))
     if request.data is not None and len(jobs) > 1:
         with redirect_stdout(sys.stderr):
-            check_data(request)
+            # Fail once, and not once a checkpoint, if the data cannot be read.
+            training_data(request.data, request.data_dir, request.train_size, request.train_indices, 0)
     return jobs, problems
 
 
 def _work(job: tuple[str | None, "Request"]) -> tuple[Record, Path] | InputError:
-    from vprobe.batch import NoData, measure_file
+    from vprobe.pipeline.on_disk import NoData, measure_file
 
+    source, request = job
     try:
         # A user's model or data code may print, and standard output is for results.
         with redirect_stdout(sys.stderr):
-            return measure_file(*job)
+            return measure_file(source, request)
     except NoData as error:
         return error
-    except (UsageError, OSError):
-        raise
-    except InputError as error:
-        return InputError(str(error))
-    except Exception as error:
-        return InputError(f"{job[0]}: it cannot be measured ({brief(error)}). Look at it with `vprobe inspect`.")
+    except Exception as error:  # The model and the data may be the user's code.
+        if isinstance(error, UsageError | OSError) or is_machine_fault(error):
+            raise
+        remedy = "Use --quick or another --device." if is_out_of_memory(error) else "Look at it with `vprobe inspect`."
+        cause = "out of memory" if is_out_of_memory(error) else "it cannot be measured"
+        return InputError(
+            str(error) if isinstance(error, InputError) else f"{source}: {cause} ({brief(error)}). {remedy}"
+        )

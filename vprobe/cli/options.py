@@ -15,6 +15,14 @@ def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def typed(text: str) -> Any:
+    """The value that the text spells in JSON, or else the text."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
 def _together(*decorators: Decorator) -> Decorator:
     def decorate(command: Any) -> Any:
         for decorator in reversed(decorators):
@@ -27,11 +35,7 @@ def _together(*decorators: Decorator) -> Decorator:
 def _json_object(context: click.Context, parameter: click.Parameter, text: str | None) -> dict[str, Any] | None:
     if text is None:
         return None
-    try:
-        value = json.loads(text)
-    except ValueError:
-        value = None
-    if not isinstance(value, dict):
+    if not isinstance(value := typed(text), dict):
         raise click.BadParameter("""give a JSON object in single quotes, such as '{"width": 64}'.""")
     return value
 
@@ -78,7 +82,7 @@ data = _together(
     ),
     click.option("--normalize", metavar="NAME|none|M,M,M/S,S,S", help="[default: the one with the lowest loss]"),
     click.option("--input-size", type=click.IntRange(1, 4096), metavar="PIXELS", help="[default: likewise]"),
-    click.option("--quick", is_flag=True, help="Use a fixed, class-balanced sample of 5,000 examples."),
+    click.option("--quick", is_flag=True, help="Use a fixed sample of 5,000 examples."),
     click.option("--seed", default=0, show_default=True),
 )
 

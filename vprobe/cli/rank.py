@@ -23,27 +23,23 @@ def rank(paths: tuple[Path, ...], by: str, as_json: bool) -> None:
       vprobe rank results/
       vprobe rank results/ --by sharpness --json
     """
-    from vprobe.stats.ranking import rank_models
+    from vprobe.report.ranking import rank_models
     from vprobe.tables.sources import load_models
 
     models = load_models(paths)
     for problem in models.problems:
         warn(problem, label="error: ")
-    for note in models.notes:
-        warn(note)
     ranked = rank_models(models, by)
     rows = []
     for entry in ranked:
         if as_json:
             click.echo(json.dumps(asdict(entry)))
-        accuracy = (
-            "n/a" if entry.train_accuracy is None else f"{entry.train_accuracy:.4f}" + ("" if entry.fits else " *")
-        )
+        mark = "" if entry.fits else " *"
+        accuracy = "n/a" if entry.train_accuracy is None else f"{entry.train_accuracy:.4f}{mark}"
         span = [*entry.tied_with, entry.rank]
         tied = f"{min(span)} to {max(span)}" if entry.tied_with else ""
-        rows.append(
-            [str(entry.rank), entry.checkpoint, accuracy, " ".join(number(Estimate(entry.value, entry.stderr))), tied]
-        )
+        value = " ".join(number(Estimate(entry.value, entry.stderr)))
+        rows.append([str(entry.rank), entry.checkpoint, accuracy, value, tied])
     if not as_json:
         print_table(["rank", "checkpoint", "train accuracy", ranked[0].measure, "cannot tell apart"], rows)
         if not all(entry.fits for entry in ranked):

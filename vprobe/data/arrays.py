@@ -10,7 +10,7 @@ import numpy as np
 
 from vprobe.data.labels import Part, assemble
 from vprobe.data.split import ArraySource, Data, check_size
-from vprobe.errors import InputError, brief, listed
+from vprobe.errors import DAMAGE, InputError, explained, listed
 
 INPUT_NAMES = ("x", "images", "inputs", "data", "features", "embeddings", "z")
 LABEL_NAMES = ("y", "labels", "targets", "label", "target")
@@ -20,17 +20,12 @@ CIFAR_PIXELS = 3 * 32 * 32
 
 def read_npz(path: Path) -> Data:
     """Arrays x_train and y_train (or train_images, features, labels, …), and their like for test or val."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            train = _npz_part(archive, path, ("train", ""))
-            test = _npz_part(archive, path, ("test", "val", "valid", "validation"))
-            held = [name.removesuffix(".npy") for name in archive.namelist()]
-    except InputError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, OSError, ValueError, EOFError, RuntimeError) as error:
-        raise InputError(
-            f"{path}: unreadable .npz ({brief(error)}). Save plain arrays again with numpy.savez."
-        ) from error
+    remedy = "Save plain arrays again with numpy.savez."
+    unreadable = explained(f"{path}: unreadable .npz", remedy, zipfile.BadZipFile, zlib.error, *DAMAGE)
+    with unreadable, zipfile.ZipFile(path) as archive:
+        train = _npz_part(archive, path, ("train", ""))
+        test = _npz_part(archive, path, ("test", "val", "valid", "validation"))
+        held = [name.removesuffix(".npy") for name in archive.namelist()]
     if train is None:
         raise InputError(f"{path}: no training arrays among {listed(held, 8)}. Name them x_train and y_train.")
     return assemble(str(path), train, test)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import Source
-from vprobe.errors import InputError, brief
+from vprobe.errors import InputError, explained
 
 
 class MixedSizes(InputError):
@@ -44,17 +44,16 @@ class EncodedImages(Source):
 
     def decode(self, row: int, channels: int | None = None) -> Tensor:
         """Bytes of shape (channels, height, width). Alpha is dropped, as torchvision's loader drops it."""
-        try:
-            with Image.open(self.open(row)) as image:
-                if image.mode.startswith("I;16") or image.mode == "I":
-                    # Pillow's own conversion would clip 16-bit grey at 255.
-                    return torch.from_numpy((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))[None]
-                if image.mode == "F":
-                    raise ValueError("floating-point pixels have no known range")
-                grey = channels == 1 or (channels is None and image.mode in ("1", "L", "LA"))
-                pixels = torch.from_numpy(np.array(image.convert("L" if grey else "RGB")))
-        except Exception as error:
-            raise InputError(f"{self.name(row)}: unreadable image ({brief(error)}). Replace or remove it.") from error
+        damage = OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError
+        unreadable = explained(f"{self.name(row)}: unreadable image", "Replace or remove it.", *damage)
+        with unreadable, Image.open(self.open(row)) as image:
+            if image.mode.startswith("I;16") or image.mode == "I":
+                # Pillow's own conversion would clip 16-bit grey at 255.
+                return torch.from_numpy((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))[None]
+            if image.mode == "F":
+                raise ValueError("floating-point pixels have no known range")
+            grey = channels == 1 or (channels is None and image.mode in ("1", "L", "LA"))
+            pixels = torch.from_numpy(np.array(image.convert("L" if grey else "RGB")))
         return pixels[None] if grey else pixels.permute(2, 0, 1)
 
 
@@ -70,16 +69,11 @@ class ImageFiles(EncodedImages):
         return os.path.join(self.root, self.files[row])
 
     def fingerprint(self, rows: Tensor) -> bytes:
-        """Every file's name and size, and the content of at most 4,096 of them, evenly spread."""
-        running, stride = hashlib.sha256(), -(-len(rows) // 4096)
-        for place, row in enumerate(rows.tolist()):
-            path = Path(self.name(row))
-            try:
-                running.update(os.fsencode(f"{self.files[row]}:{path.stat().st_size}"))
-                if place % stride == 0:
-                    running.update(path.read_bytes())
-            except OSError as error:
-                raise InputError(f"{path}: unreadable image ({error.strerror}). Replace or remove it.") from error
+        running = hashlib.sha256()
+        for row in rows.tolist():
+            with explained(f"{self.name(row)}: unreadable image", "Replace or remove it.", OSError):
+                content = Path(self.name(row)).read_bytes()
+            running.update(os.fsencode(f"{self.files[row]}:{len(content)}") + content)
         return running.digest()
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from vprobe.data import arrays, folders, objects
-from vprobe.data.labels import assemble
+from vprobe.data.labels import assemble, with_label_noise
 from vprobe.data.named import NAMED, load_named
 from vprobe.data.split import Data
-from vprobe.errors import InputError, UsageError, brief, unknown
+from vprobe.errors import DAMAGE, InputError, UsageError, explained, naming, unknown
 from vprobe.runtime.files import read_text
 from vprobe.runtime.usercode import load_callable
 
@@ -55,25 +55,34 @@ def load_data(name: str, data_dir: str | Path | None = None) -> Data:
 load_once = lru_cache(maxsize=2)(load_data)
 
 
+@lru_cache(maxsize=1)
+def training_data(
+    name: str, data_dir: str | None, size: int | None = None, indices: Path | None = None, label_noise: float = 0
+) -> Data:
+    """The data as a model was trained on it. It is read once for all the checkpoints of a command."""
+    return with_label_noise(training_part(load_once(known_name(name) or name, data_dir), size, indices), label_noise)
+
+
+def forget_data() -> None:
+    """Data may change between commands."""
+    load_once.cache_clear()
+    training_data.cache_clear()
+
+
 def _from_callable(reference: str) -> Data:
     """The callable returns a training split, (train, test), or a dict with those keys."""
     function = load_callable(reference)
     notes: list[str] = []
-    try:
-        given = function()
-        if isinstance(given, dict) and "train" in given:
-            train, test = given["train"], given.get("test", given.get("val"))
-        elif isinstance(given, tuple | list) and len(given) == 2 and not objects.is_pair(given):
-            train, test = given
-        else:
-            train, test = given, None
+    with explained(f"{reference}: it failed", "Fix it and run again.", Exception), naming(reference):
+        train, test = function(), None
+        if isinstance(train, dict) and "train" in train:
+            train, test = train["train"], train.get("test", train.get("val"))
+        elif isinstance(train, tuple | list) and len(train) == 2 and not objects.is_pair(train):
+            train, test = train
         parts = (
             objects.as_part(train, "training", notes),
             None if test is None else objects.as_part(test, "test", notes),
         )
-    except Exception as error:
-        cause = error if isinstance(error, InputError) else f"it failed ({brief(error)}). Fix it and run again."
-        raise InputError(f"{reference}: {cause}") from error
     return assemble(reference, *parts, notes)
 
 
@@ -92,17 +101,13 @@ def training_part(data: Data, size: int | None = None, indices: Path | None = No
 def read_indices(path: Path, available: int) -> torch.Tensor:
     """Positions from 0, in a .npy or .pt file, a JSON list, or text with one to a line."""
     remedy = "List each training example's position once, counting from 0."
-    try:
+    with explained(f"{path}: not a list of indices", remedy, *DAMAGE):
         if path.suffix.lower() == ".npy":
             values = np.load(path, allow_pickle=False)
         elif path.suffix.lower() in (".pt", ".pth"):
             values = np.asarray(torch.load(path, map_location="cpu", weights_only=True))
         else:
             values = _indices_in_text(read_text(path))
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"{path}: not a list of indices ({brief(error)}). {remedy}") from error
     if values.dtype == bool and values.shape == (available,):
         values = np.flatnonzero(values)
     if values.ndim != 1 or not len(values) or values.dtype.kind not in "iuf" or (values % 1 != 0).any():

@@ -8,6 +8,7 @@ import urllib.request
 from concurrent.futures import Future
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -18,7 +19,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vprobe.data.split import ArraySource, Data, Split
-from vprobe.errors import InputError, brief
+from vprobe.errors import DAMAGE, InputError, explained
 from vprobe.runtime.randomness import generator_for
 
 REACH_SECONDS = 5
@@ -106,7 +107,7 @@ def _overlaid(root: Path, train: bool, label_by_digit: bool) -> tuple[Tensor, Te
 def _from_torchvision(name: str, root: Path, train: bool) -> tuple[Tensor, Tensor]:
     known = NAMED[name]
     remedy = f"Put {known.files.format(root=root)} (from {known.url}), or point --data-dir at a folder that has them."
-    try:
+    with explained(f"{name} in {root} cannot be read or downloaded", remedy, HTTPException, *DAMAGE):
         try:
             found = _open(known, root, train, download=False)
         except RuntimeError:
@@ -115,10 +116,6 @@ def _from_torchvision(name: str, root: Path, train: bool) -> tuple[Tensor, Tenso
                     f"{name} is missing or damaged in {root}, and its server cannot be reached. {remedy}"
                 ) from None
             found = _open(known, root, train, download=True)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"{name} in {root} cannot be read or downloaded ({brief(error)}). {remedy}") from error
     images = torch.as_tensor(np.asarray(found.data))
     if name.startswith("cifar"):
         images = images.permute(0, 3, 1, 2)

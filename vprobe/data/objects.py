@@ -1,6 +1,5 @@
 """Python objects as splits: a pair of tensors, a Dataset or a DataLoader, already preprocessed."""
 
-import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -44,11 +43,6 @@ class DatasetSource(Source):
 
     def stream(self, batches: list[Tensor], preprocess: Preprocess) -> Iterator[Tensor]:
         return (inputs for inputs, _ in self.pairs(batches))
-
-    def fingerprint(self, rows: Tensor) -> bytes:
-        with seeded("fingerprint"):
-            inputs = self.read(rows[:: -(-len(rows) // 64)], Preprocess())
-        return hashlib.sha256(inputs.float().numpy().tobytes()).digest()
 
 
 def as_split(given: Any, role: str, notes: list[str]) -> Split:

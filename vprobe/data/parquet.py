@@ -12,7 +12,7 @@ from vprobe.data.folders import TEST_NAMES, TRAIN_NAMES
 from vprobe.data.images import SpooledImages
 from vprobe.data.labels import Part, assemble
 from vprobe.data.split import ArraySource, Data, check_size
-from vprobe.errors import InputError, brief, listed
+from vprobe.errors import DAMAGE, InputError, explained, listed
 from vprobe.runtime.files import is_hidden
 
 LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class", "y")
@@ -48,7 +48,7 @@ def _read(files: list[Path]) -> Part:
     vectors: list[np.ndarray] = []
     labels: list[Any] = []
     for file in files:
-        try:
+        with explained(f"{file}: unreadable Parquet", "Fetch or write it again.", pa.ArrowException, *DAMAGE):
             table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             check_size(len(labels) + table.metadata.num_rows, file)
             inputs, label = _columns(table.schema_arrow, file)
@@ -61,10 +61,6 @@ def _read(files: list[Path]) -> Part:
                         images.append(_encoded(cell, file))
                 else:
                     vectors.append(np.array(cells, dtype=np.float32))
-        except InputError:
-            raise
-        except (pa.ArrowException, OSError, ValueError) as error:
-            raise InputError(f"{file}: unreadable Parquet ({brief(error)}). Fetch or write it again.") from error
     if len({part.shape[1:] for part in vectors}) > 1:
         raise InputError(f"{files[0]}: its vectors differ in length. Store vectors of one length.")
     return ArraySource(np.concatenate(vectors)) if vectors else images, labels

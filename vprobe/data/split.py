@@ -4,15 +4,18 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from vprobe.data.batch import Batch
 from vprobe.data.preprocess import Preprocess
 from vprobe.errors import InputError
-from vprobe.runtime.randomness import generator_for
+from vprobe.runtime.files import digest
+from vprobe.runtime.randomness import generator_for, seeded
 
 MOST_EXAMPLES = 100_000_000
 
@@ -29,9 +32,12 @@ class Source(ABC):
     def stream(self, batches: list[Tensor], preprocess: Preprocess) -> Iterator[Tensor]:
         return (self.read(rows, preprocess) for rows in batches)
 
-    @abstractmethod
     def fingerprint(self, rows: Tensor) -> bytes:
-        """Bytes that change when the inputs in `rows` do."""
+        """A hash of the content of every input in `rows`."""
+        running = hashlib.sha256()
+        for inputs in self.stream(list(rows.split(64)), Preprocess()):
+            running.update(bytes_of(inputs))
+        return running.digest()
 
 
 class ArraySource(Source):
@@ -47,12 +53,6 @@ class ArraySource(Source):
         else:
             batch = torch.from_numpy(np.ascontiguousarray(self.inputs[rows.numpy()]))
         return preprocess.reshape(batch) if self.raw_images else batch
-
-    def fingerprint(self, rows: Tensor) -> bytes:
-        running = hashlib.sha256()
-        for part in rows.split(256):
-            running.update(self.read(part, Preprocess()).contiguous().flatten().view(torch.uint8).numpy().data)
-        return running.digest()
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,11 @@ class Split:
         return replace(self, preprocess=preprocess)
 
     def inputs(self, positions: Tensor, device: torch.device | str = "cpu") -> Tensor:
-        return self._finish(self.source.read(self.rows[positions], self.preprocess), device)
+        """The preprocessed inputs at these positions."""
+        return self._finish(self.source.read(self.rows[positions], self.preprocess), device).values
 
-    def batches(self, size: int, device: torch.device | str = "cpu") -> Iterator[Tensor]:
+    def batches(self, size: int, device: torch.device | str = "cpu") -> Iterator[Batch]:
+        """All preprocessed inputs, in order."""
         for batch in self.source.stream(list(self.rows.split(size)), self.preprocess):
             yield self._finish(batch, device)
 
@@ -89,24 +91,29 @@ class Split:
         """At most `count` examples in a random order that depends on `purpose` alone."""
         return self.subset(torch.randperm(len(self), generator=generator_for(*purpose))[:count])
 
-    def balanced_sample(self, count: int) -> "Split":
-        """A fixed sample of at most `count` examples, with classes as equal as their sizes allow."""
+    def stratified_sample(self, count: int) -> "Split":
+        """A fixed sample of at most `count` examples, in which each class has its own share, and at least one."""
         order = torch.randperm(len(self), generator=generator_for("balanced sample"))
-        places = place_in_class(self.labels[order])
-        return self.subset(order[places.argsort(stable=True)[:count]].sort().values)
+        labels = self.labels[order]
+        places = place_in_class(labels)
+        depth_in_class = torch.where(places > 0, (places + 0.5).double() / labels.bincount()[labels], 0)
+        return self.subset(order[depth_in_class.argsort(stable=True)[:count]].sort().values)
 
     def channels(self) -> int:
         """Three if any image of a sample is in colour."""
-        return int(next(self.prepared(Preprocess(size=8)).sample(64, "channels").batches(64)).shape[1])
+        return next(self.prepared(Preprocess(size=8)).sample(64, "channels").batches(64)).values.shape[1]
 
+    @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.source.fingerprint(self.rows) + self.labels.numpy().tobytes()).hexdigest()[:16]
+        """A hash of the stored inputs and the labels."""
+        with seeded("fingerprint"):
+            return hashlib.sha256(self.source.fingerprint(self.rows) + self.labels.numpy().tobytes()).hexdigest()[:16]
 
-    def _finish(self, batch: Tensor, device: torch.device | str) -> Tensor:
-        batch = batch.to(device)
+    def _finish(self, stored: Tensor, device: torch.device | str) -> Batch:
+        stored = stored.to(device)
         if self.source.raw_images:
-            return self.preprocess.normalize(batch)
-        return batch.float() if batch.is_floating_point() else batch
+            return Batch(self.preprocess.normalize(stored))
+        return Batch(stored.float() if stored.is_floating_point() else stored)
 
 
 @dataclass(frozen=True)
@@ -119,9 +126,24 @@ class Data:
     class_names: tuple[str, ...]
     notes: tuple[str, ...] = ()
 
+    @property
+    def fingerprint(self) -> str:
+        """A hash of both splits."""
+        return digest(self.fingerprints, 16)
+
+    @property
+    def fingerprints(self) -> tuple[str, str | None]:
+        """A hash of each split."""
+        return self.train.fingerprint, None if self.test is None else self.test.fingerprint
+
     def prepared(self, preprocess: Preprocess) -> "Data":
         test = None if self.test is None else self.test.prepared(preprocess)
         return replace(self, train=self.train.prepared(preprocess), test=test)
+
+
+def bytes_of(values: Tensor) -> memoryview:
+    """A tensor's content, for hashing."""
+    return values.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
 
 
 def place_in_class(labels: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import torch
 
-from vprobe.measures.perturbed import Perturbed, radius_at
+from vprobe.measures.radius import radius_at
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.records import Estimate
@@ -28,19 +28,19 @@ def pac_bayes_magnitude(
 def _flatness(
     subject: Subject, generator: torch.Generator, drop: float, samples: int, examples: int, by_magnitude: bool
 ) -> Estimate:
-    perturbed = Perturbed(subject, folded=True)
+    function = subject.function(folded=True)
     correct = subject.logits.argmax(1) == subject.labels
     seeds = torch.randint(2**31, (samples,), generator=generator).tolist()
 
     def lost(sigma: float) -> float:
         """Every σ meets the same noise and examples, so that the cost is one curve to search along."""
-        deviation = (sigma**2 * perturbed.origin.square() + 1e-6).sqrt() if by_magnitude else sigma
-        total = perturbed.origin.new_zeros(())
+        deviation = (sigma**2 * function.weights.square() + 1e-6).sqrt() if by_magnitude else sigma
+        total = function.weights.new_zeros(())
         for seed in seeds:
             own = torch.Generator().manual_seed(seed)
-            perturbed.move(torch.randn(len(perturbed.origin), generator=own).to(subject.device) * deviation)
-            for rows, x in subject.batches(subject.sample(examples, own)):
-                total += correct[rows].sum() - (perturbed.logits(x).argmax(1) == subject.labels[rows]).sum()
+            function.move(torch.randn(len(function.weights), generator=own).to(subject.device) * deviation)
+            for rows, x in subject.inputs(subject.sample(examples, own)):
+                total += correct[rows].sum() - (function.logits(x).argmax(1) == subject.labels[rows]).sum()
         return float(total) / (samples * min(examples, len(subject)))
 
     sigma = radius_at(lost, drop, 0.12 if by_magnitude else 0.015, tolerance=0.05)

@@ -12,8 +12,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional
 
-from vprobe.errors import NotApplicable
-from vprobe.measures.mixup import partners
+from vprobe.measures.mixup import partners, sample_with_partners
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.records import Estimate
@@ -26,15 +25,13 @@ NOISE = 0.9
 BATCH = 64
 
 
-@register_measure(quick={"examples": 1000})
+@register_measure(quick={"examples": 1000}, accuracy_drop=True)
 def gap_score(subject: Subject, *, examples: int = 5000) -> Estimate:
     """Accuracy on training inputs less accuracy on nine altered copies of them (six where they are not images)."""
     rows, logits = _altered_logits(subject, examples)
     labels = subject.labels[rows]
     lost = (subject.logits[rows].argmax(1) == labels).double() - (logits.argmax(2) == labels).double().mean(0)
-    estimate = Estimate.mean_of(lost)
-    estimate.details = {"copies": len(logits)}
-    return estimate
+    return Estimate.mean_of(lost, details={"copies": len(logits)})
 
 
 @register_measure(quick={"examples": 1000})
@@ -82,16 +79,14 @@ def _patch(x: Tensor, generator: torch.Generator) -> Tensor:
 def _altered_logits(subject: Subject, examples: int) -> tuple[Tensor, Tensor]:
     """A sample's positions, and its logits as (copies, examples, classes). One seed alters alike for every model."""
     classifier = subject.classifier
-    if not classifier.example.is_floating_point():
-        raise NotApplicable("the inputs are whole numbers, such as tokens, which cannot be blended")
     if ("altered", examples) not in subject.shared:
         generator = generator_for("alterations", subject.seed)
-        sample = subject.sample(examples, generator)
-        others = [subject.batches(partners(subject.train.labels, True, generator)[sample], BATCH) for _ in range(2)]
+        sample = sample_with_partners(subject, examples, generator)
+        others = [subject.inputs(partners(subject.train.labels, True, generator)[sample], BATCH) for _ in range(2)]
         parts = []
-        for (_, x), *pairs in zip(subject.batches(sample, BATCH, "altering inputs"), *others, strict=True):
-            copies = torch.cat(list(alterations(x, [other for _, other in pairs], generator)))
-            logits = torch.cat([classifier.logits(part) for part in copies.split(classifier.batch_size)])
+        for (_, x), *pairs in zip(subject.inputs(sample, BATCH, "altering inputs"), *others, strict=True):
+            copies = torch.cat(list(alterations(x.real_values(), [other.values for _, other in pairs], generator)))
+            logits = torch.cat([classifier.logits(x.holding(part)) for part in copies.split(classifier.batch_size)])
             parts.append(logits.unflatten(0, (-1, len(x))))
         subject.shared["altered", examples] = sample.to(subject.device), torch.cat(parts, 1)
     return subject.shared["altered", examples]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from vprobe.errors import NotApplicable
-from vprobe.measures.layers import run_with, weighted_layers
+from vprobe.measures.layers import activations
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.models.networks import Network
@@ -22,14 +22,7 @@ def centroids(features: Tensor, labels: Tensor) -> Tensor:
 @torch.no_grad()
 def nc1(subject: Subject) -> Estimate:
     """tr(Σ_W Σ_B⁺) on the last linear layer's input (Papyan, Han and Donoho 2020)."""
-    features, head = subject.features, subject.classifier.head if subject.has_model else None
-    if head is not None and not isinstance(head, torch.nn.Linear) and (layers := weighted_layers(subject)):
-        if isinstance(subject.classifier.model, Network) and head is subject.classifier.model.head:
-            features = torch.nn.Sequential(*list(head.children())[:-1])(features)
-        else:
-            features = torch.cat(
-                [run_with(subject, x, layers[-1], "input")[0].flatten(1) for _, x in subject.batches()]
-            )
+    features = _last_layers_input(subject)
     labels = class_numbers(subject.labels).to(subject.device)
     means = centroids(features, labels).double()
     # Σ_B = V·diag(s²/C)·Vᵀ, so the trace needs the residuals along C − 1 directions only.
@@ -40,6 +33,16 @@ def nc1(subject: Subject) -> Estimate:
     basis = directions[:rank].T / spread[:rank]
     parts = zip(features.split(4096), labels.split(4096), strict=True)
     return Estimate.mean_of(torch.cat([((z - means[y]) @ basis).square().sum(1) * len(means) for z, y in parts]))
+
+
+def _last_layers_input(subject: Subject) -> Tensor:
+    features, head = subject.features, subject.classifier.head if subject.has_model else None
+    if head is None or isinstance(head, torch.nn.Linear) or not (layers := subject.function().layers()):
+        return features
+    if isinstance(subject.classifier.model, Network) and head is subject.classifier.model.head:
+        # A Gaussian encoder's head runs on a dozen draws, and the features are their mean.
+        return torch.nn.Sequential(*list(head.children())[:-1])(features)
+    return torch.cat([activations(subject, x, layers[-1], "input").flatten(1) for _, x in subject.inputs()])
 
 
 @register_measure

@@ -20,19 +20,17 @@ def gradient_variance(
     That is (E‖g‖² − ‖E g‖²) / (batch_size · parameters) for one example's gradient g. It is exact on up to `examples`
     examples. On more, examples are drawn until the relative standard error is below `error` or `examples` are used.
     """
-    model = subject.model().requires_grad_()
-    weights = list(model.parameters())
-    count = len(subject)
-    scale = batch_size * sum(weight.numel() for weight in weights)
-    total = torch.zeros(scale // batch_size, dtype=torch.float64, device=subject.device)
+    function, count = subject.function(), len(subject)
+    scale = batch_size * len(function.weights)
+    total = torch.zeros_like(function.weights, dtype=torch.float64)
 
     def squared_norms(positions: Tensor, factors: Tensor) -> Tensor:
         """‖g‖² of each example; `total` gains factor · g."""
         norms = []
-        for (row, x), factor in zip(subject.batches(positions, 1), factors.tolist(), strict=True):
-            loss = functional.cross_entropy(subject.classifier.logits(x, model).double(), subject.labels[row])
-            parts = torch.autograd.grad(loss, weights, materialize_grads=True)
-            gradient = torch.cat([part.flatten() for part in parts]).double()
+        for (row, x), factor in zip(subject.inputs(positions, 1), factors.tolist(), strict=True):
+            gradient = function.gradient(
+                functional.cross_entropy(function.logits(x).double(), subject.labels[row])
+            ).double()
             total.add_(gradient, alpha=factor)
             norms.append(gradient @ gradient)
         return torch.stack(norms).cpu()

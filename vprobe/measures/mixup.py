@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vprobe.data.batch import Batch
 from vprobe.errors import NotApplicable
 from vprobe.measures.geometry import davies_bouldin
-from vprobe.measures.layers import run_with, weighted_layers
+from vprobe.measures.layers import activations
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.probes.nuisances import class_numbers
@@ -24,21 +25,17 @@ def db_mixup(subject: Subject, generator: torch.Generator, *, examples: int = 50
     """
     if layer not in ("first", "z"):
         raise NotApplicable(f"layer is {layer!r}: give 'first' or 'z'")
-    sample = subject.sample(examples, generator)
-    errors = 1 - blend_accuracies(subject, sample, partners(subject.train.labels, True, generator), [0.5])[0]
-    layers = weighted_layers(subject)
-    if layer == "z" or not layers:
-        features = subject.features[sample.to(subject.device)]
+    sample = sample_with_partners(subject, examples, generator)
+    [correct] = blend_accuracies(subject, sample, partners(subject.train.labels, True, generator), [0.5])
+    layers = [] if layer == "z" else subject.function().layers()
+    if layers:
+        sample = sample[: MOST_FEATURES // _pooled_output(subject, subject.classifier.example, layers[0]).shape[1]]
+        features = torch.cat([_pooled_output(subject, x, layers[0]) for _, x in subject.inputs(sample)])
     else:
-        first = layers[0]
-        sample = sample[
-            : MOST_FEATURES // _pooled(run_with(subject, subject.classifier.example, first, "output")[0])[0].numel()
-        ]
-        features = torch.cat([_pooled(run_with(subject, x, first, "output")[0]) for _, x in subject.batches(sample)])
+        features = subject.features[sample.to(subject.device)]
     index = davies_bouldin(features, class_numbers(subject.train.labels[sample]).to(subject.device))
-    estimate = Estimate.mean_of(index * errors)
-    estimate.details = {"davies_bouldin": index, "mixup_error": float(errors.mean())}
-    return estimate
+    details = {"davies_bouldin": index, "mixup_error": 1 - float(correct.mean())}
+    return Estimate.mean_of(index * (1 - correct), details=details)
 
 
 @register_measure(quick={"examples": 500})
@@ -57,8 +54,18 @@ def _gi(subject: Subject, generator: torch.Generator, examples: int, points: int
     # By parts, Gi = 2∫(1 − t)(1 − A(t)) dt; each point stands for the cell around it.
     middles = (torch.arange(points, dtype=torch.float64) + 0.5) / points
     others = partners(subject.train.labels, same_class, generator)
-    correct = blend_accuracies(subject, subject.sample(examples, generator), others, (middles / 2).tolist())
+    sample = sample_with_partners(subject, examples, generator) if same_class else subject.sample(examples, generator)
+    correct = blend_accuracies(subject, sample, others, (middles / 2).tolist())
     return Estimate.mean_of(2 * (1 - middles) / points @ (1 - correct))
+
+
+def sample_with_partners(subject: Subject, count: int, generator: torch.Generator) -> Tensor:
+    """Random examples that are not alone in their class. Blended with itself, an example would lose nothing."""
+    order, labels = subject.sample(len(subject), generator), subject.train.labels
+    sample = order[labels.bincount()[labels[order]] > 1][:count]
+    if not len(sample):
+        raise NotApplicable("every class has one example, so there is nothing to blend it with")
+    return sample
 
 
 def partners(labels: Tensor, same_class: bool, generator: torch.Generator) -> Tensor:
@@ -76,14 +83,15 @@ def partners(labels: Tensor, same_class: bool, generator: torch.Generator) -> Te
 @torch.no_grad()
 def blend_accuracies(subject: Subject, sample: Tensor, others: Tensor, shares: list[float]) -> Tensor:
     """(shares, examples): whether (1 − share)·x + share·x′ is given x's label."""
-    if not subject.classifier.example.is_floating_point():
-        raise NotApplicable("the inputs are whole numbers, such as tokens, which cannot be blended")
     parts = []
-    for (rows, x), (_, other) in zip(subject.batches(sample), subject.batches(others[sample]), strict=True):
-        predicted = torch.stack([subject.classifier.logits(x.lerp(other, share)).argmax(1) for share in shares])
-        parts.append(predicted == subject.labels[rows])
+    for (rows, x), (_, other) in zip(subject.inputs(sample), subject.inputs(others[sample]), strict=True):
+        blends = (x.holding(x.real_values().lerp(other.values, share)) for share in shares)
+        parts.append(
+            torch.stack([subject.classifier.logits(blend).argmax(1) for blend in blends]) == subject.labels[rows]
+        )
     return torch.cat(parts, 1).double().cpu()
 
 
-def _pooled(output: Tensor) -> Tensor:
+def _pooled_output(subject: Subject, x: Batch, layer: str) -> Tensor:
+    output = activations(subject, x, layer, "output")
     return (functional.max_pool2d(output, 4, ceil_mode=True) if output.ndim == 4 else output).flatten(1)

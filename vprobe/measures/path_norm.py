@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from vprobe.errors import NotApplicable
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
-from vprobe.models.folding import scale_and_shift
+from vprobe.models.effective import clone
+from vprobe.models.folding import BATCH_NORMS, scale_and_shift
 from vprobe.models.networks import Network
 from vprobe.records import Estimate
 
@@ -32,6 +32,8 @@ class _Paths(TorchDispatchMode):
             return args[0] if name.endswith("_") else args[0].clone()
         if name.rstrip("_") in _GATES:
             return args[0].fill_(1) if name.endswith("_") else torch.ones_like(args[0])
+        if name == "_to_copy" and args[0].dtype == torch.float64:
+            return args[0].clone()  # A model's own `x.float()` would meet weights in float64.
         return operation(*args, **(kwargs or {}))
 
 
@@ -39,26 +41,26 @@ class _Paths(TorchDispatchMode):
 @torch.no_grad()
 def path_norm(subject: Subject) -> Estimate:
     """The root of the summed logits of an all-ones input, with BatchNorm folded and every parameter squared."""
-    classifier = subject.classifier
-    for module in classifier.model.modules():
-        for word, layers in _WITHOUT_PATHS.items():
-            if word in getattr(module, "original_name", type(module).__name__).lower():
-                raise NotApplicable(f"{layers} have no path norm")
-    if isinstance(classifier.model, torch.jit.ScriptModule):
+    classifier, function = subject.classifier, subject.function(folded=True)
+    if isinstance(function.model, torch.jit.ScriptModule):
         raise NotApplicable("the layers of a TorchScript model cannot be folded")
+    for module in function.modules.values():
+        for word, layers in _WITHOUT_PATHS.items():
+            if word in type(module).__name__.lower():
+                raise NotApplicable(f"{layers} have no path norm")
+    function.require_feedforward()
+    if classifier.reading.probabilities:
+        raise NotApplicable("the model returns probabilities that no softmax made, which hides its logits")
     # Scaling the input and all biases by one factor scales the sum by it, which keeps deep networks within float64.
     for exponent in (0, _LARGEST_EXPONENT):
-        model = _squared(subject.model(folded=True).double(), 2.0**-exponent)
-        ones = torch.full_like(classifier.example[:1], 2.0**-exponent, dtype=torch.float64)
+        model, first = _squared(clone(function.model).double(), 2.0**-exponent), classifier.example[:1]
+        ones = first.holding(torch.full_like(first.values, 2.0**-exponent, dtype=torch.float64))
         with _Paths():
-            if isinstance(model, Network):
-                output = model.head(model.represent(*model.encode(ones)))
-            else:
-                output = classifier.reading.scores(model(ones), 1)
-        if math.isfinite(total := float(output.sum())):
+            total = float(classifier.scores(ones, model).sum())
+        if math.isfinite(total):
             break
-    if classifier.reading.probabilities and output.shape[1] == 1:
-        raise NotApplicable("the model ends in a sigmoid, which hides its logit")
+    if total < 0:
+        raise NotApplicable("the model subtracts or negates values, so its paths do not add up")
     return Estimate(math.sqrt(total) * 2.0 ** (exponent / 2))
 
 
@@ -66,13 +68,15 @@ def _squared(model: nn.Module, bias_factor: float) -> nn.Module:
     done: set[Tensor] = set()
     module: Any
     for module in model.modules():
-        if isinstance(module, _BatchNorm):
+        if isinstance(module, BATCH_NORMS):
             if module.running_var is None or module.running_mean is None:
                 raise NotApplicable("a BatchNorm without running statistics cannot be folded")
             # One that follows no layer directly counts as a layer of its own.
             module.weight, module.bias = map(nn.Parameter, scale_and_shift(module))
             module.running_mean.zero_()
             module.running_var.fill_(1 - module.eps)
+        if isinstance(module, Network) and module.stochastic:
+            module.noise.zero_()
         for name, weight in module.named_parameters(recurse=False):
             if weight not in done:
                 done.add(weight.square_().mul_(bias_factor if name == "bias" else 1))

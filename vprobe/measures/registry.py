@@ -5,106 +5,137 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from pkgutil import iter_modules
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any
 
-from vprobe.errors import Caution, InputError, NotApplicable, UsageError, brief, unknown
-from vprobe.records import Estimate, jsonable
-from vprobe.runtime.files import digest
+from vprobe.errors import Caution, InputError, NotApplicable, UsageError, brief, is_machine_fault, unknown, validated
+from vprobe.records import Estimate
+from vprobe.runtime.files import jsonable
+from vprobe.runtime.usercode import code_digest
 
 if TYPE_CHECKING:
     from vprobe.measures.subject import Subject
 
-F = TypeVar("F", bound=Callable[..., Any])
 Settings = Mapping[str, Mapping[str, Any]]
 
 DEFAULTS = ("v_minimality", "entropy", "path_norm", "gradient_variance", "sharpness", "gap_score")
-FAILED = "failed: "
 
 
 @dataclass(frozen=True)
 class Measure:
-    """`defaults` are the function's keyword-only arguments; `quick` replaces some of them under --quick."""
+    """`defaults` are the function's keyword-only arguments; `quick` replaces some of them under --quick.
+
+    `code` is a hash of a plugin's code, and None for our own. `fixed` settings make a variant what it is.
+    """
 
     name: str
     function: Callable[..., Any]
     defaults: dict[str, Any]
     quick: dict[str, Any] = field(default_factory=dict)
     larger_is_better: bool = False
+    accuracy_drop: bool = False
+    code: str | None = None
+    fixed: tuple[str, ...] = ()
 
-    def arguments(self, given: Mapping[str, Any], quick: bool) -> dict[str, Any]:
-        return self.defaults | (self.quick if quick else {}) | dict(given)
+    def asked(self, given: Mapping[str, Any], quick: bool) -> dict[str, Any]:
+        """The settings as requested, in their stored form."""
+        marks = ({"quick": True} if quick else {}) | ({"code": self.code} if self.code else {})
+        return dict(jsonable(self._arguments(given, quick) | marks))
 
-    def settings(self, given: Mapping[str, Any], quick: bool) -> dict[str, Any]:
-        """What is stored with a value: two values are comparable when these agree."""
-        chosen = self.arguments(given, quick) | ({"quick": True} if quick else {})
-        if not self.function.__module__.startswith("vprobe."):
-            chosen["code"] = _code_digest(self.function)
-        return dict(jsonable(chosen))
+    def is_answered_by(self, estimate: Estimate | None, given: Mapping[str, Any], quick: bool) -> bool:
+        """Whether a stored estimate makes it needless to compute another."""
+        if estimate is None or estimate.status == "failed":
+            return False
+        return self.asked(given, quick) == (estimate.asked or estimate.settings)
 
     def compute(self, subject: "Subject", given: Mapping[str, Any]) -> Estimate:
+        """A finished estimate that says how it was taken, whatever the function returned or raised."""
+        started, asked = time.perf_counter(), self.asked(given, subject.quick)
+        try:
+            estimate = self._call(subject, self._arguments(given, subject.quick))
+        except NotApplicable as error:
+            estimate = Estimate(reason=str(error))
+        except Exception as error:  # Every measure runs the user's model, and some are the user's code.
+            if isinstance(error, InputError) or is_machine_fault(error):
+                raise
+            estimate = Estimate(reason=brief(error), status="failed")
+        used = {key: value for key, value in estimate.settings.items() if key in asked or not self.code}
+        settings = asked | jsonable(used) | subject.sampling
+        return estimate.finished(
+            settings=settings,
+            asked={} if asked == settings else asked,
+            seconds=time.perf_counter() - started,
+            larger_is_better=self.larger_is_better,
+            accuracy_drop=self.accuracy_drop,
+        )
+
+    def _arguments(self, given: Mapping[str, Any], quick: bool) -> dict[str, Any]:
+        return self.defaults | (self.quick if quick else {}) | dict(given)
+
+    def _call(self, subject: "Subject", arguments: dict[str, Any]) -> Estimate:
         import torch
 
         from vprobe.runtime.hardware import synchronize
         from vprobe.runtime.randomness import generator_for, seeded
 
-        arguments = self.arguments(given, subject.quick)
         if "generator" in inspect.signature(self.function).parameters:
             arguments["generator"] = generator_for(self.name, subject.seed)
-        started = time.perf_counter()
-        try:
-            with seeded(self.name, subject.seed), torch.enable_grad(), warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always", Caution)
-                result = self.function(subject, **arguments)
-            estimate = result if isinstance(result, Estimate) else Estimate(float(result))
-            estimate.warnings += {str(warning.message) for warning in caught if warning.category is Caution}
-            if estimate.value is not None and not math.isfinite(estimate.value):
-                raise NotApplicable(f"its value is {estimate.value} for this model")
-        except NotApplicable as error:
-            estimate = Estimate(reason=str(error))
-        except InputError:
-            raise
-        except Exception as error:
-            estimate = Estimate(reason=FAILED + brief(error))
+        with seeded(self.name, subject.seed), torch.enable_grad(), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", Caution)
+            result = self.function(subject, **arguments)
         synchronize(subject.device)
-        estimate.seconds = time.perf_counter() - started
-        estimate.settings = self.settings(given, subject.quick)
-        return estimate
+        estimate = result if isinstance(result, Estimate) else Estimate(float(result))
+        if estimate.value is not None and not math.isfinite(estimate.value):
+            raise NotApplicable(f"its value is {estimate.value} for this model")
+        if estimate.scores is not None:
+            subject.example_scores[self.name] = torch.tensor(estimate.scores)
+        cautions = [str(warning.message) for warning in caught if warning.category is Caution]
+        return replace(estimate, warnings=list(dict.fromkeys(estimate.warnings + cautions)))
 
 
 _measures: dict[str, Measure] = {}
 
 
-@overload
-def register_measure(name: F) -> F: ...
-@overload
 def register_measure(
-    name: str | None = None, *, quick: dict[str, Any] | None = None, larger_is_better: bool = False
-) -> Callable[[F], F]: ...
-def register_measure(name: Any = None, *, quick: dict[str, Any] | None = None, larger_is_better: bool = False) -> Any:
+    name: Any = None,
+    *,
+    quick: dict[str, Any] | None = None,
+    larger_is_better: bool = False,
+    accuracy_drop: bool = False,
+) -> Any:
     """Make `function(subject, [generator], *, setting=default)` a measure. It returns a number or an `Estimate`.
 
-    Sign it so that larger predicts a larger gap. Raise `NotApplicable` where it has no meaning.
+    Larger should predict a larger gap, unless `larger_is_better`. With `accuracy_drop`, the value is training accuracy
+    less an estimate of test accuracy, and `rank` orders by that. Raise `NotApplicable` where it has no meaning.
     """
 
-    def register(function: F) -> F:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
         chosen = name if isinstance(name, str) else function.__name__
-        if not function.__module__.startswith("vprobe."):
+        code = None if function.__module__.startswith("vprobe.") else code_digest(function)
+        if code:
             _load_own()
-            if chosen in _measures and _measures[chosen].function.__module__.startswith("vprobe."):
+            if chosen in _measures and not _measures[chosen].code:
                 raise UsageError(f"the measure name {chosen!r} is vprobe's own. Choose another.")
         defaults = dict(getattr(inspect.unwrap(function), "__kwdefaults__", None) or {})
-        _measures[chosen] = Measure(chosen, function, defaults, quick or {}, larger_is_better)
+        _measures[chosen] = Measure(chosen, function, defaults, quick or {}, larger_is_better, accuracy_drop, code)
         return function
 
     return register(name) if callable(name) else register
 
 
+def register_variant(name: str, of: str, **changed: Any) -> None:
+    """Register a measure again, with other defaults."""
+    base = _measures[of]
+    quick = {key: value for key, value in base.quick.items() if key not in changed}
+    _measures[name] = replace(base, name=name, defaults=base.defaults | changed, quick=quick, fixed=tuple(changed))
+
+
 def available_measures() -> list[str]:
+    """The name of every measure, the default ones first."""
     _load_own()
     _load_plugins()
     return [*DEFAULTS, *sorted(_measures.keys() - set(DEFAULTS))]
@@ -125,26 +156,25 @@ def requested(names: str | Iterable[str] | None, settings: Settings | None = Non
     return [_measures[name] for name in dict.fromkeys(chosen)]
 
 
+def probe_settings(measures: Iterable[Measure], flags: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """What --probe-width and its like mean for each V-information measure."""
+    settings = {
+        measure.name: {key: value for key, value in flags.items() if key in measure.defaults.keys() - measure.fixed}
+        for measure in measures
+        if measure.name.startswith("v_")
+    }
+    return {name: given for name, given in settings.items() if given}
+
+
 def _check_setting(measure: Measure, key: str, value: Any) -> None:
     if key not in measure.defaults:
-        cause = unknown("setting", key, measure.defaults) if measure.defaults else "it has no settings."
-        raise UsageError(f"{measure.name}: {cause}")
+        raise UsageError(f"{measure.name}: {unknown('setting', key, measure.defaults)}")
     default = measure.defaults[key]
-    own = measure.function.__module__.startswith("vprobe.")
-    kind = int if default is None and own else type(default)
-    if default is None and (value is None or not own):
+    if default is None and (value is None or measure.code):
         return
-    if type(value) is not kind and (kind, type(value)) not in ((float, int), (tuple, list)):
-        raise UsageError(f"{measure.name}.{key} is {value!r}. Give a value of type {kind.__name__}.")
-    if own and kind in (int, float) and not (0 < value < math.inf or (value == 0 and key in ("depth", "draws"))):
-        raise UsageError(f"{measure.name}.{key} is {value!r}. Give a positive number.")
-
-
-def _code_digest(function: Callable[..., Any]) -> str:
-    try:
-        return digest(inspect.getsource(function), 8)
-    except (OSError, TypeError):
-        return digest(function.__code__.co_code.hex(), 8)
+    kind: Any = int if default is None else tuple | list if isinstance(default, tuple) else type(default)
+    limits: dict[str, Any] = {"ge": 0} if key in ("depth", "draws") else {"gt": 0, "lt": 2**63}
+    validated(f"{measure.name}.{key}", value, kind, **limits if kind in (int, float) and not measure.code else {})
 
 
 @cache

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vprobe.measures.perturbed import Perturbed, radius_at
+from vprobe.measures.radius import radius_at
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
+from vprobe.models.function import WeightFunction
 from vprobe.records import Estimate
 
 FLOOR = 0.001
+FIRST_ALPHA = 1e-3
 
 
 @register_measure(quick={"steps": 8, "batch_size": 64, "examples": 512, "searches": 2})
@@ -28,21 +30,20 @@ def sharpness(
     """1/α for the largest α such that moving each weight w by at most α(|w| + 0.001), in the worst direction found,
     raises the training loss by no more than `rise` nats. The error is over independent searches.
     """
-    perturbed = Perturbed(subject, folded=False)
-    alpha, values = 1e-3, []
+    function, values = subject.function(), []
     for _ in range(searches):
-        direction, alpha = _ascend(perturbed, alpha, rise, steps, batch_size, generator)
-        alpha = _largest_alpha(perturbed, direction, alpha, rise, subject.sample(examples, generator))
-        values.append(1 / alpha)
+        direction, alpha = _ascend(subject, function, rise, steps, batch_size, generator)
+        values.append(
+            1 / _largest_alpha(subject, function, direction, alpha, rise, subject.sample(examples, generator))
+        )
     return Estimate.mean_of(values)
 
 
 def _ascend(
-    perturbed: Perturbed, alpha: float, rise: float, steps: int, batch_size: int, generator: torch.Generator
+    subject: Subject, function: WeightFunction, rise: float, steps: int, batch_size: int, generator: torch.Generator
 ) -> tuple[Tensor, float]:
     """Projected sign ascent in the box, whose size α is steered meanwhile to where the loss has risen by `rise`."""
-    subject = perturbed.subject
-    extent = perturbed.origin.abs() + FLOOR
+    alpha, extent = FIRST_ALPHA, function.weights.abs() + FLOOR
     place, momentum = torch.zeros_like(extent), torch.zeros_like(extent)
     # At a minimum the gradient of most examples is nil. Half of each batch is therefore drawn by its loss.
     losses = subject.losses.double().cpu().clamp_min(1e-30).sqrt()
@@ -54,14 +55,13 @@ def _ascend(
         else:
             drawn = torch.searchsorted(bounds, torch.rand(batch_size, generator=generator).double() * bounds[-1])
             shares = (1 / (batch_size * len(subject) * chances[drawn])).float()
-        perturbed.move(alpha * extent * place)
+        function.move(alpha * extent * place)
         gradient, risen = torch.zeros_like(extent), extent.new_zeros(())
         parts = shares.to(subject.device).split(subject.classifier.batch_size)
-        for (rows, x), share in zip(subject.batches(drawn), parts, strict=True):
-            each = functional.cross_entropy(perturbed.logits(x), subject.labels[rows], reduction="none")
+        for (rows, x), share in zip(subject.inputs(drawn), parts, strict=True):
+            each = functional.cross_entropy(function.logits(x), subject.labels[rows], reduction="none")
             loss = (each - subject.losses[rows]) @ share
-            found = torch.autograd.grad(loss, perturbed.weights, materialize_grads=True)
-            gradient += torch.cat([part.flatten() for part in found]).nan_to_num_(0, 0, 0)
+            gradient += function.gradient(loss).nan_to_num_(0, 0, 0)
             risen += loss.detach()
         momentum.lerp_(gradient / gradient.abs().mean().clamp_min(1e-30), 0.3)
         place.add_(momentum.sign(), alpha=1.0 if step == 0 else 0.5).clamp_(-1, 1)
@@ -72,13 +72,14 @@ def _ascend(
 
 
 @torch.no_grad()
-def _largest_alpha(perturbed: Perturbed, direction: Tensor, guess: float, rise: float, sample: Tensor) -> float:
-    subject = perturbed.subject
+def _largest_alpha(
+    subject: Subject, function: WeightFunction, direction: Tensor, guess: float, rise: float, sample: Tensor
+) -> float:
     rows = sample.to(subject.device)
 
     def risen(alpha: float) -> float:
-        perturbed.move(alpha * direction)
-        logits = torch.cat([perturbed.logits(x) for _, x in subject.batches(sample)])
+        function.move(alpha * direction)
+        logits = torch.cat([function.logits(x) for _, x in subject.inputs(sample)])
         return float(functional.cross_entropy(logits, subject.labels[rows]) - subject.losses[rows].mean())
 
     return radius_at(risen, rise, guess, tolerance=0.1 if len(sample) < len(subject) else 0.01)

@@ -8,16 +8,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vprobe.data.batch import Batch
 from vprobe.data.split import Split
 from vprobe.errors import NotApplicable
-from vprobe.models.classifier import Classifier
-from vprobe.models.folding import clone
+from vprobe.models.classifier import Classifier, blaming_input
+from vprobe.models.effective import clone
+from vprobe.models.function import WeightFunction
 from vprobe.probes.information import as_matrix
 from vprobe.records import Fit
 from vprobe.runtime.progress import track
-from vprobe.runtime.randomness import seeded
+from vprobe.runtime.randomness import generator_for, seeded
 
 MOST_FEATURE_BYTES = 2**34
+QUICK_EXAMPLES, QUICK_PER_CLASS = 5000, 20
 
 
 class Subject:
@@ -26,29 +29,41 @@ class Subject:
     def __init__(
         self, classifier: Classifier | None, train: Split, device: torch.device, seed: int = 0, quick: bool = False
     ) -> None:
-        self._classifier, self.train, self.device, self.seed, self.quick = classifier, train, device, seed, quick
-        self.labels = train.labels.to(device)
+        sizes = train.labels.bincount()
+        self.train = train.stratified_sample(max(QUICK_EXAMPLES, QUICK_PER_CLASS * len(sizes))) if quick else train
+        self._classifier, self.device, self.seed, self.quick = classifier, device, seed, quick
+        self.labels = self.train.labels.to(device)
+        # Release 0.1 sampled unequal classes equally, so its quick values on those are not comparable with these.
+        unequal = len(self.train) < len(train) and len(sizes[sizes > 0].unique()) > 1
+        self.sampling = {"sample": "stratified"} if unequal else {}
         self.example_scores: dict[str, Tensor] = {}
         # Work that several measures need, under a key that holds all that it depends on.
-        self.shared: dict[object, tuple[Any, Tensor]] = {}
-        self._draws: dict[int, Tensor] = {}
+        self.shared: dict[object, Any] = {}
 
     def __len__(self) -> int:
         return len(self.train)
 
     @property
     def classifier(self) -> Classifier:
+        """The model, split into an encoder and a head."""
         if self._classifier is None:
             raise NotApplicable("it needs the model, and only stored embeddings were given")
         return self._classifier
 
     @property
     def has_model(self) -> bool:
+        """False for stored embeddings."""
         return self._classifier is not None
 
     def model(self, folded: bool = False) -> nn.Module:
-        """A copy in evaluation mode, for the caller to change as it likes."""
+        """A copy in evaluation mode, with its effective weights, for the caller to change as it likes."""
         return clone(self.classifier.folded if folded else self.classifier.model)
+
+    def function(self, folded: bool = False) -> WeightFunction:
+        """The model as a function of the weights that its logits depend on."""
+        classifier, sample = self.classifier, self.sample(64, generator_for("reach"))
+        with seeded("reach"):
+            return WeightFunction(classifier, next(self.train.subset(sample).batches(64, self.device)), folded)
 
     @cached_property
     def features(self) -> Tensor:
@@ -56,41 +71,46 @@ class Subject:
         if not self.has_model:
             return as_matrix(self.train.inputs(torch.arange(len(self))), len(self), self.device)
         self.classifier.features(self.classifier.example)
-        if self._encoded[0] is None:
+        features, _ = self._encoded
+        if features is None:
             raise NotApplicable("the representation needs over 16 GiB: use --quick, or a later layer as --head")
-        return self._encoded[0]
+        return features
 
     @property
     def logits(self) -> Tensor:
-        return self._encoded[1]
+        """(examples, classes)."""
+        _, logits = self._encoded
+        return logits
 
     @cached_property
     def losses(self) -> Tensor:
+        """Each example's cross-entropy, in nats."""
         return functional.cross_entropy(self.logits, self.labels, reduction="none")
 
     def fit(self) -> Fit:
+        """The training loss and accuracy."""
         return fit_of(self.logits, self.labels)
 
     def draws(self, count: int) -> Tensor | None:
         """(count, examples, size): features with dropout and sampling on, or None if the encoder has neither."""
         if not count or not self.has_model or not self.classifier.has_noise:
             return None
-        if count not in self._draws:
+        if ("draws", count) not in self.shared:
+            drawn = self.features.new_empty(count, *self.features.shape)
             with seeded("noise", self.seed), self.classifier.noise_on(), torch.no_grad():
-                drawn = self.features.new_empty(count, *self.features.shape)
-                for rows, x in self.batches(description="drawing noisy features"):
+                for rows, x in self.inputs(description="drawing noisy features"):
                     for draw in drawn:
                         draw[rows] = self.classifier.features(x)
-            self._draws[count] = drawn
-        return self._draws[count]
+            self.shared["draws", count] = drawn
+        return self.shared["draws", count]
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         """The positions of at most `count` random training examples."""
         return torch.randperm(len(self), generator=generator)[:count]
 
-    def batches(
+    def inputs(
         self, positions: Tensor | None = None, size: int | None = None, description: str | None = None
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    ) -> Iterator[tuple[Tensor, Batch]]:
         """Positions and inputs, both on the device, of the given examples or of all."""
         size = size or self.classifier.batch_size
         positions = torch.arange(len(self)) if positions is None else positions.cpu()
@@ -98,22 +118,37 @@ class Subject:
         pairs = zip(parts, self.train.subset(positions).batches(size, self.device), strict=True)
         return pairs if description is None else track(pairs, description, len(parts))
 
+    def batches(
+        self, positions: Tensor | None = None, size: int | None = None, description: str | None = None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Like `inputs`, with each batch as the model takes it."""
+        return ((rows, x.values) for rows, x in self.inputs(positions, size, description))
+
     @cached_property
     def _encoded(self) -> tuple[Tensor | None, Tensor]:
+        return self.encode(keep_features=True)
+
+    @torch.no_grad()
+    def encode(self, keep_features: bool) -> tuple[Tensor | None, Tensor]:
+        """One pass over the examples: their features, if wanted and not too large, and their logits."""
         classifier = self.classifier
-        with torch.no_grad(), seeded("encoding", self.seed):
-            z = classifier.both(classifier.example)[0]
-            kept = z is not None and 4 * z.shape[1] * len(self) <= MOST_FEATURE_BYTES
+        with seeded("encoding", self.seed):
+            z, _ = classifier.encode(classifier.example)
+            kept = keep_features and z is not None and z[0].nbytes * len(self) <= MOST_FEATURE_BYTES
             features = z.new_empty(len(self), z.shape[1]) if kept and z is not None else None
             logits = torch.empty(len(self), classifier.classes, device=self.device)
-            for rows, x in self.batches(description="running the model"):
-                z, logits[rows] = classifier.both(x)
+            for rows, x in self.inputs(description="running the model"):
+                with blaming_input(x):
+                    z, logits[rows] = classifier.encode(x)
                 if features is not None and z is not None:
                     features[rows] = z
-            classifier.require_finite(self.train, logits)
+            broken = (~logits.isfinite().all(1)).nonzero()[:1, 0]
+            for _, x in self.inputs(broken) if len(broken) else ():
+                classifier.require_finite(x, logits)
         return features, logits
 
 
 def fit_of(logits: Tensor, labels: Tensor) -> Fit:
+    """The loss, summed in float64, and the accuracy."""
     correct = int((logits.argmax(1) == labels).sum())
     return Fit(float(functional.cross_entropy(logits.double(), labels)), correct / len(labels))

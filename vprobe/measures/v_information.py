@@ -1,13 +1,12 @@
 """V-minimality in its variants, and V-sufficiency (Dubois et al. 2020)."""
 
-from copy import deepcopy
-from functools import partial, update_wrapper
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from vprobe.measures.registry import register_measure
+from vprobe.measures.registry import register_measure, register_variant
 from vprobe.measures.subject import Subject
 from vprobe.probes.family import Family
 from vprobe.probes.information import Features, Probing, minimality, sufficiency
@@ -45,29 +44,17 @@ def v_minimality(
     else:
         noisy = subject.draws(draws)
         features = Features(clean, None if noisy is None else noisy[None])
-    noise = draws if features.draws is not None or features.redraw else 0
     # For an encoder without noise, the noiseless form is the very same fit.
-    if (probing, noise) not in subject.shared:
-        subject.shared[probing, noise] = minimality(features, class_numbers(subject.labels), probing)[0]
-    estimate, scores = deepcopy(subject.shared[probing, noise])
-    estimate.details |= {"hidden": list(family.hidden), "noisy": bool(noise)}
-    subject.example_scores.setdefault("v_minimality", scores)
-    return estimate
+    key = probing, draws if features.is_noisy else 0
+    if key not in subject.shared:
+        [subject.shared[key]] = minimality(features, class_numbers(subject.labels), probing)
+    estimate = _as_used(subject.shared[key], own_head)
+    return replace(estimate, details=estimate.details | {"hidden": list(family.hidden), "noisy": features.is_noisy})
 
 
-def _variant(name: str, **changed: Any) -> None:
-    def function(subject: Subject, **settings: Any) -> Estimate:
-        return v_minimality(subject, **settings)
-
-    update_wrapper(function, v_minimality)
-    del function.__wrapped__  # type: ignore[attr-defined]
-    function.__kwdefaults__ = (v_minimality.__kwdefaults__ or {}) | changed
-    register_measure(name, quick=None if "width" in changed else QUICK)(function)
-
-
-_variant("v_minimality_minus", width=2)
-_variant("v_minimality_plus", width=2048)
-_variant("v_minimality_noiseless", draws=0)
+register_variant("v_minimality_minus", "v_minimality", width=2)
+register_variant("v_minimality_plus", "v_minimality", width=2048)
+register_variant("v_minimality_noiseless", "v_minimality", draws=0)
 
 
 @register_measure
@@ -77,7 +64,8 @@ def v_description_length(subject: Subject, *, width: int = 16, depth: int = 2, r
     Two representations that can both be memorized still differ in how soon.
     """
     probing = Probing(Family.of_size(width, depth), repeats=repeats, seed=subject.seed)
-    return minimality(Features(subject.features[None]), class_numbers(subject.labels), probing, snapshots=10)[0][0]
+    [estimate] = minimality(Features(subject.features[None]), class_numbers(subject.labels), probing, snapshots=10)
+    return _as_used(estimate, own_head=False)
 
 
 @register_measure(larger_is_better=True)
@@ -87,7 +75,14 @@ def v_sufficiency(
     """I_V[Z→Y] = H[Y] − H_V[Y|Z] in nats."""
     family = Family.like(subject.classifier.head) if own_head else Family.of_size(width, depth)
     probing = Probing(family, repeats=repeats, seed=subject.seed)
-    return sufficiency(Features(subject.features[None]), class_numbers(subject.labels), probing)
+    return _as_used(sufficiency(Features(subject.features[None]), class_numbers(subject.labels), probing), own_head)
+
+
+def _as_used(estimate: Estimate, own_head: bool) -> Estimate:
+    """Keep the settings that the machine or the model decided. The registry adds those that were asked for."""
+    hidden = estimate.settings["hidden"]
+    family = {"width": max(hidden, default=0), "depth": len(hidden), "hidden": hidden} if own_head else {}
+    return replace(estimate, settings=family | {"precision": estimate.settings["precision"]})
 
 
 @torch.no_grad()
@@ -95,7 +90,6 @@ def _in_training_mode(subject: Subject, model: torch.nn.Module) -> Tensor:
     """Features as the paper's probes saw them: shuffled batches of 256, with dropout and batch statistics."""
     features = torch.empty_like(subject.features)
     for rows in torch.randperm(len(subject)).tensor_split(list(range(256, len(subject) - 1, 256))):
-        features[rows.to(subject.device)] = subject.classifier.features(
-            subject.train.inputs(rows, subject.device), model
-        )
+        for positions, x in subject.inputs(rows, len(rows)):
+            features[positions] = subject.classifier.features(x, model)
     return features[None]

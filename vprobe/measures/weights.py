@@ -5,12 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from vprobe.errors import NotApplicable
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
-from vprobe.models.folding import WEIGHTED
 from vprobe.records import Estimate
 
 FEWEST_EIGENVALUES = 10
@@ -32,7 +31,7 @@ def frobenius_product(subject: Subject) -> Estimate:
 def weightwatcher_alpha(subject: Subject) -> Estimate:
     """The power-law exponent of each layer's squared singular values, averaged over layers (Martin and Mahoney)."""
     alphas = []
-    for kernel in _kernels(subject.classifier.model):
+    for kernel in subject.function().kernels():
         slices = kernel.reshape(*kernel.shape[:2], -1).permute(2, 0, 1)
         if (alpha := tail_exponent(torch.linalg.svdvals(slices).square().flatten().cpu())) is not None:
             alphas.append(alpha)
@@ -62,16 +61,11 @@ def margins_of(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def _norm_product(subject: Subject, norm: Callable[[Tensor], Tensor]) -> Estimate:
+    function = subject.function(folded=True)
+    function.require_feedforward()
     margins = margins_of(subject.logits, subject.labels).double().cpu().numpy()
     margin = float(np.percentile(margins, 10))
     if margin <= 0:
         raise NotApplicable("over a tenth of the training set is misclassified, so the margin is not positive")
-    total = sum(2 * float(norm(kernel.flatten(1)).log()) for kernel in _kernels(subject.classifier.folded))
+    total = sum(2 * float(norm(kernel.flatten(1)).log()) for kernel in function.kernels())
     return Estimate(total - 2 * math.log(margin), details={"margin": margin})
-
-
-def _kernels(model: nn.Module) -> list[Tensor]:
-    kernels = [module.weight.detach().double() for module in model.modules() if isinstance(module, WEIGHTED)]
-    if not kernels:
-        raise NotApplicable("the model has no linear or convolutional modules")
-    return kernels

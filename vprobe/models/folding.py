@@ -1,24 +1,18 @@
 """Fold each BatchNorm into the convolution or linear layer that feeds it."""
 
-import copy
 import weakref
 from collections import Counter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
+from vprobe.data.batch import Batch
+from vprobe.models.effective import clone
 from vprobe.models.outputs import hooked
 
 WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
-
-
-@torch.no_grad()
-def clone(model: nn.Module) -> nn.Module:
-    """A deep copy, also of a model that holds computed tensors, as weight normalization and pruning leave."""
-    computed = (value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor))
-    return copy.deepcopy(model, {id(value): value.detach().clone() for value in computed if not value.is_leaf})
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 def scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
@@ -28,7 +22,7 @@ def scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
 
 
 @torch.no_grad()
-def folded(model: nn.Module, x: Tensor) -> nn.Module:
+def folded(model: nn.Module, x: Batch) -> nn.Module:
     """A copy with BatchNorms folded. The caller checks it, since a layer's output may also feed something else."""
     model = clone(model)
     for layer_name, norm_name in _pairs(model, x):
@@ -42,22 +36,22 @@ def folded(model: nn.Module, x: Tensor) -> nn.Module:
     return model
 
 
-def _pairs(model: nn.Module, x: Tensor) -> list[tuple[str, str]]:
+def _pairs(model: nn.Module, x: Batch) -> list[tuple[str, str]]:
     makers: dict[int, tuple[str, Any, int]] = {}
     calls: Counter[str] = Counter()
     pairs = []
 
     def before(name: str, module: nn.Module, inputs: tuple[Any, ...]) -> None:
         calls[name] += 1
-        if isinstance(module, _BatchNorm) and module.running_var is not None and inputs and id(inputs[0]) in makers:
+        if isinstance(module, BATCH_NORMS) and module.running_var is not None and inputs and id(inputs[0]) in makers:
             maker, tensor, version = makers.pop(id(inputs[0]))
             if tensor() is inputs[0] and inputs[0]._version == version:
                 pairs.append((maker, name))
 
     def after(name: str, module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
-        if isinstance(module, WEIGHTED) and "weight" in module._parameters and output.ndim == module.weight.ndim:
+        if isinstance(module, WEIGHTED) and output.ndim == module.weight.ndim:
             makers[id(output)] = name, weakref.ref(output), output._version
 
     with hooked(model, before, after):
-        model(x)
-    return [pair for pair in pairs if calls[pair[0]] == calls[pair[1]] == 1]
+        x.feed(model)
+    return [(layer, norm) for layer, norm in pairs if calls[layer] == calls[norm] == 1]

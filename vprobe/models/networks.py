@@ -73,11 +73,10 @@ class Network(nn.Module):
 
     def represent(self, mean: Tensor, deviation: Tensor | None) -> Tensor:
         """The head's input: one draw in training mode, and the mean in evaluation mode."""
-        noisy = deviation is not None and self.training
-        return self.norm(mean + deviation * torch.randn_like(mean) if noisy and deviation is not None else mean)
+        return self.norm(mean + deviation * torch.randn_like(mean) if self.training and deviation is not None else mean)
 
-    def both(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The representation and the logits."""
+    def features_and_logits(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The head's input, without any draw in evaluation mode; and the logits."""
         mean, deviation = self.encode(x)
         z = self.represent(mean, deviation)
         if deviation is None or self.training:
@@ -86,4 +85,4 @@ class Network(nn.Module):
         return z, draws.log_softmax(2).logsumexp(0) - math.log(EVALUATION_SAMPLES)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.both(x)[1]
+        return self.features_and_logits(x)[1]

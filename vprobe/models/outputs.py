@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from vprobe.data.batch import Batch
 from vprobe.errors import InputError
 
 
@@ -21,29 +24,43 @@ def scores_in(output: Any, examples: int) -> Tensor:
         raise InputError("the model returns no class scores. It must return logits, a tuple with them, or `.logits`.")
     if output.numel() != examples * max((1, *output.shape[1:])):
         raise InputError(f"the model returns shape {tuple(output.shape)}. A classifier returns (examples, classes).")
-    return output.reshape(examples, -1)
+    return output.reshape(examples, -1).to(torch.promote_types(output.dtype, torch.float32))
 
 
+@dataclass(frozen=True)
 class Reading:
-    """How one model's output becomes logits: which item of a tuple, and whether it holds probabilities."""
+    """How one model's output becomes scores.
 
-    def __init__(self, output: Any, examples: int, classes: int | None, squashed: bool) -> None:
-        self.item = None
-        if isinstance(output, tuple | list) and not hasattr(output, "logits"):
-            shapes = [getattr(item, "shape", None) for item in output]
-            self.item = shapes.index((examples, classes)) if (examples, classes) in shapes else 0
-        scores = scores_in(output if self.item is None else output[self.item], examples)
+    `item` is their place in a tuple. Where a sigmoid or a softmax made them, `squashing` is its place, from the end,
+    among all such operations, and its input is read instead. Otherwise they may still be `probabilities`.
+    """
+
+    item: int = 0
+    squashing: int | None = None
+    probabilities: bool = False
+
+    @classmethod
+    def of(cls, output: Any, watched: "Operations", examples: int, classes: int | None) -> "Reading":
+        """Work it out from one call."""
+        shapes = [getattr(item, "shape", None) for item in output] if isinstance(output, tuple | list) else []
+        item = shapes.index((examples, classes)) if (examples, classes) in shapes else 0
+        scores = cls(item).scores(lambda: output, examples)
+        for place, (_, result) in enumerate(reversed(watched.squashed), 1):
+            if result.numel() == scores.numel() and (result.flatten() - scores.flatten()).abs().max() < 1e-5:
+                return cls(item, -place)
         sums_to_one = torch.allclose(scores.sum(1), scores.new_ones(()), atol=1e-4)
-        self.probabilities = bool((scores >= 0).all()) and (squashed if scores.shape[1] == 1 else sums_to_one)
+        return cls(item, None, sums_to_one and bool((scores >= 0).all()))
 
-    def __call__(self, output: Any, examples: int) -> Tensor:
-        return as_logits(self.scores(output, examples), self.probabilities)
-
-    def scores(self, output: Any, examples: int) -> Tensor:
-        if isinstance(output, tuple | list) and not hasattr(output, "logits"):
-            # Some models add auxiliary outputs in training mode only.
-            output = output[self.item or 0]
-        return scores_in(output, examples)
+    def scores(self, call: Callable[[], Any], examples: int) -> Tensor:
+        """Call the model, and return (examples, outputs)."""
+        if self.squashing is not None:
+            with Operations() as watched:
+                call()
+            return watched.squashed[self.squashing][0].reshape(examples, -1)
+        output = call()
+        # Some models add auxiliary outputs in training mode only.
+        is_sequence = isinstance(output, tuple | list) and not hasattr(output, "logits")
+        return scores_in(output[self.item] if is_sequence else output, examples)
 
 
 def as_logits(scores: Tensor, probabilities: bool = False) -> Tensor:
@@ -59,6 +76,8 @@ def predicts_alike(output: Any, logits: Tensor) -> bool:
         scores = scores_in(output[0] if isinstance(output, tuple) else output, len(logits))
     except InputError:
         return False
+    if scores.shape == logits.shape and torch.allclose(scores, logits.sigmoid(), atol=1e-5):
+        return True
     wanted = logits.log_softmax(1).clamp_min(-15)
     tolerance = 1e-5 + 2e-3 * float((wanted.amax(1) - wanted.amin(1)).max())
     readings = [as_logits(scores, probabilities).log_softmax(1).clamp_min(-15) for probabilities in (False, True)]
@@ -75,48 +94,56 @@ def hooked(
             if not name or isinstance(module, torch.jit.ScriptModule):
                 continue
             if before is not None:
-                hooks.enter_context(module.register_forward_pre_hook(lambda m, i, name=name: before(name, m, i)))  # type: ignore[misc]
+                hooks.enter_context(module.register_forward_pre_hook(partial(before, name)))
             if after is not None:
-                hooks.enter_context(module.register_forward_hook(lambda m, i, o, name=name: after(name, m, i, o)))  # type: ignore[misc]
+                hooks.enter_context(module.register_forward_hook(partial(after, name)))
         yield
 
 
-def find_head(model: nn.Module, x: Tensor, logits: Tensor) -> str | None:
+def find_head(model: nn.Module, x: Batch, logits: Tensor) -> str | None:
     """The outermost module that turns a vector into the logits, with an encoder that has weights before it.
 
     Failing that, one that takes a feature map; failing that, one that takes the input itself.
     """
     entered: dict[str, tuple[bool, bool]] = {}
-    found: list[tuple[bool, bool, int, str]] = []
+    flaws: dict[str, tuple[bool, bool, int]] = {}
     weighted = False
 
     def before(name: str, module: nn.Module, inputs: tuple[Any, ...]) -> None:
         entered.pop(name, None)
         if inputs and isinstance(z := inputs[0], Tensor) and z.ndim > 1 and len(z) == len(x):
-            entered[name] = not weighted, z[0].numel() != z.shape[1]
+            takes_feature_map = z[0].numel() != z.shape[1]
+            entered[name] = not weighted, takes_feature_map
 
     def after(name: str, module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         nonlocal weighted
         if next(module.parameters(), None) is not None:
             weighted = True
             if name in entered and predicts_alike(output, logits):
-                found.append((*entered[name], name.count("."), name))
+                flaws[name] = (*entered[name], name.count("."))
 
     with hooked(model, before, after):
-        model(x)
-    return min(found)[-1] if found else None
+        x.feed(model)
+    return min(sorted(flaws), key=flaws.__getitem__, default=None)
 
 
-class LastProduct(TorchDispatchMode):
-    """Watches operations, not modules: for TorchScript, and for a head written with `functional.linear`."""
+class Operations(TorchDispatchMode):
+    """Watches operations, not modules, so it sees into TorchScript and into functional code.
 
-    operand: Tensor | None = None
-    result: Tensor | None = None
-    last: Any = None
+    `operand` and `result` are the last matrix product's. `squashed` has each sigmoid's or softmax's input and result.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.operand: Tensor | None = None
+        self.result: Tensor | None = None
+        self.squashed: list[tuple[Tensor, Tensor]] = []
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, aten = operation(*args, **(kwargs or {})), torch.ops.aten
-        if operation in (aten.addmm.default, aten.mm.default, aten.linear.default):
-            self.operand, self.result = args[1 if operation == aten.addmm.default else 0], result
-        self.last = operation
+        name = operation.overloadpacket.__name__
+        result = operation(*args, **(kwargs or {}))
+        if name in ("addmm", "mm", "linear"):
+            self.operand, self.result = args[1 if name == "addmm" else 0], result
+        elif name in ("sigmoid", "_softmax", "_log_softmax"):
+            self.squashed.append((args[0], result))
         return result

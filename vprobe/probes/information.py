@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypedDict, Unpack
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from vprobe.errors import InputError, NotApplicable, UsageError, unknown
+from vprobe.errors import InputError, NotApplicable, UsageError, explained, unknown
 from vprobe.probes.family import Family
 from vprobe.probes.fitter import Fitter, standardization
 from vprobe.probes.nuisances import base_expansion, class_means, class_numbers, random_nuisances, surprise
@@ -21,9 +22,12 @@ from vprobe.runtime.randomness import generator_for
 NUISANCES = {"base": base_expansion, "random": random_nuisances}
 SATURATED_SHARE = 0.9
 DEAD_SHARE = 0.25
+NEGLIGIBLE_SHARE = 0.02
 CONTROL_EXAMPLES = 5000
 GROUP_BYTES = {"cpu": 2**26, "cuda": 2**31}
 DEAD = "dead probe: it could not learn a label planted in these features, so a low value means nothing"
+WORSE_THAN_GUESSING = "the probes did worse than guessing, by {:.2g} nats, so a low value would mean nothing: "
+MEMORIZED_NOISE = "they memorized the stored draws of the encoder's noise. Raise `draws`, or take the noiseless form"
 SATURATED = (
     "saturated probe: it found {:.0%} of the ceiling of {:.3f} nats, so models will read alike. "
     "Use a narrower family (--probe-width) or more data"
@@ -54,9 +58,10 @@ class Probing:
         unchanged = self.protocol == "paper" and self.precision == "auto"
         return choose_precision("float32" if unchanged else self.precision, device)
 
-    def settings(self) -> dict[str, Any]:
-        names = ("protocol", "epochs", "repeats", "nuisance", "per_class")
-        return {"hidden": list(self.family.hidden)} | {name: getattr(self, name) for name in names}
+    def settings(self, device: torch.device) -> dict[str, Any]:
+        """What an estimate says of its probes."""
+        used = {"hidden": list(self.family.hidden), "precision": precision_name(self.dtype(device))}
+        return used | {name: getattr(self, name) for name in ("protocol", "epochs", "repeats", "nuisance", "per_class")}
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,11 @@ class Features:
     clean: Tensor
     draws: Tensor | None = None
     redraw: Callable[[], Tensor] | None = None
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether probes are fitted on other features than they are scored on."""
+        return self.draws is not None or self.redraw is not None
 
     def of_rows(self, rows: Tensor) -> "Features":
         redraw, rows = self.redraw, rows.to(self.clean.device)
@@ -104,11 +114,9 @@ def probe_losses(features: Features, targets: Tensor, outputs: int, probing: Pro
     return torch.stack([*losses, stack.losses(clean, targets)]).mean(0)
 
 
-def minimality(
-    features: Features, labels: Tensor, probing: Probing, snapshots: int = 1
-) -> list[tuple[Estimate, Tensor]]:
-    """For each group, V-minimality and each example's share of it: its log-likelihood ratio, averaged over probes."""
-    started, classes, device = time.perf_counter(), int(labels.max()) + 1, features.clean.device
+def minimality(features: Features, labels: Tensor, probing: Probing, snapshots: int = 1) -> list[Estimate]:
+    """V-minimality for each group. An example's score is its log-likelihood ratio, averaged over probes."""
+    started, classes = time.perf_counter(), int(labels.max()) + 1
     if len(labels) == classes:
         raise NotApplicable("every class has one example, so there is nothing to tell apart")
     draw = NUISANCES[probing.nuisance]
@@ -119,25 +127,37 @@ def minimality(
     for rows in [(labels == y).nonzero()[:, 0] for y in range(classes)] if probing.per_class else [None]:
         part, where = (features, slice(None)) if rows is None else (features.of_rows(rows), rows)
         losses[:, :, where] = probe_losses(part, targets[:, where], classes, probing, snapshots).cpu().double()
-    results = []
-    for group, found in enumerate(baseline - losses):
-        estimate = Estimate.mean_of(class_means(found, labels).clamp_min(0).view(probing.repeats, -1).mean(1))
-        estimate.settings = probing.settings()
-        estimate.details = {"ceiling": ceiling, "precision": precision_name(probing.dtype(device))}
-        if not found.isfinite().all():
-            estimate.value = estimate.stderr = None
-            estimate.reason = "the probes diverged on these features: use the fast protocol, which standardizes them"
-        elif (value := estimate.value or 0) > SATURATED_SHARE * ceiling:
-            estimate.warnings.append(SATURATED.format(value / ceiling, ceiling))
-        elif found.mean() < 0.02 * ceiling:
-            # A probe that found more than this is plainly alive, so only low values pay for the control.
-            estimate.details["control"] = share = _control(features, group, classes, probing)
-            if share is not None and not share >= DEAD_SHARE:
-                estimate.warnings.append(DEAD)
-        results.append((estimate, found.mean(0)))
-    for estimate, _ in results:
-        estimate.seconds = (time.perf_counter() - started) / len(results)
-    return results
+    estimates = [
+        _judged(found, ceiling, features, group, labels, probing) for group, found in enumerate(baseline - losses)
+    ]
+    return [estimate.finished(seconds=(time.perf_counter() - started) / len(estimates)) for estimate in estimates]
+
+
+def _judged(
+    found: Tensor, ceiling: float, features: Features, group: int, labels: Tensor, probing: Probing
+) -> Estimate:
+    """The estimate from each probe's gain on each example, with the failures that look like results ruled out."""
+    by_class, settings = class_means(found, labels), probing.settings(features.clean.device)
+    details: dict[str, Any] = {"ceiling": ceiling, "precision": settings["precision"]}
+    estimate = Estimate.mean_of(
+        by_class.clamp_min(0).view(probing.repeats, -1).mean(1), settings=settings, details=details
+    )
+    value, deficit, negligible = estimate.value or 0, -float(found.mean()), NEGLIGIBLE_SHARE * ceiling
+    if not found.isfinite().all():
+        reason = "the probes diverged on these features: use the fast protocol, which standardizes them"
+        return replace(estimate, value=None, stderr=None, reason=reason)
+    if value > SATURATED_SHARE * ceiling:
+        estimate.warnings.append(SATURATED.format(value / ceiling, ceiling))
+    elif -deficit < negligible:
+        # A probe that found more than this is plainly alive, so only low values pay for the control.
+        details["control"] = share = _control(features, group, int(labels.max()) + 1, probing)
+        is_dead = share is not None and not share >= DEAD_SHARE
+        # A dead probe stays near guessing. One far below it has learned something false, which the floor would hide.
+        if deficit > max(value, negligible * (5 if is_dead else 1)):
+            cause = MEMORIZED_NOISE if features.is_noisy else "give them more epochs or a wider family"
+            return replace(estimate, value=None, stderr=None, reason=WORSE_THAN_GUESSING.format(deficit) + cause)
+        estimate.warnings += [DEAD] * is_dead
+    return replace(estimate, scores=found.mean(0).tolist())
 
 
 def _control(features: Features, group: int, outputs: int, probing: Probing) -> float | None:
@@ -160,55 +180,63 @@ def sufficiency(features: Features, labels: Tensor, probing: Probing) -> Estimat
     """I_V[Z→Y] = H[Y] − H_V[Y|Z]."""
     entropy = float(surprise(labels[None], torch.zeros_like(labels)).mean())
     losses = probe_losses(features, labels.repeat(probing.repeats, 1), int(labels.max()) + 1, probing)
-    estimate = Estimate.mean_of((entropy - losses[0].mean(1).cpu().double()).clamp_min(0))
-    estimate.settings = {k: v for k, v in probing.settings().items() if k not in ("nuisance", "per_class")}
-    estimate.details = {"ceiling": entropy, "precision": precision_name(probing.dtype(losses.device))}
-    return estimate
+    settings = probing.settings(losses.device)
+    del settings["nuisance"], settings["per_class"]
+    found = (entropy - losses[0].mean(1).cpu().double()).clamp_min(0)
+    return Estimate.mean_of(
+        found, settings=settings, details={"ceiling": entropy, "precision": settings["precision"]}
+    ).finished()
 
 
-def v_minimality(features: Any, labels: Any, repeats: int = 3, seed: int = 0, **options: Any) -> Estimate:
-    """The mean over classes y and digits N of max(0, H[N|Y=y] − H_V[N|Z_y]) for features of shape (examples, size).
+class Options(TypedDict, total=False):
+    """The keywords of `v_minimality` and its like. docs/method.md explains each."""
 
-    Options: `width` and `depth` of the family (128, 2), `protocol` ("fast" or "paper"), `epochs`, `nuisance` ("base"
-    or "random"), `per_class`, `precision` and `device`.
-    """
+    width: int
+    depth: int
+    protocol: Literal["fast", "paper"]
+    epochs: int | None
+    nuisance: Literal["base", "random"]
+    per_class: bool
+    precision: Literal["auto", "float64", "float32", "bfloat16"]
+    device: str | torch.device | None
+
+
+def v_minimality(features: Any, labels: Any, repeats: int = 3, seed: int = 0, **options: Unpack[Options]) -> Estimate:
+    """The mean over classes y and digits N of max(0, H[N|Y=y] − H_V[N|Z_y]) for features of shape (examples, size)."""
     return v_minimality_many([features], labels, repeats, seed, **options)[0]
 
 
 def v_minimality_many(
-    representations: Sequence[Any], labels: Any, repeats: int = 3, seed: int = 0, **options: Any
+    representations: Sequence[Any], labels: Any, repeats: int = 3, seed: int = 0, **options: Unpack[Options]
 ) -> list[Estimate]:
     """`v_minimality` for several representations of the same examples. Neighbours of one size are fitted together."""
-    probing, device = _probing(repeats, seed, **options)
-    numbers = class_numbers(labels)
+    (probing, device), numbers = _probing(repeats, seed, options), class_numbers(labels)
     estimates: list[Estimate] = []
     group: list[Tensor] = []
-
-    def finish_group() -> None:
-        estimates.extend(estimate for estimate, _ in minimality(Features(torch.stack(group)), numbers, probing))
-        group.clear()
-
     for given in representations:
         matrix = as_matrix(given, len(numbers), device)
         # A representation costs its own bytes and those of its probes' activations.
         cost = matrix.nbytes + 64 * repeats * min(len(matrix), 2048) * sum(probing.family.hidden)
         if group and (matrix.shape != group[0].shape or (len(group) + 1) * cost > GROUP_BYTES[device.type]):
-            finish_group()
+            estimates += minimality(Features(torch.stack(group)), numbers, probing)
+            group.clear()
         group.append(matrix)
-    if group:
-        finish_group()
-    return estimates
+    return estimates + (minimality(Features(torch.stack(group)), numbers, probing) if group else [])
 
 
-def v_sufficiency(features: Any, labels: Any, repeats: int = 3, seed: int = 0, **options: Any) -> Estimate:
+def v_sufficiency(features: Any, labels: Any, repeats: int = 3, seed: int = 0, **options: Unpack[Options]) -> Estimate:
     """H[Y] − H_V[Y|Z], with the options of `v_minimality`. Larger is better."""
-    probing, device = _probing(repeats, seed, **options)
-    numbers = class_numbers(labels)
-    return sufficiency(Features(as_matrix(features, len(numbers), device)[None]), numbers, probing)
+    (probing, device), numbers = _probing(repeats, seed, options), class_numbers(labels)
+    estimate = sufficiency(Features(as_matrix(features, len(numbers), device)[None]), numbers, probing)
+    return replace(estimate, larger_is_better=True)
 
 
 def as_matrix(features: Any, examples: int, device: torch.device) -> Tensor:
-    matrix = features.detach() if isinstance(features, Tensor) else torch.tensor(_plain_array(features))
+    """A tensor or an array as finite float32 rows."""
+    with explained("the features are not an array of numbers", "Give one row an example.", TypeError, ValueError):
+        matrix = (
+            features.detach() if isinstance(features, Tensor) else torch.tensor(np.ascontiguousarray(features, "f4"))
+        )
     if matrix.ndim == 0 or len(matrix) != examples or not matrix.numel():
         raise InputError(f"features have shape {tuple(matrix.shape)} and there are {examples} labels. Give a row each.")
     matrix = matrix.to(device, torch.float32).reshape(examples, -1)
@@ -217,16 +245,7 @@ def as_matrix(features: Any, examples: int, device: torch.device) -> Tensor:
     return matrix
 
 
-def _plain_array(features: Any) -> Any:
-    import numpy as np
-
-    try:
-        return np.ascontiguousarray(features, dtype=np.float32)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"the features are not an array of numbers ({error}). Give one row an example.") from error
-
-
-def _probing(
-    repeats: int, seed: int, width: int = 128, depth: int = 2, device: str | torch.device | None = None, **options: Any
-) -> tuple[Probing, torch.device]:
-    return Probing(Family.of_size(width, depth), repeats=repeats, seed=seed, **options), choose_device(device)
+def _probing(repeats: int, seed: int, options: Options) -> tuple[Probing, torch.device]:
+    rest: dict[str, Any] = dict(options)
+    family, device = Family.of_size(rest.pop("width", 128), rest.pop("depth", 2)), rest.pop("device", None)
+    return Probing(family, repeats=repeats, seed=seed, **rest), choose_device(device)

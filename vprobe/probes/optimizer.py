@@ -1,12 +1,16 @@
 """The update of a stack's weights. All its state is on the device, so a step can be captured in a CUDA graph."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from vprobe.probes.stack import Stack
 
+ADAM: dict[str, Any] = {"lr": 1.0, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+ADAM |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
 MOMENTUM = 0.9
 # The quintic of Jordan et al. 2024 (Muon), which moves every singular value towards 1.
 QUINTIC = (3.4445, -4.7750, 2.0315)
@@ -29,12 +33,8 @@ class Optimizer:
         self.state = [flat, self.steps, self.mean, self.square, *self.momenta]
 
     def step(self) -> None:
-        self.steps += 1
         # A graph would freeze a rate given as a number, so Adam steps from 0 at rate 1 and a tensor scales that.
-        torch._fused_adam_(
-            [self.change.zero_()], [self.gradient], [self.mean], [self.square], [], [self.steps],
-            lr=1.0, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
-        )  # fmt: skip
+        adam([self.change.zero_()], [self.gradient], [self.mean], [self.square], [], [self.steps], fused=True, **ADAM)
         self.rest.addcmul_(self.change, self.lr)
         for (weight, gradient), momentum in zip(self.matrices, self.momenta, strict=True):
             momentum.lerp_(gradient, 1 - MOMENTUM)

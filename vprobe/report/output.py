@@ -1,101 +1,119 @@
 """Write a correlation report in the format that a file's suffix names."""
 
 import json
-import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vprobe.errors import UsageError
+from vprobe.records import Estimate
 from vprobe.report import markup, sections
-from vprobe.report.correlation import Correlation, flat_scores, reasons_of
-from vprobe.runtime.files import write_atomically
+from vprobe.report.page import page
+from vprobe.report.verdict import sentences
+from vprobe.runtime.files import check_suffix, jsonable, write_atomically
+from vprobe.stats.analysis import Analysis, Predictor
+from vprobe.stats.comparison import Comparison
 from vprobe.tables.model import FITS, measure_columns
 
 SUFFIXES = (".md", ".tex", ".csv", ".json", ".html")
 
 
-def check_suffix(path: Path, suffixes: Sequence[str]) -> str:
-    if path.suffix.lower() not in suffixes:
-        raise UsageError(f"{path}: vprobe does not write this format here. End the name in {', '.join(suffixes)}.")
-    return path.suffix.lower()
-
-
-def save_report(result: Correlation, path: Path) -> None:
-    writers = {".md": _markdown, ".tex": _latex, ".csv": _csv, ".json": _json, ".html": _html}
+def save_report(result: Comparison, path: Path) -> None:
+    writers = {".md": _markdown, ".tex": _latex, ".csv": _csv, ".json": _json, ".html": page}
     write_atomically(path, writers[check_suffix(path, SUFFIXES)](result))
 
 
-def save_models(result: Correlation, path: Path) -> None:
+def save_models(result: Comparison, path: Path) -> None:
     """A row for each model kept, in a form that `correlate` reads back."""
     models = result.overall.models
-    hparams = [
-        name for name in dict.fromkeys(n for m in models for n in m.hparams) if len({m.label(name) for m in models}) > 1
-    ]
-    columns = measure_columns(models)
-    header = ["checkpoint", *(f"hparams.{name}" for name in hparams), *FITS, "test_size"]
-    rows: list[list[Any]] = [header + [name + suffix for name in columns for suffix in ("", "_stderr")]]
-    for position, model in enumerate(models):
-        fits = [None if math.isnan(value := model.number(name)) else value for name in FITS]
-        found = [
-            getattr(column.get(position), part, None) for column in columns.values() for part in ("value", "stderr")
-        ]
-        rows.append([model.name, *map(model.label, hparams), *fits, model.test_size, *found])
-    write_atomically(path, markup.csv_text(rows))
+    cells: dict[str, list[Any]] = {"checkpoint": [model.name for model in models]}
+    for name in dict.fromkeys(name for model in models for name in model.hparams):
+        if len(set(labels := [model.label(name) for model in models])) > 1:
+            cells[f"hparams.{name}"] = labels
+    cells |= {name: [model.fits.get(name) for model in models] for name in FITS}
+    cells["test_size"] = [model.test_size for model in models]
+    for column in measure_columns(models):
+        estimates = [column.estimates.get(position, Estimate()) for position in range(len(models))]
+        cells[column.title] = [estimate.value for estimate in estimates]
+        cells[f"{column.title}_stderr"] = [estimate.stderr for estimate in estimates]
+        if column.typical.larger_is_better:
+            cells[f"{column.title}_larger_is_better"] = [True] * len(models)
+    write_atomically(path, markup.csv_text([list(cells), *zip(*cells.values(), strict=True)]))
 
 
-def save_plots(result: Correlation, folder: Path, suffix: str) -> None:
-    from vprobe.report import plots
-
-    analysis = result.overall
-    for gap in analysis.gaps:
-        plots.save(plots.intervals(analysis, gap), folder / f"intervals-{gap}.{suffix}")
-        plots.save(plots.scatters(analysis, gap), folder / f"scatter-{gap}.{suffix}")
-        if analysis.design.values:
-            plots.save(plots.heat_map(analysis, gap), folder / f"psi-{gap}.{suffix}")
+def as_dict(result: Comparison) -> dict[str, Any]:
+    """Every statistic, in JSON's types."""
+    content = _described(result.overall) | {"notes": result.notes + result.overall.notes, "problems": result.problems}
+    if result.by is not None:
+        content |= {"by": result.by, "groups": {name: _described(group) for name, group in result.groups.items()}}
+    return dict(jsonable(content))
 
 
-def _closing(result: Correlation) -> list[str]:
-    return [
-        *(f"Not read: {p}" for p in result.problems),
-        *(f"Note: {n}." for n in sections.cautions(result)),
-        *sections.conclusions(result),
-    ]
+def flat_scores(predictor: Predictor) -> dict[str, Any]:
+    """A predictor's row."""
+    row: dict[str, Any] = {"n": predictor.count}
+    for gap, score in predictor.scores.items():
+        for name, statistic in ((f"tau_{gap}", score.tau), (f"behind_{gap}", score.behind)):
+            low, high = statistic.interval or (None, None)
+            row |= {name: statistic.value, f"{name}_low": low, f"{name}_high": high}
+        row |= {f"psi_{gap}": score.psi.value, f"cmi_{gap}": score.cmi.value}
+    return row | {"seconds": predictor.seconds, "regret": predictor.regret}
 
 
-def _markdown(result: Correlation) -> str:
+def _reasons(predictor: Predictor) -> dict[str, str]:
+    scores, names = predictor.scores.items(), ("tau", "psi", "cmi", "behind")
+    return {f"{name}_{gap}": why for gap, score in scores for name in names if (why := getattr(score, name).reason)}
+
+
+def _described(analysis: Analysis) -> dict[str, Any]:
+    def entry(predictor: Predictor) -> dict[str, Any]:
+        by = {f"psi_{gap}_by": {k: v.value for k, v in s.psi_by.items()} for gap, s in predictor.scores.items()}
+        absent = {f"{name}_{gap}": None for gap in ("accuracy", "loglik") for name in ("tau", "psi")}
+        return absent | flat_scores(predictor) | by | {"reasons": _reasons(predictor)}
+
+    return {
+        "models": len(analysis.models),
+        "left_out": sum(analysis.left_out.values()),
+        "left_out_because": analysis.left_out,
+        "measures": {predictor.name: entry(predictor) for predictor in analysis.measures},
+        "hyperparameters": {str(rival.hparam): {"as": rival.name} | entry(rival) for rival in analysis.rivals},
+        "leaders": {gap: leader.name for gap, leader in analysis.leaders.items()},
+        "noise_ceiling": analysis.ceiling.value,
+        "random_regret": analysis.random_regret,
+        "summary": sentences(analysis),
+    }
+
+
+def _closing(result: Comparison) -> list[str]:
+    problems, notes = [f"Not read: {p}" for p in result.problems], [f"Note: {n}." for n in sections.cautions(result)]
+    return problems + notes + sections.conclusions(result)
+
+
+def _markdown(result: Comparison) -> str:
     closing = "\n".join(f"- {markup.markdown_text(line)}" for line in _closing(result))
     return "\n\n".join([*map(markup.markdown, sections.for_documents(result)), "## Summary", closing]) + "\n"
 
 
-def _latex(result: Correlation) -> str:
+def _latex(result: Comparison) -> str:
     closing = [rf"\noindent {markup.latex_text(line)}" + "\n" for line in _closing(result)]
     return markup.latex_document(
         [*map(markup.latex, sections.for_documents(result)), r"\subsection*{Summary}", *closing]
     )
 
 
-def _csv(result: Correlation) -> str:
+def _csv(result: Comparison) -> str:
     rows = []
     for label, analysis in [("", result.overall), *result.groups.items()]:
         for predictor in analysis.predictors:
-            row = {"measure": predictor.name, "kind": "hyperparameter" if predictor.hparam else "measure"}
-            undefined = "; ".join(f"{name}: {reason}" for name, reason in reasons_of(predictor).items())
-            by = {
-                f"psi_{gap}[{k}]": v.value for gap, score in predictor.scores.items() for k, v in score.psi_by.items()
+            row: dict[str, Any] = {
+                "measure": predictor.name,
+                "kind": "hyperparameter" if predictor.hparam else "measure",
             }
-            rows.append(
-                row | ({"group": label} if result.by else {}) | flat_scores(predictor) | by | {"undefined": undefined}
-            )
+            row |= ({"group": label} if result.by else {}) | flat_scores(predictor)
+            for gap, score in predictor.scores.items():
+                row |= {f"psi_{gap}[{hparam}]": part.value for hparam, part in score.psi_by.items()}
+            rows.append(row | {"undefined": "; ".join(f"{name}: {why}" for name, why in _reasons(predictor).items())})
     header = list(dict.fromkeys(name for row in rows for name in row))
     return markup.csv_text([header, *([row.get(name) for name in header] for row in rows)])
 
 
-def _json(result: Correlation) -> str:
-    return json.dumps(result.to_dict(), indent=1, allow_nan=False) + "\n"
-
-
-def _html(result: Correlation) -> str:
-    from vprobe.report.page import page
-
-    return page(result)
+def _json(result: Comparison) -> str:
+    return json.dumps(as_dict(result), indent=1, allow_nan=False) + "\n"

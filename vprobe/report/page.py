@@ -4,14 +4,14 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
-from vprobe.records import jsonable
 from vprobe.report import sections
-from vprobe.report.correlation import Correlation, in_order
+from vprobe.runtime.files import jsonable
 from vprobe.stats.analysis import Analysis
+from vprobe.stats.comparison import Comparison, in_order
 from vprobe.tables.model import GAPS
 
 
-def page(result: Correlation) -> str:
+def page(result: Comparison) -> str:
     views = ([] if result.by == "source" else [("all models", result.overall)]) + list(result.groups.items())
     environment = Environment(loader=PackageLoader("vprobe.report"), autoescape=True, trim_blocks=True)
     return environment.get_template("report.html").render(
@@ -42,6 +42,6 @@ def _view(analysis: Analysis) -> dict[str, Any]:
             for predictor in sections.by_tau(analysis, gap)
         ]
         ceiling = analysis.ceiling.value if gap == "accuracy" else None
-        gaps.append({"name": GAPS[gap][1], "values": sizes, "predictors": predictors, "ceiling": ceiling})
+        gaps.append({"name": GAPS[gap].title, "values": sizes, "predictors": predictors, "ceiling": ceiling})
     columns = [measure.values for measure in analysis.measures]
     return {"models": [model.name for model in analysis.models], "hparams": hparams, "gaps": gaps, "columns": columns}

@@ -11,26 +11,21 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from vprobe.records import Estimate
-from vprobe.report import output
-from vprobe.report.correlation import in_order
 from vprobe.report.sections import by_tau
-from vprobe.runtime.files import write_atomically
+from vprobe.runtime.files import check_suffix, write_atomically
 from vprobe.stats.analysis import Analysis
+from vprobe.stats.comparison import in_order
 from vprobe.tables.model import GAPS
 
 BLUE, ORANGE = "#2166ac", "#d9822b"
 SUFFIXES = (".png", ".pdf")
 
 
-def check_suffix(path: Path) -> str:
-    return output.check_suffix(path, SUFFIXES)
-
-
 def save(figure: Figure, path: Path) -> None:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(buffer, format=check_suffix(path)[1:], dpi=130)
+        figure.savefig(buffer, format=check_suffix(path, SUFFIXES)[1:], dpi=130)
     write_atomically(path, buffer.getvalue())
 
 
@@ -50,6 +45,15 @@ def panels(count: int, width: float, height: float, across: int = 4) -> tuple[Fi
     return figure, axes
 
 
+def save_all(analysis: Analysis, folder: Path, suffix: str) -> None:
+    """Three plots for each gap."""
+    for gap in analysis.gaps:
+        save(intervals(analysis, gap), folder / f"intervals-{gap}.{suffix}")
+        save(scatters(analysis, gap), folder / f"scatter-{gap}.{suffix}")
+        if analysis.design.values:
+            save(heat_map(analysis, gap), folder / f"psi-{gap}.{suffix}")
+
+
 def intervals(analysis: Analysis, gap: str) -> Figure:
     shown = [predictor for predictor in by_tau(analysis, gap) if predictor.scores[gap].tau.value is not None][::-1]
     figure, [axes] = panels(1, 7, 1.1 + 0.27 * len(shown))
@@ -63,7 +67,7 @@ def intervals(analysis: Analysis, gap: str) -> Figure:
         axes.axvline(analysis.ceiling.value, color="black", linestyle=":", label="noise ceiling")
         axes.legend(loc="lower right")
     axes.set_yticks(range(len(shown)), [literal(predictor.name) for predictor in shown])
-    axes.set_xlabel(f"Kendall's τ with the {GAPS[gap][1]}, and its 95% interval ({len(analysis.models)} models)")
+    axes.set_xlabel(f"Kendall's τ with the {GAPS[gap].title}, and its 95% interval ({len(analysis.models)} models)")
     return figure
 
 
@@ -74,9 +78,7 @@ def scatters(analysis: Analysis, gap: str) -> Figure:
     labels = analysis.design.values[hparam] if hparam else [None] * len(analysis.models)
     levels = in_order(labels)
     places = np.array([levels.index(label) for label in labels])
-    for one, measure in zip(
-        axes, (predictor for predictor in by_tau(analysis, gap) if not predictor.hparam), strict=True
-    ):
+    for one, measure in zip(axes, (p for p in by_tau(analysis, gap) if not p.hparam), strict=True):
         colours = colormaps["viridis"](0.85 * places / max(1, len(levels) - 1))
         one.scatter(measure.values, analysis.gaps[gap], c=colours, s=12, alpha=0.8, linewidths=0)
         if measure.count and 0 < 50 * np.nanmin(measure.values) < np.nanmax(measure.values):
@@ -84,7 +86,7 @@ def scatters(analysis: Analysis, gap: str) -> Figure:
         else:
             one.locator_params("x", nbins=3)
         tau = measure.scores[gap].tau.value
-        one.set(xlabel=literal(measure.name) + ("" if tau is None else f" (τ = {tau:.2f})"), ylabel=GAPS[gap][1])
+        one.set(xlabel=literal(measure.name) + ("" if tau is None else f" (τ = {tau:.2f})"), ylabel=GAPS[gap].title)
     if hparam:
         for place in range(0, len(levels), -(-len(levels) // 6)):
             colour = colormaps["viridis"](0.85 * place / max(1, len(levels) - 1))
@@ -103,7 +105,7 @@ def heat_map(analysis: Analysis, gap: str) -> Figure:
         axes.text(column, row, text, ha="center", va="center", color="white" if abs(value) > 0.6 else "black")
     axes.set_xticks(range(len(names)), map(literal, names), rotation=30, ha="right")
     axes.set_yticks(range(len(measures)), [literal(measure.name) for measure in measures])
-    axes.set_title(f"Ψ on the {GAPS[gap][1]}")
+    axes.set_title(f"Ψ on the {GAPS[gap].title}")
     return figure
 
 
@@ -113,7 +115,13 @@ def families(found: Mapping[tuple[int, int], Estimate]) -> Figure:
     widths = sorted({width for _, width in found})
     for depth in sorted({depth for depth, _ in found}):
         row = [found[depth, width] for width in widths]
-        axes.errorbar(widths, [e.value for e in row], [e.stderr or 0 for e in row], marker="o", label=f"depth {depth}")
+        axes.errorbar(
+            widths,
+            [np.nan if e.value is None else e.value for e in row],
+            [e.stderr or 0 for e in row],
+            marker="o",
+            label=f"depth {depth}",
+        )
     axes.axhline(next(iter(found.values())).details["ceiling"], color="black", linestyle=":", label="ceiling, H[N|Y]")
     axes.set_xscale("log", base=2)
     axes.set_xticks(widths, map(str, widths))

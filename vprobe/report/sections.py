@@ -1,12 +1,13 @@
 """The tables of a correlation report, as text that every format shares."""
 
 from statistics import mean
+from typing import Any
 
 from vprobe.errors import listed
-from vprobe.report.correlation import Correlation
 from vprobe.report.markup import Table
 from vprobe.report.verdict import sentences
 from vprobe.stats.analysis import Analysis, Predictor, Statistic
+from vprobe.stats.comparison import Comparison
 from vprobe.tables.model import GAPS
 
 UNDEFINED = "n/a"
@@ -32,16 +33,12 @@ class _Cells:
 
 
 def counted(analysis: Analysis) -> str:
+    """How many models were kept, and why others were not."""
     why = ", ".join(f"{count} {reason}" for reason, count in analysis.left_out.items())
-    text = f"{len(analysis.models)} models kept, {sum(analysis.left_out.values())} left out" + (
-        f" ({why})." if why else "."
-    )
-    configurations = int(analysis.design.clusters.max()) + 1
-    return text + (
-        f" The bootstrap resamples their {configurations} configurations."
-        if configurations < len(analysis.models)
-        else ""
-    )
+    text = f"{len(analysis.models)} models kept, {sum(analysis.left_out.values())} left out{why and f' ({why})'}."
+    if (configurations := int(analysis.design.clusters.max()) + 1) < len(analysis.models):
+        text += f" The bootstrap resamples their {configurations} configurations."
+    return text
 
 
 def table_two(analysis: Analysis) -> list[Table]:
@@ -49,7 +46,7 @@ def table_two(analysis: Analysis) -> list[Table]:
     tables = []
     for start in range(0, len(analysis.measures), COLUMNS_IN_A_TABLE):
         cell, measures = _Cells(), analysis.measures[start : start + COLUMNS_IN_A_TABLE]
-        rows = [[f"τ {GAPS[gap][1]}", *(cell(m.name, m.scores[gap].tau) for m in measures)] for gap in analysis.gaps]
+        rows = [[f"τ {GAPS[gap].title}", *(cell(m.name, m.scores[gap].tau) for m in measures)] for gap in analysis.gaps]
         rows.append(["models", *(str(measure.count) for measure in measures)])
         title = "Table 2, continued" if start else "Table 2: Kendall's τ with the generalization gap"
         tables.append(
@@ -63,98 +60,73 @@ def by_tau(analysis: Analysis, gap: str) -> list[Predictor]:
 
 
 def scores(analysis: Analysis, gap: str, prefix: str = "") -> Table:
-    cell, rows, leader = _Cells(), [], analysis.leaders.get(gap)
+    """A row for each predictor. A column that would be empty is left out."""
+    cell, rows, notes = _Cells(), [], []
     for predictor in by_tau(analysis, gap):
         score, name = predictor.scores[gap], predictor.name
-        behind = "leader" if predictor is leader else cell(name, score.behind, interval=True)
-        real = score.behind.interval is not None and not score.behind.interval[0] <= 0 <= score.behind.interval[1]
-        rows.append(
-            [
-                name,
-                cell(name, score.tau, interval=True),
-                cell(name, score.psi),
-                cell(name, score.cmi, 1),
-                behind + " *" * real,
-            ]
-        )
+        behind = "leader" if predictor is analysis.leaders.get(gap) else cell(name, score.behind, interval=True)
+        low, high = score.behind.interval or (0, 0)
+        if not low <= 0 <= high:
+            behind, notes = f"{behind} *", ["* The paired interval excludes 0."]
+        row = {"": name, "τ [95%]": cell(name, score.tau, interval=True), "Ψ": cell(name, score.psi)}
+        row |= {"CMI": cell(name, score.cmi, 1), "behind the leader [95%]": behind}
         if gap == "accuracy":
-            lost, seconds = predictor.regret, predictor.seconds
-            rows[-1] += ["" if lost is None else f"{lost:.4f}", "" if seconds is None else f"{seconds:.2f}"]
-    header = [
-        "",
-        "τ [95%]",
-        "Ψ",
-        "CMI",
-        "behind the leader [95%]",
-        *(["accuracy lost", "seconds"] if gap == "accuracy" else []),
-    ]
-    notes = ["* The paired interval excludes 0."] if any(row[4].endswith("*") for row in rows) else []
+            row["accuracy lost"] = "" if predictor.regret is None else f"{predictor.regret:.4f}"
+            row["seconds"] = "" if predictor.seconds is None else f"{predictor.seconds:.2f}"
+        rows.append(row)
     if gap == "accuracy":
         notes.append(
             f"Accuracy lost is by the first choice of vprobe rank against the best model; "
             f"a random choice loses {analysis.random_regret:.4f}."
         )
-    used = [column for column in range(len(header)) if not column or any(row[column] for row in rows)]
+    header = [title for title in rows[0] if any(row[title] for row in rows)] if rows else [""]
     return Table(
-        f"{prefix}The {GAPS[gap][1]}",
-        [header[c] for c in used],
-        [[row[c] for c in used] for row in rows],
-        notes + cell.notes(),
+        f"{prefix}The {GAPS[gap].title}", header, [[row[t] for t in header] for row in rows], notes + cell.notes()
     )
 
 
-def granulated(analysis: Analysis, gap: str, prefix: str = "") -> list[Table]:
+def granulated(analysis: Analysis, gap: str) -> list[Table]:
+    """Ψ along each hyperparameter, if any varies."""
     cell, axes = _Cells(), list(analysis.design.values)
-    rows = [
-        [m.name, *(cell(m.name, m.scores[gap].psi_by[axis]) for axis in axes)]
-        for m in by_tau(analysis, gap)
-        if not m.hparam
-    ]
-    return (
-        [Table(f"{prefix}Ψ by hyperparameter, on the {GAPS[gap][1]}", ["", *axes], rows, cell.notes())] if axes else []
-    )
+    measures = [predictor for predictor in by_tau(analysis, gap) if not predictor.hparam]
+    rows = [[m.name, *(cell(m.name, m.scores[gap].psi_by[axis]) for axis in axes)] for m in measures]
+    return [Table(f"Ψ by hyperparameter, on the {GAPS[gap].title}", ["", *axes], rows, cell.notes())] if axes else []
 
 
-def grouped(result: Correlation, gap: str) -> Table:
+def grouped(result: Comparison, gap: str) -> Table:
     """The paper's Table 4: a column a group. The means are over all groups, and blank if one lacks the measure."""
-    cell, rows = _Cells(), []
-    names = dict.fromkeys(measure.name for group in result.groups.values() for measure in group.measures)
-    for name in names:
-        found = [
-            next((m.scores.get(gap) for m in group.measures if m.name == name), None)
-            for group in result.groups.values()
-        ]
-        row = [name, *("" if score is None else cell(name, score.tau, interval=True) for score in found)]
-        for part in ("tau", "psi"):
-            values = [score and getattr(score, part).value for score in found]
-            row.append("" if None in values else f"{mean(values):.2f}")  # type: ignore[type-var]
-        rows.append(row)
+    cell, rows, groups = _Cells(), [], result.groups.values()
+    by_name = [{measure.name: measure.scores.get(gap) for measure in group.measures} for group in groups]
+    for name in dict.fromkeys(name for group in by_name for name in group):
+        found = [group.get(name) for group in by_name]
+        taus, psis = [s and s.tau.value for s in found], [s and s.psi.value for s in found]
+        rows.append([name, *(cell(name, s.tau, interval=True) if s else "" for s in found), _mean(taus), _mean(psis)])
     rows.sort(key=lambda row: -float(row[-2] or -2))
     best = [
-        max((r.scores[gap].tau.value or 0 for r in group.rivals if gap in r.scores), default=None)
-        for group in result.groups.values()
+        max((r.scores[gap].tau.value or 0 for r in group.rivals if gap in r.scores), default=None) for group in groups
     ]
     if None not in best:
-        rows.append(["best hyperparameter", *(f"{tau:.2f}" for tau in best), f"{mean(best):.2f}", ""])  # type: ignore[type-var]
-    rows.append(["models", *(str(len(group.models)) for group in result.groups.values()), "", ""])
-    return Table(
-        f"τ [95%] with the {GAPS[gap][1]}, by {result.by}", ["", *result.groups, "mean τ", "mean Ψ"], rows, cell.notes()
-    )
+        rows.append(["best hyperparameter", *(f"{tau:.2f}" for tau in best), _mean(best), ""])
+    rows.append(["models", *(str(len(group.models)) for group in groups), "", ""])
+    title = f"τ [95%] with the {GAPS[gap].title}, by {result.by}"
+    return Table(title, ["", *result.groups, "mean τ", "mean Ψ"], rows, cell.notes())
 
 
-def for_terminal(result: Correlation) -> list[Table]:
+def _mean(values: list[Any]) -> str:
+    return "" if None in values else f"{mean(values):.2f}"
+
+
+def for_terminal(result: Comparison) -> list[Table]:
     overall = result.overall
     tables = [] if result.by == "source" else [scores(overall, gap) for gap in overall.gaps]
-    tables += (
-        [grouped(result, gap) for gap in overall.gaps]
-        if result.groups
-        else granulated(overall, next(iter(overall.gaps)))
+    tables += [grouped(result, gap) for gap in overall.gaps if result.groups] or granulated(
+        overall, next(iter(overall.gaps))
     )
     tables[0].title += f": {counted(overall)}"
     return tables
 
 
-def for_documents(result: Correlation) -> list[Table]:
+def for_documents(result: Comparison) -> list[Table]:
     """With `--by source`, pooling the sources would mean nothing, so only the groups are shown."""
     overall, tables = result.overall, []
     if result.by != "source":
@@ -168,11 +140,11 @@ def for_documents(result: Correlation) -> list[Table]:
     return tables
 
 
-def cautions(result: Correlation) -> list[str]:
+def cautions(result: Comparison) -> list[str]:
     own = [f"{label}: {note}" for label, group in result.groups.items() for note in group.notes]
     return result.notes + (own if result.by == "source" else result.overall.notes)
 
 
-def conclusions(result: Correlation) -> list[str]:
+def conclusions(result: Comparison) -> list[str]:
     said = [f"{result.by} = {label}: {' '.join(sentences(group))}" for label, group in result.groups.items()]
-    return said if result.by == "source" else result.summary + said
+    return said if result.by == "source" else sentences(result.overall) + said

@@ -27,7 +27,7 @@ def sentences(analysis: Analysis) -> list[str]:
 
 def _lead(leader: Predictor, gap: str) -> str:
     tau = leader.scores[gap].tau
-    text = f"{leader.name} leads on the {GAPS[gap][1]}, with τ = {tau.value:.2f}"
+    text = f"{leader.name} leads on the {GAPS[gap].title}, with τ = {tau.value:.2f}"
     if tau.interval is None:
         return f"{text}, on too few models for an interval."
     doubt = ", which is not clearly better than chance" if tau.interval[0] <= 0 else ""

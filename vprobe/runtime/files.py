@@ -1,14 +1,17 @@
-"""Atomic writes, text in any common encoding, and hashes that name files."""
+"""Atomic writes, text, strict JSON, and hashes that name files."""
 
 import codecs
 import hashlib
 import json
+import math
 import os
 import re
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from vprobe.errors import InputError
+from vprobe.errors import InputError, UsageError, explained
 
 
 def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
@@ -25,6 +28,13 @@ def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_suffix(path: Path, suffixes: Sequence[str]) -> str:
+    """The format that an output file's name asks for."""
+    if path.suffix.lower() not in suffixes:
+        raise UsageError(f"{path}: vprobe does not write this format here. End the name in {', '.join(suffixes)}.")
+    return path.suffix.lower()
 
 
 def read_text(path: Path) -> str:
@@ -44,7 +54,33 @@ def read_text(path: Path) -> str:
     raise InputError(f"{path}: not a text file. Save it as UTF-8.")
 
 
+def parse_json(text: str, origin: object) -> Any:
+    """Parse JSON, refusing a key that stands twice, since one of its values would be lost."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(content := dict(pairs)) < len(pairs):
+            raise ValueError("a key stands twice")
+        return content
+
+    with explained(f"{origin}: damaged JSON", "Restore the file, or make it again.", ValueError, RecursionError):
+        return json.loads(text, object_pairs_hook=unique)
+
+
+def jsonable(value: Any) -> Any:
+    """`value` in strict JSON's types: NaN becomes null, and whatever JSON lacks becomes text."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value if value is None or isinstance(value, bool | int | float | str) else str(value)
+
+
 def file_sha256(path: Path) -> str:
+    """The hash of a file's bytes."""
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

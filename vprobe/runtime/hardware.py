@@ -37,10 +37,12 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
 
 @cache
 def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bfloat16."""
     if device.type == "cuda":
         return torch.cuda.is_available() and torch.cuda.get_device_capability(device)[0] >= 8
     # Other CPUs accept bfloat16 but emulate it, more slowly than they compute in float32.
-    return torch.backends.mkldnn.is_available() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    return torch.backends.mkldnn.is_available() and bool(capabilities.get("avx512_bf16"))
 
 
 def precision_name(dtype: torch.dtype) -> str:

@@ -1,6 +1,5 @@
 """Every statistic of one group of models (docs/statistics.md)."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,13 +8,23 @@ import numpy as np
 from vprobe.stats import kendall
 from vprobe.stats.design import Design, as_numbers
 from vprobe.stats.kendall import Floats
-from vprobe.stats.ranking import ordered
-from vprobe.tables.model import GAPS, LARGER_IS_BETTER, Model, base_name, measure_columns
+from vprobe.stats.ranking import standings
+from vprobe.tables.model import GAPS, Column, Model, measure_columns
 
 FEWEST_MODELS = 3
 FEWEST_FOR_INTERVAL = 5
 RESAMPLES = 1000
-UNEQUAL_FIT = 0.1
+
+
+@dataclass(frozen=True)
+class Question:
+    """The options of `correlate` that the statistics depend on."""
+
+    hparams: Sequence[str] | None = None
+    measures: Sequence[str] | None = None
+    max_train_loss: float | None = None
+    test_size: int | None = None
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -56,22 +65,19 @@ class Predictor:
 
 
 class Analysis:
-    def __init__(
-        self,
-        models: Sequence[Model],
-        left_out: dict[str, int],
-        hparams: Sequence[str] | None,
-        measures: Sequence[str] | None,
-        test_size: int | None,
-        seed: int,
-    ) -> None:
-        self.models, self.left_out, self.design = models, left_out, Design(models, hparams)
-        self.notes = self.design.doubts()
-        gaps = {gap: self.column(column) for gap, (column, _) in GAPS.items()}
-        self.gaps = {gap: values for gap, values in gaps.items() if not np.isnan(values).all()}
-        self._weights = kendall.resampling_weights(self.design.clusters, RESAMPLES, seed)
+    """`measures` go with `columns`. `notes` is for the report's cautions."""
+
+    def __init__(self, models: Sequence[Model], left_out: dict[str, int], question: Question) -> None:
+        self.models, self.left_out, self.design = models, left_out, Design(models, question.hparams)
+        self.notes: list[str] = []
+        gaps = {name: self.column(gap.column) for name, gap in GAPS.items()}
+        self.gaps = {name: values for name, values in gaps.items() if not np.isnan(values).all()}
+        self._weights = kendall.resampling_weights(self.design.clusters, RESAMPLES, question.seed)
         self._taus: dict[tuple[int, str, bytes], Floats] = {}
-        self.measures = self._measures(measures)
+        self.columns = measure_columns(models)
+        if question.measures is not None:
+            self.columns = [c for name in dict.fromkeys(question.measures) for c in self.columns if c.measure == name]
+        self.measures = list(map(self._measure, self.columns))
         self.rivals = [self._rival(name, values) for name, values in self.design.values.items()]
         self.leaders: dict[str, Predictor] = {}
         for gap in self.gaps:
@@ -80,8 +86,7 @@ class Analysis:
             self._compare(gap)
         accuracies = self.column("test_accuracy")
         self.random_regret = float(np.nanmax(accuracies) - np.nanmean(accuracies)) if "accuracy" in self.gaps else None
-        self.ceiling = self._ceiling(test_size, seed)
-        self._check_fit()
+        self.ceiling = self._ceiling(question.test_size, question.seed)
 
     @property
     def predictors(self) -> list[Predictor]:
@@ -90,32 +95,18 @@ class Analysis:
     def column(self, name: str) -> Floats:
         return np.array([model.number(name) for model in self.models])
 
-    def _measures(self, wanted: Sequence[str] | None) -> list[Predictor]:
-        found, columns = [], measure_columns(self.models)
-        for name, estimates in columns.items():
-            if wanted is not None and base_name(name) not in wanted:
-                continue
-            values = np.full(len(self.models), np.nan)
-            values[list(estimates)] = [np.nan if e.value is None else e.value for e in estimates.values()]
-            seconds = [e.seconds for e in estimates.values() if e.seconds is not None]
-            predictor = Predictor(name, values, seconds=float(np.median(seconds)) if seconds else None)
-            if base_name(name) in LARGER_IS_BETTER:
-                predictor.values = -values
-                self.notes.append(f"{name} is negated, since larger is better for it")
-            if not predictor.count:
-                predictor.reason = next((e.reason for e in estimates.values() if e.reason), "it has no values")
-            elif "accuracy" in self.gaps:
-                first = self.models[ordered(self.models, name, predictor.values)[0][0]]
-                lost = np.nanmax(self.column("test_accuracy")) - first.number("test_accuracy")
-                predictor.regret = None if np.isnan(lost) else float(lost)
-            kinds = Counter(text.partition(":")[0] for e in estimates.values() for text in e.warnings)
-            self.notes += [f"{name}: {kind} on {count} of {len(estimates)} models" for kind, count in kinds.items()]
-            found.append(predictor)
-        for name, count in Counter(base_name(predictor.name) for predictor in found).items():
-            if count > 1:
-                self.notes.append(f"{name} was taken with {count} different settings, which are kept apart")
-        order = list(wanted or ())
-        return sorted(found, key=lambda predictor: order.index(base_name(predictor.name)) if order else 0)
+    def _measure(self, column: Column) -> Predictor:
+        estimates = column.estimates.values()
+        seconds = [estimate.seconds for estimate in estimates if estimate.seconds is not None]
+        predictor = Predictor(column.title, column.signed_values(len(self.models)))
+        predictor.seconds = float(np.median(seconds)) if seconds else None
+        if not predictor.count:
+            predictor.reason = next((estimate.reason for estimate in estimates if estimate.reason), "it has no values")
+        elif "accuracy" in self.gaps:
+            accuracies = self.column("test_accuracy")
+            lost = np.nanmax(accuracies) - accuracies[standings(self.models, column)[0].position]
+            predictor.regret = None if np.isnan(lost) else float(lost)
+        return predictor
 
     def _rival(self, name: str, labels: list[object]) -> Predictor:
         """A hyperparameter gets the sign that serves it best on the first gap, which flatters it a little."""
@@ -139,13 +130,7 @@ class Analysis:
     def _score(self, predictor: Predictor, gap: str) -> Score:
         known = ~np.isnan(predictor.values) & ~np.isnan(self.gaps[gap])
         x, y, levels = predictor.values[known], self.gaps[gap][known], self.design.levels[known]
-        reason = predictor.reason or (
-            f"it needs {FEWEST_MODELS} models" if len(x) < FEWEST_MODELS
-            else "it is the same for every model" if (x == x[0]).all()
-            else "the gap is the same for every model" if (y == y[0]).all()
-            else None
-        )  # fmt: skip
-        if reason:
+        if reason := predictor.reason or _why_undefined(x, y):
             undefined = Statistic(reason=reason)
             return Score(undefined, undefined, dict.fromkeys(self.design.values, undefined), undefined, undefined)
         by = {
@@ -199,17 +184,13 @@ class Analysis:
             float(np.mean([kendall.weighted_tau(truth, generator.normal(truth, noise), ones) for _ in range(draws)]))
         )
 
-    def _check_fit(self) -> None:
-        fits = self.column("train_accuracy")
-        if not np.isnan(fits).all() and np.nanmax(fits) - np.nanmin(fits) > UNEQUAL_FIT:
-            self.notes.append(
-                f"the models fit their training sets very unequally (accuracy {np.nanmin(fits):.2f} to "
-                f"{np.nanmax(fits):.2f}), and a model that fits badly has a small gap. Consider --max-train-loss"
-            )
-        if len(sets := {str(model.other["data"]) for model in self.models if model.other.get("data")}) > 1:
-            self.notes.append(
-                f"the models come from {len(sets)} data sets, and τ partly tells those apart. Consider --by data"
-            )
+
+def _why_undefined(x: Floats, y: Floats) -> str | None:
+    if len(x) < FEWEST_MODELS:
+        return f"it needs {FEWEST_MODELS} models"
+    if (x == x[0]).all():
+        return "it is the same for every model"
+    return "the gap is the same for every model" if (y == y[0]).all() else None
 
 
 def _defined(value: float | None, reason: str) -> Statistic:

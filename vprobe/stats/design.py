@@ -1,13 +1,11 @@
 """The design of a sweep: which hyperparameters vary, and which models repeat a configuration."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from vprobe.errors import listed
 from vprobe.stats.kendall import Floats, Ints, group_numbers
 from vprobe.tables.model import SEEDS, Model
 
@@ -21,12 +19,9 @@ class Design:
         varying = {name: column for name, column in values.items() if len(set(column)) > 1}
         seeds = [name for name in varying if name.lower().rpartition(".")[2] in SEEDS]
         # Text that differs for every model, such as an output folder, names a run and sets nothing.
-        settings = [
-            name
-            for name, column in varying.items()
-            if name not in seeds
-            and (name in (named or ()) or len(set(column)) < len(column) or not any(isinstance(v, str) for v in column))
-        ]
+        unique = [name for name, column in varying.items() if len(set(column)) == len(column)]
+        run_names = [name for name in unique if name not in (named or ()) and str in map(type, varying[name])]
+        settings = [name for name in varying if name not in seeds + run_names]
         self.values = {name: varying[name] for name in settings if named is None or name in named}
         self.levels = _levels(list(self.values.values()), len(models))
         configurations = group_numbers(_levels([varying[name] for name in settings], len(models)))
@@ -35,20 +30,6 @@ class Design:
         # Models that share configuration and seed differ in something that we were not told.
         repeated = count >= FEWEST_CONFIGURATIONS and (not seeds or int(runs.max()) + 1 == len(models))
         self.clusters: Ints = configurations if repeated else np.arange(len(models))
-
-    def doubts(self) -> list[str]:
-        """Values that count as different levels, but were probably meant as one."""
-        found = []
-        for name, column in self.values.items():
-            texts = sorted({value for value in column if isinstance(value, str)})
-            plain = [unicodedata.normalize("NFKC", text).casefold().strip(". ") for text in texts]
-            if alike := [text for text, key in zip(texts, plain, strict=True) if plain.count(key) > 1]:
-                found.append(f"{name} has values that look alike and count as different: {listed(map(ascii, alike))}")
-            if texts and any(isinstance(value, int | float) for value in column):
-                found.append(f"{name} mixes numbers with text ({listed(map(ascii, texts))}), so it has no order")
-            if missing := column.count(None):
-                found.append(f"{name} is missing for {missing} models, which counts as a value of its own")
-        return found
 
 
 def as_numbers(values: list[Any]) -> Floats | None:

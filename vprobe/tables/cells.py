@@ -1,168 +1,104 @@
-"""Table files become rows of cells, and cells become numbers, as people and spreadsheets write them."""
+"""A table's cells, and the numbers in them as people and spreadsheets write them."""
 
-import csv
-import io
 import math
-import re
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
-from vprobe.errors import InputError, brief
-from vprobe.runtime.files import read_text
+import pandas as pd
 
-_EMPTY = {"", "nan", "na", "n/a", "null", "none", "-", "--", "—", "<na>", "#n/a", "#div/0!", "#value!", "#num!"}
-_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?%?")
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
-_SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean", "median", "std"}
+from vprobe.errors import InputError
+
+EMPTY = ("", "nan", "na", "n/a", "null", "none", "-", "--", "—", "<na>", "#n/a", "#div/0!", "#value!", "#num!")
+# A number with a decimal point, and perhaps commas between thousands.
+_FORM = r"[-+]?(?:(?:(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?%?|inf(?:inity)?)"
+_SWAP_MARKS = str.maketrans(".,", ",.")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Cells:
-    """Columns by name, and for each row the number that a user would find it by."""
+    """The index of `frame` holds the number that a user would find each row by."""
 
     origin: str
-    columns: dict[str, list[Any]]
-    lines: list[int]
+    frame: pd.DataFrame
 
     @classmethod
-    def of_rows(cls, origin: str, header: Sequence[str], rows: Sequence[Sequence[Any]], lines: list[int]) -> "Cells":
-        columns: dict[str, list[Any]] = {}
-        for index, name in enumerate(header):
-            cells = [row[index] for row in rows]
-            if (
-                name
-                and columns.setdefault(name, cells) is not cells
-                and list(map(str, columns[name])) != list(map(str, cells))
-            ):
+    def of_frame(cls, origin: str, frame: pd.DataFrame, lines: list[int] | None = None) -> "Cells":
+        """A named index counts as a column. Columns without a name, and exact repeats of a column, are dropped."""
+        frame = frame.reset_index() if any(frame.index.names) else frame
+        frame = frame.set_axis([str(name).strip() for name in frame], axis=1).set_axis(
+            lines or range(1, len(frame) + 1)
+        )
+        for name in filter(None, frame.columns[frame.columns.duplicated()]):
+            if len(frame[name].astype(str).T.drop_duplicates()) > 1:
                 raise InputError(f"{origin}: two different columns are called {name!r}. Rename one.")
-        return cls(origin, columns, lines)
-
-    @classmethod
-    def of_frame(cls, origin: str, frame: Any) -> "Cells":
-        frame = frame.reset_index() if any(name is not None for name in frame.index.names) else frame
-        rows = frame.astype(object).where(frame.notna(), None).values.tolist()
-        return cls.of_rows(origin, [str(name).strip() for name in frame.columns], rows, list(range(1, len(rows) + 1)))
+        return cls(origin, frame.loc[:, ~frame.columns.duplicated() & (frame.columns != "")])
 
     def numeric_share(self, name: str) -> float:
-        filled = [cell for cell in self.columns[name] if not is_empty(cell)]
-        return sum(map(_is_number, filled)) / len(filled) if filled else 0.0
+        """The share of numbers among a column's cells that are not empty."""
+        if _holds_numbers(self.frame[name]):
+            return float(self.frame[name].notna().any())
+        texts = _tidied(self.frame[name]).dropna()
+        return float(_readable(texts).any(axis=1).mean()) if len(texts) else 0.0
 
-    def numbers(self, name: str) -> list[float]:
+    def numbers(self, name: str) -> pd.Series:
         """NaN for an empty cell. Whether 1,234 has a decimal mark follows from the column, or else from the file."""
-        cells = self.columns[name]
-        marks: set[str] | None = None
-        numbers = []
-        for line, cell in zip(self.lines, cells, strict=True):
-            if is_empty(cell) or (not isinstance(cell, str) and _is_number(cell)):
-                numbers.append(math.nan if is_empty(cell) else float(cell))
-                continue
-            if marks is None:
-                marks = _decimal_marks(cells) or _decimal_marks([c for column in self.columns.values() for c in column])
-            try:
-                numbers.append(_number(_squeezed(cell), marks))
-            except ValueError as error:
-                raise InputError(
-                    f"{self.origin}, row {line}: {str(cell)[:40]!r} in column {name!r} {error}. "
-                    "Correct or empty the cell."
-                ) from error
-        return numbers
+        if _holds_numbers(self.frame[name]):
+            return self.frame[name].astype(float)
+        texts = _tidied(self.frame[name]).dropna()
+        readable = _readable(texts)
+        self._refuse(name, ~readable.any(axis=1), "is not a number")
+        has_comma = readable[","] & ~readable["."]
+        if (open_cells := readable.all(axis=1) & texts.str.contains("[.,]")).any():
+            marks = _decimal_marks(readable) or self._marks_of_file
+            if len(marks) != 1:
+                self._refuse(
+                    name, open_cells & texts.str.contains(","), "may have a decimal comma or a thousands separator"
+                )
+            has_comma |= open_cells & (marks == {","})
+        digits = texts.mask(has_comma, texts.str.translate(_SWAP_MARKS)).str.replace(",", "")
+        numbers = digits.str.rstrip("%").astype(object).astype(float)
+        return numbers.mask(texts.str.endswith("%"), numbers / 100).reindex(self.frame.index)
+
+    def texts(self, name: str) -> list[str | None]:
+        """Each cell as text, or None where it is blank."""
+        cells = self.frame[name]
+        return [None if blank else str(cell).strip() or None for cell, blank in zip(cells, cells.isna(), strict=True)]
+
+    def labels(self, name: str) -> list[Any]:
+        """Numbers where the whole column has them, so that 0.10 and 0,1 are one value; otherwise text."""
+        if self.numeric_share(name) < 1:
+            return self.texts(name)
+        return [
+            None if math.isnan(value) else int(value) if value.is_integer() else value for value in self.numbers(name)
+        ]
+
+    @cached_property
+    def _marks_of_file(self) -> set[str]:
+        return {mark for _, cells in self.frame.items() for mark in _decimal_marks(_readable(_tidied(cells).dropna()))}
+
+    def _refuse(self, name: str, wrong: pd.Series, cause: str) -> None:
+        if wrong.any():
+            cell = str(self.frame.at[line := wrong.idxmax(), name])[:40]
+            raise InputError(f"{self.origin}, row {line}: {cell!r} in column {name!r} {cause}. Correct the cell.")
 
 
-def is_empty(cell: Any) -> bool:
-    return (
-        cell is None
-        or (isinstance(cell, float) and math.isnan(cell))
-        or (isinstance(cell, str) and cell.strip().lower() in _EMPTY)
-    )
+def _holds_numbers(cells: pd.Series) -> bool:
+    return cells.dtype.kind in "iuf"
 
 
-def read_parquet(path: Path) -> Cells:
-    import pandas as pd
-
-    try:
-        return Cells.of_frame(str(path), pd.read_parquet(path))
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"{path}: not a readable Parquet file ({brief(error)}). Export it again.") from error
+def _tidied(cells: pd.Series) -> pd.Series:
+    """Lower case, without spaces or apostrophes between groups of digits; missing where the cell stands for nothing."""
+    texts = cells.map(str).astype(object).str.strip().str.lower().str.replace("−", "-")
+    return texts.str.replace(r"(?<=\d)[\s'’](?=\d{3}|%)", "", regex=True).mask(texts.isin(EMPTY))
 
 
-def read_delimited(path: Path, is_header: Callable[[list[str]], bool], notes: list[str]) -> Cells:
-    """The header is the first row that `is_header` accepts under some delimiter. Titles above it are passed over."""
-    text, found = read_text(path), []
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t")
-        try:
-            rows = [(reader.line_num, [_unguarded(cell.strip()) for cell in row]) for row in reader]
-        except csv.Error:
-            continue
-        start = next((at for at, (_, row) in enumerate(rows[:50]) if sum(map(bool, row)) > 1 and is_header(row)), None)
-        if start is not None:
-            found.append(rows[start:])
-    if not found:
-        raise InputError(
-            f"{path}: no header row with train_accuracy and test_accuracy, or with a checkpoint column to join by. "
-            "Rename the columns, or map them with --column NAME=COLUMN."
-        )
-    (_, header), *body = max(found, key=lambda rows: sum(len(row) == len(rows[0][1]) > 1 for _, row in rows))
-    width = max(index for index, name in enumerate(header) if name) + 1
-    kept = []
-    for line, row in body:
-        filled = [cell for cell in row if cell]
-        if not filled or row[:width] == header[:width]:
-            continue
-        if (filled[0].lower().rstrip(":") in _SUMMARIES and len(filled) < width) or (
-            len(filled) == 1 and filled[0].startswith("#")
-        ):
-            notes.append(f"{path}, row {line} is a summary or a comment, and is left out")
-        elif len(row) < width or any(row[width:]) or any("\n" in cell and cell.count(",") > width for cell in row):
-            raise InputError(
-                f"{path}, row {line}: it has {len(row)} cells and the header has {width}. "
-                "Check for a cut line, a stray quote, or decimal commas without quotes."
-            )
-        else:
-            kept.append((line, row))
-    return Cells.of_rows(str(path), header[:width], [row for _, row in kept], [line for line, _ in kept])
+def _readable(texts: pd.Series) -> pd.DataFrame:
+    """For each decimal mark, whether each text is a number under it."""
+    swapped = texts.str.translate(_SWAP_MARKS)
+    return pd.DataFrame({".": texts.str.fullmatch(_FORM), ",": swapped.str.fullmatch(_FORM)}, dtype=bool)
 
 
-def _unguarded(cell: str) -> str:
-    """Undo the ways in which text is kept from being read as a formula."""
-    if len(cell) > 3 and cell.startswith('="') and cell.endswith('"'):
-        return cell[2:-1]
-    return cell[1:] if re.match(r"'[-+=@\d]", cell) else cell
-
-
-def _squeezed(cell: Any) -> str:
-    return re.sub(r"(?<=\d)[\s'’](?=\d{3}|%)", "", str(cell).strip().lower().replace("−", "-"))
-
-
-def _is_number(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return bool(_NUMBER.fullmatch(text := _squeezed(cell))) or text.lstrip("+-") in ("inf", "infinity")
-    return isinstance(cell, int | float) and not isinstance(cell, bool)
-
-
-def _decimal_marks(cells: list[Any]) -> set[str]:
-    """The marks that stand where they can only be decimal ones."""
-    texts = [text.rstrip("%") for cell in cells if isinstance(cell, str) and _NUMBER.fullmatch(text := _squeezed(cell))]
-    last = [(text, max(".,", key=text.rfind)) for text in texts]
-    return {mark for text, mark in last if text.count(mark) == 1 and not _GROUPED[mark].fullmatch(text)}
-
-
-def _number(text: str, marks: set[str]) -> float:
-    if not _is_number(text):
-        raise ValueError("is not a number")
-    digits, divisor = text.rstrip("%"), 100 if text.endswith("%") else 1
-    decimal = max(".,", key=digits.rfind)
-    if _GROUPED[decimal].fullmatch(digits):
-        if digits.count(decimal) > 1 or (marks and decimal not in marks):
-            return float(digits.replace(decimal, "")) / divisor
-        if decimal == "," and marks != {","}:
-            raise ValueError("may have a decimal comma or a thousands separator")
-    whole, _, fraction = digits.rpartition(decimal)
-    grouping = "," if decimal == "." else "."
-    if decimal in whole or (grouping in whole and not _GROUPED[grouping].fullmatch(whole)):
-        raise ValueError("is not a number")
-    return float(f"{whole.replace(grouping, '')}.{fraction}" if decimal in digits else digits) / divisor
+def _decimal_marks(readable: pd.DataFrame) -> set[str]:
+    """The marks that some cell can only be read with."""
+    return {mark for mark in readable if (readable[mark] & ~readable.all(axis=1)).any()}

@@ -5,25 +5,38 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from vprobe.records import Estimate, Record
 from vprobe.runtime.files import digest
+from vprobe.tables import released
 
 FITS = ("train_accuracy", "test_accuracy", "train_loss", "test_loss")
 SEEDS = ("seed", "random_seed", "run", "trial", "repeat", "repetition", "replicate")
-LARGER_IS_BETTER = ("v_sufficiency",)
-# A gap's short name, its column, and its name in words.
+
+
+class Gap(NamedTuple):
+    """What `Model.number` calls a gap, and what a reader does."""
+
+    column: str
+    title: str
+
+
 GAPS = {
-    "accuracy": ("accuracy_gap", "accuracy gap"),
-    "loglik": ("loglik_gap", "log-likelihood gap"),
-    "worst_case": ("worst_case_gap", "worst-case gap"),
+    "accuracy": Gap("accuracy_gap", "accuracy gap"),
+    "loglik": Gap("loglik_gap", "log-likelihood gap"),
+    "worst_case": Gap("worst_case_gap", "worst-case gap"),
 }
 
 
 @dataclass
 class Model:
-    """`keys` are the names by which a table's row may be joined to it. A measure may have several settings."""
+    """`keys` are the names by which a table's row may be joined to it; a row that `joins` has only measures to add.
+
+    A measure has an estimate for each of its settings, the newest first.
+    """
 
     name: str
     source: str = ""
@@ -35,37 +48,41 @@ class Model:
     converged: bool | None = None
     test_size: int | None = None
     quick: bool = False
+    train_size: int | None = None
+    training_set: str | None = None
+    data_fingerprint: str | None = None
+    joins: bool = False
 
     @classmethod
-    def of(cls, record: Record, origin: str, source: str) -> "Model":
-        about = record.checkpoint
+    def of(cls, record: Record, name: str, source: str) -> "Model":
+        """`name` serves where the record names no checkpoint."""
+        about, data = record.checkpoint, record.data
         keys = {"sha256": about.sha256, "run": record.run and record.run.id, "checkpoint": about.path}
-        model = cls(about.path or origin, source, {name: key for name, key in keys.items() if key}, quick=record.quick)
-        fits = {"": (record.train, record.test)} | {f"{name}_": (h.train, h.test) for name, h in record.heads.items()}
-        for prefix, pair in fits.items():
-            for split, fit in zip(("train", "test"), pair, strict=True):
-                if fit is not None:
-                    model.fits |= {f"{prefix}{split}_accuracy": fit.accuracy, f"{prefix}{split}_loss": fit.loss}
-        model.hparams = dict(record.hparams)
-        model.measures = {name: [estimate] for name, estimate in record.measures.items()}
-        model.other = {"data": record.data.name, "architecture": about.architecture}
-        model.converged, model.test_size = record.run.converged if record.run else None, record.data.test_size
+        model = cls(about.path or name, source, {kind: key for kind, key in keys.items() if key}, quick=record.quick)
+        fits = {"train": record.train, "test": record.test}
+        for head, fit in record.heads.items():
+            fits |= {f"{head}_train": fit.train, f"{head}_test": fit.test}
+        model.fits = {
+            f"{split}_{kind}": value for split, fit in fits.items() if fit for kind, value in vars(fit).items()
+        }
+        model.hparams, model.other = dict(record.hparams), {"data": data.name, "architecture": about.architecture}
+        for measure, estimate in record.measures.items():
+            model.measures[measure] = [released.described(measure, estimate)]
+        model.converged = record.run.converged if record.run else None
+        model.training_set = record.identity.train if record.identity else None
+        model.train_size, model.test_size, model.data_fingerprint = data.train_size, data.test_size, data.fingerprint
         return model
 
-    def absorb(self, other: "Model") -> None:
-        """Take what another sighting of the same model adds."""
-        self.fits, self.hparams, self.keys = (
-            other.fits | self.fits,
-            other.hparams | self.hparams,
-            other.keys | self.keys,
-        )
-        self.converged = other.converged if self.converged is None else self.converged
-        for name, estimates in other.measures.items():
+    def absorb(self, older: "Model") -> None:
+        """Take what an older record of the same computation adds. Full fits beat quick ones."""
+        self.fits = self.fits | older.fits if self.quick > older.quick else older.fits | self.fits
+        self.quick, self.keys = self.quick and older.quick, older.keys | self.keys
+        for name, [estimate] in older.measures.items():
             known = self.measures.setdefault(name, [])
-            for estimate in estimates:
-                same = [own for own in known if own.settings == estimate.settings]
-                if not same or (same[0].value is None and estimate.value is not None):
-                    known[:] = [*(own for own in known if own not in same), estimate]
+            # A plugin's new code replaces its old values, as a new setting does not.
+            same = [own for own in known if own.settings | {"code": 0} == estimate.settings | {"code": 0}]
+            if not same or (same[0].status == "failed" and same[0].settings == estimate.settings):
+                known[:] = [*(own for own in known if own not in same), estimate]
 
     def number(self, column: str) -> float:
         """A fit or a gap, of the model or of one of its new heads; NaN where it is not known."""
@@ -92,25 +109,48 @@ class Model:
         return by_path or key == self.keys.get("run") or (len(key) >= 8 and self.keys.get("sha256", "").startswith(key))
 
 
-def measure_columns(models: Iterable[Model]) -> dict[str, dict[int, Estimate]]:
-    """Each measure's estimates by the model's position. Values taken with other settings get a column of their own."""
-    variants: dict[str, dict[str, dict[int, Estimate]]] = {}
+class ModelTable(list[Model]):
+    """`notes` say what was done on the way; `problems` name the files that could not be read."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.notes: list[str] = []
+        self.problems: list[str] = []
+
+
+@dataclass
+class Column:
+    """Estimates that can be compared, by the model's position. `title` shows the settings that set them apart."""
+
+    measure: str
+    title: str
+    estimates: dict[int, Estimate]
+
+    @property
+    def typical(self) -> Estimate:
+        """One of them, for what all share: settings and direction."""
+        return next(iter(self.estimates.values()))
+
+    def signed_values(self, models: int) -> np.ndarray:
+        """Larger predicts a larger gap. NaN where a model has no value."""
+        values = np.full(models, np.nan)
+        values[list(self.estimates)] = [np.nan if e.value is None else e.value for e in self.estimates.values()]
+        return -values if self.typical.larger_is_better else values
+
+
+def measure_columns(models: Iterable[Model]) -> list[Column]:
+    """A column for each measure and each of its settings. Settings that gave no value at all get none."""
+    found: dict[str, dict[str, Column]] = {}
     for position, model in enumerate(models):
-        for name, estimates in model.measures.items():
-            for estimate in estimates:
-                key = digest(estimate.settings) if estimate.settings else ""
-                variants.setdefault(name, {}).setdefault(key, {})[position] = estimate
-    columns = {}
-    for name, groups in variants.items():
-        settings = [next(iter(group.values())).settings for group in groups.values()]
-        differing = [
-            key for key in dict.fromkeys(k for s in settings for k in s) if len({str(s.get(key)) for s in settings}) > 1
-        ]
-        for own, group in zip(settings, groups.values(), strict=True):
-            shown = ", ".join(f"{key}={own[key]}" for key in differing if key in own)
-            columns[f"{name} [{shown}]" if shown else name] = group
+        for name, estimate in ((name, estimate) for name, taken in model.measures.items() for estimate in taken):
+            key = digest([estimate.settings, estimate.larger_is_better])
+            found.setdefault(name, {}).setdefault(key, Column(name, name, {})).estimates[position] = estimate
+    columns = []
+    for variants in (list(by_key.values()) for by_key in found.values()):
+        variants = [c for c in variants if any(e.value is not None for e in c.estimates.values())] or variants[:1]
+        for column in variants:
+            settings, rivals = column.typical.settings, [other.typical.settings for other in variants]
+            shown = [f"{key}={value}" for key, value in settings.items() if any(r.get(key) != value for r in rivals)]
+            column.title += f" [{', '.join(shown)}]" if shown else ""
+        columns += variants
     return columns
-
-
-def base_name(column: str) -> str:
-    return column.partition(" [")[0]

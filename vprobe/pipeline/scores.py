@@ -2,24 +2,24 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import torch
+
+from vprobe.data.split import Split
+from vprobe.records import Estimate
 from vprobe.report import markup, plots
 from vprobe.runtime.files import write_atomically
 from vprobe.runtime.progress import tell
 
-if TYPE_CHECKING:
-    from vprobe.measures.subject import Subject
-
 PICTURED = 32
 
 
-def save_example_scores(subject: "Subject", class_names: Sequence[str], stem: Path) -> None:
+def save_example_scores(estimate: Estimate, split: Split, class_names: Sequence[str], stem: Path) -> None:
     """A score is the nats that the probes know of an example's nuisances beyond what its class says."""
-    if "v_minimality" not in subject.example_scores:
-        tell("warning: there are no per-example scores, since v_minimality does not apply")
+    if estimate.scores is None:
+        tell(f"warning: there are no per-example scores, since v_minimality has no value: {estimate.reason}")
         return
-    scores, split = subject.example_scores["v_minimality"], subject.train
+    scores = torch.tensor(estimate.scores, dtype=torch.float64)
     order = scores.argsort(descending=True, stable=True)
     indices, names = split.rows[order].tolist(), [class_names[label] for label in split.labels[order].tolist()]
     files = [getattr(split.source, "name", lambda _: "")(index) for index in indices]

@@ -1,0 +1,221 @@
+"""A value never outlives its cause, and values that cannot be compared are not pooled."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import vprobe
+from tests.made import blobs, json_lines, record, small_mlp
+from tests.pipeline import project
+from tests.released.surface import SAMPLES
+from vprobe.data.loading import load_data
+from vprobe.errors import Caution
+from vprobe.models.architectures import build
+
+
+@pytest.fixture
+def measure(cli, monkeypatch, own_registry):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    project.create()
+
+    def run(*options, of="ck/a.pt", measures="entropy", data="d.npz"):
+        return json_lines(
+            cli("measure", of, "--data", data, *project.MODEL, "--measures", measures, "--json", *options)
+        )
+
+    yield run
+    for name in ("blocks", "helper", "deep"):
+        sys.modules.pop(name, None)
+
+
+def values(records):
+    return [(r["train"], r["test"], {name: e["value"] for name, e in r["measures"].items()}) for r in records]
+
+
+def test_only_a_files_present_weights_count_and_the_old_record_is_named(cli, measure):
+    measure(of="ck", measures="gap_score")
+    project.train("a", 9)
+    assert [entry["checkpoint"] for entry in json_lines(cli("rank", "results", "--json"))].count("ck/a.pt") == 0
+    [new] = measure(measures="gap_score")
+    shutil.rmtree("ck")
+    result = cli("rank", "results", "--json")
+    [entry] = [entry for entry in json_lines(result) if entry["checkpoint"] == "ck/a.pt"]
+    assert entry["value"] == new["measures"]["gap_score"]["value"]
+    assert "is replaced" in result.stderr and len(list(Path("results").iterdir())) == 4
+
+
+def test_a_released_record_of_overwritten_weights_is_left_out_too(cli):
+    shutil.copytree(SAMPLES / "results-1", ".", dirs_exist_ok=True)
+    [new] = json_lines(cli("measure", "resnet.pt", "--data", "digits", "--measures", "none", "--json"))
+    [old] = Path("records").glob("resnet-*")
+    old.rename(f"records/resnet-{new['origin']['place'][:6]}-0000000000.json")
+    assert len(vprobe.rank("records")) == 5
+    shutil.copy("mlp.pt", "resnet.pt")
+    with pytest.warns(Caution, match="resnet.pt holds other weights now"):
+        assert len(vprobe.rank("records")) == 4
+
+
+def test_files_of_one_name_in_two_folders_are_two_models(cli, measure, monkeypatch):
+    for name in "ab":
+        shutil.copytree(".", f"../{Path.cwd().name}-{name}", ignore=shutil.ignore_patterns("results"))
+    home = Path.cwd()
+    for name in "ab":
+        monkeypatch.chdir(f"{home}-{name}")
+        shutil.copy(f"ck/{name}.pt", "best.pt")
+        measure("--out", home / "results", of="best.pt")
+    assert len(vprobe.rank(home / "results", "entropy")) == 2
+
+
+@pytest.mark.parametrize(
+    ("blocks", "file", "mended"),
+    [
+        ("from torch.nn import Tanh as Act", "blocks.py", "from torch.nn import ReLU as Act"),
+        ("def Act():\n import deep\n return deep.Act()", "deep.py", "from torch.nn import ReLU as Act"),
+        ("import importlib\nAct = importlib.import_module('deep').Act", "deep.py", "from torch.nn import ReLU as Act"),
+        ("import torch\ndef Act(): return getattr(torch.nn, open('act.txt').read())()", "act.txt", "ReLU"),
+    ],
+)
+def test_mending_anything_behind_the_model_replaces_its_values(cli, measure, blocks, file, mended):
+    right = measure("--out", "right")
+    Path("deep.py").write_text("from torch.nn import Tanh as Act")
+    Path("act.txt").write_text("Tanh")
+    Path("blocks.py").write_text(blocks)
+    assert values(measure(measures="entropy,gap_score"))[0][:2] != values(right)[0][:2]
+    Path(file).write_text(mended)
+    assert "code has changed" in cli("rank", "results").stderr or file == "act.txt"
+    assert values(measure()) == values(right)
+    assert "unknown measure 'gap_score'" in cli("rank", "results", status=1).stderr
+
+
+def test_mending_what_a_plugin_runs_replaces_its_value(cli, measure):
+    Path("p.py").write_text(
+        "import vprobe, helper\n@vprobe.register_measure\ndef mine(subject): return helper.number()"
+    )
+    for number in (1, 2):
+        Path("helper.py").write_text(f"def number(): return {number}")
+        assert measure("--plugin", "p.py", measures="mine")[0]["measures"]["mine"]["value"] == number
+    [entry] = json_lines(cli("rank", "results", "--by", "mine", "--json"))
+    assert (entry["measure"], entry["value"]) == ("mine", 2)
+    assert {vprobe.Record.load(path).measures["mine"].value for path in Path("results").iterdir()} == {1, 2}
+
+
+def test_a_hyperparameter_that_shapes_the_model_is_part_of_it_and_no_other_is(cli):
+    torch.manual_seed(0)
+    torch.save(build("mlp", 10, (1, 8, 8), width=16, z_dim=8).state_dict(), "m.pt")
+    line = "measure", "m.pt", "--data", "digits", "--train-size", 60, "--measures", "v_minimality_minus", "--json"
+    found = []
+    for text in ("lr: 1", "lr: 2", "dropout: 0.3"):
+        Path("hparams.yaml").write_text(text)
+        found += [record["measures"]["v_minimality_minus"] for record in json_lines(cli(*line))]
+    assert found[0] == found[1] and [estimate["details"]["noisy"] for estimate in found] == [False, False, True]
+
+
+def test_one_changed_row_of_a_dataset_is_noticed(measure):
+    code = "import torch\ndef load(): return torch.utils.data.TensorDataset(*torch.load('rows.pt'))"
+    Path("rows.py").write_text(code)
+    (x, y), found = blobs(300), []
+    for _ in range(2):
+        torch.save((x, y), "rows.pt")
+        found += values(measure(data="rows.py:load"))
+        x[1] = 0
+    assert found[0] != found[1]
+
+
+def test_one_changed_file_of_a_large_folder_is_noticed(tmp_path):
+    for index in range(4200):
+        (folder := tmp_path / str(index % 2)).mkdir(exist_ok=True)
+        Image.new("L", (1, 1)).save(folder / f"{index:04}.bmp")
+    before = load_data(str(tmp_path)).fingerprint
+    Image.new("L", (1, 1), 9).save(tmp_path / "0/0002.bmp")
+    assert load_data(str(tmp_path)).fingerprint != before
+
+
+WAITS = """import time, vprobe
+from pathlib import Path
+def meet(subject, own):
+    Path(own).touch()
+    for _ in range(6000):
+        if Path("first").exists() and Path("second").exists(): return 1
+        time.sleep(0.02)
+vprobe.register_measure("first")(lambda subject: meet(subject, "first"))
+vprobe.register_measure("second")(lambda subject: meet(subject, "second"))
+"""
+
+
+def test_two_processes_at_once_keep_both_values(measure):
+    Path("p.py").write_text(WAITS)
+    line = [sys.executable, "-m", "vprobe", "measure", "ck/a.pt", "--data", "d.npz", *project.MODEL, "--plugin", "p.py"]
+    processes = [subprocess.Popen([*line, "--measures", name]) for name in ("first", "second")]
+    assert [process.wait() for process in processes] == [0, 0]
+    [path] = Path("results").glob("*.json")
+    assert json.loads(path.read_text())["measures"].keys() == {"first", "second"}
+
+
+def test_one_data_set_by_two_paths_counts_each_model_once(cli, measure):
+    shutil.copy("d.npz", "copy.npz")
+    measure(of="ck")
+    measure(of="ck", data="copy.npz", measures="gap_score")
+    result = vprobe.correlate("results")
+    assert result.table.n.to_dict() == {"entropy": 3, "gap_score": 3} and len(result.overall.models) == 3
+    assert not any("data sets" in note for note in result.overall.notes)
+
+
+def test_different_training_sets_are_pointed_out_unless_a_hyperparameter_says_so(cli, measure):
+    measure("--train-size", 30)
+    measure(of="ck/b.pt")
+    assert "different training data" in cli("rank", "results", "--by", "entropy").stderr
+    assert "2 different data sets" in cli("correlate", "results").stderr
+
+    def notes(sizes, seeds, named):
+        sets = [blobs(size, seed=seed) for size, seed in zip(sizes, seeds, strict=True)]
+        hparams = [{"n": len(y)} if named else {} for _, y in sets]
+        records = [
+            vprobe.measure(small_mlp(), s, blobs(), "entropy", hparams=h) for s, h in zip(sets, hparams, strict=True)
+        ]
+        return any("data sets" in note for note in vprobe.correlate(records).overall.notes)
+
+    assert [notes((30, 60), (0, 0), False), notes((30, 60), (0, 0), True), notes((30, 30), (0, 1), True)] == [1, 0, 1]
+
+
+def test_a_plugins_direction_reaches_rank_correlate_and_the_model_table(cli, measure):
+    Path("p.py").write_text(
+        "import vprobe\n@vprobe.register_measure(larger_is_better=True)\ndef good(subject): return -subject.losses.mean()\n"
+        "@vprobe.register_measure\ndef bad(subject): return subject.losses.mean()"
+    )
+    measure("--plugin", "p.py", of="ck", measures="good,bad")
+    cli("correlate", "results", "--models", "models.csv")
+    for source in ("results", "models.csv"):
+        table = vprobe.correlate(source).table
+        assert list(table.index) == ["good", "bad"] and table.tau_loglik["good"] == table.tau_loglik["bad"] != 0
+        good, bad = ([entry.checkpoint for entry in vprobe.rank(source, by)] for by in ("good", "bad"))
+        assert good == bad
+
+
+def test_auto_precision_on_two_machines_gives_two_columns(monkeypatch):
+    records = []
+    for index in range(2):
+        monkeypatch.setattr("vprobe.runtime.hardware.has_bfloat16", lambda _, index=index: bool(index))
+        [estimate] = vprobe.measure(None, blobs(30), measures="v_minimality_minus").measures.values()
+        records.append(record(index, 0.1, {"v": estimate}))
+    assert list(vprobe.correlate(records).table.index) == ["v [precision=float32]", "v [precision=bfloat16]"]
+
+
+@pytest.mark.parametrize("repeats", [3, 30])
+def test_ties_follow_welchs_t_test(repeats):
+    from scipy.stats import ttest_ind
+
+    samples = np.random.default_rng(0).normal(
+        np.arange(12)[:, None] / 8, np.linspace(0.5, 2, 12)[:, None], (12, repeats)
+    )
+    ranked = vprobe.rank([record(i, 0.1, {"m": vprobe.Estimate.mean_of(row)}) for i, row in enumerate(samples)], "m")
+    rows = samples[samples.mean(1).argsort()]
+    for entry, own in zip(ranked, rows, strict=True):
+        chances = [ttest_ind(own, other, equal_var=False).pvalue for other in rows]
+        assert entry.tied_with == [place for place, p in enumerate(chances, 1) if p > 0.05 and place != entry.rank]

@@ -1,0 +1,102 @@
+"""A grid or its data changes between two commands."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import vprobe
+from tests.made import blobs, json_lines
+from tests.released.surface import SAMPLES
+
+BASE = 'data = "d.npz"\narchitecture = "mlp"\nwidth = 8\nz_dim = 4\nhead_width = 4\nmax_epochs = 2\nstop_loss = 0\n'
+
+
+def save_data(seed):
+    (x, y), (x_test, y_test) = blobs(60, seed=seed), blobs(30, seed=9)
+    np.savez("d.npz", x_train=x, y_train=y, x_test=x_test, y_test=y_test)
+
+
+@pytest.fixture
+def train(cli):
+    save_data(0)
+
+    def run(more, *options, status=0, measures="entropy"):
+        Path("g.toml").write_text(f'{BASE}measures = "{measures}"\n{more}')
+        return cli("zoo", "train", "--grid", "g.toml", *options, status=status)
+
+    return run
+
+
+def records():
+    return [vprobe.Record.load(path) for path in sorted(Path("results").glob("*/*.json"))]
+
+
+def test_replaced_data_is_refused_by_name_until_it_is_restored(cli, train):
+    train("")
+    save_data(1)
+    for more in ("", "[sweep]\nseed = [0, 1]"):
+        assert "d.npz has changed" in train(more, status=1).stderr
+    assert "d.npz has changed" in cli("measure", "results", "--out", "again", status=1).stderr
+    save_data(0)
+    assert "2 done" in train("[sweep]\nseed = [0, 1]", measures="gap_score").stdout
+
+
+@pytest.mark.parametrize("order", [("false", "true"), ("true", "false")])
+def test_quick_and_full_values_are_both_taken_and_kept_apart(train, order):
+    for quick in order:
+        train(f"quick = {quick}")
+    assert sorted(record.measures["entropy"].settings.get("quick", False) for record in records()) == [False, True]
+    assert not vprobe.Record.load(next(Path("results").glob("*/record.json"))).quick
+    assert list(vprobe.correlate("results").table.index.sort_values()) == ["entropy", "entropy [quick=True]"]
+    assert "0 to do" in train("quick = false").stderr
+
+
+def test_a_changed_head_or_setting_is_taken_anew_and_the_old_value_stays(train):
+    for gamma, examples in ((0.0, 10), (0.5, 20)):
+        train(
+            f"[heads.h]\ngamma = {gamma}\nwidth = 8\n[settings.gap_score]\nexamples = {examples}", measures="gap_score"
+        )
+    newest = vprobe.Record.load(next(Path("results").glob("*/record.json")))
+    assert newest.heads["h"].settings["gamma"] == 0.5
+    assert len({record.heads["h"].test.loss for record in records()}) == 2
+    assert {record.measures["gap_score"].settings["examples"] for record in records()} == {10, 20}
+    assert vprobe.rank("results")[0].measure == "gap_score [examples=20]"
+
+
+def test_a_measure_added_after_the_weights_were_dropped_is_named(train):
+    train("", "--drop-weights")
+    result = train("", measures="entropy,gap_score", status=1)
+    assert "gap_score cannot be taken" in result.stderr and "1 incomplete" in result.stdout
+    assert "1 done" in train("").stdout
+
+
+@pytest.mark.parametrize(
+    ("axes", "runs"),
+    [
+        ("momentum = [0.0, 0.5]", 1),
+        ("beta = [0.0, 1.0]", 1),
+        ('normalize = ["none", "half"]', 1),
+        ("input_size = [8, 16]", 1),
+        ("dib_steps = [1, 2]", 1),
+        ('momentum = [0.0, 0.5]\noptimizer = ["adam", "sgd"]', 3),
+    ],
+)
+def test_settings_without_effect_make_one_run(train, axes, runs):
+    assert "has no effect" in train(f"[sweep]\n{axes}").stderr
+    assert len({record.train.loss for record in records()}) == len(records()) == runs
+
+
+def test_a_released_run_gains_a_measure_and_is_not_trained_again(cli):
+    shutil.copytree(SAMPLES / "zoo-1", "results")
+    [checkpoint] = Path("results").glob("*/checkpoint.pt")
+    weights, before = checkpoint.read_bytes(), json.loads(checkpoint.with_name("record.json").read_text())
+    grid = Path("results/grid.toml").read_text().replace('"entropy"', '"gap_score"').replace("1e18, 0.01, 0.02", "0.01")
+    Path("g.toml").write_text(grid)
+    result = cli("zoo", "train", "--grid", "g.toml", "--json")
+    after = json.loads(checkpoint.with_name("record.json").read_text())
+    assert json_lines(result)[0]["state"] == "done" and "stored without its settings" in result.stderr
+    assert checkpoint.read_bytes() == weights and after["heads"] == before["heads"]
+    assert after["measures"].pop("gap_score")["value"] is not None and after["measures"] == before["measures"]

@@ -1,0 +1,106 @@
+"""A copy of a model in which each layer holds the weights that it really computes with."""
+
+import copy
+import hashlib
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize, prune
+
+from vprobe.data.split import bytes_of
+
+# torch's older reparametrizations, by how the name of one of their tensors ends.
+_REMOVERS: dict[str, Any] = {"mask": prune.remove, "g": nn.utils.remove_weight_norm, "u": nn.utils.remove_spectral_norm}
+
+
+@torch.no_grad()
+def clone(model: nn.Module) -> nn.Module:
+    """A deep copy, also of a model that holds computed tensors, as weight normalization and pruning leave."""
+    computed = (value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor))
+    return copy.deepcopy(model, {id(value): value.detach().clone() for value in computed if not value.is_leaf})
+
+
+@torch.no_grad()
+def effective_copy(model: Any) -> nn.Module:
+    """The same function in float32 and evaluation mode, without wrappers, reparametrizations or low-rank adapters."""
+    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
+        model = model._orig_mod if hasattr(model, "_orig_mod") else model.module
+    model = clone(model).float().eval()
+    for module in list(model.modules()):
+        _store_computed_weights(module)
+    for name, module in list(model.named_modules())[1:]:
+        if (merged := _merged_adapter(module)) is not None:
+            model.set_submodule(name, merged)
+    return with_gradients(model, False)
+
+
+def with_gradients(model: nn.Module, wanted: bool) -> nn.Module:
+    """`requires_grad_`, which TorchScript modules lack, and no gradient left over from training."""
+    for weight in model.parameters():
+        weight.requires_grad_(wanted).grad = None
+    return model
+
+
+def model_digest(model: nn.Module) -> str:
+    """A hash of a model's tensors, and of each module's class and plain attributes, such as a dropout rate."""
+    running = hashlib.sha256()
+    for name, module in model.named_modules():
+        held = {
+            **vars(module),
+            **dict(module.named_parameters(recurse=False)),
+            **dict(module.named_buffers(recurse=False)),
+        }
+        running.update(f"{name} {type(module).__name__}".encode())
+        for key, value in held.items():
+            items = value if isinstance(value, tuple | list) else [value]
+            if isinstance(value, Tensor):
+                running.update(bytes_of(value.to_dense()))
+            elif key != "training" and all(isinstance(item, int | float | str) for item in items):
+                running.update(f"{key}={value}".encode())
+    return running.hexdigest()
+
+
+def _store_computed_weights(module: Any) -> None:
+    if parametrize.is_parametrized(module):
+        # torch's own removal edits the module's class, which the user's model shares.
+        computed = {name: getattr(module, name) for name in module.parametrizations}
+        module.__class__ = parametrize.type_before_parametrizations(module)
+        del module.parametrizations
+        for name, weight in computed.items():
+            setattr(module, name, nn.Parameter(weight.clone()))
+    for name, _ in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
+        stem, _, ending = name.rpartition("_")
+        if ending in _REMOVERS:
+            with suppress(ValueError):
+                _REMOVERS[ending](module, stem)
+
+
+def _merged_adapter(module: nn.Module) -> nn.Linear | None:
+    """One linear layer, where the module is a linear layer plus a product of two thin matrices (LoRA)."""
+    matrices = [weight for weight in module.parameters() if weight.ndim > 1]
+    for base in module.modules() if len(matrices) == 3 else ():
+        if not isinstance(base, nn.Linear):
+            continue
+        sizes = sorted(weight.numel() for weight in matrices if weight is not base.weight)
+        narrow, wide = sorted(base.weight.shape)
+        if sizes[0] * wide == sizes[1] * narrow and sizes[0] < base.weight.numel():
+            return _as_linear(module, base)
+    return None
+
+
+def _as_linear(module: nn.Module, base: nn.Linear) -> nn.Linear | None:
+    """Read the weights off the module's outputs, so that no library's names or scaling need be known."""
+    size, device = base.in_features, base.weight.device
+    merged = nn.Linear(size, base.out_features, base.bias is not None, device)
+    # The module is the user's, and may not take vectors at all.
+    with suppress(Exception):
+        bias = module(torch.zeros(1, size, device=device))[0]
+        merged.weight.copy_((module(torch.eye(size, device=device)) - bias).T)
+        if merged.bias is not None:
+            merged.bias.copy_(bias)
+        trial = torch.randn(8, size, device=device)
+        if (merged(trial) - module(trial)).norm() <= 1e-4 * module(trial).norm():
+            return merged.eval()
+    return None

@@ -1,0 +1,121 @@
+"""A classifier as a function of one vector: the weights that its logits depend on."""
+
+import math
+import re
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+from vprobe.data.batch import Batch
+from vprobe.errors import Caution, NotApplicable
+from vprobe.models.classifier import Classifier
+from vprobe.models.effective import clone, with_gradients
+from vprobe.models.folding import WEIGHTED
+from vprobe.models.outputs import hooked
+
+_TABLES = re.compile("bias|pos|embed|token")
+
+
+class WeightFunction:
+    """It works on a copy of its own. `weights` are those it began with; layers without effect have no part in them.
+
+    `sample` is a few dozen inputs, enough to reach the layers that run for some inputs only.
+    """
+
+    def __init__(self, classifier: Classifier, sample: Batch, folded: bool) -> None:
+        if folded and classifier.folded is classifier.model:
+            warnings.warn("BatchNorm not folded: folding would change this model's function", Caution, stacklevel=2)
+        self._classifier = classifier
+        self.model = with_gradients(clone(classifier.folded if folded else classifier.model), True)
+        self.modules = {"": self.model}
+        with hooked(self.model, before=lambda name, module, _: self.modules.update({name: module})):
+            without_gradient = self._without_gradient()
+        self.differentiable = not self._have_effect(without_gradient, classifier.example)
+        ran = {weight for module in self.modules.values() for weight in module.parameters(recurse=False)}
+        groups = without_gradient & ran, without_gradient - ran
+        idle = {weight for group in groups if not self._have_effect(group, sample) for weight in group}
+        self._names = {weight: name for name, weight in _in_order(self.model) if weight not in idle}
+        if any("lora_" in name.lower() for name in self._names.values()):
+            raise NotApplicable("the model has adapters that vprobe cannot merge: merge them first")
+        self.weights = torch.cat([weight.detach().flatten() for weight in self._names])
+
+    @torch.no_grad()
+    def move(self, offset: Tensor) -> None:
+        """From now on, compute with `weights` + `offset`."""
+        parts = (self.weights + offset).split([weight.numel() for weight in self._names])
+        for weight, part in zip(self._names, parts, strict=True):
+            weight.copy_(part.view(weight.shape))
+
+    def logits(self, x: Batch) -> Tensor:
+        """(examples, classes)."""
+        return self._classifier.logits(x, self.model)
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        """The gradient of a number computed from `logits`, shaped like `weights`."""
+        self.require_gradients()
+        parts = torch.autograd.grad(loss, list(self._names), materialize_grads=True)
+        return torch.cat([part.flatten() for part in parts])
+
+    def require_gradients(self) -> None:
+        """Decline a model that would hand back a part of its gradient as the whole."""
+        if not self.differentiable:
+            raise NotApplicable("a part of the model runs under no_grad or detach, which hides its gradient")
+
+    def require_feedforward(self) -> None:
+        """Decline a model whose layers form no one chain."""
+        if any(isinstance(module, nn.RNNBase | nn.RNNCellBase) for module in self.modules.values()):
+            raise NotApplicable("a recurrent layer runs once for each step, so its weights have no one product")
+
+    def layers(self) -> list[str]:
+        """The names of the linear and convolutional modules, in the order in which they run."""
+        return [
+            name for name, m in self.modules.items() if name and isinstance(m, WEIGHTED) and m.weight in self._names
+        ]
+
+    def kernels(self) -> list[Tensor]:
+        """Each layer's matrix or convolution kernel, in float64. Tables of embeddings are not layers."""
+        found = []
+        for weight, name in self._names.items():
+            path, _, leaf = name.rpartition(".")
+            owner = self.model.get_submodule(path)
+            is_table = isinstance(owner, nn.Embedding | nn.EmbeddingBag | nn.LayerNorm) or _TABLES.search(leaf)
+            if weight.ndim > 1 and not is_table and (isinstance(owner, WEIGHTED) or min(weight.shape[:2]) > 1):
+                found.append(weight.detach().double())
+        if not found or isinstance(self.model, torch.jit.ScriptModule):
+            raise NotApplicable("the model has no linear or convolutional modules")
+        return found
+
+    @torch.enable_grad()
+    def _without_gradient(self) -> set[Tensor]:
+        if not (weights := list(self.model.parameters())):
+            raise NotApplicable("the model has no weights")
+        total = self.logits(self._classifier.example).sum()
+        if not total.requires_grad:
+            return set(weights)
+        gradients = torch.autograd.grad(total, weights, allow_unused=True)
+        return {weight for weight, gradient in zip(weights, gradients, strict=True) if gradient is None}
+
+    @torch.no_grad()
+    def _have_effect(self, weights: set[Tensor], x: Batch) -> bool:
+        """Whether NaN in these weights reaches the logits."""
+        if not weights:
+            return False
+        saved = {weight: weight.data for weight in weights}
+        for weight in weights:
+            weight.data = torch.full_like(weight, math.nan)
+        reached = bool(self.logits(x).isnan().any())
+        for weight, values in saved.items():
+            weight.data = values
+        return reached
+
+
+def _in_order(model: nn.Module) -> list[tuple[str, Tensor]]:
+    """A layer's weight comes before its bias, however the layer was built, so that a seed draws the same noise."""
+    owners = {name: place for place, (name, _) in enumerate(model.named_modules())}
+
+    def place(item: tuple[str, Tensor]) -> tuple[int, bool]:
+        owner, _, leaf = item[0].rpartition(".")
+        return owners[owner], leaf != "weight"
+
+    return sorted(model.named_parameters(), key=place)

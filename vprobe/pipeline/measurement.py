@@ -1,0 +1,156 @@
+"""A model and its data become a record, with only that work done which no stored record has."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import nn
+
+from vprobe.data.loading import load_once
+from vprobe.data.split import Data
+from vprobe.errors import InputError
+from vprobe.measures.subject import Subject, fit_of
+from vprobe.models.classifier import Classifier
+from vprobe.pipeline.request import Request
+from vprobe.pipeline.store import Store, is_of
+from vprobe.probes.nuisances import class_means, class_numbers
+from vprobe.records import DataInfo, HeadFit, Identity, Record
+from vprobe.runtime import hardware
+from vprobe.runtime.progress import tell, track
+from vprobe.runtime.randomness import seeded
+from vprobe.training.heads import NewHead, new_head_fit
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A model, or None for stored embeddings; its preprocessed data; and a record of what is known so far."""
+
+    model: nn.Module | None
+    data: Data
+    record: Record
+
+
+class Measurement(ABC):
+    """Subclasses say where the model and the data come from. Each is loaded when it is first needed."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.device = request, hardware.choose_device(request.device)
+
+    @abstractmethod
+    def identify(self) -> Identity:
+        """All that the record's numbers will depend on."""
+
+    @abstractmethod
+    def load(self) -> Loaded:
+        """Build the model, and prepare the data for it."""
+
+    @abstractmethod
+    def label(self, record: Record, store: Store | None) -> None:
+        """Set what may change while the numbers do not: names, hyperparameters and the origin."""
+
+    @cached_property
+    def identity(self) -> Identity:
+        """What `identify` gave."""
+        return self.identify()
+
+    @cached_property
+    def loaded(self) -> Loaded:
+        """What `load` gave."""
+        return self.load()
+
+    @cached_property
+    def subject(self) -> Subject:
+        """What the measures see."""
+        model, train, request = self.loaded.model, self.loaded.data.train, self.request
+        if len(train.labels.unique()) < 2:
+            raise InputError("the training data has one class. A classifier needs two or more.")
+        with seeded("example inputs"):
+            example = train.inputs(torch.linspace(0, len(train) - 1, min(5, len(train))).long(), self.device)
+        classifier = None if model is None else Classifier(model, example, request.head, int(train.labels.max()) + 1)
+        return Subject(classifier, train, self.device, request.seed, request.quick)
+
+    def run(self, store: Store | None = None) -> Record:
+        """The record with all that was requested. With a store, it is saved after each new value."""
+        stored = {} if store is None else store.records()
+        known = [record for record in stored.values() if is_of(record, self.identity)]
+        save = store.save if store else lambda _: None
+        with torch.inference_mode(False), torch.autocast(self.device.type, enabled=False):
+            record = replace(known[0], measures={}, heads=dict(known[0].heads)) if known else self._begin()
+            if known and store and stored.get(store.path) is known[0]:
+                record.measures |= known[0].measures
+            record.identity = self.identity
+            self.label(record, store)
+            if known:
+                tell(f"{record.checkpoint.path}: already measured with these weights and data; skipping what is there")
+            for measure in track(chosen := self.request.chosen, "measures", len(chosen)):
+                found = self.request.stored_estimate(measure, known)
+                given = self.request.settings.get(measure.name, {})
+                record.measures[measure.name] = found or measure.compute(self.subject, given)
+                if found is None:
+                    save(record)
+            for name, head in self.request.heads.items():
+                record.heads[name] = self.request.stored_head(name, known) or self._new_head(head)
+        save(record)
+        return record
+
+    def _begin(self) -> Record:
+        """Everything but the measures."""
+        subject, data, record = self.subject, self.loaded.data, self.loaded.record
+        record.quick, record.seed, record.environment = subject.quick, subject.seed, hardware.describe(self.device)
+        preprocess = asdict(data.train.preprocess) if data.train.source.raw_images else None
+        sizes = len(data.train), len(data.test) if data.test else None, len(data.train.labels.unique())
+        record.data = DataInfo(record.data.name, *sizes, record.data.fingerprint, preprocess)
+        record.warnings += data.notes
+        if not subject.has_model:
+            record.checkpoint.representation_size = subject.features.shape[1]
+            return record
+        classifier = subject.classifier
+        needed = max(int(split.labels.max()) + 1 for split in (data.train, data.test) if split is not None)
+        if needed > classifier.classes:
+            raise InputError(
+                f"the head has {classifier.classes} classes and the data has {needed}. Give the model's data."
+            )
+        with torch.no_grad(), seeded("example features"):
+            z, _ = classifier.encode(classifier.example)
+        record.checkpoint.head, record.checkpoint.representation_size = (
+            classifier.head_name,
+            None if z is None else z.shape[1],
+        )
+        record.train = subject.fit()
+        if data.test is not None:
+            _, logits = self._test_subject.encode(keep_features=False)
+            record.test = fit_of(logits, self._test_subject.labels)
+        record.warnings += _doubts(subject, record)
+        return record
+
+    @cached_property
+    def _test_subject(self) -> Subject:
+        subject, data = self.subject, self.loaded.data
+        if data.test is None:
+            raise InputError(f"a new head is judged on test data, and {data.name} has none. Add a test split.")
+        return Subject(subject.classifier if subject.has_model else None, data.test, self.device, subject.seed)
+
+    def _new_head(self, head: NewHead) -> HeadFit:
+        test, labels = self._test_subject, None
+        if head.data is not None:
+            other = load_once(head.data, self.request.data_dir)
+            if other.test is None or len(other.test) != len(test):
+                raise InputError(f"{head.data} must label the same examples as the model's own data. Choose another.")
+            labels = other.train.labels[self.subject.train.rows], other.test.labels
+        return new_head_fit(self.subject, test, head, labels)
+
+
+def _doubts(subject: Subject, record: Record) -> list[str]:
+    """Accuracy is averaged over classes, so that always naming the commonest one counts as chance."""
+    correct = (subject.logits.argmax(1) == subject.labels).double().cpu()
+    by_class, doubts = class_means(correct, class_numbers(subject.labels)), []
+    chance = 1 / len(by_class)
+    if by_class.mean() < chance + min(0.1, 2 * chance):
+        doubts.append(
+            f"NEAR CHANCE: the model gets {by_class.mean():.1%} of an average training class right, and guessing gets "
+            f"{chance:.1%}. It has learned little, or the data, the preprocessing or the order of the classes is wrong"
+        )
+    if record.data.classes != subject.classifier.classes:
+        doubts.append(f"the head has {subject.classifier.classes} classes and the training data {record.data.classes}")
+    return doubts

@@ -1,0 +1,135 @@
+"""Measure a checkpoint file, on data that is named."""
+
+import re
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+
+from vprobe.checkpoints.choosing import choose
+from vprobe.checkpoints.contents import Checkpoint, locate, read_checkpoint
+from vprobe.checkpoints.recognition import Candidate, candidates
+from vprobe.data.loading import training_data
+from vprobe.data.preprocess import parse_normalization
+from vprobe.data.split import Data
+from vprobe.errors import InputError, UsageError, naming
+from vprobe.measures.registry import requested
+from vprobe.models.effective import model_digest
+from vprobe.pipeline.measurement import Loaded, Measurement
+from vprobe.pipeline.request import Request
+from vprobe.pipeline.store import Store
+from vprobe.records import CheckpointInfo, DataInfo, FileMark, Identity, Origin, Record, RunInfo
+from vprobe.runtime.files import digest
+from vprobe.runtime.usercode import files_behind, import_file
+
+CHANGED_DATA = "{} has changed since the model was trained on it. Restore it"
+
+
+class NoData(UsageError):
+    """Among several checkpoints, others may describe their own data."""
+
+
+class OnDisk(Measurement):
+    """With no `source`, the data is stored embeddings."""
+
+    def __init__(self, source: str | None, request: Request) -> None:
+        super().__init__(request)
+        for plugin in request.plugins:
+            import_file(plugin)
+        self.name = source or str(request.data)
+        self.place = digest(self.name if self.name.startswith("hf-hub:") else str(Path(self.name).resolve()), 16)
+        no_model = Checkpoint(Path(self.name), {}, key="")
+        self.checkpoint = read_checkpoint(locate(source), request.weights, request.trust_code) if source else no_model
+
+    @cached_property
+    def data(self) -> Data:
+        """The data before any preprocessing is chosen."""
+        request, own = self.request, self.checkpoint.entries["data"] if self.checkpoint.from_zoo else {}
+        if (name := request.data or own.get("name")) is None:
+            raise NoData(f"{self.name} does not say what it was trained on. Give --data NAME or --data PATH.")
+        size = request.train_size or own.get("train_size")
+        data = training_data(name, request.data_dir, size, request.train_indices, own.get("label_noise", 0))
+        is_own = not (request.data or request.train_size or request.train_indices)
+        if is_own and own.get("fingerprint") not in (None, data.fingerprint):
+            raise InputError(f"{CHANGED_DATA.format(name)}, or name other data with --data.")
+        return data
+
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        """The models that take the weights."""
+        return candidates(self.checkpoint, self.request.arch, self.request.model, self.request.model_args)
+
+    @cached_property
+    def code(self) -> list[FileMark]:
+        """The files of the user's model, with those that it imports."""
+        reference = self.request.model if self.checkpoint.weights else None
+        files = files_behind(Path(reference.rpartition(":")[0])) if reference and self.candidates else []
+        return list(map(FileMark.of, files + self.checkpoint.class_files))
+
+    def identify(self) -> Identity:
+        """The user's model is built first, since its code may read anything, such as a file of settings."""
+        request, checkpoint = self.request, self.checkpoint
+        built = (
+            (request.model.rpartition(":")[2], model_digest(self.candidates[0].model))
+            if request.model and self.code
+            else None
+        )
+        stated = checkpoint.key, checkpoint.config, asdict(checkpoint.stated)
+        model = digest([stated, request.model_args, built, [mark.sha256 for mark in self.code]])
+        options = digest([request.arch, request.head, request.normalize, request.input_size])
+        return Identity(checkpoint.sha256, model, *self.data.fingerprints, options, request.quick, request.seed)
+
+    def load(self) -> Loaded:
+        """Settle by the data what the checkpoint leaves open."""
+        request, checkpoint = self.request, self.checkpoint
+        record = Record(
+            data=DataInfo(self.data.name, fingerprint=self.data.fingerprint), warnings=list(checkpoint.notes)
+        )
+        if not checkpoint.weights:
+            return Loaded(None, self.data, record)
+        statistics = None if request.normalize is None else parse_normalization(request.normalize)
+        chosen = choose(checkpoint.stated, self.candidates, self.data, self.device, statistics, request.input_size)
+        others = [f"weights {checkpoint.key!r}; --weights picks {', '.join(checkpoint.other_keys)}"]
+        choices = others * bool(checkpoint.other_keys) + chosen.remarks
+        record.checkpoint = CheckpointInfo(
+            None, checkpoint.sha256, chosen.candidate.name, checkpoint.key, choices=choices
+        )
+        record.run = RunInfo(**checkpoint.entries["run"]) if checkpoint.from_zoo else None
+        return Loaded(chosen.candidate.model, chosen.data, record)
+
+    def label(self, record: Record, store: Store | None) -> None:
+        """The time is renewed even if no value is, since these weights, code and data are the present ones."""
+        record.checkpoint = replace(record.checkpoint, path=self.name)
+        record.data, record.hparams = replace(record.data, name=self.data.name), self.checkpoint.hparams
+        folder, local = store.path.parent if store else Path(), not self.name.startswith("hf-hub:")
+        weights, code = (
+            [mark.seen_from(folder) for mark in marks] for marks in (self.checkpoint.files * local, self.code)
+        )
+        record.origin = Origin(self.place, datetime.now(UTC).isoformat(timespec="microseconds"), weights, code)
+
+
+def measure_file(source: str | None, request: Request) -> tuple[Record, Path]:
+    """The record, and its file, whose name holds hashes of the path, of the identity and of any settings."""
+    with naming(source or request.data):
+        measurement = OnDisk(source, request)
+        stem = re.sub(r"[^\w.=-]+", "_", Path(measurement.name).stem)[:80].lstrip(".")
+        key, tail = (
+            digest(asdict(measurement.identity), 10),
+            f"-{digest(request.settings, 4)}" if request.settings else "",
+        )
+        store = Store(request.out / f"{stem}-{measurement.place[:6]}-{key}{tail}.json", f"*-{key}*.json")
+        record = measurement.run(store)
+        if request.scores:
+            _save_scores(measurement, record, request.out / "scores" / store.path.stem)
+    return record, store.path
+
+
+def _save_scores(measurement: OnDisk, record: Record, stem: Path) -> None:
+    """Records hold no scores, so a stored V-minimality is computed again."""
+    from vprobe.pipeline.scores import save_example_scores
+
+    [measure] = requested("v_minimality")
+    estimate = record.measures.get(measure.name)
+    if estimate is None or estimate.scores is None:
+        estimate = measure.compute(measurement.subject, measurement.request.settings.get(measure.name, {}))
+    save_example_scores(estimate, measurement.subject.train, measurement.loaded.data.class_names, stem)

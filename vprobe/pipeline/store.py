@@ -1,0 +1,75 @@
+"""The files that hold one model's records. No measured value is ever lost from them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from vprobe.errors import InputError
+from vprobe.records import Identity, NewerFormat, Record
+from vprobe.runtime.files import digest
+from vprobe.runtime.progress import tell
+
+
+@dataclass(frozen=True)
+class Store:
+    """`path` is the record to write. `pattern` matches the files beside it that may hold the same model's values."""
+
+    path: Path
+    pattern: str
+
+    def records(self) -> dict[Path, Record]:
+        """Those that can be read, with the one at `path` first."""
+        files = sorted(self.path.parent.glob(self.pattern), key=lambda file: (file != self.path, file))
+        return {file: record for file in files if (record := readable(file)) is not None}
+
+    def save(self, record: Record) -> None:
+        """Keep what another process has added meanwhile, and set aside what `record` would overwrite."""
+        with self._locked():
+            present = readable(self.path)
+            if present is not None and _would_lose(present, record):
+                present.save(self.path.with_suffix(f".{digest(present.to_json(), 8)}.json"))
+            if present is not None and is_of(present, record.identity):
+                ours = {name: found for name, found in record.measures.items() if found.status != "failed"}
+                measures = record.measures | present.measures | ours
+                record = replace(record, measures=measures, heads=present.heads | record.heads)
+            record.save(self.path)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        lock = self.path.with_name(f".{self.path.stem}.lock")
+        with FileLock(lock):
+            yield
+            # Scripts take every file in this folder for a record.
+            with suppress(OSError):
+                lock.unlink()
+
+
+def readable(path: Path) -> Record | None:
+    """A damaged record counts as missing, but one from a newer release stops the work."""
+    try:
+        return Record.load(path) if path.exists() else None
+    except NewerFormat:
+        raise
+    except InputError:
+        tell(f"warning: {path} is damaged, so its values are measured again")
+        return None
+
+
+def is_of(record: Record, identity: Identity | None) -> bool:
+    """Whether the record has this identity. A zoo's record from release 0.1 is known by its checkpoint."""
+    if record.identity is None and record.run is not None and identity is not None:
+        return (record.checkpoint.sha256, record.quick) == (identity.weights, identity.quick)
+    return record.identity == identity
+
+
+def _would_lose(present: Record, new: Record) -> bool:
+    values = (
+        old.value is not None and name in new.measures and old.settings != new.measures[name].settings
+        for name, old in present.measures.items()
+    )
+    heads = (name in new.heads and old.settings != new.heads[name].settings for name, old in present.heads.items())
+    return not is_of(present, new.identity) or any(values) or any(heads)

@@ -1,0 +1,79 @@
+"""Which models count, and in which groups they are analysed."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vprobe.errors import InputError, unknown
+from vprobe.stats.analysis import Analysis, Question
+from vprobe.tables.model import GAPS, Model, ModelTable
+
+
+@dataclass
+class Comparison:
+    """`overall` covers all the models kept, and `groups` those of each value of `by`."""
+
+    overall: Analysis
+    groups: dict[str, Analysis]
+    by: str | None
+    notes: list[str]
+    problems: list[str]
+
+
+def compare(table: ModelTable, question: Question, by: str | None) -> Comparison:
+    """Analyse the whole table, and then each value of the column `by`."""
+    _check_names(table, question, by)
+    if (overall := _analysed(table, question)) is None:
+        causes = Counter(_why_left_out(model, question.max_train_loss) for model in table)
+        raise InputError(
+            f"no model is left ({'; '.join(f'{count} {cause}' for cause, count in causes.items())}). "
+            "A gap needs training and test results; --max-train-loss sets how well a model must fit."
+        )
+    groups, labels = {}, in_order([model.label(by) for model in table], by != "source") if by else []
+    for label, title in zip(labels, _short_paths(labels) if by == "source" else map(str, labels), strict=True):
+        if (group := _analysed([model for model in table if model.label(str(by)) == label], question)) is not None:
+            groups[title] = group
+        else:
+            table.notes.append(f"no model is left with {by} = {label}")
+    return Comparison(overall, groups, by, table.notes, table.problems)
+
+
+def in_order(labels: Sequence[Any], sort: bool = True) -> list[Any]:
+    """The distinct labels: by size if they are numbers, else as they first appear."""
+    distinct = list(dict.fromkeys(labels))
+    return sorted(distinct) if sort and all(isinstance(label, int | float) for label in distinct) else distinct
+
+
+def _check_names(table: ModelTable, question: Question, by: str | None) -> None:
+    labels = {name for model in table for name in (*model.hparams, *model.other)}
+    measured = {name for model in table for name in model.measures}
+    wanted = {"hyperparameter": question.hparams, "measure": question.measures, "column": by and [by]}
+    for kind, known in (("hyperparameter", labels), ("measure", measured), ("column", {*labels, "source"})):
+        if strangers := [name for name in wanted[kind] or () if name not in known]:
+            raise InputError(unknown(kind, strangers[0], known))
+    if not measured:
+        raise InputError("no measure has been taken. Run `vprobe measure`, or add a numeric column.")
+
+
+def _analysed(models: Sequence[Model], question: Question) -> Analysis | None:
+    reasons = [_why_left_out(model, question.max_train_loss) for model in models]
+    kept = [model for model, reason in zip(models, reasons, strict=True) if reason is None]
+    return Analysis(kept, dict(Counter(filter(None, reasons))), question) if kept else None
+
+
+def _why_left_out(model: Model, max_train_loss: float | None) -> str | None:
+    if all(math.isnan(model.number(gap.column)) for gap in GAPS.values()):
+        return "without a training or a test result"
+    if max_train_loss is None:
+        return "that missed their stopping loss" if model.converged is False else None
+    return None if model.number("train_loss") < max_train_loss else f"without a training loss below {max_train_loss:g}"
+
+
+def _short_paths(paths: list[str]) -> list[str]:
+    """The paths without the folders that all of them have."""
+    parts = [Path(path).parts for path in paths]
+    short = ["/".join(part for part in own if not all(part in other for other in parts)) for own in parts]
+    return short if all(short) and len(set(short)) == len(short) else paths
