@@ -36,12 +36,11 @@ def test_from_a_loop_to_a_record(cli, tmp_path):
 def test_the_dib_example_fits_and_hides_more_than_without_dib():
     code = code_of("dib.md") + "accuracy = (head(encoder(x)).argmax(1) == y).float().mean()\n"
     found = []
-    for variant in (code, code.replace("beta=1.0", "beta=0.0")):
+    for variant in (code, code.replace("beta=10.0", "beta=0.0")):
         torch.manual_seed(0)
         exec(variant, names := {})
-        assert names["accuracy"] > 0.7
+        assert names["accuracy"] > 0.9
         found.append(vprobe.v_minimality(names["encoder"](names["x"]), names["y"], width=16, depth=1))
-    print(found)
     assert found[0].value < found[1].value - 3 * math.hypot(found[0].stderr, found[1].stderr)
 
 
@@ -52,6 +51,11 @@ def test_the_example_of_a_measure(tmp_path):
         check + "assert vprobe.measure(model, data, measures='low_confidence').measures['low_confidence'].value > 0",
         tmp_path,
     )
+
+
+def test_the_python_reference(tmp_path):
+    run("api.md", "", tmp_path)
+    assert all(name in (ROOT / "docs/api.md").read_text() for name in vprobe.__all__)
 
 
 def test_the_example_of_a_grid(tmp_path):

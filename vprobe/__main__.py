@@ -1,3 +1,5 @@
+"""python -m vprobe."""
+
 from vprobe.cli import main
 
 if __name__ == "__main__":

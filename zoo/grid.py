@@ -41,10 +41,12 @@ class Grid:
 
 
 def shipped_grids() -> dict[str, Path]:
+    """Their files, by name."""
     return {path.stem: path for path in sorted(Path(str(files("zoo") / "grids")).glob("*.toml"))}
 
 
 def load_grid(name: str) -> Grid:
+    """A shipped grid or a TOML file."""
     path = shipped_grids().get(name, Path(name))
     if not path.is_file():
         if path.suffix or len(path.parts) > 1:

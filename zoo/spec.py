@@ -55,6 +55,7 @@ class RunSpec:
 
     @property
     def id(self) -> str:
+        """The name of the run's folder."""
         return digest(self.given())
 
     def given(self) -> dict[str, Any]:
@@ -77,6 +78,7 @@ class RunSpec:
         return replace(self, **{name: getattr(RunSpec, name) for name, is_ignored in ignored.items() if is_ignored})
 
     def hparams(self) -> dict[str, Any]:
+        """Every setting that has a value."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     def model_args(self, classes: int, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -92,4 +94,5 @@ class RunSpec:
 
     @property
     def has_mlp_head(self) -> bool:
+        """Whether the model is an encoder under the paper's head."""
         return self.z_dim is not None or self.architecture in PAPER_NETWORKS

@@ -24,6 +24,7 @@ class Status:
 
 
 def status_of(out: Path) -> Status:
+    """Count the runs in a sweep's folder."""
     folders = run_folders(out)
     if not folders:
         raise InputError(f"{out}: no sweep here. Give the folder that `vprobe zoo train` had as --out.")

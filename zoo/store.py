@@ -43,6 +43,7 @@ class RunFolder:
             lock.release()
 
     def state(self) -> str:
+        """One of "running", "failed", "done" and "pending", whatever a grid asks for."""
         if self.lock.exists():
             try:
                 with self.claim() as free:
@@ -61,6 +62,7 @@ class RunFolder:
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:
+    """`torch.save`, whole or not at all."""
     import torch
 
     buffer = io.BytesIO()
@@ -69,10 +71,12 @@ def save_tensors(path: Path, content: dict[str, Any]) -> None:
 
 
 def save_yaml(path: Path, content: dict[str, Any]) -> None:
+    """Write it whole or not at all."""
     write_atomically(path, yaml.safe_dump(content, sort_keys=False, default_flow_style=None))
 
 
 def load_yaml(path: Path) -> dict[str, Any]:
+    """Read back what `save_yaml` wrote."""
     with explained(f"{path}: damaged", "Delete it and run the sweep again.", yaml.YAMLError):
         content = yaml.load(read_text(path), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     if not isinstance(content, dict):
@@ -88,6 +92,7 @@ def announce(out: Path, name: str, ids: list[str]) -> None:
 
 
 def run_folders(out: Path) -> list[RunFolder]:
+    """Those of every run that is listed or has ended."""
     ids = {path.parent.name for name in ("record.json", "failure.yaml") for path in out.glob(f"*/{name}")}
     for path in out.glob("sweep-*.yaml"):
         listed = load_yaml(path)

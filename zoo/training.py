@@ -24,6 +24,8 @@ class Diverged(Exception):
 
 
 class Trainer:
+    """A run's model, optimizer and data. `loss` is the last epoch's stopping loss."""
+
     def __init__(self, spec: RunSpec, data: Data, device: torch.device) -> None:
         self.spec, self.device = spec, device
         self.feed = Feed(data.train, spec.augmentation, device)
@@ -48,14 +50,17 @@ class Trainer:
 
     @property
     def network(self) -> Network:
+        """The model, where it has the paper's head."""
         assert isinstance(self.model, Network)
         return self.model
 
     @property
     def finished(self) -> bool:
+        """Whether the run has reached its stopping loss or its last epoch."""
         return self.epochs >= self.spec.max_epochs or self.loss < self.spec.stop_loss
 
     def train_epoch(self) -> None:
+        """One pass over the data, at this epoch's learning rate."""
         started = time.perf_counter()
         for group in self.optimizer.param_groups:
             group["lr"] = self.spec.lr * self.spec.lr_decay ** (-self.epochs / self.spec.max_epochs)
@@ -76,6 +81,7 @@ class Trainer:
         return total / len(self.feed)
 
     def step(self, inputs: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+        """One update; the batch's cross-entropy."""
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
             logits, penalty = self._forward(inputs, labels, rows)
         loss = functional.cross_entropy(logits.float(), labels)
@@ -104,15 +110,18 @@ class Trainer:
         return torch.stack(losses).sum() / len(self.feed)
 
     def outcome(self) -> RunInfo:
+        """What a record says of the run."""
         converged = self.loss < self.spec.stop_loss if self.spec.stop_loss > 0 else None
         precision = precision_name(self.precision)
         return RunInfo(self.spec.id, self.epochs, self.loss, self.spec.stop_loss, converged, self.seconds, precision)
 
     def state(self) -> dict[str, Any]:
+        """All that is needed to go on."""
         parts = {name: part.state_dict() for name, part in self._parts().items()}
         return parts | {"progress": (self.epochs, self.loss, self.seconds), "threads": torch.get_num_threads()}
 
     def restore(self, state: dict[str, Any]) -> None:
+        """Go on from a saved `state`."""
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         self.epochs, self.loss, self.seconds = state["progress"]

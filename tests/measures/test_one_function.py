@@ -28,7 +28,7 @@ def plain(outputs):
     model = nn.Sequential(*layers)
     for place in LAYERS:
         prune.random_unstructured(model[place], "weight", 0.3)
-    fitted(Finished(model, lambda z: nn.functional.pad(z, (outputs == 1, 0))), *data(outputs))
+    fitted(Finished(model, lambda z: nn.functional.pad(z, (int(outputs == 1), 0))), *data(outputs))
     for place in LAYERS:
         prune.remove(model[place], "weight")
     model[3].weight.data /= (norm := torch.linalg.matrix_norm(model[3].weight, 2).item())

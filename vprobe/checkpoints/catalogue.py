@@ -35,6 +35,7 @@ def lookup(weights: Mapping[str, Tensor]) -> Iterator[tuple[str, int, int]]:
 
 
 def nearest(weights: Mapping[str, Tensor], most: int = 3) -> list[str]:
+    """The models whose number of tensors and of weights come closest."""
     count, matrices = _summary(weights)
     total = max(1, sum(map(math.prod, matrices)))
 
@@ -57,6 +58,7 @@ def _table() -> dict[str, list[int]]:
 
 
 def rebuild() -> None:
+    """Write the table anew from the installed timm and torchvision."""
     import timm
     from torchvision import models
 

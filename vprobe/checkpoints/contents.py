@@ -59,10 +59,12 @@ class Checkpoint:
 
     @property
     def from_zoo(self) -> bool:
+        """Whether `vprobe zoo train` wrote it, so that it describes itself in full."""
         return "vprobe_zoo" in self.entries
 
     @property
     def model_args(self) -> dict[str, Any]:
+        """The arguments that it says its model is built with."""
         given = unwrapped(self.entries.get("model_args"))
         return {str(key): unwrapped(value) for key, value in given.items()} if isinstance(given, Mapping) else {}
 
@@ -82,6 +84,7 @@ def checkpoints_in(given: str) -> list[str]:
 
 
 def hub_files(folder: Path) -> list[Path]:
+    """The weights of a Hugging Face folder; none for any other folder."""
     if not (folder / "config.json").is_file():
         return []
     patterns = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin")
@@ -89,6 +92,7 @@ def hub_files(folder: Path) -> list[Path]:
 
 
 def locate(given: str) -> Path:
+    """A local path, fetched first if it is hf-hub:NAME[@REVISION]."""
     if not given.startswith("hf-hub:"):
         if not Path(given).exists():
             raise InputError(f"{given}: no such file or folder. Check the path.")

@@ -22,6 +22,7 @@ def describe(
     weights: str | None = None,
     trust_code: bool = False,
 ) -> dict[str, Any]:
+    """The facts that `vprobe inspect` prints."""
     checkpoint = read_checkpoint(locate(source), weights, trust_code)
     tensors = [value for value in checkpoint.weights.values() if isinstance(value, torch.Tensor)]
     facts: dict[str, Any] = {

@@ -33,12 +33,14 @@ _Loader.add_implicit_resolver(
 
 
 def unwrapped(value: Any) -> Any:
+    """A Namespace or another stored object as plain data."""
     if isinstance(value, Inert):
         return value.plain()
     return vars(value) if type(value).__name__.endswith("Namespace") else value
 
 
 def hparams_in(entries: Mapping[str, Any]) -> Mapping[Any, Any]:
+    """The first mapping under one of the usual keys."""
     return next((found for key in KEYS if isinstance(found := unwrapped(entries.get(key)), Mapping) and found), {})
 
 

@@ -58,6 +58,7 @@ def pairing(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = Fal
 
 
 def load_weights(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = False) -> nn.Module:
+    """The model with every weight replaced, in float32 and evaluation mode."""
     pairs = pairing(weights, model, renamed)
     model.float().load_state_dict(model.state_dict() | {ours: weights[theirs] for ours, theirs in pairs.items()})
     return model.eval()
@@ -72,4 +73,5 @@ def _synonym(name: str) -> list[str]:
 
 
 def natural_order(name: str) -> str:
+    """A sort key under which layer2 comes before layer10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(6), name)

@@ -29,6 +29,7 @@ class Inert:
     state: Any = None
 
     def __new__(cls, *args: Any) -> Any:
+        """Pickles build objects without `__init__`."""
         made = super().__new__(cls)
         made.args = args
         return made
@@ -38,6 +39,7 @@ class Inert:
 
     @property
     def is_module(self) -> bool:
+        """Whether it stands in for an nn.Module."""
         return isinstance(self.state, dict) and "_modules" in self.state
 
     def plain(self) -> Any:
@@ -57,6 +59,7 @@ class Inert:
 
 
 def read_file(path: Path, trust_code: bool = False) -> Any:
+    """Whatever the file holds, with tensors on the CPU."""
     with path.open("rb") as stream:
         start = stream.read(1024)
     _refuse_impostors(path, start)

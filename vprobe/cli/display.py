@@ -11,14 +11,17 @@ from vprobe.records import Estimate, Record
 
 
 def printable(text: str) -> str:
+    """The text without control characters, apart from line breaks."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
 def say(text: str, label: str = "") -> None:
+    """Print a result."""
     click.echo(printable(label + text))
 
 
 def warn(text: str, label: str = "warning: ") -> None:
+    """Print on standard error."""
     click.echo(printable(label + text), file=sys.stderr)
 
 
@@ -51,6 +54,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def number(estimate: Estimate) -> tuple[str, str]:
+    """The value and its error, as two cells."""
     value = "n/a" if estimate.value is None else f"{estimate.value:.4g}"
     return value, f"± {estimate.stderr:.2g}" if estimate.stderr else ""
 

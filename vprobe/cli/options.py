@@ -12,6 +12,7 @@ POSITIVE = click.IntRange(min=1)
 
 
 def names(text: str) -> list[str]:
+    """A list that was typed with commas."""
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
@@ -88,6 +89,7 @@ data = _together(
 
 
 def check_exclusive(given: dict[str, Any]) -> None:
+    """Refuse flags that contradict each other."""
     for first, second in (("arch", "model"), ("train_size", "train_indices")):
         if given.get(first) and given.get(second):
             raise click.UsageError(f"give --{first} or --{second}, not both.".replace("_", "-"))

@@ -83,6 +83,7 @@ def _source(inputs: np.ndarray) -> ArraySource:
 
 
 def cifar_binary_folder(root: Path) -> Path | None:
+    """The folder at or under `root` that holds CIFAR's .bin files, if any."""
     folders = (root, root / "cifar-10-batches-bin", root / "cifar-100-binary")
     return next((f for f in folders if any(f.glob("data_batch_*.bin")) or (f / "train.bin").is_file()), None)
 

@@ -23,15 +23,20 @@ class MixedSizes(InputError):
 
 
 class EncodedImages(Source):
+    """Images in any format that Pillow reads."""
+
     raw_images = True
 
     @abstractmethod
-    def open(self, row: int) -> str | IO[bytes]: ...
+    def open(self, row: int) -> str | IO[bytes]:
+        """The image's path or bytes."""
 
     @abstractmethod
-    def name(self, row: int) -> str: ...
+    def name(self, row: int) -> str:
+        """What a message calls the image."""
 
     def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
+        """Grey images gain channels where they share a batch with coloured ones."""
         images = [preprocess.reshape(self.decode(row, preprocess.channels)[None]) for row in rows.tolist()]
         channels = max(image.shape[1] for image in images)
         for row, image in zip(rows.tolist(), images, strict=True):
@@ -58,17 +63,22 @@ class EncodedImages(Source):
 
 
 class ImageFiles(EncodedImages):
+    """`files` are paths from `root`."""
+
     def __init__(self, root: Path, files: list[str]) -> None:
         self.root = root
         self.files = files
 
     def open(self, row: int) -> str:
+        """Its path."""
         return self.name(row)
 
     def name(self, row: int) -> str:
+        """Its path."""
         return os.path.join(self.root, self.files[row])
 
     def fingerprint(self, rows: Tensor) -> bytes:
+        """A hash of every file's name and bytes."""
         running = hashlib.sha256()
         for row in rows.tolist():
             with explained(f"{self.name(row)}: unreadable image", "Replace or remove it.", OSError):
@@ -86,20 +96,25 @@ class SpooledImages(EncodedImages):
         self._files: list[tuple[int, Path]] = []
 
     def begin(self, file: Path) -> None:
+        """The images that follow come from this file."""
         self._files.append((len(self._ends) - 1, file))
 
     def append(self, encoded: bytes) -> None:
+        """Add the next image."""
         self._ends.append(self._ends[-1] + self._spool.write(encoded))
 
     def open(self, row: int) -> io.BytesIO:
+        """Its bytes."""
         self._spool.seek(self._ends[row])
         return io.BytesIO(self._spool.read(self._ends[row + 1] - self._ends[row]))
 
     def name(self, row: int) -> str:
+        """Its file and row."""
         first, file = next(entry for entry in reversed(self._files) if entry[0] <= row)
         return f"{file}, row {row - first}"
 
     def fingerprint(self, rows: Tensor) -> bytes:
+        """A hash of the encoded images."""
         running = hashlib.sha256()
         for row in rows.tolist():
             running.update(self.open(row).getbuffer())

@@ -26,6 +26,7 @@ def known_name(name: str) -> str | None:
 
 
 def load_data(name: str, data_dir: str | Path | None = None) -> Data:
+    """Read a named set, a path, or FILE.py:CALLABLE."""
     if known := known_name(name):
         return load_named(known, data_dir)
     if ".py:" in name:

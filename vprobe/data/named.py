@@ -68,6 +68,7 @@ NAMED = {
 
 
 def data_folder(given: str | Path | None) -> Path:
+    """--data-dir, or else $VPROBE_DATA_DIR, or else the user's cache."""
     chosen = given or os.environ.get("VPROBE_DATA_DIR")
     if chosen:
         return Path(chosen).expanduser()
@@ -77,6 +78,7 @@ def data_folder(given: str | Path | None) -> Path:
 
 
 def load_named(name: str, data_dir: str | Path | None) -> Data:
+    """Read the set, downloading it if it is missing."""
     if name == "digits":
         parts = _digits()
     elif name.startswith("cifar10+mnist"):

@@ -29,6 +29,7 @@ class DatasetSource(Source):
         self.keys = keys
 
     def pairs(self, batches: list[Tensor]) -> Iterator[tuple[Tensor, Any]]:
+        """The inputs and the labels of each batch of rows."""
         loader = DataLoader(
             self.loader.dataset,
             batch_sampler=[[self.keys[row] for row in rows.tolist()] for rows in batches],
@@ -39,9 +40,11 @@ class DatasetSource(Source):
         return map(_pair, loader)
 
     def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
+        """The inputs as the loader collates them."""
         return next(self.pairs([rows]))[0]
 
     def stream(self, batches: list[Tensor], preprocess: Preprocess) -> Iterator[Tensor]:
+        """One loader serves all the batches, so that its workers start once."""
         return (inputs for inputs, _ in self.pairs(batches))
 
 
@@ -57,10 +60,12 @@ def as_split(given: Any, role: str, notes: list[str]) -> Split:
 
 
 def is_pair(given: Any) -> bool:
+    """Whether it is (inputs, labels), as against (train, test)."""
     return isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[0], Tensor | np.ndarray)
 
 
 def as_part(given: Any, role: str, notes: list[str]) -> Part:
+    """A source of inputs, and the labels as they were given."""
     if is_pair(given):
         inputs, labels = given
         if len(inputs) != len(labels):

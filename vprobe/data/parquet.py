@@ -25,6 +25,7 @@ def parquet_files(root: Path) -> list[Path]:
 
 
 def read_parquet(root: Path) -> Data:
+    """One file, or a folder whose files have their split in their path."""
     if root.is_file():
         return assemble(str(root), _read([root]), None)
     files = parquet_files(root)

@@ -56,6 +56,7 @@ class Preprocess:
     interpolation: str = "bilinear"
 
     def normalized(self, statistics: Statistics) -> "Preprocess":
+        """The same with another mean and deviation."""
         return replace(self, mean=tuple(statistics[0]), std=tuple(statistics[1]))
 
     def reshape(self, images: Tensor) -> Tensor:
@@ -78,6 +79,7 @@ class Preprocess:
         return images[:, :, top : top + self.size, left : left + self.size]
 
     def normalize(self, images: Tensor) -> Tensor:
+        """Bytes, or floats in [0, 1], as a model's float32 inputs."""
         if len(self.mean) not in (1, images.shape[1]):
             raise UsageError(f"--normalize has {len(self.mean)} channels and the images {images.shape[1]}. Give M/S.")
         mean, std = (torch.tensor(values, device=images.device).view(1, -1, 1, 1) for values in (self.mean, self.std))

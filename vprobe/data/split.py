@@ -30,6 +30,7 @@ class Source(ABC):
         """The inputs in `rows`, on the CPU, in their final shape but not yet normalized."""
 
     def stream(self, batches: list[Tensor], preprocess: Preprocess) -> Iterator[Tensor]:
+        """`read` for each batch of rows."""
         return (self.read(rows, preprocess) for rows in batches)
 
     def fingerprint(self, rows: Tensor) -> bytes:
@@ -48,6 +49,7 @@ class ArraySource(Source):
         self.raw_images = raw_images
 
     def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
+        """Only raw images are reshaped."""
         if isinstance(self.inputs, Tensor):
             batch = self.inputs.detach()[rows.to(self.inputs.device)].cpu()
         else:
@@ -66,6 +68,7 @@ class Split:
 
     @classmethod
     def of(cls, source: Source, labels: Any) -> "Split":
+        """All of a source's examples."""
         labels = torch.as_tensor(labels).long().cpu()
         return cls(source, labels, torch.arange(len(labels)))
 
@@ -73,9 +76,11 @@ class Split:
         return len(self.rows)
 
     def subset(self, positions: Tensor) -> "Split":
+        """The examples at these positions."""
         return replace(self, labels=self.labels[positions], rows=self.rows[positions])
 
     def prepared(self, preprocess: Preprocess) -> "Split":
+        """The same examples under this preprocessing."""
         return replace(self, preprocess=preprocess)
 
     def inputs(self, positions: Tensor, device: torch.device | str = "cpu") -> Tensor:
@@ -137,6 +142,7 @@ class Data:
         return self.train.fingerprint, None if self.test is None else self.test.fingerprint
 
     def prepared(self, preprocess: Preprocess) -> "Data":
+        """Both splits under this preprocessing."""
         test = None if self.test is None else self.test.prepared(preprocess)
         return replace(self, train=self.train.prepared(preprocess), test=test)
 
@@ -155,6 +161,7 @@ def place_in_class(labels: Tensor) -> Tensor:
 
 
 def check_size(count: int, origin: object) -> None:
+    """Refuse a split that is empty or too large."""
     if count == 0:
         raise InputError(f"{origin}: it holds no examples. Check the path and the layout.")
     if count > MOST_EXAMPLES:

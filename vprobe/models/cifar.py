@@ -17,6 +17,7 @@ class PaddedShortcut(nn.Module):
         self.padding = (0, 0, 0, 0, extra // 2, extra - extra // 2)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Half the size, with more channels."""
         return functional.pad(x[:, :, ::2, ::2], self.padding)
 
 
@@ -41,6 +42,7 @@ class Block(nn.Module):
             self.shortcut = PaddedShortcut(self.outputs - inputs)
 
     def forward(self, x: Tensor) -> Tensor:
+        """The residual branch plus the shortcut."""
         out = x
         for number in range(1, self.length + 1):
             out = getattr(self, f"bn{number}")(getattr(self, f"conv{number}")(out))
@@ -81,6 +83,7 @@ class ResNet(nn.Module):
         self.linear = nn.Linear(inputs, classes)
 
     def forward(self, x: Tensor) -> Tensor:
+        """The logits."""
         x = self.pool(self.bn1(self.conv1(x)).relu_())
         for stage in range(1, self.stages + 1):
             x = self.dropout(getattr(self, f"layer{stage}")(x))
@@ -118,4 +121,5 @@ class Vgg(nn.Module):
         self.classifier.append(nn.Linear(channels, classes))
 
     def forward(self, x: Tensor) -> Tensor:
+        """The logits."""
         return self.classifier(self.dropout(self.features(x).mean((2, 3))))

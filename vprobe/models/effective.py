@@ -81,12 +81,13 @@ def _merged_adapter(module: nn.Module) -> nn.Linear | None:
     """One linear layer, where the module is a linear layer plus a product of two thin matrices (LoRA)."""
     matrices = [weight for weight in module.parameters() if weight.ndim > 1]
     for base in module.modules() if len(matrices) == 3 else ():
-        if not isinstance(base, nn.Linear):
+        if not isinstance(base, nn.Linear) or any(weight.ndim > 2 for weight in matrices):
             continue
-        sizes = sorted(weight.numel() for weight in matrices if weight is not base.weight)
+        smaller, larger = sorted(weight.numel() for weight in matrices if weight is not base.weight)
         narrow, wide = sorted(base.weight.shape)
-        if sizes[0] * wide == sizes[1] * narrow and sizes[0] < base.weight.numel():
-            return _as_linear(module, base)
+        is_thin_pair = smaller * wide == larger * narrow and smaller < base.weight.numel()
+        if is_thin_pair and (merged := _as_linear(module, base)) is not None:
+            return merged
     return None
 
 

@@ -47,7 +47,7 @@ class WeightFunction:
         for weight, part in zip(self._names, parts, strict=True):
             weight.copy_(part.view(weight.shape))
 
-    def logits(self, x: Batch) -> Tensor:
+    def logits(self, x: Batch | Tensor) -> Tensor:
         """(examples, classes)."""
         return self._classifier.logits(x, self.model)
 

@@ -14,6 +14,7 @@ class Dropout(nn.Dropout):
     """On a CPU, torch spends longer drawing a mask than convolving. This cuts each 64-bit draw into four."""
 
     def forward(self, x: Tensor) -> Tensor:
+        """As nn.Dropout, with the rate rounded to 16 bits."""
         if not self.training or not 0 < self.p < 1 or x.device.type != "cpu":
             return super().forward(x)
         dropped = min(round(self.p * 2**16), 2**16 - 1)
@@ -31,6 +32,7 @@ def mlp(sizes: list[int], dropout: float = 0.0) -> nn.Sequential:
 
 
 def mlp_encoder(shape: tuple[int, ...], width: int, depth: int, outputs: int, dropout: float) -> nn.Sequential:
+    """`depth` hidden layers of `width` units, on the flattened input."""
     return nn.Sequential(nn.Flatten(), *mlp([math.prod(shape), *[width] * depth, outputs], dropout))
 
 
@@ -85,4 +87,5 @@ class Network(nn.Module):
         return z, draws.log_softmax(2).logsumexp(0) - math.log(EVALUATION_SAMPLES)
 
     def forward(self, x: Tensor) -> Tensor:
+        """The logits."""
         return self.features_and_logits(x)[1]

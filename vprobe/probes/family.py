@@ -16,6 +16,7 @@ class Family:
 
     @classmethod
     def of_size(cls, width: int, depth: int) -> "Family":
+        """`depth` hidden layers of `width` units."""
         if width < 1 or depth < 0:
             raise UsageError(f"no family has width {width} and depth {depth}. Give a width from 1 and a depth from 0.")
         return cls((width,) * depth)

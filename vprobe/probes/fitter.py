@@ -33,6 +33,7 @@ class Fitter:
 
     @torch.no_grad()
     def fit(self, generator: torch.Generator, before_epoch: Callable[[int], None] | None = None) -> None:
+        """Run the whole schedule."""
         device = self.features.device
         if type(self.features) is Tensor and self.features.is_cuda:
             with torch.cuda.device(device):
@@ -46,6 +47,7 @@ class Fitter:
                 self.step(batch)
 
     def step(self, rows: Tensor) -> None:
+        """One update, on these rows of the features."""
         self.optimizer.lr.copy_(next(self.rates))
         if self.replay is not None and len(rows) == len(self.rows):
             self.rows.copy_(rows)

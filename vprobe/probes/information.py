@@ -55,6 +55,7 @@ class Probing:
         Schedule.of(self.protocol, 1, self.epochs)
 
     def dtype(self, device: torch.device) -> torch.dtype:
+        """The precision of the products. The paper's protocol keeps to float32 unless told otherwise."""
         unchanged = self.protocol == "paper" and self.precision == "auto"
         return choose_precision("float32" if unchanged else self.precision, device)
 
@@ -80,6 +81,7 @@ class Features:
         return self.draws is not None or self.redraw is not None
 
     def of_rows(self, rows: Tensor) -> "Features":
+        """The same for some of the examples."""
         redraw, rows = self.redraw, rows.to(self.clean.device)
         draws = None if self.draws is None else self.draws[:, :, rows]
         return Features(self.clean[:, rows], draws, redraw and (lambda: redraw()[:, rows]))

@@ -30,6 +30,7 @@ def nuisances(labels: Any, shuffle: bool = False, seed: int = 0) -> Tensor:
 
 
 def base_expansion(labels: Tensor, generator: torch.Generator | None) -> Tensor:
+    """`nuisances` for class numbers. Without a generator, examples are numbered in their own order."""
     base = int(labels.max()) + 1
     order = torch.arange(len(labels)) if generator is None else torch.randperm(len(labels), generator=generator)
     places = torch.empty_like(labels)

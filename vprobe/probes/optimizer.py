@@ -33,6 +33,7 @@ class Optimizer:
         self.state = [flat, self.steps, self.mean, self.square, *self.momenta]
 
     def step(self) -> None:
+        """Move the weights by the stack's gradients, at the rate in `lr`."""
         # A graph would freeze a rate given as a number, so Adam steps from 0 at rate 1 and a tensor scales that.
         adam([self.change.zero_()], [self.gradient], [self.mean], [self.square], [], [self.steps], fused=True, **ADAM)
         self.rest.addcmul_(self.change, self.lr)

@@ -13,6 +13,8 @@ PROTOCOLS = ("fast", "paper")
 
 @dataclass(frozen=True)
 class Schedule:
+    """`lr` is the highest learning rate."""
+
     protocol: str
     epochs: int
     batch_size: int
@@ -31,6 +33,7 @@ class Schedule:
         return cls(protocol, epochs or max(12, -(-240 // batches)), -(-examples // batches), 0.03)
 
     def steps_per_epoch(self, examples: int) -> int:
+        """A last batch that is not full counts as a step."""
         return -(-examples // self.batch_size)
 
     def rates(self, examples: int) -> Tensor:

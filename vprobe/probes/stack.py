@@ -25,6 +25,8 @@ class Layers:
 
 
 class Stack:
+    """The weights of all the MLPs in `values`, and their `gradients`."""
+
     def __init__(
         self,
         family: Family,

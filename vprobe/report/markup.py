@@ -17,6 +17,8 @@ _ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308"
 
 @dataclass
 class Table:
+    """Plain text in every cell. `notes` stand below it."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -38,6 +40,7 @@ def markdown_text(text: str) -> str:
 
 
 def markdown(table: Table, level: int = 2) -> str:
+    """The table under a heading of this level."""
     lines = ["| " + " | ".join(map(markdown_text, row)) + " |" for row in (table.header, *table.rows)]
     lines.insert(1, "|---" + "|--:" * (len(table.header) - 1) + "|")
     return "\n\n".join(
@@ -60,6 +63,7 @@ def latex_text(text: str) -> str:
 
 
 def latex(table: Table) -> str:
+    """A booktabs table, shrunk if it is wider than the page."""
     header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in (table.header, *table.rows))
     tabular = [rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}", r"\toprule", header, r"\midrule", *rows]
     return "\n".join(
@@ -74,6 +78,7 @@ def latex(table: Table) -> str:
 
 
 def latex_document(parts: Iterable[str]) -> str:
+    """A file that compiles by itself."""
     preamble = [r"\documentclass{article}", r"\usepackage{booktabs,graphicx}", r"\begin{document}"]
     return "\n".join([*preamble, *parts, r"\end{document}", ""])
 

@@ -17,6 +17,7 @@ SUFFIXES = (".md", ".tex", ".csv", ".json", ".html")
 
 
 def save_report(result: Comparison, path: Path) -> None:
+    """Write the file whole or not at all."""
     writers = {".md": _markdown, ".tex": _latex, ".csv": _csv, ".json": _json, ".html": page}
     write_atomically(path, writers[check_suffix(path, SUFFIXES)](result))
 

@@ -12,6 +12,7 @@ from vprobe.tables.model import GAPS
 
 
 def page(result: Comparison) -> str:
+    """The whole HTML file."""
     views = ([] if result.by == "source" else [("all models", result.overall)]) + list(result.groups.items())
     environment = Environment(loader=PackageLoader("vprobe.report"), autoescape=True, trim_blocks=True)
     return environment.get_template("report.html").render(

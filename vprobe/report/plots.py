@@ -22,6 +22,7 @@ SUFFIXES = (".png", ".pdf")
 
 
 def save(figure: Figure, path: Path) -> None:
+    """Write PNG or PDF, as the suffix says."""
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
@@ -36,6 +37,7 @@ def literal(text: object) -> str:
 
 
 def panels(count: int, width: float, height: float, across: int = 4) -> tuple[Figure, list[Any]]:
+    """A figure of `count` axes, each of this size in inches."""
     columns = min(count, across)
     rows = -(-count // columns)
     figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
@@ -55,6 +57,7 @@ def save_all(analysis: Analysis, folder: Path, suffix: str) -> None:
 
 
 def intervals(analysis: Analysis, gap: str) -> Figure:
+    """Each predictor's τ with its interval."""
     shown = [predictor for predictor in by_tau(analysis, gap) if predictor.scores[gap].tau.value is not None][::-1]
     figure, [axes] = panels(1, 7, 1.1 + 0.27 * len(shown))
     for row, predictor in enumerate(shown):
@@ -96,6 +99,7 @@ def scatters(analysis: Analysis, gap: str) -> Figure:
 
 
 def heat_map(analysis: Analysis, gap: str) -> Figure:
+    """Ψ for each measure and hyperparameter."""
     measures, names = [p for p in by_tau(analysis, gap) if not p.hparam], list(analysis.design.values)
     values = np.array([[part.value for part in m.scores[gap].psi_by.values()] for m in measures], dtype=float)
     figure, [axes] = panels(1, 3.5 + 0.8 * len(names), 1.6 + 0.35 * len(measures))

@@ -56,6 +56,7 @@ def table_two(analysis: Analysis) -> list[Table]:
 
 
 def by_tau(analysis: Analysis, gap: str) -> list[Predictor]:
+    """The predictors, the best first and the undefined last."""
     return sorted(analysis.predictors, key=lambda p: 2 if (tau := p.scores[gap].tau.value) is None else -tau)
 
 
@@ -117,6 +118,7 @@ def _mean(values: list[Any]) -> str:
 
 
 def for_terminal(result: Comparison) -> list[Table]:
+    """The tables that the command prints."""
     overall = result.overall
     tables = [] if result.by == "source" else [scores(overall, gap) for gap in overall.gaps]
     tables += [grouped(result, gap) for gap in overall.gaps if result.groups] or granulated(
@@ -141,10 +143,12 @@ def for_documents(result: Comparison) -> list[Table]:
 
 
 def cautions(result: Comparison) -> list[str]:
+    """The notes of the loading and of the analyses shown."""
     own = [f"{label}: {note}" for label, group in result.groups.items() for note in group.notes]
     return result.notes + (own if result.by == "source" else result.overall.notes)
 
 
 def conclusions(result: Comparison) -> list[str]:
+    """The verdict on all models, and on each group."""
     said = [f"{result.by} = {label}: {' '.join(sentences(group))}" for label, group in result.groups.items()]
     return said if result.by == "source" else sentences(result.overall) + said

@@ -11,6 +11,7 @@ FEW_MODELS = 20
 
 
 def sentences(analysis: Analysis) -> list[str]:
+    """Which measure leads, whether the lead is real, and whether a hyperparameter explains it."""
     if not analysis.leaders:
         return ["No measure has a defined τ, so none leads."]
     (gap, leader), *others = analysis.leaders.items()

@@ -46,10 +46,12 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def precision_name(dtype: torch.dtype) -> str:
+    """Such as "float32"."""
     return str(dtype).removeprefix("torch.")
 
 
 def synchronize(device: torch.device) -> None:
+    """Wait for the device's queued work, so that a clock can be read."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
 

@@ -19,6 +19,8 @@ ATTEMPTS = 3
 
 
 class WorkerDied(Exception):
+    """The result of a job that killed each worker that tried it."""
+
     def __str__(self) -> str:
         return f"its worker died {ATTEMPTS} times, probably for lack of memory. Use fewer workers"
 

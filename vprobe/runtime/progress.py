@@ -36,6 +36,7 @@ def showing() -> Iterator[None]:
 
 
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    """The items, with their progress shown as they are used."""
     bars = _display.get()
     if bars is None or total < 2:
         yield from items
@@ -55,11 +56,13 @@ def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
 
 
 def tell(message: str) -> None:
+    """Print a line beside the progress."""
     if _display.get() is not None:
         print(message, file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:
+    """In the largest unit that gives 2 or more."""
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.1f} {unit}"

@@ -11,6 +11,7 @@ from vprobe.runtime.files import digest
 
 
 def derive_seed(*purpose: object) -> int:
+    """A 32-bit seed that differs for each purpose."""
     return int(digest(purpose, 8), 16)
 
 

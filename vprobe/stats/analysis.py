@@ -61,6 +61,7 @@ class Predictor:
 
     @property
     def count(self) -> int:
+        """How many models have a value."""
         return int((~np.isnan(self.values)).sum())
 
 
@@ -90,9 +91,11 @@ class Analysis:
 
     @property
     def predictors(self) -> list[Predictor]:
+        """The measures, then the hyperparameters."""
         return self.measures + self.rivals
 
     def column(self, name: str) -> Floats:
+        """A fit or a gap of each model."""
         return np.array([model.number(name) for model in self.models])
 
     def _measure(self, column: Column) -> Predictor:

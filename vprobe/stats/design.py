@@ -13,6 +13,8 @@ FEWEST_CONFIGURATIONS = 5
 
 
 class Design:
+    """`values` and `levels` hold the hyperparameters that vary. A bootstrap resamples `clusters` of models."""
+
     def __init__(self, models: Sequence[Model], named: Sequence[str] | None) -> None:
         everything = dict.fromkeys([*(name for model in models for name in model.hparams), *(named or ())])
         values = {name: [model.label(name) for model in models] for name in everything}

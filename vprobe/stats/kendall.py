@@ -12,6 +12,7 @@ BLOCK = 512
 
 
 def ranks(values: Floats) -> Ints:
+    """Each value's place among the distinct ones."""
     return np.unique(values, return_inverse=True)[1].astype(np.int32)
 
 

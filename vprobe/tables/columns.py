@@ -41,11 +41,13 @@ class Layout:
     by: str | None = None
 
     def is_header(self, names: list[str]) -> bool:
+        """Whether a row names a fit, a key or a mapped column."""
         mapped = {slug(source) for source in self.columns.values()}
         return any(_fit_of(name) or slug(name) in (*KEYS, *mapped) for name in names)
 
 
 def slug(name: str) -> str:
+    """A column's name without its case and punctuation."""
     return re.sub(r"\W+", "_", name.lower()).strip("_")
 
 

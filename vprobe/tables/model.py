@@ -96,12 +96,14 @@ class Model:
         return self.fits.get(column, math.nan)
 
     def label(self, column: str) -> Any:
+        """A hyperparameter's or another column's value. Text that spells a number is that number."""
         found = self.source if column == "source" else self.hparams.get(column, self.other.get(column))
         if isinstance(found, str) and column != "source" and re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", found):
             return int(found) if found.isdecimal() else float(found)
         return str(found) if isinstance(found, list | dict) else found
 
     def answers_to(self, key: str) -> bool:
+        """Whether a table's key names it: by the end of its path, its run, or the start of its hash."""
         path = "/" + self.keys.get("checkpoint", "").replace("\\", "/")
         key = key.replace("\\", "/").removeprefix("./")
         spellings = (path, path.removesuffix(PurePosixPath(path).suffix), str(PurePosixPath(path).parent))
