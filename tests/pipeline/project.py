@@ -8,7 +8,10 @@ from torch import nn
 
 from tests.made import blobs, fitted
 
-NETS = "from torch import nn\nfrom blocks import Act\ndef Net(): return nn.Sequential(nn.Linear(6, 8), Act(), nn.Linear(8, 3))\n"
+NETS = """from torch import nn
+from blocks import Act
+def Net(): return nn.Sequential(nn.Linear(6, 8), Act(), nn.Linear(8, 3))
+"""
 MODEL = "--model", "nets.py:Net"
 
 

@@ -186,7 +186,8 @@ def test_different_training_sets_are_pointed_out_unless_a_hyperparameter_says_so
 
 def test_a_plugins_direction_reaches_rank_correlate_and_the_model_table(cli, measure):
     Path("p.py").write_text(
-        "import vprobe\n@vprobe.register_measure(larger_is_better=True)\ndef good(subject): return -subject.losses.mean()\n"
+        "import vprobe\n@vprobe.register_measure(larger_is_better=True)\n"
+        "def good(subject): return -subject.losses.mean()\n"
         "@vprobe.register_measure\ndef bad(subject): return subject.losses.mean()"
     )
     measure("--plugin", "p.py", of="ck", measures="good,bad")
