@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from vprobe.errors import InputError
-from vprobe.runtime.files import file_sha256, jsonable, parse_json, read_text, write_atomically
+from vprobe.runtime.files import file_sha256, jsonable, located, parse_json, read_text, write_atomically
 
 FORMAT = 1
 
@@ -101,7 +101,7 @@ class FileMark:
     def of(cls, path: Path) -> "FileMark":
         """The file as it is now, by its full path."""
         status = path.stat()
-        return cls(str(path.resolve()), file_sha256(path), status.st_size, status.st_mtime_ns)
+        return cls(str(located(path)), file_sha256(path), status.st_size, status.st_mtime_ns)
 
     def seen_from(self, folder: Path) -> "FileMark":
         """The same by a relative path, which holds when a project is moved as a whole."""

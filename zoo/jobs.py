@@ -48,7 +48,8 @@ class Job:
         record = readable(self.store().path)
         if record is None or record.quick != self.request.quick or self.request.missing_from([record]):
             return "pending"
-        return "done" if self.keep_weights and not folder.progress.exists() else "pending"
+        replaced = record.origin and any(mark.differs(folder.path) for mark in record.origin.weights)
+        return "pending" if replaced or folder.progress.exists() or not self.keep_weights else "done"
 
     def remark(self, state: str) -> str | None:
         """What a user should know of a run that will not be worked on, or not in full."""
@@ -63,7 +64,10 @@ class Job:
         return None
 
     def _records(self) -> list[Record]:
-        return [record for record in self.store().records().values() if record.quick == self.request.quick]
+        records = list(self.store().records().values())
+        main = readable(self.folder.record)
+        same_weights = [record for record in records if main and record.checkpoint.sha256 == main.checkpoint.sha256]
+        return [record for record in same_weights if record.quick == self.request.quick]
 
 
 def distinct_runs(runs: list[RunSpec], request: Request) -> list[RunSpec]:

@@ -50,7 +50,8 @@ def work(job: Job) -> Outcome:
         folder.tidy()
         folder.failure.unlink(missing_ok=True)
         # A missing GPU or missing data is the fault of no run, so it stops the sweep.
-        device, _ = choose_device(request.device), raw_data(job.spec, request.data_dir)
+        device = choose_device(request.device)
+        raw_data(job.spec, request.data_dir)
         try:
             if not folder.checkpoint.exists():
                 train(job.spec, folder, request.data_dir, device)

@@ -132,11 +132,14 @@ WAYS = {
     "sigmoid, then squeeze": lambda model: Finished(model, lambda z: z.sigmoid().squeeze(1)),
     "softmax": lambda model: Finished(model, nn.Softmax(1)),
     "log_softmax": lambda model: Finished(model, nn.LogSoftmax(1)),
+    "softmax, then log": lambda model: Finished(model, lambda z: z.softmax(1).log()),
+    "after another branch": lambda model: Rewired(model, lambda self, x: (self.spare(x), self.body(x))),
+    "TorchScript": lambda model: torch.jit.trace(model, torch.zeros(2, 12)),
     "no_grad": lambda model: Rewired(model, frozen_backbone),
     "detach": lambda model: Rewired(model, lambda self, x: self.body[5](self.body[:5](x).detach())),
 }
 WITH_ONE_OUTPUT = ["sigmoid", "sigmoid, then squeeze", "squeeze()"]
-WITHOUT_GRADIENTS = {"no_grad", "detach"}
+REASONS = {"no_grad": "hides its gradient", "detach": "hides its gradient", "TorchScript": "TorchScript"}
 
 
 def estimates(model, outputs):
@@ -158,8 +161,10 @@ def test_every_measure_gives_the_same_value_or_a_reason(way, outputs):
     found = estimates(model, outputs)
     for name, wanted in expected(outputs).items():
         assert wanted.status == "measured", (name, wanted.reason)
-        if way in WITHOUT_GRADIENTS and found[name].status == "not_applicable":
-            assert "hides its gradient" in found[name].reason
+        if found[name].status == "not_applicable":
+            assert REASONS[way] in found[name].reason
+        elif way == "TorchScript" and name.startswith("pac_bayes"):
+            assert "BatchNorm not folded" in found[name].warnings[0]
         else:
             slack = 0.02 if name.startswith("v_") else 1e-9
             assert found[name].value == pytest.approx(wanted.value, rel=0.01, abs=slack), (name, found[name].reason)

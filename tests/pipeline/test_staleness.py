@@ -35,6 +35,15 @@ def measure(cli, monkeypatch, own_registry):
         sys.modules.pop(name, None)
 
 
+CONFIGURED = """import torch
+class Act(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.options = {"function": getattr(torch, open("act.txt").read().lower())}
+    def forward(self, x): return self.options["function"](x)
+"""
+
+
 def values(records):
     return [(r["train"], r["test"], {name: e["value"] for name, e in r["measures"].items()}) for r in records]
 
@@ -80,6 +89,7 @@ def test_files_of_one_name_in_two_folders_are_two_models(cli, measure, monkeypat
         ("def Act():\n import deep\n return deep.Act()", "deep.py", "from torch.nn import ReLU as Act"),
         ("import importlib\nAct = importlib.import_module('deep').Act", "deep.py", "from torch.nn import ReLU as Act"),
         ("import torch\ndef Act(): return getattr(torch.nn, open('act.txt').read())()", "act.txt", "ReLU"),
+        (CONFIGURED, "act.txt", "ReLU"),
     ],
 )
 def test_mending_anything_behind_the_model_replaces_its_values(cli, measure, blocks, file, mended):
@@ -104,6 +114,48 @@ def test_mending_what_a_plugin_runs_replaces_its_value(cli, measure):
     [entry] = json_lines(cli("rank", "results", "--by", "mine", "--json"))
     assert (entry["measure"], entry["value"]) == ("mine", 2)
     assert {vprobe.Record.load(path).measures["mine"].value for path in Path("results").iterdir()} == {1, 2}
+
+
+def test_a_plugin_that_now_fails_has_no_value_and_its_old_one_is_set_aside_once(cli, measure):
+    line = "measure", "ck/a.pt", "--data", "d.npz", *project.MODEL, "--plugin", "p.py", "--measures", "mine"
+    for result, status in (("1", 0), ("1 / 0", 1), ("1 / 0", 1)):
+        Path("p.py").write_text(f"import vprobe\n@vprobe.register_measure\ndef mine(subject): return {result}")
+        cli(*line, status=status)
+    assert "ZeroDivisionError" in cli("rank", "results", "--by", "mine", status=1).stderr
+    assert len(list(Path("results").iterdir())) == 2
+
+
+def test_results_copied_beside_other_weights_of_the_same_name_still_count(cli, measure):
+    measure(of="ck")
+    shutil.copytree("results", "other/results")
+    shutil.copytree("ck", "other/ck")
+    shutil.copy("ck/b.pt", "other/ck/a.pt")
+    result = cli("rank", "other/results", "--by", "entropy", "--json")
+    assert len(json_lines(result)) == 3 and "has been moved" in result.stderr
+
+
+def test_a_repointed_link_and_moved_results_show_only_present_weights(cli, measure):
+    for name in "ab":
+        Path("last.pt").unlink(missing_ok=True)
+        Path("last.pt").symlink_to(f"ck/{name}.pt")
+        [newest] = measure(of="last.pt")
+    measure(of="ck/c.pt")
+    shutil.move("results", "old/results")
+    project.train("c", 9)
+    [entry] = json_lines(cli("rank", "old", "--by", "entropy", "--json"))
+    assert entry["value"] == newest["measures"]["entropy"]["value"]
+
+
+def test_different_test_sets_are_pointed_out():
+    records = [vprobe.measure(small_mlp(), blobs(), blobs(seed=seed), "entropy") for seed in (1, 2)]
+    assert any("2 different test sets" in note for note in vprobe.correlate(records).overall.notes)
+
+
+def test_stored_embeddings_count_once_beside_their_released_record(cli):
+    project.write_data()
+    [new] = json_lines(cli("measure", "d.npz", "--measures", "rankme", "--json"))
+    Path("results/old.json").write_text(json.dumps({k: v for k, v in new.items() if k not in ("identity", "origin")}))
+    assert len(json_lines(cli("rank", "results", "--by", "rankme", "--json"))) == 1
 
 
 def test_a_hyperparameter_that_shapes_the_model_is_part_of_it_and_no_other_is(cli):

@@ -66,6 +66,15 @@ def test_a_changed_head_or_setting_is_taken_anew_and_the_old_value_stays(train):
     assert vprobe.rank("results")[0].measure == "gap_score [examples=20]"
 
 
+def test_a_head_is_fitted_again_when_its_labels_change_and_a_run_when_its_weights_do(train):
+    arrays, head = dict(np.load("d.npz")), '[heads.h]\nwidth = 4\ndata = "h.npz"\n[sweep]\nseed = [0, 1]'
+    for shift in (0, 1):
+        np.savez("h.npz", **arrays | {"y_train": np.roll(arrays["y_train"], shift)})
+        assert "2 to do" in train(head).stderr
+    shutil.copy(*Path("results").glob("*/checkpoint.pt"))
+    assert "1 to do" in train(head).stderr
+
+
 def test_a_measure_added_after_the_weights_were_dropped_is_named(train):
     train("", "--drop-weights")
     result = train("", measures="entropy,gap_score", status=1)

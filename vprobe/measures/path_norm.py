@@ -19,7 +19,7 @@ _WITHOUT_PATHS = {"attention": "attention layers", "layernorm": "LayerNorm layer
 _WITHOUT_PATHS |= {"groupnorm": "GroupNorm layers", "instancenorm": "InstanceNorm layers", "embedding": "embeddings"}
 _ACTIVATIONS = {"gelu", "silu", "mish", "elu", "celu", "hardtanh", "hardswish", "softplus", "tanh"}
 _GATES = {"sigmoid", "hardsigmoid"}
-_OUTPUT_MAPS = {"_softmax", "_log_softmax"}
+_OUTPUT_MAPS = {"_softmax", "_log_softmax", "log"}
 _LARGEST_EXPONENT = 1000
 
 

@@ -36,6 +36,7 @@ class Subject:
         # Release 0.1 sampled unequal classes equally, so its quick values on those are not comparable with these.
         unequal = len(self.train) < len(train) and len(sizes[sizes > 0].unique()) > 1
         self.sampling = {"sample": "stratified"} if unequal else {}
+        # For plugins: each example's score under each measure taken so far.
         self.example_scores: dict[str, Tensor] = {}
         # Work that several measures need, under a key that holds all that it depends on.
         self.shared: dict[object, Any] = {}

@@ -62,6 +62,8 @@ class Classifier:
     @cached_property
     def folded(self) -> nn.Module:
         """The same function with BatchNorms folded, or `model` itself where that cannot be done."""
+        if isinstance(self.model, torch.jit.ScriptModule):
+            return self.model
         with suppress(WrongInput), blaming_input(self.example), torch.no_grad(), seeded("splitting"):
             candidate = with_gradients(folded(self.model, self.example), False)
             features, logits = self.encode(self.example, candidate)

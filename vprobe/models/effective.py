@@ -1,15 +1,12 @@
 """A copy of a model in which each layer holds the weights that it really computes with."""
 
 import copy
-import hashlib
 from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize, prune
-
-from vprobe.data.split import bytes_of
 
 # torch's older reparametrizations, by how the name of one of their tensors ends.
 _REMOVERS: dict[str, Any] = {"mask": prune.remove, "g": nn.utils.remove_weight_norm, "u": nn.utils.remove_spectral_norm}
@@ -41,25 +38,6 @@ def with_gradients(model: nn.Module, wanted: bool) -> nn.Module:
     for weight in model.parameters():
         weight.requires_grad_(wanted).grad = None
     return model
-
-
-def model_digest(model: nn.Module) -> str:
-    """A hash of a model's tensors, and of each module's class and plain attributes, such as a dropout rate."""
-    running = hashlib.sha256()
-    for name, module in model.named_modules():
-        held = {
-            **vars(module),
-            **dict(module.named_parameters(recurse=False)),
-            **dict(module.named_buffers(recurse=False)),
-        }
-        running.update(f"{name} {type(module).__name__}".encode())
-        for key, value in held.items():
-            items = value if isinstance(value, tuple | list) else [value]
-            if isinstance(value, Tensor):
-                running.update(bytes_of(value.to_dense()))
-            elif key != "training" and all(isinstance(item, int | float | str) for item in items):
-                running.update(f"{key}={value}".encode())
-    return running.hexdigest()
 
 
 def _store_computed_weights(module: Any) -> None:

@@ -24,8 +24,9 @@ class WeightFunction:
     """
 
     def __init__(self, classifier: Classifier, sample: Batch, folded: bool) -> None:
-        if folded and classifier.folded is classifier.model:
-            warnings.warn("BatchNorm not folded: folding would change this model's function", Caution, stacklevel=2)
+        unfolded = folded and classifier.folded is classifier.model
+        if unfolded and any(name.endswith("running_var") for name, _ in classifier.model.named_buffers()):
+            warnings.warn("BatchNorm not folded: this model does not allow it", Caution, stacklevel=2)
         self._classifier = classifier
         self.model = with_gradients(clone(classifier.folded if folded else classifier.model), True)
         self.modules = {"": self.model}
@@ -69,12 +70,16 @@ class WeightFunction:
 
     def layers(self) -> list[str]:
         """The names of the linear and convolutional modules, in the order in which they run."""
-        return [
-            name for name, m in self.modules.items() if name and isinstance(m, WEIGHTED) and m.weight in self._names
-        ]
+        self._require_modules()
+        used = {name for name, m in self.model.named_modules() if isinstance(m, WEIGHTED) and m.weight in self._names}
+        # torch's attention never calls its own projection.
+        if any(name not in self.modules and not name.endswith("out_proj") for name in used):
+            raise NotApplicable("the model uses a layer's weights without calling the layer, which hides its output")
+        return [name for name in self.modules if name and name in used]
 
     def kernels(self) -> list[Tensor]:
         """Each layer's matrix or convolution kernel, in float64. Tables of embeddings are not layers."""
+        self._require_modules()
         found = []
         for weight, name in self._names.items():
             path, _, leaf = name.rpartition(".")
@@ -82,9 +87,13 @@ class WeightFunction:
             is_table = isinstance(owner, nn.Embedding | nn.EmbeddingBag | nn.LayerNorm) or _TABLES.search(leaf)
             if weight.ndim > 1 and not is_table and (isinstance(owner, WEIGHTED) or min(weight.shape[:2]) > 1):
                 found.append(weight.detach().double())
-        if not found or isinstance(self.model, torch.jit.ScriptModule):
+        if not found:
             raise NotApplicable("the model has no linear or convolutional modules")
         return found
+
+    def _require_modules(self) -> None:
+        if isinstance(self.model, torch.jit.ScriptModule):
+            raise NotApplicable("the layers of a TorchScript model cannot be told apart")
 
     @torch.enable_grad()
     def _without_gradient(self) -> set[Tensor]:

@@ -113,7 +113,8 @@ def find_head(model: nn.Module, x: Batch, logits: Tensor) -> str | None:
         entered.pop(name, None)
         if inputs and isinstance(z := inputs[0], Tensor) and z.ndim > 1 and len(z) == len(x):
             takes_feature_map = z[0].numel() != z.shape[1]
-            entered[name] = not weighted, takes_feature_map
+            takes_input = not weighted or torch.equal(z.flatten(1), x.values.flatten(1).to(z.dtype))
+            entered[name] = takes_input, takes_feature_map
 
     def after(name: str, module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         nonlocal weighted

@@ -9,7 +9,7 @@ from torch import nn
 from vprobe.data.objects import as_split
 from vprobe.data.split import Data
 from vprobe.measures.registry import Settings, requested
-from vprobe.models.effective import model_digest
+from vprobe.models.fingerprint import model_digest
 from vprobe.pipeline.measurement import Loaded, Measurement
 from vprobe.pipeline.request import Request
 from vprobe.pipeline.store import Store

@@ -1,6 +1,7 @@
 """A model and its data become a record, with only that work done which no stored record has."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
@@ -19,7 +20,7 @@ from vprobe.records import DataInfo, HeadFit, Identity, Record
 from vprobe.runtime import hardware
 from vprobe.runtime.progress import tell, track
 from vprobe.runtime.randomness import seeded
-from vprobe.training.heads import NewHead, new_head_fit
+from vprobe.training.heads import new_head_fit
 
 
 @dataclass(frozen=True)
@@ -74,25 +75,32 @@ class Measurement(ABC):
         """The record with all that was requested. With a store, it is saved after each new value."""
         stored = {} if store is None else store.records()
         known = [record for record in stored.values() if is_of(record, self.identity)]
-        save = store.save if store else lambda _: None
         with torch.inference_mode(False), torch.autocast(self.device.type, enabled=False):
             record = replace(known[0], measures={}, heads=dict(known[0].heads)) if known else self._begin()
-            if known and store and stored.get(store.path) is known[0]:
+            if store and known and stored.get(store.path) is known[0]:
                 record.measures |= known[0].measures
             record.identity = self.identity
             self.label(record, store)
             if known:
                 tell(f"{record.checkpoint.path}: already measured with these weights and data; skipping what is there")
-            for measure in track(chosen := self.request.chosen, "measures", len(chosen)):
-                found = self.request.stored_estimate(measure, known)
-                given = self.request.settings.get(measure.name, {})
-                record.measures[measure.name] = found or measure.compute(self.subject, given)
-                if found is None:
-                    save(record)
-            for name, head in self.request.heads.items():
-                record.heads[name] = self.request.stored_head(name, known) or self._new_head(head)
-        save(record)
+            self._complete(record, known, store.save if store else lambda _: None)
         return record
+
+    def _complete(self, record: Record, known: list[Record], save: Callable[[Record], None]) -> None:
+        request = self.request
+        for measure in track(request.chosen, "measures", len(request.chosen)):
+            if found := request.stored_estimate(measure, known):
+                record.measures[measure.name] = found
+                continue
+            record.measures[measure.name] = found = measure.compute(
+                self.subject, request.settings.get(measure.name, {})
+            )
+            save(record)
+            if (found.seconds or 0) > 10:
+                tell(f"{measure.name} took {found.seconds:.0f} s")
+        for name in request.heads:
+            record.heads[name] = request.stored_head(name, known) or self._new_head(name)
+        save(record)
 
     def _begin(self) -> Record:
         """Everything but the measures."""
@@ -131,14 +139,14 @@ class Measurement(ABC):
             raise InputError(f"a new head is judged on test data, and {data.name} has none. Add a test split.")
         return Subject(subject.classifier if subject.has_model else None, data.test, self.device, subject.seed)
 
-    def _new_head(self, head: NewHead) -> HeadFit:
-        test, labels = self._test_subject, None
+    def _new_head(self, name: str) -> HeadFit:
+        head, test, labels = self.request.heads[name], self._test_subject, None
         if head.data is not None:
             other = load_once(head.data, self.request.data_dir)
             if other.test is None or len(other.test) != len(test):
                 raise InputError(f"{head.data} must label the same examples as the model's own data. Choose another.")
             labels = other.train.labels[self.subject.train.rows], other.test.labels
-        return new_head_fit(self.subject, test, head, labels)
+        return replace(new_head_fit(self.subject, test, head, labels), settings=self.request.head_settings(name))
 
 
 def _doubts(subject: Subject, record: Record) -> list[str]:

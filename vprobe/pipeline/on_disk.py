@@ -14,12 +14,12 @@ from vprobe.data.preprocess import parse_normalization
 from vprobe.data.split import Data
 from vprobe.errors import InputError, UsageError, naming
 from vprobe.measures.registry import requested
-from vprobe.models.effective import model_digest
+from vprobe.models.fingerprint import model_digest
 from vprobe.pipeline.measurement import Loaded, Measurement
 from vprobe.pipeline.request import Request
 from vprobe.pipeline.store import Store
 from vprobe.records import CheckpointInfo, DataInfo, FileMark, Identity, Origin, Record, RunInfo
-from vprobe.runtime.files import digest
+from vprobe.runtime.files import digest, located
 from vprobe.runtime.usercode import files_behind, import_file
 
 CHANGED_DATA = "{} has changed since the model was trained on it. Restore it"
@@ -37,7 +37,7 @@ class OnDisk(Measurement):
         for plugin in request.plugins:
             import_file(plugin)
         self.name = source or str(request.data)
-        self.place = digest(self.name if self.name.startswith("hf-hub:") else str(Path(self.name).resolve()), 16)
+        self.place = digest(self.name if self.name.startswith("hf-hub:") else str(located(Path(self.name))), 16)
         no_model = Checkpoint(Path(self.name), {}, key="")
         self.checkpoint = read_checkpoint(locate(source), request.weights, request.trust_code) if source else no_model
 
@@ -69,11 +69,9 @@ class OnDisk(Measurement):
     def identify(self) -> Identity:
         """The user's model is built first, since its code may read anything, such as a file of settings."""
         request, checkpoint = self.request, self.checkpoint
-        built = (
-            (request.model.rpartition(":")[2], model_digest(self.candidates[0].model))
-            if request.model and self.code
-            else None
-        )
+        built = None
+        if request.model and checkpoint.weights:
+            built = request.model.rpartition(":")[2], model_digest(self.candidates[0].model)
         stated = checkpoint.key, checkpoint.config, asdict(checkpoint.stated)
         model = digest([stated, request.model_args, built, [mark.sha256 for mark in self.code]])
         options = digest([request.arch, request.head, request.normalize, request.input_size])
@@ -101,10 +99,9 @@ class OnDisk(Measurement):
         """The time is renewed even if no value is, since these weights, code and data are the present ones."""
         record.checkpoint = replace(record.checkpoint, path=self.name)
         record.data, record.hparams = replace(record.data, name=self.data.name), self.checkpoint.hparams
-        folder, local = store.path.parent if store else Path(), not self.name.startswith("hf-hub:")
-        weights, code = (
-            [mark.seen_from(folder) for mark in marks] for marks in (self.checkpoint.files * local, self.code)
-        )
+        folder = store.path.parent if store else Path()
+        weights = [mark.seen_from(folder) for mark in self.checkpoint.files if not self.name.startswith("hf-hub:")]
+        code = [mark.seen_from(folder) for mark in self.code]
         record.origin = Origin(self.place, datetime.now(UTC).isoformat(timespec="microseconds"), weights, code)
 
 
@@ -113,10 +110,8 @@ def measure_file(source: str | None, request: Request) -> tuple[Record, Path]:
     with naming(source or request.data):
         measurement = OnDisk(source, request)
         stem = re.sub(r"[^\w.=-]+", "_", Path(measurement.name).stem)[:80].lstrip(".")
-        key, tail = (
-            digest(asdict(measurement.identity), 10),
-            f"-{digest(request.settings, 4)}" if request.settings else "",
-        )
+        key = digest(asdict(measurement.identity), 10)
+        tail = f"-{digest(request.settings, 4)}" if request.settings else ""
         store = Store(request.out / f"{stem}-{measurement.place[:6]}-{key}{tail}.json", f"*-{key}*.json")
         record = measurement.run(store)
         if request.scores:

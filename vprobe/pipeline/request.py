@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from vprobe.data.loading import load_once
+from vprobe.data.named import NAMED
 from vprobe.measures.registry import Measure, Settings, requested
 from vprobe.records import Estimate, HeadFit, Record
 from vprobe.training.heads import NewHead
@@ -43,16 +45,21 @@ class Request:
 
     def stored_estimate(self, measure: Measure, records: Sequence[Record]) -> Estimate | None:
         """The first estimate in these records that answers this request."""
-        given, estimates = (
-            self.settings.get(measure.name, {}),
-            (record.measures.get(measure.name) for record in records),
-        )
+        given = self.settings.get(measure.name, {})
+        estimates = (record.measures.get(measure.name) for record in records)
         return next((found for found in estimates if measure.is_answered_by(found, given, self.quick)), None)
 
     def stored_head(self, name: str, records: Sequence[Record]) -> HeadFit | None:
         """Likewise for a new head. One stored without its settings is taken by its name."""
         fits = (record.heads[name] for record in records if name in record.heads)
-        return next((fit for fit in fits if fit.settings in (None, asdict(self.heads[name]))), None)
+        return next((fit for fit in fits if fit.settings in (None, self.head_settings(name))), None)
+
+    def head_settings(self, name: str) -> dict[str, Any]:
+        """What is stored with a new head. Labels from a user's file are known by their content."""
+        head = self.heads[name]
+        if head.data is None or head.data in NAMED:
+            return asdict(head)
+        return asdict(head) | {"fingerprint": load_once(head.data, self.data_dir).fingerprint}
 
     def missing_from(self, records: Sequence[Record]) -> list[str]:
         """The measures and heads that none of these records has."""

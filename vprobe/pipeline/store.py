@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from vprobe.errors import InputError
-from vprobe.records import Identity, NewerFormat, Record
+from vprobe.records import Estimate, Identity, NewerFormat, Record
 from vprobe.runtime.files import digest
 from vprobe.runtime.progress import tell
 
@@ -30,11 +30,10 @@ class Store:
         with self._locked():
             present = readable(self.path)
             if present is not None and _would_lose(present, record):
-                present.save(self.path.with_suffix(f".{digest(present.to_json(), 8)}.json"))
+                present.save(self.path.with_suffix(f".{digest(replace(present, origin=None).to_json(), 8)}.json"))
             if present is not None and is_of(present, record.identity):
-                ours = {name: found for name, found in record.measures.items() if found.status != "failed"}
-                measures = record.measures | present.measures | ours
-                record = replace(record, measures=measures, heads=present.heads | record.heads)
+                added = {name: found for name, found in present.measures.items() if name not in record.measures}
+                record = replace(record, measures=record.measures | added, heads=present.heads | record.heads)
             record.save(self.path)
 
     @contextmanager
@@ -68,8 +67,12 @@ def is_of(record: Record, identity: Identity | None) -> bool:
 
 def _would_lose(present: Record, new: Record) -> bool:
     values = (
-        old.value is not None and name in new.measures and old.settings != new.measures[name].settings
+        old.value is not None and name in new.measures and not _is_kept(old, new.measures[name])
         for name, old in present.measures.items()
     )
     heads = (name in new.heads and old.settings != new.heads[name].settings for name, old in present.heads.items())
     return not is_of(present, new.identity) or any(values) or any(heads)
+
+
+def _is_kept(old: Estimate, new: Estimate) -> bool:
+    return new.value is not None and new.settings == old.settings

@@ -32,6 +32,8 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
         )
     if (count := unexplained_training_sets(analysis.models)) > 1:
         yield f"the models come from {count} different data sets, and τ partly tells those apart. Consider --by data"
+    elif (count := len({model.test_set for model in analysis.models} - {None})) > 1:
+        yield f"the gaps were taken on {count} different test sets, and τ partly tells those apart"
 
 
 def about_column(column: Column) -> Iterator[str]:

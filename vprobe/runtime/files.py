@@ -79,6 +79,11 @@ def jsonable(value: Any) -> Any:
     return value if value is None or isinstance(value, bool | int | float | str) else str(value)
 
 
+def located(path: Path) -> Path:
+    """The full path. A link at its end is not followed, since it may be pointed at other weights later."""
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
 def file_sha256(path: Path) -> str:
     """The hash of a file's bytes."""
     with path.open("rb") as stream:

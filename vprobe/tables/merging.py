@@ -1,13 +1,14 @@
 """Records become models: each counted once, and only as it is now."""
 
-import math
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from vprobe.errors import listed
 from vprobe.records import FileMark, Record
-from vprobe.runtime.files import digest
-from vprobe.tables import released
+from vprobe.runtime.files import digest, located
+from vprobe.tables import released, sameness
 from vprobe.tables.model import Model
 
 
@@ -26,6 +27,28 @@ class Sighting:
             return self.record.origin.time, False, 0
         return "", not self.record.quick, self.file.stat().st_mtime if self.file else 0
 
+    @cached_property
+    def weight_files(self) -> list[FileMark]:
+        """The checkpoint's files, as far as they can be found from here."""
+        if self.file is None:
+            return []
+        if (origin := self.record.origin) is None:
+            return released.weight_files(self.record, self.file)
+        # The records may have moved while the checkpoint stayed.
+        typed = str(located(Path(self.record.checkpoint.path or "")))
+        is_there = len(origin.weights) == 1 and digest(typed, 16) == origin.place and Path(typed).is_file()
+        return [replace(origin.weights[0], path=typed)] if is_there else origin.weights
+
+    @property
+    def weights_path(self) -> Path | None:
+        """Where the first of those should be."""
+        return located(self.file.parent / self.weight_files[0].path) if self.file and self.weight_files else None
+
+    def is_at_home(self) -> bool:
+        """Whether that is the place at which it was measured: the file, or its Hugging Face folder."""
+        origin, path = self.record.origin, self.weights_path or Path()
+        return origin is None or origin.place in (digest(str(path), 16), digest(str(path.parent), 16))
+
     def changes(self, marks: list[FileMark]) -> set[bool | None]:
         """For each of these files, whether it differs now."""
         return {mark.differs(self.file.parent.resolve()) for mark in marks} if self.file else set()
@@ -36,68 +59,57 @@ def models_of(sightings: list[Sighting], notes: list[str]) -> list[Model]:
     present = _present(sorted(sightings, key=Sighting.age, reverse=True), notes)
     leaders: dict[object, list[Sighting]] = {}
     models: dict[Sighting, Model] = {}
+    repeats = 0
     for sighting in present:
-        record, rivals = sighting.record, leaders.setdefault(_weights_of(sighting.record), [])
-        leader = next((rival for rival in rivals if _same_data(rival.record, record)), None)
+        record, rivals = sighting.record, leaders.setdefault(sameness.weights_of(sighting.record), [])
+        leader = next((rival for rival in rivals if sameness.same_model(rival.record, record)), None)
         model = Model.of(record, sighting.name, sighting.source)
         if leader is None:
             rivals.append(sighting)
             models[sighting] = model
-        elif _same_computation(leader.record, record):
+        elif sameness.same_computation(leader.record, record):
             models[leader].absorb(model)
+            repeats += model.name != models[leader].name
         else:
             notes.append(f"{sighting.name} is replaced by {leader.name}, which has other code, data or options")
     if edited := [models[s].name for s in models if s.record.origin and True in s.changes(s.record.origin.code)]:
         notes.append(f"the model's code has changed since {listed(edited)} was measured. Measure again")
-    if repeats := len(present) - len(models):
+    if len({sighting.record.identity is None for sighting in models}) > 1:
+        notes.append(
+            "some models were measured by release 0.1, which got a few kinds of model wrong. Measure all again"
+        )
+    _tell_apart(models)
+    if repeats:
         notes.append(f"{repeats} more records describe models already counted")
     return [models[sighting] for sighting in sightings if sighting in models]
 
 
+def _tell_apart(models: dict[Sighting, Model]) -> None:
+    """Two sets of weights from one file are named by their keys."""
+    sets_in_file = Counter((model.name, sighting.record.checkpoint.sha256) for sighting, model in models.items())
+    for sighting, model in models.items():
+        about = sighting.record.checkpoint
+        if sets_in_file[model.name, about.sha256] > 1 and about.weights:
+            model.name += f" [{about.weights} on {sighting.record.data.name}]"
+
+
 def _present(newest_first: list[Sighting], notes: list[str]) -> list[Sighting]:
     """Leave out records whose file now holds other weights. Without the file, its newest record says what it holds."""
+    states = {sighting: sighting.changes(sighting.weight_files) for sighting in newest_first}
+    unchanged = {sighting for sighting, changes in states.items() if changes == {False}}
+    accounted_for = {sighting.weights_path for sighting in unchanged}
     latest: dict[str, str | None] = {}
     kept = []
     for sighting in newest_first:
-        record, origin, about = sighting.record, sighting.record.origin, sighting.record.checkpoint
-        changes = sighting.changes(origin.weights if origin else released.weight_files(record, sighting.file or Path()))
-        outdated = origin is not None and latest.setdefault(origin.place, about.sha256) != about.sha256
-        if True in changes or (outdated and changes != {False}):
+        origin, about = sighting.record.origin, sighting.record.checkpoint
+        is_outdated = origin is not None and latest.setdefault(origin.place, about.sha256) != about.sha256
+        has_changed = True in states[sighting]
+        # Records that were copied beside another file of the same name have not been replaced by it.
+        is_replaced = has_changed and (sighting.is_at_home() or sighting.weights_path in accounted_for)
+        if is_replaced or (is_outdated and sighting not in unchanged):
             notes.append(f"{sighting.name} is replaced and left out: {about.path} holds other weights now")
-        else:
-            kept.append(sighting)
+            continue
+        if has_changed:
+            notes.append(f"{sighting.name} has been moved, and is not of the weights now in {sighting.weights_path}")
+        kept.append(sighting)
     return kept
-
-
-def _weights_of(record: Record) -> object:
-    about, identity = record.checkpoint, record.identity
-    if about.sha256:
-        return about.sha256, about.weights
-    if record.origin:
-        return record.origin.place
-    # An object in Python has no file, so its records are one model only if nothing at all tells them apart.
-    return (
-        about.path
-        or (identity and (identity.computation(), digest([record.hparams, record.test or record.train])))
-        or id(record)
-    )
-
-
-def _same_data(first: Record, second: Record) -> bool:
-    """By name or by content. Stored embeddings and hand-made records are known by their path alone."""
-    one, other = first.data, second.data
-    return not first.checkpoint.sha256 or one.name == other.name or (one.fingerprint or 1) == other.fingerprint
-
-
-def _same_computation(first: Record, second: Record) -> bool:
-    def setup(record: Record) -> tuple[object, ...]:
-        network, data = (record.checkpoint.architecture or "").rpartition(":")[2], record.data
-        return network, record.checkpoint.head, data.train_size, data.fingerprint, digest(data.preprocess)
-
-    if setup(first) != setup(second):
-        return False
-    if first.identity and second.identity:
-        return first.identity.computation() == second.identity.computation()
-    # Release 0.1 recorded nothing of the model's code, so the losses have to show that it is the same.
-    fits = [(first.test, second.test), *[(first.train, second.train)] * (first.quick == second.quick)]
-    return all(math.isclose(one.loss, other.loss, rel_tol=1e-3, abs_tol=1e-6) for one, other in fits if one and other)

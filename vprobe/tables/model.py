@@ -50,6 +50,7 @@ class Model:
     quick: bool = False
     train_size: int | None = None
     training_set: str | None = None
+    test_set: str | None = None
     data_fingerprint: str | None = None
     joins: bool = False
 
@@ -67,20 +68,23 @@ class Model:
         }
         model.hparams, model.other = dict(record.hparams), {"data": data.name, "architecture": about.architecture}
         for measure, estimate in record.measures.items():
-            model.measures[measure] = [released.described(measure, estimate)]
+            # A zoo's record of release 0.1 gains an identity with its next measure, and keeps its estimates.
+            may_be_old = record.identity is None or record.run is not None
+            model.measures[measure] = [released.described(measure, estimate) if may_be_old else estimate]
         model.converged = record.run.converged if record.run else None
-        model.training_set = record.identity.train if record.identity else None
+        if record.identity:
+            model.training_set, model.test_set = record.identity.train, record.identity.test
         model.train_size, model.test_size, model.data_fingerprint = data.train_size, data.test_size, data.fingerprint
         return model
 
     def absorb(self, older: "Model") -> None:
         """Take what an older record of the same computation adds. Full fits beat quick ones."""
-        self.fits = self.fits | older.fits if self.quick > older.quick else older.fits | self.fits
+        self.fits = self.fits | older.fits if self.quick and not older.quick else older.fits | self.fits
         self.quick, self.keys = self.quick and older.quick, older.keys | self.keys
         for name, [estimate] in older.measures.items():
             known = self.measures.setdefault(name, [])
             # A plugin's new code replaces its old values, as a new setting does not.
-            same = [own for own in known if own.settings | {"code": 0} == estimate.settings | {"code": 0}]
+            same = [own for own in known if _without_code(own) == _without_code(estimate)]
             if not same or (same[0].status == "failed" and same[0].settings == estimate.settings):
                 known[:] = [*(own for own in known if own not in same), estimate]
 
@@ -109,6 +113,10 @@ class Model:
         spellings = (path, path.removesuffix(PurePosixPath(path).suffix), str(PurePosixPath(path).parent))
         by_path = len(path) > 1 and (any(s.endswith("/" + key.lstrip("/")) for s in spellings) or key.endswith(path))
         return by_path or key == self.keys.get("run") or (len(key) >= 8 and self.keys.get("sha256", "").startswith(key))
+
+
+def _without_code(estimate: Estimate) -> dict[str, Any]:
+    return {key: value for key, value in estimate.settings.items() if key != "code"}
 
 
 class ModelTable(list[Model]):

@@ -3,7 +3,7 @@
 The worst-case head reads test labels, so its gap is a thing to predict and never a measure.
 """
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -43,7 +43,7 @@ def new_head_fit(train: Subject, test: Subject, head: NewHead, labels: tuple[Ten
     fitted = _fitted([train, test] if head.gamma else [train], targets, classes, head)
     with torch.no_grad():
         train_fit, test_fit = (fit_of(fitted(part.features), y) for part, y in zip((train, test), targets, strict=True))
-    return HeadFit(train_fit, test_fit, asdict(head))
+    return HeadFit(train_fit, test_fit)
 
 
 def replace_head(network: Network, train: Split, head: NewHead, seed: int, device: torch.device) -> None:
