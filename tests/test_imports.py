@@ -9,6 +9,7 @@ BASE = ["errors", "runtime", "records"]
 READING = [*BASE, "tables", "stats", "report"]
 MEASURING = [*BASE, "data", "models", "checkpoints", "probes", "measures", "training"]
 MAY_IMPORT = {name: set(chain[:place]) for chain in (READING, MEASURING) for place, name in enumerate(chain)}
+MAY_IMPORT["data"].add("tables")  # Numbers in cells are read in one way.
 MAY_IMPORT["pipeline"] = {*READING, *MEASURING}
 MAY_IMPORT["cli"] = {*READING, *MEASURING, "pipeline"}
 

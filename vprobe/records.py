@@ -118,12 +118,16 @@ class FileMark:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a record came from. `place` is a hash of the checkpoint's full path, and `time` its last use."""
+    """Where a record came from. `place` is a hash of the checkpoint's full path, and `time` its last use.
+
+    `hparams` are those that were given with --hparam, which a later call keeps.
+    """
 
     place: str
     time: str
     weights: list[FileMark]
     code: list[FileMark]
+    hparams: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass

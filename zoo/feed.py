@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vprobe.data.batch import Batch
 from vprobe.data.loading import training_data
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import Preprocess, parse_normalization
@@ -33,7 +34,8 @@ class Feed:
     """Images stay as bytes in channels-last order. Crops pad by an eighth of the side, with black."""
 
     def __init__(self, split: Split, augmentation: str, device: torch.device) -> None:
-        stored = torch.cat(list(split.source.stream(list(split.rows.split(1024)), split.preprocess))).to(device)
+        parts = split.source.stream(list(split.rows.split(1024)), split.preprocess)
+        stored = torch.cat([Batch.of(part).values for part in parts]).to(device)
         self.shape = tuple(stored.shape[1:])
         self.labels = split.labels.to(device)
         self.images = stored.ndim == 4

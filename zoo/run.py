@@ -46,7 +46,7 @@ def train(spec: RunSpec, folder: RunFolder, data_dir: str | None, device: torch.
             "architecture": spec.architecture,
             "model_args": trainer.model_args,
             "data": about_data | {"fingerprint": fingerprint},
-            "preprocess": asdict(data.train.preprocess),
+            "preprocess": data.train.preprocess.to_dict(),
             "hparams": spec.hparams(),
             "run": asdict(trainer.outcome()),
             "state_dict": {name: value.cpu().contiguous() for name, value in trainer.model.state_dict().items()},

@@ -64,14 +64,14 @@ def test_a_few_images_of_another_size_are_brought_to_the_usual_one(cli):
 
 def test_lightning_hyperparameters_build_the_model_and_a_prefix_picks_its_weights(cli):
     weights = {f"net.{name}": value for name, value in small_resnet().state_dict().items()} | {
-        "loss.weight": torch.ones(3)
+        "other.weight": torch.ones(3)
     }
     torch.save({"state_dict": weights, "hyper_parameters": {"width": 4, "lr": 0.1}}, "l.ckpt")
     Path("own.py").write_text(
         "from vprobe.models.architectures import build\nnet = lambda width: build('resnet8', 3, width=width)"
     )
     options = "l.ckpt", *DATA, "--model", "own.py:net", "--measures", "none", "--json"
-    assert "extra keys: loss.weight" in cli("measure", *options, status=1).stderr
+    assert "extra keys: other.weight" in cli("measure", *options, status=1).stderr
     assert json_lines(cli("measure", *options, "--weights", "state_dict.net"))[0]["train"]["accuracy"] > 0.9
 
 

@@ -12,8 +12,9 @@ from torchvision import datasets
 
 from tests.made import pictures, save_folders, save_npz
 from vprobe.data import named, split
-from vprobe.data.labels import numberings, with_label_noise
+from vprobe.data.labels import with_label_noise
 from vprobe.data.loading import load_data, read_indices
+from vprobe.data.numbering import numberings
 from vprobe.data.preprocess import Preprocess
 from vprobe.errors import InputError
 
@@ -60,11 +61,10 @@ def test_untidy_folders(tmp_path):
 def test_labels_that_skip_numbers_fit_either_kind_of_head(tmp_path):
     np.savez(tmp_path / "a.npz", features=np.eye(4), labels=[0, 2, 5, 5])
     data = load_data(str(tmp_path / "a.npz"))
-    assert [[d.train.labels.tolist() for d in numberings(data, outputs)] for outputs in (3, 6, 4)] == [
-        [[0, 1, 2, 2]],
-        [[0, 2, 5, 5]],
-        [],
-    ]
+    for outputs, labels in ((3, [0, 1, 2, 2]), (6, [0, 2, 5, 5])):
+        assert [each.applied(data, outputs).train.labels.tolist() for each in numberings(data, outputs)] == [labels]
+    with pytest.raises(InputError, match=r"4 classes and .* has 3"):
+        numberings(data, 4)
 
 
 def test_official_formats(tmp_path, monkeypatch):

@@ -85,9 +85,19 @@ def test_gap_score_costs_at_most_ten_passes_and_ignores_the_logits_scale():
     assert take("gap_score", model, data).value == value
 
 
-def test_gap_score_says_why_it_cannot_take_tokens():
-    model = nn.Sequential(nn.Embedding(9, 4), nn.Flatten(), nn.Linear(8, 3))
-    assert "tokens" in take("gap_score", model, (torch.randint(9, (12, 2)), torch.arange(12) % 3)).reason
+def test_gap_score_on_tokens_sees_a_memorizer():
+    torch.manual_seed(0)
+    labels, noise = torch.arange(60) % 3, torch.randint(3, 50, (60, 8))
+    cued = torch.where(torch.rand(60, 8) < 0.7, labels[:, None], noise)
+    learner, memorizer = (
+        take(
+            "gap_score",
+            fitted(nn.Sequential(nn.Embedding(50, 4), nn.Flatten(), nn.Linear(32, 3)), x, labels),
+            (x, labels),
+        )
+        for x in (cued, noise)
+    )
+    assert learner.value < 0.05 < 0.1 < memorizer.value
 
 
 def test_a_head_can_be_the_family():

@@ -125,12 +125,13 @@ def test_a_plugin_that_now_fails_has_no_value_and_its_old_one_is_set_aside_once(
     assert len(list(Path("results").iterdir())) == 2
 
 
-def test_results_copied_beside_other_weights_of_the_same_name_still_count(cli, measure):
+def test_results_copied_beside_other_weights_of_the_same_name_still_count(cli, measure, monkeypatch):
     measure(of="ck")
     shutil.copytree("results", "other/results")
     shutil.copytree("ck", "other/ck")
     shutil.copy("ck/b.pt", "other/ck/a.pt")
-    result = cli("rank", "other/results", "--by", "entropy", "--json")
+    monkeypatch.chdir("other")
+    result = cli("rank", "results", "--by", "entropy", "--json")
     assert len(json_lines(result)) == 3 and "has been moved" in result.stderr
 
 

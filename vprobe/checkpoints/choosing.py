@@ -1,170 +1,227 @@
-"""Choose what weights cannot show by the loss on training images: normalization, input size, a stem, class order."""
+"""Choose what neither the user nor the file states: normalization, input size, decoding, a stem, the class order."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import product
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import nn
 
+from vprobe.checkpoints.plausibility import doubt_about
+from vprobe.checkpoints.race import ROUNDS, Option, Race
 from vprobe.checkpoints.recognition import Candidate
 from vprobe.checkpoints.stated import Stated, statistics_in
-from vprobe.data.batch import Batch
 from vprobe.data.images import EncodedImages, MixedSizes
-from vprobe.data.labels import numberings
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess, Statistics
 from vprobe.data.split import Data
 from vprobe.errors import InputError
-from vprobe.models.classifier import Classifier, WrongInput, blaming_input
+from vprobe.models.classifier import WrongInput
 from vprobe.runtime.randomness import seeded
 
 COMMON_SIZES = (32, 64, 96, 128, 160, 224)
-ROUNDS = (32, 96, 384)
 # Close normalizations differ on a few examples only, so a tie between them earns more images, if those are small.
 TIE_ROUNDS, TIE_PIXELS = (1024, 2048), 64 * 64
-CLEAR_LEAD = 3.0
 
 
 @dataclass(frozen=True)
-class Option:
-    """One way to run the weights: places in the lists of candidates and of class numberings."""
+class Given:
+    """What the user said, which goes before what the file states."""
 
-    candidate: int
-    preprocess: Preprocess
-    numbering: int = 0
+    statistics: Statistics | None = None
+    size: int | None = None
+    decoding: tuple[str, ...] | None = None
+    classes: tuple[str, ...] = ()
 
 
 @dataclass
 class Chosen:
-    """A model, its data as it takes them, and a line on each choice."""
+    """A model, its data as it takes them, a line on each choice, and one on each that the data left open."""
 
     candidate: Candidate
     data: Data
-    remarks: list[str]
+    remarks: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
 
 
-class _Race:
-    """Options run on the same growing sample, and drop out when they are clearly behind."""
-
-    def __init__(self, candidates: list[Candidate], data: Data, device: torch.device) -> None:
-        self.candidates, self.data, self.device = candidates, data, device
-        self.order = torch.randperm(len(data.train), generator=torch.Generator().manual_seed(0))
-        self.classifiers: dict[int, Classifier] = {}
-        self.losses: dict[Option, Tensor] = {}
-        self.errors: list[InputError] = []
-        self.close: list[Option] = []
-
-    def numberings(self, option: Option) -> list[Data]:
-        if option.candidate not in self.classifiers:
-            x = self.data.train.prepared(option.preprocess).inputs(self.order[:2], self.device)
-            model = self.candidates[option.candidate].model
-            self.classifiers[option.candidate] = Classifier(model, x, classes=len(self.data.class_names))
-        outputs = self.classifiers[option.candidate].classes
-        if not (found := numberings(self.data, outputs)):
-            raise InputError(
-                f"the head has {outputs} classes and {self.data.name} has {len(self.data.class_names)}. "
-                "Give the data that the model was trained on."
-            )
-        return found
-
-    def in_each_numbering(self, option: Option) -> list[Option]:
-        return [replace(option, numbering=order) for order in range(len(self.numberings(option)))]
-
-    def best(self, options: Sequence[Option], rounds: Sequence[int]) -> Option:
-        alive = list(dict.fromkeys(options))
-        for count in rounds:
-            count = min(count, len(self.order)) if len(alive) > 1 else 2
-            results = {option: found for option in alive if (found := self.run(option, count)) is not None}
-            if not results:
-                raise self.errors[0]
-            # Rounding lets the earlier of two options that compute the same function win.
-            alive = sorted(results, key=lambda option: float(f"{results[option].mean():.4g}"))
-            behind = {option: results[option] - results[alive[0]] for option in alive[1:]}
-            lead = CLEAR_LEAD / math.sqrt(count)
-            self.close = [o for o, gap in behind.items() if gap.abs().max() > 1e-4 and gap.mean() < lead * gap.std()]
-            alive = [alive[0], *self.close[: 5 if count < ROUNDS[-1] else 2]]
-            if len(alive) == 1:
-                break
-        return alive[0]
-
-    @torch.no_grad()
-    def run(self, option: Option, count: int) -> Tensor | None:
-        known = self.losses.get(option, torch.empty(0))
-        try:
-            if len(known) < count:
-                split = self.numberings(option)[option.numbering].train.prepared(option.preprocess)
-                split, classifier = split.subset(self.order[len(known) : count]), self.classifiers[option.candidate]
-                logits = torch.cat([_logits(classifier, x) for x in split.batches(32, self.device)]).cpu()
-                found = functional.cross_entropy(logits, split.labels, reduction="none").nan_to_num(1e6, 1e6)
-                known = self.losses[option] = torch.cat([known, found])
-        except (WrongInput, MixedSizes) as error:
-            self.errors.append(error)
-            return None
-        return known[:count]
-
-
-def choose(
-    stated: Stated,
-    candidates: list[Candidate],
-    data: Data,
-    device: torch.device,
-    statistics: Statistics | None = None,
-    size: int | None = None,
-) -> Chosen:
-    """`statistics` and `size` are what the user said; the rest is searched for, one kind of choice at a time."""
-    race = _Race(candidates, data, device)
+def choose(stated: Stated, given: Given, candidates: list[Candidate], data: Data, device: torch.device) -> Chosen:
+    """The rest is searched for, one kind of choice at a time."""
+    race = Race(candidates, data, device, given.classes or stated.classes, insist=bool(given.classes))
     with seeded("settling"):
         if data.train.source.raw_images:
-            best, remarks = _search_images(race, stated, statistics, size)
-        elif size or statistics not in (None, NORMALIZATIONS["none"]):
+            search = _ImageSearch(race, stated, given)
+            best, remarks, doubts = search.run(), search.remarks, search.doubts
+        elif given.size or given.decoding or given.statistics not in (None, NORMALIZATIONS["none"]):
             raise InputError(
-                f"{data.name} holds no raw images, so it is used as it is. Drop --normalize and --input-size."
+                f"{data.name} holds no raw images, so it is used as it is. Drop --normalize, --input-size and --decode."
             )
         else:
-            best = race.best([Option(index, Preprocess()) for index in range(len(candidates))], ROUNDS)
-            best, remarks = race.best(race.in_each_numbering(best), ROUNDS), []
-    candidate, numbered = candidates[best.candidate], race.numberings(best)[best.numbering]
+            best, remarks = race.best([Option(index, Preprocess()) for index in range(len(candidates))]), []
+            doubts = list(filter(None, [doubt_about(race, best)]))
+        numbering = race.numbering(best, ROUNDS[-1])
+    candidate = candidates[best.candidate]
     if len(candidates) > 1:
-        stem = {key: value for key, value in candidate.args.items() if key.startswith("stem_")}
-        remarks.insert(
-            0, f"{candidate.name}{f' {stem}' if stem else ''}: the lowest loss of {len(candidates)} that fit"
+        remarks.insert(0, f"{candidate}: the best fit of {len(candidates)} that take the weights")
+    numbered = numbering.applied(data, race.classifiers[best.candidate].classes).prepared(best.preprocess)
+    return Chosen(candidate, numbered, [*candidate.remarks, *remarks, *filter(None, [numbering.remark])], doubts)
+
+
+class _ImageSearch:
+    def __init__(self, race: Race, stated: Stated, given: Given) -> None:
+        self.race, self.stated, self.given, self.data = race, stated, given, race.data
+        self.native = _native_size(race.data)
+        self.remarks: list[str] = []
+        self.doubts: list[str] = []
+
+    def run(self) -> Option:
+        """Shapes and normalizations take turns, since the best of each depends on the other."""
+        race, shapes = self.race, self._shapes()
+        normalizations = self._normalizations(grey=shapes[0].preprocess.channels == 1)
+        if self._own_size_suffices(_normalized(shapes[:1], normalizations)):
+            shapes = [option for option in shapes if option.preprocess == shapes[0].preprocess]
+        best = race.best(_normalized(shapes, normalizations[:1]), ROUNDS[:2])
+        best = race.best(_normalized([best], normalizations))
+        best = race.best(_normalized(shapes, [(best.preprocess.mean, best.preprocess.std)]))
+        self._note_rival(best, "--input-size, or --model")
+        best = race.best(list(self._framings(best)))
+        best = self._decoded(best)
+        self.doubts += filter(None, [doubt_about(race, best)])
+        is_small = (best.preprocess.size or 0) ** 2 <= TIE_PIXELS and race.classifiers[best.candidate].batch_size >= 32
+        options = [best, *_normalized([best], normalizations), *self._own_statistics(best, len(normalizations) > 1)]
+        best = race.best(options[1:] + options[:1], ROUNDS + (TIE_ROUNDS if is_small else ()))
+        self._note_rival(best, "--normalize")
+        searched = len(normalizations) > 1 or len({option.preprocess for option in shapes}) > 1
+        how = f"the best fit on {race.examples_seen(best)} training images" if searched else "as given"
+        self.remarks.append(f"{best.preprocess}: {how}")
+        return best
+
+    def _note_rival(self, best: Option, flags: str) -> None:
+        for rival in self.race.close[:1]:
+            same_model = rival.candidate == best.candidate
+            chosen, other = (o.preprocess if same_model else self.race.candidates[o.candidate] for o in (best, rival))
+            self.doubts.append(
+                f"the data cannot tell {chosen}, which is used, from {other}. Give {flags} if you know it"
+            )
+
+    def _own_size_suffices(self, options: list[Option]) -> bool:
+        """A network for small images is not tried on enlarged ones if it fits them, or was only matched by shapes."""
+        candidate = self.race.candidates[0]
+        if "/" in candidate.name and ".py:" not in candidate.name:
+            return False
+        try:
+            best = self.race.best(options, ROUNDS[:1])
+        except (WrongInput, MixedSizes):
+            return False
+        labels = self.race.labels(self.race.numbering(best, ROUNDS[0]), ROUNDS[0])
+        accuracy = (self.race.logits(best, ROUNDS[0]).argmax(1) == labels)[labels >= 0].double().mean()
+        side = self.data.train.prepared(best.preprocess).read(self.race.order[:1]).values.shape[-1]
+        return bool(accuracy > 0.7) or (candidate.renamed and side == 32)
+
+    def _shapes(self) -> list[Option]:
+        """Sizes and channels to try, the likeliest first. A stated size is the only one, if the model takes it."""
+        options = [
+            Option(index, shape)
+            for index, model in enumerate(self.race.candidates)
+            for shape in self._shapes_for(model)
+        ]
+        if (
+            self.stated.size
+            and not self.given.size
+            and (obeying := [o for o in options if o.preprocess.size == self.stated.size])
+        ):
+            try:
+                self.race.best(
+                    _normalized(obeying, self._normalizations(obeying[0].preprocess.channels == 1)[:1]), (2,)
+                )
+                return obeying
+            except WrongInput:
+                self.remarks.append(f"the model does not take the stated size, {self.stated.size}")
+        return options
+
+    def _shapes_for(self, candidate: Candidate) -> list[Preprocess]:
+        """A size of None leaves the images as they are."""
+        stated, decoding = self.stated, self.given.decoding
+        if stated.preprocess:
+            return [replace(stated.preprocess, size=self.given.size or stated.preprocess.size, decoding=decoding or ())]
+        first = next((layer for layer in candidate.model.modules() if isinstance(layer, nn.Conv2d)), None)
+        channels = [first.in_channels] if first and first.in_channels in (1, 3) else [self.data.train.channels(), 3, 1]
+        sizes = [*([stated.size] if stated.size else []), *self.native, *candidate.usual_sizes(), *COMMON_SIZES]
+        sizes = [fixed] if (fixed := self.given.size or candidate.args.get("img_size")) else sizes + [28] * (not first)
+        usual = Preprocess(**stated.framing, decoding=stated.decoding or () if decoding is None else decoding)
+        return [replace(usual, size=side, channels=count) for count, side in dict.fromkeys(product(channels, sizes))]
+
+    def _framings(self, best: Option) -> Iterator[Option]:
+        yield best
+        if best.preprocess.size not in self.native and not self.stated.preprocess:
+            for crop, interpolation in product((1.0, None, 0.875), ("bilinear", "bicubic")):
+                framing: dict[str, Any] = {"crop": crop, "interpolation": interpolation} | self.stated.framing
+                yield replace(best, preprocess=replace(best.preprocess, **framing))
+
+    def _decoded(self, best: Option) -> Option:
+        """Try each other way of reading the files that could matter. Only a clear win changes the usual one."""
+        source, preprocess = self.data.train.source, best.preprocess
+        if self.given.decoding is not None or self.stated.preprocess:
+            return best
+        rows = self.data.train.rows[self.race.order[: ROUNDS[-1]]]
+        steps = source.open_questions(rows) if isinstance(source, EncodedImages) else []
+        for step in steps + ["bgr"] * (preprocess.channels == 3 and self.stated.decoding is None):
+            other = replace(best.preprocess, decoding=tuple(sorted({*best.preprocess.decoding, step})))
+            forms = (
+                [other, other.normalized((other.mean[::-1], other.std[::-1]))]
+                if step == "bgr" and not self._fixed_statistics
+                else [other]
+            )
+            rivals = [Option(best.candidate, form, unusual=True) for form in forms]
+            # Only some of the images may have an EXIF tag, so a small sample could miss them all.
+            winner = self.race.best([best, *rivals], ROUNDS if step == "bgr" else ROUNDS[-1:])
+            if winner.unusual:
+                self.remarks.append(f"{_DECODINGS[step]}: that fits clearly better")
+                best = replace(winner, unusual=False)
+            elif step != "bgr" and self.race.close:
+                self.doubts.append(f"the data cannot tell whether {_DECODINGS[step]}. If so, give --decode {step}")
+        return best
+
+    @property
+    def _fixed_statistics(self) -> Statistics | None:
+        exact = self.stated.preprocess
+        return self.given.statistics or (exact and (tuple(exact.mean), tuple(exact.std))) or self.stated.statistics
+
+    def _normalizations(self, grey: bool) -> list[Statistics]:
+        if self._fixed_statistics:
+            return [self._fixed_statistics]
+        candidate = self.race.candidates[0]
+        names = ["mnist", "fashion-mnist"] if grey else ["cifar10", "cifar10-per-image", "imagenet", "cifar10-red"]
+        if self.data.name in NAMED:
+            names.insert(0, NAMED[self.data.name].normalization)
+        elif "/" in candidate.name and not grey:
+            names.append("clip")
+        found = [statistics_in(getattr(candidate.model, "pretrained_cfg", {}))]
+        found += [NORMALIZATIONS[name] for name in (*names, "half", "none", "bytes")]
+        return [(mean, std) for mean, std in dict.fromkeys(filter(None, found)) if not grey or len(mean) == 1]
+
+    def _own_statistics(self, best: Option, wanted: bool) -> list[Option]:
+        """Many normalize by their own data's mean and deviation, which a sample gives nearly."""
+        if not wanted or self.data.name in NAMED:
+            return []
+        split = self.data.train.prepared(best.preprocess.normalized(NORMALIZATIONS["none"])).subset(
+            self.race.order[: ROUNDS[-1]]
         )
-    if numbered.class_names != data.class_names:
-        remarks.append("classes are numbered by their numeric names, not in sorted order")
-    return Chosen(candidate, numbered.prepared(best.preprocess), candidate.remarks + remarks)
+        images = torch.cat(
+            [torch.stack([x.values.mean((2, 3)), x.values.square().mean((2, 3))], 1) for x in split.batches(32)]
+        )
+        mean, mean_square = images.mean(0)
+        std = (mean_square - mean.square()).clamp_min(1e-6).sqrt()
+        rounded = tuple(round(value, 4) for value in mean.tolist()), tuple(round(value, 4) for value in std.tolist())
+        return [Option(best.candidate, best.preprocess.normalized(rounded), unusual=True)]
 
 
-def _search_images(
-    race: _Race, stated: Stated, statistics: Statistics | None, size: int | None
-) -> tuple[Option, list[str]]:
-    """Shapes and normalizations take turns, since the best of each depends on the other."""
-    native = _native_size(race.data)
-    shapes = [
-        Option(index, shape)
-        for index, candidate in enumerate(race.candidates)
-        for shape in _shapes(candidate, race.data, stated, size, native)
-    ]
-    grey = shapes[0].preprocess.channels == 1
-    normalizations = [statistics] if statistics else _normalizations(race.candidates[0], race.data, stated, grey)
-    if _own_size_suffices(race, _normalized(shapes[:1], normalizations)):
-        shapes = [option for option in shapes if option.preprocess == shapes[0].preprocess]
-    best = race.best(_normalized(shapes, normalizations[:1]), ROUNDS[:2])
-    is_small = (best.preprocess.size or 0) ** 2 <= TIE_PIXELS and race.classifiers[best.candidate].batch_size >= 32
-    rounds = ROUNDS + (TIE_ROUNDS if is_small else ())
-    best = race.best(_normalized(race.in_each_numbering(best), normalizations), rounds)
-    renumbered = [replace(shape, numbering=best.numbering) for shape in shapes]
-    best = race.best(_normalized(renumbered, [(best.preprocess.mean, best.preprocess.std)]), ROUNDS)
-    if best.preprocess.size not in native:
-        best = race.best(list(_framings(best, stated)), ROUNDS)
-    best = race.best(_normalized(race.in_each_numbering(best), normalizations), rounds)
-    searched = len(normalizations) > 1 or len({option.preprocess for option in shapes}) > 1
-    how = f"the lowest loss on {len(race.losses[best])} training images" if searched else "as given"
-    rival = f"; {race.close[0].preprocess} is nearly as good, so give --normalize if you know it" if race.close else ""
-    return best, [f"{best.preprocess}: {how}{rival}"]
+_DECODINGS = {
+    "bgr": "the channels are in BGR order, as OpenCV reads them",
+    "exif": "images are turned as their EXIF tags say",
+    "clip": "16-bit pixels are cut off at 255, as torchvision's loader does",
+}
 
 
 def _normalized(options: list[Option], normalizations: list[Statistics]) -> list[Option]:
@@ -177,38 +234,6 @@ def _normalized(options: list[Option], normalizations: list[Statistics]) -> list
     return crossed or options
 
 
-def _own_size_suffices(race: _Race, options: list[Option]) -> bool:
-    """A network for small images that fits them as they are need not be tried on enlarged ones."""
-    if "/" in race.candidates[0].name and ".py:" not in race.candidates[0].name:
-        return False
-    try:
-        best = race.best(options, ROUNDS[:1])
-    except (WrongInput, MixedSizes):
-        return False
-    losses = race.run(best, min(ROUNDS[0], len(race.order)))
-    return losses is not None and float(losses.mean()) < 0.5 * math.log(len(race.data.class_names))
-
-
-def _logits(classifier: Classifier, x: Batch) -> Tensor:
-    with blaming_input(x):
-        return classifier.logits(x)
-
-
-def _shapes(
-    candidate: Candidate, data: Data, stated: Stated, size: int | None, native: list[int | None]
-) -> list[Preprocess]:
-    """Sizes and channels to try, the likeliest first. A size of None leaves the images as they are."""
-    if stated.preprocess:
-        return [replace(stated.preprocess, size=size or stated.preprocess.size)]
-    first = next((layer for layer in candidate.model.modules() if isinstance(layer, nn.Conv2d)), None)
-    stored = data.train.channels()
-    channels = [first.in_channels] if first and first.in_channels in (1, 3) else dict.fromkeys([stored, 3, 1])
-    own = getattr(candidate.model, "pretrained_cfg", {}).get("input_size", ())[-1:]
-    sizes = [stated.size, *native, *own] if stated.size else [*native, *own, *COMMON_SIZES]
-    sizes = [fixed] if (fixed := size or candidate.args.get("img_size")) else sizes + [28] * (first is None)
-    return [Preprocess(size=side, channels=count) for count in channels for side in dict.fromkeys(sizes)]
-
-
 def _native_size(data: Data) -> list[int | None]:
     """The size that most images have, if a model could take it. Files get it named, so that odd ones are resized."""
     sample = data.train.prepared(Preprocess(channels=1)).sample(16, "sizes")
@@ -216,23 +241,3 @@ def _native_size(data: Data) -> list[int | None]:
     if 2 * count <= len(sample) or max(height, width) > 512:
         return []
     return [height if height == width and isinstance(data.train.source, EncodedImages) else None]
-
-
-def _framings(best: Option, stated: Stated) -> Iterator[Option]:
-    yield best
-    if best.preprocess.size is not None and not stated.preprocess:
-        for crop, interpolation in product((1.0, None, 0.875, stated.crop or 1.0), ("bilinear", "bicubic")):
-            yield replace(best, preprocess=replace(best.preprocess, crop=crop, interpolation=interpolation))
-
-
-def _normalizations(candidate: Candidate, data: Data, stated: Stated, grey: bool) -> list[Statistics]:
-    if stated.preprocess:
-        return [(tuple(stated.preprocess.mean), tuple(stated.preprocess.std))]
-    found = list(filter(None, [stated.statistics, statistics_in(getattr(candidate.model, "pretrained_cfg", {}))]))
-    names = ["mnist", "fashion-mnist"] if grey else ["cifar10", "cifar10-per-image", "imagenet"]
-    if data.name in NAMED:
-        names.insert(0, NAMED[data.name].normalization)
-    elif "/" in candidate.name and not grey:
-        names.append("clip")
-    found += [NORMALIZATIONS[name] for name in (*names, "half", "none", "bytes")]
-    return [statistics for statistics in dict.fromkeys(found) if not grey or len(statistics[0]) == 1]

@@ -9,18 +9,21 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from vprobe.checkpoints.hparams import flattened, hparams_in, sidecar_hparams, unwrapped
+from vprobe.checkpoints.hparams import flattened, hparams_in, loose_hparams, sidecar_hparams, unwrapped
+from vprobe.checkpoints.hub import PREFIX, hub_config, hub_files, with_hub_prefix
 from vprobe.checkpoints.stated import Stated
 from vprobe.checkpoints.unpickle import ALLOW, Inert, read_file
-from vprobe.errors import InputError, brief, explained, listed
+from vprobe.errors import InputError, explained, listed
 from vprobe.records import FileMark
-from vprobe.runtime.files import digest, is_hidden, parse_json, read_text
+from vprobe.runtime.files import digest, is_hidden
 from vprobe.runtime.usercode import files_of_classes
 
 SUFFIXES = {".pt", ".pth", ".th", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl", ".t7", ".model", ".torch"}
 TOP = "(top level)"
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net", "network", "model_state", "weights", "module")
 _EMA = re.compile(r"(^|[._-])ema($|[._-])", re.IGNORECASE)
+# Where Lightning's WeightAveraging and mmcv's hook keep the raw weights, while the usual place has the average.
+_RAW_BESIDE_AVERAGE = ("current_model_state", "before_averaging")
 _NOT_WEIGHTS = re.compile(r"optim|sched|scaler|(^|\.)(opt|loops|callbacks)($|[._])", re.IGNORECASE)
 
 Weights = dict[str, Tensor]
@@ -58,6 +61,16 @@ class Checkpoint:
         return files_of_classes(map(type, self.module.modules())) if self.module is not None else []
 
     @property
+    def folder(self) -> Path:
+        """The folder that holds the weights."""
+        return self.path if self.path.is_dir() else self.path.parent
+
+    @property
+    def is_adapter(self) -> bool:
+        """Whether it is a PEFT adapter, which holds only the changes to another model."""
+        return "peft_type" in self.config
+
+    @property
     def from_zoo(self) -> bool:
         """Whether `vprobe zoo train` wrote it, so that it describes itself in full."""
         return "vprobe_zoo" in self.entries
@@ -71,48 +84,21 @@ class Checkpoint:
 
 def checkpoints_in(given: str) -> list[str]:
     """A file, a hub name, or each checkpoint under a folder. A Hugging Face folder counts as one."""
-    root = Path(given)
-    if given.startswith("hf-hub:") or not root.is_dir() or hub_files(root):
+    root = Path(given := with_hub_prefix(given, SUFFIXES))
+    if (
+        given.startswith(PREFIX)
+        or not root.is_dir()
+        or (hub_files(root) and not any(map(hub_files, root.glob("checkpoint-*"))))
+    ):
         return [given]
     found = set()
     for path in root.rglob("*"):
-        if path.is_file() and not is_hidden(path, root) and (path.suffix.lower() in SUFFIXES or _looks_saved(path)):
+        is_candidate = path.is_file() and not is_hidden(path, root) and path.name != "training_args.bin"
+        if is_candidate and (path.suffix.lower() in SUFFIXES or _looks_saved(path)):
             found.add(str(path.parent if hub_files(path.parent) else path))
     if not found:
         raise InputError(f"{given}: no checkpoints in this folder. Give a file, or a folder with .pt or .ckpt files.")
     return sorted(found)
-
-
-def hub_files(folder: Path) -> list[Path]:
-    """The weights of a Hugging Face folder; none for any other folder."""
-    if not (folder / "config.json").is_file():
-        return []
-    patterns = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin")
-    return next((files for pattern in patterns if (files := sorted(folder.glob(pattern)))), [])
-
-
-def locate(given: str) -> Path:
-    """A local path, fetched first if it is hf-hub:NAME[@REVISION]."""
-    if not given.startswith("hf-hub:"):
-        if not Path(given).exists():
-            raise InputError(f"{given}: no such file or folder. Check the path.")
-        return Path(given)
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
-    name, _, revision = given.removeprefix("hf-hub:").partition("@")
-    fetched, causes = [], []
-    for choices in (["config.json"], ["model.safetensors", "pytorch_model.bin"], ["preprocessor_config.json"]):
-        for file in choices:
-            try:
-                fetched.append(Path(hf_hub_download(name, file, revision=revision or None)))
-                break
-            except (OSError, ValueError, EntryNotFoundError) as error:
-                causes.append(brief(error))
-        else:
-            if len(fetched) < 2:
-                raise InputError(f"{given}: it cannot be fetched ({causes[-1]}). Check the name and the network.")
-    return fetched[0].parent
 
 
 def read_checkpoint(path: Path, choice: str | None = None, trust_code: bool = False) -> Checkpoint:
@@ -135,10 +121,12 @@ def read_checkpoint(path: Path, choice: str | None = None, trust_code: bool = Fa
         raise InputError(f"{path}: it was written by a newer vprobe. Upgrade vprobe.")
     weights, others = chosen if module is None else dict(module.state_dict()), [name for name in found if name != key]
     checkpoint = Checkpoint(
-        path, weights, key, others, entries, config=_hub_config(files[0]), module=module, files=marks
+        path, weights, key, others, entries, config=hub_config(files[0]), module=module, files=marks
     )
     beside = {} if checkpoint.from_zoo else sidecar_hparams(files[0], checkpoint.notes)
-    checkpoint.hparams = beside | flattened(hparams_in(entries))
+    checkpoint.hparams = (
+        beside | ({} if checkpoint.from_zoo else loose_hparams(entries)) | flattened(hparams_in(entries))
+    )
     return checkpoint
 
 
@@ -149,14 +137,6 @@ def _sets_of_weights(path: Path, content: Any) -> dict[str, Any]:
     if found:
         raise InputError(f"{path}: a whole pickled nn.Module, which takes running code to load. {ALLOW}")
     raise InputError(f"{path}: it holds no model weights. Give a file saved from model.state_dict().")
-
-
-def _hub_config(weights: Path) -> dict[str, Any]:
-    files = [weights.with_name(name) for name in ("preprocessor_config.json", "config.json")]
-    parts = [
-        parse_json(read_text(file), file) for file in files if file.is_file() and weights in hub_files(weights.parent)
-    ]
-    return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}
 
 
 def _candidates(content: Any, trail: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
@@ -176,6 +156,12 @@ def _candidates(content: Any, trail: tuple[str, ...]) -> Iterator[tuple[str, Any
 
 def _split_ema(key: str, weights: Weights) -> Iterator[tuple[str, Weights]]:
     """A Lightning module keeps both copies in one dict, as model.* and model_ema.*."""
+    flat = {name: f"ema_{name.replace('.', '_')}" for name in weights if "." in name}
+    if flat and all(copy in weights for copy in flat.values()):
+        # mmcv swaps the average into the model before saving, so the flat copies are the raw weights.
+        yield key, {name: weights[name] for name in flat}
+        yield _RAW_BESIDE_AVERAGE[1], {name: weights[copy] for name, copy in flat.items()}
+        return
     averaged = {name for name in weights if _EMA.search(name.partition(".")[0])}
     if not 0.4 * len(weights) <= len(averaged) < len(weights):
         yield key, weights
@@ -190,6 +176,8 @@ def _choose(path: Path, found: dict[str, Any], choice: str | None) -> tuple[str,
         return str(choice), found[str(choice)]
     averaged = [key for key in found if _EMA.search(key)]
     raw = [key for key in found if key not in averaged]
+    if named_raw := [key for key in raw if key in _RAW_BESIDE_AVERAGE]:
+        averaged, raw = [key for key in found if key not in named_raw], named_raw
     keys = {None: averaged or raw, "ema": averaged, "raw": raw}.get(choice, [])
     if len(keys) > 1:
         keys = next(([key] for key in (TOP, *_USUAL_KEYS) if key in keys), keys)

@@ -1,12 +1,15 @@
 """What can be said of a checkpoint without data."""
 
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import torch
 
-from vprobe.checkpoints.contents import locate, read_checkpoint
+from vprobe.checkpoints.contents import SUFFIXES, read_checkpoint
+from vprobe.checkpoints.hub import locate, with_hub_prefix
 from vprobe.checkpoints.recognition import Candidate, candidates
+from vprobe.data.batch import Batch
 from vprobe.errors import InputError, UsageError, naming
 from vprobe.models.classifier import Classifier, WrongInput, check_finite
 from vprobe.runtime.files import jsonable
@@ -23,7 +26,7 @@ def describe(
     trust_code: bool = False,
 ) -> dict[str, Any]:
     """The facts that `vprobe inspect` prints."""
-    checkpoint = read_checkpoint(locate(source), weights, trust_code)
+    checkpoint = read_checkpoint(locate(with_hub_prefix(source, SUFFIXES)), weights, trust_code)
     tensors = [value for value in checkpoint.weights.values() if isinstance(value, torch.Tensor)]
     facts: dict[str, Any] = {
         "file": source,
@@ -61,9 +64,14 @@ def _split(candidate: Candidate, head: str | None) -> dict[str, Any]:
     sizes = [candidate.args.get("img_size", 32), 28, 224, 64, 299, 384]
     shapes = [stored] * (len(stored) == 3) + [(layer.shape[1],)] * (layer.ndim == 2)
     shapes += [(layer.shape[1] if layer.ndim == 4 else 3, size, size) for size in sizes]
-    for shape in shapes:
+    noise = (torch.randn(3, *shape, generator=torch.Generator().manual_seed(0)) for shape in shapes)
+    takes_tokens = any(
+        isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) for module in candidate.model.modules()
+    )
+    ones = torch.ones(3, 8, dtype=torch.long)
+    tokens = [Batch({"input": ones * torch.tensor([[2], [3], [4]])}, 1, ones.bool())] if takes_tokens else []
+    for x in chain(tokens, map(Batch.of, noise)):
         with suppress(WrongInput), torch.no_grad():
-            x = torch.randn(3, *shape, generator=torch.Generator().manual_seed(0))
             classifier = Classifier(candidate.model, x, head)
             z, _ = classifier.encode(x, classifier.model)
             return {

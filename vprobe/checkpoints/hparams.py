@@ -15,6 +15,14 @@ KEYS = ("hparams", "hyper_parameters", "hyperparameters", "args", "config", "cfg
 SIDECARS = ("hparams.yaml", "args.yaml", "config.json")
 MOST_HPARAMS = 1000
 _NOT_HPARAMS = ("id2label", "label2id", "label_names", "label_descriptions", "pretrained_cfg")
+_RESULT = re.compile(
+    r"(?<![a-z])(best|val|valid|validation|test|eval|acc|accs|accuracy|loss|losses|err|error|score|metric|prec|precision|"
+    r"recall|f1|auc|auroc|top\d|map|m?iou|dice|kappa|mcc|perf|ppl|perplexity|nll|ece|correct)(?![a-z])"
+)
+_PLAIN_RESULT = re.compile(
+    r"(best|final|val|valid|test|train)_(val_|test_)?(acc|accuracy|acc1|prec1|top1|loss|score|metric)"
+)
+_BOOKKEEPING = re.compile(r"version|time|date|seconds|elapsed|hparams_name|hparams_type|rng|^_")
 
 
 class _Loader(yaml.SafeLoader):
@@ -44,11 +52,37 @@ def hparams_in(entries: Mapping[str, Any]) -> Mapping[Any, Any]:
     return next((found for key in KEYS if isinstance(found := unwrapped(entries.get(key)), Mapping) and found), {})
 
 
+def loose_hparams(entries: Mapping[str, Any]) -> dict[str, Any]:
+    """Numbers and strings beside the weights, such as `epoch`, less results, known by their names or many digits."""
+    found = {}
+    for name, given in entries.items():
+        value, words = (
+            unwrapped(given) if _is_scalar(given) else given,
+            re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name).lower(),
+        )
+        if isinstance(value, str):
+            is_setting = not _RESULT.search(words) or not any(map(str.isdigit, value))
+        else:
+            is_rounded = (
+                not isinstance(value, float) or float(f"{value:.6g}") == value or words in ("lr", "learning_rate")
+            )
+            is_setting = isinstance(value, int | float) and is_rounded and not _RESULT.search(words)
+        if is_setting and not _BOOKKEEPING.search(words):
+            found[name] = jsonable(value)
+    return found
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, Inert) and value.name.endswith("scalar")
+
+
 def flattened(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Nested names are joined with dots. Arrays and long lists are data, not settings, and are left out."""
     flat: dict[str, Any] = {}
     for key, given in values.items():
         value = unwrapped(given)
+        if _PLAIN_RESULT.fullmatch(str(key)) and isinstance(value, float):
+            continue
         if key in _NOT_HPARAMS or len(flat) > MOST_HPARAMS or sum(getattr(value, "shape", ())) > 16:
             continue
         if isinstance(value, Mapping):
@@ -76,5 +110,12 @@ def sidecar_hparams(checkpoint: Path, notes: list[str]) -> dict[str, Any]:
             except (yaml.YAMLError, InputError, ValueError, RecursionError) as error:
                 notes.append(f"{file} is unreadable, so its hyperparameters are missing ({brief(error)}). Fix it")
                 continue
-            return flattened(content)
-    return {}
+            return flattened(content) | _trainer_progress(folder)
+    return _trainer_progress(folder)
+
+
+def _trainer_progress(folder: Path) -> dict[str, Any]:
+    """Where transformers' Trainer was when it saved this folder."""
+    file = folder / "trainer_state.json"
+    state = parse_json(read_text(file), file) if file.is_file() else {}
+    return {key: state[key] for key in ("epoch", "global_step") if key in state}

@@ -1,10 +1,9 @@
 """The architectures that a checkpoint's keys and shapes allow. A file's name is never consulted."""
 
-import inspect
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -12,26 +11,49 @@ from torch import nn
 
 from vprobe.checkpoints import catalogue
 from vprobe.checkpoints.contents import Checkpoint, Weights
-from vprobe.checkpoints.hparams import unwrapped
 from vprobe.checkpoints.matching import Mismatch, bare_names, load_weights, natural_order, pairing
-from vprobe.errors import DAMAGE, InputError, UsageError, brief, explained
+from vprobe.checkpoints.own_code import build_own
+from vprobe.checkpoints.pretrained import is_pretrained, load_pretrained
+from vprobe.checkpoints.tidying import tidied, which_network
+from vprobe.errors import InputError, UsageError, brief
 from vprobe.models import cifar
 from vprobe.models.architectures import CIFAR_RESNETS, OWN, PAPER_NETWORKS, build, qualified
 from vprobe.runtime.randomness import seeded
-from vprobe.runtime.usercode import load_callable
 
 MOST_CANDIDATES = 8
+_WITH_AUXILIARY_HEADS = {
+    "inception3a.branch1.conv.weight": "torchvision/googlenet",
+    "Mixed_5b.branch1x1.conv.weight": "torchvision/inception_v3",
+}
 Guess = tuple[str, dict[str, Any]]
 
 
 @dataclass
 class Candidate:
-    """A model with the weights loaded. `remarks` say what was assumed on the way."""
+    """A model with the weights loaded. `remarks` say what was assumed on the way.
+
+    It is `guessed` if neither the user nor the file named it, and `renamed` if only its shapes were matched.
+    """
 
     name: str
     model: nn.Module
     args: dict[str, Any] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
+    guessed: bool = False
+    renamed: bool = False
+
+    def __str__(self) -> str:
+        variant = {key: value for key, value in self.args.items() if key.startswith(("stem_", "transform_"))}
+        return f"{self.name} {variant}" if variant else self.name
+
+    def usual_sizes(self) -> list[int]:
+        """The input size that its library trains it at, if it is a library's."""
+        if self.name.startswith("torchvision/"):
+            from torchvision.models import get_model_weights
+
+            weights = getattr(get_model_weights(self.name.removeprefix("torchvision/")), "DEFAULT", None)
+            return list(weights.transforms().crop_size[-1:]) if weights else []
+        return list(getattr(self.model, "pretrained_cfg", {}).get("input_size", ())[-1:])
 
 
 def candidates(
@@ -40,22 +62,26 @@ def candidates(
     """Those that take every weight. Where there are several, only data can tell which is right."""
     with seeded("building"):
         if model is not None:
-            return [_from_user_code(checkpoint, model, model_args)]
+            return [Candidate(model, *build_own(checkpoint, model, model_args))]
         if arch is None and checkpoint.module is not None:
             name = getattr(checkpoint.module, "original_name", type(checkpoint.module).__name__)
             return [Candidate(name, checkpoint.module)]
-        if arch is None and "model_type" in checkpoint.config and "architectures" in checkpoint.config:
-            return [_from_transformers(checkpoint)]
-        return _recognized(checkpoint, arch, model_args or {})
+        if arch is None and is_pretrained(checkpoint):
+            built = load_pretrained(checkpoint)
+            remarks = ["the adapter is merged into its base model"] if checkpoint.is_adapter else []
+            return [Candidate(f"transformers/{type(built).__name__}", built, remarks=remarks)]
+        weights, remarks = tidied(checkpoint.weights)
+        found = _recognized(replace(checkpoint, weights=weights), arch, model_args or {})
+        return [replace(candidate, remarks=remarks + candidate.remarks) for candidate in found]
 
 
 def _recognized(checkpoint: Checkpoint, arch: str | None, given: dict[str, Any]) -> list[Candidate]:
     misses: dict[str, Mismatch] = {}
-    for guesses in _rounds(checkpoint, arch):
+    for guesses, is_named in _rounds(checkpoint, arch):
         for renamed in (False, True):
             fitting = (_fitting(checkpoint.weights, name, args | given, renamed, misses) for name, args in guesses)
             if found := list(islice(filter(None, fitting), MOST_CANDIDATES)):
-                return found
+                return [replace(candidate, guessed=not is_named) for candidate in found]
     raise InputError(_nothing_fits(checkpoint, arch, misses))
 
 
@@ -76,13 +102,13 @@ def _fitting(
         misses[name] = min(miss, misses.get(name, miss), key=lambda mismatch: mismatch.count)
         return None
     remarks = ["the layers have other names, and were matched by their shapes and order"] if renamed else []
-    return Candidate(name, load_weights(weights, build(name, **args), renamed), args, remarks)
+    return Candidate(name, load_weights(weights, build(name, **args), renamed), args, remarks, renamed=renamed)
 
 
-def _rounds(checkpoint: Checkpoint, arch: str | None) -> Iterator[list[Guess]]:
-    """Guesses, the best founded first. A round that fits ends the search."""
+def _rounds(checkpoint: Checkpoint, arch: str | None) -> Iterator[tuple[list[Guess], bool]]:
+    """Guesses, the best founded first, and whether someone named them. A round that fits ends the search."""
     if checkpoint.from_zoo and arch in (None, checkpoint.entries.get("architecture")):
-        yield [(str(checkpoint.entries.get("architecture")), checkpoint.model_args)]
+        yield [(str(checkpoint.entries.get("architecture")), checkpoint.model_args)], True
         return
     weights = {name: checkpoint.weights[key] for name, key in bare_names(checkpoint.weights).items()}
     own = list(_own_guesses(weights, checkpoint.stated.dropout))
@@ -97,20 +123,21 @@ def _rounds(checkpoint: Checkpoint, arch: str | None) -> Iterator[list[Guess]]:
 
     if arch is not None:
         # A ResNet-18 with a 3×3 stem goes by the same name as the usual one.
-        yield named(arch) + [guess for guess in own if guess[0] == f"cifar_{arch.removesuffix('_bn')}"]
+        yield named(arch) + [guess for guess in own if guess[0] == f"cifar_{arch.removesuffix('_bn')}"], True
         return
     for hint in checkpoint.stated.architectures:
         with suppress(UsageError):
-            yield named(hint)
+            yield named(hint), True
     library = [
         guess
         for name, *ends in sorted(listed, key=lambda row: len(row[0]))
         for guess in _library_guesses(name, ends[0], ends[1], checkpoint)
     ]
-    yield own + library
-    yield [
-        guess for name in catalogue.nearest(weights) for guess in _library_guesses(name, classes, channels, checkpoint)
-    ]
+    if with_aux := next((name for start, name in _WITH_AUXILIARY_HEADS.items() if start in weights), None):
+        library += _library_guesses(with_aux, classes, channels, checkpoint)
+    yield own + library, False
+    nearest = catalogue.nearest(weights)
+    yield [guess for name in nearest for guess in _library_guesses(name, classes, channels, checkpoint)], False
 
 
 def _ends(weights: Weights) -> tuple[int, int]:
@@ -158,6 +185,9 @@ def _own_guesses(weights: Weights, dropout: float) -> Iterator[Guess]:
 def _library_guesses(name: str, classes: int, channels: int, checkpoint: Checkpoint) -> list[Guess]:
     """A transformer's input size follows from its position embedding and its patches."""
     args: dict[str, Any] = {"classes": classes, "shape": (channels,)}
+    if name in _WITH_AUXILIARY_HEADS.values():
+        # Pretrained copies rescale their input, and fresh ones do not.
+        return [(name, args | {"aux_logits": False, "transform_input": rescales}) for rescales in (False, True)]
     if name.startswith("torchvision/"):
         return [(name, args)]
     args |= checkpoint.stated.timm_args
@@ -170,54 +200,19 @@ def _library_guesses(name: str, classes: int, channels: int, checkpoint: Checkpo
 
 
 def _nothing_fits(checkpoint: Checkpoint, arch: str | None, misses: dict[str, Mismatch]) -> str:
+    """An architecture is worth naming only if nearly all of its weights match."""
+    if remedy := which_network(checkpoint):
+        return f"{checkpoint.path}: no one architecture fits. {remedy}"
+    if sum("lora_" in name for name in checkpoint.weights) >= len(checkpoint.weights) / 2:
+        return f"{checkpoint.path}: an adapter without its adapter_config.json. Give the folder that PEFT saved."
     closest = sorted(misses, key=lambda name: misses[name].count)
-    cause = (
-        f"the weights do not fit {arch}" if arch else f"no known architecture fits. Nearest: {', '.join(closest[:3])}"
-    )
+    near = [name for name in closest if arch or misses[name].count <= max(2, len(checkpoint.weights) // 10)][:3]
+    cause = f"the weights do not fit {arch}" if arch else "no known architecture fits"
+    nearest = f" Nearest: {', '.join(near)}." if near and not arch else ""
+    against = f"  Against {near[0]}: {misses[near[0]]}.\n" if near else ""
     stored = " It is built from the checkpoint's model_args." if checkpoint.model_args else ""
     return (
-        f"{checkpoint.path}: {cause}.\n  Against {closest[0]}: {misses[closest[0]]}.\n"
-        f"  Name the code that builds the model:{stored}\n"
+        f"{checkpoint.path}: {cause}.{nearest}\n{against}  Name the code that builds the model:{stored}\n"
         f"  vprobe measure {checkpoint.path} --data DATA --model FILE.py:CALLABLE"
         + ("" if stored else """ --model-args '{"num_classes": 10}'""")
     )
-
-
-def _from_user_code(checkpoint: Checkpoint, reference: str, args: dict[str, Any] | None) -> Candidate:
-    builder = load_callable(reference)
-    if args is None:
-        # Lightning stores a module's constructor arguments as its hyperparameters.
-        saved = unwrapped(checkpoint.entries.get("hyper_parameters"))
-        taken = inspect.signature(builder).parameters if isinstance(saved, dict) else {}
-        args = checkpoint.model_args or {name: unwrapped(saved[name]) for name in taken if name in saved}
-    with explained(
-        f"{checkpoint.path}: {reference} failed with arguments {args}", "Set them with --model-args.", Exception
-    ):
-        model = builder(**args)
-    if not isinstance(model, nn.Module):
-        raise InputError(f"{reference} returned a {type(model).__name__}. It must return a torch.nn.Module.")
-    try:
-        return Candidate(reference, load_weights(checkpoint.weights, model), args)
-    except Mismatch as miss:
-        raise InputError(
-            f"{checkpoint.path}: the weights do not fit {reference}: {miss}. Check --model-args."
-        ) from miss
-
-
-def _from_transformers(checkpoint: Checkpoint) -> Candidate:
-    folder = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
-    try:
-        import transformers
-    except ImportError as error:
-        raise InputError(f"{folder}: a transformers model. Run `pip install transformers`.") from error
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    with explained(f"{folder}: not an image classifier that transformers knows", "Use --model.", *DAMAGE):
-        model, report = transformers.AutoModelForImageClassification.from_pretrained(
-            folder, trust_remote_code=False, weights_only=True, output_loading_info=True, attn_implementation="eager"
-        )
-    if wrong := {kind: sorted(map(str, keys))[:3] for kind, keys in report.items() if keys}:
-        raise InputError(
-            f"{folder}: the weights are not those of a whole classifier ({wrong}). Give a fine-tuned model."
-        )
-    return Candidate(f"transformers/{type(model).__name__}", model.float())

@@ -17,6 +17,7 @@ import torch
 from vprobe.errors import DAMAGE, InputError, brief, explained, is_out_of_memory
 
 MOST_CLASSES = 300
+_TORCH_MAGIC = b"l\xfc\x9cF\xf9 j\xa8P\x19"
 ALLOW = "If you trust the file, add --trust-code. Or save the weights alone: torch.save(model.state_dict(), path)."
 COPY_AGAIN = "Copy or download it again."
 
@@ -66,6 +67,8 @@ def read_file(path: Path, trust_code: bool = False) -> Any:
     if start[8:9] == b"{":
         return _read_safetensors(path)
     script = start.startswith(b"PK") and _checked_archive(path)
+    if not trust_code and (old_format := _unsafe_format(start)):
+        raise InputError(f"{path}: {old_format}, which cannot be read without running code. {ALLOW}")
     if script and not trust_code:
         raise InputError(f"{path}: a TorchScript archive, which holds code. {ALLOW}")
     try:
@@ -74,7 +77,8 @@ def read_file(path: Path, trust_code: bool = False) -> Any:
             if script:
                 return torch.jit.load(stream, map_location="cpu")
             if trust_code:
-                return torch.load(stream, map_location="cpu", weights_only=False)
+                is_bare = start.startswith(b"\x80") and _TORCH_MAGIC not in start[:32]
+                return pickle.load(stream) if is_bare else torch.load(stream, map_location="cpu", weights_only=False)
             return _with_stand_ins(path, stream)
     except Exception as error:  # With --trust-code, the user's code runs here.
         if isinstance(error, InputError) or is_out_of_memory(error):
@@ -98,8 +102,17 @@ def _refuse_impostors(path: Path, start: bytes) -> None:
         raise InputError(f"{path}: a compressed archive. Unpack it first.")
     if len(start) < 16 and not start.isascii():
         raise InputError(f"{path}: the file is truncated. {COPY_AGAIN}")
-    if not start.startswith((b"PK", b"\x80")) and start[8:9] != b"{":
+    if not start.startswith((b"PK", b"\x80")) and start[8:9] != b"{" and not _unsafe_format(start):
         raise InputError(f"{path}: not a PyTorch or safetensors checkpoint. Give a file written by torch.save.")
+
+
+def _unsafe_format(start: bytes) -> str | None:
+    if start[257:262] == b"ustar":
+        return "a tar archive, as torch's first format is"
+    if start.startswith(b"L119547037146038801333356"):
+        return "a pickle of protocol 0 or 1"
+    is_pickle = start[:1] == b"\x80" and start[1] <= 5 and start[8:9] != b"{"
+    return "a plain pickle, not written by torch.save" if is_pickle and _TORCH_MAGIC not in start[:32] else None
 
 
 def _reading(path: Path, *kinds: type[Exception]) -> AbstractContextManager[None]:
@@ -149,8 +162,10 @@ def _with_stand_ins(path: Path, stream: Any) -> Any:
                 container = OrderedDict if found[1] == "SETITEM" else list
                 name = list(stand_ins)[int(found[2])]
                 stand_ins[name] = type("Container", (), {"__new__": lambda *_, make=container: make()})
-            elif "Unsupported operand 149" in message:
-                raise InputError(f"{path}: it uses a pickle protocol that cannot be read safely. {ALLOW}") from None
+            elif "Unsupported operand" in message:
+                raise InputError(
+                    f"{path}: it uses a pickle protocol that cannot be read safely, or is damaged. {ALLOW}"
+                ) from None
             else:
                 raise
     raise InputError(f"{path}: it holds objects of over {MOST_CLASSES} classes. {ALLOW}")

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 @options.model
 @click.option("--measures", metavar="A,B|all", help="[default: v_minimality, the four baselines and gap_score]")
 @click.option("--set", "assignments", multiple=True, metavar="MEASURE.KEY=VALUE", help="Change a measure's setting.")
+@click.option(
+    "--hparam", "hparams", multiple=True, metavar="KEY=VALUE", callback=options.assignments, help="Record it."
+)
 @click.option("--probe-width", type=options.POSITIVE, help="Hidden units of the family V. [default: 128]")
 @click.option("--probe-depth", type=click.IntRange(min=0), help="Hidden layers of the family V. [default: 2]")
 @click.option("--protocol", type=click.Choice(["fast", "paper"]), help="How probes are fitted. [default: fast]")
@@ -34,13 +37,14 @@ if TYPE_CHECKING:
 def measure(checkpoints: tuple[str, ...], as_json: bool, workers: int, ray: str | None, **given: Any) -> None:
     """Measure checkpoints on their training data, and write a record for each.
 
-    CKPT is a file, a folder of them, hf-hub:NAME, or an .npz of stored embeddings and labels.
+    CKPT is a file, a folder of them, a Hugging Face folder or name, or an .npz of stored embeddings and labels.
 
     \b
     Examples:
       vprobe measure ckpt.pt --data cifar10
       vprobe measure runs/ --data images/ --model nets.py:Net --quick
       vprobe measure ckpt.pt --data cifar10 --measures all --set v_minimality.repeats=5
+      vprobe measure bert-run/ --data reviews.csv
       vprobe measure embeddings.npz
     """
     options.check_exclusive(given)
@@ -72,7 +76,8 @@ def measure(checkpoints: tuple[str, ...], as_json: bool, workers: int, ray: str 
 
 def _request(given: dict[str, Any]) -> "Request":
     """Check all that can be checked before any file is read."""
-    from vprobe.data.preprocess import parse_normalization
+    from vprobe.data.numbering import parse_classes
+    from vprobe.data.preprocess import parse_decoding, parse_normalization
     from vprobe.measures.registry import requested
     from vprobe.models.architectures import qualified
     from vprobe.pipeline.request import Request
@@ -80,10 +85,12 @@ def _request(given: dict[str, Any]) -> "Request":
     from vprobe.runtime.usercode import import_file, load_callable
     from vprobe.training.heads import WORST_CASE
 
+    checks: dict[str, Any] = {"normalize": parse_normalization, "decode": parse_decoding, "classes": parse_classes}
+    checks |= {"arch": qualified, "model": load_callable}
     with redirect_stdout(sys.stderr):
         for plugin in given["plugins"]:
             import_file(plugin)
-        for name, check in (("normalize", parse_normalization), ("arch", qualified), ("model", load_callable)):
+        for name, check in checks.items():
             if given[name] is not None:
                 check(given[name])
     choose_device(given["device"])
@@ -128,7 +135,14 @@ def _jobs(checkpoints: tuple[str, ...], request: "Request") -> tuple[list[tuple[
     if request.data is not None and len(jobs) > 1:
         with redirect_stdout(sys.stderr):
             # Fail once, and not once a checkpoint, if the data cannot be read.
-            training_data(request.data, request.data_dir, request.train_size, request.train_indices, 0)
+            training_data(
+                request.data,
+                request.data_dir,
+                request.train_size,
+                request.train_indices,
+                0,
+                (request.label, request.text),
+            )
     return jobs, problems
 
 

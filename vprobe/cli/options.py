@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,14 @@ def _json_object(context: click.Context, parameter: click.Parameter, text: str |
     return value
 
 
+def assignments(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+    """KEY=VALUE pairs, with numbers as numbers."""
+    pairs = [text.partition("=") for text in given]
+    if not all(key.strip() and equals for key, equals, _ in pairs):
+        raise click.BadParameter("give KEY=VALUE, such as lr=0.01.")
+    return {key.strip(): typed(re.sub(r"^(-?)\.(?=\d+$)", r"\g<1>0.", value.strip())) for key, _, value in pairs}
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line, and nothing else.")
 data_dir = click.option(
     "--data-dir", metavar="DIR", help="Where named sets are. [default: $VPROBE_DATA_DIR, or a cache]"
@@ -73,15 +82,21 @@ data = _together(
     click.option(
         "--data",
         metavar="NAME|PATH",
-        help="cifar10, cifar100, svhn, mnist, fashion-mnist, digits; a folder, .parquet, .npz or FILE.py:CALLABLE.",
+        help="cifar10, cifar100, svhn, mnist, fashion-mnist, digits; a folder, a table, .npz or FILE.py:CALLABLE.",
     ),
+    click.option("--label", metavar="COLUMN", help="A table's column of labels. [default: found]"),
+    click.option("--text", metavar="COLUMN[,COLUMN]", help="A table's column of text, or two for pairs."),
+    click.option("--classes", metavar="A,B|FILE", help="The classes, in the order of the model's outputs."),
+    click.option("--tokenizer", metavar="NAME|DIR|FILE.py:CALLABLE", help="[default: the checkpoint's own]"),
+    click.option("--max-tokens", type=POSITIVE, metavar="N", help="Cut texts here. [default: the model's limit]"),
+    click.option("--decode", metavar="plain|bgr,exif,clip", help="How the model's images were read. [default: found]"),
     click.option("--train-size", type=POSITIVE, metavar="N", help="The model was trained on the first N examples."),
     click.option(
         "--train-indices",
         type=click.Path(path_type=Path, exists=True, dir_okay=False),
         help="The model was trained on the examples that this file lists.",
     ),
-    click.option("--normalize", metavar="NAME|none|M,M,M/S,S,S", help="[default: the one with the lowest loss]"),
+    click.option("--normalize", metavar="NAME|none|M,M,M/S,S,S", help="[default: stated, or the best fit]"),
     click.option("--input-size", type=click.IntRange(1, 4096), metavar="PIXELS", help="[default: likewise]"),
     click.option("--quick", is_flag=True, help="Use a fixed sample of 5,000 examples."),
     click.option("--seed", default=0, show_default=True),

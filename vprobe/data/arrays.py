@@ -28,7 +28,7 @@ def read_npz(path: Path) -> Data:
         held = [name.removesuffix(".npy") for name in archive.namelist()]
     if train is None:
         raise InputError(f"{path}: no training arrays among {listed(held, 8)}. Name them x_train and y_train.")
-    return assemble(str(path), train, test)
+    return assemble(str(path), train, [test])
 
 
 def _npz_part(archive: zipfile.ZipFile, path: Path, splits: tuple[str, ...]) -> Part | None:
@@ -103,4 +103,4 @@ def read_cifar_binary(folder: Path) -> Data:
         rows = np.concatenate([np.fromfile(file, np.uint8) for file in files]).reshape(-1, width)
         return ArraySource(rows[:, label_bytes:].reshape(-1, 3, 32, 32), raw_images=True), rows[:, label_bytes - 1]
 
-    return assemble(str(folder), read(train), read([test]) if test.is_file() else None)
+    return assemble(str(folder), read(train), [read([test])] if test.is_file() else [])

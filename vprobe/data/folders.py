@@ -1,16 +1,18 @@
 """Image folders: train/CLASS/*, with test/ or val/ beside it."""
 
 import os
+import re
 from pathlib import Path
 
 from vprobe.data.images import ImageFiles
 from vprobe.data.labels import Part, assemble
 from vprobe.data.split import Data
 from vprobe.errors import InputError, listed
+from vprobe.runtime.files import read_text
 
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".gif")
 TRAIN_NAMES = ("train", "training")
-TEST_NAMES = ("test", "testing", "val", "valid", "validation")
+TEST_NAMES = ("test", "testing", "val", "valid", "validation", "dev")
 
 
 def read_folders(root: Path) -> Data:
@@ -21,10 +23,46 @@ def read_folders(root: Path) -> Data:
     if train is None and tests:
         raise InputError(f"{root}: it has {tests[0].name}/ but no train/. Measures need the training images.")
     notes: list[str] = []
-    labelled = [folder for folder in tests if _subfolders(folder)]
-    if tests and (len(tests) > 1 or not labelled):
-        notes.append(f"test split: {labelled[0].name}/" if labelled else f"{tests[0]} has no class folders: not used")
-    return assemble(str(root), _scan(train or root, notes), _scan(labelled[0], notes) if labelled else None, notes)
+    source, labels = _scan(train or root, notes)
+    found = ((folder, _test_part(folder, set(labels), notes)) for folder in tests)
+    folder, test = next(((folder, part) for folder, part in found if part), (root, None))
+    if test and len(tests) > 1:
+        notes.append(f"test split: {folder.name}/")
+    return assemble(str(root), (source, labels), [test], notes)
+
+
+def files_by_split(root: Path, files: list[Path]) -> tuple[list[Path], list[list[Path]]]:
+    """The training files, and those of each split that may serve as the test split, by the words in their paths."""
+
+    def of_split(name: str) -> list[Path]:
+        return [file for file in files if name in re.split(r"[^a-z]+", str(file.relative_to(root)).lower())]
+
+    if not (train := next(filter(None, map(of_split, TRAIN_NAMES)), [])):
+        raise InputError(
+            f"{root}: none of {listed(file.name for file in files)} has 'train' in its name. Give one file."
+        )
+    if len({file.parent for file in train}) > 1:
+        raise InputError(f"{root}: training files lie in several folders. Point --data at one of them.")
+    groups = [train, *filter(None, map(of_split, TEST_NAMES))]
+    for first, *others in groups:
+        shards = re.search(r"-of-(\d+)", first.name)
+        if shards and int(shards[1]) != 1 + len(others):
+            raise InputError(f"{first.parent}: found {1 + len(others)} of {int(shards[1])} shards. Fetch the rest.")
+        if any(re.sub(r"\d+", "", file.name) != re.sub(r"\d+", "", first.name) for file in others if not shards):
+            raise InputError(f"{root}: {listed(f.name for f in (first, *others))} are all of one split. Keep only one.")
+    return train, groups[1:]
+
+
+def _test_part(folder: Path, classes: set[str], notes: list[str]) -> Part | None:
+    """Class folders, or Tiny ImageNet's list of files and classes. Any other layout is passed over."""
+    if (listing := folder / "val_annotations.txt").is_file():
+        rows = [line.split()[:2] for line in read_text(listing).split("\n") if len(line.split()) > 1]
+        return ImageFiles(folder / "images", [file for file, _ in rows]), [label for _, label in rows]
+    names = {child.name for child in _subfolders(folder)}
+    if names & classes or len(names) > 1:
+        return _scan(folder, notes)
+    notes.append(f"{folder} has no class folders: not used")
+    return None
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -51,7 +89,7 @@ def _scan(folder: Path, notes: list[str]) -> Part:
                     stray.append(os.path.join(within, name))
     if not files:
         raise InputError(
-            f"{folder}: no data found. Expected train/CLASS/image files, train*.parquet, or CIFAR's .bin files."
+            f"{folder}: no data found. Expected train/CLASS/image files, a table called train, or CIFAR's .bin files."
         )
     if stray:
         notes.append(f"{folder}: skipped {len(stray)} files that are not images in a class folder: {listed(stray, 3)}")

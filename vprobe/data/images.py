@@ -5,12 +5,13 @@ import io
 import os
 import tempfile
 from abc import abstractmethod
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from vprobe.data.preprocess import Preprocess
@@ -37,7 +38,7 @@ class EncodedImages(Source):
 
     def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
         """Grey images gain channels where they share a batch with coloured ones."""
-        images = [preprocess.reshape(self.decode(row, preprocess.channels)[None]) for row in rows.tolist()]
+        images = [preprocess.reshape(self.decode(row, preprocess)[None]) for row in rows.tolist()]
         channels = max(image.shape[1] for image in images)
         for row, image in zip(rows.tolist(), images, strict=True):
             if image.shape[2:] != images[0].shape[2:]:
@@ -47,12 +48,24 @@ class EncodedImages(Source):
                 )
         return torch.cat([image.expand(-1, channels, -1, -1) for image in images])
 
-    def decode(self, row: int, channels: int | None = None) -> Tensor:
+    def open_questions(self, rows: Tensor) -> list[str]:
+        """The steps of decoding that would change some of these images."""
+        found = set()
+        for row in rows.tolist():
+            with suppress(OSError, ValueError, SyntaxError), Image.open(self.open(row)) as image:
+                found |= {"exif"} if image.getexif().get(ExifTags.Base.Orientation, 1) > 1 else set()
+                found |= {"clip"} if _has_16_bits(image) else set()
+        return sorted(found)
+
+    def decode(self, row: int, preprocess: Preprocess) -> Tensor:
         """Bytes of shape (channels, height, width). Alpha is dropped, as torchvision's loader drops it."""
         damage = OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError
         unreadable = explained(f"{self.name(row)}: unreadable image", "Replace or remove it.", *damage)
         with unreadable, Image.open(self.open(row)) as image:
-            if image.mode.startswith("I;16") or image.mode == "I":
+            channels = preprocess.channels
+            if "exif" in preprocess.decoding:
+                ImageOps.exif_transpose(image, in_place=True)
+            if _has_16_bits(image) and "clip" not in preprocess.decoding:
                 # Pillow's own conversion would clip 16-bit grey at 255.
                 return torch.from_numpy((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))[None]
             if image.mode == "F":
@@ -60,6 +73,10 @@ class EncodedImages(Source):
             grey = channels == 1 or (channels is None and image.mode in ("1", "L", "LA"))
             pixels = torch.from_numpy(np.array(image.convert("L" if grey else "RGB")))
         return pixels[None] if grey else pixels.permute(2, 0, 1)
+
+
+def _has_16_bits(image: Image.Image) -> bool:
+    return image.mode.startswith("I;16") or image.mode == "I"
 
 
 class ImageFiles(EncodedImages):

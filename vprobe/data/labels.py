@@ -1,5 +1,6 @@
 """Labels as files hold them become class numbers, the same in both splits."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -34,49 +35,37 @@ def clean_labels(values: Any, origin: object) -> np.ndarray:
     return labels.astype(np.int64)
 
 
-def assemble(name: str, train: Part, test: Part | None, notes: list[str] | None = None) -> Data:
-    """Number the classes in sorted order, as torchvision's ImageFolder does, by the training split alone."""
+def assemble(name: str, train: Part, tests: Iterable[Part | None], notes: list[str] | None = None) -> Data:
+    """Number the classes in sorted order, as torchvision's ImageFolder does, by the training split alone.
+
+    The test split is the first of `tests` that has labels.
+    """
     notes = list(notes or [])
-    classes, numbers = np.unique(clean_labels(train[1], name), return_inverse=True)
+    source, labels = train
+    classes, numbers = np.unique(clean_labels(labels, name), return_inverse=True)
     if len(classes) < 2:
         raise InputError(f"{name}: the training split has one class, {classes[0]}. A classifier needs two or more.")
-    test_split = None
-    if test is not None:
-        labels = clean_labels(test[1], name)
-        strangers = np.setdiff1d(labels.astype(str), classes.astype(str))
-        if strangers.tolist() == ["-1"] and len(np.unique(labels)) == 1:
-            notes.append("the test split is unlabelled (every label is -1), so it is not used")
-        elif len(strangers):
-            raise InputError(
-                f"{name}: the test split has classes that the training split lacks: {listed(strangers)}. "
-                "Use the same class names in both."
-            )
-        else:
-            test_split = Split.of(test[0], np.searchsorted(classes, labels.astype(classes.dtype)))
-    return Data(name, Split.of(train[0], numbers), test_split, tuple(classes.astype(str).tolist()), tuple(notes))
+    names = tuple(classes.astype(str).tolist())
+    test = next(filter(None, (_test_split(name, part, names, notes) for part in tests if part)), None)
+    return Data(name, Split.of(source, numbers), test, names, tuple(notes))
 
 
-def numberings(data: Data, outputs: int) -> list[Data]:
-    """The ways in which a head with `outputs` classes may number the data's classes; the usual one first.
-
-    Classes named by numbers may have been used as they are, even if they skip some, or in numeric order.
-    """
-    names = data.class_names
-    found = [data] if len(names) == outputs else []
-    if all(name.isdecimal() and len(name) < 10 for name in names) and len(set(map(int, names))) == len(names):
-        own = torch.tensor([int(name) for name in names])
-        table = own if int(own.max()) + 1 == outputs else own.argsort().argsort() if found else None
-        if table is not None and table.tolist() != list(range(outputs)):
-            renamed = dict(zip(table.tolist(), names, strict=True))
-            found.append(
-                replace(
-                    data,
-                    train=replace(data.train, labels=table[data.train.labels]),
-                    test=None if data.test is None else replace(data.test, labels=table[data.test.labels]),
-                    class_names=tuple(renamed.get(number, str(number)) for number in range(outputs)),
-                )
-            )
-    return found
+def _test_split(name: str, part: Part, names: tuple[str, ...], notes: list[str]) -> Split | None:
+    source, labels = part
+    found, numbers = np.unique(clean_labels(labels, name).astype(str), return_inverse=True)
+    if found.tolist() == ["-1"]:
+        notes.append("a test split is unlabelled (every label is -1), so it is not used")
+        return None
+    places = {label: place for place, label in enumerate(names)}
+    if strangers := [label for label in found.tolist() if label not in places and label != "-1"]:
+        raise InputError(
+            f"{name}: the test split has classes that the training split lacks: {listed(strangers)}. "
+            "Use the same class names in both."
+        )
+    split = Split.of(source, np.array([places.get(label, -1) for label in found.tolist()])[numbers])
+    if unlabelled := int((split.labels < 0).sum()):
+        notes.append(f"{unlabelled} test examples have the label -1, and are left out")
+    return split.subset((split.labels >= 0).nonzero()[:, 0])
 
 
 def with_label_noise(data: Data, share: float) -> Data:

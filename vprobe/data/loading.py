@@ -13,8 +13,10 @@ from vprobe.data.labels import assemble, with_label_noise
 from vprobe.data.named import NAMED, load_named
 from vprobe.data.split import Data
 from vprobe.errors import DAMAGE, InputError, UsageError, explained, naming, unknown
-from vprobe.runtime.files import read_text
+from vprobe.runtime.files import is_hidden, read_text
 from vprobe.runtime.usercode import load_callable
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
 
 
 def known_name(name: str) -> str | None:
@@ -25,32 +27,59 @@ def known_name(name: str) -> str | None:
     return None
 
 
-def load_data(name: str, data_dir: str | Path | None = None) -> Data:
-    """Read a named set, a path, or FILE.py:CALLABLE."""
-    if known := known_name(name):
+def load_data(name: str, data_dir: str | Path | None = None, label: str | None = None, text: str | None = None) -> Data:
+    """Read a named set, a path, or FILE.py:CALLABLE. `label` and `text` name a table's columns."""
+    path, known = Path(name).expanduser(), known_name(name)
+    if not known and ".py:" not in name and (tables := _tables_at(path)):
+        return _from_tables(path, tables, label, text)
+    if label or text:
+        raise UsageError(f"--label and --text name a table's columns, and {name} is no table. Drop them.")
+    if known:
         return load_named(known, data_dir)
-    if ".py:" in name:
-        return _from_callable(name)
-    path = Path(name).expanduser()
+    return _from_callable(name) if ".py:" in name else _from_path(name, path)
+
+
+def _from_path(name: str, path: Path) -> Data:
     if not path.exists():
         if len(path.parts) > 1 or path.suffix:
             raise InputError(f"{name}: no such file or folder. Check the path given as data.")
         raise UsageError(f"{unknown('data set', name, NAMED)} A path works too.")
-    from vprobe.data import parquet
-
     if path.is_dir():
         if binary := arrays.cifar_binary_folder(path):
             return arrays.read_cifar_binary(binary)
         if path.name == "cifar-10-batches-py" or (path / "cifar-10-batches-py").is_dir():
             return load_named("cifar10", path.parent if path.name == "cifar-10-batches-py" else path)
-        return parquet.read_parquet(path) if parquet.parquet_files(path) else folders.read_folders(path)
+        return folders.read_folders(path)
     if path.suffix.lower() == ".npz":
         return arrays.read_npz(path)
-    if path.suffix.lower() == ".parquet":
-        return parquet.read_parquet(path)
-    raise InputError(
-        f"{path}: not a kind of data that vprobe reads. Give a folder, .npz, .parquet or FILE.py:CALLABLE."
+    kind = "a workbook. Save it as CSV" if path.suffix.lower() in (".xlsx", ".xls", ".ods") else None
+    kind = kind or "not a kind of data that vprobe reads. Give a folder, a table, .npz or FILE.py:CALLABLE"
+    raise InputError(f"{path}: {kind}.")
+
+
+def _tables_at(path: Path) -> list[Path]:
+    """A table, or a folder's tables, unless it also has class folders of images, which go first."""
+    if not path.is_dir():
+        return [path] if path.suffix.lower() in TABLE_SUFFIXES and path.is_file() else []
+    nested = (file for pattern in ("*", "*/*", "*/*/*") for file in path.glob(pattern + ".parquet"))
+    if found := sorted(file for file in nested if not is_hidden(file, path)):
+        return found
+    tables = sorted(
+        file for file in path.iterdir() if file.suffix.lower() in TABLE_SUFFIXES and not is_hidden(file, path)
     )
+    has_classes = any(child.is_dir() for name in folders.TRAIN_NAMES for child in (path / name).glob("[!.]*"))
+    return tables if not has_classes and any("train" in file.name.lower() for file in tables) else []
+
+
+def _from_tables(path: Path, files: list[Path], label: str | None, text: str | None) -> Data:
+    from vprobe.data import parquet, roles, table
+
+    if files[0].suffix.lower() == ".parquet" and not text and parquet.holds_images_or_vectors(files[0]):
+        return parquet.read_parquet(path, files, label)
+    columns = tuple(name.strip() for name in text.split(",")) if text else ()
+    if len(columns) > 2:
+        raise UsageError(f"--text {text}: give one column, or two for pairs.")
+    return table.read_tables(path, files, roles.Named(label, columns))
 
 
 load_once = lru_cache(maxsize=2)(load_data)
@@ -58,10 +87,16 @@ load_once = lru_cache(maxsize=2)(load_data)
 
 @lru_cache(maxsize=1)
 def training_data(
-    name: str, data_dir: str | None, size: int | None = None, indices: Path | None = None, label_noise: float = 0
+    name: str,
+    data_dir: str | None,
+    size: int | None = None,
+    indices: Path | None = None,
+    label_noise: float = 0,
+    columns: tuple[str | None, str | None] = (None, None),
 ) -> Data:
     """The data as a model was trained on it. It is read once for all the checkpoints of a command."""
-    return with_label_noise(training_part(load_once(known_name(name) or name, data_dir), size, indices), label_noise)
+    whole = load_once(known_name(name) or name, data_dir, *columns)
+    return with_label_noise(training_part(whole, size, indices), label_noise)
 
 
 def forget_data() -> None:
@@ -75,16 +110,16 @@ def _from_callable(reference: str) -> Data:
     function = load_callable(reference)
     notes: list[str] = []
     with explained(f"{reference}: it failed", "Fix it and run again.", Exception), naming(reference):
-        train, test = function(), None
-        if isinstance(train, dict) and "train" in train:
-            train, test = train["train"], train.get("test", train.get("val"))
-        elif isinstance(train, tuple | list) and len(train) == 2 and not objects.is_pair(train):
-            train, test = train
-        parts = (
-            objects.as_part(train, "training", notes),
-            None if test is None else objects.as_part(test, "test", notes),
-        )
-    return assemble(reference, *parts, notes)
+        given = function()
+        if isinstance(given, dict) and "train" in given:
+            train, *tests = (given[name] for name in ("train", *folders.TEST_NAMES) if name in given)
+        elif isinstance(given, tuple | list) and len(given) == 2 and not objects.is_pair(given):
+            train, *tests = given
+        else:
+            train, tests = given, []
+        training = objects.as_part(train, "training", notes)
+        others = [objects.as_part(test, "test", notes) for test in tests if test is not None]
+    return assemble(reference, training, others, notes)
 
 
 def training_part(data: Data, size: int | None = None, indices: Path | None = None) -> Data:

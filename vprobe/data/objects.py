@@ -1,7 +1,9 @@
-"""Python objects as splits: a pair of tensors, a Dataset or a DataLoader, already preprocessed."""
+"""Python objects as splits: tensors, mappings of them, a DataFrame, a Dataset or a DataLoader, already preprocessed."""
 
+import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, RandomSampler, WeightedRandomSampler
 
-from vprobe.data.labels import Part, clean_labels
+from vprobe.data.batch import MAIN_INPUTS, Batch
+from vprobe.data.examples import collated, inputs_and_labels, is_table_row
+from vprobe.data.fields import Fields
+from vprobe.data.labels import Part, assemble, clean_labels
 from vprobe.data.preprocess import Preprocess
-from vprobe.data.split import ArraySource, Source, Split, check_size
+from vprobe.data.split import ArraySource, Data, Source, Split, bytes_of, check_size
 from vprobe.errors import InputError
 from vprobe.runtime.randomness import seeded
 
@@ -22,70 +27,159 @@ AUGMENTED = (
 
 
 class DatasetSource(Source):
-    """A map-style Dataset, read with its loader's collation and workers but in our order."""
+    """A map-style Dataset of large inputs, read with its loader's collation and workers but in our order."""
 
     def __init__(self, loader: DataLoader, keys: list[Any]) -> None:
-        self.loader = loader
-        self.keys = keys
+        self.loader, self.keys = loader, keys
+        self._whole_hash: bytes | None = None
 
-    def pairs(self, batches: list[Tensor]) -> Iterator[tuple[Tensor, Any]]:
+    def pairs(self, batches: list[Tensor]) -> Iterator[tuple[Batch, Any]]:
         """The inputs and the labels of each batch of rows."""
         loader = DataLoader(
             self.loader.dataset,
             batch_sampler=[[self.keys[row] for row in rows.tolist()] for rows in batches],
             collate_fn=self.loader.collate_fn,
-            num_workers=self.loader.num_workers if len(batches) > 8 else 0,
+            num_workers=self.loader.num_workers if len(batches) > 8 and len(batches[0]) > 1 else 0,
             worker_init_fn=self.loader.worker_init_fn,
         )
-        return map(_pair, loader)
+        return map(inputs_and_labels, loader)
+
+    def labels(self) -> np.ndarray:
+        """All of them. The same pass hashes the inputs."""
+        running, labels = hashlib.sha256(), []
+        for inputs, part in self.pairs(list(torch.arange(len(self.keys)).split(64))):
+            running.update(bytes_of(inputs.values))
+            labels.append(np.asarray(part))
+        self._whole_hash = running.digest()
+        return np.concatenate(labels)
 
     def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
         """The inputs as the loader collates them."""
-        return next(self.pairs([rows]))[0]
+        return next(self.stream([rows], preprocess))
 
     def stream(self, batches: list[Tensor], preprocess: Preprocess) -> Iterator[Tensor]:
         """One loader serves all the batches, so that its workers start once."""
-        return (inputs for inputs, _ in self.pairs(batches))
+        return (inputs.values for inputs, _ in self.pairs(batches))
+
+    def fingerprint(self, rows: Tensor) -> bytes:
+        """A part of the set takes another pass."""
+        return self._whole_hash if self._whole_hash and len(rows) == len(self.keys) else super().fingerprint(rows)
 
 
-def as_split(given: Any, role: str, notes: list[str]) -> Split:
-    """A split whose labels are the model's class numbers."""
-    if isinstance(given, Split):
-        return given
-    source, labels = as_part(given, role, notes)
-    labels = clean_labels(labels, f"the {role} data")
-    if labels.dtype.kind != "i" or labels.min() < 0:
-        raise InputError(f"the {role} labels must be the model's class numbers, from 0. Convert them first.")
-    return Split.of(source, labels)
+def as_data(train: Any, test: Any) -> Data:
+    """Labels are the model's class numbers. A table's may be names, and then the data has `class_names`."""
+    if isinstance(train, Split):
+        return Data("the data", train, test, ())
+    notes: list[str] = []
+    parts = [as_part(given, role, notes) for role, given in (("training", train), ("test", test)) if given is not None]
+    first, *others = (clean_labels(labels, "the data") for _, labels in parts)
+    if _is_table(train) or first.dtype.kind != "i":
+        return assemble("the data", parts[0], parts[1:], notes)
+    splits = [Split.of(source, labels) for (source, _), labels in zip(parts, (first, *others), strict=True)]
+    if hasattr(train, "column_names") and any((split.labels == -1).any() for split in splits):
+        notes.append("examples with the label -1, which Hugging Face gives to those without one, are left out")
+        splits = [split.subset((split.labels != -1).nonzero()[:, 0]) for split in splits]
+    if any((split.labels < 0).any() for split in splits):
+        raise InputError("the labels must be the model's class numbers, from 0. Convert them first.")
+    check_size(len(splits[0]), "the training data")
+    return Data("the data", splits[0], next((split for split in splits[1:] if len(split)), None), (), tuple(notes))
 
 
 def is_pair(given: Any) -> bool:
     """Whether it is (inputs, labels), as against (train, test)."""
-    return isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[0], Tensor | np.ndarray)
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        return False
+    inputs, labels = given
+    if isinstance(inputs, Mapping) or hasattr(inputs, "iloc"):
+        return not isinstance(labels, Mapping) and len(getattr(labels, "columns", "1")) == 1
+    return isinstance(inputs, Tensor | np.ndarray) or _are_sentences(inputs)
 
 
 def as_part(given: Any, role: str, notes: list[str]) -> Part:
     """A source of inputs, and the labels as they were given."""
-    if is_pair(given):
-        inputs, labels = given
-        if len(inputs) != len(labels):
-            raise InputError(f"the {role} data has {len(inputs)} inputs and {len(labels)} labels. Give one label each.")
-        return ArraySource(inputs), labels
-    if isinstance(given, str | Mapping | Tensor | np.ndarray) or not (
+    if _is_table(given):
+        rows, labels = given if is_pair(given) else (given, None)
+        return _from_table(rows, labels, role)
+    if is_pair(given) and not isinstance(given[0], Mapping):
+        return _counted(ArraySource(given[0]), len(given[0]), given[1], role)
+    if is_pair(given) or isinstance(given, Mapping) or (isinstance(given, tuple) and isinstance(given[0], Tensor)):
+        return _from_columns(given, role, notes)
+    if isinstance(given, str | Tensor | np.ndarray) or not (
         isinstance(given, Iterable) or hasattr(given, "__getitem__")
     ):
         raise InputError(
             f"the {role} data is a {type(given).__name__}. Give (inputs, labels), a Dataset or a DataLoader."
         )
-    loader = given if isinstance(given, DataLoader) else DataLoader(given, batch_size=256)
     with seeded("reading", role):
+        if not isinstance(given, DataLoader) and is_table_row(next(iter(given), None)):
+            return _from_table(given.to_pandas() if hasattr(given, "to_pandas") else list(given), None, role)
+        size = 1 if isinstance(given, IterableDataset) else 256
+        loader = given if isinstance(given, DataLoader) else DataLoader(given, size, collate_fn=collated)
         if isinstance(loader.dataset, IterableDataset) or loader.batch_sampler is None:
-            return _spool(loader, role, notes)
-        source = DatasetSource(loader, _keys(loader, role))
-        rows = torch.arange(len(source.keys))
-        if not torch.equal(source.read(rows[:32], Preprocess()), source.read(rows[:32], Preprocess())):
-            notes.append(AUGMENTED.format(role))
-        return source, np.concatenate([np.asarray(labels) for _, labels in source.pairs(list(rows.split(64)))])
+            return _from_stream(loader, role, notes)
+        return _from_dataset(DatasetSource(loader, _keys(loader, role)), role, notes)
+
+
+def _are_sentences(inputs: Any) -> bool:
+    return isinstance(inputs, list | np.ndarray) and len(inputs) > 0 and all(isinstance(i, str) for i in inputs[:9])
+
+
+def _is_table(given: Any) -> bool:
+    inputs = given[0] if is_pair(given) else given
+    return hasattr(inputs, "iloc") or (is_pair(given) and _are_sentences(inputs))
+
+
+def _from_table(rows: Any, labels: Any, role: str) -> Part:
+    import pandas as pd
+
+    from vprobe.data.roles import Named
+    from vprobe.data.table import frame_part
+
+    frame = pd.DataFrame(rows)
+    only_text = labels is not None and frame.shape[1] == 1 and isinstance(frame.iat[0, 0], str)
+    return frame_part(frame, labels, f"the {role} data", Named(text=(str(frame.columns[0]),) if only_text else ()))
+
+
+def _counted(source: Source, count: int, labels: Any, role: str) -> Part:
+    if count != len(labels):
+        raise InputError(f"the {role} data has {count} inputs and {len(labels)} labels. Give one label each.")
+    return source, labels
+
+
+def _from_columns(given: Any, role: str, notes: list[str]) -> Part:
+    """Whole tensors, or a tokenizer's lists, which may differ in length."""
+    columns = {**given[0], "labels": given[1]} if isinstance(given[0] if is_pair(given) else None, Mapping) else given
+    if isinstance(columns, Mapping) and any(isinstance(v, list) and isinstance(v[0], list) for v in columns.values()):
+        for values in columns.values():
+            _counted(Fields({}), len(next(iter(columns.values()))), values, role)
+        return as_part(
+            [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], role, notes
+        )
+    inputs, labels = inputs_and_labels(columns)
+    return _counted(Fields(inputs.fields, inputs.positional), len(inputs), labels, role)
+
+
+def _from_dataset(source: DatasetSource, role: str, notes: list[str]) -> Part:
+    """Sequences are collated one at a time, so that none is padded to another's length, and then held in memory."""
+    singles = list(torch.arange(len(source.keys)).split(1))
+    first, again = ([inputs for inputs, _ in source.pairs(singles[:32])] for _ in range(2))
+    if not all(torch.equal(one.values, other.values) for one, other in zip(first, again, strict=True)):
+        notes.append(AUGMENTED.format(role))
+    return _held(source.pairs(singles)) if _needs_holding(first) else (source, source.labels())
+
+
+def _needs_holding(batches: list[Batch]) -> bool:
+    """All but images and vectors of one size, which a model takes as its one argument."""
+    first = batches[0]
+    is_tokens = first.values.ndim == 2 and not first.values.is_floating_point()
+    is_alone = len(first.fields) == 1 or (first.values.ndim > 3 and next(iter(first.fields)) in MAIN_INPUTS)
+    is_ragged = first.values.ndim < 4 and len({batch.values.shape[1:] for batch in batches}) > 1
+    return is_tokens or is_ragged or not is_alone
+
+
+def _held(pairs: Iterable[tuple[Batch, Any]]) -> Part:
+    batches, labels = zip(*pairs, strict=True)
+    return Fields.joined(batches), np.concatenate([np.atleast_1d(part) for part in labels])
 
 
 def _keys(loader: DataLoader, role: str) -> list[Any]:
@@ -101,30 +195,25 @@ def _keys(loader: DataLoader, role: str) -> list[Any]:
     return sorted({int(key) for key in drawn})
 
 
-def _spool(loader: DataLoader, role: str, notes: list[str]) -> Part:
-    """Data that can only be iterated is written to a temporary file once."""
+def _from_stream(loader: DataLoader, role: str, notes: list[str]) -> Part:
+    """Data that can only be iterated is read once: sequences into memory, and the rest into a temporary file."""
+    pairs = map(inputs_and_labels, loader)
+    first = list(islice(pairs, 8))
+    check_size(len(first), f"the {role} data")
+    if _needs_holding([inputs for inputs, _ in first]):
+        return _held(chain(first, pairs))
     labels, sums, count = [], [], 0
     with tempfile.TemporaryFile() as spool:
-        for inputs, batch_labels in map(_pair, loader):
-            array = (inputs.float() if inputs.is_floating_point() else inputs).numpy()
+        for inputs, batch_labels in chain(first, pairs):
+            array = (inputs.values.float() if inputs.values.is_floating_point() else inputs.values).numpy()
             count += len(array)
             check_size(count, f"the {role} data")
             spool.write(array.tobytes())
             labels.append(np.asarray(batch_labels))
             sums += [hash(row.tobytes()) for row in array]
-        check_size(count, f"the {role} data")
         spool.flush()
         stored = np.memmap(spool, array.dtype, "r", shape=(count, *array.shape[1:]))
-    again = next(map(_pair, loader), None)
-    if again and not {hash(row.tobytes()) for row in again[0].numpy().astype(array.dtype)} <= set(sums):
+    again, _ = next(map(inputs_and_labels, loader), (None, None))
+    if again and not {hash(row.tobytes()) for row in again.values.numpy().astype(array.dtype)} <= set(sums):
         notes.append(AUGMENTED.format(role))
     return ArraySource(stored), np.concatenate(labels)
-
-
-def _pair(batch: Any) -> tuple[Tensor, Any]:
-    if isinstance(batch, Mapping):
-        names = ("pixel_values", "image", "img", "inputs", "input", "x"), ("labels", "label", "target", "y")
-        batch = [next((batch[key] for key in keys if key in batch), None) for keys in names]
-    if not isinstance(batch, tuple | list) or len(batch) < 2 or not isinstance(batch[0], Tensor) or batch[1] is None:
-        raise InputError("each example must be (input tensor, label). Add a transform that makes tensors.")
-    return batch[0].detach().cpu(), batch[1].cpu() if isinstance(batch[1], Tensor) else batch[1]

@@ -1,6 +1,5 @@
 """Parquet in Hugging Face's layout: train-*.parquet and test-*.parquet, with images or vectors and a label."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -8,43 +7,28 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from vprobe.data.folders import TEST_NAMES, TRAIN_NAMES
+from vprobe.data.folders import files_by_split
 from vprobe.data.images import SpooledImages
 from vprobe.data.labels import Part, assemble
 from vprobe.data.split import ArraySource, Data, check_size
 from vprobe.errors import DAMAGE, InputError, explained, listed
-from vprobe.runtime.files import is_hidden
 
 LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class", "y")
 
 
-def parquet_files(root: Path) -> list[Path]:
-    """A folder's Parquet files, looking as deep as Hugging Face nests them."""
-    found = (file for pattern in ("*", "*/*", "*/*/*") for file in root.glob(pattern + ".parquet"))
-    return sorted(file for file in found if not is_hidden(file, root))
+def holds_images_or_vectors(file: Path) -> bool:
+    """Otherwise it is a table of numbers or text."""
+    with explained(f"{file}: unreadable Parquet", "Fetch or write it again.", pa.ArrowException, *DAMAGE):
+        return any(_is_image(column.type) or pa.types.is_nested(column.type) for column in parquet.read_schema(file))
 
 
-def read_parquet(root: Path) -> Data:
+def read_parquet(root: Path, files: list[Path], label: str | None = None) -> Data:
     """One file, or a folder whose files have their split in their path."""
-    if root.is_file():
-        return assemble(str(root), _read([root]), None)
-    files = parquet_files(root)
-
-    def of_split(name: str) -> list[Path]:
-        return [file for file in files if name in re.split(r"[^a-z]+", str(file.relative_to(root)).lower())]
-
-    train, test = (next(filter(None, map(of_split, names)), []) for names in (TRAIN_NAMES, TEST_NAMES))
-    if not train:
-        raise InputError(f"{root}: no Parquet file has 'train' in its name. Name the training files train*.parquet.")
-    if len({file.parent for file in train}) > 1:
-        raise InputError(f"{root}: training files lie in several folders. Point --data at one of them.")
-    return assemble(str(root), _read(train), _read(test) if test else None)
+    train, tests = ([root], []) if root.is_file() else files_by_split(root, files)
+    return assemble(str(root), _read(train, label), (_read(group, label) for group in tests))
 
 
-def _read(files: list[Path]) -> Part:
-    shards = re.search(r"-of-(\d+)", files[0].name)
-    if shards and int(shards[1]) != len(files):
-        raise InputError(f"{files[0].parent}: found {len(files)} of {int(shards[1])} shards. Fetch the missing ones.")
+def _read(files: list[Path], named: str | None) -> Part:
     images = SpooledImages()
     vectors: list[np.ndarray] = []
     labels: list[Any] = []
@@ -52,7 +36,7 @@ def _read(files: list[Path]) -> Part:
         with explained(f"{file}: unreadable Parquet", "Fetch or write it again.", pa.ArrowException, *DAMAGE):
             table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             check_size(len(labels) + table.metadata.num_rows, file)
-            inputs, label = _columns(table.schema_arrow, file)
+            inputs, label = _columns(table.schema_arrow, file, named)
             images.begin(file)
             for batch in table.iter_batches(64, columns=[inputs, label], use_threads=False):
                 labels += batch[label].to_pylist()
@@ -78,13 +62,18 @@ def _is_image(kind: Any) -> bool:
     return bool(holds_bytes or pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
 
-def _columns(schema: Any, file: Path) -> tuple[str, str]:
+def _columns(schema: Any, file: Path, named: str | None) -> tuple[str, str]:
     images = [column.name for column in schema if _is_image(column.type)]
     inputs = images or [column.name for column in schema if pa.types.is_nested(column.type)]
-    labels = [name for wanted in LABEL_COLUMNS for name in schema.names if name.lower() == wanted]
+    labels = [
+        name
+        for wanted in ([named.lower()] if named else LABEL_COLUMNS)
+        for name in schema.names
+        if name.lower() == wanted
+    ]
     if len(inputs) != 1 or not labels:
         raise InputError(
             f"{file}: expected one column of images or vectors and one named 'label', "
-            f"but it has {listed(schema.names, 8)}. Rename them, or use --data FILE.py:CALLABLE."
+            f"but it has {listed(schema.names, 8)}. Use --label, or --data FILE.py:CALLABLE."
         )
     return inputs[0], labels[0]

@@ -1,6 +1,7 @@
 """How stored images become a model's inputs: channels, size and normalization."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +17,8 @@ NORMALIZATIONS: dict[str, Statistics] = {
     "cifar10": ((0.4914, 0.4822, 0.4465), (0.247, 0.243, 0.261)),
     # The mean of each image's own deviation, which much CIFAR-10 code uses.
     "cifar10-per-image": ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
+    # The red channel's, which some code applies to all three.
+    "cifar10-red": ((0.4919,), (0.247,)),
     "cifar100": ((0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)),
     "svhn": ((0.4377, 0.4438, 0.4728), (0.198, 0.201, 0.197)),
     "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
@@ -24,6 +27,17 @@ NORMALIZATIONS: dict[str, Statistics] = {
     "fashion-mnist": ((0.286,), (0.353,)),
     "bytes": ((0.0,), (1 / 255,)),
 }
+
+# Blue first, as OpenCV reads; turned as the EXIF tag says; 16-bit grey cut off at 255, as torchvision's loader does.
+DECODINGS = ("bgr", "exif", "clip")
+
+
+def parse_decoding(text: str) -> tuple[str, ...]:
+    """Any of `DECODINGS` with commas between, or "plain"."""
+    names = set(text.lower().replace(" ", "").split(",")) - {"plain"}
+    if strangers := names - set(DECODINGS):
+        raise UsageError(f"--decode: {unknown('step', min(strangers), ['plain', *DECODINGS])}")
+    return tuple(name for name in DECODINGS if name in names)
 
 
 def parse_normalization(text: str) -> Statistics:
@@ -54,6 +68,11 @@ class Preprocess:
     crop: float | None = 1.0
     channels: int | None = None
     interpolation: str = "bilinear"
+    decoding: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its stored form, which has `decoding` only where there is any."""
+        return {name: value for name, value in asdict(self).items() if name != "decoding" or value}
 
     def normalized(self, statistics: Statistics) -> "Preprocess":
         """The same with another mean and deviation."""
@@ -66,12 +85,13 @@ class Preprocess:
         elif self.channels == 1 and images.shape[1] == 3:
             grey = torch.einsum("nchw,c->nhw", images.float(), torch.tensor([0.299, 0.587, 0.114]))[:, None]
             images = grey.round().byte() if images.dtype == torch.uint8 else grey
+        images = images.flip(1) if "bgr" in self.decoding else images
         if self.size is None:
             return images
         height, width = images.shape[2:]
         target = (self.size, self.size)
         if self.crop is not None:
-            shorter = int(self.size / self.crop)
+            shorter = int(self.size / self.crop + 1e-9)
             target = (shorter * height // min(height, width), shorter * width // min(height, width))
         if target != (height, width):
             images = functional.interpolate(images.contiguous(), target, mode=self.interpolation, antialias=True)
@@ -93,4 +113,4 @@ class Preprocess:
         if self.size is not None:
             how = "squashed" if self.crop is None else f"centre crop {self.crop:g}"
             text += f", {self.size} pixels ({how}, {self.interpolation})"
-        return text
+        return text + (f", decoded as {','.join(self.decoding)}" if self.decoding else "")

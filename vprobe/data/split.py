@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -18,18 +18,24 @@ from vprobe.runtime.files import digest
 from vprobe.runtime.randomness import generator_for, seeded
 
 MOST_EXAMPLES = 100_000_000
+USUAL_TOKENS = 16
 
 
 class Source(ABC):
-    """Stored inputs. Only those with `raw_images` are resized and normalized."""
+    """Stored inputs. Only those with `raw_images` are resized and normalized.
+
+    Sequences have `lengths`. Unless they `may_pad`, a batch holds only sequences of one length.
+    """
 
     raw_images = False
+    lengths: Tensor | None = None
+    may_pad = True
 
     @abstractmethod
-    def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
+    def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor | Batch:
         """The inputs in `rows`, on the CPU, in their final shape but not yet normalized."""
 
-    def stream(self, batches: list[Tensor], preprocess: Preprocess) -> Iterator[Tensor]:
+    def stream(self, batches: list[Tensor], preprocess: Preprocess) -> Iterator[Tensor | Batch]:
         """`read` for each batch of rows."""
         return (self.read(rows, preprocess) for rows in batches)
 
@@ -37,7 +43,7 @@ class Source(ABC):
         """A hash of the content of every input in `rows`."""
         running = hashlib.sha256()
         for inputs in self.stream(list(rows.split(64)), Preprocess()):
-            running.update(bytes_of(inputs))
+            running.update(bytes_of(Batch.of(inputs).values))
         return running.digest()
 
 
@@ -83,14 +89,49 @@ class Split:
         """The same examples under this preprocessing."""
         return replace(self, preprocess=preprocess)
 
-    def inputs(self, positions: Tensor, device: torch.device | str = "cpu") -> Tensor:
+    def read(self, positions: Tensor, device: torch.device | str = "cpu") -> Batch:
         """The preprocessed inputs at these positions."""
-        return self._finish(self.source.read(self.rows[positions], self.preprocess), device).values
+        return next(self.stream([positions], device))
+
+    def inputs(self, positions: Tensor, device: torch.device | str = "cpu") -> Any:
+        """The same as a tensor, or a dict of them."""
+        return self.read(positions, device).plain
+
+    def stream(self, parts: Sequence[Tensor], device: torch.device | str = "cpu") -> Iterator[Batch]:
+        """`read` for each of these sets of positions."""
+        for stored in self.source.stream([self.rows[part] for part in parts], self.preprocess):
+            batch = Batch.of(stored).mapped(lambda tensor: tensor.to(device))
+            if self.source.raw_images:
+                yield batch.holding(self.preprocess.normalize(batch.values))
+            else:
+                yield batch.mapped(lambda tensor: tensor.float() if tensor.is_floating_point() else tensor)
 
     def batches(self, size: int, device: torch.device | str = "cpu") -> Iterator[Batch]:
         """All preprocessed inputs, in order."""
-        for batch in self.source.stream(list(self.rows.split(size)), self.preprocess):
-            yield self._finish(batch, device)
+        return self.stream(self.parts(torch.arange(len(self)), size), device)
+
+    def parts(self, positions: Tensor, size: int) -> list[Tensor]:
+        """These positions in order, cut into batches of at most `size`. Long sequences make smaller ones."""
+        if self.source.lengths is None:
+            return list(positions.split(size))
+        sizes, longest = [0], 0
+        for length in self.source.lengths[self.rows[positions]].tolist():
+            is_full = sizes[-1] == size or (sizes[-1] + 1) * max(longest, length) > size * USUAL_TOKENS
+            if sizes[-1] and (is_full or (length != longest and not self.source.may_pad)):
+                sizes.append(0)
+                longest = 0
+            sizes[-1], longest = sizes[-1] + 1, max(longest, length)
+        return list(positions.split(sizes))
+
+    def by_length(self, positions: Tensor) -> Tensor:
+        """These positions with the longest sequences first, so that batches need little padding."""
+        return positions[self.length_order(positions)]
+
+    def length_order(self, positions: Tensor) -> Tensor:
+        """The permutation that `by_length` applies."""
+        if self.source.lengths is None:
+            return torch.arange(len(positions))
+        return self.source.lengths[self.rows[positions]].argsort(descending=True, stable=True)
 
     def sample(self, count: int, *purpose: object) -> "Split":
         """At most `count` examples in a random order that depends on `purpose` alone."""
@@ -114,22 +155,17 @@ class Split:
         with seeded("fingerprint"):
             return hashlib.sha256(self.source.fingerprint(self.rows) + self.labels.numpy().tobytes()).hexdigest()[:16]
 
-    def _finish(self, stored: Tensor, device: torch.device | str) -> Batch:
-        stored = stored.to(device)
-        if self.source.raw_images:
-            return Batch(self.preprocess.normalize(stored))
-        return Batch(stored.float() if stored.is_floating_point() else stored)
-
 
 @dataclass(frozen=True)
 class Data:
-    """A data set's splits. `class_names[i]` is what the files call label i."""
+    """A data set's splits. `class_names[i]` is what the files call label i; `reading`, how a table was read."""
 
     name: str
     train: Split
     test: Split | None
     class_names: tuple[str, ...]
     notes: tuple[str, ...] = ()
+    reading: str | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -143,8 +179,11 @@ class Data:
 
     def prepared(self, preprocess: Preprocess) -> "Data":
         """Both splits under this preprocessing."""
-        test = None if self.test is None else self.test.prepared(preprocess)
-        return replace(self, train=self.train.prepared(preprocess), test=test)
+        return self.with_splits(lambda split: split.prepared(preprocess))
+
+    def with_splits(self, change: Callable[[Split], Split]) -> "Data":
+        """The same change to both splits."""
+        return replace(self, train=change(self.train), test=None if self.test is None else change(self.test))
 
 
 def bytes_of(values: Tensor) -> memoryview:

@@ -39,7 +39,7 @@ def _flatness(
         for seed in seeds:
             own = torch.Generator().manual_seed(seed)
             function.move(torch.randn(len(function.weights), generator=own).to(subject.device) * deviation)
-            for rows, x in subject.inputs(subject.sample(examples, own)):
+            for rows, x in subject.inputs(subject.by_length(subject.sample(examples, own))):
                 total += correct[rows].sum() - (function.logits(x).argmax(1) == subject.labels[rows]).sum()
         return float(total) / (samples * min(examples, len(subject)))
 

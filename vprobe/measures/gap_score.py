@@ -12,6 +12,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional
 
+from vprobe.data.batch import Batch
 from vprobe.measures.mixup import partners, sample_with_partners
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
@@ -21,6 +22,7 @@ from vprobe.runtime.randomness import generator_for
 SHIFTS = (1 / 16, 1 / 8, 1 / 8)
 PATCH_SIDE = 0.7
 NOISE = 0.9
+STRAY_TOKENS = 0.15
 # Noise is passed between the examples of a batch, so the batch must not depend on the device.
 BATCH = 64
 
@@ -54,6 +56,16 @@ def alterations(x: Tensor, others: list[Tensor], generator: torch.Generator) -> 
         yield x + NOISE / math.sqrt(2) * (x - other).roll(step, 0)
 
 
+def token_alterations(x: Batch, others: list[Tensor], generator: torch.Generator) -> Iterator[Tensor]:
+    """The first two of `others` hold tokens from examples of the same class, and the last from another class."""
+    *alike, unlike = others
+    first_half = x.token_shares() < 0.5
+    for other, half in zip(alike, (first_half, ~first_half), strict=True):
+        yield torch.where(half, other, x.values)
+        yield torch.where(x.token_chances(generator) < 0.5, other, x.values)
+        yield torch.where(x.token_chances(generator) < STRAY_TOKENS, unlike, x.values)
+
+
 def shifted(x: Tensor, share: float, generator: torch.Generator) -> Tensor:
     """Move each image by `share` of its side, at least a pixel, in a random direction; edges are mirrored."""
     angle = torch.rand(len(x), generator=generator) * 2 * math.pi
@@ -81,12 +93,19 @@ def _altered_logits(subject: Subject, examples: int) -> tuple[Tensor, Tensor]:
     classifier = subject.classifier
     if ("altered", examples) not in subject.shared:
         generator = generator_for("alterations", subject.seed)
-        sample = sample_with_partners(subject, examples, generator)
-        others = [subject.inputs(partners(subject.train.labels, True, generator)[sample], BATCH) for _ in range(2)]
-        parts = []
-        for (_, x), *pairs in zip(subject.inputs(sample, BATCH, "altering inputs"), *others, strict=True):
-            copies = torch.cat(list(alterations(x.real_values(), [other.values for _, other in pairs], generator)))
-            logits = torch.cat([classifier.logits(x.holding(part)) for part in copies.split(classifier.batch_size)])
+        sample, labels = subject.by_length(sample_with_partners(subject, examples, generator)), subject.train.labels
+        alike = [True, True, False] if classifier.example.is_tokens else [True, True]
+        others, parts = [partners(labels, same_class, generator) for same_class in alike], []
+        for _, x, values in subject.with_partners(sample, others, BATCH, "altering inputs"):
+            altered = (
+                token_alterations(x, values, generator)
+                if x.is_tokens
+                else alterations(x.real_values(), values, generator)
+            )
+            copies = torch.cat(list(altered))
+            repeated = x.repeated(len(copies) // len(x)).holding(copies)
+            step = len(x) if x.is_tokens else classifier.batch_size
+            logits = torch.cat([classifier.logits(repeated[at : at + step]) for at in range(0, len(copies), step)])
             parts.append(logits.unflatten(0, (-1, len(x))))
         subject.shared["altered", examples] = sample.to(subject.device), torch.cat(parts, 1)
     return subject.shared["altered", examples]

@@ -42,7 +42,9 @@ def _last_layers_input(subject: Subject) -> Tensor:
     if isinstance(subject.classifier.model, Network) and head is subject.classifier.model.head:
         # A Gaussian encoder's head runs on a dozen draws, and the features are their mean.
         return torch.nn.Sequential(*list(head.children())[:-1])(features)
-    return torch.cat([activations(subject, x, layers[-1], "input").flatten(1) for _, x in subject.inputs()])
+    order = subject.by_length()
+    inputs = [activations(subject, x, layers[-1], "input").flatten(1) for _, x in subject.inputs(order)]
+    return torch.cat(inputs)[order.argsort().to(subject.device)]
 
 
 @register_measure

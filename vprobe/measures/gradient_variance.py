@@ -9,6 +9,7 @@ from vprobe.measures.subject import Subject
 from vprobe.records import Estimate
 
 ROUND = 32
+PART = 2**20
 
 
 @register_measure(quick={"examples": 64})
@@ -28,11 +29,14 @@ def gradient_variance(
         """‖g‖² of each example; `total` gains factor · g."""
         norms = []
         for (row, x), factor in zip(subject.inputs(positions, 1), factors.tolist(), strict=True):
-            gradient = function.gradient(
-                functional.cross_entropy(function.logits(x).double(), subject.labels[row])
-            ).double()
-            total.add_(gradient, alpha=factor)
-            norms.append(gradient @ gradient)
+            loss = functional.cross_entropy(function.logits(x).double(), subject.labels[row])
+            # A part at a time stays in the cache, which a large model's whole gradient in float64 does not.
+            square = total.new_zeros(())
+            for summed, part in zip(total.split(PART), function.gradient(loss).split(PART), strict=True):
+                exact = part.double()
+                summed.add_(exact, alpha=factor)
+                square += exact @ exact
+            norms.append(square)
         return torch.stack(norms).cpu()
 
     if count <= examples:

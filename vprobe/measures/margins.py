@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vprobe.data.batch import Batch
 from vprobe.errors import NotApplicable
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
@@ -19,6 +20,7 @@ def normalized_margin(subject: Subject, generator: torch.Generator, *, examples:
     """Minus the mean log median of (f_y − f_j) / ‖∇_h(f_y − f_j)‖ / √(Σ var h), over the input and three layers h.
 
     The layers are the outputs of the linear or convolutional ones a quarter, half and three quarters of the way in.
+    Tokens have no gradient, so there the input is left out.
     """
     function = subject.function()
     function.require_gradients()
@@ -31,22 +33,49 @@ def normalized_margin(subject: Subject, generator: torch.Generator, *, examples:
         return output.clone()
 
     distances: dict[str, list[Tensor]] = {}
-    moments: dict[str, Tensor] = {}
-    sample = subject.sample(examples, generator)
+    moments: dict[str, _Moments] = {}
+    sample = subject.by_length(subject.sample(examples, generator))
     with ExitStack() as hooks:
         for name in names:
             hooks.enter_context(function.modules[name].register_forward_hook(partial(keep, name)))
         for rows, x in subject.inputs(sample):
-            seen["(input)"] = x.real_values().requires_grad_()
+            if not x.is_tokens:
+                seen["(input)"] = x.real_values().requires_grad_()
             margins = margins_of(function.logits(x), subject.labels[rows])
             layers = {name: h for name, h in seen.items() if len(h) == len(x) and h.requires_grad}
-            gradients = torch.autograd.grad(margins.sum(), list(layers.values()), materialize_grads=True)
+            gradients = (
+                torch.autograd.grad(margins.sum(), list(layers.values()), materialize_grads=True) if layers else []
+            )
             for (name, h), gradient in zip(layers.items(), gradients, strict=True):
                 distances.setdefault(name, []).append(margins.detach() / gradient.flatten(1).norm(dim=1))
-                flat = h.detach().flatten(1).double()
-                moments[name] = moments.get(name, 0) + torch.stack([flat.sum(0), flat.square().sum(0)]) / len(sample)
-    spreads = {name: (mean_square - mean.square()).sum().sqrt() for name, (mean, mean_square) in moments.items()}
+                moments.setdefault(name, _Moments()).add(x, h.detach())
+    if not distances:
+        raise NotApplicable("tokens have no gradient, and the model has no hidden linear or convolutional layer")
+    spreads = {name: found.spread() for name, found in moments.items()}
     medians = {name: float(torch.cat(parts).nanquantile(0.5) / spreads[name]) for name, parts in distances.items()}
     if not all(median > 0 for median in medians.values()):
         raise NotApplicable("half of the training set is misclassified, so the median margin is not positive")
     return Estimate(-float(torch.tensor(list(medians.values())).log().mean()), details={"medians": medians})
+
+
+class _Moments:
+    """Of one layer's units. In a sequence, every token is a sample of the same units."""
+
+    def __init__(self) -> None:
+        self.examples = self.samples = 0
+        self.sums: Tensor | None = None
+
+    def add(self, x: Batch, hidden: Tensor) -> None:
+        by_token = x.by_token(hidden)
+        rows = (hidden.flatten(1) if by_token is None else by_token[x.present]).double()
+        sums = torch.stack([rows.sum(0), rows.square().sum(0)])
+        if self.sums is not None and self.sums.shape != sums.shape:
+            raise NotApplicable("a hidden layer's size varies with the input's length")
+        self.sums = sums if self.sums is None else self.sums + sums
+        self.examples, self.samples = self.examples + len(x), self.samples + len(rows)
+
+    def spread(self) -> Tensor:
+        """The root of an example's summed variances."""
+        assert self.sums is not None
+        mean, mean_square = self.sums / self.samples
+        return ((mean_square - mean.square()).sum() * self.samples / self.examples).sqrt()

@@ -12,6 +12,7 @@ from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.probes.nuisances import class_numbers
 from vprobe.records import Estimate
+from vprobe.runtime.randomness import generator_for
 
 MOST_FEATURES = 2**28
 
@@ -21,7 +22,7 @@ MOST_FEATURES = 2**28
 def db_mixup(subject: Subject, generator: torch.Generator, *, examples: int = 5000, layer: str = "first") -> Estimate:
     """DB·(1 − A) (Natekar and Sharma 2020): the Davies-Bouldin index times the error on 50/50 same-class blends.
 
-    DB is taken on the first layer's output, max-pooled 4×4, or with `layer="z"` on the representation.
+    DB is taken on the first layer's output, max-pooled 4×4 or averaged over tokens; with `layer="z"`, on Z.
     """
     if layer not in ("first", "z"):
         raise NotApplicable(f"layer is {layer!r}: give 'first' or 'z'")
@@ -30,6 +31,7 @@ def db_mixup(subject: Subject, generator: torch.Generator, *, examples: int = 50
     layers = [] if layer == "z" else subject.function().layers()
     if layers:
         sample = sample[: MOST_FEATURES // _pooled_output(subject, subject.classifier.example, layers[0]).shape[1]]
+        sample = subject.by_length(sample)
         features = torch.cat([_pooled_output(subject, x, layers[0]) for _, x in subject.inputs(sample)])
     else:
         features = subject.features[sample.to(subject.device)]
@@ -82,16 +84,21 @@ def partners(labels: Tensor, same_class: bool, generator: torch.Generator) -> Te
 
 @torch.no_grad()
 def blend_accuracies(subject: Subject, sample: Tensor, others: Tensor, shares: list[float]) -> Tensor:
-    """(shares, examples): whether (1 − share)·x + share·x′ is given x's label."""
-    parts = []
-    for (rows, x), (_, other) in zip(subject.inputs(sample), subject.inputs(others[sample]), strict=True):
-        blends = (x.holding(x.real_values().lerp(other.values, share)) for share in shares)
-        parts.append(
-            torch.stack([subject.classifier.logits(blend).argmax(1) for blend in blends]) == subject.labels[rows]
-        )
+    """(shares, examples): whether (1 − share)·x + share·x′ is given x's label. Of tokens, that share comes from x′."""
+    parts, generator = [], generator_for("token blends", subject.seed)
+    for rows, x, [other] in subject.with_partners(subject.by_length(sample), [others]):
+        if x.is_tokens:
+            chances = x.token_chances(generator)
+            blends = (torch.where(chances < share, other, x.values) for share in shares)
+        else:
+            blends = (x.real_values().lerp(other, share) for share in shares)
+        predicted = [subject.classifier.logits(x.holding(blend)).argmax(1) for blend in blends]
+        parts.append(torch.stack(predicted) == subject.labels[rows])
     return torch.cat(parts, 1).double().cpu()
 
 
 def _pooled_output(subject: Subject, x: Batch, layer: str) -> Tensor:
     output = activations(subject, x, layer, "output")
+    if (by_token := x.by_token(output)) is not None and x.present is not None:
+        return (by_token * x.present[:, :, None]).sum(1) / x.present.sum(1, keepdim=True).clamp_min(1)
     return (functional.max_pool2d(output, 4, ceil_mode=True) if output.ndim == 4 else output).flatten(1)

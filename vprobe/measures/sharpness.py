@@ -57,8 +57,10 @@ def _ascend(
             shares = (1 / (batch_size * len(subject) * chances[drawn])).float()
         function.move(alpha * extent * place)
         gradient, risen = torch.zeros_like(extent), extent.new_zeros(())
-        parts = shares.to(subject.device).split(subject.classifier.batch_size)
-        for (rows, x), share in zip(subject.inputs(drawn), parts, strict=True):
+        order = subject.train.length_order(drawn)
+        shares = shares[order].to(subject.device)
+        for rows, x in subject.inputs(drawn[order]):
+            share, shares = shares[: len(x)], shares[len(x) :]
             each = functional.cross_entropy(function.logits(x), subject.labels[rows], reduction="none")
             loss = (each - subject.losses[rows]) @ share
             gradient += function.gradient(loss).nan_to_num_(0, 0, 0)
@@ -75,6 +77,7 @@ def _ascend(
 def _largest_alpha(
     subject: Subject, function: WeightFunction, direction: Tensor, guess: float, rise: float, sample: Tensor
 ) -> float:
+    sample = subject.by_length(sample)
     rows = sample.to(subject.device)
 
     def risen(alpha: float) -> float:

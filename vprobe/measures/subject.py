@@ -70,7 +70,7 @@ class Subject:
     def features(self) -> Tensor:
         """(examples, size): the head's input, in evaluation mode."""
         if not self.has_model:
-            return as_matrix(self.train.inputs(torch.arange(len(self))), len(self), self.device)
+            return as_matrix(self.train.read(torch.arange(len(self))).values, len(self), self.device)
         self.classifier.features(self.classifier.example)
         features, _ = self._encoded
         if features is None:
@@ -99,7 +99,7 @@ class Subject:
         if ("draws", count) not in self.shared:
             drawn = self.features.new_empty(count, *self.features.shape)
             with seeded("noise", self.seed), self.classifier.noise_on(), torch.no_grad():
-                for rows, x in self.inputs(description="drawing noisy features"):
+                for rows, x in self.inputs(self.by_length(), description="drawing noisy features"):
                     for draw in drawn:
                         draw[rows] = self.classifier.features(x)
             self.shared["draws", count] = drawn
@@ -113,17 +113,30 @@ class Subject:
         self, positions: Tensor | None = None, size: int | None = None, description: str | None = None
     ) -> Iterator[tuple[Tensor, Batch]]:
         """Positions and inputs, both on the device, of the given examples or of all."""
-        size = size or self.classifier.batch_size
         positions = torch.arange(len(self)) if positions is None else positions.cpu()
-        parts = positions.to(self.device).split(size)
-        pairs = zip(parts, self.train.subset(positions).batches(size, self.device), strict=True)
+        parts = self.train.parts(positions, size or self.classifier.batch_size)
+        on_device = positions.to(self.device).split([len(part) for part in parts])
+        pairs = zip(on_device, self.train.stream(parts, self.device), strict=True)
         return pairs if description is None else track(pairs, description, len(parts))
+
+    def with_partners(
+        self, sample: Tensor, partners: list[Tensor], size: int | None = None, description: str | None = None
+    ) -> Iterator[tuple[Tensor, Batch, list[Tensor]]]:
+        """Like `inputs`, and for each list of partners, their values in the shape of the examples'."""
+        parts = self.train.parts(sample, size or self.classifier.batch_size)
+        streams = [self.train.stream([each[part] for part in parts], self.device) for each in partners]
+        for (rows, x), *others in zip(self.inputs(sample, size, description), *streams, strict=True):
+            yield rows, x, [x.aligned(other) for other in others]
+
+    def by_length(self, positions: Tensor | None = None) -> Tensor:
+        """These positions, or all, in the order that needs least padding."""
+        return self.train.by_length(torch.arange(len(self)) if positions is None else positions)
 
     def batches(
         self, positions: Tensor | None = None, size: int | None = None, description: str | None = None
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Like `inputs`, with each batch as the model takes it."""
-        return ((rows, x.values) for rows, x in self.inputs(positions, size, description))
+    ) -> Iterator[tuple[Tensor, Any]]:
+        """Like `inputs`, with each batch as a tensor, or as a dict of them by name."""
+        return ((rows, x.plain) for rows, x in self.inputs(positions, size, description))
 
     @cached_property
     def _encoded(self) -> tuple[Tensor | None, Tensor]:
@@ -138,7 +151,7 @@ class Subject:
             kept = keep_features and z is not None and z[0].nbytes * len(self) <= MOST_FEATURE_BYTES
             features = z.new_empty(len(self), z.shape[1]) if kept and z is not None else None
             logits = torch.empty(len(self), classifier.classes, device=self.device)
-            for rows, x in self.inputs(description="running the model"):
+            for rows, x in self.inputs(self.by_length(), description="running the model"):
                 with blaming_input(x):
                     z, logits[rows] = classifier.encode(x)
                 if features is not None and z is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,7 @@ from vprobe.runtime.randomness import seeded
 
 LAST_PRODUCT = "(the last matrix product)"
 NUMBERS_IN_A_BATCH = {"cpu": 400_000, "cuda": 8_000_000}
+SEQUENCES_IN_A_BATCH = {"cpu": 128, "cuda": 2048}
 
 
 class WrongInput(InputError):
@@ -36,12 +38,12 @@ class Classifier:
     def __init__(
         self, model: nn.Module, example: Batch | Tensor, head: str | None = None, classes: int | None = None
     ) -> None:
-        if not isinstance(model, nn.Module):
-            raise InputError(f"the model is a {type(model).__name__}. Give a torch.nn.Module.")
         check_finite(model.state_dict())
         self.example, self.channels_last = Batch.of(example), False
         values = self.example.values
         self.batch_size = max(4, min(1024, NUMBERS_IN_A_BATCH[values.device.type] // values[0].numel()))
+        if self.example.is_tokens:
+            self.batch_size = SEQUENCES_IN_A_BATCH[values.device.type]
         with torch.no_grad(), seeded("splitting"):
             self.model = effective_copy(model).to(values.device)
             with blaming_input(self.example), Operations() as watched:
@@ -81,12 +83,12 @@ class Classifier:
 
     def logits(self, x: Batch | Tensor, model: nn.Module | None = None) -> Tensor:
         """(examples, classes), from the folded model or from `model`, a copy of either."""
-        scores = self.scores(Batch.of(x), self.folded if model is None else model)
+        scores = self.scores(self._as_batch(x), self.folded if model is None else model)
         return as_logits(scores.float(), self.reading.probabilities)
 
     def encode(self, x: Batch | Tensor, model: nn.Module | None = None) -> tuple[Tensor | None, Tensor]:
         """The representation, flattened, or None where no head was found; and the logits."""
-        x, model = Batch.of(x), self.folded if model is None else model
+        x, model = self._as_batch(x), self.folded if model is None else model
         if self.head_name is None:
             return None, self.logits(x, model)
         if isinstance(model, Network) and self.head_name == "head":
@@ -99,7 +101,7 @@ class Classifier:
             seen, head = [], model.get_submodule(self.head_name)
             with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
                 logits = self.logits(x, model)
-        return seen[-1][: len(x)].flatten(1).float(), logits
+        return self._head_input(x, seen[-1][: len(x)], self.head).flatten(1).float(), logits
 
     both = encode  # Its name in release 0.1.
 
@@ -162,8 +164,17 @@ class Classifier:
         with suppress(WrongInput), blaming_input(self.example):
             with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
                 logits = self.logits(self.example, self.model)
-            return predicts_alike(head(seen[-1].float()), logits)
+            return predicts_alike(head(self._head_input(self.example, seen[-1], head).float()), logits)
         return False
+
+    def _as_batch(self, x: Any) -> Batch:
+        """A plugin hands back the plain form that it was given."""
+        return x if isinstance(x, Batch) else replace(Batch.of(x), positional=self.example.positional)
+
+    @staticmethod
+    def _head_input(x: Batch, seen: Tensor, head: nn.Module | None) -> Tensor:
+        """A language model runs its linear head on every token, and keeps the last."""
+        return x.at_last_token(seen) if isinstance(head, nn.Linear) else seen
 
     def _takes_one_example(self) -> bool:
         """A model that calls `squeeze()` loses the axis of examples when there is only one."""

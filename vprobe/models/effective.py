@@ -22,10 +22,9 @@ def clone(model: nn.Module) -> nn.Module:
 @torch.no_grad()
 def effective_copy(model: Any) -> nn.Module:
     """The same function in float32 and evaluation mode, without wrappers, reparametrizations or low-rank adapters."""
-    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
-        model = model._orig_mod if hasattr(model, "_orig_mod") else model.module
-    model = clone(model).float().eval()
+    model = clone(unwrapped(model)).float().eval()
     for module in list(model.modules()):
+        _allow_batches(module)
         _store_computed_weights(module)
     for name, module in list(model.named_modules())[1:]:
         if (merged := _merged_adapter(module)) is not None:
@@ -33,11 +32,25 @@ def effective_copy(model: Any) -> nn.Module:
     return with_gradients(model, False)
 
 
+def unwrapped(model: Any) -> nn.Module:
+    """The model inside torch's wrappers for compiling and for several GPUs."""
+    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
+        model = model._orig_mod if hasattr(model, "_orig_mod") else model.module
+    return model
+
+
 def with_gradients(model: nn.Module, wanted: bool) -> nn.Module:
     """`requires_grad_`, which TorchScript modules lack, and no gradient left over from training."""
     for weight in model.parameters():
         weight.requires_grad_(wanted).grad = None
     return model
+
+
+def _allow_batches(module: nn.Module) -> None:
+    """A language model from `transformers` refuses a batch until it is told which token is padding."""
+    config = getattr(module, "config", None)
+    if getattr(config, "pad_token_id", 0) is None:
+        config.pad_token_id = -1  # type: ignore[union-attr]
 
 
 def _store_computed_weights(module: Any) -> None:

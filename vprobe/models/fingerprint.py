@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from vprobe.data.split import bytes_of
 
 _BOOKKEEPING = vars(nn.Module()).keys() - {"_parameters", "_buffers"}
+_DATA = int | float | str | tuple | dict | Namespace | SimpleNamespace
 DEEPEST = 6
 
 

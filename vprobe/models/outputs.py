@@ -120,6 +120,7 @@ def find_head(model: nn.Module, x: Batch, logits: Tensor) -> str | None:
         nonlocal weighted
         if next(module.parameters(), None) is not None:
             weighted = True
+            output = x.at_last_token(output) if isinstance(module, nn.Linear) else output
             if name in entered and predicts_alike(output, logits):
                 flaws[name] = (*entered[name], name.count("."))
 

@@ -6,11 +6,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from vprobe.data.objects import as_split
+from vprobe.checkpoints.recognition import Candidate
+from vprobe.checkpoints.stated import Stated, classes_in
+from vprobe.data.objects import as_data
 from vprobe.data.split import Data
+from vprobe.errors import InputError
 from vprobe.measures.registry import Settings, requested
+from vprobe.models.feeding import transformers_config
 from vprobe.models.fingerprint import model_digest
 from vprobe.pipeline.measurement import Loaded, Measurement
+from vprobe.pipeline.preparing import prepared
 from vprobe.pipeline.request import Request
 from vprobe.pipeline.store import Store
 from vprobe.records import CheckpointInfo, DataInfo, Identity, Record
@@ -28,33 +33,49 @@ def measure(
     *,
     settings: Settings | None = None,
     hparams: dict[str, Any] | None = None,
+    tokenizer: Any = None,
 ) -> Record:
     """Measure a classifier, which is left unchanged. With `model=None`, the inputs are stored embeddings.
 
-    `train` and `test` are (inputs, labels), a Dataset or a DataLoader, already preprocessed. `head` names the module
-    whose input is the representation. `settings` maps a measure's name to its settings, and `hparams` is stored.
+    `train` and `test` are (inputs, labels), a Dataset or a DataLoader, already preprocessed. Inputs may be a mapping of
+    tensors or a DataFrame; text needs a `tokenizer`. `head` names the module whose input is the representation.
+    `settings` maps a measure's name to its settings, and `hparams` is stored.
     """
-    names, where = [entry.name for entry in requested(measures, settings)], None if device is None else str(device)
-    request = Request(measures=names, settings=settings or {}, head=head, quick=quick, seed=seed, device=where)
-    notes: list[str] = []
-    splits = as_split(train, "training", notes), None if test is None else as_split(test, "test", notes)
-    return _InMemory(request, model, Data("the data", *splits, (), tuple(notes)), hparams or {}).run()
+    request = Request(
+        measures=[entry.name for entry in requested(measures, settings)],
+        settings=settings or {},
+        hparams=dict(hparams or {}),
+        head=head,
+        quick=quick,
+        seed=seed,
+        device=None if device is None else str(device),
+    )
+    if model is not None and not isinstance(model, nn.Module):
+        raise InputError(f"the model is a {type(model).__name__}. Give a torch.nn.Module.")
+    return _InMemory(request, model, as_data(train, test), tokenizer).run()
 
 
 class _InMemory(Measurement):
-    def __init__(self, request: Request, model: nn.Module | None, data: Data, hparams: dict[str, Any]) -> None:
+    def __init__(self, request: Request, model: nn.Module | None, data: Data, tokenizer: Any) -> None:
         super().__init__(request)
-        self.model, self.data, self.hparams = model, data, hparams
+        self.model, self.data, self.tokenizer = model, data, tokenizer
 
     def identify(self) -> Identity:
-        weights, request = None if self.model is None else model_digest(self.model), self.request
+        weights = None if self.model is None else model_digest(self.model)
+        request = self.request
         return Identity(weights, "", *self.data.fingerprints, request.head or "", request.quick, request.seed)
 
     def load(self) -> Loaded:
-        about = CheckpointInfo(architecture=None if self.model is None else type(self.model).__name__)
-        return Loaded(
-            self.model, self.data, Record(checkpoint=about, data=DataInfo(fingerprint=self.data.train.fingerprint))
-        )
+        record = Record(data=DataInfo(fingerprint=self.data.train.fingerprint))
+        if self.model is None:
+            return Loaded(None, self.data, record)
+        config = transformers_config(self.model)
+        stated = Stated(classes=classes_in(vars(config)) if config else ())
+        tokenizer = getattr(config, "name_or_path", None) or None if self.tokenizer is None else self.tokenizer
+        candidate = Candidate(type(self.model).__name__, self.model)
+        chosen = prepared([candidate], self.data, stated, self.request, tokenizer, self.device)
+        record.checkpoint = CheckpointInfo(architecture=candidate.name, choices=chosen.remarks)
+        return Loaded(self.model, chosen.data, record)
 
     def label(self, record: Record, store: Store | None) -> None:
-        record.hparams = dict(self.hparams)
+        record.hparams = self.request.hparams

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -13,9 +13,10 @@ from vprobe.data.split import Data
 from vprobe.errors import InputError
 from vprobe.measures.subject import Subject, fit_of
 from vprobe.models.classifier import Classifier
+from vprobe.models.feeding import with_least_padding
+from vprobe.pipeline.doubts import doubts_about
 from vprobe.pipeline.request import Request
 from vprobe.pipeline.store import Store, is_of
-from vprobe.probes.nuisances import class_means, class_numbers
 from vprobe.records import DataInfo, HeadFit, Identity, Record
 from vprobe.runtime import hardware
 from vprobe.runtime.progress import tell, track
@@ -23,7 +24,7 @@ from vprobe.runtime.randomness import seeded
 from vprobe.training.heads import new_head_fit
 
 
-@dataclass(frozen=True)
+@dataclass
 class Loaded:
     """A model, or None for stored embeddings; its preprocessed data; and a record of what is known so far."""
 
@@ -66,10 +67,14 @@ class Measurement(ABC):
         model, train, request = self.loaded.model, self.loaded.data.train, self.request
         if len(train.labels.unique()) < 2:
             raise InputError("the training data has one class. A classifier needs two or more.")
+        if model is None:
+            return Subject(None, train, self.device, request.seed, request.quick)
         with seeded("example inputs"):
-            example = train.inputs(torch.linspace(0, len(train) - 1, min(5, len(train))).long(), self.device)
-        classifier = None if model is None else Classifier(model, example, request.head, int(train.labels.max()) + 1)
-        return Subject(classifier, train, self.device, request.seed, request.quick)
+            positions = torch.linspace(0, len(train) - 1, min(5, len(train))).long()
+            example = train.read(train.by_length(positions), self.device)
+            classifier = Classifier(model, example, request.head, int(train.labels.max()) + 1)
+            self.loaded.data = with_least_padding(self.loaded.data, classifier)
+        return Subject(classifier, self.loaded.data.train, self.device, request.seed, request.quick)
 
     def run(self, store: Store | None = None) -> Record:
         """The record with all that was requested. With a store, it is saved after each new value."""
@@ -92,9 +97,8 @@ class Measurement(ABC):
             if found := request.stored_estimate(measure, known):
                 record.measures[measure.name] = found
                 continue
-            record.measures[measure.name] = found = measure.compute(
-                self.subject, request.settings.get(measure.name, {})
-            )
+            found = measure.compute(self.subject, request.settings.get(measure.name, {}))
+            record.measures[measure.name] = found
             save(record)
             if (found.seconds or 0) > 10:
                 tell(f"{measure.name} took {found.seconds:.0f} s")
@@ -106,7 +110,7 @@ class Measurement(ABC):
         """Everything but the measures."""
         subject, data, record = self.subject, self.loaded.data, self.loaded.record
         record.quick, record.seed, record.environment = subject.quick, subject.seed, hardware.describe(self.device)
-        preprocess = asdict(data.train.preprocess) if data.train.source.raw_images else None
+        preprocess = data.train.preprocess.to_dict() if data.train.source.raw_images else None
         sizes = len(data.train), len(data.test) if data.test else None, len(data.train.labels.unique())
         record.data = DataInfo(record.data.name, *sizes, record.data.fingerprint, preprocess)
         record.warnings += data.notes
@@ -129,7 +133,7 @@ class Measurement(ABC):
         if data.test is not None:
             _, logits = self._test_subject.encode(keep_features=False)
             record.test = fit_of(logits, self._test_subject.labels)
-        record.warnings += _doubts(subject, record)
+        record.warnings[:0] = doubts_about(subject, data.class_names)
         return record
 
     @cached_property
@@ -147,18 +151,3 @@ class Measurement(ABC):
                 raise InputError(f"{head.data} must label the same examples as the model's own data. Choose another.")
             labels = other.train.labels[self.subject.train.rows], other.test.labels
         return replace(new_head_fit(self.subject, test, head, labels), settings=self.request.head_settings(name))
-
-
-def _doubts(subject: Subject, record: Record) -> list[str]:
-    """Accuracy is averaged over classes, so that always naming the commonest one counts as chance."""
-    correct = (subject.logits.argmax(1) == subject.labels).double().cpu()
-    by_class, doubts = class_means(correct, class_numbers(subject.labels)), []
-    chance = 1 / len(by_class)
-    if by_class.mean() < chance + min(0.1, 2 * chance):
-        doubts.append(
-            f"NEAR CHANCE: the model gets {by_class.mean():.1%} of an average training class right, and guessing gets "
-            f"{chance:.1%}. It has learned little, or the data, the preprocessing or the order of the classes is wrong"
-        )
-    if record.data.classes != subject.classifier.classes:
-        doubts.append(f"the head has {subject.classifier.classes} classes and the training data {record.data.classes}")
-    return doubts

@@ -6,21 +6,23 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
-from vprobe.checkpoints.choosing import choose
-from vprobe.checkpoints.contents import Checkpoint, locate, read_checkpoint
+from vprobe.checkpoints.contents import Checkpoint, read_checkpoint
+from vprobe.checkpoints.hub import locate
+from vprobe.checkpoints.pretrained import tokenizer_source
 from vprobe.checkpoints.recognition import Candidate, candidates
 from vprobe.data.loading import training_data
-from vprobe.data.preprocess import parse_normalization
 from vprobe.data.split import Data
+from vprobe.data.text import Texts, tokenizer_files
 from vprobe.errors import InputError, UsageError, naming
 from vprobe.measures.registry import requested
 from vprobe.models.fingerprint import model_digest
 from vprobe.pipeline.measurement import Loaded, Measurement
+from vprobe.pipeline.preparing import prepared
 from vprobe.pipeline.request import Request
 from vprobe.pipeline.store import Store
 from vprobe.records import CheckpointInfo, DataInfo, FileMark, Identity, Origin, Record, RunInfo
 from vprobe.runtime.files import digest, located
-from vprobe.runtime.usercode import files_behind, import_file
+from vprobe.runtime.usercode import files_behind, import_file, load_callable
 
 CHANGED_DATA = "{} has changed since the model was trained on it. Restore it"
 
@@ -47,8 +49,9 @@ class OnDisk(Measurement):
         request, own = self.request, self.checkpoint.entries["data"] if self.checkpoint.from_zoo else {}
         if (name := request.data or own.get("name")) is None:
             raise NoData(f"{self.name} does not say what it was trained on. Give --data NAME or --data PATH.")
+        columns = request.label, request.text
         size = request.train_size or own.get("train_size")
-        data = training_data(name, request.data_dir, size, request.train_indices, own.get("label_noise", 0))
+        data = training_data(name, request.data_dir, size, request.train_indices, own.get("label_noise", 0), columns)
         is_own = not (request.data or request.train_size or request.train_indices)
         if is_own and own.get("fingerprint") not in (None, data.fingerprint):
             raise InputError(f"{CHANGED_DATA.format(name)}, or name other data with --data.")
@@ -60,21 +63,34 @@ class OnDisk(Measurement):
         return candidates(self.checkpoint, self.request.arch, self.request.model, self.request.model_args)
 
     @cached_property
+    def tokenizer(self) -> str | None:
+        """Its name or path, if the data is text."""
+        if not isinstance(self.data.train.source, Texts):
+            return None
+        return self.request.tokenizer or tokenizer_source(self.checkpoint)
+
+    @cached_property
     def code(self) -> list[FileMark]:
-        """The files of the user's model, with those that it imports."""
-        reference = self.request.model if self.checkpoint.weights else None
-        files = files_behind(Path(reference.rpartition(":")[0])) if reference and self.candidates else []
-        return list(map(FileMark.of, files + self.checkpoint.class_files))
+        """The files of the user's model and of the tokenizer, with those that they import."""
+        references = [name for name in (self.request.model, self.tokenizer) if name and self.checkpoint.weights]
+        files = list(self.checkpoint.class_files)
+        for name in references:
+            if ".py:" in name:
+                load_callable(name)
+            files += files_behind(Path(name.rpartition(":")[0])) if ".py:" in name else tokenizer_files(Path(name))
+        return list(map(FileMark.of, files))
 
     def identify(self) -> Identity:
-        """The user's model is built first, since its code may read anything, such as a file of settings."""
+        """A user's model is built first, since its code may read anything, and so is an adapter's base."""
         request, checkpoint = self.request, self.checkpoint
         built = None
-        if request.model and checkpoint.weights:
-            built = request.model.rpartition(":")[2], model_digest(self.candidates[0].model)
+        if checkpoint.weights and (request.model or checkpoint.is_adapter):
+            built = (request.model or "").rpartition(":")[2], model_digest(self.candidates[0].model)
         stated = checkpoint.key, checkpoint.config, asdict(checkpoint.stated)
-        model = digest([stated, request.model_args, built, [mark.sha256 for mark in self.code]])
-        options = digest([request.arch, request.head, request.normalize, request.input_size])
+        tokens = None if self.tokenizer is None or Path(self.tokenizer).is_dir() else Path(self.tokenizer).name
+        code = [mark.sha256 for mark in self.code]
+        model = digest([stated, request.model_args, built, code, request.given.classes, tokens, request.max_tokens])
+        options = digest([request.arch, request.head, asdict(request.given)])
         return Identity(checkpoint.sha256, model, *self.data.fingerprints, options, request.quick, request.seed)
 
     def load(self) -> Loaded:
@@ -85,24 +101,25 @@ class OnDisk(Measurement):
         )
         if not checkpoint.weights:
             return Loaded(None, self.data, record)
-        statistics = None if request.normalize is None else parse_normalization(request.normalize)
-        chosen = choose(checkpoint.stated, self.candidates, self.data, self.device, statistics, request.input_size)
-        others = [f"weights {checkpoint.key!r}; --weights picks {', '.join(checkpoint.other_keys)}"]
-        choices = others * bool(checkpoint.other_keys) + chosen.remarks
-        record.checkpoint = CheckpointInfo(
-            None, checkpoint.sha256, chosen.candidate.name, checkpoint.key, choices=choices
-        )
+        chosen = prepared(self.candidates, self.data, checkpoint.stated, request, self.tokenizer, self.device)
+        about = CheckpointInfo(None, checkpoint.sha256, chosen.candidate.name, checkpoint.key, choices=chosen.remarks)
+        if checkpoint.other_keys:
+            about.choices.insert(0, f"weights {checkpoint.key!r}; --weights picks {', '.join(checkpoint.other_keys)}")
+        record.checkpoint, record.warnings = about, record.warnings + chosen.doubts
         record.run = RunInfo(**checkpoint.entries["run"]) if checkpoint.from_zoo else None
         return Loaded(chosen.candidate.model, chosen.data, record)
 
     def label(self, record: Record, store: Store | None) -> None:
         """The time is renewed even if no value is, since these weights, code and data are the present ones."""
         record.checkpoint = replace(record.checkpoint, path=self.name)
-        record.data, record.hparams = replace(record.data, name=self.data.name), self.checkpoint.hparams
+        added = (
+            record.origin.hparams if record.origin and record.origin.place == self.place else {}
+        ) | self.request.hparams
+        record.data, record.hparams = replace(record.data, name=self.data.name), self.checkpoint.hparams | added
         folder = store.path.parent if store else Path()
         weights = [mark.seen_from(folder) for mark in self.checkpoint.files if not self.name.startswith("hf-hub:")]
         code = [mark.seen_from(folder) for mark in self.code]
-        record.origin = Origin(self.place, datetime.now(UTC).isoformat(timespec="microseconds"), weights, code)
+        record.origin = Origin(self.place, datetime.now(UTC).isoformat(timespec="microseconds"), weights, code, added)
 
 
 def measure_file(source: str | None, request: Request) -> tuple[Record, Path]:

@@ -5,8 +5,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from vprobe.checkpoints.choosing import Given
 from vprobe.data.loading import load_once
 from vprobe.data.named import NAMED
+from vprobe.data.numbering import parse_classes
+from vprobe.data.preprocess import parse_decoding, parse_normalization
 from vprobe.measures.registry import Measure, Settings, requested
 from vprobe.records import Estimate, HeadFit, Record
 from vprobe.training.heads import NewHead
@@ -20,6 +23,13 @@ class Request:
     data_dir: str | None = None
     train_size: int | None = None
     train_indices: Path | None = None
+    label: str | None = None
+    text: str | None = None
+    classes: str | None = None
+    tokenizer: str | None = None
+    max_tokens: int | None = None
+    decode: str | None = None
+    hparams: dict[str, Any] = field(default_factory=dict)
     normalize: str | None = None
     input_size: int | None = None
     arch: str | None = None
@@ -37,6 +47,13 @@ class Request:
     seed: int = 0
     device: str | None = None
     out: Path = Path("results")
+
+    @property
+    def given(self) -> Given:
+        """What it says of the model's inputs and classes."""
+        statistics = None if self.normalize is None else parse_normalization(self.normalize)
+        decoding = None if self.decode is None else parse_decoding(self.decode)
+        return Given(statistics, self.input_size, decoding, parse_classes(self.classes) if self.classes else ())
 
     @property
     def chosen(self) -> list[Measure]:

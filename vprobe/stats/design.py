@@ -10,6 +10,7 @@ from vprobe.stats.kendall import Floats, Ints, group_numbers
 from vprobe.tables.model import SEEDS, Model
 
 FEWEST_CONFIGURATIONS = 5
+PROGRESS = {"epoch", "step", "global_step", "iteration", "iter", "start_epoch"}
 
 
 class Design:
@@ -24,6 +25,11 @@ class Design:
         unique = [name for name, column in varying.items() if len(set(column)) == len(column)]
         run_names = [name for name in unique if name not in (named or ()) and str in map(type, varying[name])]
         settings = [name for name in varying if name not in seeds + run_names]
+        # Where a run stopped is an outcome, unless it is all that tells two checkpoints apart.
+        for name in sorted(PROGRESS.intersection(settings).difference(named or ()), reverse=True):
+            others = [varying[other] for other in (*settings, *seeds) if other != name]
+            if len(set(zip(*others, strict=True))) == len(set(zip(*others, varying[name], strict=True))):
+                settings.remove(name)
         self.values = {name: varying[name] for name in settings if named is None or name in named}
         self.levels = _levels(list(self.values.values()), len(models))
         configurations = group_numbers(_levels([varying[name] for name in settings], len(models)))

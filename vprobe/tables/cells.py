@@ -47,12 +47,12 @@ class Cells:
             return self.frame[name].astype(float)
         texts = _tidied(self.frame[name]).dropna()
         readable = _readable(texts)
-        self._refuse(name, ~readable.any(axis=1), "is not a number")
+        self.refuse(name, ~readable.any(axis=1), "is not a number")
         has_comma = readable[","] & ~readable["."]
         if (open_cells := readable.all(axis=1) & texts.str.contains("[.,]")).any():
             marks = _decimal_marks(readable) or self._marks_of_file
             if len(marks) != 1:
-                self._refuse(
+                self.refuse(
                     name, open_cells & texts.str.contains(","), "may have a decimal comma or a thousands separator"
                 )
             has_comma |= open_cells & (marks == {","})
@@ -77,7 +77,8 @@ class Cells:
     def _marks_of_file(self) -> set[str]:
         return {mark for _, cells in self.frame.items() for mark in _decimal_marks(_readable(_tidied(cells).dropna()))}
 
-    def _refuse(self, name: str, wrong: pd.Series, cause: str) -> None:
+    def refuse(self, name: str, wrong: pd.Series, cause: str) -> None:
+        """Stop at the first cell of a column that is marked as wrong."""
         if wrong.any():
             cell = str(self.frame.at[line := wrong.idxmax(), name])[:40]
             raise InputError(f"{self.origin}, row {line}: {cell!r} in column {name!r} {cause}. Correct the cell.")

@@ -75,9 +75,7 @@ def models_of(sightings: list[Sighting], notes: list[str]) -> list[Model]:
     if edited := [models[s].name for s in models if s.record.origin and True in s.changes(s.record.origin.code)]:
         notes.append(f"the model's code has changed since {listed(edited)} was measured. Measure again")
     if len({sighting.record.identity is None for sighting in models}) > 1:
-        notes.append(
-            "some models were measured by release 0.1, which got a few kinds of model wrong. Measure all again"
-        )
+        notes.append("some records are from release 0.1, which got a few kinds of model wrong. Measure again")
     _tell_apart(models)
     if repeats:
         notes.append(f"{repeats} more records describe models already counted")

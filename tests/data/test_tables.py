@@ -1,0 +1,144 @@
+"""Tables of examples, as people save them."""
+
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import vprobe
+from tests.made import blobs, fitted, json_lines, save_folders
+from vprobe.data.loading import load_data
+from vprobe.errors import InputError
+
+X, Y = blobs(12, 3)
+X = (X * 4).round() / 4
+TABLE = pd.DataFrame(X.numpy(), columns=["a", "b", "c"]).assign(kind=np.array(["x", "NA", "z"])[Y])
+CLEAN = TABLE.to_csv(index=False)
+SAVINGS = {
+    "index.csv": TABLE.to_csv(),
+    "index twice.csv": TABLE.reset_index().rename(columns={"index": "Unnamed: 0"}).to_csv(),
+    "european.csv": TABLE.to_csv(index=False, sep=";", decimal=","),
+    "title.csv": "Export of runs,,,\n\n" + CLEAN.replace("\n", "\r\n,,,\r\n"),
+    "spaces.csv": CLEAN.replace(",", ", "),
+    "wide.tsv": TABLE.to_csv(index=False, sep="\t").encode("utf-16"),
+    "bom.csv": CLEAN.encode("utf-8-sig"),
+    "rows.jsonl": TABLE.to_json(orient="records", lines=True),
+    "shuffled index.parquet": TABLE.set_axis(range(30, 6, -2)).rename_axis("row").to_parquet(),
+    "label first.csv": TABLE[["kind", "a", "b", "c"]].to_csv(index=False),
+}
+
+
+def written(folder, name, content):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return str(folder / name)
+
+
+@pytest.mark.parametrize("name", SAVINGS)
+def test_every_way_of_saving_gives_the_clean_result(tmp_path, name):
+    data = load_data(written(tmp_path, name, SAVINGS[name]))
+    assert torch.equal(data.train.inputs(torch.arange(12)), X)
+    assert [data.class_names[label] for label in data.train.labels] == list(TABLE.kind)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (TABLE.assign(b=TABLE.b.mask(TABLE.index == 3)), "row 5: '' in column 'b' is empty"),
+        (TABLE.assign(b=TABLE.b.astype(object).mask(TABLE.index == 3, "high")), "row 5: 'high' in column 'b'"),
+        (TABLE.assign(b=TABLE.b.mask(TABLE.index == 3, np.inf)), "row 5: 'inf' in column 'b'"),
+        (TABLE.assign(colour="red").rename(columns={"kind": "label"}), "row 2: 'red' in column 'colour'"),
+        (TABLE.assign(colour=["red", "blue"] * 6), "'kind', 'colour' may each be the label. Name it with --label"),
+        (TABLE.assign(kind=TABLE.kind.mask(TABLE.index == 0)), "row 2: the cell in column 'kind' is empty"),
+        (TABLE.assign(kind=Y.numpy()), "Name it with --label"),
+        (CLEAN.partition("\n")[2], "Add a header"),
+        (CLEAN[:-8], "row 13: it has"),
+        (CLEAN.replace("z", "é").encode("cp1252"), "Save it as UTF-8"),
+    ],
+)
+def test_what_cannot_be_read_is_named_by_row_and_column(tmp_path, table, message):
+    content = table.to_csv(index=False) if isinstance(table, pd.DataFrame) else table
+    with pytest.raises(InputError, match=rf"t\.csv.*{message}"):
+        load_data(written(tmp_path, "t.csv", content))
+
+
+def test_text_is_kept_as_written_with_or_without_quoting(tmp_path):
+    texts = [
+        '"Great" is the word',
+        "'90s film, =1+1",
+        '"an open quote',
+        "total sum of it",
+        'closed here"',
+        "N/A at all",
+    ]
+    table = pd.DataFrame({"review": texts, "stars": [1, 2] * 3})
+    bare = "review\tstars\n" + "".join(f"{text}\t{stars}\n" for text, stars in table.values)
+    for name, content in (("bare.tsv", bare), ("quoted.tsv", table.to_csv(sep="\t")), ("t.csv", table.to_csv())):
+        assert load_data(written(tmp_path, name, content)).train.source.columns == [texts]
+
+
+def test_splits_by_file_or_by_column_and_test_columns_by_name(tmp_path):
+    (tmp_path / "set").mkdir()
+    TABLE[:9].to_csv(tmp_path / "set/train.csv")
+    TABLE[9:].assign(kind=-1).to_csv(tmp_path / "set/test.csv")
+    TABLE[9:][["c", "kind", "b", "a"]].to_csv(tmp_path / "set/validation.csv")
+    TABLE.assign(split=["train"] * 9 + ["test"] * 3).to_csv(tmp_path / "one.csv")
+    for data in map(load_data, (str(tmp_path / "set"), str(tmp_path / "one.csv"))):
+        assert len(data.train) == 9 and torch.equal(data.test.inputs(torch.arange(3)), X[9:])
+
+
+def test_a_table_of_image_paths_holds_what_the_folders_do(tmp_path):
+    files = sorted((save_folders(tmp_path) / "train").glob("*/*.png"))
+    rows = [{"file": str(file.relative_to(tmp_path)), "label": file.parent.name} for file in files]
+    pd.DataFrame(rows).to_csv(tmp_path / "list.csv")
+    table, folders = (load_data(str(path)).train for path in (tmp_path / "list.csv", tmp_path))
+    assert torch.equal(table.labels, folders.labels) and torch.equal(
+        table.inputs(table.rows), folders.inputs(table.rows)
+    )
+
+
+def test_memory_grows_only_by_the_features_held(tmp_path):
+    peaks = []
+    for rows in (4000, 4000, 40_000):
+        pd.DataFrame(np.random.default_rng(0).random((rows, 50))).assign(label=np.arange(rows) % 2).to_csv(
+            tmp_path / "t.csv"
+        )
+        tracemalloc.start()
+        load_data(str(tmp_path / "t.csv"))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 2 * 36_000 * 50 * 4
+
+
+def test_letters_from_the_file_and_from_a_dataframe(cli, shared):
+    table = pd.read_csv(shared / "letters/letters.csv")[:3000]
+    features, names = table.drop(columns="Letter"), table.Letter
+    x, y = torch.tensor(features.values).float(), torch.tensor(names.astype("category").cat.codes.values).long()
+    torch.manual_seed(0)
+    code = "from torch import nn\ndef net(): return nn.Sequential(nn.Linear(16, 64), nn.ReLU(), nn.Linear(64, 26))"
+    Path("net.py").write_text(code)
+    torch.save(
+        (model := fitted(nn.Sequential(nn.Linear(16, 64), nn.ReLU(), nn.Linear(64, 26)), x, y, 200)).state_dict(),
+        "m.pt",
+    )
+    line = "measure", "m.pt", "--model", "net.py:net", "--data", shared / "letters/letters.csv", "--train-size", 3000
+    [stored] = json_lines(cli(*line, "--probe-width", 8, "--json"))
+    assert stored["train"]["loss"] == pytest.approx(nn.functional.cross_entropy(model(x), y).item(), rel=1e-4)
+    for labels in (names, pd.Series(y)):
+        record = vprobe.measure(model, (features, labels), settings={"v_minimality": {"width": 8}})
+        assert {name: e.value for name, e in record.measures.items()} == {
+            k: e["value"] for k, e in stored["measures"].items()
+        }
+
+
+def test_a_dataframes_mistakes_are_named():
+    features, model = TABLE.drop(columns="kind"), nn.Linear(3, 3)
+    with pytest.raises(InputError, match=r"row 4: 'nan' in column 'b' is empty"):
+        vprobe.measure(model, (features.assign(b=features.b.mask(TABLE.index == 3)), TABLE.kind))
+    with pytest.raises(InputError, match="another order"):
+        vprobe.measure(model, (features, TABLE.kind[::-1]))
+    with pytest.raises(InputError, match="4 features from 'a', 'b', 'c', 'id'"):
+        vprobe.measure(model, (features.assign(id=range(12)), TABLE.kind))

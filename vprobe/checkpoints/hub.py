@@ -1,0 +1,54 @@
+"""Hugging Face's folders: a model's or an adapter's, local or on the Hub."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from vprobe.errors import InputError, explained
+from vprobe.runtime.files import parse_json, read_text
+
+PREFIX = "hf-hub:"
+_WEIGHTS = {
+    "adapter_config.json": ("adapter_model.safetensors", "adapter_model.bin"),
+    "config.json": ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin"),
+}
+
+
+def hub_files(folder: Path) -> list[Path]:
+    """The weights of a Hugging Face folder; none for any other folder."""
+    patterns = (pattern for config, patterns in _WEIGHTS.items() if (folder / config).is_file() for pattern in patterns)
+    return next((files for pattern in patterns if (files := sorted(folder.glob(pattern)))), [])
+
+
+def hub_config(weights: Path) -> dict[str, Any]:
+    """What the files beside such weights say, as one mapping."""
+    files = [weights.with_name(name) for name in ("preprocessor_config.json", "config.json", "adapter_config.json")]
+    if weights not in hub_files(weights.parent):
+        return {}
+    parts = [parse_json(read_text(file), file) for file in files if file.is_file()]
+    return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}
+
+
+def with_hub_prefix(given: str, file_suffixes: set[str]) -> str:
+    """OWNER/NAME is on the Hub, unless it could be a path here."""
+    path = Path(given)
+    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.@-]*", given) and path.suffix.lower() not in file_suffixes
+    return PREFIX + given if is_name and not path.parent.exists() else given
+
+
+def locate(given: str) -> Path:
+    """A local path, fetched first if it is hf-hub:NAME[@REVISION]."""
+    if not given.startswith(PREFIX):
+        if not Path(given).exists():
+            raise InputError(f"{given}: no such file or folder. Check the path.")
+        return Path(given)
+    from huggingface_hub import snapshot_download
+
+    name, _, revision = given.removeprefix(PREFIX).partition("@")
+    for weights in ("*model*.safetensors", "*_model*.bin"):
+        wanted = ["*.json", "vocab.txt", "merges.txt", "*.model", weights]
+        with explained(f"{given}: no such path, and it cannot be fetched", "Check the name.", OSError, ValueError):
+            folder = snapshot_download(name, revision=revision or None, allow_patterns=wanted, ignore_patterns="*/*")
+        if hub_files(Path(folder)):
+            break
+    return Path(folder)

@@ -1,0 +1,63 @@
+"""A model that the user's own code builds: --model FILE.py:CALLABLE."""
+
+import inspect
+from argparse import Namespace
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import nn
+
+from vprobe.checkpoints.contents import Checkpoint
+from vprobe.checkpoints.hparams import KEYS, hparams_in, unwrapped
+from vprobe.checkpoints.matching import Mismatch, load_weights
+from vprobe.checkpoints.tidying import tidied, which_network
+from vprobe.errors import InputError, explained
+from vprobe.runtime.usercode import load_callable
+
+
+class Settings(Namespace):
+    """Hyperparameters for code that reads them as attributes or as keys."""
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+
+def build_own(
+    checkpoint: Checkpoint, reference: str, args: dict[str, Any] | None
+) -> tuple[nn.Module, dict[str, Any], list[str]]:
+    """The model with its weights, the arguments that built it, and what was left out of the file."""
+    builder = load_callable(reference)
+    args = checkpoint.model_args or _saved_arguments(checkpoint, builder) if args is None else args
+    what = f"{checkpoint.path}: {reference} failed with arguments {args}"
+    with explained(what, "Set them with --model-args.", Exception):
+        model = builder(**args)
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{reference} returned a {type(model).__name__}. It must return a torch.nn.Module.")
+    misses = []
+    for weights, remarks in ((checkpoint.weights, []), tidied(checkpoint.weights)):
+        try:
+            return load_weights(weights, model), args, remarks
+        except Mismatch as miss:
+            misses.append(miss)
+    remedy = which_network(checkpoint) or "Check --model-args."
+    raise InputError(
+        f"{checkpoint.path}: the weights do not fit {reference}: {min(misses, key=lambda m: m.count)}. {remedy}"
+    )
+
+
+def _saved_arguments(checkpoint: Checkpoint, builder: Callable[..., Any]) -> dict[str, Any]:
+    """Lightning stores a module's constructor arguments as its hyperparameters. Others give only required ones."""
+    saved, is_lightning = hparams_in(checkpoint.entries), "hyper_parameters" in checkpoint.entries
+    args = {}
+    for name, parameter in inspect.signature(builder).parameters.items() if saved else ():
+        is_required = parameter.default is parameter.empty and parameter.kind not in (
+            parameter.VAR_KEYWORD,
+            parameter.VAR_POSITIONAL,
+        )
+        if name in saved and (is_lightning or is_required):
+            value = unwrapped(saved[name])
+            was_namespace = isinstance(value, Mapping) and not isinstance(saved[name], Mapping)
+            args[name] = Settings(**value) if was_namespace else value
+        elif is_required and name in (*KEYS, checkpoint.entries.get("hparams_name")):
+            args[name] = Settings(**{str(key): unwrapped(value) for key, value in saved.items()})
+    return args

@@ -1,0 +1,106 @@
+"""Models that `transformers` builds, whole or from a PEFT adapter and its base."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from vprobe.checkpoints.contents import Checkpoint
+from vprobe.data.text import tokenizer_files
+from vprobe.errors import DAMAGE, InputError, explained, listed
+
+_HEADS = ("classifier.weight", "score.weight", "out_proj.weight")
+
+
+def is_pretrained(checkpoint: Checkpoint) -> bool:
+    """Whether its folder says how `transformers` builds it."""
+    return checkpoint.is_adapter or {"model_type", "architectures"} <= checkpoint.config.keys()
+
+
+def load_pretrained(checkpoint: Checkpoint) -> nn.Module:
+    """The classifier, with every weight from the files."""
+    if checkpoint.is_adapter:
+        return _merged(checkpoint)
+    kinds = [str(name) for name in checkpoint.config["architectures"] or ()]
+    if not any("ImageClassification" in kind or "SequenceClassification" in kind for kind in kinds):
+        raise InputError(
+            f"{checkpoint.path}: a {listed(kinds)}, which classifies neither images nor sequences. "
+            "Give a fine-tuned classifier, or your own with --model."
+        )
+    model, report = _from_pretrained(checkpoint, str(checkpoint.folder), "SequenceClassification" in kinds[0])
+    _require_whole(checkpoint, [key for keys in report.values() for key in keys if "position_ids" not in str(key)])
+    return model.float()
+
+
+def tokenizer_source(checkpoint: Checkpoint) -> str | None:
+    """The checkpoint's folder, or the run's above a Trainer's, or else the model that it was made from."""
+    above = [checkpoint.folder.parent] if checkpoint.folder.name.startswith("checkpoint") else []
+    if folder := next(filter(tokenizer_files, [checkpoint.folder, *above]), None):
+        return str(folder)
+    return _base_of(checkpoint) if checkpoint.is_adapter else checkpoint.config.get("_name_or_path") or None
+
+
+def _merged(checkpoint: Checkpoint) -> nn.Module:
+    """An adapter does not say how many classes it has, but its head shows it."""
+    base, config = _base_of(checkpoint), checkpoint.config
+    heads = [weight for name, weight in checkpoint.weights.items() if name.endswith(_HEADS) and "lora_" not in name]
+    is_text = config.get("task_type") == "SEQ_CLS" or not any(_is_vision(name) for name in checkpoint.weights)
+    options = {"num_labels": len(heads[-1]), "ignore_mismatched_sizes": True} if heads else {}
+    model, report = _from_pretrained(checkpoint, base, is_text, **options)
+    fresh = [*report["missing_keys"], *(key if isinstance(key, str) else key[0] for key in report["mismatched_keys"])]
+    _require_whole(checkpoint, [key for key in fresh if not any(name.endswith(key) for name in checkpoint.weights)])
+    with explained(
+        f"{checkpoint.path}: this adapter cannot be merged",
+        "Merge it, and save the whole model.",
+        *DAMAGE,
+        AttributeError,
+    ):
+        adapted = _library("peft", checkpoint).PeftModel.from_pretrained(model, checkpoint.folder)
+        wanted = _library("peft", checkpoint).get_peft_model_state_dict(adapted, save_embedding_layers=False)
+        _require_whole(checkpoint, sorted(wanted.keys() - checkpoint.weights.keys()))
+        return adapted.merge_and_unload().float().eval()
+
+
+def _is_vision(name: str) -> bool:
+    return any(
+        f".{family}." in name for family in ("vit", "deit", "beit", "swin", "swinv2", "dinov2", "convnext", "resnet")
+    )
+
+
+def _base_of(checkpoint: Checkpoint) -> str:
+    name = str(checkpoint.config.get("base_model_name_or_path"))
+    nearby = (Path(name), checkpoint.folder / name, checkpoint.folder.parent / name)
+    return next((str(folder) for folder in nearby if folder.is_dir()), name)
+
+
+def _from_pretrained(checkpoint: Checkpoint, source: str, is_text: bool, **options: Any) -> tuple[Any, dict[str, Any]]:
+    transformers = _library("transformers", checkpoint)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    kind = transformers.AutoModelForSequenceClassification if is_text else transformers.AutoModelForImageClassification
+    what, remedy = f"{checkpoint.path}: transformers cannot load it", "Use --model."
+    if checkpoint.is_adapter:
+        what = f"{checkpoint.path}: a PEFT adapter, whose base model {source} cannot be loaded"
+        remedy = (
+            "Correct base_model_name_or_path in adapter_config.json, or merge the adapter and save the whole model."
+        )
+    with explained(what, remedy, *DAMAGE):
+        safely = {"trust_remote_code": False, "weights_only": True}
+        return kind.from_pretrained(source, output_loading_info=True, attn_implementation="eager", **safely, **options)
+
+
+def _require_whole(checkpoint: Checkpoint, wrong_keys: list[Any]) -> None:
+    if wrong_keys:
+        raise InputError(
+            f"{checkpoint.path}: these weights are not those of a whole classifier ({listed(wrong_keys, 3)} would be "
+            "random or left out). Save the fine-tuned model with its head."
+        )
+
+
+def _library(name: str, checkpoint: Checkpoint) -> Any:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        kind = "a PEFT adapter" if checkpoint.is_adapter else "a transformers model"
+        raise InputError(f"{checkpoint.path}: {kind}. Install the `huggingface` extra, or {name}.") from error

@@ -1,0 +1,139 @@
+"""Inputs of several tensors an example, such as a tokenizer gives, and sequences of unequal length."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from vprobe.data.batch import Batch
+from vprobe.data.preprocess import Preprocess
+from vprobe.data.split import Source, bytes_of
+from vprobe.errors import InputError
+
+MASKS = ("attention_mask", "mask")
+
+
+@dataclass(frozen=True, eq=False)
+class Fields(Source):
+    """Each tensor has a row an example, as in a `Batch`.
+
+    With `lengths`, those named in `sequences` are stored end to end instead, and each batch is padded to its longest.
+    """
+
+    fields: dict[str, Tensor]
+    positional: int = 0
+    pad_id: int | None = None
+    lengths: Tensor | None = None
+    sequences: frozenset[str] = frozenset()
+    may_pad: bool = True
+
+    @classmethod
+    def joined(cls, batches: Iterable[Batch], pad_id: int | None = None) -> "Fields":
+        """All of these batches. Where their widths differ, they are stored as sequences."""
+        parts = list(batches)
+        names, positional = list(parts[0].fields), parts[0].positional
+        if any(list(part.fields) != names for part in parts):
+            raise InputError(f"the examples do not all have the fields {', '.join(names)}. Give each the same.")
+        if len({part.values.shape[1:] for part in parts}) == 1:
+            return cls({name: torch.cat([part.fields[name] for part in parts]) for name in names}, positional, pad_id)
+        whole = [replace(part, present=torch.ones(part.values.shape[:2], dtype=torch.bool)) for part in parts]
+        return cls._of_present(whole, pad_id)
+
+    @classmethod
+    def _of_present(cls, parts: list[Batch], pad_id: int | None) -> "Fields":
+        names = list(parts[0].fields)
+        sequences = frozenset(n for n in names if all(p.fields[n].shape[:2] == p.values.shape[:2] for p in parts))
+        fields = {
+            n: torch.cat([p.fields[n][p.present] if n in sequences else p.fields[n] for p in parts]) for n in names
+        }
+        lengths = torch.cat([part.present.sum(1) for part in parts if part.present is not None])
+        return cls(fields, parts[0].positional, pad_id, lengths, sequences)
+
+    @property
+    def has_sequences(self) -> bool:
+        """Whether the input proper is tokens, or anything else with a length or a mask."""
+        values, mask = next(iter(self.fields.values())), self._mask(self.fields)
+        is_tokens = values.ndim == 2 and not values.is_floating_point()
+        return self.lengths is not None or is_tokens or (values.ndim == 3 and mask is not None)
+
+    def trimmed(self) -> "Fields":
+        """The same without the padding that it came with."""
+        return self._of_present(list(self._all()), self.pad_id)
+
+    def with_mask(self) -> "Fields":
+        """The same with an `attention_mask`, made from the padding if there is none."""
+        if self._mask(self.fields) is not None:
+            return self
+        masked = [
+            replace(b, fields=b.fields | {MASKS[0]: b.present.long()}) for b in self._all() if b.present is not None
+        ]
+        return self._of_present(masked, self.pad_id)
+
+    def read(self, rows: Tensor, preprocess: Preprocess) -> Batch:
+        """Sequences are padded on the right."""
+        batch = self._padded(rows)
+        if batch.present is None:
+            return batch
+        marks = torch.isin(batch.values, self._marks) if batch.is_tokens else torch.tensor(False)
+        return replace(batch, movable=batch.present & ~marks)
+
+    def fingerprint(self, rows: Tensor) -> bytes:
+        """A hash of every field."""
+        running = hashlib.sha256()
+        for part in rows.split(1024):
+            for tensor in self._padded(part).fields.values():
+                running.update(bytes_of(tensor))
+        return running.digest()
+
+    def _all(self) -> Iterator[Batch]:
+        count = len(next(iter(self.fields.values())) if self.lengths is None else self.lengths)
+        return map(self._padded, torch.arange(count).split(1024))
+
+    def _padded(self, rows: Tensor) -> Batch:
+        fields = {
+            name: tensor[rows.to(tensor.device)].cpu()
+            for name, tensor in self.fields.items()
+            if name not in self.sequences
+        }
+        if self.lengths is None:
+            inside = torch.ones(next(iter(fields.values())).shape[:2], dtype=torch.bool)
+        else:
+            places = torch.arange(max(1, int(self.lengths[rows].max())))
+            inside = places < self.lengths[rows, None]
+            stored = (self._starts[rows, None] + places)[inside]
+            for position, name in enumerate(self.fields):
+                if name in self.sequences:
+                    tensor, filler = self.fields[name], (self.pad_id or 0) if position == 0 else 0
+                    fields[name] = tensor.new_full((*inside.shape, *tensor.shape[1:]), filler)
+                    fields[name][inside] = tensor[stored]
+        batch = Batch({name: fields[name] for name in self.fields}, self.positional)
+        return replace(batch, present=self._present(batch, inside)) if self.has_sequences else batch
+
+    def _present(self, batch: Batch, inside: Tensor) -> Tensor:
+        """Padding is a run at either end, by the mask, or else by the padding token."""
+        if (mask := self._mask(batch.fields)) is not None:
+            inside = inside & mask.bool()
+        elif self.pad_id is not None and batch.values.ndim == 2:
+            inside = inside & (batch.values != self.pad_id)
+        return (inside.cumsum(1) > 0) & (inside.flip(1).cumsum(1).flip(1) > 0)
+
+    @staticmethod
+    def _mask(fields: dict[str, Tensor]) -> Tensor | None:
+        return next((fields[name] for name in MASKS if name in fields and fields[name].ndim <= 2), None)
+
+    @cached_property
+    def _starts(self) -> Tensor:
+        assert self.lengths is not None
+        return self.lengths.cumsum(0) - self.lengths
+
+    @cached_property
+    def _marks(self) -> Tensor:
+        """The tokens that begin or end every sequence."""
+        batch = next(self._all())
+        assert batch.present is not None
+        first = batch.values.gather(1, batch.present.int().argmax(1, keepdim=True))
+        ends = [tokens.unique() for tokens in (first, batch.at_last_token(batch.values[:, :, None]))]
+        return torch.cat([tokens if len(tokens) == 1 else tokens[:0] for tokens in ends])

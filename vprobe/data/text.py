@@ -1,0 +1,99 @@
+"""Sentences, and how a model's tokenizer turns them into its inputs."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vprobe.data.fields import Fields
+from vprobe.data.preprocess import Preprocess
+from vprobe.data.split import Data, Source, Split
+from vprobe.errors import DAMAGE, InputError, explained
+from vprobe.runtime.usercode import load_callable
+
+TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model", "spm.model")
+TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt")
+
+
+@dataclass(frozen=True, eq=False)
+class Texts(Source):
+    """One column of sentences, or two for pairs. `where` names the first cell, for a message."""
+
+    columns: list[list[str]]
+    where: str
+
+    def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
+        """Text has to be tokenized first."""
+        raise InputError(
+            f"{self.where} holds words, and the model has no tokenizer. "
+            "Give one with --tokenizer, or remove the column if the others are the model's features."
+        )
+
+    def fingerprint(self, rows: Tensor) -> bytes:
+        """A hash of the sentences."""
+        running = hashlib.sha256()
+        for row in rows.tolist():
+            running.update(json.dumps([column[row] for column in self.columns]).encode())
+        return running.digest()
+
+
+def tokenizer_files(folder: Path) -> list[Path]:
+    """A saved tokenizer's files; none unless its vocabulary is among them."""
+    files = [folder / name for name in (*TOKENIZER_FILES, *TOKENIZER_SETTINGS) if (folder / name).is_file()]
+    return files if any(file.name in TOKENIZER_FILES for file in files) else []
+
+
+def load_tokenizer(name: str) -> Any:
+    """FILE.py:CALLABLE, a folder, or a name on the Hugging Face Hub."""
+    if ".py:" in name:
+        return load_callable(name)
+    # transformers would build a tokenizer with no vocabulary, and read every word as unknown.
+    if Path(name).is_dir() and not tokenizer_files(Path(name)):
+        raise InputError(f"{name}: this folder holds no tokenizer. Give --tokenizer the base model's name.")
+    with explained(f"{name}: no tokenizer can be loaded", "Check --tokenizer.", ImportError, *DAMAGE):
+        from transformers import AutoTokenizer
+
+        return AutoTokenizer.from_pretrained(name.removeprefix("hf-hub:"), trust_remote_code=False)
+
+
+def tokenized(data: Data, tokenizer: Any, most_tokens: int | None) -> Data:
+    """`tokenizer` is one of transformers', or a function from a sentence, or a pair, to a list of token numbers."""
+    is_function = not hasattr(tokenizer, "model_max_length")
+    limit = min(most_tokens or 10**6, 10**6 if is_function else tokenizer.model_max_length)
+
+    def encode(*columns: list[str]) -> dict[str, list[list[int]]]:
+        if is_function:
+            return {
+                "input_ids": [[int(token) for token in tokenizer(*row)][:limit] for row in zip(*columns, strict=True)]
+            }
+        return dict(tokenizer(*columns, truncation=True, max_length=limit, padding=False))
+
+    pad_id = None if is_function else tokenizer.pad_token_id
+    with explained(f"{data.name}: the tokenizer failed", "Check --tokenizer and --text.", Exception):
+        data = data.with_splits(lambda split: _as_tokens(split, encode, int(is_function), pad_id))
+    assert data.train.source.lengths is not None
+    if cut := int((data.train.source.lengths == limit).sum()):
+        return replace(data, notes=(*data.notes, f"{cut} training texts reach {limit} tokens, and are cut there"))
+    return data
+
+
+def _as_tokens(split: Split, encode: Callable[..., dict[str, Any]], positional: int, pad_id: int | None) -> Split:
+    texts = split.source
+    assert isinstance(texts, Texts)
+    lengths: list[int] = []
+    parts: dict[str, list[Tensor]] = {}
+    for start in range(0, len(texts.columns[0]), 2048):
+        encoded = encode(*(column[start : start + 2048] for column in texts.columns))
+        lengths += map(len, encoded["input_ids"])
+        for name in dict.fromkeys(["input_ids", *encoded]):
+            parts.setdefault(name, []).append(torch.tensor(list(chain.from_iterable(encoded[name])), dtype=torch.long))
+    if 0 in lengths:
+        raise InputError(f"example {lengths.index(0) + 1} of a split has no tokens. Remove it from the data.")
+    fields = {name: torch.cat(tensors) for name, tensors in parts.items()}
+    return replace(split, source=Fields(fields, positional, pad_id, torch.tensor(lengths), frozenset(fields)))

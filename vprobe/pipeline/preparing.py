@@ -1,0 +1,41 @@
+"""Bring data into the form that one model takes: tokens, fields, preprocessing and class numbers."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from vprobe.checkpoints.choosing import Chosen, choose
+from vprobe.checkpoints.recognition import Candidate
+from vprobe.checkpoints.stated import Stated
+from vprobe.data.split import Data
+from vprobe.data.text import Texts, load_tokenizer, tokenized
+from vprobe.errors import InputError
+from vprobe.models.classifier import WrongInput
+from vprobe.models.feeding import in_models_form, transformers_config
+from vprobe.pipeline.request import Request
+
+
+def prepared(
+    candidates: list[Candidate], data: Data, stated: Stated, request: Request, tokenizer: Any, device: torch.device
+) -> Chosen:
+    """`tokenizer` is one, or its name, or None. Labels without `class_names` are the model's own numbers already."""
+    model = candidates[0].model
+    tokenizer = getattr(model, "tokenizer", None) if tokenizer is None else tokenizer
+    if isinstance(data.train.source, Texts) and tokenizer is not None:
+        tokenizer = load_tokenizer(tokenizer) if isinstance(tokenizer, str) else tokenizer
+        data = tokenized(data, tokenizer, request.max_tokens or _most_tokens(transformers_config(model)))
+    data = in_models_form(data, model)
+    if not data.class_names:
+        return Chosen(candidates[0], data)
+    try:
+        chosen = choose(stated, request.given, candidates, data, device)
+    except WrongInput as error:
+        raise InputError(f"{error} The table was read as: {data.reading}.") if data.reading else error from None
+    return replace(chosen, remarks=[*filter(None, [data.reading]), *chosen.remarks])
+
+
+def _most_tokens(config: Any) -> int | None:
+    """RoBERTa and its kin keep two of their positions for padding."""
+    places = getattr(config, "max_position_embeddings", None)
+    return None if not places or places < 0 else places - 2 if places % 8 == 2 else places
