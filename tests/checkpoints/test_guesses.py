@@ -60,7 +60,8 @@ def save_images(root, names, images=IMAGES, labels=LABELS, **how):
 
 @pytest.mark.parametrize(("bias", "is_open"), [(True, None), (False, True)])
 def test_larger_inputs_do_not_win_by_making_a_model_surer(measure, bias, is_open):
-    code = f"from torch import nn\nnet = lambda: nn.Sequential(nn.Flatten(), nn.Linear(64, 64, {bias}), nn.ReLU(), nn.Linear(64, 10, {bias}))"
+    layers = f"nn.Flatten(), nn.Linear(64, 64, {bias}), nn.ReLU(), nn.Linear(64, 10, {bias})"
+    code = f"from torch import nn\nnet = lambda: nn.Sequential({layers})"
     Path("net.py").write_text(code)
     exec(code, own := {})
     torch.manual_seed(0)

@@ -12,6 +12,7 @@ CLASSES = ["good", "bad", "mixed"]
 CUES = {"good": ["fine", "great"], "bad": ["poor", "awful"], "mixed": ["so", "fair"]}
 FILLERS = ["the", "film", "was", "plot", "a", "very", "and", "it", "cast", "end"]
 SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
+SIZES["initializer_range"] = 0.2
 
 
 def reviews(count=90, seed=0):
@@ -47,8 +48,8 @@ def trained(kind="bert"):
     )
     model = transformers.AutoModelForSequenceClassification.from_config(config).eval()
     inputs = tokenizer()(list(reviews().text), padding=True, return_tensors="pt")
-    optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for _ in range(60):
+    optimizer = torch.optim.Adam(model.parameters(), 0.004)
+    for _ in range(150):
         optimizer.zero_grad()
         model(**inputs, labels=numbers(reviews())).loss.backward()
         optimizer.step()

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from typing import Any
 
 import torch
 from torch import nn
 
-from vprobe.checkpoints.plausibility import doubt_about
+from vprobe.checkpoints.plausibility import agreeing_with_batch_norm, doubt_about
 from vprobe.checkpoints.race import ROUNDS, Option, Race
 from vprobe.checkpoints.recognition import Candidate
 from vprobe.checkpoints.stated import Stated, statistics_in
@@ -79,6 +81,14 @@ class _ImageSearch:
         """Shapes and normalizations take turns, since the best of each depends on the other."""
         race, shapes = self.race, self._shapes()
         normalizations = self._normalizations(grey=shapes[0].preprocess.channels == 1)
+        if self._open_steps:
+            # A model that is shown its images sideways fits no size, so this comes first, at the likeliest one.
+            with suppress(WrongInput, MixedSizes):
+                decoding = self._decoded(
+                    race.best(_normalized(shapes[:1], normalizations)), self._open_steps
+                ).preprocess.decoding
+                shapes = [replace(o, preprocess=replace(o.preprocess, decoding=decoding)) for o in shapes]
+                self.doubts.clear()
         if self._own_size_suffices(_normalized(shapes[:1], normalizations)):
             shapes = [option for option in shapes if option.preprocess == shapes[0].preprocess]
         best = race.best(_normalized(shapes, normalizations[:1]), ROUNDS[:2])
@@ -86,11 +96,13 @@ class _ImageSearch:
         best = race.best(_normalized(shapes, [(best.preprocess.mean, best.preprocess.std)]))
         self._note_rival(best, "--input-size, or --model")
         best = race.best(list(self._framings(best)))
-        best = self._decoded(best)
-        self.doubts += filter(None, [doubt_about(race, best)])
+        steps = self._open_steps + ["bgr"] * (best.preprocess.channels == 3 and self.stated.decoding is None)
+        best = self._decoded(best, [step for step in steps if step not in best.preprocess.decoding])
+        self.doubts += filter(None, [doubt_about(race, best, _normalized([best], normalizations))])
         is_small = (best.preprocess.size or 0) ** 2 <= TIE_PIXELS and race.classifiers[best.candidate].batch_size >= 32
         options = [best, *_normalized([best], normalizations), *self._own_statistics(best, len(normalizations) > 1)]
-        best = race.best(options[1:] + options[:1], ROUNDS + (TIE_ROUNDS if is_small else ()))
+        options = agreeing_with_batch_norm(race, list(dict.fromkeys(options[1:] + options[:1])))
+        best = race.best(options, ROUNDS + (TIE_ROUNDS if is_small else ()))
         self._note_rival(best, "--normalize")
         searched = len(normalizations) > 1 or len({option.preprocess for option in shapes}) > 1
         how = f"the best fit on {race.examples_seen(best)} training images" if searched else "as given"
@@ -159,14 +171,15 @@ class _ImageSearch:
                 framing: dict[str, Any] = {"crop": crop, "interpolation": interpolation} | self.stated.framing
                 yield replace(best, preprocess=replace(best.preprocess, **framing))
 
-    def _decoded(self, best: Option) -> Option:
-        """Try each other way of reading the files that could matter. Only a clear win changes the usual one."""
-        source, preprocess = self.data.train.source, best.preprocess
-        if self.given.decoding is not None or self.stated.preprocess:
-            return best
-        rows = self.data.train.rows[self.race.order[: ROUNDS[-1]]]
-        steps = source.open_questions(rows) if isinstance(source, EncodedImages) else []
-        for step in steps + ["bgr"] * (preprocess.channels == 3 and self.stated.decoding is None):
+    @cached_property
+    def _open_steps(self) -> list[str]:
+        """The steps of decoding that would change some of the sample's files."""
+        source, rows = self.data.train.source, self.data.train.rows[self.race.order[: ROUNDS[-1]]]
+        return source.open_questions(rows) if isinstance(source, EncodedImages) else []
+
+    def _decoded(self, best: Option, steps: list[str]) -> Option:
+        """Try each of these other ways to read the files. Only a clear win changes the usual one."""
+        for step in steps if self.given.decoding is None and not self.stated.preprocess else ():
             other = replace(best.preprocess, decoding=tuple(sorted({*best.preprocess.decoding, step})))
             forms = (
                 [other, other.normalized((other.mean[::-1], other.std[::-1]))]

@@ -1,5 +1,6 @@
 """Whether a guessed architecture is the one that the weights were trained in. Shapes alone cannot show it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,12 +16,23 @@ FITS = 0.9
 MISMATCH = 0.35
 
 
-def doubt_about(race: Race, option: Option) -> str | None:
-    """Refuse a guess that the data contradicts. A warning for one that it does not confirm."""
+def agreeing_with_batch_norm(race: Race, options: list[Option]) -> list[Option]:
+    """Where some option gives BatchNorm the inputs that it was trained on, leave out those that are far from it."""
+    mismatches = {option: _batch_norm_mismatch(race, option) or 0 for option in options if len(options) > 1}
+    least = min(mismatches.values(), default=MISMATCH)
+    return [option for option in options if least >= MISMATCH or mismatches[option] <= 2 * least + 0.1]
+
+
+def doubt_about(race: Race, option: Option, rivals: Sequence[Option] = ()) -> str | None:
+    """Refuse a guess that the data contradicts. A warning for one that it does not confirm.
+
+    `rivals` are its other normalizations, among which the loss cannot choose if the model predicts nothing.
+    """
     candidate = race.candidates[option.candidate]
     if not candidate.guessed or _accuracy(race, option, ROUNDS[1]) >= FITS:
         return None
-    accuracy, mismatch = _accuracy(race, option, ROUNDS[-1]), _batch_norm_mismatch(race, option)
+    accuracy = _accuracy(race, option, ROUNDS[-1])
+    mismatch = min(filter(None, (_batch_norm_mismatch(race, each) for each in (option, *rivals))), default=None)
     chance = 1 / len(race.data.class_names)
     if accuracy < chance + min(0.1, 2 * chance):
         is_confirmed = not candidate.renamed and mismatch is not None and mismatch < MISMATCH

@@ -25,11 +25,13 @@ class Source(ABC):
     """Stored inputs. Only those with `raw_images` are resized and normalized.
 
     Sequences have `lengths`. Unless they `may_pad`, a batch holds only sequences of one length.
+    For a table, `reading` says which columns were taken for what.
     """
 
     raw_images = False
     lengths: Tensor | None = None
     may_pad = True
+    reading: str | None = None
 
     @abstractmethod
     def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor | Batch:
@@ -158,14 +160,13 @@ class Split:
 
 @dataclass(frozen=True)
 class Data:
-    """A data set's splits. `class_names[i]` is what the files call label i; `reading`, how a table was read."""
+    """A data set's splits. `class_names[i]` is what the files call label i."""
 
     name: str
     train: Split
     test: Split | None
     class_names: tuple[str, ...]
     notes: tuple[str, ...] = ()
-    reading: str | None = None
 
     @property
     def fingerprint(self) -> str:

@@ -31,9 +31,7 @@ def read_tables(root: Path, files: list[Path], named: Named) -> Data:
         raise InputError(f"{root}: no row has 'train' in column {roles.split!r}. Measures need the training examples.")
     from_files = (parts_of(chain.from_iterable(map(chunks_of, group)), named, root, roles)[1] for group in tests)
     candidates = chain((part for found in from_files for part in found.values()), map(parts.get, TEST_NAMES))
-    inputs = f"{len(roles.inputs)} features" if roles.kind == "features" else roles.kind
-    reading = f"label {roles.label!r}; {inputs} from {listed(map(repr, roles.inputs), 6)}"
-    return replace(assemble(str(root), parts["train"], candidates), reading=reading)
+    return assemble(str(root), parts["train"], candidates)
 
 
 def frame_part(frame: Any, labels: Any, origin: str, named: Named) -> Part:
@@ -96,6 +94,12 @@ class _Rows:
                 kept += map(str, cells.frame[name])
 
     def source(self, roles: Roles, root: Path) -> Source:
+        source = self._source(roles, root)
+        inputs = f"{len(roles.inputs)} features" if roles.kind == "features" else roles.kind
+        source.reading = f"label {roles.label!r}; {inputs} from {listed(map(repr, roles.inputs), 6)}"
+        return source
+
+    def _source(self, roles: Roles, root: Path) -> Source:
         if roles.kind == "text":
             return Texts(self.texts[: len(roles.inputs)], f"{self.first_row}: column {roles.inputs[0]!r}")
         if roles.kind == "images":

@@ -21,7 +21,7 @@ TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", 
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Texts(Source):
     """One column of sentences, or two for pairs. `where` names the first cell, for a message."""
 

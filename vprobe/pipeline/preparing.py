@@ -20,7 +20,7 @@ def prepared(
     candidates: list[Candidate], data: Data, stated: Stated, request: Request, tokenizer: Any, device: torch.device
 ) -> Chosen:
     """`tokenizer` is one, or its name, or None. Labels without `class_names` are the model's own numbers already."""
-    model = candidates[0].model
+    model, reading = candidates[0].model, data.train.source.reading
     tokenizer = getattr(model, "tokenizer", None) if tokenizer is None else tokenizer
     if isinstance(data.train.source, Texts) and tokenizer is not None:
         tokenizer = load_tokenizer(tokenizer) if isinstance(tokenizer, str) else tokenizer
@@ -31,8 +31,10 @@ def prepared(
     try:
         chosen = choose(stated, request.given, candidates, data, device)
     except WrongInput as error:
-        raise InputError(f"{error} The table was read as: {data.reading}.") if data.reading else error from None
-    return replace(chosen, remarks=[*filter(None, [data.reading]), *chosen.remarks])
+        if reading is None:
+            raise
+        raise InputError(f"{error} The table was read as: {reading}.") from error
+    return replace(chosen, remarks=[*filter(None, [reading]), *chosen.remarks])
 
 
 def _most_tokens(config: Any) -> int | None:
