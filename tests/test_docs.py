@@ -1,4 +1,5 @@
 import math
+import os
 import re
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 import torch
 
 import vprobe
+from tests.made import json_lines
 from zoo.grid import load_grid
 
 ROOT = Path(__file__).parents[1]
@@ -51,6 +53,21 @@ def test_the_example_of_a_measure(tmp_path):
         check + "assert vprobe.measure(model, data, measures='low_confidence').measures['low_confidence'].value > 0",
         tmp_path,
     )
+
+
+def test_the_page_on_text(tmp_path, require):
+    require(os.environ.get("CI") == "true", "a download, which only CI=true allows")
+    run("text.md", "assert record.measures['gap_score'].value is not None", tmp_path)
+
+
+def test_the_page_on_tables(cli, tmp_path):
+    run("tables.md", "record.save('python.json')", tmp_path)
+    layers = re.search(r"torch\.nn\.Sequential.*", code_of("tables.md"))[0]
+    Path("nets.py").write_text(f"import torch\ndef net(): return {layers}")
+    [command] = re.findall(r"^vprobe (.*)", (ROOT / "docs/tables.md").read_text(), re.MULTILINE)
+    [found], expected = json_lines(cli(*command.split(), "--json")), vprobe.Record.load("python.json")
+    assert found["measures"]["entropy"]["value"] == expected.measures["entropy"].value
+    assert found["train"]["accuracy"] == 1
 
 
 def test_the_python_reference(tmp_path):
