@@ -96,13 +96,14 @@ def test_the_public_zoo_is_refused_without_a_flag_or_right_with_its_code(cli, sh
 
 def test_another_network_of_the_same_shapes_is_refused(measure):
     torch.manual_seed(0)
-    model, labels = build("resnet8", 3, width=4), torch.randperm(60) % 3
-    for block in (model.layer2[0], model.layer3[0]):
-        block.shortcut.padding = (0, 0, 0, 0, 0, sum(block.shortcut.padding))
+    model, labels = build("resnet14", 3, width=4), torch.randperm(60) % 3
+    for name, shortcut in model.named_modules():
+        if name.endswith("shortcut"):
+            shortcut.register_forward_hook(lambda module, inputs, output: 0 * output)
     np.savez("data.npz", x_train=IMAGES, y_train=labels)
     message = measure(fitted(model, IMAGES / 127.5 - 1, labels, 100).state_dict(), status=1)
     assert "--model FILE.py:CALLABLE" in message and not Path("results").exists()
-    assert measure(None, "--arch", "resnet8")["train"]["accuracy"] < 0.9
+    assert measure(None, "--arch", "resnet14")["train"]["accuracy"] < 0.9
 
 
 @pytest.mark.parametrize(

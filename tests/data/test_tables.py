@@ -55,6 +55,7 @@ def test_every_way_of_saving_gives_the_clean_result(tmp_path, name):
         (TABLE.assign(kind=TABLE.kind.mask(TABLE.index == 0)), "row 2: the cell in column 'kind' is empty"),
         (TABLE.assign(kind=Y.numpy()), "Name it with --label"),
         (CLEAN.partition("\n")[2], "Add a header"),
+        (CLEAN + "1,2,3,Total\n", "row 14: a summary"),
         (CLEAN[:-8], "row 13: it has"),
         (CLEAN.replace("z", "é").encode("cp1252"), "Save it as UTF-8"),
     ],

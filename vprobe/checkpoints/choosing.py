@@ -81,14 +81,7 @@ class _ImageSearch:
         """Shapes and normalizations take turns, since the best of each depends on the other."""
         race, shapes = self.race, self._shapes()
         normalizations = self._normalizations(grey=shapes[0].preprocess.channels == 1)
-        if self._open_steps:
-            # A model that is shown its images sideways fits no size, so this comes first, at the likeliest one.
-            with suppress(WrongInput, MixedSizes):
-                decoding = self._decoded(
-                    race.best(_normalized(shapes[:1], normalizations)), self._open_steps
-                ).preprocess.decoding
-                shapes = [replace(o, preprocess=replace(o.preprocess, decoding=decoding)) for o in shapes]
-                self.doubts.clear()
+        shapes = self._with_likely_decoding(shapes, normalizations)
         if self._own_size_suffices(_normalized(shapes[:1], normalizations)):
             shapes = [option for option in shapes if option.preprocess == shapes[0].preprocess]
         best = race.best(_normalized(shapes, normalizations[:1]), ROUNDS[:2])
@@ -96,8 +89,7 @@ class _ImageSearch:
         best = race.best(_normalized(shapes, [(best.preprocess.mean, best.preprocess.std)]))
         self._note_rival(best, "--input-size, or --model")
         best = race.best(list(self._framings(best)))
-        steps = self._open_steps + ["bgr"] * (best.preprocess.channels == 3 and self.stated.decoding is None)
-        best = self._decoded(best, [step for step in steps if step not in best.preprocess.decoding])
+        best = self._decoded(best, self._steps_for(best))
         self.doubts += filter(None, [doubt_about(race, best, _normalized([best], normalizations))])
         is_small = (best.preprocess.size or 0) ** 2 <= TIE_PIXELS and race.classifiers[best.candidate].batch_size >= 32
         options = [best, *_normalized([best], normalizations), *self._own_statistics(best, len(normalizations) > 1)]
@@ -108,6 +100,28 @@ class _ImageSearch:
         how = f"the best fit on {race.examples_seen(best)} training images" if searched else "as given"
         self.remarks.append(f"{best.preprocess}: {how}")
         return best
+
+    def _with_likely_decoding(self, shapes: list[Option], normalizations: list[Statistics]) -> list[Option]:
+        """A model that is shown its images wrongly fits no size, so decoding is first tried at the likeliest one."""
+        steps = self._open_steps if self._is_for_large_images else self._steps_for(shapes[0])
+        with suppress(WrongInput, MixedSizes):
+            if steps and len(shapes) > 1:
+                best = self._decoded(self.race.best(_normalized(shapes[:1], normalizations), ROUNDS[:1]), steps)
+                self.doubts.clear()
+                decoding = best.preprocess.decoding
+                return [replace(o, preprocess=replace(o.preprocess, decoding=decoding)) for o in shapes]
+        return shapes
+
+    @property
+    def _is_for_large_images(self) -> bool:
+        """Whether the model is a library's."""
+        name = self.race.candidates[0].name
+        return "/" in name and ".py:" not in name
+
+    def _steps_for(self, option: Option) -> list[str]:
+        may_be_bgr = option.preprocess.channels == 3 and self.stated.decoding is None
+        steps = [*self._open_steps, "bgr"] if may_be_bgr else self._open_steps
+        return [step for step in steps if step not in option.preprocess.decoding]
 
     def _note_rival(self, best: Option, flags: str) -> None:
         for rival in self.race.close[:1]:
@@ -120,7 +134,7 @@ class _ImageSearch:
     def _own_size_suffices(self, options: list[Option]) -> bool:
         """A network for small images is not tried on enlarged ones if it fits them, or was only matched by shapes."""
         candidate = self.race.candidates[0]
-        if "/" in candidate.name and ".py:" not in candidate.name:
+        if self._is_for_large_images:
             return False
         try:
             best = self.race.best(options, ROUNDS[:1])

@@ -21,6 +21,7 @@ from vprobe.data.table_files import chunks_of
 from vprobe.data.text import Texts
 from vprobe.errors import InputError, explained, listed
 from vprobe.tables.cells import Cells
+from vprobe.tables.delimited import SUMMARIES
 
 
 def read_tables(root: Path, files: list[Path], named: Named) -> Data:
@@ -81,6 +82,8 @@ class _Rows:
         self.first_row = self.first_row or f"{cells.origin}, row {cells.frame.index[0]}"
         self.labels += map(sys.intern, _filled(cells, column_called(cells, roles.label, "it lacks the label")))
         check_size(len(self.labels), cells.origin)
+        if self.labels[-1].lower().rstrip(":") in SUMMARIES and self.labels.count(self.labels[-1]) == 1:
+            raise InputError(f"{cells.origin}, row {cells.frame.index[-1]}: a summary, not an example. Remove it.")
         if roles.kind == "features":
             self.numbers.append(_features(cells, names))
         elif roles.kind == "vectors":

@@ -13,7 +13,7 @@ from vprobe.errors import InputError
 from vprobe.runtime.files import read_text
 from vprobe.tables.cells import Cells
 
-_SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean", "median", "std"}
+SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean", "median", "std"}
 
 
 def read_delimited(path: Path, is_header: Callable[[list[str]], bool], notes: list[str]) -> Cells | None:
@@ -44,7 +44,7 @@ def _is_data(where: str, row: list[str], header: list[str], notes: list[str]) ->
     filled, width = [cell for cell in row if cell], len(header)
     if not filled or row[:width] == header:
         return False
-    is_summary = filled[0].lower().rstrip(":") in _SUMMARIES and len(filled) < width
+    is_summary = filled[0].lower().rstrip(":") in SUMMARIES and len(filled) < width
     if is_summary or (len(filled) == 1 and filled[0].startswith("#")):
         notes.append(f"{where} is a summary or a comment, and is left out")
         return False
