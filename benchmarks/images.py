@@ -26,6 +26,7 @@ def run(**_: object) -> Iterator[Table]:
                 (folder := Path(name, "images", "train", str(index % 10))).mkdir(parents=True, exist_ok=True)
                 (folder / f"{index}.jpg").write_bytes(encoded.getvalue())
             options = ["--input-size", 32, "--normalize", "half", "--measures", "v_minimality_minus,entropy"]
+            options += ["--arch", "resnet8"]
             found = command("measure", checkpoint, "--data", Path(name, "images"), "--out", Path(name, "out"), *options)
         rows.append([f"{count:,}", f"{side} × {side}", f"{found.seconds:.1f}", f"{found.megabytes:.0f}"])
     note = "A small ResNet with 32-pixel inputs, V⁻ and entropy, start-up included."

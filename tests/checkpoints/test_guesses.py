@@ -201,7 +201,7 @@ def test_an_image_processors_settings_are_read(tmp_path):
 
 def test_averaged_and_raw_weights_of_lightning_and_mmcv(measure):
     raw = weights() | {"linear.weight": 0.5 * weights()["linear.weight"]}
-    flat = {f"ema_{name.replace('.', '_')}": value for name, value in raw.items()}
+    flat = {f"ema_{name.replace('.', '_')}": value for name, value in raw.items() if "running" not in name}
     for content in ({"state_dict": weights(), "current_model_state": raw}, {"state_dict": weights() | flat}):
         assert measure(content, *HALF)["train"]["loss"] == loss_of()
         assert measure(None, *HALF, "--weights", "raw")["train"]["loss"] != loss_of()
@@ -310,6 +310,7 @@ def test_a_model_that_is_built_from_a_namespace(measure, saved):
 
 def test_settings_beside_the_weights_are_hyperparameters_and_results_are_not(measure):
     settings = {"epoch": 7, "step": np.int64(70), "lr": 0.1 * 0.1, "optimizer_name": "sgd", "loss_name": "focal"}
+    settings |= {"val_split": 0.1, "num_updates": 3}
     results = {"best_acc": 0.9, "best_prec1": 91.0, "val_loss": 0.3, "loss": 0.1, "bestAcc": 1, "mAP": 0.5, "q": 1 / 3}
     content = {"state_dict": weights(), **settings, **results, "pytorch-lightning_version": "2.1"}
     found = measure(content, "--hparam", "wd=1e-4", "--hparam", "aug=crop, flip", "--hparam", "epoch=8")

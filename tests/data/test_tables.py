@@ -135,6 +135,18 @@ def test_letters_from_the_file_and_from_a_dataframe(cli, shared):
         }
 
 
+def test_a_dataframes_numbers_and_one_hot_rows_are_the_models_own_classes():
+    torch.manual_seed(0)
+    model, wrong = fitted(nn.Linear(3, 3), X, Y), (Y + 1) % 3
+    for labels, accuracy in ((pd.get_dummies(pd.Series(Y)), 1), (pd.Series(wrong), 0)):
+        assert vprobe.measure(model, (TABLE.drop(columns="kind"), labels), measures=[]).train.accuracy == accuracy
+
+
+def test_a_listing_beside_class_folders_is_not_the_data(tmp_path):
+    (save_folders(tmp_path) / "train/train.txt").write_text("ant/000.png 0")
+    assert len(load_data(str(tmp_path / "train")).train) == 60
+
+
 def test_a_dataframes_mistakes_are_named():
     features, model = TABLE.drop(columns="kind"), nn.Linear(3, 3)
     with pytest.raises(InputError, match=r"row 4: 'nan' in column 'b' is empty"):

@@ -5,6 +5,7 @@ import json
 import os
 from pathlib import Path
 
+import datasets
 import pandas as pd
 import pytest
 import torch
@@ -59,7 +60,8 @@ def test_label_names_in_another_case_or_unknown_to_the_model(cli):
     expected, table = tiny.loss_one_at_a_time(model, tiny.tokenizer(), tiny.reviews()), tiny.reviews()
     table.assign(label=table.label.str.upper()).to_csv("upper.csv")
     table.assign(label=table.label.map({"good": "b", "bad": "c", "mixed": "a"}))[::-1].to_csv("other.csv")
-    for data in (("upper.csv",), ("other.csv", "--classes", "b,c,a")):
+    datasets.Dataset.from_pandas(table).class_encode_column("label").to_parquet("named.parquet")
+    for data in (("upper.csv",), ("named.parquet",), ("other.csv", "--classes", "b,c,a")):
         assert json_lines(cli("measure", "model", "--data", *data, *QUIET))[0]["train"]["loss"] == pytest.approx(
             expected, rel=1e-3
         )

@@ -50,6 +50,7 @@ FORMS = {
     "a Dataset": dataset,
     "a Dataset of tensors": lambda: dataset().with_format("torch"),
     "a Dataset of text": lambda: datasets.Dataset.from_pandas(TABLE),
+    "named classes in another order": lambda: datasets.Dataset.from_pandas(TABLE).class_encode_column("label"),
     "sentences": lambda: (TEXTS, list(TABLE.label)),
     "a DataFrame": lambda: TABLE,
 }
@@ -65,6 +66,14 @@ def values(form):
 def test_each_form_gives_the_same_values(form):
     assert values(form)["loss"] == pytest.approx(tiny.loss_one_at_a_time(tiny.trained(), ENCODE, TABLE), rel=1e-3)
     assert None not in values(form).values() and values(form) == pytest.approx(values("a mapping"), rel=2e-3)
+
+
+def test_pairs_as_tensors_in_either_order():
+    encoded = ENCODE(TEXTS, TEXTS[::-1], padding=True, return_tensors="pt")
+    expected = tiny.trained()(**encoded, labels=LABELS).loss.item()
+    for names in (("token_type_ids", "attention_mask"), ("attention_mask", "token_type_ids")):
+        data = TensorDataset(encoded.input_ids, *map(encoded.get, names), LABELS)
+        assert vprobe.measure(tiny.trained(), data, measures=[]).train.loss == pytest.approx(expected, rel=1e-3)
 
 
 def test_batches_are_grouped_by_length():
@@ -122,9 +131,19 @@ def test_a_padding_collator_of_ones_own(with_lengths):
 def test_a_model_that_was_given_one_width_and_depends_on_it_keeps_it():
     torch.manual_seed(0)
     model, ids = Lstm(), padded().input_ids
-    model.table.padding_idx = 1
+    model.table.padding_idx, model.config = 1, {"own": "settings"}
     expected = nn.functional.cross_entropy(model(ids), LABELS).item()
     assert vprobe.measure(model, (ids, LABELS), measures=[]).train.loss == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("order", ["yi", "ym", "yl", "ly", "my"])
+def test_the_label_is_found_among_a_tokens_companions(order):
+    torch.manual_seed(0)
+    ids, mask = padded().input_ids, padded().attention_mask
+    items = {"y": LABELS, "i": torch.arange(90), "m": mask, "l": mask.sum(1)}
+    model = nn.Sequential(nn.EmbeddingBag(20, 4), nn.Linear(4, 3))
+    record = vprobe.measure(model, TensorDataset(ids, *map(items.get, order)), measures=[])
+    assert record.train.loss == pytest.approx(nn.functional.cross_entropy(model(ids), LABELS).item(), rel=1e-5)
 
 
 def test_a_third_item_that_is_only_an_index_is_ignored():

@@ -63,7 +63,7 @@ def choose(stated: Stated, given: Given, candidates: list[Candidate], data: Data
             best, remarks = race.best([Option(index, Preprocess()) for index in range(len(candidates))]), []
             doubts = list(filter(None, [doubt_about(race, best)]))
         numbering = race.numbering(best, ROUNDS[-1])
-    candidate = candidates[best.candidate]
+    candidate, doubts = candidates[best.candidate], [*doubts, *filter(None, [numbering.doubt])]
     if len(candidates) > 1:
         remarks.insert(0, f"{candidate}: the best fit of {len(candidates)} that take the weights")
     numbered = numbering.applied(data, race.classifiers[best.candidate].classes).prepared(best.preprocess)
@@ -175,7 +175,7 @@ class _ImageSearch:
         channels = [first.in_channels] if first and first.in_channels in (1, 3) else [self.data.train.channels(), 3, 1]
         sizes = [*([stated.size] if stated.size else []), *self.native, *candidate.usual_sizes(), *COMMON_SIZES]
         sizes = [fixed] if (fixed := self.given.size or candidate.args.get("img_size")) else sizes + [28] * (not first)
-        usual = Preprocess(**stated.framing, decoding=stated.decoding or () if decoding is None else decoding)
+        usual = Preprocess(**stated.framing, decoding=(stated.decoding or ()) if decoding is None else decoding)
         return [replace(usual, size=side, channels=count) for count, side in dict.fromkeys(product(channels, sizes))]
 
     def _framings(self, best: Option) -> Iterator[Option]:

@@ -157,10 +157,10 @@ def _candidates(content: Any, trail: tuple[str, ...]) -> Iterator[tuple[str, Any
 def _split_ema(key: str, weights: Weights) -> Iterator[tuple[str, Weights]]:
     """A Lightning module keeps both copies in one dict, as model.* and model_ema.*."""
     flat = {name: f"ema_{name.replace('.', '_')}" for name in weights if "." in name}
-    if flat and all(copy in weights for copy in flat.values()):
+    if flat and 4 * sum(copy in weights for copy in flat.values()) >= len(flat):
         # mmcv swaps the average into the model before saving, so the flat copies are the raw weights.
         yield key, {name: weights[name] for name in flat}
-        yield _RAW_BESIDE_AVERAGE[1], {name: weights[copy] for name, copy in flat.items()}
+        yield _RAW_BESIDE_AVERAGE[1], {name: weights.get(copy, weights[name]) for name, copy in flat.items()}
         return
     averaged = {name for name in weights if _EMA.search(name.partition(".")[0])}
     if not 0.4 * len(weights) <= len(averaged) < len(weights):

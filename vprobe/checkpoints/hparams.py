@@ -22,7 +22,7 @@ _RESULT = re.compile(
 _PLAIN_RESULT = re.compile(
     r"(best|final|val|valid|test|train)_(val_|test_)?(acc|accuracy|acc1|prec1|top1|loss|score|metric)"
 )
-_BOOKKEEPING = re.compile(r"version|time|date|seconds|elapsed|hparams_name|hparams_type|rng|^_")
+_BOOKKEEPING = re.compile(r"(?<![a-z])(version|time|timestamp|date|seconds|elapsed|hparams|rng)(?![a-z])|^_")
 
 
 class _Loader(yaml.SafeLoader):
@@ -54,22 +54,19 @@ def hparams_in(entries: Mapping[str, Any]) -> Mapping[Any, Any]:
 
 def loose_hparams(entries: Mapping[str, Any]) -> dict[str, Any]:
     """Numbers and strings beside the weights, such as `epoch`, less results, known by their names or many digits."""
-    found = {}
-    for name, given in entries.items():
-        value, words = (
-            unwrapped(given) if _is_scalar(given) else given,
-            re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name).lower(),
-        )
-        if isinstance(value, str):
-            is_setting = not _RESULT.search(words) or not any(map(str.isdigit, value))
-        else:
-            is_rounded = (
-                not isinstance(value, float) or float(f"{value:.6g}") == value or words in ("lr", "learning_rate")
-            )
-            is_setting = isinstance(value, int | float) and is_rounded and not _RESULT.search(words)
-        if is_setting and not _BOOKKEEPING.search(words):
-            found[name] = jsonable(value)
-    return found
+    values = {name: unwrapped(given) if _is_scalar(given) else given for name, given in entries.items()}
+    return {name: jsonable(value) for name, value in values.items() if _is_setting(name, value)}
+
+
+def _is_setting(name: str, value: Any) -> bool:
+    words = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name).lower()
+    sounds_like_result = _RESULT.search(words) and not words.endswith(("_size", "_split", "_weight", "_every", "_name"))
+    if _BOOKKEEPING.search(words) or not isinstance(value, str | int | float):
+        return False
+    if isinstance(value, str):
+        return not (sounds_like_result and any(map(str.isdigit, value)))
+    is_rounded = float(f"{value:.6g}") == value or isinstance(value, int) or words in ("lr", "learning_rate")
+    return is_rounded and not sounds_like_result
 
 
 def _is_scalar(value: Any) -> bool:

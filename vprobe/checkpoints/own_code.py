@@ -27,7 +27,8 @@ def build_own(
 ) -> tuple[nn.Module, dict[str, Any], list[str]]:
     """The model with its weights, the arguments that built it, and what was left out of the file."""
     builder = load_callable(reference)
-    args = checkpoint.model_args or _saved_arguments(checkpoint, builder) if args is None else args
+    if args is None:
+        args = checkpoint.model_args or _saved_arguments(checkpoint, builder)
     what = f"{checkpoint.path}: {reference} failed with arguments {args}"
     with explained(what, "Set them with --model-args.", Exception):
         model = builder(**args)

@@ -52,7 +52,7 @@ def _merged(checkpoint: Checkpoint) -> nn.Module:
     _require_whole(checkpoint, [key for key in fresh if not any(name.endswith(key) for name in checkpoint.weights)])
     with explained(
         f"{checkpoint.path}: this adapter cannot be merged",
-        "Merge it, and save the whole model.",
+        "Give the PeftModel to vprobe.measure.",
         *DAMAGE,
         AttributeError,
     ):

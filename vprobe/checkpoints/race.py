@@ -55,8 +55,10 @@ class Race:
 
     def best(self, options: Sequence[Option], rounds: Sequence[int] = ROUNDS) -> Option:
         """Options drop out when they are clearly behind. Of equals, the earliest wins."""
-        alive = list({(option.candidate, option.preprocess): option for option in reversed(options)}.values())[::-1]
-        alive.sort(key=list(options).index)
+        distinct: dict[tuple[int, Preprocess], Option] = {}
+        for option in options:
+            distinct.setdefault((option.candidate, option.preprocess), option)
+        alive = list(distinct.values())
         for count in rounds:
             losses = self._losses_of_those_that_run(alive, count if len(alive) > 1 else 2)
             leader, *others = sorted(losses, key=lambda option: float(f"{losses[option].mean():.4g}"))

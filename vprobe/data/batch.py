@@ -88,11 +88,12 @@ class Batch:
         found = other.values[torch.arange(len(self), device=places.device)[:, None], places]
         return torch.where(usable.view(*usable.shape, *[1] * (found.ndim - 2)), found, self.values)
 
-    def token_chances(self, generator: torch.Generator) -> Tensor:
-        """A uniform number for each token. They do not depend on the padding."""
+    def token_chances(self, generator: torch.Generator, count: int = 1) -> Tensor:
+        """(count, examples, places): uniform numbers for each token, which depend on neither padding nor batches."""
         assert self.present is not None
-        drawn = torch.rand(int(self.present.sum()), generator=generator).to(self.present.device)
-        return torch.ones_like(self.present, dtype=torch.float32).masked_scatter(self.present, drawn)
+        drawn = torch.rand(int(self.present.sum()), count, generator=generator).to(self.present.device)
+        chances = drawn.new_ones(*self.present.shape, count).masked_scatter(self.present[:, :, None], drawn)
+        return chances.permute(2, 0, 1)
 
     def token_shares(self) -> Tensor:
         """How far along its sequence each token is, from 0 to 1."""

@@ -44,28 +44,48 @@ def is_table_row(example: Any) -> bool:
     return all(value is None or isinstance(value, str | Number) for value in values)
 
 
-def _by_position(items: list[Any]) -> tuple[Batch, Any]:
-    """The label is the second item, unless tokens come with a mask, segment numbers or their lengths."""
-    first, *rest = items
-    fields, labels = {"input": first}, []
-    for item in rest:
-        name = _role_beside(first, item, fields) if len(rest) - len(fields) > 0 else None
-        if name:
-            fields[name] = item
+def with_roles(pairs: list[tuple[Batch, Any]]) -> tuple[list[Batch], list[Any]]:
+    """Where tokens come with several tensors, tell by all the batches which is a mask, the lengths, or the labels."""
+    batches = [inputs for inputs, _ in pairs]
+    if pairs[0][1] is not None:
+        return batches, [labels for _, labels in pairs]
+    main, *others = batches[0].fields
+    names, unnamed = {main: main}, []
+    for key in others:
+        role = _role(key, batches, has_mask="attention_mask" in names.values())
+        if role is None or role in names.values():
+            unnamed.append(key)
         else:
-            labels.append(item)
-    return Batch(fields, len(fields)), labels[0]
+            names[key] = role
+    label = unnamed[0] if unnamed else names.popitem()[0]
+    renamed = [Batch({name: batch.fields[key] for key, name in names.items()}, len(names)) for batch in batches]
+    return renamed, [batch.fields[label] for batch in batches]
 
 
-def _role_beside(tokens: Tensor, item: Any, taken: Mapping[str, Tensor]) -> str | None:
-    if tokens.ndim != 2 or tokens.is_floating_point() or not isinstance(item, Tensor):
-        return None
-    if item.shape == tokens.shape:
-        name = "attention_mask" if item.any(1).all() and "attention_mask" not in taken else "token_type_ids"
-    else:
-        counts = (tokens != 0).sum(1), (tokens != 1).sum(1), torch.full((len(tokens),), tokens.shape[1])
-        name = "lengths" if item.ndim == 1 and any(torch.equal(item.long().cpu(), n.cpu()) for n in counts) else ""
-    return name if name and name not in taken else None
+def _by_position(items: list[Any]) -> tuple[Batch, Any]:
+    """The label is the second item. After tokens it may be a later one, and is left to `with_roles` as None."""
+    first, *rest = items
+    is_tokens = first.ndim == 2 and not first.is_floating_point()
+    if is_tokens and len(rest) > 1 and all(isinstance(item, Tensor) for item in rest):
+        return Batch({"input": first} | {str(place): item for place, item in enumerate(rest)}), None
+    return Batch({"input": first}), rest[0]
+
+
+def _role(key: str, batches: list[Batch], has_mask: bool) -> str | None:
+    items = [(batch.values, batch.fields[key]) for batch in batches]
+    if all(item.shape == tokens.shape for tokens, item in items):
+        # A mask hides only the padding token, while segment numbers are 0 for all the words of a first sentence.
+        is_mask = not has_mask and all(
+            item.any(1).all() and len(tokens[item == 0].unique()) < 2 for tokens, item in items
+        )
+        return "attention_mask" if is_mask else "token_type_ids"
+    return "lengths" if all(item.ndim == 1 and _are_lengths(tokens, item) for tokens, item in items) else None
+
+
+def _are_lengths(tokens: Tensor, counts: Tensor) -> bool:
+    """Whether each count is its row's width, or where a closing run of one token begins."""
+    closing_run = (tokens == tokens[:, -1:]).flip(1).cumprod(1).sum(1)
+    return bool(((counts == tokens.shape[1]) | (counts == tokens.shape[1] - closing_run)).all())
 
 
 def _tensors_in(inputs: Any) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """What --data, --train-size and --train-indices name."""
 
+import json
 import re
 from dataclasses import replace
 from functools import lru_cache
@@ -31,7 +32,7 @@ def load_data(name: str, data_dir: str | Path | None = None, label: str | None =
     """Read a named set, a path, or FILE.py:CALLABLE. `label` and `text` name a table's columns."""
     path, known = Path(name).expanduser(), known_name(name)
     if not known and ".py:" not in name and (tables := _tables_at(path)):
-        return _from_tables(path, tables, label, text)
+        return replace(_from_tables(path, tables, label, text), label_names=_names_in_parquet(tables[0]))
     if label or text:
         raise UsageError(f"--label and --text name a table's columns, and {name} is no table. Drop them.")
     if known:
@@ -67,8 +68,26 @@ def _tables_at(path: Path) -> list[Path]:
     tables = sorted(
         file for file in path.iterdir() if file.suffix.lower() in TABLE_SUFFIXES and not is_hidden(file, path)
     )
+    named = [file for file in tables if re.fullmatch(r"(.*[^a-z])?train(ing)?([^a-z]*|_data|_set)", file.stem.lower())]
+    if not named or arrays.cifar_binary_folder(path) or (path / "cifar-10-batches-py").is_dir():
+        return []
     has_classes = any(child.is_dir() for name in folders.TRAIN_NAMES for child in (path / name).glob("[!.]*"))
-    return tables if not has_classes and any("train" in file.name.lower() for file in tables) else []
+    is_listing = all(file.suffix.lower() in (".txt", ".json") for file in named) and any(
+        map(Path.is_dir, path.iterdir())
+    )
+    return [] if has_classes or is_listing else tables
+
+
+def _names_in_parquet(file: Path) -> tuple[str, ...]:
+    """Hugging Face stores labels as numbers, and their names in the file's metadata."""
+    if file.suffix.lower() != ".parquet":
+        return ()
+    from pyarrow import parquet
+
+    stored = json.loads((parquet.read_schema(file).metadata or {}).get(b"huggingface", "{}"))
+    features = stored.get("info", {}).get("features", {}).values()
+    found = [feature["names"] for feature in features if isinstance(feature, dict) and "names" in feature]
+    return tuple(found[0]) if len(found) == 1 else ()
 
 
 def _from_tables(path: Path, files: list[Path], label: str | None, text: str | None) -> Data:
@@ -119,7 +138,7 @@ def _from_callable(reference: str) -> Data:
             train, tests = given, []
         training = objects.as_part(train, "training", notes)
         others = [objects.as_part(test, "test", notes) for test in tests if test is not None]
-    return assemble(reference, training, others, notes)
+    return replace(assemble(reference, training, others, notes), label_names=objects.label_names_of(train))
 
 
 def training_part(data: Data, size: int | None = None, indices: Path | None = None) -> Data:

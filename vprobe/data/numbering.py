@@ -20,6 +20,7 @@ class Numbering:
 
     outputs: tuple[int, ...]
     remark: str | None = None
+    doubt: str | None = None
 
     def applied(self, data: Data, count: int) -> Data:
         """The data with the numbers of a head that has `count` outputs."""
@@ -37,6 +38,10 @@ def numberings(data: Data, outputs: int, stated: Sequence[str] = (), insist: boo
     """The order that is `stated`, if it names the data's classes. Else the usual orders, the likeliest first."""
     names = data.class_names
     places = _places_in(stated, names)
+    by_number = _places_in(stated, data.label_names)
+    if by_number and min(by_number.values()) >= 0 and len(stated) == outputs:
+        numbered = dict(enumerate(by_number.values()))
+        places = {name: numbered.get(int(name), -1) if name.isdecimal() else place for name, place in places.items()}
     lacking = [name for name, place in places.items() if place < 0]
     if len(stated) == outputs and not lacking:
         remark = None if list(places.values()) == sorted(places.values()) else "classes are in the stated order"
@@ -46,11 +51,17 @@ def numberings(data: Data, outputs: int, stated: Sequence[str] = (), insist: boo
         raise InputError(f"--classes {cause}. List every class once, in the order of the model's outputs.")
     is_unlabelled = UNLABELLED in names and len(names) > outputs
     known = [name for name in names if not (is_unlabelled and name == UNLABELLED)]
+    doubt, are_numbers = None, all(name.lstrip("-").isdecimal() for name in names)
+    says_nothing = all(name.startswith("LABEL_") for name in stated) or all(
+        name.lstrip("-").isdecimal() for name in names
+    )
+    if len(stated) == outputs and not says_nothing:
+        doubt = f"the model's classes ({listed(stated)}) lack {listed(lacking)}, so give --classes"
     found: dict[tuple[int, ...], Numbering] = {}
     for order, remark in _orders(data, known, outputs):
         table = tuple(order.get(name, -1) for name in names)
         left_out = "examples with the label -1 are left out" if is_unlabelled else None
-        found.setdefault(table, Numbering(table, "; ".join(filter(None, (remark, left_out))) or None))
+        found.setdefault(table, Numbering(table, "; ".join(filter(None, (remark, left_out))) or None, doubt))
     if not found:
         raise InputError(
             f"the head has {outputs} classes and {data.name} has {len(known)} ({listed(known, 6)}). "
@@ -109,6 +120,8 @@ def _orders(data: Data, names: list[str], outputs: int) -> list[tuple[dict[str, 
         "classes are in natural order, ignoring case, as timm numbers them": sorted(names, key=natural),
         "classes are in the order in which they first appear": [name for name in seen if name in names],
     }
+    if all(name.isdecimal() for name in names):
+        orders.popitem()  # Numbers have an order of their own.
     found = [({n: i for i, n in enumerate(order)}, remark) for remark, order in orders.items() if len(order) == outputs]
     own = {name: int(name) for name in names if name.isdecimal() and len(name) < 10}
     if len(set(own.values())) == len(names) and max(own.values()) + 1 == outputs:

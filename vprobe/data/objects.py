@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, RandomSampler, WeightedRandomSampler
 
 from vprobe.data.batch import MAIN_INPUTS, Batch
-from vprobe.data.examples import collated, inputs_and_labels, is_table_row
+from vprobe.data.examples import LABEL_KEYS, collated, inputs_and_labels, is_table_row, with_roles
 from vprobe.data.fields import Fields
 from vprobe.data.labels import Part, assemble, clean_labels
 from vprobe.data.preprocess import Preprocess
@@ -67,13 +67,13 @@ class DatasetSource(Source):
 
 
 def as_data(train: Any, test: Any) -> Data:
-    """Labels are the model's class numbers. A table's may be names, and then the data has `class_names`."""
+    """Labels are the model's class numbers. They may also be names, and then the data has `class_names`."""
     if isinstance(train, Split):
         return Data("the data", train, test, ())
     notes: list[str] = []
     parts = [as_part(given, role, notes) for role, given in (("training", train), ("test", test)) if given is not None]
     first, *others = (clean_labels(labels, "the data") for _, labels in parts)
-    if _is_table(train) or first.dtype.kind != "i":
+    if first.dtype.kind != "i":
         return assemble("the data", parts[0], parts[1:], notes)
     splits = [Split.of(source, labels) for (source, _), labels in zip(parts, (first, *others), strict=True)]
     if hasattr(train, "column_names") and any((split.labels == -1).any() for split in splits):
@@ -82,7 +82,15 @@ def as_data(train: Any, test: Any) -> Data:
     if any((split.labels < 0).any() for split in splits):
         raise InputError("the labels must be the model's class numbers, from 0. Convert them first.")
     check_size(len(splits[0]), "the training data")
-    return Data("the data", splits[0], next((split for split in splits[1:] if len(split)), None), (), tuple(notes))
+    test_split = next((split for split in splits[1:] if len(split)), None)
+    return Data("the data", splits[0], test_split, (), tuple(notes), label_names_of(train))
+
+
+def label_names_of(given: Any) -> tuple[str, ...]:
+    """The names of a Hugging Face Dataset's classes, in the order of their numbers."""
+    features = getattr(given.dataset if isinstance(given, DataLoader) else given, "features", None)
+    found = [features[key] for key in LABEL_KEYS if key in features] if isinstance(features, Mapping) else []
+    return tuple(getattr(found[0], "names", ())) if found else ()
 
 
 def is_pair(given: Any) -> bool:
@@ -91,12 +99,15 @@ def is_pair(given: Any) -> bool:
         return False
     inputs, labels = given
     if isinstance(inputs, Mapping) or hasattr(inputs, "iloc"):
-        return not isinstance(labels, Mapping) and len(getattr(labels, "columns", "1")) == 1
+        is_another_table = hasattr(labels, "columns") and list(labels.columns) == list(getattr(inputs, "columns", ()))
+        return not isinstance(labels, Mapping) and not is_another_table
     return isinstance(inputs, Tensor | np.ndarray) or _are_sentences(inputs)
 
 
 def as_part(given: Any, role: str, notes: list[str]) -> Part:
     """A source of inputs, and the labels as they were given."""
+    if isinstance(given, Mapping) and "train" in given:
+        raise InputError(f"the {role} data holds several splits. Give one of them, such as data['train'].")
     if _is_table(given):
         rows, labels = given if is_pair(given) else (given, None)
         return _from_table(rows, labels, role)
@@ -150,12 +161,12 @@ def _from_columns(given: Any, role: str, notes: list[str]) -> Part:
     """Whole tensors, or a tokenizer's lists, which may differ in length."""
     columns = {**given[0], "labels": given[1]} if isinstance(given[0] if is_pair(given) else None, Mapping) else given
     if isinstance(columns, Mapping) and any(isinstance(v, list) and isinstance(v[0], list) for v in columns.values()):
-        for values in columns.values():
-            _counted(Fields({}), len(next(iter(columns.values()))), values, role)
+        if len(set(map(len, columns.values()))) > 1:
+            raise InputError(f"the {role} data's fields and labels differ in length. Give one of each an example.")
         return as_part(
             [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], role, notes
         )
-    inputs, labels = inputs_and_labels(columns)
+    [inputs], [labels] = with_roles([inputs_and_labels(columns)])
     return _counted(Fields(inputs.fields, inputs.positional), len(inputs), labels, role)
 
 
@@ -178,7 +189,7 @@ def _needs_holding(batches: list[Batch]) -> bool:
 
 
 def _held(pairs: Iterable[tuple[Batch, Any]]) -> Part:
-    batches, labels = zip(*pairs, strict=True)
+    batches, labels = with_roles(list(pairs))
     return Fields.joined(batches), np.concatenate([np.atleast_1d(part) for part in labels])
 
 

@@ -3,17 +3,18 @@
 import re
 from dataclasses import dataclass
 from typing import Literal
+from warnings import warn
 
 import numpy as np
 
 from vprobe.data.folders import EXTENSIONS, TEST_NAMES, TRAIN_NAMES
-from vprobe.errors import InputError, listed, unknown
+from vprobe.errors import Caution, InputError, listed, unknown
 from vprobe.tables.cells import Cells
 
 LABELS = ("label", "labels", "fine_label", "target", "class", "category", "intent", "sentiment", "species")
 TEXTS = [
     ("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2"), ("question", "sentence"),
-    ("text1", "text2"), ("text_a", "text_b"), ("sentence_a", "sentence_b"),
+    ("text", "text_pair"), ("text1", "text2"), ("text_a", "text_b"), ("sentence_a", "sentence_b"),
     ("text",), ("sentence",), ("review",), ("content",), ("tweet",), ("comment",),
 ]  # fmt: skip
 TRUTHS = {"true": 1.0, "false": 0.0}
@@ -52,6 +53,9 @@ def roles_of(cells: Cells, named: Named) -> Roles:
     if images := [name for name in words if all(str(t).lower().endswith(EXTENSIONS) for t in cells.texts(name)[:20])]:
         return Roles(label, "images", images[:1], split)
     if texts := _texts(cells, words):
+        unused = [name for name in words if name not in texts and _holds_sentences(cells, name)]
+        if unused:
+            warn(f"{cells.origin}: only {listed(texts)} is read, and not {listed(unused)}. See --text", Caution, 2)
         return Roles(label, "text", texts, split)
     if not columns:
         raise InputError(f"{cells.origin}: it has no column beside the label. Add the inputs.")
@@ -106,7 +110,10 @@ def _is_index(cells: Cells, name: str) -> bool:
 def _marks_splits(cells: Cells, name: str) -> bool:
     if name.lower() not in ("split", "set", "subset", "partition", "usage"):
         return False
-    return {str(text).lower() for text in cells.texts(name)} <= {*TRAIN_NAMES, *TEST_NAMES}
+    values = {str(text).lower() for text in cells.texts(name)}
+    if values & set(TRAIN_NAMES) and (strangers := values - {*TRAIN_NAMES, *TEST_NAMES}):
+        raise InputError(f"{cells.origin}: column {name!r} has the split {min(strangers)!r}. Use train, test or val.")
+    return values <= {*TRAIN_NAMES, *TEST_NAMES}
 
 
 def _holds_words(cells: Cells, name: str) -> bool:

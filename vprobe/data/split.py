@@ -160,13 +160,17 @@ class Split:
 
 @dataclass(frozen=True)
 class Data:
-    """A data set's splits. `class_names[i]` is what the files call label i."""
+    """A data set's splits. `class_names[i]` is what the files call label i.
+
+    Where they call it by a number, `label_names` may give each number's name.
+    """
 
     name: str
     train: Split
     test: Split | None
     class_names: tuple[str, ...]
     notes: tuple[str, ...] = ()
+    label_names: tuple[str, ...] = ()
 
     @property
     def fingerprint(self) -> str:

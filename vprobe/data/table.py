@@ -14,7 +14,7 @@ import pandas as pd
 
 from vprobe.data.folders import TEST_NAMES, TRAIN_NAMES, files_by_split
 from vprobe.data.images import ImageFiles
-from vprobe.data.labels import Part, assemble
+from vprobe.data.labels import Part, assemble, clean_labels
 from vprobe.data.roles import TRUTHS, Named, Roles, column_called, roles_of
 from vprobe.data.split import ArraySource, Data, Source, check_size
 from vprobe.data.table_files import chunks_of
@@ -43,7 +43,7 @@ def frame_part(frame: Any, labels: Any, origin: str, named: Named) -> Part:
         index = labels.index if isinstance(labels, pd.Series) else frame.index
         if not index.equals(frame.index) and index.sort_values().equals(frame.index.sort_values()):
             raise InputError(f"{origin}: its labels are in another order than its rows. Use labels.loc[frame.index].")
-        frame = frame.assign(**{"(label)": np.asarray(labels).reshape(len(frame), -1)[:, 0]})
+        frame = frame.assign(**{"(label)": clean_labels(labels, origin)})
         named = replace(named, label="(label)")
     check_size(len(frame), origin)
     roles, parts = parts_of([Cells.of_frame(origin, frame.reset_index(drop=True))], named, Path())

@@ -59,11 +59,11 @@ def alterations(x: Tensor, others: list[Tensor], generator: torch.Generator) -> 
 def token_alterations(x: Batch, others: list[Tensor], generator: torch.Generator) -> Iterator[Tensor]:
     """The first two of `others` hold tokens from examples of the same class, and the last from another class."""
     *alike, unlike = others
-    first_half = x.token_shares() < 0.5
+    first_half, chances = x.token_shares() < 0.5, iter(x.token_chances(generator, 4))
     for other, half in zip(alike, (first_half, ~first_half), strict=True):
         yield torch.where(half, other, x.values)
-        yield torch.where(x.token_chances(generator) < 0.5, other, x.values)
-        yield torch.where(x.token_chances(generator) < STRAY_TOKENS, unlike, x.values)
+        yield torch.where(next(chances) < 0.5, other, x.values)
+        yield torch.where(next(chances) < STRAY_TOKENS, unlike, x.values)
 
 
 def shifted(x: Tensor, share: float, generator: torch.Generator) -> Tensor:

@@ -88,7 +88,7 @@ def blend_accuracies(subject: Subject, sample: Tensor, others: Tensor, shares: l
     parts, generator = [], generator_for("token blends", subject.seed)
     for rows, x, [other] in subject.with_partners(subject.by_length(sample), [others]):
         if x.is_tokens:
-            chances = x.token_chances(generator)
+            [chances] = x.token_chances(generator)
             blends = (torch.where(chances < share, other, x.values) for share in shares)
         else:
             blends = (x.real_values().lerp(other, share) for share in shares)

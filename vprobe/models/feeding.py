@@ -22,6 +22,11 @@ def transformers_config(model: nn.Module) -> Any:
     return next((config for config in configs if hasattr(config, "model_type")), None)
 
 
+def _is_transformers(model: nn.Module) -> bool:
+    """Whether it is such a model itself, which a wrapper around one is not."""
+    return hasattr(getattr(unwrapped(model), "config", None), "model_type")
+
+
 def in_models_form(data: Data, model: nn.Module) -> Data:
     """Keep the fields that the model takes, learn its padding token, and add the mask that padded tokens lack."""
     try:
@@ -46,9 +51,13 @@ def _in_form(split: Split, parameters: list[inspect.Parameter], pad_id: int | No
     if source.has_sequences and "attention_mask" in names:
         source = source.with_mask()
     main, *others = source.fields
+    by_position = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     if source.positional and not (names >= {"input_ids", "attention_mask"} and transformers_config(model)):
-        return source
-    is_wrapper = takes_any and not names & source.fields.keys() and not source.positional
+        takes_all = not parameters or any(each.kind is each.VAR_POSITIONAL for each in parameters)
+        surplus = [] if takes_all else list(source.fields)[max(1, len(by_position)) : source.positional]
+        fields = {name: tensor for name, tensor in source.fields.items() if name not in surplus}
+        return replace(source, fields=fields, positional=source.positional - len(surplus))
+    is_wrapper = takes_any and not by_position and not source.positional
     kept = [name for name in others if name in names or is_wrapper or (takes_any and name in TOKENIZERS_GIVE)]
     fields = {name: source.fields[name] for name in (main, *kept)}
     return replace(source, fields=fields, positional=int(main not in names and not is_wrapper))
@@ -63,10 +72,11 @@ def with_least_padding(data: Data, classifier: Classifier) -> Data:
     if not isinstance(source, Fields) or not source.has_sequences:
         return data
     trimmed = data.with_splits(lambda split: replace(split, source=split.source.trimmed()))  # type: ignore[attr-defined]
-    if all(_same_logits(padded.train, trimmed.train, classifier) for padded in (trimmed, data)):
-        return trimmed
-    if source.lengths is None and not hasattr(unwrapped(classifier.model), "config"):
+    is_one_width = source.lengths is None and not _is_transformers(classifier.model)
+    if is_one_width and not _same_logits(data.train, trimmed.train, classifier):
         return data
+    if _same_logits(trimmed.train, trimmed.train, classifier):
+        return trimmed
     return trimmed.with_splits(lambda split: replace(split, source=replace(split.source, may_pad=False)))  # type: ignore[type-var]
 
 

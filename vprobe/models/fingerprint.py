@@ -33,9 +33,7 @@ def _globals_read_by(kind: Any) -> list[Any]:
     """The plain data that a class's `forward` names."""
     forward = getattr_static(kind, "forward", None)
     named = (forward.__globals__.get(name) for name in forward.__code__.co_names) if isfunction(forward) else ()
-    return [
-        value for value in named if isinstance(value, int | float | str | tuple | dict | Namespace | SimpleNamespace)
-    ]
+    return [value for value in named if isinstance(value, _DATA)]
 
 
 def _parts(value: Any, depth: int) -> Iterator[bytes | memoryview]:

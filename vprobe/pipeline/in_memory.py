@@ -71,10 +71,11 @@ class _InMemory(Measurement):
             return Loaded(None, self.data, record)
         config = transformers_config(self.model)
         stated = Stated(classes=classes_in(vars(config)) if config else ())
-        tokenizer = getattr(config, "name_or_path", None) or None if self.tokenizer is None else self.tokenizer
+        tokenizer = (getattr(config, "name_or_path", None) or None) if self.tokenizer is None else self.tokenizer
         candidate = Candidate(type(self.model).__name__, self.model)
         chosen = prepared([candidate], self.data, stated, self.request, tokenizer, self.device)
         record.checkpoint = CheckpointInfo(architecture=candidate.name, choices=chosen.remarks)
+        record.warnings += chosen.doubts
         return Loaded(self.model, chosen.data, record)
 
     def label(self, record: Record, store: Store | None) -> None:

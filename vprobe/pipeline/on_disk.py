@@ -89,8 +89,10 @@ class OnDisk(Measurement):
         stated = checkpoint.key, checkpoint.config, asdict(checkpoint.stated)
         tokens = None if self.tokenizer is None or Path(self.tokenizer).is_dir() else Path(self.tokenizer).name
         code = [mark.sha256 for mark in self.code]
-        model = digest([stated, request.model_args, built, code, request.given.classes, tokens, request.max_tokens])
-        options = digest([request.arch, request.head, asdict(request.given)])
+        names = self.data.class_names, self.data.label_names
+        classes = (request.given.classes, names) if request.given.classes or checkpoint.stated.classes else None
+        model = digest([stated, request.model_args, built, code, classes, tokens, request.max_tokens])
+        options = digest([request.arch, request.head, asdict(request.given), names])
         return Identity(checkpoint.sha256, model, *self.data.fingerprints, options, request.quick, request.seed)
 
     def load(self) -> Loaded:

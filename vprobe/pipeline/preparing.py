@@ -1,5 +1,6 @@
 """Bring data into the form that one model takes: tokens, fields, preprocessing and class numbers."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,6 @@ from vprobe.checkpoints.stated import Stated
 from vprobe.data.split import Data
 from vprobe.data.text import Texts, load_tokenizer, tokenized
 from vprobe.errors import InputError
-from vprobe.models.classifier import WrongInput
 from vprobe.models.feeding import in_models_form, transformers_config
 from vprobe.pipeline.request import Request
 
@@ -24,13 +24,16 @@ def prepared(
     tokenizer = getattr(model, "tokenizer", None) if tokenizer is None else tokenizer
     if isinstance(data.train.source, Texts) and tokenizer is not None:
         tokenizer = load_tokenizer(tokenizer) if isinstance(tokenizer, str) else tokenizer
-        data = tokenized(data, tokenizer, request.max_tokens or _most_tokens(transformers_config(model)))
+        limits = request.max_tokens, _most_tokens(transformers_config(model))
+        data = tokenized(data, tokenizer, min(filter(None, limits), default=None))
     data = in_models_form(data, model)
+    if not data.class_names and data.label_names and set(data.label_names) == set(stated.classes):
+        data = replace(data, class_names=tuple(map(str, range(len(data.label_names)))))
     if not data.class_names:
         return Chosen(candidates[0], data)
     try:
         chosen = choose(stated, request.given, candidates, data, device)
-    except WrongInput as error:
+    except InputError as error:
         if reading is None:
             raise
         raise InputError(f"{error} The table was read as: {reading}.") from error
@@ -40,4 +43,5 @@ def prepared(
 def _most_tokens(config: Any) -> int | None:
     """RoBERTa and its kin keep two of their positions for padding."""
     places = getattr(config, "max_position_embeddings", None)
-    return None if not places or places < 0 else places - 2 if places % 8 == 2 else places
+    is_offset = re.search("roberta|camembert|mpnet|longformer|data2vec|luke", getattr(config, "model_type", ""))
+    return None if not places or places < 0 else places - 2 if is_offset else places
