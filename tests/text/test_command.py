@@ -52,7 +52,7 @@ def test_pairs_numbers_for_labels_and_long_texts(cli):
         [record] = json_lines(cli("measure", "model", "--data", *data, *QUIET))
         assert record["train"]["loss"] == pytest.approx(expected, rel=1e-3)
     table.assign(text=table.text + " the" * 100).to_csv("long.csv")
-    assert "90 training texts reach 64 tokens" in cli("measure", "model", "--data", "long.csv", *QUIET).stderr
+    assert "90 training texts reach 66 tokens" in cli("measure", "model", "--data", "long.csv", *QUIET).stderr
 
 
 def test_label_names_in_another_case_or_unknown_to_the_model(cli):

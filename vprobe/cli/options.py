@@ -88,9 +88,7 @@ data = _together(
     click.option("--text", metavar="COLUMN[,COLUMN]", help="A table's column of text, or two for pairs."),
     click.option("--classes", metavar="A,B|FILE", help="The classes, in the order of the model's outputs."),
     click.option("--tokenizer", metavar="NAME|DIR|FILE.py:CALLABLE", help="[default: the checkpoint's own]"),
-    click.option(
-        "--max-tokens", type=click.IntRange(min=4), metavar="N", help="Cut texts here. [default: the model's limit]"
-    ),
+    click.option("--max-tokens", type=click.IntRange(min=4), metavar="N", help="[default: the model's limit]"),
     click.option("--decode", metavar="plain|bgr,exif,clip", help="How the model's images were read. [default: found]"),
     click.option("--train-size", type=POSITIVE, metavar="N", help="The model was trained on the first N examples."),
     click.option(

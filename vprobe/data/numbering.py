@@ -52,9 +52,7 @@ def numberings(data: Data, outputs: int, stated: Sequence[str] = (), insist: boo
     is_unlabelled = UNLABELLED in names and len(names) > outputs
     known = [name for name in names if not (is_unlabelled and name == UNLABELLED)]
     doubt, are_numbers = None, all(name.lstrip("-").isdecimal() for name in names)
-    says_nothing = all(name.startswith("LABEL_") for name in stated) or all(
-        name.lstrip("-").isdecimal() for name in names
-    )
+    says_nothing = are_numbers or all(name.startswith("LABEL_") for name in stated)
     if len(stated) == outputs and not says_nothing:
         doubt = f"the model's classes ({listed(stated)}) lack {listed(lacking)}, so give --classes"
     found: dict[tuple[int, ...], Numbering] = {}
