@@ -22,6 +22,16 @@ _INTERPOLATIONS = {"bilinear": "bilinear", "bicubic": "bicubic", 2: "bilinear", 
 
 
 @dataclass(frozen=True)
+class Given:
+    """What the user said, which goes before what the file states."""
+
+    statistics: Statistics | None = None
+    size: int | None = None
+    decoding: tuple[str, ...] | None = None
+    classes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Stated:
     """`dropout` is for our own networks, and `timm_args` for timm's. `preprocess` is a zoo run's, which is exact.
 

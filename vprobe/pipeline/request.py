@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vprobe.checkpoints.choosing import Given
+from vprobe.checkpoints.stated import Given
 from vprobe.data.loading import load_once
 from vprobe.data.named import NAMED
 from vprobe.data.numbering import parse_classes
