@@ -62,7 +62,7 @@ def test_a_loader_that_augments_is_warned_about():
         def __getitem__(self, index):
             return torch.randn(6), index % 3
 
-    assert "second pass" in vprobe.measure(small_mlp(), DataLoader(Noisy()), measures=[]).warnings[0]
+    assert "second pass" in " ".join(vprobe.measure(small_mlp(), DataLoader(Noisy()), measures=[]).warnings)
 
 
 def test_quick_keeps_each_class_share_so_that_the_gap_is_the_full_one(own_registry):

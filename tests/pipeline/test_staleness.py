@@ -162,7 +162,8 @@ def test_stored_embeddings_count_once_beside_their_released_record(cli):
 def test_a_hyperparameter_that_shapes_the_model_is_part_of_it_and_no_other_is(cli):
     torch.manual_seed(0)
     torch.save(build("mlp", 10, (1, 8, 8), width=16, z_dim=8).state_dict(), "m.pt")
-    line = "measure", "m.pt", "--data", "digits", "--train-size", 60, "--measures", "v_minimality_minus", "--json"
+    line = "measure", "m.pt", "--arch", "mlp", "--data", "digits", "--train-size", 60
+    line += "--measures", "v_minimality_minus", "--json"
     found = []
     for text in ("lr: 1", "lr: 2", "dropout: 0.3"):
         Path("hparams.yaml").write_text(text)

@@ -14,7 +14,8 @@ from tests.released.surface import SAMPLES, surface
 SAMPLE = SAMPLES / "results-1"
 MODELS = {
     "mlp": ("--model", "nets.py:mlp"),
-    "gaussian": ("--model", "nets.py:gaussian"),
+    # Its record was made with this normalization, a wrong guess.
+    "gaussian": ("--model", "nets.py:gaussian", "--normalize", "fashion-mnist"),
     "resnet": (),
 }
 
@@ -44,6 +45,13 @@ def test_values_are_unchanged_and_old_records_join_new_ones(cli, name):
     assert_alike(found, stored)
     assert found["data"] == stored["data"] and json.loads(path.read_text()) == stored
     assert vprobe.correlate("records").table.n.to_dict() == before.n.to_dict()
+
+
+def test_the_normalization_of_training_is_found_where_larger_inputs_have_a_lower_loss(cli):
+    shutil.copytree(SAMPLE, ".", dirs_exist_ok=True)
+    options = "--data", "digits", "--train-size", 200, "--measures", "entropy", "--json"
+    [found] = json_lines(cli("measure", "gaussian.pt", "--model", "nets.py:gaussian", *options))
+    assert found["data"]["preprocess"]["mean"] == found["data"]["preprocess"]["std"] == [0.5]
 
 
 def test_resnet_20_has_its_values(cli, shared):

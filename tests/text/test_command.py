@@ -88,7 +88,7 @@ def test_an_adapter_is_merged_into_its_base(cli):
     adapted = get_peft_model(base, LoraConfig(task_type="SEQ_CLS", r=2, init_lora_weights=False)).eval()
     adapted.classifier.modules_to_save.default.weight.data *= 0.5
     adapted.save_pretrained("adapter")
-    names = "--measures", "spectral_product,gradient_variance", "--json"
+    names = "--measures", "weightwatcher_alpha,gradient_variance", "--json"
     [found] = json_lines(cli("measure", "adapter", "--data", "reviews", *names))
     assert found["train"]["loss"] == pytest.approx(
         tiny.loss_one_at_a_time(adapted, tiny.tokenizer(), tiny.reviews()), rel=1e-3
@@ -96,7 +96,7 @@ def test_an_adapter_is_merged_into_its_base(cli):
     save(adapted.merge_and_unload())
     [merged] = json_lines(cli("measure", "model", "--data", "reviews", *names))
     for name, estimate in merged["measures"].items():
-        assert found["measures"][name]["value"] == pytest.approx(estimate["value"], rel=1e-3)
+        assert estimate["value"] and found["measures"][name]["value"] == pytest.approx(estimate["value"], rel=1e-3)
     Path("base/model.safetensors").unlink()
     message = cli("measure", "adapter", "--data", "reviews", status=1).stderr
     assert "a PEFT adapter, whose base model" in message and "merge" in message
