@@ -50,8 +50,8 @@ class ImageSearch:
         best = self._decoded(best, self._steps_for(best))
         self.doubts += filter(None, [doubt_about(race, best, _normalized([best], normalizations))])
         is_small = (best.preprocess.size or 0) ** 2 <= TIE_PIXELS and race.classifiers[best.candidate].batch_size >= 32
-        options = [best, *_normalized([best], normalizations), *self._own_statistics(best, len(normalizations) > 1)]
-        options = agreeing_with_batch_norm(race, list(dict.fromkeys(options[1:] + options[:1])))
+        options = [*_normalized([best], normalizations), *self._own_statistics(best, len(normalizations) > 1), best]
+        options = agreeing_with_batch_norm(race, list(dict.fromkeys(options)))
         best = race.best(options, ROUNDS + (TIE_ROUNDS if is_small else ()))
         self._note_rival(best, "--normalize")
         searched = len(normalizations) > 1 or len({option.preprocess for option in shapes}) > 1
@@ -98,8 +98,8 @@ class ImageSearch:
             best = self.race.best(options, ROUNDS[:1])
         except (WrongInput, MixedSizes):
             return False
-        labels = self.race.labels(self.race.numbering(best, ROUNDS[0]), ROUNDS[0])
-        accuracy = (self.race.logits(best, ROUNDS[0]).argmax(1) == labels)[labels >= 0].double().mean()
+        predicted, labels = self.race.predictions_and_labels(best, ROUNDS[0])
+        accuracy = (predicted == labels).double().mean()
         side = self.data.train.prepared(best.preprocess).read(self.race.order[:1]).values.shape[-1]
         return bool(accuracy > 0.7) or (candidate.renamed and side == 32)
 

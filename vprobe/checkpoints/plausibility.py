@@ -29,12 +29,11 @@ def doubt_about(race: Race, option: Option, rivals: Sequence[Option] = ()) -> st
     `rivals` are its other normalizations, among which the loss cannot choose if the model predicts nothing.
     """
     candidate = race.candidates[option.candidate]
-    if not candidate.guessed or _accuracy(race, option, ROUNDS[1]) >= FITS:
+    if not candidate.guessed or average_class_accuracy(*race.predictions_and_labels(option, ROUNDS[1])) >= FITS:
         return None
-    accuracy = _accuracy(race, option, ROUNDS[-1])
+    accuracy = average_class_accuracy(*race.predictions_and_labels(option, ROUNDS[-1]))
     mismatch = min(filter(None, (_batch_norm_mismatch(race, each) for each in (option, *rivals))), default=None)
-    chance = 1 / len(race.data.class_names)
-    if accuracy < chance + min(0.1, 2 * chance):
+    if is_near_chance(accuracy, len(race.data.class_names)):
         is_confirmed = not candidate.renamed and mismatch is not None and mismatch < MISMATCH
         is_wrong = not is_confirmed and not _separates_classes(race, option)
     else:
@@ -50,22 +49,21 @@ def doubt_about(race: Race, option: Option, rivals: Sequence[Option] = ()) -> st
     return f"{found}. If it got more in training, give --model" if candidate.renamed and accuracy < FITS else None
 
 
-def _predictions_and_labels(race: Race, option: Option, count: int) -> tuple[Tensor, Tensor]:
-    predicted, labels = race.logits(option, count).argmax(1), race.labels(race.numbering(option, count), count)
-    return predicted[labels >= 0], labels[labels >= 0]
-
-
-def _accuracy(race: Race, option: Option, count: int) -> float:
-    """Of the average class, so that always naming the commonest one counts as chance."""
-    predicted, labels = _predictions_and_labels(race, option, count)
+def average_class_accuracy(predicted: Tensor, labels: Tensor) -> float:
+    """Each class counts alike, so that always naming the commonest one counts as chance."""
     return float((labels.bincount((predicted == labels).double()) / labels.bincount()).nanmean())
+
+
+def is_near_chance(accuracy: float, classes: int) -> bool:
+    """Whether it is hardly better than guessing."""
+    return accuracy < 1 / classes + min(0.1, 2 / classes)
 
 
 def _separates_classes(race: Race, option: Option) -> bool:
     """Then the network is right, and the classes are in another order."""
     from sklearn.metrics import adjusted_rand_score
 
-    return bool(adjusted_rand_score(*_predictions_and_labels(race, option, ROUNDS[-1])) > 0.3)
+    return bool(adjusted_rand_score(*race.predictions_and_labels(option, ROUNDS[-1])) > 0.3)
 
 
 @torch.no_grad()

@@ -108,6 +108,11 @@ class Race:
         better = [other for other in others if _is_behind(losses[first], losses[other], MATTERS, clear=2)]
         return min(better, key=lambda other: float(losses[other].mean()), default=first)
 
+    def predictions_and_labels(self, option: Option, count: int) -> tuple[Tensor, Tensor]:
+        """For those of the sample's first `count` examples that are not left out."""
+        predicted, labels = self.logits(option, count).argmax(1), self.labels(self.numbering(option, count), count)
+        return predicted[labels >= 0], labels[labels >= 0]
+
     def examples_seen(self, option: Option) -> int:
         """How many examples it has run on."""
         return len(self._logits[option.candidate, option.preprocess])

@@ -65,7 +65,7 @@ def _test_split(name: str, part: Part, names: tuple[str, ...], notes: list[str])
     split = Split.of(source, np.array([places.get(label, -1) for label in found.tolist()])[numbers])
     if unlabelled := int((split.labels < 0).sum()):
         notes.append(f"{unlabelled} test examples have the label -1, and are left out")
-    return split.subset((split.labels >= 0).nonzero()[:, 0])
+    return split.labelled()
 
 
 def with_label_noise(data: Data, share: float) -> Data:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from vprobe.data.split import Data, Split
+from vprobe.data.split import Data
 from vprobe.errors import InputError, UsageError, listed
 from vprobe.runtime.files import parse_json, read_text
 
@@ -25,12 +25,7 @@ class Numbering:
     def applied(self, data: Data, count: int) -> Data:
         """The data with the numbers of a head that has `count` outputs."""
         table, names = torch.tensor(self.outputs), dict(zip(self.outputs, data.class_names, strict=True))
-
-        def renumbered(split: Split) -> Split:
-            split = replace(split, labels=table[split.labels])
-            return split.subset((split.labels >= 0).nonzero()[:, 0])
-
-        data = data.with_splits(renumbered)
+        data = data.with_splits(lambda split: replace(split, labels=table[split.labels]).labelled())
         return replace(data, class_names=tuple(names.get(number, str(number)) for number in range(count)))
 
 

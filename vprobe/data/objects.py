@@ -78,7 +78,7 @@ def as_data(train: Any, test: Any) -> Data:
     splits = [Split.of(source, labels) for (source, _), labels in zip(parts, (first, *others), strict=True)]
     if hasattr(train, "column_names") and any((split.labels == -1).any() for split in splits):
         notes.append("examples with the label -1, which Hugging Face gives to those without one, are left out")
-        splits = [split.subset((split.labels != -1).nonzero()[:, 0]) for split in splits]
+        splits = [split.labelled() for split in splits]
     if any((split.labels < 0).any() for split in splits):
         raise InputError("the labels must be the model's class numbers, from 0. Convert them first.")
     check_size(len(splits[0]), "the training data")

@@ -87,6 +87,10 @@ class Split:
         """The examples at these positions."""
         return replace(self, labels=self.labels[positions], rows=self.rows[positions])
 
+    def labelled(self) -> "Split":
+        """Without the examples whose label is -1."""
+        return self.subset((self.labels != -1).nonzero()[:, 0])
+
     def prepared(self, preprocess: Preprocess) -> "Split":
         """The same examples under this preprocessing."""
         return replace(self, preprocess=preprocess)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
+from vprobe.checkpoints.plausibility import average_class_accuracy, is_near_chance
 from vprobe.errors import listed
 from vprobe.measures.subject import Subject
 
@@ -12,11 +13,10 @@ WHOLE_CLASS = 0.6
 
 
 def doubts_about(subject: Subject, class_names: Sequence[str]) -> Iterator[str]:
-    """Accuracy is averaged over classes, so that always naming the commonest one counts as chance."""
+    """A warning for each sign."""
     labels, predicted = subject.labels.cpu(), subject.logits.argmax(1).cpu()
-    by_class = labels.bincount((predicted == labels).double()) / labels.bincount()
-    accuracy, classes = float(by_class.nanmean()), len(labels.unique())
-    if accuracy < 1 / classes + min(0.1, 2 / classes):
+    accuracy, classes = average_class_accuracy(predicted, labels), len(labels.unique())
+    if is_near_chance(accuracy, classes):
         yield (
             f"NEAR CHANCE: the model gets {accuracy:.1%} of an average training class right, and guessing gets "
             f"{1 / classes:.1%}. It has learned little, or the data, the preprocessing or the class order is wrong"

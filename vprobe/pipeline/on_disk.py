@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from vprobe.checkpoints.contents import Checkpoint, read_checkpoint
-from vprobe.checkpoints.hub import locate
+from vprobe.checkpoints.hub import PREFIX, locate
 from vprobe.checkpoints.pretrained import tokenizer_source
 from vprobe.checkpoints.recognition import Candidate, candidates
 from vprobe.data.loading import training_data
@@ -39,7 +39,7 @@ class OnDisk(Measurement):
         for plugin in request.plugins:
             import_file(plugin)
         self.name = source or str(request.data)
-        self.place = digest(self.name if self.name.startswith("hf-hub:") else str(located(Path(self.name))), 16)
+        self.place = digest(self.name if self.name.startswith(PREFIX) else str(located(Path(self.name))), 16)
         no_model = Checkpoint(Path(self.name), {}, key="")
         self.checkpoint = read_checkpoint(locate(source), request.weights, request.trust_code) if source else no_model
 
@@ -119,7 +119,7 @@ class OnDisk(Measurement):
         ) | self.request.hparams
         record.data, record.hparams = replace(record.data, name=self.data.name), self.checkpoint.hparams | added
         folder = store.path.parent if store else Path()
-        weights = [mark.seen_from(folder) for mark in self.checkpoint.files if not self.name.startswith("hf-hub:")]
+        weights = [mark.seen_from(folder) for mark in self.checkpoint.files if not self.name.startswith(PREFIX)]
         code = [mark.seen_from(folder) for mark in self.code]
         record.origin = Origin(self.place, datetime.now(UTC).isoformat(timespec="microseconds"), weights, code, added)
 
