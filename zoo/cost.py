@@ -41,7 +41,12 @@ def costs(runs: list[RunSpec], data_dir: str | None, device: torch.device, keep_
     for run in dict.fromkeys([ranked[0], ranked[len(ranked) // 2]]):
         flops = example_flops[run]
         batch = max(2, min(run.batch_size, int(3e10 / max(flops, 1)) if device.type == "cpu" else run.batch_size))
-        points.append((batch * flops, _step_seconds(replace(run, batch_size=batch), data_dir, device)))
+        points.append(
+            (
+                batch * flops,
+                _step_seconds(replace(run, batch_size=batch, pretrained=False, randaugment=0), data_dir, device),
+            )
+        )
     (small, quick), (large, slow) = min(points), max(points)
     slope = (slow - quick) / (large - small) if large > 2 * small and slow > quick else slow / max(large, 1)
     slope = min(slope, slow / max(large, 1))
@@ -49,7 +54,9 @@ def costs(runs: list[RunSpec], data_dir: str | None, device: torch.device, keep_
     for run, (flops, parameters) in counts.items():
         examples = run.max_epochs * (run.train_size or _dimensions(_network_of(run), data_dir)[2])
         seconds = examples * ((slow - slope * large) / run.batch_size + slope * flops)
-        found.append(Cost(examples * flops, seconds, RECORD_BYTES + 4 * parameters * keep_weights))
+        found.append(
+            Cost(examples * flops, seconds, RECORD_BYTES + 4 * parameters * keep_weights * (1 + len(run.save_epochs)))
+        )
     return found
 
 

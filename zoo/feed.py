@@ -9,9 +9,11 @@ from torch.nn import functional
 from vprobe.data.batch import Batch
 from vprobe.data.loading import training_data
 from vprobe.data.named import NAMED
-from vprobe.data.preprocess import Preprocess, parse_normalization
+from vprobe.data.preprocess import Preprocess, Statistics, parse_normalization
 from vprobe.data.split import Data, Split
 from vprobe.errors import InputError
+from vprobe.models.architectures import pretraining
+from zoo.recipe import randomly_augmented
 from zoo.spec import RunSpec
 
 
@@ -25,24 +27,32 @@ def data_for(spec: RunSpec, data_dir: str | None) -> Data:
     data = raw_data(spec, data_dir)
     if not data.train.source.raw_images:
         return data
-    usual = NAMED[spec.data].normalization if spec.data in NAMED else "half"
-    preprocess = Preprocess(size=spec.input_size, channels=data.train.channels())
-    return data.prepared(preprocess.normalized(parse_normalization(spec.normalize or usual)))
+    preprocess = Preprocess(size=spec.input_size, channels=3 if spec.pretrained else data.train.channels())
+    return data.prepared(preprocess.normalized(_normalization(spec)))
+
+
+def _normalization(spec: RunSpec) -> Statistics:
+    if spec.pretrained and not spec.normalize:
+        settings = pretraining(spec.architecture)
+        return settings.mean, settings.std
+    return parse_normalization(spec.normalize or (NAMED[spec.data].normalization if spec.data in NAMED else "half"))
 
 
 class Feed:
     """Images stay as bytes in channels-last order. Crops pad by an eighth of the side, with black."""
 
-    def __init__(self, split: Split, augmentation: str, device: torch.device) -> None:
+    def __init__(self, split: Split, spec: RunSpec, device: torch.device) -> None:
         parts = split.source.stream(list(split.rows.split(1024)), split.preprocess)
         stored = torch.cat([Batch.of(part).values for part in parts]).to(device)
         self.shape = tuple(stored.shape[1:])
         self.labels = split.labels.to(device)
         self.images = stored.ndim == 4
-        self.augmentation = augmentation
-        if augmentation != "none" and not self.images:
-            raise InputError(f"augmentation needs images, and the inputs have shape {self.shape}. Remove it.")
-        self.margin = max(1, min(self.shape[1:]) // 8) if "crop" in augmentation else 0
+        self.augmentation, self.randaugment = spec.augmentation, spec.randaugment
+        if not self.images and (for_images := {"augmentation", "randaugment", "cutmix"} & spec.given().keys()):
+            raise InputError(f"{min(for_images)} needs images, and the inputs have shape {self.shape}. Remove it.")
+        if spec.randaugment and not split.source.raw_images:
+            raise InputError("randaugment needs images that are not normalized yet. Give them as bytes, or remove it.")
+        self.margin = max(1, min(self.shape[1:]) // 8) if "crop" in spec.augmentation else 0
         self.affine = None
         if split.source.raw_images:
             mean, std = (
@@ -73,7 +83,8 @@ class Feed:
         else:
             _, height, width = self.shape
             batch = self.stored.index_select(0, rows)[:, self.margin :, self.margin :][:, :height, :width]
-        batch = batch.permute(0, 3, 1, 2).float()
+        batch = batch.permute(0, 3, 1, 2)
+        batch = (randomly_augmented(batch, self.randaugment) if augment and self.randaugment else batch).float()
         return batch if self.affine is None else batch.mul_(self.affine[0]).sub_(self.affine[1])
 
     def _augmented(self, rows: Tensor) -> Tensor:

@@ -8,12 +8,14 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from pydantic import PositiveInt
+
 from vprobe.data.loading import known_name
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import parse_normalization
 from vprobe.errors import InputError, unknown, validated
 from vprobe.measures.registry import requested
-from vprobe.models.architectures import OWN, PAPER_NETWORKS, qualified
+from vprobe.models.architectures import OWN, PAPER_NETWORKS, pretraining, qualified
 from vprobe.pipeline.request import Request
 from vprobe.runtime.files import read_text
 from vprobe.training.heads import NewHead
@@ -26,6 +28,7 @@ _WHOLE_GRID = {
     "heads": dict[str, dict[str, Any]],
     "keep_weights": bool,
     "quick": bool,
+    "save_epochs": list[PositiveInt],
 }
 _RUN_KEYS = {entry.name: entry for entry in fields(RunSpec)}
 
@@ -70,6 +73,7 @@ def parse_grid(name: str, content: dict[str, Any]) -> Grid:
     blocks = validated("block", fixed.pop("block", []), list[dict[str, Any]]) or [{}]
     whole = {key: validated(key, fixed.pop(key), kind) for key, kind in _WHOLE_GRID.items() if key in fixed}
     keep_weights, heads = whole.pop("keep_weights", True), whole.pop("heads", {})
+    epochs = tuple(sorted(set(whole.pop("save_epochs", ()))))
     request = Request(**whole, heads={name: _new_head(given) for name, given in heads.items()})
     requested(request.measures, request.settings)
     for key, value in fixed.items():
@@ -81,9 +85,8 @@ def parse_grid(name: str, content: dict[str, Any]) -> Grid:
     count = sum(math.prod(map(len, axes.values())) for axes in products)
     if count > MOST_RUNS:
         raise InputError(f"the grid has {count:,} runs, over the limit of {MOST_RUNS:,}. Shorten its lists.")
-    runs = (
-        RunSpec(**dict(zip(axes, row, strict=True))) for axes in products for row in itertools.product(*axes.values())
-    )
+    chosen = (dict(zip(axes, row, strict=True)) for axes in products for row in itertools.product(*axes.values()))
+    runs = (RunSpec(**settings, save_epochs=epochs) for settings in chosen)
     grid = Grid(name, [_coherent(run) for run in dict.fromkeys(runs)], request, keep_weights)
     if not all("data" in axes for axes in products):
         raise InputError('it names no data. Add a line such as data = "cifar10".')
@@ -123,6 +126,12 @@ def _coherent(run: RunSpec) -> RunSpec:
     needs_head = {"regularizer", "stochastic", "setting", "head_width", "head_depth"} & run.given().keys()
     if needs_head and not run.has_mlp_head:
         raise InputError(f"{min(needs_head)} needs the paper's head on {run.architecture}. Set z_dim.")
+    if run.regularizer == "dib" and (run.mixup or run.cutmix):
+        raise InputError("DIB needs each input to be one example, which mixup and cutmix prevent. Remove them.")
+    if run.save_epochs and run.setting == "two-stage":
+        raise InputError("save_epochs does not apply to two-stage runs, whose head is fitted last. Remove it.")
+    if run.pretrained:
+        pretraining(run.architecture)
     if run.data in NAMED and (run.train_size or 0) > NAMED[run.data].train_size:
         raise InputError(f"{run.data} has {NAMED[run.data].train_size} training examples. Lower train_size.")
     return run

@@ -1,7 +1,7 @@
 """What is left to do for each run of a grid, judged from its folder."""
 
 import warnings
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from vprobe.data.named import NAMED
 from vprobe.data.split import ArraySource
@@ -17,18 +17,28 @@ from zoo.store import RunFolder, load_yaml
 
 @dataclass(frozen=True)
 class Job:
-    """One run, and what to measure on it. With `wait`, a worker waits for a run that another holds."""
+    """One run, and what to measure on it. With `wait`, a worker waits for a run that another holds.
+
+    With `epoch`, it is about the checkpoint that was saved then.
+    """
 
     spec: RunSpec
     request: Request
     keep_weights: bool = True
     retry: bool = False
     wait: bool = False
+    epoch: int | None = None
 
     @property
     def folder(self) -> RunFolder:
         """The run's files."""
-        return RunFolder(self.request.out / self.spec.id)
+        folder = RunFolder(self.request.out / self.spec.id)
+        return folder if self.epoch is None else folder.at_epoch(self.epoch)
+
+    def earlier_epochs(self) -> list["Job"]:
+        """A job for each checkpoint that was saved on the way and is still there."""
+        jobs = (replace(self, epoch=epoch) for epoch in self.spec.save_epochs if self.epoch is None)
+        return [job for job in jobs if job.folder.checkpoint.exists()]
 
     def store(self) -> Store:
         """Full values take the run's main record, and quick ones have it only until then."""
@@ -41,6 +51,8 @@ class Job:
         folder = self.folder
         if folder.failure.exists():
             return "pending" if self.retry else "failed"
+        if any(job.state() == "pending" for job in self.earlier_epochs()):
+            return "pending"
         if not folder.checkpoint.exists():
             if readable(folder.record) is None:
                 return "pending"

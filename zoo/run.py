@@ -38,7 +38,12 @@ def train(spec: RunSpec, folder: RunFolder, data_dir: str | None, device: torch.
         torch.set_num_threads(threads)
     if spec.setting == "two-stage":
         replace_head(trainer.network, data.train, NewHead(spec.head_width, spec.head_depth), spec.seed, device)
-    about_data = {"name": spec.data, "train_size": len(data.train), "label_noise": spec.label_noise}
+    _save_checkpoint(trainer, folder, fingerprint)
+
+
+def _save_checkpoint(trainer: Trainer, folder: RunFolder, fingerprint: str) -> None:
+    spec = trainer.spec
+    about_data = {"name": spec.data, "train_size": len(trainer.feed), "label_noise": spec.label_noise}
     save_tensors(
         folder.checkpoint,
         {
@@ -46,8 +51,8 @@ def train(spec: RunSpec, folder: RunFolder, data_dir: str | None, device: torch.
             "architecture": spec.architecture,
             "model_args": trainer.model_args,
             "data": about_data | {"fingerprint": fingerprint},
-            "preprocess": data.train.preprocess.to_dict(),
-            "hparams": spec.hparams(),
+            "preprocess": trainer.preprocess.to_dict(),
+            "hparams": spec.hparams() | ({"epoch": trainer.epochs} if spec.save_epochs else {}),
             "run": asdict(trainer.outcome()),
             "state_dict": {name: value.cpu().contiguous() for name, value in trainer.model.state_dict().items()},
         },
@@ -61,6 +66,8 @@ def _train_and_save(trainer: Trainer, folder: RunFolder, fingerprint: str) -> No
         if trainer.finished:
             break
         trainer.train_epoch()
+        if trainer.epochs in spec.save_epochs and not trainer.finished:
+            _save_checkpoint(trainer, folder.at_epoch(trainer.epochs), fingerprint)
         if (started := time.monotonic()) >= due:
             save_tensors(folder.resume, trainer.state())
             progress = {"epochs": trainer.epochs, "max_epochs": spec.max_epochs, "seconds": trainer.seconds}

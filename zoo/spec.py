@@ -23,8 +23,13 @@ class RunSpec:
     normalize: str | None = None
     input_size: int | None = None
     augmentation: Literal["none", "flip", "crop", "crop-flip"] = "none"
+    randaugment: int = field(default=0, metadata={"ge": 0, "le": 30})
+    mixup: float = field(default=0.0, metadata=FROM_ZERO)
+    cutmix: float = field(default=0.0, metadata=FROM_ZERO)
+    label_smoothing: float = field(default=0.0, metadata=SHARE)
 
     architecture: str = "nin"
+    pretrained: bool = False
     width: int | None = None
     depth: int | None = None
     z_dim: int | None = None
@@ -44,6 +49,7 @@ class RunSpec:
     stop_on: Literal["running", "eval"] = "running"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     seed: int = field(default=0, metadata=FROM_ZERO)
+    save_epochs: tuple[int, ...] = ()
 
     regularizer: Literal["none", "vib", "dib"] = "none"
     beta: float = field(default=0.0, metadata=FROM_ZERO)
@@ -78,8 +84,8 @@ class RunSpec:
         return replace(self, **{name: getattr(RunSpec, name) for name, is_ignored in ignored.items() if is_ignored})
 
     def hparams(self) -> dict[str, Any]:
-        """Every setting that has a value."""
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        """Every setting that has a value and shapes the weights."""
+        return {name: value for name, value in asdict(self).items() if value is not None and name != "save_epochs"}
 
     def model_args(self, classes: int, shape: tuple[int, ...]) -> dict[str, Any]:
         """The arguments of `vprobe.models.architectures.build`."""

@@ -16,12 +16,16 @@ FORMAT = 1
 
 
 class RunFolder:
-    """Only records end in .json and only the checkpoint in .pt, so other commands can read a sweep as it is."""
+    """Only records end in .json and only checkpoints in .pt, so other commands can read a sweep as it is."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.record, self.checkpoint = path, path / "record.json", path / "checkpoint.pt"
         self.resume, self.progress = path / "resume.state", path / "progress.yaml"
         self.failure, self.lock = path / "failure.yaml", path / "claim.lock"
+
+    def at_epoch(self, epoch: int) -> "RunFolder":
+        """The folder of a checkpoint that was saved on the way, and of its record."""
+        return RunFolder(self.path / f"epoch-{epoch}")
 
     def failure_cause(self) -> str | None:
         """Why the run failed, if it did."""
@@ -57,7 +61,7 @@ class RunFolder:
 
     def tidy(self) -> None:
         """Remove what a killed writer left. Only the claim's holder may call this."""
-        for partial in self.path.glob(".*.partial"):
+        for partial in self.path.rglob(".*.partial"):
             partial.unlink(missing_ok=True)
 
 

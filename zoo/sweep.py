@@ -68,13 +68,15 @@ def work(job: Job) -> Outcome:
 
 def _measure(job: Job) -> Outcome:
     folder = job.folder
-    record = OnDisk(str(folder.checkpoint), job.request).run(job.store())
+    saved = [*job.earlier_epochs(), job]
+    records = [OnDisk(str(each.folder.checkpoint), job.request).run(each.store()) for each in saved]
     folder.resume.unlink(missing_ok=True)
     folder.progress.unlink(missing_ok=True)
-    if failures := job.request.failures_in(record):
+    if failures := [failure for record in records for failure in job.request.failures_in(record)]:
         return _fail(job, failures[0])
     if not job.keep_weights:
-        folder.checkpoint.unlink()
+        for each in saved:
+            each.folder.checkpoint.unlink()
     return Outcome("done")
 
 

@@ -16,6 +16,7 @@ from vprobe.runtime.hardware import choose_precision, precision_name
 from vprobe.runtime.randomness import seeded
 from vprobe.training.dib import DIB
 from zoo.feed import Feed
+from zoo.recipe import mixed
 from zoo.spec import RunSpec
 
 
@@ -27,13 +28,14 @@ class Trainer:
     """A run's model, optimizer and data. `loss` is the last epoch's stopping loss."""
 
     def __init__(self, spec: RunSpec, data: Data, device: torch.device) -> None:
-        self.spec, self.device = spec, device
-        self.feed = Feed(data.train, spec.augmentation, device)
+        self.spec, self.device, self.preprocess = spec, device, data.train.preprocess
+        self.feed = Feed(data.train, spec, device)
         self.model_args = spec.model_args(len(data.class_names), self.feed.shape)
         self.precision = choose_precision(spec.precision, device)
         self.dib: nn.Module | None = None
         with seeded("initial weights", spec.seed):
-            self.model = build(spec.architecture, **self.model_args).to(device)
+            start: dict[str, Any] = {"pretrained": True} if spec.pretrained else {}
+            self.model = build(spec.architecture, **self.model_args, **start).to(device)
             if spec.regularizer == "dib":
                 heads: dict[str, Any] = {"width": spec.dib_width, "method": spec.dib_method, "steps": spec.dib_steps}
                 self.dib = DIB(
@@ -82,9 +84,12 @@ class Trainer:
 
     def step(self, inputs: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
         """One update; the batch's cross-entropy."""
+        targets = labels
+        if self.spec.mixup or self.spec.cutmix:
+            inputs, targets = mixed(inputs, labels, self.spec, self.model_args["classes"])
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
             logits, penalty = self._forward(inputs, labels, rows)
-        loss = functional.cross_entropy(logits.float(), labels)
+        loss = functional.cross_entropy(logits.float(), targets, label_smoothing=self.spec.label_smoothing)
         self.optimizer.zero_grad()
         (loss if penalty is None else loss + penalty).backward()
         self.optimizer.step()

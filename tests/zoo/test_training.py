@@ -39,7 +39,7 @@ def test_training_follows_a_plain_loop():
 def test_augmented_images_are_crops_and_flips_of_their_own_example():
     split = data_for(RunSpec("digits", 200), None).train
     torch.manual_seed(0)
-    [(x, _, rows)] = Feed(split, "crop-flip", CPU).epoch(200)
+    [(x, _, rows)] = Feed(split, RunSpec(augmentation="crop-flip"), CPU).epoch(200)
     padded = functional.pad(split.inputs(rows), (1, 1, 1, 1), value=-1)
     crops = [padded[:, :, top : top + 8, left : left + 8] for top in range(3) for left in range(3)]
     matches = torch.stack([(x - crop).abs().amax((1, 2, 3)) < 1e-5 for crop in crops + [c.flip(3) for c in crops]])

@@ -32,6 +32,17 @@ def qualified(name: str) -> list[str]:
     return found
 
 
+def pretraining(name: str) -> Any:
+    """timm's description of an architecture's pretrained weights."""
+    import timm
+
+    library, _, bare = qualified(name)[0].partition("/")
+    settings = timm.models.get_pretrained_cfg(bare) if library == "timm" else None
+    if settings is None or not settings.has_weights:
+        raise UsageError(f"timm has no pretrained weights for {name}. Name some, such as timm/resnet18.a1_in1k.")
+    return settings
+
+
 def build(
     name: str,
     classes: int,
@@ -83,4 +94,4 @@ def _timm_model(name: str, outputs: int, shape: tuple[int, ...], options: dict[s
     settings = timm.models.get_pretrained_cfg(name)
     if settings is not None and settings.fixed_input_size and len(shape) == 3:
         options.setdefault("img_size", tuple(shape[1:]))
-    return timm.create_model(name, pretrained=False, num_classes=outputs, in_chans=shape[0], **options)
+    return timm.create_model(name, num_classes=outputs, in_chans=shape[0], **options)
