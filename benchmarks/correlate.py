@@ -9,8 +9,8 @@ import numpy as np
 
 from benchmarks.meters import command
 from vprobe.records import CheckpointInfo, DataInfo, Estimate, Fit, Record
-from vprobe.report.markup import Table
 from vprobe.report.output import SUFFIXES
+from vprobe.runtime.table import Table
 
 
 def run(**_: object) -> Iterator[Table]:

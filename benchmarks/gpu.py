@@ -6,7 +6,7 @@ import torch
 
 import vprobe
 from benchmarks.meters import features, metered
-from vprobe.report.markup import Table
+from vprobe.runtime.table import Table
 
 MODELS = 562
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from benchmarks.meters import command
 from vprobe.models.architectures import build
-from vprobe.report.markup import Table
+from vprobe.runtime.table import Table
 
 
 def run(**_: object) -> Iterator[Table]:

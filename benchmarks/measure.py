@@ -14,7 +14,7 @@ from vprobe.measures.registry import DEFAULTS
 from vprobe.pipeline.on_disk import OnDisk
 from vprobe.pipeline.request import Request
 from vprobe.records import Record
-from vprobe.report.markup import Table
+from vprobe.runtime.table import Table
 
 
 def run(shared: str, **_: object) -> Iterator[Table]:

@@ -16,8 +16,8 @@ from benchmarks.meters import features, metered, multiply_rate
 from vprobe.probes.nuisances import class_means, surprise
 from vprobe.probes.optimizer import ITERATIONS
 from vprobe.probes.schedule import Schedule
-from vprobe.report.markup import Table
 from vprobe.runtime.hardware import choose_device, has_bfloat16
+from vprobe.runtime.table import Table
 
 EXAMPLES, DIGITS = 50_000, 4
 

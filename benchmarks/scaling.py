@@ -5,7 +5,7 @@ from functools import partial
 
 import vprobe
 from benchmarks.meters import features, metered
-from vprobe.report.markup import Table
+from vprobe.runtime.table import Table
 
 
 def run(**_: object) -> Iterator[Table]:

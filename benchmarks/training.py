@@ -19,9 +19,9 @@ from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.data.split import ArraySource, Data, Split
 from vprobe.models.architectures import build
 from vprobe.models.networks import Dropout
-from vprobe.report.markup import Table
 from vprobe.runtime.hardware import choose_device
 from vprobe.runtime.progress import duration
+from vprobe.runtime.table import Table
 from zoo.cost import counted
 from zoo.grid import load_grid
 from zoo.spec import RunSpec

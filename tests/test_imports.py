@@ -7,11 +7,11 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 BASE = ["errors", "runtime", "records"]
 READING = [*BASE, "tables", "stats", "report"]
-MEASURING = [*BASE, "data", "models", "checkpoints", "probes", "measures", "training"]
+MEASURING = [*BASE, "data", "models", "checkpoints", "probes", "standins", "measures", "training"]
 MAY_IMPORT = {name: set(chain[:place]) for chain in (READING, MEASURING) for place, name in enumerate(chain)}
 MAY_IMPORT["data"].add("tables")  # Numbers in cells are read in one way.
 MAY_IMPORT["pipeline"] = {*READING, *MEASURING}
-MAY_IMPORT["cli"] = {*READING, *MEASURING, "pipeline"}
+MAY_IMPORT["callbacks"] = MAY_IMPORT["cli"] = {*READING, *MEASURING, "pipeline"}
 
 
 def imports_of(file):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
-from vprobe.measures.gap_score import alterations
+from vprobe.measures.alterations import alterations
 from vprobe.probes.family import Family
 from vprobe.probes.information import Features, Probing, probe_losses
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from vprobe.measures.registry import available_measures as available_measures
     from vprobe.measures.registry import register_measure as register_measure
     from vprobe.pipeline.in_memory import measure as measure
+    from vprobe.pipeline.preview import stand_ins as stand_ins
     from vprobe.probes.information import v_minimality as v_minimality
     from vprobe.probes.information import v_minimality_many as v_minimality_many
     from vprobe.probes.information import v_sufficiency as v_sufficiency
@@ -36,6 +37,7 @@ _HOMES = {
     "nuisances": "probes.nuisances",
     "rank": "report.ranking",
     "register_measure": "measures.registry",
+    "stand_ins": "pipeline.preview",
     "v_minimality": "probes.information",
     "v_minimality_many": "probes.information",
     "v_sufficiency": "probes.information",

@@ -3,6 +3,7 @@
 Plain dataclasses hold it, so that measuring needs no more than torch; pydantic checks what is read from disk.
 """
 
+import base64
 import json
 import math
 import os
@@ -13,12 +14,46 @@ from typing import Any, Literal
 
 from vprobe.errors import InputError
 from vprobe.runtime.files import file_sha256, jsonable, located, parse_json, read_text, write_atomically
+from vprobe.runtime.table import Table
 
 FORMAT = 1
+STAND_IN_ACCURACY = "stand_in_accuracy"
 
 
 class NewerFormat(InputError):
     """A record from a later release. Unlike a damaged one, it must never be overwritten."""
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Which of `count` inputs a model got right, packed. Answers with one `inputs` hash can be compared one by one.
+
+    Input i is one of `copies` that were made from example i mod (count / copies).
+    """
+
+    packed: str
+    count: int
+    inputs: str
+    copies: int = 1
+
+    @classmethod
+    def of(cls, correct: Any, inputs: str, copies: int = 1) -> "Answers":
+        """From a flat array of booleans."""
+        import numpy as np
+
+        return cls(base64.b64encode(np.packbits(np.asarray(correct)).data).decode(), len(correct), inputs, copies)
+
+    def __post_init__(self) -> None:
+        is_whole = len(base64.b64decode(self.packed, validate=True)) == (self.count + 7) // 8
+        if not is_whole or min(self.count, self.copies) < 1 or self.count % self.copies:
+            raise ValueError(f"they are not {self.count} answers")
+
+    def by_example(self) -> Any:
+        """An array of the share of each example's copies that the model got right."""
+        import numpy as np
+
+        correct = np.unpackbits(np.frombuffer(base64.b64decode(self.packed), np.uint8), count=self.count)
+        return correct.reshape(self.copies, -1).mean(0, dtype=np.float32)
 
 
 @dataclass
@@ -39,6 +74,7 @@ class Estimate:
     samples: int | None = None
     larger_is_better: bool = False
     accuracy_drop: bool = False
+    answers: Answers | None = field(default=None, repr=False)
     scores: list[float] | None = field(default=None, repr=False, compare=False)
     status: Literal["measured", "not_applicable", "failed"] | None = None
 
@@ -61,9 +97,14 @@ class Estimate:
         status = "failed" if self.status == "failed" else "not_applicable" if self.value is None else "measured"
         return replace(self, **changes, status=status)  # type: ignore[arg-type]
 
+    def cells(self) -> tuple[str, str]:
+        """The value and its error, as text."""
+        return "n/a" if self.value is None else f"{self.value:.4g}", f"± {self.stderr:.2g}" if self.stderr else ""
+
     def to_dict(self) -> dict[str, Any]:
         """Its JSON form, without the scores, empty fields, or a status that the value implies."""
         content = vars(self) | {"scores": None, "status": self.status if self.status == "failed" else None}
+        content["answers"] = self.answers and asdict(self.answers)
         return {key: item for key, item in content.items() if item or key in ("value", "stderr", "settings", "seconds")}
 
 
@@ -187,7 +228,7 @@ class RunInfo:
 
 @dataclass
 class Record:
-    """All that was measured of one model. Release 0.1 stored no `identity` or `origin`."""
+    """All that was measured of one model. Release 0.1 stored no `identity`, `origin` or `test_answers`."""
 
     format: int = FORMAT
     checkpoint: CheckpointInfo = field(default_factory=CheckpointInfo)
@@ -204,6 +245,23 @@ class Record:
     environment: dict[str, Any] = field(default_factory=dict)
     identity: Identity | None = None
     origin: Origin | None = None
+    test_answers: Answers | None = field(default=None, repr=False)
+
+    def metrics(self) -> dict[str, float]:
+        """Its numbers by name, for a logger: the fits, each measure that has a value, and `stand_in_accuracy`."""
+        fits = {"train": self.train, "test": self.test}
+        found = {f"{split}_{kind}": value for split, fit in fits.items() if fit for kind, value in vars(fit).items()}
+        for name, estimate in self.measures.items():
+            found |= {} if estimate.value is None else {name: estimate.value}
+            found |= {key: value for key, value in estimate.details.items() if key == STAND_IN_ACCURACY}
+        return found
+
+    def _repr_html_(self) -> str:
+        rows = [[name, f"{value:.4g}", "", ""] for name, value in self.metrics().items() if name not in self.measures]
+        for name, estimate in self.measures.items():
+            rows.append([name, *estimate.cells(), "; ".join(filter(None, [estimate.reason, *estimate.warnings]))])
+        title = self.checkpoint.path or self.checkpoint.architecture or "stored embeddings"
+        return Table(title, ["", "value", "error", "note"], rows, self.warnings).html()
 
     def to_json(self, indent: int | None = None) -> str:
         """Strict JSON, with no NaN."""
@@ -212,6 +270,7 @@ class Record:
         for part, key in [
             (content, "identity"),
             (content, "origin"),
+            (content, "test_answers"),
             *((h, "settings") for h in content["heads"].values()),
         ]:
             if part[key] is None:

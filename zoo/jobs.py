@@ -10,6 +10,7 @@ from vprobe.pipeline.on_disk import CHANGED_DATA
 from vprobe.pipeline.request import Request
 from vprobe.pipeline.store import Store, readable
 from vprobe.records import Record
+from vprobe.tables import released
 from zoo.feed import raw_data
 from zoo.spec import RunSpec
 from zoo.store import RunFolder, load_yaml
@@ -56,7 +57,7 @@ class Job:
         if not folder.checkpoint.exists():
             if readable(folder.record) is None:
                 return "pending"
-            return "incomplete" if self.request.missing_from(self._records()) else "done"
+            return "incomplete" if self._lost() else "done"
         record = readable(self.store().path)
         if record is None or record.quick != self.request.quick or self.request.missing_from([record]):
             return "pending"
@@ -68,12 +69,22 @@ class Job:
         if state == "failed":
             return f"run {self.spec.id} failed earlier: {self.folder.failure_cause()}. --retry-failed tries it again."
         if state == "incomplete":
-            missing = listed(self.request.missing_from(self._records()), 8)
+            missing = listed(self._lost(), 8)
             return f"{missing} cannot be taken, since the weights were dropped. Train again into another --out"
+        if not self.folder.checkpoint.exists() and (older := self._by_older_formula()):
+            return f"{listed(older)} stays as release 0.1 defined it, since the weights were dropped"
         stored = {name: self.request.stored_head(name, self._records()) for name in self.request.heads}
         if unverified := [name for name, fit in stored.items() if fit and fit.settings is None]:
             return f"head {listed(unverified)} was stored without its settings, and is kept. Rename it to fit it again"
         return None
+
+    def _lost(self) -> list[str]:
+        """What only the weights could give. A run that was done under release 0.1 stays done."""
+        return [name for name in self.request.missing_from(self._records()) if name not in self._by_older_formula()]
+
+    def _by_older_formula(self) -> list[str]:
+        estimates = (pair for record in self._records() for pair in record.measures.items())
+        return [name for name, estimate in estimates if released.predates_stand_ins(name, estimate)]
 
     def _records(self) -> list[Record]:
         records = list(self.store().records().values())

@@ -12,7 +12,7 @@ from torch import nn
 import vprobe
 from tests.made import blobs, fitted, pictures, small_mlp, small_resnet
 from tests.measures.test_baselines import linear, take
-from vprobe.measures.gap_score import shifted
+from vprobe.measures.alterations import shifted
 from vprobe.measures.mixup import partners
 from vprobe.measures.weights import tail_exponent
 
@@ -74,13 +74,13 @@ def test_a_memorizer_scores_above_a_model_that_learned_the_classes(name):
     assert take(name, learner, (x, y)).value < 0.02 < 0.15 < take(name, memorizer, (noise, y)).value
 
 
-def test_gap_score_costs_at_most_ten_passes_and_ignores_the_logits_scale():
+def test_gap_score_costs_five_passes_and_ignores_the_logits_scale():
     images, labels = pictures(300)
     data, seen = (images / 127.5 - 1, labels), []
     model = nn.Sequential(small_resnet(), linear(torch.eye(3).tolist()))
     model.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
     value = take("gap_score", model, data).value
-    assert sum(count for count in seen if count > 5) == 10 * 300
+    assert sum(count for count in seen if count > 5) == 5 * 300
     model[1].weight.data *= 64
     assert take("gap_score", model, data).value == value
 

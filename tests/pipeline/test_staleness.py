@@ -101,7 +101,7 @@ def test_mending_anything_behind_the_model_replaces_its_values(cli, measure, blo
     Path(file).write_text(mended)
     assert "code has changed" in cli("rank", "results").stderr or file == "act.txt"
     assert values(measure()) == values(right)
-    assert "unknown measure 'gap_score'" in cli("rank", "results", status=1).stderr
+    assert "no record has the measure 'gap_score'. They hold entropy" in cli("rank", "results", status=1).stderr
 
 
 def test_mending_what_a_plugin_runs_replaces_its_value(cli, measure):

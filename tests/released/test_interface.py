@@ -41,6 +41,7 @@ def test_values_are_unchanged_and_old_records_join_new_ones(cli, name):
     before = vprobe.correlate("records").table
     stored = json.loads(path.read_text())
     options = "--data", "digits", "--train-size", 200, "--measures", ",".join(stored["measures"]), "--probe-width", 8
+    options += "--stand-ins", "alterations"
     [found] = json_lines(cli("measure", f"{name}.pt", *MODELS[name], *options, "--out", "records", "--json"))
     assert_alike(found, stored)
     assert found["data"] == stored["data"] and json.loads(path.read_text()) == stored
@@ -56,7 +57,8 @@ def test_the_normalization_of_training_is_found_where_larger_inputs_have_a_lower
 
 def test_resnet_20_has_its_values(cli, shared):
     checkpoint = shared / "checkpoints/resnet20-12fca82f.th"
-    [found] = json_lines(cli("measure", checkpoint, "--data", shared / "cifar10", "--quick", "--json"))
+    options = "--data", shared / "cifar10", "--quick", "--stand-ins", "alterations", "--json"
+    [found] = json_lines(cli("measure", checkpoint, *options))
     assert_alike(found, json.loads((SAMPLES / "resnet20-quick-1.json").read_text()))
 
 
@@ -68,6 +70,17 @@ def test_old_records_open_whole_and_rank_and_correlate_as_they_did():
         assert [entry.checkpoint for entry in vprobe.rank(SAMPLE / "records", by)] == order
     taus = vprobe.correlate(SAMPLE / "records").table.tau_accuracy.dropna()
     assert taus.to_dict() == pytest.approx(expected["taus"])
+
+
+def test_the_two_formulas_of_gap_score_are_never_pooled(cli):
+    shutil.copytree(SAMPLE, ".", dirs_exist_ok=True)
+    options = "--data", "digits", "--train-size", 200, "--measures", "gap_score", "--out", "records"
+    cli("measure", "mlp.pt", *MODELS["mlp"], *options)
+    counts = vprobe.correlate("records", measures="gap_score").table.n.to_dict()
+    assert counts == {
+        "gap_score [examples=5000, stand_ins=alterations]": len(list((SAMPLE / "records").iterdir())),
+        "gap_score [examples=15000, stand_ins=swap]": 1,
+    }
 
 
 def test_the_probes_options_are_keywords():

@@ -98,6 +98,27 @@ def test_settings_without_effect_make_one_run(train, axes, runs):
     assert len({record.train.loss for record in records()}) == len(records()) == runs
 
 
+def test_a_run_of_the_older_gap_score_stays_done_without_its_weights(train):
+    train("", "--drop-weights", measures="gap_score")
+    [path] = Path("results").glob("*/record.json")
+    stored = json.loads(path.read_text())
+    stored["measures"]["gap_score"] = {"value": 0.1, "stderr": 0.01, "settings": {"examples": 5000}, "seconds": 1}
+    path.write_text(json.dumps(stored))
+    result = train("", measures="gap_score")
+    assert "1 done" in result.stdout and "stays as release 0.1 defined it" in result.stderr
+
+
+def test_saved_epochs_are_those_of_shorter_runs_and_gain_measures_too(cli, train):
+    train("save_epochs = [1, 2, 9]\nlr_decay = 1")
+    assert "1 to do" in train("save_epochs = [1, 2, 9]\nlr_decay = 1", measures="gap_score").stderr
+    Path("g.toml").write_text(BASE.replace("max_epochs = 2", "max_epochs = 1") + "lr_decay = 1\nmeasures = []")
+    cli("zoo", "train", "--grid", "g.toml", "--out", "short")
+    [early], [short] = Path("results").glob("*/epoch-*/record.json"), Path("short").glob("*/record.json")
+    assert vprobe.Record.load(early).test == vprobe.Record.load(short).test
+    [run] = vprobe.rank("results").runs().values()
+    assert [(entry.unit, entry.progress) for entry in run] == [("epoch", 1), ("epoch", 2)]
+
+
 def test_a_released_run_gains_a_measure_and_is_not_trained_again(cli):
     shutil.copytree(SAMPLES / "zoo-1", "results")
     [checkpoint] = Path("results").glob("*/checkpoint.pt")

@@ -1,9 +1,11 @@
 import copy
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 from torch.distributions import Normal, kl_divergence
 from torch.nn import functional
@@ -11,6 +13,7 @@ from torch.nn import functional
 from tests.made import json_lines
 from vprobe import Record
 from zoo.feed import Feed, data_for
+from zoo.recipe import mixed
 from zoo.spec import RunSpec
 from zoo.training import Trainer
 
@@ -46,9 +49,47 @@ def test_augmented_images_are_crops_and_flips_of_their_own_example():
     assert matches.any(0).all() and matches.any(1).all()
 
 
+@pytest.mark.parametrize("kind", ["mixup", "cutmix"])
+def test_a_mixed_input_holds_each_class_in_its_labels_share(kind):
+    torch.manual_seed(0)
+    labels = torch.arange(3)
+    images = functional.one_hot(labels).float()[:, :, None, None].expand(-1, -1, 16, 16)
+    inputs, shares = mixed(images, labels, RunSpec(**{kind: 5.0}), 3)
+    torch.testing.assert_close(inputs.mean((2, 3)), shares)
+    assert shares.max() < 1 and (inputs.unique().tolist() == [0, 1]) == (kind == "cutmix")
+
+
+def test_label_smoothing_holds_confidence_at_its_target():
+    spec = RunSpec("digits", 30, architecture="mlp", width=64, z_dim=32, label_smoothing=0.3, lr=0.01, stop_loss=0)
+    data = data_for(spec, None)
+    trainer = Trainer(spec, data, CPU)
+    while not trainer.finished:
+        trainer.train_epoch()
+    confidence = trainer.model(data.train.inputs(torch.arange(30))).softmax(1).amax(1)
+    assert confidence.mean().item() == pytest.approx(0.7 + 0.3 / 10, abs=0.02)
+
+
+def test_randaugment_changes_training_batches_alone():
+    split = data_for(RunSpec("digits", 64), None).train
+    feed = Feed(split, RunSpec(randaugment=15), CPU)
+    for shuffle in (True, False):
+        [(x, _, rows)] = feed.epoch(64, shuffle)
+        assert torch.allclose(x, split.inputs(rows), atol=1e-5) != shuffle
+
+
+def test_a_pretrained_run_starts_from_the_published_weights(require):
+    require(os.environ.get("CI") == "true", "a download, which only CI=true allows")
+    spec = RunSpec("digits", 20, architecture="timm/resnet18.a1_in1k", pretrained=True)
+    data = data_for(spec, None)
+    published = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    assert torch.equal(Trainer(spec, data, CPU).model.conv1.weight, published.conv1.weight)
+    assert data.train.preprocess.mean == published.pretrained_cfg["mean"]
+
+
 @pytest.mark.parametrize(
     "more",
     [
+        "width = 4\nrandaugment = 9\nmixup = 0.2\ncutmix = 1.0\nlabel_smoothing = 0.1",
         'architecture = "test_vit"\ninput_size = 32\noptimizer = "adamw"\nweight_decay = 0.1',
         'width = 4\nlabel_noise = 0.2\naugmentation = "flip"\nstop_on = "eval"\nprecision = "bfloat16"',
         'architecture = "resnet8"\nwidth = 2\nz_dim = 4\nregularizer = "vib"\nbeta = 0.1',

@@ -11,7 +11,7 @@ from vprobe import __version__
 from vprobe.errors import DISK_FULL, Caution, InputError, NotApplicable, UsageError
 
 _COMMANDS = {name: f"vprobe.cli.{name}" for name in ("demo", "measure", "inspect", "correlate", "rank", "families")}
-_COMMANDS["zoo"] = "zoo.cli"
+_COMMANDS |= {"stand-ins": "vprobe.cli.stand_ins", "zoo": "zoo.cli"}
 
 
 class _Commands(click.Group):
@@ -19,7 +19,9 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(import_module(_COMMANDS[cmd_name]), cmd_name) if cmd_name in _COMMANDS else None
+        if cmd_name not in _COMMANDS:
+            return None
+        return getattr(import_module(_COMMANDS[cmd_name]), cmd_name.replace("-", "_"))
 
     def invoke(self, ctx: click.Context) -> Any:
         from vprobe.cli.display import warn

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from vprobe.cli import options
-from vprobe.cli.display import print_table, say, warn
+from vprobe.cli.display import say, show, warn
 from vprobe.runtime.files import check_suffix
 
 if TYPE_CHECKING:
@@ -98,9 +98,7 @@ def _print(result: "Comparison") -> None:
     for problem in result.problems:
         warn(problem, label="error: ")
     for table in sections.for_terminal(result):
-        say(table.title)
-        print_table(table.header, table.rows)
-        say("\n".join([*table.notes, ""]))
+        show(table)
     for note in sections.cautions(result):
         warn(note)
     say("\n".join(sections.conclusions(result)))

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from vprobe.records import Estimate, Record
+from vprobe.records import STAND_IN_ACCURACY, Estimate, Record
+from vprobe.runtime.table import Table
 
 
 def printable(text: str) -> str:
@@ -30,7 +31,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     from rich import box
     from rich.cells import cell_len
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Table as RichTable
     from rich.text import Text
 
     cells = [[printable(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
@@ -42,7 +43,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
             pages.append([0])
         pages[-1].append(column)
     for page in pages:
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for column in page:
             table.add_column(Text(cells[0][column]), no_wrap=True)
         for row in cells[1:]:
@@ -53,10 +54,13 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()) + "\n")
 
 
-def number(estimate: Estimate) -> tuple[str, str]:
-    """The value and its error, as two cells."""
-    value = "n/a" if estimate.value is None else f"{estimate.value:.4g}"
-    return value, f"± {estimate.stderr:.2g}" if estimate.stderr else ""
+def show(table: Table) -> None:
+    """Print a table between its title and its notes."""
+    if table.title:
+        say(table.title)
+    print_table(table.header, table.rows)
+    if table.notes:
+        say("\n".join([*table.notes, ""]))
 
 
 def print_record(record: Record, path: Path, as_json: bool) -> None:
@@ -69,6 +73,13 @@ def print_record(record: Record, path: Path, as_json: bool) -> None:
     own = [f"{name}: {text}" for name, estimate in record.measures.items() for text in estimate.warnings]
     for text in (*record.warnings, *own):
         warn(f"{record.checkpoint.path}: {text}")
+
+
+def _note(estimate: Estimate) -> str:
+    details = estimate.details
+    if STAND_IN_ACCURACY in details:
+        return f"accuracy {details[STAND_IN_ACCURACY]:.4f} on stand-ins ({estimate.settings.get('stand_ins')})"
+    return f"ceiling {details['ceiling']:.3f} nats" if "ceiling" in details and not estimate.reason else ""
 
 
 def _print_in_words(record: Record) -> None:
@@ -89,8 +100,7 @@ def _print_in_words(record: Record) -> None:
     say("")
     rows = []
     for name, estimate in record.measures.items():
-        note = f"ceiling {estimate.details['ceiling']:.3f} nats" if "ceiling" in estimate.details else ""
-        rows.append([name, *number(estimate), f"{estimate.seconds or 0:.1f}", "" if estimate.reason else note])
+        rows.append([name, *estimate.cells(), f"{estimate.seconds or 0:.1f}", _note(estimate)])
     if rows:
         print_table(["measure", "value", "error", "seconds", ""], rows)
     for name, estimate in record.measures.items():

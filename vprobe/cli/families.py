@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from vprobe.cli import options
-from vprobe.cli.display import number, print_table, say
+from vprobe.cli.display import print_table, say
 from vprobe.runtime.files import check_suffix
 from vprobe.runtime.progress import showing, track
 
@@ -54,7 +54,7 @@ def families(checkpoint: str, widths: list[int], depths: list[int], out: Path, *
             if "ceiling" not in estimate.details:
                 raise click.ClickException(f"{checkpoint}: {estimate.reason}.")
             remark = estimate.reason or "".join(estimate.warnings[:1])
-            rows.append([str(depth), str(width), *number(estimate), remark.partition(":")[0]])
+            rows.append([str(depth), str(width), *estimate.cells(), remark.partition(":")[0]])
     print_table(["depth", "width", "v_minimality", "error", ""], rows)
     plots.save(plots.families(found), out)
     say(f"Plot: {out}")

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 @click.option("--probe-width", type=options.POSITIVE, help="Hidden units of the family V. [default: 128]")
 @click.option("--probe-depth", type=click.IntRange(min=0), help="Hidden layers of the family V. [default: 2]")
 @click.option("--protocol", type=click.Choice(["fast", "paper"]), help="How probes are fitted. [default: fast]")
+@options.stand_ins
 @click.option("--worst-case", is_flag=True, help="Also fit an ordinary and a worst-case head. Needs test data.")
 @click.option("--scores", is_flag=True, help="Save per-example scores, and a picture of the top examples.")
 @options.computing
@@ -81,6 +82,7 @@ def _request(given: dict[str, Any]) -> "Request":
     from vprobe.measures.registry import requested
     from vprobe.models.architectures import qualified
     from vprobe.pipeline.request import Request
+    from vprobe.pipeline.stand_ins import with_stand_ins
     from vprobe.runtime.hardware import choose_device
     from vprobe.runtime.usercode import import_file, load_callable
     from vprobe.training.heads import WORST_CASE
@@ -98,8 +100,9 @@ def _request(given: dict[str, Any]) -> "Request":
         own = [entry.name for entry in requested("all") if entry.function.__module__.startswith("_vprobe_user")]
         given["measures"] = ["default", *own]
     family = {"width": given.pop("probe_width"), "depth": given.pop("probe_depth"), "protocol": given.pop("protocol")}
-    settings = _settings(given["measures"], family, given.pop("assignments"))
+    settings: Any = _settings(given["measures"], family, given.pop("assignments"))
     heads = WORST_CASE if given.pop("worst_case") else {}
+    settings = with_stand_ins(settings, requested(given["measures"]), given["stand_ins"])
     return Request(settings=settings, heads=heads, **given)
 
 

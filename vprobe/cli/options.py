@@ -55,6 +55,11 @@ data_dir = click.option(
     "--data-dir", metavar="DIR", help="Where named sets are. [default: $VPROBE_DATA_DIR, or a cache]"
 )
 device = click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N. [default: CUDA where there is one]")
+stand_ins = click.option(
+    "--stand-ins",
+    metavar="NAME|PATH|FILE.py:CALLABLE",
+    help="What gap_score tests on: a generator, a ready-made set or your own function. [default: chosen from the data]",
+)
 
 computing = _together(
     click.option("--out", default="results", show_default=True, type=click.Path(path_type=Path, file_okay=False)),
@@ -78,7 +83,7 @@ model = _together(
     click.option("--trust-code", is_flag=True, help="Load a pickled module or TorchScript. This runs the file's code."),
 )
 
-data = _together(
+training_set = _together(
     click.option(
         "--data",
         metavar="NAME|PATH",
@@ -86,16 +91,20 @@ data = _together(
     ),
     click.option("--label", metavar="COLUMN", help="A table's column of labels. [default: found]"),
     click.option("--text", metavar="COLUMN[,COLUMN]", help="A table's column of text, or two for pairs."),
-    click.option("--classes", metavar="A,B|FILE", help="The classes, in the order of the model's outputs."),
-    click.option("--tokenizer", metavar="NAME|DIR|FILE.py:CALLABLE", help="[default: the checkpoint's own]"),
-    click.option("--max-tokens", type=click.IntRange(min=4), metavar="N", help="[default: the model's limit]"),
-    click.option("--decode", metavar="plain|bgr,exif,clip", help="How the model's images were read. [default: found]"),
     click.option("--train-size", type=POSITIVE, metavar="N", help="The model was trained on the first N examples."),
     click.option(
         "--train-indices",
         type=click.Path(path_type=Path, exists=True, dir_okay=False),
         help="The model was trained on the examples that this file lists.",
     ),
+)
+
+data = _together(
+    training_set,
+    click.option("--classes", metavar="A,B|FILE", help="The classes, in the order of the model's outputs."),
+    click.option("--tokenizer", metavar="NAME|DIR|FILE.py:CALLABLE", help="[default: the checkpoint's own]"),
+    click.option("--max-tokens", type=click.IntRange(min=4), metavar="N", help="[default: the model's limit]"),
+    click.option("--decode", metavar="plain|bgr,exif,clip", help="How the model's images were read. [default: found]"),
     click.option("--normalize", metavar="NAME|none|M,M,M/S,S,S", help="[default: stated, or the best fit]"),
     click.option("--input-size", type=click.IntRange(1, 4096), metavar="PIXELS", help="[default: likewise]"),
     click.option("--quick", is_flag=True, help="Use a fixed sample of 5,000 examples."),

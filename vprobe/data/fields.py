@@ -40,10 +40,11 @@ class Fields(Source):
         if len({part.values.shape[1:] for part in parts}) == 1:
             return cls({name: torch.cat([part.fields[name] for part in parts]) for name in names}, positional, pad_id)
         whole = [replace(part, present=torch.ones(part.values.shape[:2], dtype=torch.bool)) for part in parts]
-        return cls._of_present(whole, pad_id)
+        return cls.of_present(whole, pad_id)
 
     @classmethod
-    def _of_present(cls, parts: list[Batch], pad_id: int | None) -> "Fields":
+    def of_present(cls, parts: list[Batch], pad_id: int | None) -> "Fields":
+        """These batches as sequences, without their padding."""
         names = list(parts[0].fields)
         sequences = frozenset(n for n in names if all(p.fields[n].shape[:2] == p.values.shape[:2] for p in parts))
         fields = {
@@ -61,7 +62,15 @@ class Fields(Source):
 
     def trimmed(self) -> "Fields":
         """The same without the padding that it came with."""
-        return self._of_present(list(self._all()), self.pad_id)
+        return self.of_present(list(self._all()), self.pad_id)
+
+    def formed_like(self, other: "Fields") -> "Fields":
+        """The same examples with the other's fields, passed and padded as those are."""
+        complete = self.with_mask() if MASKS[0] in other.fields else self
+        if lacking := other.fields.keys() - complete.fields.keys():
+            raise InputError(f"the stand-ins lack {min(lacking)!r}. Give them the training data's fields.")
+        fields = {name: complete.fields[name] for name in other.fields}
+        return replace(complete, fields=fields, positional=other.positional, pad_id=other.pad_id, may_pad=other.may_pad)
 
     def with_mask(self) -> "Fields":
         """The same with an `attention_mask`, made from the padding if there is none."""
@@ -70,7 +79,7 @@ class Fields(Source):
         masked = [
             replace(b, fields=b.fields | {MASKS[0]: b.present.long()}) for b in self._all() if b.present is not None
         ]
-        return self._of_present(masked, self.pad_id)
+        return self.of_present(masked, self.pad_id)
 
     def read(self, rows: Tensor, preprocess: Preprocess) -> Batch:
         """Sequences are padded on the right."""

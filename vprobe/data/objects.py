@@ -1,5 +1,6 @@
 """Python objects as splits: tensors, mappings of them, a DataFrame, a Dataset or a DataLoader, already preprocessed."""
 
+import copy
 import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset, RandomSampler, WeightedRandomSampler
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, RandomSampler, WeightedRandomSampler
 
 from vprobe.data.batch import MAIN_INPUTS, Batch
 from vprobe.data.examples import LABEL_KEYS, collated, inputs_and_labels, is_table_row, with_roles
@@ -41,6 +42,7 @@ class DatasetSource(Source):
             collate_fn=self.loader.collate_fn,
             num_workers=self.loader.num_workers if len(batches) > 8 and len(batches[0]) > 1 else 0,
             worker_init_fn=self.loader.worker_init_fn,
+            generator=torch.Generator(),  # Or else each read would draw from the global one.
         )
         return map(inputs_and_labels, loader)
 
@@ -68,6 +70,8 @@ class DatasetSource(Source):
 
 def as_data(train: Any, test: Any) -> Data:
     """Labels are the model's class numbers. They may also be names, and then the data has `class_names`."""
+    if isinstance(train, Data):
+        return train
     if isinstance(train, Split):
         return Data("the data", train, test, ())
     notes: list[str] = []
@@ -200,9 +204,13 @@ def _keys(loader: DataLoader, role: str) -> list[Any]:
     check_size(size, f"the {role} data")
     if isinstance(sampler, WeightedRandomSampler):
         return sampler.weights.nonzero().flatten().tolist()
-    if isinstance(sampler, RandomSampler):
+    if isinstance(sampler, RandomSampler | DistributedSampler):
         return list(range(size))
-    drawn = sampler if sampler is not None else (key for batch in loader.batch_sampler or () for key in batch)
+    # Drawing from a sampler may advance its own generator, and so change the user's training. A copy is drawn from.
+    copied: Any = copy.deepcopy(
+        loader.batch_sampler if sampler is None else sampler, {id(loader.dataset): loader.dataset}
+    )
+    drawn = copied if sampler is not None else (key for batch in copied for key in batch)
     return sorted({int(key) for key in drawn})
 
 

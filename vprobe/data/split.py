@@ -67,12 +67,13 @@ class ArraySource(Source):
 
 @dataclass(frozen=True)
 class Split:
-    """The examples `rows` of a source, with a label each."""
+    """The examples `rows` of a source, with a label each. Tokenized text keeps its `wording`."""
 
     source: Source
     labels: Tensor
     rows: Tensor
     preprocess: Preprocess = field(default_factory=Preprocess)
+    wording: Any = None
 
     @classmethod
     def of(cls, source: Source, labels: Any) -> "Split":

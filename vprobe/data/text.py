@@ -35,12 +35,24 @@ class Texts(Source):
             "Give one with --tokenizer, or remove the column if the others are the model's features."
         )
 
+    def of_rows(self, rows: Tensor) -> list[tuple[str, ...]]:
+        """Each of these examples' sentences."""
+        return [tuple(column[row] for column in self.columns) for row in rows.tolist()]
+
     def fingerprint(self, rows: Tensor) -> bytes:
         """A hash of the sentences."""
         running = hashlib.sha256()
-        for row in rows.tolist():
-            running.update(json.dumps([column[row] for column in self.columns]).encode())
+        for sentences in self.of_rows(rows):
+            running.update(json.dumps(sentences).encode())
         return running.digest()
+
+
+@dataclass(frozen=True)
+class Wording:
+    """The sentences behind a split's tokens, and the way from any others to theirs."""
+
+    texts: Texts
+    encode: Callable[[Texts], Fields]
 
 
 def tokenizer_files(folder: Path) -> list[Path]:
@@ -75,17 +87,22 @@ def tokenized(data: Data, tokenizer: Any, most_tokens: int | None) -> Data:
         return dict(tokenizer(*columns, truncation=True, max_length=limit, padding=False))
 
     pad_id = None if is_function else tokenizer.pad_token_id
-    with explained(f"{data.name}: the tokenizer failed", "Check --tokenizer and --text.", Exception):
-        data = data.with_splits(lambda split: _as_tokens(split, encode, int(is_function), pad_id))
+
+    def as_tokens(texts: Any) -> Fields:
+        with explained(f"{data.name}: the tokenizer failed", "Check --tokenizer and --text.", Exception):
+            return _as_tokens(texts, encode, int(is_function), pad_id)
+
+    def with_tokens(split: Any) -> Split:
+        return replace(split, source=as_tokens(split.source), wording=Wording(split.source, as_tokens))
+
+    data = data.with_splits(with_tokens)
     assert data.train.source.lengths is not None
     if cut := int((data.train.source.lengths == limit).sum()):
         return replace(data, notes=(*data.notes, f"{cut} training texts reach {limit} tokens, and are cut there"))
     return data
 
 
-def _as_tokens(split: Split, encode: Callable[..., dict[str, Any]], positional: int, pad_id: int | None) -> Split:
-    texts = split.source
-    assert isinstance(texts, Texts)
+def _as_tokens(texts: Texts, encode: Callable[..., dict[str, Any]], positional: int, pad_id: int | None) -> Fields:
     lengths: list[int] = []
     parts: dict[str, list[Tensor]] = {}
     for start in range(0, len(texts.columns[0]), 2048):
@@ -96,4 +113,4 @@ def _as_tokens(split: Split, encode: Callable[..., dict[str, Any]], positional: 
     if 0 in lengths:
         raise InputError(f"example {lengths.index(0) + 1} of a split has no tokens. Remove it from the data.")
     fields = {name: torch.cat(tensors) for name, tensors in parts.items()}
-    return replace(split, source=Fields(fields, positional, pad_id, torch.tensor(lengths), frozenset(fields)))
+    return Fields(fields, positional, pad_id, torch.tensor(lengths), frozenset(fields))

@@ -1,114 +1,109 @@
-"""The recommended predictor, and its V-information form: what a model loses on altered training inputs.
-
-Three kinds of alteration keep the class but not the example, so that no one kind of augmentation defeats the test:
-shifts, parts taken from another example of the class, and noise drawn from the classes' own variation.
-"""
+"""The recommended predictor, and its V-information form: what a model loses on stand-ins for test data."""
 
 import math
-from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional
 
-from vprobe.data.batch import Batch
-from vprobe.measures.mixup import partners, sample_with_partners
-from vprobe.measures.registry import register_measure
-from vprobe.measures.subject import Subject
-from vprobe.records import Estimate
-from vprobe.runtime.randomness import generator_for
+from vprobe.data.split import Split
+from vprobe.errors import UsageError, unknown
+from vprobe.measures.alterations import altered_logits
+from vprobe.measures.registry import OWN_STAND_INS, register_measure
+from vprobe.measures.subject import QUICK_EXAMPLES, Subject
+from vprobe.records import STAND_IN_ACCURACY, Answers, Estimate
+from vprobe.runtime.files import digest
+from vprobe.standins.choice import GENERATORS
+from vprobe.standins.making import StandIns, maker_for, own_set
+from vprobe.standins.material import MOST_EXAMPLES, as_inputs
 
-SHIFTS = (1 / 16, 1 / 8, 1 / 8)
-PATCH_SIDE = 0.7
-NOISE = 0.9
-STRAY_TOKENS = 0.15
-# Noise is passed between the examples of a batch, so the batch must not depend on the device.
-BATCH = 64
-
-
-@register_measure(quick={"examples": 1000}, accuracy_drop=True)
-def gap_score(subject: Subject, *, examples: int = 5000) -> Estimate:
-    """Accuracy on training inputs less accuracy on nine altered copies of them (six where they are not images)."""
-    rows, logits = _altered_logits(subject, examples)
-    labels = subject.labels[rows]
-    lost = (subject.logits[rows].argmax(1) == labels).double() - (logits.argmax(2) == labels).double().mean(0)
-    return Estimate.mean_of(lost, details={"copies": len(logits)})
+RELEASED = "alterations"
+NAMES = ("auto", *GENERATORS, RELEASED)
 
 
-@register_measure(quick={"examples": 1000})
-def v_information_lost(subject: Subject, *, examples: int = 5000) -> Estimate:
-    """I_V[f(X)→Y] less the same on the altered copies, in nats, where V rescales the logits f by any temperature."""
-    rows, logits = _altered_logits(subject, examples)
-    labels = subject.labels[rows]
-    altered = _best_losses(logits.flatten(0, 1), labels.repeat(len(logits))).view(len(logits), -1).mean(0)
-    return Estimate.mean_of(altered - _best_losses(subject.logits[rows], labels))
+@register_measure(accuracy_drop=True)
+def gap_score(subject: Subject, *, examples: int | None = None, stand_ins: str = "auto") -> Estimate:
+    """Accuracy on the training set less accuracy on stand-ins."""
+    trial = _trial(subject, examples, stand_ins)
+    correct = trial.logits.argmax(2) == trial.labels
+    fitted = (subject.logits[trial.rows].argmax(1) == subject.labels[trial.rows]).double()
+    details = {"copies": len(correct), STAND_IN_ACCURACY: float(correct.double().mean())} | trial.details
+    answers = Answers.of(correct.flatten().cpu(), trial.key, len(correct))
+    return trial.estimate(fitted, correct.double().mean(0), details=details, answers=answers)
 
 
-def alterations(x: Tensor, others: list[Tensor], generator: torch.Generator) -> Iterator[Tensor]:
-    """Each of `others` holds, for each row of x, another input of the same class."""
-    if x.ndim == 4:
-        yield from (shifted(x, share, generator) for share in SHIFTS)
-    for step, other in enumerate(others, 1):
-        yield torch.where(_patch(x, generator), other, x)
-        yield x.lerp(other, 0.5)
-        # The difference of two inputs of one class has twice the within-class covariance.
-        yield x + NOISE / math.sqrt(2) * (x - other).roll(step, 0)
+@register_measure
+def v_information_lost(subject: Subject, *, examples: int | None = None, stand_ins: str = "auto") -> Estimate:
+    """I_V[f(X)→Y] less the same on stand-ins, in nats, where V rescales the logits f by any temperature."""
+    trial = _trial(subject, examples, stand_ins)
+    copies = len(trial.logits)
+    losses = _best_losses(trial.logits.flatten(0, 1), trial.labels.repeat(copies)).view(copies, -1).mean(0)
+    return trial.estimate(-_best_losses(subject.logits[trial.rows], subject.labels[trial.rows]), -losses)
 
 
-def token_alterations(x: Batch, others: list[Tensor], generator: torch.Generator) -> Iterator[Tensor]:
-    """The first two of `others` hold tokens from examples of the same class, and the last from another class."""
-    *alike, unlike = others
-    first_half, chances = x.token_shares() < 0.5, iter(x.token_chances(generator, 4))
-    for other, half in zip(alike, (first_half, ~first_half), strict=True):
-        yield torch.where(half, other, x.values)
-        yield torch.where(next(chances) < 0.5, other, x.values)
-        yield torch.where(next(chances) < STRAY_TOKENS, unlike, x.values)
+@dataclass(frozen=True)
+class Trial:
+    """A model's logits on stand-ins, as (copies, examples, classes). They are set against the training `rows`."""
+
+    logits: Tensor
+    labels: Tensor
+    rows: Tensor
+    settings: dict[str, Any]
+    key: str
+    details: dict[str, Any] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+    def estimate(self, on_training: Tensor, on_stand_ins: Tensor, **fields: Any) -> Estimate:
+        """The mean difference. Release 0.1's formula takes it example by example."""
+        is_paired = self.settings["stand_ins"] == RELEASED
+        lost = (on_training if is_paired else on_training.mean()) - on_stand_ins
+        return Estimate.mean_of(lost, settings=self.settings, warnings=list(self.warnings), **fields)
 
 
-def shifted(x: Tensor, share: float, generator: torch.Generator) -> Tensor:
-    """Move each image by `share` of its side, at least a pixel, in a random direction; edges are mirrored."""
-    angle = torch.rand(len(x), generator=generator) * 2 * math.pi
-    for axis, part in ((2, angle.sin()), (3, angle.cos())):
-        side = x.shape[axis]
-        places = (torch.arange(side) + (part * max(1, share * side)).round().long()[:, None]) % (2 * side)
-        places = torch.minimum(places, 2 * side - 1 - places).to(x.device)
-        x = x.gather(axis, (places[:, None, :, None] if axis == 2 else places[:, None, None, :]).expand_as(x))
-    return x
+def _trial(subject: Subject, examples: int | None, name: str) -> Trial:
+    key = "stand-ins", examples, name
+    if key not in subject.shared:
+        if name not in NAMES and not (name == OWN_STAND_INS and subject.own_stand_ins is not None):
+            raise UsageError(f"{unknown('kind of stand-ins', name, NAMES)} Give your own with --stand-ins.")
+        subject.classifier  # noqa: B018 (stored embeddings are declined before any work)
+        has_no_generator = name == "auto" and maker_for(subject.train).kind is None
+        is_released = name == RELEASED or has_no_generator
+        subject.shared[key] = _altered(subject, examples) if is_released else _on_stand_ins(subject, examples, name)
+    return subject.shared[key]
 
 
-def _patch(x: Tensor, generator: torch.Generator) -> Tensor:
-    """Half of each input: a square of an image, or random entries of anything else."""
-    if x.ndim != 4:
-        return (torch.rand(x.shape, generator=generator) < 0.5).to(x.device)
-    starts = torch.rand(2, len(x), 1, generator=generator) * (1 - PATCH_SIDE)
-    offsets = [(torch.arange(side) + 0.5) / side - start for side, start in zip(x.shape[2:], starts, strict=True)]
-    down, across = ((offset > 0) & (offset < PATCH_SIDE) for offset in offsets)
-    return (down[:, None, :, None] & across[:, None, None, :]).to(x.device)
+def _altered(subject: Subject, examples: int | None) -> Trial:
+    examples = examples or (1000 if subject.quick else 5000)
+    rows, logits = altered_logits(subject, examples)
+    # The alterations follow a model's own preprocessing and tokens, but start from the same examples.
+    key = digest([RELEASED, subject.seed, rows.tolist(), subject.labels[rows].tolist()])
+    return Trial(logits, subject.labels[rows], rows, {"examples": examples, "stand_ins": RELEASED}, key)
 
 
-@torch.no_grad()
-def _altered_logits(subject: Subject, examples: int) -> tuple[Tensor, Tensor]:
-    """A sample's positions, and its logits as (copies, examples, classes). One seed alters alike for every model."""
-    classifier = subject.classifier
-    if ("altered", examples) not in subject.shared:
-        generator = generator_for("alterations", subject.seed)
-        sample, labels = subject.by_length(sample_with_partners(subject, examples, generator)), subject.train.labels
-        alike = [True, True, False] if classifier.example.is_tokens else [True, True]
-        others, parts = [partners(labels, same_class, generator) for same_class in alike], []
-        for _, x, values in subject.with_partners(sample, others, BATCH, "altering inputs"):
-            altered = (
-                token_alterations(x, values, generator)
-                if x.is_tokens
-                else alterations(x.real_values(), values, generator)
-            )
-            copies = torch.cat(list(altered))
-            repeated = x.repeated(len(copies) // len(x)).holding(copies)
-            step = len(x) if x.is_tokens else classifier.batch_size
-            logits = torch.cat([classifier.logits(repeated[at : at + step]) for at in range(0, len(copies), step)])
-            parts.append(logits.unflatten(0, (-1, len(x))))
-        subject.shared["altered", examples] = sample.to(subject.device), torch.cat(parts, 1)
-    return subject.shared["altered", examples]
+def _on_stand_ins(subject: Subject, examples: int | None, name: str) -> Trial:
+    examples = examples or (QUICK_EXAMPLES if subject.quick else MOST_EXAMPLES)
+    made = _made(subject, examples, name)
+    facing = Subject(subject.classifier, as_inputs(made.split, subject.train), subject.device, subject.seed)
+    _, logits = facing.encode(keep_features=False, description="running the model on stand-ins")
+    return Trial(
+        logits.unflatten(0, (made.copies, -1)),
+        facing.labels[: len(facing) // made.copies],
+        torch.arange(len(subject), device=subject.device),
+        {"examples": examples, "stand_ins": made.name},
+        digest([made.name, subject.seed, made.split.labels.tolist()]),
+        {} if made.told is None else {"told": made.told},
+        made.warnings,
+    )
+
+
+def _made(subject: Subject, examples: int, name: str) -> StandIns:
+    using = subject.own_stand_ins if name == OWN_STAND_INS else name
+    if isinstance(using, Split):
+        return own_set(using.sample(examples, "stand-ins"))
+    return maker_for(subject.train).make(using, examples, subject.seed)
 
 
 def _best_losses(logits: Tensor, labels: Tensor) -> Tensor:

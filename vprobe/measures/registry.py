@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Settings = Mapping[str, Mapping[str, Any]]
 
 DEFAULTS = ("v_minimality", "entropy", "path_norm", "gradient_variance", "sharpness", "gap_score")
+OWN_STAND_INS = "own"
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Measure:
 
     def is_answered_by(self, estimate: Estimate | None, given: Mapping[str, Any], quick: bool) -> bool:
         """Whether a stored estimate makes it needless to compute another."""
-        if estimate is None or estimate.status == "failed":
+        # A user's stand-ins may have changed in ways that only making them shows.
+        if estimate is None or estimate.status == "failed" or given.get("stand_ins") == OWN_STAND_INS:
             return False
         return self.asked(given, quick) == (estimate.asked or estimate.settings)
 

@@ -38,6 +38,8 @@ class Subject:
         self.sampling = {"sample": "stratified"} if unequal else {}
         # For plugins: each example's score under each measure taken so far.
         self.example_scores: dict[str, Tensor] = {}
+        # The user's generator of stand-ins, or a ready-made split of them.
+        self.own_stand_ins: Any = None
         # Work that several measures need, under a key that holds all that it depends on.
         self.shared: dict[object, Any] = {}
 
@@ -143,7 +145,7 @@ class Subject:
         return self.encode(keep_features=True)
 
     @torch.no_grad()
-    def encode(self, keep_features: bool) -> tuple[Tensor | None, Tensor]:
+    def encode(self, keep_features: bool, description: str = "running the model") -> tuple[Tensor | None, Tensor]:
         """One pass over the examples: their features, if wanted and not too large, and their logits."""
         classifier = self.classifier
         with seeded("encoding", self.seed):
@@ -151,7 +153,7 @@ class Subject:
             kept = keep_features and z is not None and z[0].nbytes * len(self) <= MOST_FEATURE_BYTES
             features = z.new_empty(len(self), z.shape[1]) if kept and z is not None else None
             logits = torch.empty(len(self), classifier.classes, device=self.device)
-            for rows, x in self.inputs(self.by_length(), description="running the model"):
+            for rows, x in self.inputs(self.by_length(), description=description):
                 with blaming_input(x):
                     z, logits[rows] = classifier.encode(x)
                 if features is not None and z is not None:

@@ -10,6 +10,8 @@ from vprobe.measures.subject import Subject
 
 FEWEST_EXAMPLES = 3
 WHOLE_CLASS = 0.6
+# How the warnings begin that a model also gets when its training has just started.
+UNTRAINED = ("NEAR CHANCE", "whole classes")
 
 
 def doubts_about(subject: Subject, class_names: Sequence[str]) -> Iterator[str]:

@@ -17,6 +17,7 @@ from vprobe.models.fingerprint import model_digest
 from vprobe.pipeline.measurement import Loaded, Measurement
 from vprobe.pipeline.preparing import prepared
 from vprobe.pipeline.request import Request
+from vprobe.pipeline.stand_ins import with_stand_ins
 from vprobe.pipeline.store import Store
 from vprobe.records import CheckpointInfo, DataInfo, Identity, Record
 
@@ -34,16 +35,20 @@ def measure(
     settings: Settings | None = None,
     hparams: dict[str, Any] | None = None,
     tokenizer: Any = None,
+    stand_ins: Any = None,
 ) -> Record:
     """Measure a classifier, which is left unchanged. With `model=None`, the inputs are stored embeddings.
 
     `train` and `test` are (inputs, labels), a Dataset or a DataLoader, already preprocessed. Inputs may be a mapping of
     tensors or a DataFrame; text needs a `tokenizer`. `head` names the module whose input is the representation.
-    `settings` maps a measure's name to its settings, and `hparams` is stored.
+    `settings` maps a measure's name to its settings, and `hparams` is stored. `stand_ins` is a generator's name, a
+    function from (inputs, labels) to new inputs, or data in the form of `train`.
     """
+    chosen = requested(measures, settings)
     request = Request(
-        measures=[entry.name for entry in requested(measures, settings)],
-        settings=settings or {},
+        measures=[entry.name for entry in chosen],
+        settings=with_stand_ins(settings or {}, chosen, stand_ins),
+        stand_ins=stand_ins,
         hparams=dict(hparams or {}),
         head=head,
         quick=quick,

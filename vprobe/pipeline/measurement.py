@@ -16,8 +16,9 @@ from vprobe.models.classifier import Classifier
 from vprobe.models.feeding import with_least_padding
 from vprobe.pipeline.doubts import doubts_about
 from vprobe.pipeline.request import Request
+from vprobe.pipeline.stand_ins import own_stand_ins
 from vprobe.pipeline.store import Store, is_of
-from vprobe.records import DataInfo, HeadFit, Identity, Record
+from vprobe.records import Answers, DataInfo, HeadFit, Identity, Record
 from vprobe.runtime import hardware
 from vprobe.runtime.progress import tell, track
 from vprobe.runtime.randomness import seeded
@@ -74,7 +75,9 @@ class Measurement(ABC):
             example = train.read(train.by_length(positions), self.device)
             classifier = Classifier(model, example, request.head, int(train.labels.max()) + 1)
             self.loaded.data = with_least_padding(self.loaded.data, classifier)
-        return Subject(classifier, self.loaded.data.train, self.device, request.seed, request.quick)
+        subject = Subject(classifier, self.loaded.data.train, self.device, request.seed, request.quick)
+        subject.own_stand_ins = own_stand_ins(request.stand_ins, self.loaded.data, (request.label, request.text))
+        return subject
 
     def run(self, store: Store | None = None) -> Record:
         """The record with all that was requested. With a store, it is saved after each new value."""
@@ -132,7 +135,9 @@ class Measurement(ABC):
         record.train = subject.fit()
         if data.test is not None:
             _, logits = self._test_subject.encode(keep_features=False)
-            record.test = fit_of(logits, self._test_subject.labels)
+            labels = self._test_subject.labels
+            record.test = fit_of(logits, labels)
+            record.test_answers = Answers.of((logits.argmax(1) == labels).cpu(), str(self.identity.test))
         record.warnings[:0] = doubts_about(subject, data.class_names)
         return record
 

@@ -42,6 +42,7 @@ class Request:
     settings: Settings = field(default_factory=dict)
     heads: dict[str, NewHead] = field(default_factory=dict)
     plugins: tuple[Path, ...] = ()
+    stand_ins: Any = None
     scores: bool = False
     quick: bool = False
     seed: int = 0

@@ -6,8 +6,9 @@ from pathlib import Path
 import torch
 
 from vprobe.data.split import Split
+from vprobe.pipeline.pictures import save_images
 from vprobe.records import Estimate
-from vprobe.report import markup, plots
+from vprobe.report import markup
 from vprobe.runtime.files import write_atomically
 from vprobe.runtime.progress import tell
 
@@ -27,13 +28,6 @@ def save_example_scores(estimate: Estimate, split: Split, class_names: Sequence[
     write_atomically(Path(f"{stem}.csv"), markup.csv_text([["index", "class", "score", "file"], *rows]))
     tell(f"Per-example scores: {stem}.csv")
     images = split.inputs(order[:PICTURED]).float()
-    if images.ndim != 4 or images.shape[1] not in (1, 3):
-        return
-    low, high = images.amin((0, 2, 3), keepdim=True), images.amax((0, 2, 3), keepdim=True)
-    images = ((images - low) / (high - low).clamp_min(1e-9)).expand(-1, 3, -1, -1).permute(0, 2, 3, 1)
-    figure, axes = plots.panels(len(images), 1.4, 1.7, across=8)
-    for one, image, index, name, score in zip(axes, images, indices, names, scores[order], strict=False):
-        one.imshow(image.numpy())
-        one.set_title(f"#{index}: {score:.2f} nats\nclass {plots.literal(name[:14])}", fontsize=8)
-        one.axis("off")
-    plots.save(figure, Path(f"{stem}.png"))
+    if images.ndim == 4 and images.shape[1] in (1, 3):
+        titles = [f"#{indices[at]}: {scores[order[at]]:.2f} nats\nclass {names[at]}" for at in range(len(images))]
+        save_images(images, titles, Path(f"{stem}.png"))

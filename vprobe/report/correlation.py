@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vprobe.errors import naming
-from vprobe.report import cautions, output
+from vprobe.report import cautions, output, sections
 from vprobe.report.verdict import sentences
 from vprobe.stats.analysis import Question
 from vprobe.stats.comparison import Comparison, compare
@@ -39,6 +39,11 @@ class Correlation(Comparison):
     def save(self, path: str | Path) -> None:
         """Write .md, .tex, .csv, .json or .html, as the suffix says."""
         output.save_report(self, Path(path))
+
+    def _repr_html_(self) -> str:
+        tables = sections.for_terminal(self)
+        tables[-1].notes += [*self.problems, *sections.cautions(self), *sections.conclusions(self)]
+        return "".join(table.html() for table in tables)
 
 
 def correlate(

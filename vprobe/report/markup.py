@@ -5,24 +5,15 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from vprobe.runtime.table import Table
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''", "`": r"\`{}"}
 _LATEX |= {sign: "\\" + sign for sign in "&%$#_{}"}
 _LATEX |= {"τ": r"$\tau$", "Ψ": r"$\Psi$", "±": r"$\pm$", "−": "$-$", "⁻": "$^-$", "⁺": "$^+$", "β": r"$\beta$"}
 _ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"'}
-
-
-@dataclass
-class Table:
-    """Plain text in every cell. `notes` stand below it."""
-
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    notes: list[str] = field(default_factory=list)
 
 
 def markdown_text(text: str) -> str:

@@ -10,6 +10,7 @@ from vprobe.errors import InputError, unknown
 from vprobe.records import Estimate
 from vprobe.report import markup
 from vprobe.runtime.files import check_suffix, write_atomically
+from vprobe.runtime.table import Table
 from vprobe.tables.model import Model, measure_columns
 
 
@@ -28,10 +29,10 @@ class Means:
                 known = [value for own, value in zip(keys, values, strict=True) if own == key and not math.isnan(value)]
                 row.append(Estimate.mean_of(known) if known else Estimate())
 
-    def table(self) -> markup.Table:
+    def table(self) -> Table:
         """A row for each combination."""
         rows = [[*map(str, key), str(self.runs[key]), *map(_cell, row)] for key, row in self.means.items()]
-        return markup.Table("Means over runs, ± their standard errors", [*self.by, "runs", *self.columns], rows)
+        return Table("Means over runs, ± their standard errors", [*self.by, "runs", *self.columns], rows)
 
     def save(self, path: Path) -> None:
         """Write a table or a plot, as the suffix says."""

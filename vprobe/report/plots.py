@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from vprobe.tables.model import GAPS
 
 BLUE, ORANGE = "#2166ac", "#d9822b"
 SUFFIXES = (".png", ".pdf")
+MOST_PANELS = 12
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -131,4 +132,22 @@ def families(found: Mapping[tuple[int, int], Estimate]) -> Figure:
     axes.set_xticks(widths, map(str, widths))
     axes.set(xlabel="width of the probe", ylabel="information found (nats)", ylim=(0, None))
     axes.legend()
+    return figure
+
+
+def along_runs(runs: Mapping[str, Sequence[Any]]) -> Figure:
+    """A panel for each of the leading runs, with the checkpoint that `rank` would keep."""
+    figure, panel_axes = panels(min(len(runs), MOST_PANELS), 4.6, 3.4, across=3)
+    for axes, (name, run) in zip(panel_axes, runs.items(), strict=False):
+        best, progress = min(run, key=lambda entry: entry.rank), [entry.progress for entry in run]
+        if best.stand_in_accuracy is None:
+            axes.plot(progress, [entry.value for entry in run], "o-", color=BLUE)
+        else:
+            axes.plot(progress, [entry.train_accuracy for entry in run], "o-", color="grey", label="training set")
+            axes.plot(progress, [entry.stand_in_accuracy for entry in run], "o-", color=BLUE, label="stand-ins")
+        axes.axvline(best.progress, color=ORANGE, linestyle=":", label=f"best: {best.unit} {best.progress:g}")
+        axes.set(xlabel=best.unit, ylabel=literal(best.measure) if best.stand_in_accuracy is None else "accuracy")
+        axes.set_title(literal(name[-48:]), fontsize=10)
+        axes.locator_params("x", integer=True, nbins=6, steps=[1, 2, 5, 10])
+        axes.legend(frameon=False)
     return figure

@@ -2,19 +2,32 @@
 
 import math
 import warnings
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from vprobe.errors import Caution, InputError, listed, unknown
+from vprobe.errors import Caution, InputError, listed
+from vprobe.records import Estimate
 from vprobe.report import cautions
+from vprobe.runtime.table import Table
 from vprobe.stats.ranking import standings, ties
 from vprobe.tables.model import Column, ModelTable, measure_columns
+from vprobe.tables.runs import moments
 from vprobe.tables.sources import load_models
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NEAR_THE_BEST_FIT = 0.2
+MOST_RUNS_SHOWN = 4
 
 
 @dataclass
 class Ranked:
-    """`fits` is whether its training accuracy is near the best. `tied_with` holds the ranks it cannot be told from."""
+    """`fits` is whether its training accuracy is near the best. `tied_with` holds the ranks it cannot be told from.
+
+    A checkpoint that is one of several from a `run` was saved after `progress` epochs or steps, as `unit` says.
+    """
 
     rank: int
     checkpoint: str
@@ -24,17 +37,84 @@ class Ranked:
     stderr: float | None
     fits: bool
     tied_with: list[int]
+    stand_in_accuracy: float | None = None
+    run: str | None = None
+    unit: str | None = None
+    progress: float | None = None
+
+    def cells(self) -> dict[str, str]:
+        """Its numbers as text, by heading."""
+        mark = " *" if not self.fits and self.stand_in_accuracy is None else ""
+        cells = {} if self.stand_in_accuracy is None else {"stand-in accuracy": f"{self.stand_in_accuracy:.4f}"}
+        cells["train accuracy"] = "n/a" if self.train_accuracy is None else f"{self.train_accuracy:.4f}{mark}"
+        return cells | {self.measure: " ".join(Estimate(self.value, self.stderr).cells())}
 
 
-def rank(source: Any, by: str = "gap_score") -> list[Ranked]:
-    """Rank records by training fit and the measure `by`. Test results in them are never read."""
+class Ranking(list[Ranked]):
+    """The result of `rank`, the best first."""
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each checkpoint."""
+        import pandas as pd
+
+        return pd.DataFrame(map(asdict, self)).set_index("rank")
+
+    def runs(self) -> dict[str, list[Ranked]]:
+        """The checkpoints of each run in the order of training, the run of the best one first."""
+        runs: dict[str, list[Ranked]] = {entry.run: [] for entry in self if entry.run is not None}
+        for entry in sorted(self, key=lambda entry: entry.progress or 0):
+            runs.get(str(entry.run), []).append(entry)
+        return runs
+
+    def plot(self, path: str | Path) -> None:
+        """Draw the runs along their epochs, to a .png or .pdf file."""
+        from vprobe.report import plots
+
+        if not (runs := self.runs()):
+            raise InputError("no two checkpoints are of one run, so there is no plot. Save `epoch` beside the weights.")
+        plots.save(plots.along_runs(runs), Path(path))
+
+    def tables(self) -> list[Table]:
+        """The order, and then the leading runs along their epochs."""
+        rows = [[str(entry.rank), entry.checkpoint, *entry.cells().values(), _span(entry)] for entry in self]
+        order = Table("", ["rank", "checkpoint", *self[0].cells(), "cannot tell apart"], rows)
+        if any(not entry.fits and entry.stand_in_accuracy is None for entry in self):
+            order.notes.append("* Well below the best training accuracy, so ranked after those that fit better.")
+        runs = self.runs()
+        tables = [order, *(_along(name, runs[name]) for name in list(runs)[:MOST_RUNS_SHOWN])]
+        if len(runs) > MOST_RUNS_SHOWN:
+            tables[-1].notes.append(f"{len(runs) - MOST_RUNS_SHOWN} more runs rank lower.")
+        tables[-1].notes.append(
+            "Ties count the measure's own sampling error only. Its error as a predictor is larger: see docs/trust.md."
+        )
+        return tables
+
+    def _repr_html_(self) -> str:
+        return "".join(table.html() for table in self.tables())
+
+
+def _span(entry: Ranked) -> str:
+    ranks = [*entry.tied_with, entry.rank]
+    return f"{min(ranks)} to {max(ranks)}" if entry.tied_with else ""
+
+
+def _along(name: str, run: list[Ranked]) -> Table:
+    best = min(run, key=lambda entry: entry.rank)
+    verdicts = dict.fromkeys(best.tied_with, "tied with the best") | {best.rank: "best"}
+    rows = [[f"{e.progress:g}", *e.cells().values(), str(e.rank), verdicts.get(e.rank, "")] for e in run]
+    return Table(f"Along the run {name}", [str(best.unit), *best.cells(), "rank", ""], rows)
+
+
+def rank(source: Any, by: str = "gap_score") -> Ranking:
+    """Rank records by the measure `by`. Test results in them are never read."""
     table = load_models(source)
     for problem in table.problems:
         warnings.warn(problem, Caution, stacklevel=2)
     return rank_models(table, by)
 
 
-def rank_models(table: ModelTable, by: str) -> list[Ranked]:
+def rank_models(table: ModelTable, by: str) -> Ranking:
     """The same for models that are loaded already."""
     for note in table.notes:
         warnings.warn(note, Caution, stacklevel=3)
@@ -46,15 +126,20 @@ def rank_models(table: ModelTable, by: str) -> list[Ranked]:
         doubts.append("the checkpoints were measured on different training data sets, so their order means little")
     for doubt in doubts:
         warnings.warn(doubt, Caution, stacklevel=3)
-    ranked = []
+    ranking, saved_at = Ranking(), moments(table)
     for place, (standing, tied) in enumerate(zip(order, ties(order, column), strict=True), 1):
         model, estimate = table[standing.position], column.estimates[standing.position]
         accuracy = None if math.isnan(fit := model.number("train_accuracy")) else fit
         numbers = float(estimate.value or 0), estimate.stderr
-        ranked.append(
-            Ranked(place, model.name, accuracy, column.title, *numbers, not standing.tier, [t + 1 for t in tied])
-        )
-    return ranked
+        entry = Ranked(place, model.name, accuracy, column.title, *numbers, not standing.tier, [t + 1 for t in tied])
+        entry.stand_in_accuracy = -standing.cost if column.typical.accuracy_drop and accuracy is not None else None
+        if moment := saved_at.get(standing.position):
+            entry.run, entry.unit, entry.progress = moment.run, moment.unit, moment.count
+        ranking.append(entry)
+    best_fit = max(entry.train_accuracy or 0 for entry in ranking)
+    for entry in ranking if column.typical.accuracy_drop else ():
+        entry.fits = (entry.train_accuracy or 0) >= best_fit - NEAR_THE_BEST_FIT
+    return ranking
 
 
 def _column_for(table: ModelTable, by: str) -> Column:
@@ -62,8 +147,10 @@ def _column_for(table: ModelTable, by: str) -> Column:
     columns = measure_columns(table)
     variants = [column for column in columns if by in (column.title, column.measure)]
     if not variants:
+        present = f"They hold {listed((column.title for column in columns), 40)}: name one with --by, or take"
         raise InputError(
-            f"{unknown('measure', by, (c.title for c in columns))} Take it with `vprobe measure --measures {by}`."
+            f"no record has the measure {by!r}. {present if columns else 'Take'} it with "
+            f"`vprobe measure --measures {by}`."
         )
     complete = [column for column in variants if len(column.estimates) == len(table)]
     if len(variants) > 1 and not complete:

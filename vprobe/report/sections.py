@@ -4,8 +4,8 @@ from statistics import mean
 from typing import Any
 
 from vprobe.errors import listed
-from vprobe.report.markup import Table
 from vprobe.report.verdict import sentences
+from vprobe.runtime.table import Table
 from vprobe.stats.analysis import Analysis, Predictor, Statistic
 from vprobe.stats.comparison import Comparison
 from vprobe.tables.model import GAPS

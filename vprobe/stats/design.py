@@ -8,9 +8,9 @@ import numpy as np
 
 from vprobe.stats.kendall import Floats, Ints, group_numbers
 from vprobe.tables.model import SEEDS, Model
+from vprobe.tables.runs import PROGRESS
 
 FEWEST_CONFIGURATIONS = 5
-PROGRESS = {"epoch", "step", "global_step", "iteration", "iter", "start_epoch"}
 
 
 class Design:
@@ -26,7 +26,7 @@ class Design:
         run_names = [name for name in unique if name not in (named or ()) and str in map(type, varying[name])]
         settings = [name for name in varying if name not in seeds + run_names]
         # Where a run stopped is an outcome, unless it is all that tells two checkpoints apart.
-        for name in sorted(PROGRESS.intersection(settings).difference(named or ()), reverse=True):
+        for name in sorted(set(PROGRESS).intersection(settings).difference(named or ()), reverse=True):
             others = [varying[other] for other in (*settings, *seeds) if other != name]
             if len(set(zip(*others, strict=True))) == len(set(zip(*others, varying[name], strict=True))):
                 settings.remove(name)

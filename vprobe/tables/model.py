@@ -66,7 +66,8 @@ class Model:
         model.fits = {
             f"{split}_{kind}": value for split, fit in fits.items() if fit for kind, value in vars(fit).items()
         }
-        model.hparams, model.other = dict(record.hparams), {"data": data.name, "architecture": about.architecture}
+        model.hparams = (released.RECIPE if record.run else {}) | record.hparams
+        model.other = {"data": data.name, "architecture": about.architecture}
         for measure, estimate in record.measures.items():
             # A zoo's record of release 0.1 gains an identity with its next measure, and keeps its estimates.
             may_be_old = record.identity is None or record.run is not None

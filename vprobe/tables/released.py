@@ -6,12 +6,17 @@ from pathlib import Path
 from vprobe.records import Estimate, FileMark, Record
 from vprobe.runtime.files import digest
 
+# What a zoo's runs had before these could be set.
+RECIPE = {"randaugment": 0, "mixup": 0.0, "cutmix": 0.0, "label_smoothing": 0.0, "pretrained": False}
+
 
 def described(name: str, estimate: Estimate) -> Estimate:
     """The estimate with its direction, its number of repeats and the settings really used."""
     measure, settings, details = name.partition(" [")[0], dict(estimate.settings), estimate.details
     if measure.startswith("v_") and "precision" in details and "code" not in settings:
         settings["precision"] = details["precision"]
+    if predates_stand_ins(measure, estimate):
+        settings["stand_ins"] = "alterations"
     if settings.get("own_head") and (hidden := details.get("hidden")) is not None:
         settings |= {"width": max(hidden, default=0), "depth": len(hidden), "hidden": hidden}
     return replace(
@@ -21,6 +26,12 @@ def described(name: str, estimate: Estimate) -> Estimate:
         larger_is_better=estimate.larger_is_better or measure == "v_sufficiency",
         accuracy_drop=estimate.accuracy_drop or measure == "gap_score",
     )
+
+
+def predates_stand_ins(measure: str, estimate: Estimate) -> bool:
+    """Whether it was taken on release 0.1's alterations, when there was no other choice to record."""
+    settings = estimate.settings
+    return measure in ("gap_score", "v_information_lost") and "examples" in settings and "stand_ins" not in settings
 
 
 def weight_files(record: Record, file: Path) -> list[FileMark]:

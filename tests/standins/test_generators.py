@@ -1,0 +1,110 @@
+"""What stand-ins are made of, and which are chosen."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_digits, load_sample_image
+from sklearn.neighbors import NearestNeighbors
+
+import vprobe
+from tests.made import blobs
+from tests.text.tiny import CUES, reviews
+from vprobe.data.split import ArraySource, Split
+from vprobe.standins import making, material
+from vprobe.standins.choice import Trials
+from vprobe.standins.pool import Pool
+
+
+def pool_of(x, y):
+    return Pool(Split.of(ArraySource(x), y))
+
+
+def patches(count=600):
+    """Parts of two photographs, which may lie anywhere and face either way."""
+    photos = torch.tensor(np.stack([load_sample_image(name) for name in ("china.jpg", "flower.jpg")])) / 255
+    labels, generator = torch.arange(count) % 2, torch.Generator().manual_seed(0)
+    corners = torch.randint(340, (count, 2), generator=generator).tolist()
+    parts = [
+        photos[y, top : top + 80 : 5, left : left + 80 : 5] for y, (top, left) in zip(labels, corners, strict=True)
+    ]
+    return torch.stack([part.flip(1) if at % 4 > 1 else part for at, part in enumerate(parts)]).permute(
+        0, 3, 1, 2
+    ), labels
+
+
+def test_neighbours_are_those_of_scikit_learn():
+    x, y = blobs(200, spread=0.3)
+    found = pool_of(x, y).neighbours(torch.arange(200), 1)
+    standardized = ((x - x.mean(0)) / x.std(0)).numpy()
+    assert found.tolist() == NearestNeighbors(n_neighbors=1).fit(standardized).kneighbors()[1][:, 0].tolist()
+
+
+def test_wrong_labels_are_not_passed_on_and_each_class_keeps_its_share():
+    x, truth = blobs(600, spread=0.3)
+    given = torch.where(torch.arange(600) % 7 == 0, (truth + 1) % 3, truth)
+    sources = pool_of(x, given).trusted(torch.arange(600))
+    assert torch.equal(given[sources], given)
+    assert (truth[sources] != given[sources]).float().mean() < 0.05 < 0.14 < (truth != given).float().mean()
+
+
+def test_aligned_digits_get_swaps_and_photographs_get_mirrored_bands():
+    digits = load_digits()
+    assert vprobe.stand_ins((torch.tensor(digits.images[:, None]), digits.target)).name == "swap"
+    found = vprobe.stand_ins(patches())
+    assert found.name == "mirrored-band"
+    assert found.trials["mirrored-band"]["traced"] < found.trials["swap"]["traced"]
+
+
+def test_no_mirror_where_the_class_is_a_direction():
+    x, _ = patches()
+    labels = torch.arange(600) // 2 % 2
+    slope = (2 * labels - 1)[:, None, None, None] * torch.linspace(-0.5, 0.5, 16)
+    assert Trials(pool_of(x, labels)).is_symmetric() and not Trials(pool_of(x + slope, labels)).is_symmetric()
+
+
+def test_the_probe_guesses_between_like_samples_and_sees_a_shift():
+    (x, y), (again, _) = blobs(2000), blobs(2000, seed=1)
+    trials = Trials(pool_of(x, y))
+    real = trials.pool.split.read(torch.arange(2000))
+    fresh = again[torch.arange(2000) // 3 * 3 % 1998 + trials.pool.labels]
+    assert trials._accuracy(real, real.holding(fresh)) == pytest.approx(0.5, abs=0.05)
+    # Two unit Gaussians whose means are 2 apart can be told with probability Φ(1).
+    assert trials._accuracy(real, real.holding(fresh + 2 * torch.eye(6)[0])) == pytest.approx(0.841, abs=0.05)
+
+
+@pytest.mark.parametrize("name", ["swap", "near"])
+def test_columns_keep_their_range_and_counts_stay_whole(name):
+    x, y = blobs()
+    x = torch.cat([x * 1000, (x[:, :1] > 0).float(), (3 * x[:, 1:2]).round(), torch.full((120, 1), 0.5)], 1)
+    made = vprobe.stand_ins((x, y), name).made.split.inputs(torch.arange(480))
+    assert (made >= x.amin(0)).all() and (made <= x.amax(0)).all()
+    assert torch.equal(made[:, 6:8], made[:, 6:8].round()) and (made[:, 8] == 0.5).all()
+
+
+@pytest.mark.parametrize("name", ["splice", "mix"])
+def test_sentences_keep_their_length_and_mostly_their_class(name):
+    made = vprobe.stand_ins(reviews(), name).made
+    [texts], sources = made.split.source.columns, made.sources.source.of_rows(made.sources.rows)
+    assert [len(text.split()) for text in texts] == [len(source.split()) for [source] in sources]
+    assert sum(text != source for text, [source] in zip(texts, sources, strict=True)) > 0.9 * len(texts)
+    classes = [sorted(CUES)[label] for label in made.split.labels]
+    every = {cue for own in CUES.values() for cue in own}
+    cues = [
+        word in CUES[own] for text, own in zip(texts, classes, strict=True) for word in text.split() if word in every
+    ]
+    assert np.mean(cues) > 0.8
+
+
+def test_pairs_stay_pairs_and_get_a_warning():
+    table = reviews().assign(premise=reviews(seed=1).text).rename(columns={"text": "hypothesis"})
+    made = vprobe.stand_ins(table).made
+    assert len(made.split.source.columns) == 2 and all(map(all, made.split.source.columns))
+    assert "may not keep its label" in made.warnings[0]
+
+
+def test_work_is_bounded_however_many_examples_there_are(monkeypatch):
+    monkeypatch.setattr(material, "MOST_EXAMPLES", 100)
+    monkeypatch.setattr(making, "MOST_BYTES", 90 * 6 * 4)
+    sizes, cdist = [], torch.cdist
+    monkeypatch.setattr(torch, "cdist", lambda a, b: sizes.append(len(b)) or cdist(a, b))
+    assert len(vprobe.stand_ins(blobs(5000)).made.split) == 90 and max(sizes) == 100

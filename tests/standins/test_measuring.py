@@ -1,0 +1,124 @@
+"""gap_score on stand-ins: ours, a user's function, and a ready-made set."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import vprobe
+from tests.made import blobs, fitted, json_lines, pictures, save_folders, save_npz, small_mlp, small_resnet
+from tests.text import tiny
+from vprobe.data.objects import as_data
+from vprobe.data.preprocess import Preprocess
+from vprobe.data.split import ArraySource, Split
+from vprobe.data.text import tokenized
+from vprobe.standins.making import maker_for
+
+
+def gap_score(model, data, **options):
+    return vprobe.measure(model, data, measures="gap_score", **options).measures["gap_score"]
+
+
+def test_the_value_is_training_accuracy_less_accuracy_on_what_the_preview_shows():
+    x, y = blobs(spread=3)
+    made, model = vprobe.stand_ins((x, y)).made.split, small_mlp()
+    correct = (model(made.inputs(torch.arange(480))).argmax(1) == made.labels).double()
+    record = vprobe.measure(model, (x, y), measures="gap_score")
+    found = record.measures["gap_score"]
+    assert record.metrics()["stand_in_accuracy"] == pytest.approx(correct.mean().item())
+    assert found.value == pytest.approx(record.train.accuracy - correct.mean().item())
+    assert found.stderr == pytest.approx(correct.view(4, 120).mean(0).std().item() / 120**0.5)
+    assert found.settings == {"examples": 15000, "stand_ins": "swap"}
+
+
+def test_models_with_other_preprocessing_face_the_same_images():
+    images, labels = pictures(side=12)
+    split = Split.of(ArraySource(images, raw_images=True), labels)
+    forms = Preprocess(), Preprocess((0.5,), (0.2,), size=8), Preprocess(size=40, crop=0.875, decoding=("bgr",))
+    first, *others = (maker_for(split.prepared(form)).make("band", 100, 0).split.fingerprint for form in forms)
+    assert others == [first, first]
+
+
+def test_models_with_other_tokenizers_face_the_same_sentences():
+    data = as_data(tiny.reviews(), None)
+    splits = [tokenized(data, each, None).train for each in (tiny.tokenizer(), lambda text: list(text.encode()))]
+    assert maker_for(splits[0]) is maker_for(splits[1])
+
+
+def test_the_best_epoch_is_chosen_under_wrong_labels():
+    (x, y), test = blobs(300, 20, spread=2.0), blobs(3000, 20, spread=2.0, seed=1)
+    given = torch.where(torch.arange(300) % 10 < 3, (y + 1 + torch.arange(300) // 10 % 2) % 3, y)
+    torch.manual_seed(0)
+    model, records = nn.Sequential(nn.Linear(20, 128), nn.ReLU(), nn.Linear(128, 3)), []
+    for step in (5, 20, 100, 400):
+        records.append(vprobe.measure(fitted(model, x, given, step, 0.003), (x, given), test, "gap_score"))
+    accuracies = {f"record {place}": record.test.accuracy for place, record in enumerate(records)}
+    best = max(accuracies.values())
+    assert accuracies[vprobe.rank(records)[0].checkpoint] > best - 0.02 and accuracies["record 3"] < best - 0.15
+
+
+def test_a_ready_made_set_gives_its_own_accuracy():
+    model, ready = small_mlp(), blobs(200, spread=3, seed=4)
+    found = gap_score(model, blobs(), stand_ins=ready)
+    assert found.details["stand_in_accuracy"] == vprobe.measure(model, blobs(), ready, "none").test.accuracy < 0.95
+    assert found.settings != gap_score(model, blobs(), stand_ins=blobs(200, seed=5)).settings
+
+
+def test_a_function_that_changes_nothing_loses_nothing():
+    assert gap_score(small_mlp(), blobs(spread=3), stand_ins=lambda x, y: x).value == pytest.approx(0)
+    data = tiny.reviews(seed=3)
+    found = gap_score(tiny.trained(), data, tokenizer=tiny.tokenizer(), stand_ins=lambda texts, y: texts)
+    assert found.value == pytest.approx(0)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (lambda x, y: x[:1], "Return inputs of that shape"),
+        (lambda x, y: x / 0, "NaN"),
+        (lambda x: x, "generator of stand-ins failed"),
+        (blobs(size=5), r"holds inputs of shape \(5,\)"),
+        (blobs(classes=4), "classes that the training data lacks: 3"),
+        ("band", "band stand-ins need images"),
+        ("swop", "Did you mean 'swap'"),
+    ],
+)
+def test_unusable_stand_ins_are_refused(given, message):
+    with pytest.raises(vprobe.InputError, match=message):
+        gap_score(small_mlp(), blobs(), stand_ins=given)
+
+
+def test_changed_stand_ins_are_never_answered_from_a_record(cli):
+    torch.save(small_resnet().state_dict(), "net.pt")
+    options = "--data", save_npz("d.npz"), "--normalize", "half", "--measures", "gap_score", "--json"
+    Path("own.py").write_text("def make(x, y): return x.roll(int(open('shift').read()), 1)")
+    values = []
+    for shift in "01":
+        Path("shift").write_text(shift)
+        [found] = json_lines(cli("measure", "net.pt", *options, "--stand-ins", "own.py:make"))
+        values.append(found["measures"]["gap_score"]["value"])
+    assert values[0] == pytest.approx(0) and values[1] > 0.2
+    assert json_lines(cli("rank", "results", "--json"))[0]["value"] == values[1]
+
+
+def test_a_folder_of_samples_is_matched_by_class_name(cli):
+    torch.save(small_resnet().state_dict(), "net.pt")
+    save_folders(Path("images"))
+    for image in Path("images/val/ant").iterdir():
+        image.unlink()
+    Path("images/val/ant").rmdir()
+    options = "--data", "images", "--normalize", "half", "--measures", "gap_score", "--stand-ins", "images/val"
+    [found] = json_lines(cli("measure", "net.pt", *options, "--json"))
+    assert found["measures"]["gap_score"]["details"]["stand_in_accuracy"] == found["test"]["accuracy"] > 0.9
+
+
+def test_the_command_shows_a_picture_or_lines(cli):
+    save_folders(Path("images"))
+    assert "chosen" in cli("stand-ins", "--data", "images").stdout
+    assert np.asarray(Image.open("stand-ins.png")).std() > 10
+    tiny.reviews().to_csv("reviews.csv", index=False)
+    assert cli("stand-ins", "--data", "reviews.csv").stdout.count("stand-in ") >= 6
+    assert "not images" in cli("stand-ins", "--data", "reviews.csv", "--out", "a.png", status=1).stderr

@@ -1,0 +1,97 @@
+"""Both callbacks in their own frameworks."""
+
+import lightning
+import pytest
+import torch
+import transformers
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from torch import nn
+from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
+
+import vprobe
+from tests.made import blobs
+from tests.text import tiny
+from vprobe.callbacks import lightning as for_lightning
+from vprobe.callbacks import transformers as for_transformers
+
+X, TRUTH = blobs(150, 20, spread=2.0)
+Y = torch.where(torch.arange(150) % 10 < 3, (TRUTH + 1) % 3, TRUTH)
+SEVERAL = "gap_score,v_minimality,sharpness"
+SMALL = {"v_minimality": {"width": 4, "repeats": 1}}
+
+
+class Net(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(20, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.Dropout(0.1), nn.Linear(128, 3))
+
+    def training_step(self, batch):
+        return nn.functional.cross_entropy(self.net(batch[0]), batch[1])
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), 0.01)
+
+
+def fit(callbacks, epochs, folder, own_sampler=False):
+    torch.manual_seed(0)
+    sampler = SubsetRandomSampler(range(150), torch.Generator().manual_seed(1)) if own_sampler else None
+    net, quiet = Net(), {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    trainer = lightning.Trainer(
+        max_epochs=epochs, accelerator="cpu", callbacks=callbacks, default_root_dir=folder, **quiet
+    )
+    trainer.fit(net, DataLoader(TensorDataset(X, Y), 32, shuffle=not own_sampler, sampler=sampler))
+    return net, trainer
+
+
+@pytest.mark.parametrize("own_sampler", [False, True])
+def test_lightning_trains_to_the_same_bits(tmp_path, own_sampler):
+    callback = for_lightning.MeasureCallback(measures=SEVERAL, submodule="net", settings=SMALL, every=2)
+    plain, watched = (fit(given, 4, tmp_path, own_sampler)[0].state_dict() for given in ([], [callback]))
+    torch.testing.assert_close(plain, watched, rtol=0, atol=0)
+    assert [record.hparams["epoch"] for record in callback.records] == [0, 2, 3]
+
+
+def test_lightning_stops_early_and_keeps_the_best_checkpoint(tmp_path):
+    callback, watched = for_lightning.MeasureCallback(submodule="net"), {"monitor": "stand_in_accuracy", "mode": "max"}
+    saver = ModelCheckpoint(tmp_path, **watched)
+    net, trainer = fit([EarlyStopping(patience=3, **watched), saver, callback], 100, tmp_path)
+    accuracies = [record.metrics()["stand_in_accuracy"] for record in callback.records]
+    assert trainer.current_epoch == accuracies.index(max(accuracies)) + 4 < 100
+    net.load_state_dict(torch.load(saver.best_model_path)["state_dict"])
+    assert vprobe.measure(net.net, (X, Y), measures="gap_score").metrics()["stand_in_accuracy"] == max(accuracies)
+
+
+def trainer_for(folder, epochs, **more):
+    torch.manual_seed(0)
+    table, tokenizer = tiny.reviews(), tiny.tokenizer()
+    labels = tiny.numbers(table).tolist()
+    rows = [{**tokenizer(text), "labels": label} for text, label in zip(table.text, labels, strict=True)]
+    config = transformers.BertConfig(vocab_size=20, pad_token_id=1, num_labels=3, **tiny.SIZES)
+    quiet = {"report_to": [], "disable_tqdm": True, "use_cpu": True}
+    arguments = transformers.TrainingArguments(folder, num_train_epochs=epochs, learning_rate=0.005, **quiet, **more)
+    model = transformers.BertForSequenceClassification(config)
+    return transformers.Trainer(model, arguments, train_dataset=rows, eval_dataset=[], processing_class=tokenizer)
+
+
+def test_the_trainer_trains_to_the_same_bits(tmp_path):
+    weights = []
+    for is_watched in (False, True):
+        trainer = trainer_for(tmp_path, 3, eval_strategy="epoch", save_strategy="no")
+        if is_watched:
+            callback = for_transformers.MeasureCallback(measures=SEVERAL, settings=SMALL).add_to(trainer)
+        trainer.train()
+        weights.append(trainer.model.state_dict())
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    logged = [entry["eval_sharpness"] for entry in trainer.state.log_history if "eval_sharpness" in entry]
+    assert logged == [record.measures["sharpness"].value for record in callback.records] and len(logged) == 3
+
+
+def test_the_trainer_stops_early_and_loads_the_best_checkpoint(tmp_path):
+    best = {"metric_for_best_model": "stand_in_accuracy", "load_best_model_at_end": True}
+    trainer = trainer_for(tmp_path, 100, eval_strategy="epoch", save_strategy="epoch", **best)
+    trainer.add_callback(transformers.EarlyStoppingCallback(2))
+    callback = for_transformers.MeasureCallback().add_to(trainer)
+    trainer.train()
+    accuracies = [record.metrics()["stand_in_accuracy"] for record in callback.records]
+    assert trainer.state.epoch == accuracies.index(max(accuracies)) + 3 < 100
+    assert trainer.evaluate()["eval_stand_in_accuracy"] == trainer.state.best_metric == max(accuracies)

@@ -1,0 +1,48 @@
+"""What the callbacks share: measuring a model in mid-training, without changing that training."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import nn
+
+from vprobe.data.objects import as_data
+from vprobe.data.split import Data
+from vprobe.errors import Caution
+from vprobe.measures.registry import requested
+from vprobe.pipeline.doubts import UNTRAINED
+from vprobe.pipeline.in_memory import measure
+from vprobe.records import Record
+from vprobe.runtime.randomness import seeded
+
+
+class Watcher:
+    """`options` are those of `vprobe.measure`. `records` gains one at each call, with the epoch and the step."""
+
+    def __init__(self, train: Any = None, measures: str | Iterable[str] = "gap_score", **options: Any) -> None:
+        self.train, self.options = train, options
+        self.measures = [entry.name for entry in requested(measures, options.get("settings"))]
+        self.records: list[Record] = []
+        self._data: Data | None = None
+
+    def take(self, model: nn.Module, loader: Any, epoch: float, step: int) -> dict[str, float]:
+        """The numbers to log. The loop's own `loader` serves where no data was given."""
+        device = next(model.parameters(), torch.empty(0)).device
+        options: dict[str, Any] = {"device": device if device.type == "cuda" else "cpu"} | self.options
+        options["hparams"] = self.options.get("hparams", {}) | {"epoch": epoch, "step": step}
+        with seeded("callback"):
+            self._data = self._data or as_data(loader if self.train is None else self.train, None)
+            record = measure(model, self._data, measures=self.measures, **options)
+        self.records.append(record)
+        for doubt in _doubts(record):
+            warnings.warn(doubt, Caution, stacklevel=2)
+        # A loop logs its own training loss, which is another number: a mean along the epoch, with dropout on.
+        return {f"vprobe_{name}" if name.startswith("train_") else name: x for name, x in record.metrics().items()}
+
+
+def _doubts(record: Record) -> list[str]:
+    """Early in training a model is near chance and confuses classes, which is no sign of wrong data."""
+    lacking = [f"{name} has no value: {found.reason}" for name, found in record.measures.items() if found.reason]
+    own = [f"{name}: {text}" for name, found in record.measures.items() for text in found.warnings]
+    return [*lacking, *own, *(text for text in record.warnings if not text.startswith(UNTRAINED))]

@@ -1,0 +1,46 @@
+"""vprobe stand-ins."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vprobe.cli import options
+from vprobe.cli.display import say, show
+from vprobe.runtime.files import check_suffix
+from vprobe.runtime.progress import showing
+
+
+@click.command("stand-ins")
+@options.training_set
+@options.stand_ins
+@options.data_dir
+@click.option("--seed", default=0, show_default=True)
+@click.option("--out", type=click.Path(path_type=Path), help="For images, a .png or .pdf. [default: stand-ins.png]")
+def stand_ins(out: Path | None, **given: Any) -> None:
+    """Show the inputs that gap_score would test models on, and how they were chosen.
+
+    \b
+    Examples:
+      vprobe stand-ins --data cifar10
+      vprobe stand-ins --data reviews.csv --stand-ins paraphrase.py:rewrite
+    """
+    options.check_exclusive(given)
+    if not given["data"]:
+        raise click.UsageError("give the training data, such as: vprobe stand-ins --data cifar10")
+    picture = out or Path("stand-ins.png")
+    check_suffix(picture, (".png", ".pdf"))
+    from vprobe.data.loading import forget_data, training_data
+    from vprobe.pipeline.preview import preview
+
+    forget_data()
+    columns = given["label"], given["text"]
+    with showing():
+        data = training_data(given["data"], given["data_dir"], given["train_size"], given["train_indices"], 0, columns)
+        found = preview(data, given["stand_ins"], given["seed"], columns)
+    if found.has_images or out:
+        found.save(picture)
+    for table in found.tables():
+        show(table)
+    if found.has_images:
+        say(f"Picture: {picture}")

@@ -1,0 +1,128 @@
+"""A look at the stand-ins that a training set gets, before any model faces them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vprobe.data.objects import as_data
+from vprobe.data.preprocess import Preprocess
+from vprobe.data.split import ArraySource, Data, Split
+from vprobe.data.text import Texts
+from vprobe.errors import InputError, UsageError, listed
+from vprobe.measures.gap_score import RELEASED
+from vprobe.measures.registry import requested
+from vprobe.pipeline.pictures import save_images
+from vprobe.pipeline.stand_ins import own_stand_ins, with_stand_ins
+from vprobe.runtime.table import Table
+from vprobe.standins.choice import MOST_TOLD, Trials
+from vprobe.standins.making import StandIns, maker_for, own_set
+from vprobe.standins.material import LARGEST_SIDE, MOST_EXAMPLES
+
+LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW, NUMBERS_IN_A_LINE = 6, 3, 8, 12
+
+
+@dataclass
+class Preview:
+    """`name` is the generator that `gap_score` would use. `trials` has each one's "told" and "traced"."""
+
+    name: str
+    trials: dict[str, dict[str, float]]
+    notes: list[str]
+    made: StandIns
+    class_names: tuple[str, ...]
+
+    @property
+    def has_images(self) -> bool:
+        """Whether there is anything to draw."""
+        split = self.made.split
+        return not isinstance(split.source, Texts) and _is_picture(split.read(torch.arange(1)).values)
+
+    def tables(self) -> list[Table]:
+        """How the generators did, and unless the inputs are images, a few of them."""
+        rows = [
+            [name, f"{trial['told']:.2f}", f"{trial['traced']:.2f}", "chosen" if name == self.name else ""]
+            for name, trial in self.trials.items()
+        ]
+        tables = [Table("", ["generator", "told", "traced", ""], rows, self.notes)] if rows else []
+        return tables if self.has_images else [*tables, Table("", ["class", "", "input"], self._lines())]
+
+    def save(self, path: str | Path) -> None:
+        """Draw stand-ins below their sources, to a .png or .pdf file."""
+        if not self.has_images:
+            raise InputError("the inputs are not images, so there is no picture of them. Read the lines instead.")
+        images, titles = [], []
+        count = min(len(self.made.split), ROWS_OF_PICTURES * PICTURES_IN_A_ROW)
+        for row in torch.arange(count).split(PICTURES_IN_A_ROW):
+            for role, split in self._sides().items():
+                images.append(split.read(row).values)
+                titles += [f"{role}\n{name}" for name in self._classes(row)]
+        save_images(torch.cat(images), titles, Path(path), min(count, PICTURES_IN_A_ROW))
+
+    def _repr_html_(self) -> str:
+        return "".join(table.html() for table in self.tables())
+
+    def _sides(self) -> dict[str, Split]:
+        sources = {} if self.made.sources is None else {"source": self.made.sources}
+        return sources | {"stand-in": self.made.split}
+
+    def _classes(self, positions: torch.Tensor) -> list[str]:
+        labels = self.made.split.labels[positions].tolist()
+        return [self.class_names[label] if self.class_names else str(label) for label in labels]
+
+    def _lines(self) -> list[list[str]]:
+        positions = torch.arange(min(LINES, len(self.made.split)))
+        return [
+            [name, role, _as_line(split, position)]
+            for name, position in zip(self._classes(positions), positions[:, None], strict=True)
+            for role, split in self._sides().items()
+        ]
+
+
+def stand_ins(train: Any, using: Any = None, seed: int = 0) -> Preview:
+    """Make the stand-ins for a training set, to look at. `using` is as `stand_ins` in `measure`."""
+    return preview(as_data(train, None), using, seed)
+
+
+def preview(data: Data, using: Any, seed: int, columns: tuple[str | None, str | None] = (None, None)) -> Preview:
+    """The same for data that is loaded already."""
+    with_stand_ins({}, requested("gap_score"), using)
+    if isinstance(using, str) and using == RELEASED:
+        raise UsageError(f"{RELEASED} are made from a model's own inputs, so they cannot be shown. Name others.")
+    if data.train.source.raw_images:
+        size = None if isinstance(data.train.source, ArraySource) else LARGEST_SIDE
+        data = data.prepared(Preprocess(size=size, channels=data.train.channels()))
+    own, maker = own_stand_ins(using, data, columns), maker_for(data.train)
+    if isinstance(own, Split):
+        made = own_set(own.sample(MOST_EXAMPLES, "stand-ins").prepared(maker.sample.preprocess))
+    elif own is None and maker.kind is None:
+        raise InputError(f"no generator takes such inputs, so gap_score uses {RELEASED}. Give your own stand-ins.")
+    else:
+        made = maker.make(own or using or "auto", MOST_EXAMPLES, seed)
+    if own is not None:
+        return Preview(made.name, {}, [], made, data.class_names)
+    trials = maker.trials
+    scores = {name: {"told": trials.told(name), "traced": trials.traced(name)} for name in trials.names}
+    return Preview(made.name, scores, _notes(trials), made, data.class_names)
+
+
+def _notes(trials: Trials) -> list[str]:
+    notes = [
+        "told: how often a fresh probe tells a stand-in from a real input. 0.5 is guessing.",
+        "traced: how often a stand-in's nearest training example is its source.",
+        f"The choice is the first that is told under {MOST_TOLD}, or else the least told.",
+    ]
+    if trials.kind == "images" and not trials.is_symmetric():
+        notes.append("A probe can tell mirrored images here, which rules out mirrored-band.")
+    return notes
+
+
+def _is_picture(values: torch.Tensor) -> bool:
+    return values.ndim == 4 and values.shape[1] in (1, 3)
+
+
+def _as_line(split: Split, position: torch.Tensor) -> str:
+    if isinstance(split.source, Texts):
+        return " | ".join(*split.source.of_rows(split.rows[position]))[:140]
+    return listed((f"{number:.6g}" for number in split.read(position).values.flatten().tolist()), NUMBERS_IN_A_LINE)

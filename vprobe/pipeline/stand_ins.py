@@ -1,0 +1,80 @@
+"""What --stand-ins names: one of our generators, a user's function, or a ready-made set."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from vprobe.data.loading import load_once
+from vprobe.data.objects import as_data
+from vprobe.data.split import Data, Split
+from vprobe.data.text import Texts
+from vprobe.errors import InputError, UsageError, listed, unknown
+from vprobe.measures.gap_score import NAMES
+from vprobe.measures.registry import OWN_STAND_INS, Measure, Settings
+from vprobe.runtime.usercode import load_callable
+
+
+def is_named(given: Any) -> bool:
+    """Whether it is one of our generators."""
+    return isinstance(given, str) and given in NAMES
+
+
+def with_stand_ins(settings: Settings, measures: Iterable[Measure], given: Any) -> Settings:
+    """The settings, with this choice for each measure that takes stand-ins."""
+    if given is None:
+        return settings
+    if isinstance(given, str) and not is_named(given) and ".py:" not in given and not Path(given).exists():
+        raise UsageError(f"{unknown('kind of stand-ins', given, NAMES)} A path or FILE.py:CALLABLE works too.")
+    if not (takers := [measure.name for measure in measures if "stand_ins" in measure.defaults]):
+        raise UsageError("stand-ins are given, and no measure that is being taken uses them. Add gap_score.")
+    choice: Mapping[str, Any] = {"stand_ins": given if is_named(given) else OWN_STAND_INS}
+    return {**settings, **{name: {**settings.get(name, {}), **choice} for name in takers}}
+
+
+def own_stand_ins(given: Any, data: Data, columns: tuple[str | None, str | None] = (None, None)) -> Any:
+    """A function; or a ready-made split, with the class numbers of `data`; or None where vprobe makes them."""
+    if given is None or is_named(given):
+        return None
+    if isinstance(given, str) and ".py:" in given:
+        return load_callable(given)
+    if callable(given) and not isinstance(given, Dataset | DataLoader):
+        return given
+    if isinstance(given, str | Path):
+        ready = load_once(str(given), None, *(columns if Path(given).is_file() else (None, None)))
+    else:
+        ready = replace(as_data(given, None), name="the stand-ins")
+    split = _numbered(ready, data)
+    _check_form(ready.name, split, data.train)
+    return split
+
+
+def _numbered(ready: Data, data: Data) -> Split:
+    numbers = {name: number for number, name in enumerate(data.class_names)}
+    if not numbers or not ready.class_names:
+        numbers |= {str(number): number for number in range(int(data.train.labels.max()) + 1)}
+    names = ready.class_names or tuple(map(str, range(int(ready.train.labels.max()) + 1)))
+    if strangers := [name for name in names if name not in numbers]:
+        raise InputError(
+            f"{ready.name} has classes that the training data lacks: {listed(strangers)}. "
+            f"Call them as it does: {listed(numbers)}."
+        )
+    return replace(ready.train, labels=torch.tensor([numbers[name] for name in names])[ready.train.labels])
+
+
+def _check_form(name: str, ready: Split, train: Split) -> None:
+    found, wanted = _form(ready.prepared(train.preprocess)), _form(train)
+    if found != wanted:
+        raise InputError(f"{name} holds {found}, and the training data {wanted}. Give stand-ins in its form.")
+
+
+def _form(split: Split) -> str:
+    if isinstance(texts := split.wording.texts if split.wording else split.source, Texts):
+        return "sentences" if len(texts.columns) == 1 else "pairs of sentences"
+    x = split.read(torch.arange(1))
+    if x.values.ndim == 2 and not x.values.is_floating_point():
+        return "tokens"
+    return f"{'raw images' if split.source.raw_images else 'inputs'} of shape {tuple(x.values.shape[1:])}"

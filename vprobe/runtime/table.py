@@ -1,0 +1,26 @@
+"""A table of plain text, which every format of output starts from."""
+
+from dataclasses import dataclass, field
+from html import escape
+
+
+@dataclass
+class Table:
+    """Plain text in every cell. `notes` stand below it."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+
+    def html(self) -> str:
+        """For a notebook, which would read what stands between dollar signs as a formula unless told not to."""
+        head = _row(self.header, "th")
+        body = "".join(_row(row, "td") for row in self.rows)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+        return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(self.title)}</b>{table}{notes}</div>'
+
+
+def _row(cells: list[str], tag: str) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"

@@ -1,0 +1,115 @@
+"""The generators, and the choice among them by what a fresh probe cannot tell from the real data."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from vprobe.data.batch import Batch
+from vprobe.data.split import ArraySource, Split
+from vprobe.models.networks import mlp
+from vprobe.runtime.randomness import seeded
+from vprobe.standins import images, tokens, vectors
+from vprobe.standins.pool import BLOCK, Pool, shrunk
+
+MOST_TOLD = 0.7
+HELD_OUT = 0.25
+TRIAL_EXAMPLES, TRIAL_CLASSES = 2000, 20
+PROBE_WIDTH, PROBE_STEPS, PROBE_BATCH, PROBE_LR = 128, 200, 64, 3e-3
+
+
+@dataclass(frozen=True)
+class Generator:
+    """`make` gives a stand-in for each of a pool's positions. Those that stay `near` them need labels to be right."""
+
+    make: Callable[[Pool, Tensor], Tensor]
+    kinds: tuple[str, ...]
+    near: bool = False
+
+
+# For each kind of input, those whose stand-ins are harder to trace to their sources come first.
+GENERATORS = {
+    "mirrored-band": Generator(images.mirrored_band, ("images",)),
+    "band": Generator(images.band, ("images",)),
+    "swap": Generator(vectors.swap, ("images", "vectors"), near=True),
+    "near": Generator(vectors.near, ("images", "vectors"), near=True),
+    "splice": Generator(tokens.splice, ("text",)),
+    "mix": Generator(tokens.mix, ("text",)),
+}
+
+
+def kind_of(batch: Batch) -> str | None:
+    """None where no generator applies, as for sequences of vectors."""
+    if batch.is_tokens:
+        return "text"
+    if batch.present is not None or not batch.values.is_floating_point():
+        return None
+    return "images" if batch.values.ndim == 4 else "vectors"
+
+
+class Trials:
+    """Generators tried on a small part of a pool, with images made small. No seed of the user's enters."""
+
+    def __init__(self, pool: Pool) -> None:
+        largest = pool.labels.bincount().argsort(descending=True, stable=True)[:TRIAL_CLASSES]
+        part = pool.split.subset(torch.isin(pool.labels, largest).nonzero()[:, 0]).sample(TRIAL_EXAMPLES, "trials")
+        self.kind = kind_of(part.read(torch.arange(1)))
+        if self.kind != "text":
+            part = Split.of(ArraySource(torch.cat([shrunk(x.values) for x in part.batches(BLOCK)])), part.labels)
+        self.pool = Pool(part)
+        self.names = [name for name, generator in GENERATORS.items() if self.kind in generator.kinds]
+        self._told: dict[str, float] = {}
+
+    def choice(self) -> str:
+        """The first generator that a probe hardly tells from the real data, or else the one that it tells least."""
+        names = [name for name in self.names if name != "mirrored-band" or self.is_symmetric()]
+        return next((name for name in names if self.told(name) < MOST_TOLD), None) or min(names, key=self.told)
+
+    def is_symmetric(self) -> bool:
+        """Whether a probe does no better than chance on mirrored images. A mirror may change a letter's class."""
+        chance_error = 0.5 / math.sqrt(HELD_OUT * len(self.pool))
+        real = self.pool.split.read(torch.arange(len(self.pool)))
+        return self._accuracy(real, real.holding(real.values.flip(3))) < 0.5 + 2.5 * chance_error
+
+    def told(self, name: str) -> float:
+        """The held-out accuracy of a probe that learns to tell this generator's stand-ins from their sources."""
+        if name not in self._told:
+            self._told[name] = self._accuracy(*self._made(name)[1:])
+        return self._told[name]
+
+    def traced(self, name: str) -> float:
+        """How often a stand-in's nearest example is its source."""
+        sources, _, made = self._made(name)
+        return float((self.pool.nearest(made) == sources).float().mean())
+
+    def _made(self, name: str) -> tuple[Tensor, Batch, Batch]:
+        generator, sources = GENERATORS[name], torch.arange(len(self.pool))
+        with seeded("trial"):
+            sources = self.pool.trusted(sources) if generator.near else sources
+            real = self.pool.split.read(sources)
+            return sources, real, real.holding(generator.make(self.pool, sources))
+
+    def _accuracy(self, real: Batch, made: Batch) -> float:
+        """The probe sees each input with its class."""
+        classes = functional.one_hot(self.pool.labels.unique(return_inverse=True)[1]).float()
+        pairs = torch.stack([torch.cat([self.pool.standardized(x), classes], 1) for x in (real, made)], 1)
+        held_out, seen = pairs.tensor_split([math.ceil(HELD_OUT * len(pairs))])
+        with seeded("telling"):
+            scores = _fitted_probe(seen)(held_out)[:, :, 0]
+        return float(torch.cat([scores[:, 0] < 0, scores[:, 1] >= 0]).float().mean())
+
+
+def _fitted_probe(pairs: Tensor) -> Any:
+    """An MLP that scores the first of each pair below 0, and the second above."""
+    probe, signs = mlp([pairs.shape[2], PROBE_WIDTH, 1]), torch.tensor([[1.0], [-1.0]])
+    optimizer = torch.optim.Adam(probe.parameters(), PROBE_LR, fused=True)
+    with torch.enable_grad():
+        for rows in torch.randint(len(pairs), (PROBE_STEPS, PROBE_BATCH)):
+            optimizer.zero_grad()
+            functional.softplus(signs * probe(pairs[rows])).mean().backward()
+            optimizer.step()
+    return probe.requires_grad_(False)

@@ -1,0 +1,164 @@
+"""One set of stand-ins for a training set, made once for all its checkpoints."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vprobe.data.batch import Batch
+from vprobe.data.split import Split
+from vprobe.data.text import Texts
+from vprobe.errors import InputError, NotApplicable, UsageError, explained
+from vprobe.runtime.files import digest
+from vprobe.runtime.progress import track
+from vprobe.runtime.randomness import seeded
+from vprobe.standins.choice import GENERATORS, Trials, kind_of
+from vprobe.standins.material import Words, material, stored
+from vprobe.standins.pool import Pool
+
+MOST_COPIES = 4
+MOST_BYTES = 2**31
+BATCH = 64
+EASILY_TOLD = 0.9
+
+OwnGenerator = Callable[[Any, Tensor], Any]
+
+
+@dataclass(frozen=True)
+class StandIns:
+    """Labelled inputs, `copies` for each example in turn. `sources` are the examples that they were made from."""
+
+    name: str
+    split: Split
+    copies: int = 1
+    sources: Split | None = None
+    told: float | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class Maker:
+    """It knows the training set and nothing of any model."""
+
+    def __init__(self, sample: Split) -> None:
+        self.sample = sample
+        self.words = Words(sample) if isinstance(sample.source, Texts) else None
+        self.pool = Pool(self.words.split if self.words else sample)
+        self.kind = kind_of(self.pool.split.read(torch.arange(1)))
+        self._last: dict[object, StandIns] = {}
+
+    @cached_property
+    def trials(self) -> Trials:
+        """How each generator does on this data."""
+        return Trials(self.pool)
+
+    def make(self, using: str | OwnGenerator, most: int, seed: int) -> StandIns:
+        """At most `most` stand-ins, by a generator's name, by "auto", or by the user's function."""
+        if not isinstance(using, str):
+            return self._by_function(using, most, seed)
+        if (using, most, seed) not in self._last:
+            self._last = {(using, most, seed): self._by_name(using, most, seed)}
+        return self._last[using, most, seed]
+
+    def _by_name(self, name: str, most: int, seed: int) -> StandIns:
+        positions, copies = self._positions(most, 2)
+        name = self.trials.choice() if name == "auto" else name
+        generator = GENERATORS[name]
+        if self.kind not in generator.kinds:
+            raise UsageError(f"{name} stand-ins need {' or '.join(generator.kinds)}. Leave the choice to vprobe.")
+        with seeded("stand-ins", seed):
+            positions = (self.pool.trusted(positions) if generator.near else positions).repeat(copies)
+            batches = self._batches(positions, lambda part: generator.make(self.pool, part))
+        source = self.words.texts(batches) if self.words else stored(batches, self.sample.source)
+        sources, told = self.sample.subset(positions), self.trials.told(name)
+        return StandIns(name, Split.of(source, sources.labels), copies, sources, told, self._doubts(told))
+
+    def _by_function(self, function: OwnGenerator, most: int, seed: int) -> StandIns:
+        positions, copies = self._positions(most, 1)
+        sources = self.sample.subset(positions.repeat(copies))
+        with seeded("stand-ins", seed), explained("your generator of stand-ins failed", "Fix it.", Exception):
+            if isinstance(sources.source, Texts):
+                source: Any = _own_texts(function, sources.source, sources)
+            else:
+                batches = self._batches(positions.repeat(copies), lambda part: _own_values(function, self.sample, part))
+                source = stored(batches, self.sample.source)
+        return own_set(Split.of(source, sources.labels), copies, sources)
+
+    def _positions(self, most: int, fewest_in_class: int) -> tuple[Tensor, int]:
+        """The examples to start from, and how often. Blended with itself, an example would lose nothing."""
+        labels = self.pool.labels
+        usable = (labels.bincount()[labels] >= fewest_in_class).nonzero()[:, 0]
+        if not len(usable):
+            raise NotApplicable("every class has one example, so there is nothing to blend it with")
+        if self.kind != "text":
+            most = min(most, max(1, MOST_BYTES // self._as_stored(self.pool.values(usable[:1])).nbytes))
+        return usable[:most], max(1, min(MOST_COPIES, most // len(usable)))
+
+    def _batches(self, positions: Tensor, make: Callable[[Tensor], Tensor]) -> list[Batch]:
+        parts, has_other_fields = positions.split(BATCH), len(self.pool.split.read(positions[:1]).fields) > 1
+        batches = []
+        for part in track(parts, "making stand-ins", len(parts)):
+            values = self._as_stored(make(part))
+            is_plain = self.kind != "text" and not has_other_fields
+            batches.append(Batch.of(values) if is_plain else self.pool.split.read(part).holding(values))
+        return batches
+
+    def _as_stored(self, values: Tensor) -> Tensor:
+        return (values * 255).round().clamp(0, 255).byte() if self.sample.source.raw_images else values
+
+    def _doubts(self, told: float) -> tuple[str, ...]:
+        doubts = {
+            f"unlike the data: a probe tells {told:.0%} of the stand-ins from real inputs": told > EASILY_TOLD,
+            "made from pairs: a changed pair of sentences may not keep its label": self._has_pairs,
+        }
+        return tuple(f"{text}. See `vprobe stand-ins`" for text, holds in doubts.items() if holds)
+
+    @property
+    def _has_pairs(self) -> bool:
+        return isinstance(self.sample.source, Texts) and len(self.sample.source.columns) > 1
+
+
+_latest: dict[str, Maker] = {}
+
+
+def maker_for(train: Split) -> Maker:
+    """The last one is used again while the examples' content and form stay the same."""
+    sample = material(train)
+    form = None if isinstance(sample.source, Texts) else list(sample.read(torch.arange(1)).fields)
+    padding = getattr(sample.source, "pad_id", None), sample.source.lengths is None
+    key = digest([sample.fingerprint, sample.preprocess.to_dict(), sample.source.raw_images, form, padding])
+    if key not in _latest:
+        _latest.clear()
+        _latest[key] = Maker(sample)
+    return _latest[key]
+
+
+def own_set(split: Split, copies: int = 1, sources: Split | None = None) -> StandIns:
+    """A user's stand-ins are named by their content."""
+    return StandIns(f"own-{split.fingerprint[:8]}", split, copies, sources)
+
+
+def _own_texts(function: OwnGenerator, texts: Texts, sources: Split) -> Texts:
+    rows, width = [], len(texts.columns)
+    for part in torch.arange(len(sources)).split(BATCH):
+        given = [row if width > 1 else row[0] for row in texts.of_rows(sources.rows[part])]
+        made = [(row,) if isinstance(row, str) else tuple(row) for row in function(given, sources.labels[part])]
+        if len(made) != len(given) or any(list(map(type, row)) != [str] * width for row in made):
+            raise InputError("your generator of stand-ins must return a sentence, or a pair, for each that it gets.")
+        rows += made
+    return Texts(list(map(list, zip(*rows, strict=True))), texts.where)
+
+
+def _own_values(function: OwnGenerator, sample: Split, part: Tensor) -> Tensor:
+    given = sample.read(part).values
+    made = function(given, sample.labels[part])
+    if getattr(made, "shape", None) != given.shape:
+        got = getattr(made, "shape", f"a {type(made).__name__}")
+        raise InputError(f"your generator of stand-ins gave {got} for {given.shape}. Return inputs of that shape.")
+    made = torch.as_tensor(made).detach().to(given)
+    is_off_range = sample.source.raw_images and (made - made.clamp(0, 1)).abs().mean() > 0.05
+    if is_off_range or not made.isfinite().all():
+        raise InputError("your generator of stand-ins gave NaN, or pixels far outside 0 to 1. Keep its inputs' range.")
+    return made

@@ -1,0 +1,166 @@
+"""The training examples that stand-ins are made from, and which of them lie near each other."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from vprobe.data.batch import Batch
+from vprobe.data.split import Split
+from vprobe.runtime.randomness import generator_for
+
+SMALL_SIDE, SKETCH_SIZE, TOKEN_BINS = 16, 256, 1021
+BLOCK = 256
+VOTERS = 10
+CLEAREST, LEAST_NOISE = 0.25, 0.05
+
+
+class Pool:
+    """A sample of the training set, bounded in size, so that no work here grows with the whole set."""
+
+    def __init__(self, split: Split) -> None:
+        self.split, self.labels = split, split.labels
+        self._by_class, self._sizes = self.labels.argsort(stable=True), self.labels.bincount()
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def values(self, positions: Tensor) -> Tensor:
+        """The inputs proper. Raw images are in [0, 1]."""
+        return self.split.read(positions).values
+
+    def classmates(self, positions: Tensor) -> Tensor:
+        """For each, a random other example of its class, or itself if there is none."""
+        labels = self.labels[positions]
+        starts, sizes = (self._sizes.cumsum(0) - self._sizes)[labels], self._sizes[labels]
+        steps = 1 + (torch.rand(len(positions)) * (sizes - 1)).long()
+        return self._by_class[starts + (self._places[positions] - starts + steps) % sizes]
+
+    def neighbours(self, positions: Tensor, among: int) -> Tensor:
+        """For each, one of the `among` nearest examples of its class whose label is trusted."""
+        return self._nearest_in_class[positions, torch.randint(among, positions.shape)]
+
+    def trusted(self, positions: Tensor) -> Tensor:
+        """The same, with a trusted example of its class in the place of each whose label is doubted."""
+        positions = positions.clone()
+        while (doubted := self._doubted[positions]).any():
+            positions[doubted] = self.classmates(positions[doubted])
+        return positions
+
+    def bounded(self, values: Tensor) -> Tensor:
+        """Each entry within the range that it has in the pool, and whole where it always is."""
+        low, high, is_whole = self._ranges
+        return torch.where(is_whole, values.round(), values).clamp(low, high)
+
+    def standardized(self, batch: Batch) -> Tensor:
+        """(inputs, size): images made small and given one scale, other features each its own, and tokens counted."""
+        if batch.is_tokens:
+            return _token_counts(batch)
+        mean, deviation = self._moments
+        return (shrunk(batch.values).reshape(len(batch), -1) - mean) / deviation
+
+    def nearest(self, batch: Batch) -> Tensor:
+        """The position of the example that is nearest to each input."""
+        return torch.cdist(self._sketch(batch), self._sketches).argmin(1)
+
+    def _sketch(self, batch: Batch) -> Tensor:
+        """Few numbers that keep the distances between inputs."""
+        flat = self.standardized(batch)
+        return flat if flat.shape[1] <= SKETCH_SIZE else _projected(flat)
+
+    @cached_property
+    def _places(self) -> Tensor:
+        return self._by_class.argsort()
+
+    @cached_property
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        values = self.values(torch.linspace(0, len(self) - 1, min(len(self), BLOCK)).long())
+        flat = shrunk(values).reshape(len(values), -1)
+        deviation = flat.std(0)
+        return flat.mean(0), deviation.mean() + 1e-12 if values.ndim == 4 else deviation.where(deviation > 0, 1)
+
+    @cached_property
+    def _ranges(self) -> tuple[Tensor, Tensor, Tensor]:
+        low, high, is_whole = torch.tensor(torch.inf), torch.tensor(-torch.inf), torch.tensor(True)
+        for values in (batch.values for batch in self.split.batches(BLOCK)):
+            low, high = low.minimum(values.amin(0)), high.maximum(values.amax(0))
+            is_whole = is_whole & (values == values.round()).all(0)
+        return low, high, is_whole
+
+    @cached_property
+    def _sketches(self) -> Tensor:
+        return torch.cat([self._sketch(batch) for batch in self.split.batches(BLOCK)])
+
+    def _distances(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Blocks of positions, with their distances to every other example."""
+        for rows in torch.arange(len(self)).split(BLOCK):
+            yield rows, torch.cdist(self._sketches[rows], self._sketches).scatter_(1, rows[:, None], torch.inf)
+
+    @cached_property
+    def _votes(self) -> tuple[Tensor, Tensor]:
+        """Among each example's nearest ones, how many have its label, and how many the commonest other label."""
+        count = min(VOTERS, len(self) - 1)
+        voters = torch.cat([distances.topk(count, largest=False).indices for _, distances in self._distances()])
+        labels = self.labels[voters]
+        agrees = labels == self.labels[:, None]
+        support = (labels[:, :, None] == labels[:, None, :]).sum(2)
+        return agrees.sum(1), support.masked_fill(agrees, 0).amax(1)
+
+    def label_noise(self) -> float:
+        """The share of wrong labels, as seen among the examples whose neighbours agree most with each other."""
+        own, rival = self._votes
+        clearest = own.maximum(rival).argsort(descending=True, stable=True)[: math.ceil(CLEAREST * len(self))]
+        return float((rival > own)[clearest].float().mean())
+
+    @cached_property
+    def _doubted(self) -> Tensor:
+        """Where labels are noisy: whether an example is outvoted, and more so than is usual in its class.
+
+        A stand-in that kept a wrong label would reward a model for memorizing it. Where labels are clean, outvoted
+        examples are the hard ones, which tell good models apart.
+        """
+        own, rival = self._votes
+        if self.label_noise() < LEAST_NOISE:
+            return torch.zeros(len(self), dtype=torch.bool)
+        lead = own - rival
+        by_class = lead[self._by_class].split(self._sizes.tolist())
+        usual = torch.tensor([int(leads.median()) if len(leads) else 0 for leads in by_class])
+        return lead < usual[self.labels].clamp_max(0)
+
+    @cached_property
+    def _nearest_in_class(self) -> Tensor:
+        """(examples, VOTERS). Where a class has too few, the nearest stands again, or the example itself."""
+        found = []
+        for rows, distances in self._distances():
+            distances.masked_fill_((self.labels[rows, None] != self.labels) | self._doubted, torch.inf)
+            gaps, nearest = functional.pad(distances, (0, VOTERS), value=torch.inf).topk(VOTERS, largest=False)
+            spare = nearest[:, :1].where(gaps[:, :1].isfinite(), rows[:, None])
+            found.append(nearest.where(gaps.isfinite(), spare))
+        return torch.cat(found)
+
+
+def shrunk(values: Tensor) -> Tensor:
+    """Images at a small size. Other inputs stay as they are."""
+    if values.ndim != 4:
+        return values
+    return functional.adaptive_avg_pool2d(values, (min(values.shape[2], SMALL_SIDE), min(values.shape[3], SMALL_SIDE)))
+
+
+def _token_counts(batch: Batch) -> Tensor:
+    """How often each token, and each pair of adjacent ones, occurs. Several share a bin."""
+    assert batch.present is not None
+    tokens, present = batch.values.long(), batch.present.float()
+    counts = torch.zeros(len(batch), TOKEN_BINS).scatter_add_(1, tokens % TOKEN_BINS, present)
+    pairs = (tokens[:, :-1] * 31 + tokens[:, 1:] * 17 + 7) % TOKEN_BINS
+    return counts.scatter_add_(1, pairs, present[:, :-1] * present[:, 1:])
+
+
+def _projected(flat: Tensor) -> Tensor:
+    """Add each entry, with a random sign, to one of a few sums."""
+    generator = generator_for("sketch")
+    signs = torch.randint(2, flat.shape[1:], generator=generator) * 2 - 1
+    sums = torch.randperm(flat.shape[1], generator=generator) % SKETCH_SIZE
+    return flat.new_zeros(len(flat), SKETCH_SIZE).index_add_(1, sums, flat * signs)
