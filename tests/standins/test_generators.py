@@ -81,11 +81,13 @@ def test_columns_keep_their_range_and_counts_stay_whole(name):
     assert torch.equal(made[:, 6:8], made[:, 6:8].round()) and (made[:, 8] == 0.5).all()
 
 
-@pytest.mark.parametrize("name", ["splice", "mix"])
-def test_sentences_keep_their_length_and_mostly_their_class(name):
+@pytest.mark.parametrize("name", ["reframe", "mix"])
+def test_sentences_mostly_keep_their_class_and_are_never_longer_than_the_longest(name):
     made = vprobe.stand_ins(reviews(), name).made
     [texts], sources = made.split.source.columns, made.sources.source.of_rows(made.sources.rows)
-    assert [len(text.split()) for text in texts] == [len(source.split()) for [source] in sources]
+    lengths, before = np.array([[len(a.split()), len(b.split())] for a, [b] in zip(texts, sources, strict=True)]).T
+    assert (before <= lengths).all() and lengths.max() == before.max()
+    assert (lengths > before).any() == (name == "reframe")
     assert sum(text != source for text, [source] in zip(texts, sources, strict=True)) > 0.9 * len(texts)
     classes = [sorted(CUES)[label] for label in made.split.labels]
     every = {cue for own in CUES.values() for cue in own}
@@ -93,6 +95,14 @@ def test_sentences_keep_their_length_and_mostly_their_class(name):
         word in CUES[own] for text, own in zip(texts, classes, strict=True) for word in text.split() if word in every
     ]
     assert np.mean(cues) > 0.8
+
+
+def test_sentences_are_reframed_and_codes_of_one_length_keep_their_columns():
+    assert vprobe.stand_ins(reviews()).name == "reframe"
+    codes = 10 * torch.arange(4) + torch.randint(10, (200, 4), generator=torch.Generator().manual_seed(0))
+    found = vprobe.stand_ins((codes, torch.arange(200) % 2))
+    assert found.name == "mix"
+    assert (found.made.split.inputs(torch.arange(800)) // 10 == torch.arange(4)).all()
 
 
 def test_pairs_stay_pairs_and_get_a_warning():

@@ -111,8 +111,10 @@ def _notes(trials: Trials) -> list[str]:
     notes = [
         "told: how often a fresh probe tells a stand-in from a real input. 0.5 is guessing.",
         "traced: how often a stand-in's nearest training example is its source.",
-        f"The choice is the first that is told under {MOST_TOLD}, or else the least told.",
     ]
+    if trials.kind == "text":
+        return [*notes, "Text always gets reframe: made-up sentences are easily told, whatever makes them."]
+    notes.append(f"The choice is the first that is told under {MOST_TOLD}, or else the least told.")
     if trials.kind == "images" and not trials.is_symmetric():
         notes.append("A probe can tell mirrored images here, which rules out mirrored-band.")
     return notes

@@ -26,7 +26,7 @@ PROBE_WIDTH, PROBE_STEPS, PROBE_BATCH, PROBE_LR = 128, 200, 64, 3e-3
 class Generator:
     """`make` gives a stand-in for each of a pool's positions. Those that stay `near` them need labels to be right."""
 
-    make: Callable[[Pool, Tensor], Tensor]
+    make: Callable[[Pool, Tensor], Batch]
     kinds: tuple[str, ...]
     near: bool = False
 
@@ -37,15 +37,16 @@ GENERATORS = {
     "band": Generator(images.band, ("images",)),
     "swap": Generator(vectors.swap, ("images", "vectors"), near=True),
     "near": Generator(vectors.near, ("images", "vectors"), near=True),
-    "splice": Generator(tokens.splice, ("text",)),
-    "mix": Generator(tokens.mix, ("text",)),
+    "reframe": Generator(tokens.reframe, ("text",)),
+    "mix": Generator(tokens.mix, ("text", "codes")),
 }
 
 
-def kind_of(batch: Batch) -> str | None:
-    """None where no generator applies, as for sequences of vectors."""
+def kind_of(pool: Pool) -> str | None:
+    """None where no generator applies, as for sequences of vectors. Codes are tokens that each have their column."""
+    batch = pool.split.read(torch.arange(1))
     if batch.is_tokens:
-        return "text"
+        return "codes" if int(pool.lengths.min()) == pool.longest else "text"
     if batch.present is not None or not batch.values.is_floating_point():
         return None
     return "images" if batch.values.ndim == 4 else "vectors"
@@ -57,15 +58,20 @@ class Trials:
     def __init__(self, pool: Pool) -> None:
         largest = pool.labels.bincount().argsort(descending=True, stable=True)[:TRIAL_CLASSES]
         part = pool.split.subset(torch.isin(pool.labels, largest).nonzero()[:, 0]).sample(TRIAL_EXAMPLES, "trials")
-        self.kind = kind_of(part.read(torch.arange(1)))
-        if self.kind != "text":
+        self.kind = kind_of(pool)
+        if self.kind in ("images", "vectors"):
             part = Split.of(ArraySource(torch.cat([shrunk(x.values) for x in part.batches(BLOCK)])), part.labels)
         self.pool = Pool(part)
         self.names = [name for name, generator in GENERATORS.items() if self.kind in generator.kinds]
         self._told: dict[str, float] = {}
 
     def choice(self) -> str:
-        """The first generator that a probe hardly tells from the real data, or else the one that it tells least."""
+        """The first generator that a probe hardly tells from the real data, or else the one that it tells least.
+
+        Any made-up sentence is easily told, and being told less has not meant a better order of models.
+        """
+        if self.kind == "text":
+            return self.names[0]
         names = [name for name in self.names if name != "mirrored-band" or self.is_symmetric()]
         return next((name for name in names if self.told(name) < MOST_TOLD), None) or min(names, key=self.told)
 
@@ -91,7 +97,7 @@ class Trials:
         with seeded("trial"):
             sources = self.pool.trusted(sources) if generator.near else sources
             real = self.pool.split.read(sources)
-            return sources, real, real.holding(generator.make(self.pool, sources))
+            return sources, real, generator.make(self.pool, sources)
 
     def _accuracy(self, real: Batch, made: Batch) -> float:
         """The probe sees each input with its class."""

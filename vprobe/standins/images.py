@@ -4,22 +4,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vprobe.data.batch import Batch
 from vprobe.standins.pool import Pool
 
 TURN, STRETCH, SHIFT, WARP = 0.2, 0.2, 0.1, 0.02
 CELLS = (2, 4)
 
 
-def band(pool: Pool, sources: Tensor, mirror: bool = False) -> Tensor:
+def band(pool: Pool, sources: Tensor, mirror: bool = False) -> Batch:
     """The fine detail of an image over the coarse colours of another of its class, each moved in its own way."""
-    own, other = pool.values(sources), pool.values(pool.classmates(sources))
-    low, high = own.amin((0, 2, 3), keepdim=True), own.amax((0, 2, 3), keepdim=True)
-    own, other = moved(own, mirror), moved(other, mirror)
+    batch = pool.split.read(sources)
+    low, high = batch.values.amin((0, 2, 3), keepdim=True), batch.values.amax((0, 2, 3), keepdim=True)
+    own, other = moved(batch.values, mirror), moved(pool.values(pool.classmates(sources)), mirror)
     coarser, finer = (_coarse(other - own, cells) for cells in CELLS)
-    return (own + coarser.where(torch.rand(len(own), 1, 1, 1) < 0.5, finer)).clamp(low, high)
+    colours = coarser.where(torch.rand(len(own), 1, 1, 1) < 0.5, finer)
+    return batch.holding((own + colours).clamp(low, high))
 
 
-def mirrored_band(pool: Pool, sources: Tensor) -> Tensor:
+def mirrored_band(pool: Pool, sources: Tensor) -> Batch:
     """As `band`, with left and right exchanged in half of the images."""
     return band(pool, sources, mirror=True)
 

@@ -46,7 +46,7 @@ class Maker:
         self.sample = sample
         self.words = Words(sample) if isinstance(sample.source, Texts) else None
         self.pool = Pool(self.words.split if self.words else sample)
-        self.kind = kind_of(self.pool.split.read(torch.arange(1)))
+        self.kind = kind_of(self.pool)
         self._last: dict[object, StandIns] = {}
 
     @cached_property
@@ -92,25 +92,21 @@ class Maker:
         usable = (labels.bincount()[labels] >= fewest_in_class).nonzero()[:, 0]
         if not len(usable):
             raise NotApplicable("every class has one example, so there is nothing to blend it with")
-        if self.kind != "text":
-            most = min(most, max(1, MOST_BYTES // self._as_stored(self.pool.values(usable[:1])).nbytes))
+        if self.kind not in ("text", "codes"):
+            most = min(most, max(1, MOST_BYTES // self._as_stored(self.pool.split.read(usable[:1])).values.nbytes))
         return usable[:most], max(1, min(MOST_COPIES, most // len(usable)))
 
-    def _batches(self, positions: Tensor, make: Callable[[Tensor], Tensor]) -> list[Batch]:
-        parts, has_other_fields = positions.split(BATCH), len(self.pool.split.read(positions[:1]).fields) > 1
-        batches = []
-        for part in track(parts, "making stand-ins", len(parts)):
-            values = self._as_stored(make(part))
-            is_plain = self.kind != "text" and not has_other_fields
-            batches.append(Batch.of(values) if is_plain else self.pool.split.read(part).holding(values))
-        return batches
+    def _batches(self, positions: Tensor, make: Callable[[Tensor], Batch]) -> list[Batch]:
+        parts = positions.split(BATCH)
+        return [self._as_stored(make(part)) for part in track(parts, "making stand-ins", len(parts))]
 
-    def _as_stored(self, values: Tensor) -> Tensor:
-        return (values * 255).round().clamp(0, 255).byte() if self.sample.source.raw_images else values
+    def _as_stored(self, x: Batch) -> Batch:
+        return x.holding((x.values * 255).round().clamp(0, 255).byte()) if self.sample.source.raw_images else x
 
     def _doubts(self, told: float) -> tuple[str, ...]:
+        is_unlike = told > EASILY_TOLD and self.kind != "text"
         doubts = {
-            f"unlike the data: a probe tells {told:.0%} of the stand-ins from real inputs": told > EASILY_TOLD,
+            f"unlike the data: a probe tells {told:.0%} of the stand-ins from real inputs": is_unlike,
             "made from pairs: a changed pair of sentences may not keep its label": self._has_pairs,
         }
         return tuple(f"{text}. See `vprobe stand-ins`" for text, holds in doubts.items() if holds)
@@ -151,8 +147,9 @@ def _own_texts(function: OwnGenerator, texts: Texts, sources: Split) -> Texts:
     return Texts(list(map(list, zip(*rows, strict=True))), texts.where)
 
 
-def _own_values(function: OwnGenerator, sample: Split, part: Tensor) -> Tensor:
-    given = sample.read(part).values
+def _own_values(function: OwnGenerator, sample: Split, part: Tensor) -> Batch:
+    batch = sample.read(part)
+    given = batch.values
     made = function(given, sample.labels[part])
     if getattr(made, "shape", None) != given.shape:
         got = getattr(made, "shape", f"a {type(made).__name__}")
@@ -161,4 +158,4 @@ def _own_values(function: OwnGenerator, sample: Split, part: Tensor) -> Tensor:
     is_off_range = sample.source.raw_images and (made - made.clamp(0, 1)).abs().mean() > 0.05
     if is_off_range or not made.isfinite().all():
         raise InputError("your generator of stand-ins gave NaN, or pixels far outside 0 to 1. Keep its inputs' range.")
-    return made
+    return batch.holding(made)

@@ -55,6 +55,16 @@ class Pool:
         low, high, is_whole = self._ranges
         return torch.where(is_whole, values.round(), values).clamp(low, high)
 
+    @cached_property
+    def lengths(self) -> Tensor:
+        """Of each sequence, without its padding."""
+        return torch.cat([batch.present.sum(1) for batch in self.split.batches(BLOCK) if batch.present is not None])
+
+    @property
+    def longest(self) -> int:
+        """The most tokens that a model is known to take."""
+        return int(self.lengths.max())
+
     def standardized(self, batch: Batch) -> Tensor:
         """(inputs, size): images made small and given one scale, other features each its own, and tokens counted."""
         if batch.is_tokens:

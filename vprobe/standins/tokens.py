@@ -1,40 +1,91 @@
-"""Stand-ins for sequences of words or tokens. Each keeps its source's length, and its start and end marks."""
+"""Stand-ins for sequences of words or tokens. A tokenizer's start and end marks stay where they are."""
+
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from vprobe.data.batch import Batch
-from vprobe.standins.pool import Pool
+from vprobe.data.fields import Fields
+from vprobe.standins.pool import BLOCK, Pool
 
-STRAY = 0.15
-
-
-def splice(pool: Pool, sources: Tensor) -> Tensor:
-    """The start of a sentence and the end of another of its class, with a few stray words."""
-    own, other = pool.split.read(sources), pool.split.read(pool.classmates(sources))
-    is_late = own.token_shares() > 0.3 + 0.4 * torch.rand(len(own), 1)
-    return _with_strays(pool, own.holding(_ending_alike(own, other).where(is_late, own.values)))
+BORROWED = 0.3
+# Fillers are among the tokens that make up this share of the text, and are this share of those.
+COMMON, NEUTRAL = 0.55, 0.75
 
 
-def mix(pool: Pool, sources: Tensor) -> Tensor:
-    """A random half of the words come from the same places in another sentence of the class, and a few stray."""
+def reframe(pool: Pool, sources: Tensor) -> Batch:
+    """A sentence's telling words in a new frame: its filler words are drawn again, and more are added at one end."""
+    own, fillers = mix(pool, sources, BORROWED), _fillers(pool)
+    own = _redrawn(own, _among(own, fillers), fillers)
+    if not _may_lengthen(pool):
+        return own
+    stranger = pool.split.read(torch.randint(len(pool), sources.shape))
+    extra = _among(stranger, fillers).sum(1).minimum(pool.longest - pool.lengths[sources])
+    return _redrawn(*_lengthened(own, extra), fillers)
+
+
+def mix(pool: Pool, sources: Tensor, share: float = 0.5) -> Batch:
+    """A random share of the tokens come from the same places in another example of the class."""
     own, other = pool.split.read(sources), pool.split.read(pool.classmates(sources))
     [chances] = own.token_chances(torch.default_generator)
-    return _with_strays(pool, own.holding(own.aligned(other).where(chances < 0.5, own.values)))
+    return own.holding(own.aligned(other).where(chances < share, own.values))
 
 
-def _with_strays(pool: Pool, x: Batch) -> Tensor:
-    """Some words come from a sentence of any class, as a new sentence has words that its class has not shown."""
-    [chances] = x.token_chances(torch.default_generator)
-    stranger = pool.split.read(torch.randint(len(pool), (len(x),)))
-    return x.aligned(stranger).where(chances < STRAY, x.values)
+@lru_cache(maxsize=2)
+def _fillers(pool: Pool) -> Tensor:
+    """Every occurrence of the tokens that are common and say least about the class."""
+    sentences = [row[kept] for x in pool.split.batches(BLOCK) for row, kept in zip(x.values, _movable(x), strict=True)]
+    tokens, labels = torch.cat(sentences), pool.labels.repeat_interleave(torch.tensor(list(map(len, sentences))))
+    if not len(tokens):
+        return tokens
+    kinds, counts = tokens.unique(return_counts=True)
+    counts, order = counts.sort(descending=True, stable=True)
+    common = kinds[order[counts.cumsum(0) - counts < COMMON * len(tokens)]]
+    information = torch.stack([_divergence(labels[tokens == token], labels) for token in common])
+    return tokens[torch.isin(tokens, common[information <= information.quantile(NEUTRAL)])]
 
 
-def _ending_alike(own: Batch, other: Batch) -> Tensor:
-    """The other's tokens, moved so that both sequences end at one place. Where it has none, the own ones stay."""
-    assert own.movable is not None and other.movable is not None
-    own_end, other_end = (marks.cumsum(1).argmax(1, keepdim=True) for marks in (own.movable, other.movable))
-    places = torch.arange(own.values.shape[1]) + other_end - own_end
-    inside = places.clamp(0, other.values.shape[1] - 1)
-    usable = own.movable & other.movable.gather(1, inside) & (places == inside)
-    return other.values.gather(1, inside).where(usable, own.values)
+def _divergence(some: Tensor, every: Tensor) -> Tensor:
+    """How far the classes' shares among some labels are from their shares among all, in nats."""
+    prior = every.bincount() / len(every)
+    shares = some.bincount(minlength=len(prior)) / len(some)
+    return torch.xlogy(shares, shares / prior.clamp_min(1e-12)).sum()
+
+
+def _may_lengthen(pool: Pool) -> bool:
+    """Whether the sequences are stored without padding, and every field has one number for each token."""
+    source = pool.split.source
+    if not isinstance(source, Fields) or source.lengths is None:
+        return False
+    return all(name in source.sequences and field.ndim == 1 for name, field in source.fields.items())
+
+
+def _movable(x: Batch) -> Tensor:
+    assert x.movable is not None
+    return x.movable
+
+
+def _among(x: Batch, tokens: Tensor) -> Tensor:
+    return torch.isin(x.values, tokens) & _movable(x)
+
+
+def _redrawn(x: Batch, places: Tensor, tokens: Tensor) -> Batch:
+    if not places.any():
+        return x
+    return x.holding(x.values.masked_scatter(places, tokens[torch.randint(len(tokens), (int(places.sum()),))]))
+
+
+def _lengthened(x: Batch, extra: Tensor) -> tuple[Batch, Tensor]:
+    """Each sequence with its first or its last word repeated `extra` times in every field, and where that is."""
+    assert x.present is not None and x.movable is not None
+    first, last = x.movable.int().argmax(1, keepdim=True), x.movable.cumsum(1).argmax(1, keepdim=True)
+    is_after = torch.rand(len(x), 1) < 0.5
+    repeated, extra = last.where(is_after, first), extra[:, None] * x.movable.any(1, keepdim=True)
+    lengths = x.present.sum(1, keepdim=True) + extra
+    places = torch.arange(int(lengths.max()))
+    origins = (places - (places - repeated).clamp_min(0).minimum(extra)).clamp_max(x.values.shape[1] - 1)
+    longer = x.mapped(lambda tensor: tensor.gather(1, origins))
+    start = repeated + is_after
+    is_new = (places >= start) & (places < start + extra)
+    return Batch(longer.fields, x.positional, places < lengths, longer.movable), is_new

@@ -5,21 +5,23 @@ import math
 import torch
 from torch import Tensor
 
+from vprobe.data.batch import Batch
 from vprobe.standins.pool import Pool
 
 NEIGHBOURS = 3
 
 
-def swap(pool: Pool, sources: Tensor) -> Tensor:
+def swap(pool: Pool, sources: Tensor) -> Batch:
     """Half the entries come from a near example of the class, and local noise is added."""
-    own, other = pool.values(sources), pool.values(pool.neighbours(sources, NEIGHBOURS))
-    return pool.bounded(own.where(torch.rand_like(own) < 0.5, other) + _local_noise(pool, sources))
+    own, other = pool.split.read(sources), pool.values(pool.neighbours(sources, NEIGHBOURS))
+    swapped = own.values.where(torch.rand(other.shape) < 0.5, other)
+    return own.holding(pool.bounded(swapped + _local_noise(pool, sources)))
 
 
-def near(pool: Pool, sources: Tensor) -> Tensor:
+def near(pool: Pool, sources: Tensor) -> Batch:
     """The mean of the example and a near one of its class, and local noise."""
-    own, other = pool.values(sources), pool.values(pool.neighbours(sources, NEIGHBOURS))
-    return pool.bounded((own + other) / 2 + _local_noise(pool, sources))
+    own, other = pool.split.read(sources), pool.values(pool.neighbours(sources, NEIGHBOURS))
+    return own.holding(pool.bounded((own.values + other) / 2 + _local_noise(pool, sources)))
 
 
 def _local_noise(pool: Pool, sources: Tensor) -> Tensor:
