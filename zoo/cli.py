@@ -153,6 +153,33 @@ def _list_runs(states: dict["RunSpec", str], estimates: dict["RunSpec", "Cost"],
 
 
 @zoo.command()
+@click.argument("name")
+@click.option(
+    "--from",
+    "local",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Take copies from under this folder, found by their hashes.",
+)
+@click.option("--mirror", metavar="URL", help="A server that has the files under OWNER/REPOSITORY/COMMIT/, as GitHub.")
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="[default: NAME]")
+def fetch(name: str, local: Path | None, mirror: str | None, out: Path | None) -> None:
+    """Get public checkpoints from their authors. After any interruption, the same command goes on.
+
+    \b
+    Example:
+      vprobe zoo fetch public-cifar10
+    """
+    from zoo.fetch import PublicZoo
+
+    if mirror and (local or not mirror.startswith(("http://", "https://"))):
+        raise click.UsageError("--mirror takes an http or https address, and does not go with --from.")
+    public, out = PublicZoo(name), out or Path(name)
+    with showing():
+        public.fetch(out, local, mirror)
+    say(f"{len(public.models)} checkpoints, by those named in {out / 'CREDITS.md'}. Next: vprobe measure {out} --quick")
+
+
+@zoo.command()
 @click.argument("folder", default="results", type=click.Path(path_type=Path))
 @options.as_json
 def status(folder: Path, as_json: bool) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from vprobe.checkpoints.card import Card
 from vprobe.checkpoints.hparams import flattened, hparams_in, loose_hparams, sidecar_hparams, unwrapped
 from vprobe.checkpoints.hub import PREFIX, hub_config, hub_files, with_hub_prefix
 from vprobe.checkpoints.stated import Stated
@@ -72,7 +73,7 @@ class Checkpoint:
 
     @property
     def from_zoo(self) -> bool:
-        """Whether `vprobe zoo train` wrote it, so that it describes itself in full."""
+        """Whether `vprobe zoo` trained or fetched it, so that it is described in full."""
         return "vprobe_zoo" in self.entries
 
     @property
@@ -123,6 +124,8 @@ def read_checkpoint(path: Path, choice: str | None = None, trust_code: bool = Fa
     checkpoint = Checkpoint(
         path, weights, key, others, entries, config=hub_config(files[0]), module=module, files=marks
     )
+    if card := Card.beside(path, marks[0].sha256):
+        checkpoint.entries = checkpoint.config = entries = card.entries()
     beside = {} if checkpoint.from_zoo else sidecar_hparams(files[0], checkpoint.notes)
     checkpoint.hparams = (
         beside | ({} if checkpoint.from_zoo else loose_hparams(entries)) | flattened(hparams_in(entries))

@@ -12,7 +12,8 @@ from vprobe.models.networks import Network, mlp, mlp_encoder, nin_encoder
 # Encoder, width, depth and |Z|, as in appendices D.3 and D.1.2.
 PAPER_NETWORKS = {"nin": (nin_encoder, 192, 2, 128), "mlp": (mlp_encoder, 2048, 3, 1024)}
 CIFAR_RESNETS = tuple(f"resnet{layers}" for layers in (8, 14, 20, 32, 44, 56, 110, 1202))
-OWN = (*PAPER_NETWORKS, *CIFAR_RESNETS, *cifar.WIDE_RESNETS, *(f"cifar_vgg{depth}" for depth in cifar.VGG_STAGES))
+CIFAR_VGGS = tuple(f"cifar_vgg{depth}" for depth in cifar.VGG_STAGES)
+OWN = (*PAPER_NETWORKS, *CIFAR_RESNETS, *cifar.WIDE_RESNETS, *CIFAR_VGGS, "cifar_cnn4")
 
 
 def qualified(name: str) -> list[str]:
@@ -76,6 +77,8 @@ def _body(name: str, outputs: int, shape: tuple[int, ...], options: dict[str, An
         return cifar.ResNet(cifar.WIDE_RESNETS[name], outputs, shape[0], **{**usual, **options})
     if depth_in_name := re.fullmatch(r"cifar_vgg(\d+)", name):
         return cifar.Vgg(cifar.VGG_STAGES[int(depth_in_name[1])], outputs, shape[0], **options)
+    if name == "cifar_cnn4":
+        return cifar.pooled_cnn(outputs, shape, **options)
     library, _, bare = name.partition("/")
     if library == "torchvision":
         from torchvision import models

@@ -1,5 +1,7 @@
 """Networks for 32-pixel images: the ResNets of He et al. 2016, section 4.2, and the usual ResNet and VGG variants."""
 
+from typing import Literal
+
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -10,21 +12,26 @@ VGG_STAGES = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19:
 
 
 class PaddedShortcut(nn.Module):
-    """Every second pixel, with zero channels added half before and half after."""
+    """Half the size, with zero channels added.
 
-    def __init__(self, extra: int) -> None:
+    "strided" takes every second pixel and "pooled" averages; both add half the channels before and half after.
+    "appended" takes every second pixel and adds them all after.
+    """
+
+    def __init__(self, extra: int, kind: str) -> None:
         super().__init__()
-        self.padding = (0, 0, 0, 0, extra // 2, extra - extra // 2)
+        before = 0 if kind == "appended" else extra // 2
+        self.padding, self.pools = (0, 0, 0, 0, before, extra - before), kind == "pooled"
 
     def forward(self, x: Tensor) -> Tensor:
         """Half the size, with more channels."""
-        return functional.pad(x[:, :, ::2, ::2], self.padding)
+        return functional.pad(functional.avg_pool2d(x, 2) if self.pools else x[:, :, ::2, ::2], self.padding)
 
 
 class Block(nn.Module):
     """A residual block of two 3×3 convolutions, or a bottleneck of three that widens fourfold."""
 
-    def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool, projection: bool) -> None:
+    def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool, shortcut: str, bias: bool) -> None:
         super().__init__()
         self.outputs = 4 * width if bottleneck else width
         plan = [(inputs, width, 3, stride), (width, width, 3, 1)]
@@ -32,14 +39,16 @@ class Block(nn.Module):
             plan = [(inputs, width, 1, 1), (width, width, 3, stride), (width, self.outputs, 1, 1)]
         self.length = len(plan)
         for number, (before, after, kernel, step) in enumerate(plan, 1):
-            self.add_module(f"conv{number}", nn.Conv2d(before, after, kernel, step, kernel // 2, bias=False))
+            self.add_module(f"conv{number}", nn.Conv2d(before, after, kernel, step, kernel // 2, bias=bias))
             self.add_module(f"bn{number}", nn.BatchNorm2d(after))
-        self.shortcut: nn.Module = nn.Identity()
-        if projection and (stride > 1 or inputs != self.outputs):
+        self.shortcut: nn.Module | None = nn.Identity()
+        if shortcut == "none":
+            self.shortcut = None
+        elif shortcut == "projection" and (stride > 1 or inputs != self.outputs):
             project = nn.Conv2d(inputs, self.outputs, 1, stride, bias=False)
             self.shortcut = nn.Sequential(project, nn.BatchNorm2d(self.outputs))
         elif stride > 1:
-            self.shortcut = PaddedShortcut(self.outputs - inputs)
+            self.shortcut = PaddedShortcut(self.outputs - inputs, shortcut)
 
     def forward(self, x: Tensor) -> Tensor:
         """The residual branch plus the shortcut."""
@@ -48,11 +57,14 @@ class Block(nn.Module):
             out = getattr(self, f"bn{number}")(getattr(self, f"conv{number}")(out))
             if number < self.length:
                 out = out.relu_()
-        return (out + self.shortcut(x)).relu_()
+        return (out if self.shortcut is None else out + self.shortcut(x)).relu_()
 
 
 class ResNet(nn.Module):
-    """A 3×3 stem, stages that double the width and halve the image, average pooling and one linear layer."""
+    """A 3×3 stem, stages that double the width and halve the image, average pooling and one linear layer.
+
+    `shortcut` is a kind of `PaddedShortcut`, or "none" for a plain network. `projection` replaces it.
+    """
 
     def __init__(
         self,
@@ -65,17 +77,19 @@ class ResNet(nn.Module):
         projection: bool = False,
         stem_stride: int = 1,
         stem_pool: bool = False,
+        shortcut: Literal["strided", "pooled", "appended", "none"] = "strided",
+        conv_bias: bool = False,
     ) -> None:
         super().__init__()
-        self.conv1 = nn.Conv2d(channels, width, 3, stem_stride, 1, bias=False)
+        self.conv1 = nn.Conv2d(channels, width, 3, stem_stride, 1, bias=conv_bias)
         self.bn1 = nn.BatchNorm2d(width)
         self.pool = nn.MaxPool2d(3, 2, 1) if stem_pool else nn.Identity()
         self.stages = len(blocks)
-        inputs = width
+        inputs, kind = width, "projection" if projection else shortcut
         for stage, count in enumerate(blocks):
             layers = nn.Sequential()
             for place in range(count):
-                block = Block(inputs, width << stage, 2 if stage and not place else 1, bottleneck, projection)
+                block = Block(inputs, width << stage, 2 if stage and not place else 1, bottleneck, kind, conv_bias)
                 layers.append(block)
                 inputs = block.outputs
             self.add_module(f"layer{stage + 1}", layers)
@@ -123,3 +137,13 @@ class Vgg(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """The logits."""
         return self.classifier(self.dropout(self.features(x).mean((2, 3))))
+
+
+def pooled_cnn(classes: int, shape: tuple[int, ...], width: int = 32, dropout: float = 0.0) -> nn.Module:
+    """Four convolutions, each followed by pooling, ReLU and then BatchNorm; and two linear layers."""
+    layers, (channels, height, side) = nn.Sequential(), shape
+    for stage, kernel in enumerate((5, 3, 3, 3)):
+        convolution = nn.Conv2d(channels, channels := width << stage, kernel, padding=kernel // 2)
+        layers.extend([convolution, nn.MaxPool2d(2), nn.ReLU(), nn.BatchNorm2d(channels)])
+    hidden = nn.Linear(channels * (height // 16) * (side // 16), channels)
+    return layers.extend([nn.Flatten(), Dropout(dropout), hidden, nn.ReLU(), nn.Linear(channels, classes)])

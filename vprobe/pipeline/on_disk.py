@@ -108,7 +108,7 @@ class OnDisk(Measurement):
         if checkpoint.other_keys:
             about.choices.insert(0, f"weights {checkpoint.key!r}; --weights picks {', '.join(checkpoint.other_keys)}")
         record.checkpoint, record.warnings = about, record.warnings + chosen.doubts
-        record.run = RunInfo(**checkpoint.entries["run"]) if checkpoint.from_zoo else None
+        record.run = RunInfo(**run) if checkpoint.from_zoo and (run := checkpoint.entries.get("run")) else None
         return Loaded(chosen.candidate.model, chosen.data, record)
 
     def label(self, record: Record, store: Store | None) -> None:
