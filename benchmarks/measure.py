@@ -10,10 +10,10 @@ import torch
 import vprobe
 from benchmarks.meters import command, metered
 from vprobe.checkpoints.recognition import candidates
-from vprobe.measures.registry import DEFAULTS
 from vprobe.pipeline.on_disk import OnDisk
 from vprobe.pipeline.request import Request
 from vprobe.records import Record
+from vprobe.runtime.names import DEFAULTS
 from vprobe.runtime.table import Table
 
 

@@ -8,6 +8,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.made import record
+from vprobe.report.fragment import fragment
+from vprobe.report.markup import latex_document
+from vprobe.runtime.table import Table
 
 NAMES = ["=SUM(A1)", "</script><img src=x onerror=alert(1)>", r"a|b_c *d* [e](f) $\input{x}$ 50% #&~^ é 猫", "_x_ `y`"]
 
@@ -52,7 +55,7 @@ def test_latex_compiles(written, program):
 @pytest.mark.parametrize(("suffix", "start"), [("png", b"\x89PNG"), ("pdf", b"%PDF")])
 def test_plots(written, suffix, start):
     written("r.md", "--plots", "plots", "--plot-format", suffix)
-    assert [path.read_bytes()[:4] for path in Path("plots").iterdir()] == [start] * 6
+    assert [path.read_bytes()[:4] for path in Path("plots").iterdir()] == [start] * 9
 
 
 def test_the_page_in_a_browser(written, program):
@@ -89,3 +92,34 @@ def test_means_over_seeds(written, cli):
         rows = list(csv.DictReader(stream))
     assert [float(row["accuracy_gap"]) for row in rows] == pytest.approx([0.09, 0.11, 0.13])
     assert float(rows[0]["accuracy_gap_stderr"]) == pytest.approx(0.06 * (5 / 3) ** 0.5 / 2)
+
+
+def test_a_fragment_compiles_inside_a_paper(written, program):
+    written("r.md", "--fragment", "my table.tex", "--caption", r"Rank $\tau$.", "--reference", NAMES[1])
+    text = Path("my table.tex").read_text()
+    assert r"\label{tab:my-table}" in text and r"\caption{Rank $\tau$.}" in text and "documentclass" not in text
+    Path("p.tex").write_text(latex_document([r"See \ref{tab:my-table}. \input{my table.tex}"]))
+    compiled = subprocess.run([program("pdflatex"), "-halt-on-error", "p.tex"], capture_output=True, input=b"")
+    assert compiled.returncode == 0, compiled.stdout[-800:]
+
+
+def test_the_best_is_bold_and_names_are_readable():
+    rows = [["v_minimality", "-0.30 [-0.50, 0.90]", "900"], ["pac_bayes", "-0.10", "over 5,000"], ["models", "9", ""]]
+    text = fragment(Table("t", ["", "τ", "worth"], rows), None, "tab:t")
+    assert r"PAC-Bayes & \textbf{\boldmath $-$0.10} & \textbf{\boldmath over 5,000}" in text
+    assert "V-minimality & $-$0.30" in text and text.count("textbf") == 2
+
+
+def test_no_minus_zero(cli):
+    x = [abs(2 * i - 59) + 0.5 * (i == 0) for i in range(60)]
+    for i in range(60):
+        record(i, i / 500, {"m": x[i]}).save(f"results/{i}.json")
+    shown = cli("correlate", "results", "--all", "--out", "r.json", "--out", "r.md").stdout + Path("r.md").read_text()
+    assert -0.005 < json.loads(Path("r.json").read_text())["measures"]["m"]["tau_accuracy"] < 0
+    assert "-0.00" not in shown
+
+
+def test_the_terminal_has_the_conclusion_and_then_one_table(written, cli):
+    short, long = (cli("correlate", "results", *flags).stdout for flags in ([], ["--all"]))
+    assert " leads on " in short.splitlines()[0] and short.count("τ [95%]") == 1
+    assert "behind the leader" in long and "behind the leader" not in short

@@ -88,3 +88,8 @@ def test_cut_answers_are_damage(tmp_path):
     (tmp_path / "a.json").write_text(stored.replace('"count": 100', '"count": 200'))
     with pytest.raises(vprobe.InputError, match="damaged"):
         vprobe.Record.load(tmp_path / "a.json")
+
+
+def test_among_thousands_only_ties_with_the_leaders_are_listed():
+    ranked = vprobe.rank([record(i, 0.1, {"m": Estimate(i / 1e6, 1.0)}) for i in range(1001)], "m")
+    assert ranked[0].tied_with == list(range(2, 1002)) and ranked[-1].tied_with == list(range(1, 101))

@@ -1,7 +1,7 @@
 """vprobe correlate."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +11,8 @@ from vprobe.runtime.files import check_suffix
 
 if TYPE_CHECKING:
     from vprobe.stats.comparison import Comparison
+
+TARGETS = ("accuracy", "loglik", "worst_case", "test_accuracy")
 
 
 def _mapping(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -25,12 +27,19 @@ def _mapping(context: click.Context, parameter: click.Parameter, given: tuple[st
 @click.option("--out", multiple=True, type=click.Path(path_type=Path), help="FILE.md, .tex, .csv, .json or .html.")
 @click.option("--max-train-loss", type=float, metavar="X", help="Keep models below it. [default: converged ones]")
 @click.option("--hparams", metavar="A,B", help="[default: those that vary among the records]")
-@click.option("--measures", metavar="A,B", help="[default: all; in a table, every other numeric column]")
+@click.option("--measures", metavar="A,B", help="Names or groups. [default: all; in a table, its numeric columns]")
 @click.option(
     "--column", "columns", multiple=True, metavar="NAME=[-]COLUMN", callback=_mapping, help="Rename a column."
 )
 @click.option("--by", metavar="COLUMN", help="Analyse each of its values apart; `source` means each PATH.")
-@click.option("--test-size", type=options.POSITIVE, help="For a table's noise ceiling. Records know their own.")
+@click.option("--target", type=click.Choice(TARGETS), help="What to draw conclusions on. [default: the accuracy gap]")
+@click.option("--reference", metavar="MEASURE", help="Show each measure's paired difference from this one.")
+@click.option("--given", metavar="MEASURE", help="Show what each measure adds to this one.")
+@click.option("--all", "everything", is_flag=True, help="Print every table.")
+@click.option("--fragment", type=click.Path(path_type=Path), help="A .tex with the main table alone, for \\input.")
+@click.option("--caption", metavar="LATEX", help="The fragment's.")
+@click.option("--label", help="The fragment's. [default: tab: and its file's name]")
+@click.option("--test-size", type=options.POSITIVE, help="For a table's noise ceiling and sign error.")
 @click.option("--plots", type=click.Path(path_type=Path, file_okay=False), help="A folder to save the plots in.")
 @click.option("--plot-format", type=click.Choice(["png", "pdf"]), default="png", show_default=True)
 @click.option("--models", "per_model", type=click.Path(path_type=Path), help="A .csv to write a row a model to.")
@@ -38,67 +47,77 @@ def _mapping(context: click.Context, parameter: click.Parameter, given: tuple[st
 def correlate(
     paths: tuple[Path, ...],
     out: tuple[Path, ...],
-    max_train_loss: float | None,
     hparams: str | None,
     measures: str | None,
-    columns: dict[str, str],
-    by: str | None,
-    test_size: int | None,
+    everything: bool,
+    fragment: Path | None,
+    caption: str | None,
+    label: str | None,
     plots: Path | None,
     plot_format: str,
     per_model: Path | None,
-    seed: int,
+    **question: Any,
 ) -> None:
     """Compare measures with generalization gaps: Kendall's τ with intervals, Ψ, CMI and rival hyperparameters.
 
-    PATH is a folder of records, a record, or a table (CSV, TSV, Parquet, JSON Lines).
+    PATH is a folder of records, a record, or a table (CSV, TSV, Excel, Parquet, JSON Lines).
 
     \b
     Examples:
       vprobe correlate results/ --out table2.md --out report.html
       vprobe correlate sweep.csv --hparams lr,dropout --max-train-loss 0.01
       vprobe correlate results/ my-measure.csv --by dropout
+      vprobe correlate results/ --reference sharpness --fragment table.tex
     """
     from vprobe.report import correlation, output
 
-    for path in out:
-        check_suffix(path, output.SUFFIXES)
-    if per_model is not None:
-        check_suffix(per_model, (".csv",))
-    if {path.resolve() for path in paths} & {path.resolve() for path in (*out, per_model) if path}:
-        raise click.UsageError("an output file is also an input. Give it another name.")
+    if (caption or label) and not fragment:
+        raise click.UsageError("--caption and --label are a fragment's. Add --fragment FILE.tex.")
+    wanted = [*((path, output.SUFFIXES) for path in out), (per_model, (".csv",)), (fragment, (".tex",))]
+    files = _checked_outputs([(path, suffixes) for path, suffixes in wanted if path], paths)
     result = correlation.correlate(
         paths,
-        max_train_loss=max_train_loss,
         hparams=None if hparams is None else options.names(hparams),
         measures=None if measures is None else options.names(measures),
-        columns=columns,
-        by=by,
-        test_size=test_size,
-        seed=seed,
+        **question,
     )
     # Files come first, since a closed pipe ends the command at its next line of output.
     for path in out:
         result.save(path)
     if per_model is not None:
         output.save_models(result, per_model)
+    if fragment is not None:
+        result.save_fragment(fragment, caption, label)
     if plots is not None:
         from vprobe.report.plots import save_all
 
         save_all(result.overall, plots, plot_format)
-    _print(result)
-    if written := [str(path) for path in (*out, per_model, plots) if path]:
-        say(f"\nWrote {', '.join(written)}")
+    _print(result, everything)
+    if written := [str(path) for path in (*files, plots) if path]:
+        say(f"Wrote {', '.join(written)}")
     raise SystemExit(1 if result.problems else 0)
 
 
-def _print(result: "Comparison") -> None:
+def _checked_outputs(outputs: list[tuple[Path, tuple[str, ...]]], inputs: tuple[Path, ...]) -> list[Path]:
+    for path, suffixes in outputs:
+        check_suffix(path, suffixes)
+    places = {path.resolve() for path, _ in outputs}
+    if places & {path.resolve() for path in inputs}:
+        raise click.UsageError("an output file is also an input. Give it another name.")
+    if len(places) < len(outputs):
+        raise click.UsageError("two outputs have one name. Give each its own.")
+    return [path for path, _ in outputs]
+
+
+def _print(result: "Comparison", everything: bool) -> None:
     from vprobe.report import sections
 
     for problem in result.problems:
         warn(problem, label="error: ")
-    for table in sections.for_terminal(result):
-        show(table)
     for note in sections.cautions(result):
         warn(note)
-    say("\n".join(sections.conclusions(result)))
+    say("\n".join([*sections.conclusions(result, None if everything else 1), ""]))
+    for table in sections.for_documents(result) if everything else [sections.main_table(result)]:
+        show(table)
+    if not everything:
+        say("--all prints the other targets and statistics.")

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from vprobe.errors import Caution, InputError, NotApplicable, UsageError, brief, is_machine_fault, unknown, validated
 from vprobe.records import Estimate
 from vprobe.runtime.files import jsonable
+from vprobe.runtime.names import DEFAULTS, GROUPS, expanded
 from vprobe.runtime.usercode import code_digest
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 Settings = Mapping[str, Mapping[str, Any]]
 
-DEFAULTS = ("v_minimality", "entropy", "path_norm", "gradient_variance", "sharpness", "gap_score")
 OWN_STAND_INS = "own"
 
 
@@ -144,18 +144,17 @@ def available_measures() -> list[str]:
 
 
 def requested(names: str | Iterable[str] | None, settings: Settings | None = None) -> list[Measure]:
-    """The named measures, with their settings checked. "all" leaves out V⁺, which takes hours on a CPU."""
+    """The named measures, or those of a named group, with their settings checked."""
     known = available_measures()
-    groups = {"all": [name for name in known if name != "v_minimality_plus"], "default": list(DEFAULTS), "none": []}
-    asked = ["default"] if names is None else names.split(",") if isinstance(names, str) else list(names)
-    chosen = [name for entry in map(str.strip, asked) if entry for name in groups.get(entry, [entry])]
+    asked = ["default"] if names is None else names.split(",") if isinstance(names, str) else names
+    chosen = expanded(asked, known)
     for name in (*chosen, *(settings or {})):
         if name not in _measures:
-            raise UsageError(unknown("measure", name, known))
+            raise UsageError(unknown("measure", name, [*known, *GROUPS]))
     for name, given in (settings or {}).items():
         for key, value in given.items():
             _check_setting(_measures[name], key, value)
-    return [_measures[name] for name in dict.fromkeys(chosen)]
+    return [_measures[name] for name in chosen]
 
 
 def probe_settings(measures: Iterable[Measure], flags: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -1,12 +1,16 @@
 """Which measures order a sweep's models as their generalization gaps do."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vprobe.errors import naming
 from vprobe.report import cautions, output, sections
+from vprobe.report.fragment import fragment
 from vprobe.report.verdict import sentences
+from vprobe.runtime.files import check_suffix, write_atomically
+from vprobe.runtime.names import expanded
 from vprobe.stats.analysis import Question
 from vprobe.stats.comparison import Comparison, compare
 from vprobe.tables.columns import Layout
@@ -40,10 +44,16 @@ class Correlation(Comparison):
         """Write .md, .tex, .csv, .json or .html, as the suffix says."""
         output.save_report(self, Path(path))
 
+    def save_fragment(self, path: str | Path, caption: str | None = None, label: str | None = None) -> None:
+        """Write the main table for LaTeX's \\input. `caption` is LaTeX, and `label` defaults to tab:STEM."""
+        check_suffix(path := Path(path), (".tex",))
+        label = label or "tab:" + re.sub(r"[^\w.-]+", "-", path.stem, flags=re.ASCII)
+        write_atomically(path, fragment(sections.main_table(self), caption, label))
+
     def _repr_html_(self) -> str:
-        tables = sections.for_terminal(self)
-        tables[-1].notes += [*self.problems, *sections.cautions(self), *sections.conclusions(self)]
-        return "".join(table.html() for table in tables)
+        table = sections.main_table(self)
+        table.notes += [*self.problems, *sections.cautions(self), *sections.conclusions(self, 1)]
+        return table.html()
 
 
 def correlate(
@@ -56,15 +66,25 @@ def correlate(
     by: str | None = None,
     test_size: int | None = None,
     seed: int = 0,
+    target: str | None = None,
+    reference: str | None = None,
+    given: str | None = None,
 ) -> Correlation:
     """Correlate measures with gaps. `source` is a path, a Record, a DataFrame, or a list of these.
 
-    Zoo runs that missed their stopping loss are left out; `max_train_loss` replaces that rule.
+    Zoo runs that missed their stopping loss are left out; `max_train_loss` replaces that rule. Conclusions are drawn
+    on `target`. `reference` and `given` name measures, for paired differences and for partial correlations.
     """
     hparams, measures = (names.split(",") if isinstance(names, str) else names for names in (hparams, measures))
+    if measures is not None:
+        measures = [*measures, *filter(None, (reference, given))]
     table = load_models(source, Layout(hparams, measures, columns or {}, by))
+    if measures is not None:
+        present = dict.fromkeys(name for model in table for name in model.measures)
+        measures = expanded((name if name in present else name.partition(" [")[0] for name in measures), present)
+    question = Question(hparams, measures, max_train_loss, test_size, seed, target, reference, given)
     with naming(", ".join(dict.fromkeys(model.source for model in table if model.source)) or "the input"):
-        comparison = compare(table, Question(hparams, measures, max_train_loss, test_size, seed), by)
+        comparison = compare(table, question, by)
     for analysis in (comparison.overall, *comparison.groups.values()):
         analysis.notes += cautions.about_analysis(analysis)
     return Correlation(**vars(comparison))

@@ -13,6 +13,7 @@ _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasci
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''", "`": r"\`{}"}
 _LATEX |= {sign: "\\" + sign for sign in "&%$#_{}"}
 _LATEX |= {"τ": r"$\tau$", "Ψ": r"$\Psi$", "±": r"$\pm$", "−": "$-$", "⁻": "$^-$", "⁺": "$^+$", "β": r"$\beta$"}
+_LATEX |= {"×": r"$\times$"}
 _ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"'}
 
 
@@ -53,19 +54,19 @@ def latex_text(text: str) -> str:
     return re.sub(r"(?<![\w-])-(?=\d)", "$-$", "".join(map(one, text))).replace("--", "-{}-")
 
 
+def tabular(header: list[str], rows: list[list[str]]) -> str:
+    """A booktabs table of cells that are LaTeX already, shrunk if it is wider than the page."""
+    first, *others = (" & ".join(row) + r" \\" for row in (header, *rows))
+    shrunk = r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+    begin = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
+    return "\n".join([shrunk, begin, r"\toprule", first, r"\midrule", *others, r"\bottomrule", r"\end{tabular}}"])
+
+
 def latex(table: Table) -> str:
-    """A booktabs table, shrunk if it is wider than the page."""
-    header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in (table.header, *table.rows))
-    tabular = [rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}", r"\toprule", header, r"\midrule", *rows]
-    return "\n".join(
-        [
-            rf"\subsection*{{{latex_text(table.title)}}}",
-            r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            *tabular,
-            "\\bottomrule\n\\end{tabular}}\n",
-            *(rf"\smallskip\noindent {latex_text(note)}" + "\n" for note in table.notes),
-        ]
-    )
+    """The table under its title, and above its notes."""
+    header, *rows = (list(map(latex_text, row)) for row in (table.header, *table.rows))
+    notes = (rf"\smallskip\noindent {latex_text(note)}" for note in table.notes)
+    return "\n\n".join([rf"\subsection*{{{latex_text(table.title)}}}", tabular(header, rows), *notes, ""])
 
 
 def latex_document(parts: Iterable[str]) -> str:

@@ -91,4 +91,4 @@ def _numbers_first(key: tuple[Any, ...]) -> list[tuple[int, Any]]:
 
 def _cell(estimate: Estimate) -> str:
     error = "" if estimate.stderr is None else f" ± {estimate.stderr:.4f}"
-    return "n/a" if estimate.value is None else f"{estimate.value:.4f}{error}"
+    return "n/a" if estimate.value is None else f"{estimate.value:z.4f}{error}"

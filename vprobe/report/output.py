@@ -11,6 +11,9 @@ from vprobe.report.verdict import sentences
 from vprobe.runtime.files import check_suffix, jsonable, write_atomically
 from vprobe.stats.analysis import Analysis, Predictor
 from vprobe.stats.comparison import Comparison
+from vprobe.stats.intervals import Statistic
+from vprobe.stats.scoring import IN_ACCURACY, Score
+from vprobe.tables.columns import TRAITS
 from vprobe.tables.model import FITS, measure_columns
 
 SUFFIXES = (".md", ".tex", ".csv", ".json", ".html")
@@ -35,8 +38,8 @@ def save_models(result: Comparison, path: Path) -> None:
         estimates = [column.estimates.get(position, Estimate()) for position in range(len(models))]
         cells[column.title] = [estimate.value for estimate in estimates]
         cells[f"{column.title}_stderr"] = [estimate.stderr for estimate in estimates]
-        if column.typical.larger_is_better:
-            cells[f"{column.title}_larger_is_better"] = [True] * len(models)
+        for trait in (trait for trait in TRAITS if getattr(column.typical, trait)):
+            cells[f"{column.title}_{trait}"] = [True] * len(models)
     write_atomically(path, markup.csv_text([list(cells), *zip(*cells.values(), strict=True)]))
 
 
@@ -51,17 +54,29 @@ def as_dict(result: Comparison) -> dict[str, Any]:
 def flat_scores(predictor: Predictor) -> dict[str, Any]:
     """A predictor's row."""
     row: dict[str, Any] = {"n": predictor.count}
-    for gap, score in predictor.scores.items():
-        for name, statistic in ((f"tau_{gap}", score.tau), (f"behind_{gap}", score.behind)):
+    for target, score in predictor.scores.items():
+        for name, statistic in _statistics(score).items():
             low, high = statistic.interval or (None, None)
-            row |= {name: statistic.value, f"{name}_low": low, f"{name}_high": high}
-        row |= {f"psi_{gap}": score.psi.value, f"cmi_{gap}": score.cmi.value}
+            row |= {f"{name}_{target}": statistic.value, f"{name}_{target}_low": low, f"{name}_{target}_high": high}
+        if target in IN_ACCURACY:
+            row[f"labels_worth_{target}_bound"] = score.worth.bound()
+            errors = {name: value for name, value in vars(score.sign_error).items() if name != "reason"}
+            row |= {f"sign_error_{target}_{name}": value for name, value in errors.items()}
     return row | {"seconds": predictor.seconds, "regret": predictor.regret}
 
 
+def _statistics(score: Score) -> dict[str, Statistic]:
+    named = {name: getattr(score, name) for name in ("tau", "behind", "psi", "cmi", "ahead", "adds")}
+    return named | {"labels_worth": score.worth.labels}
+
+
 def _reasons(predictor: Predictor) -> dict[str, str]:
-    scores, names = predictor.scores.items(), ("tau", "psi", "cmi", "behind")
-    return {f"{name}_{gap}": why for gap, score in scores for name in names if (why := getattr(score, name).reason)}
+    reasons: dict[str, str] = {}
+    for target, score in predictor.scores.items():
+        own = {name: statistic.reason for name, statistic in _statistics(score).items()}
+        own["sign_error"] = score.sign_error.reason
+        reasons |= {f"{name}_{target}": reason for name, reason in own.items() if reason}
+    return reasons
 
 
 def _described(analysis: Analysis) -> dict[str, Any]:
@@ -77,6 +92,9 @@ def _described(analysis: Analysis) -> dict[str, Any]:
         "measures": {predictor.name: entry(predictor) for predictor in analysis.measures},
         "hyperparameters": {str(rival.hparam): {"as": rival.name} | entry(rival) for rival in analysis.rivals},
         "leaders": {gap: leader.name for gap, leader in analysis.leaders.items()},
+        "target": analysis.target,
+        "reference": analysis.reference and analysis.reference.name,
+        "given": analysis.given and analysis.given.name,
         "noise_ceiling": analysis.ceiling.value,
         "random_regret": analysis.random_regret,
         "summary": sentences(analysis),

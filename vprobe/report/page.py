@@ -8,7 +8,7 @@ from vprobe.report import sections
 from vprobe.runtime.files import jsonable
 from vprobe.stats.analysis import Analysis
 from vprobe.stats.comparison import Comparison, in_order
-from vprobe.tables.model import GAPS
+from vprobe.tables.model import TARGETS
 
 
 def page(result: Comparison) -> str:
@@ -30,7 +30,7 @@ def _view(analysis: Analysis) -> dict[str, Any]:
         levels = {label: place for place, label in enumerate(in_order(values))}
         hparams.append({"name": name, "levels": list(map(str, levels)), "of": [levels[value] for value in values]})
     gaps = []
-    for gap, sizes in analysis.gaps.items():
+    for gap, sizes in analysis.targets.items():
         predictors = [
             {
                 "name": predictor.name,
@@ -38,11 +38,11 @@ def _view(analysis: Analysis) -> dict[str, Any]:
                 "tau": predictor.scores[gap].tau.value,
                 "interval": predictor.scores[gap].tau.interval,
                 "psi": [[part.value, part.reason] for part in predictor.scores[gap].psi_by.values()],
-                "column": None if predictor.hparam else [m.name for m in analysis.measures].index(predictor.name),
+                "values": None if predictor.hparam else predictor.values_for(gap),
             }
             for predictor in sections.by_tau(analysis, gap)
         ]
         ceiling = analysis.ceiling.value if gap == "accuracy" else None
-        gaps.append({"name": GAPS[gap].title, "values": sizes, "predictors": predictors, "ceiling": ceiling})
-    columns = [measure.values for measure in analysis.measures]
-    return {"models": [model.name for model in analysis.models], "hparams": hparams, "gaps": gaps, "columns": columns}
+        gaps.append({"name": TARGETS[gap].title, "values": sizes, "predictors": predictors, "ceiling": ceiling})
+    gaps.sort(key=lambda entry: entry["name"] != TARGETS[analysis.target].title)
+    return {"models": [model.name for model in analysis.models], "hparams": hparams, "gaps": gaps}

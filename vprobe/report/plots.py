@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from vprobe.report.sections import by_tau
 from vprobe.runtime.files import check_suffix, write_atomically
 from vprobe.stats.analysis import Analysis
 from vprobe.stats.comparison import in_order
-from vprobe.tables.model import GAPS
+from vprobe.tables.model import TARGETS
 
 BLUE, ORANGE = "#2166ac", "#d9822b"
 SUFFIXES = (".png", ".pdf")
@@ -49,8 +50,8 @@ def panels(count: int, width: float, height: float, across: int = 4) -> tuple[Fi
 
 
 def save_all(analysis: Analysis, folder: Path, suffix: str) -> None:
-    """Three plots for each gap."""
-    for gap in analysis.gaps:
+    """Three plots for each target."""
+    for gap in analysis.targets:
         save(intervals(analysis, gap), folder / f"intervals-{gap}.{suffix}")
         save(scatters(analysis, gap), folder / f"scatter-{gap}.{suffix}")
         if analysis.design.values:
@@ -60,7 +61,7 @@ def save_all(analysis: Analysis, folder: Path, suffix: str) -> None:
 def intervals(analysis: Analysis, gap: str) -> Figure:
     """Each predictor's τ with its interval."""
     shown = [predictor for predictor in by_tau(analysis, gap) if predictor.scores[gap].tau.value is not None][::-1]
-    figure, [axes] = panels(1, 7, 1.1 + 0.27 * len(shown))
+    figure, [axes] = panels(1, 7, 1.4 + 0.27 * len(shown))
     for row, predictor in enumerate(shown):
         tau, colour = predictor.scores[gap].tau, ORANGE if predictor.hparam else BLUE
         axes.plot(tau.value, row, "o", color=colour)
@@ -69,9 +70,11 @@ def intervals(analysis: Analysis, gap: str) -> Figure:
     axes.axvline(0, color="grey", linewidth=0.8)
     if gap == "accuracy" and analysis.ceiling.value is not None:
         axes.axvline(analysis.ceiling.value, color="black", linestyle=":", label="noise ceiling")
-        axes.legend(loc="lower right")
+        figure.legend(loc="outside upper right", frameon=False)
     axes.set_yticks(range(len(shown)), [literal(predictor.name) for predictor in shown])
-    axes.set_xlabel(f"Kendall's τ with the {GAPS[gap].title}, and its 95% interval ({len(analysis.models)} models)")
+    axes.set_ylim(-0.7, len(shown) - 0.3)
+    axes.locator_params("x", steps=[1, 2, 5, 10])
+    axes.set_xlabel(f"Kendall's τ with the {TARGETS[gap].title}\n(95% interval, {len(analysis.models)} models)")
     return figure
 
 
@@ -84,19 +87,35 @@ def scatters(analysis: Analysis, gap: str) -> Figure:
     places = np.array([levels.index(label) for label in labels])
     for one, measure in zip(axes, (p for p in by_tau(analysis, gap) if not p.hparam), strict=True):
         colours = colormaps["viridis"](0.85 * places / max(1, len(levels) - 1))
-        one.scatter(measure.values, analysis.gaps[gap], c=colours, s=12, alpha=0.8, linewidths=0)
-        if measure.count and 0 < 50 * np.nanmin(measure.values) < np.nanmax(measure.values):
-            one.set_xscale("log")
-        else:
-            one.locator_params("x", nbins=3)
+        one.scatter(measure.values_for(gap), analysis.targets[gap], c=colours, s=12, alpha=0.8, linewidths=0)
+        _round_ticks(one, measure.values_for(gap))
         tau = measure.scores[gap].tau.value
-        one.set(xlabel=literal(measure.name) + ("" if tau is None else f" (τ = {tau:.2f})"), ylabel=GAPS[gap].title)
+        one.set_title("no τ" if tau is None else f"τ = {tau:z.2f}", fontsize=10)
+        one.set(xlabel=fill(literal(measure.name), 32), ylabel=TARGETS[gap].title)
     if hparam:
         for place in range(0, len(levels), -(-len(levels) // 6)):
             colour = colormaps["viridis"](0.85 * place / max(1, len(levels) - 1))
             axes[0].scatter([], [], color=colour, label=" " + literal(f"{hparam} = {levels[place]}"))
         figure.legend(loc="outside upper center", ncols=min(6, len(axes) + 1), frameon=False)
     return figure
+
+
+def _round_ticks(axes: Any, values: np.ndarray) -> None:
+    """Each tick is written out, since a common factor or offset would stand where the axis's name does."""
+    known = values[np.isfinite(values)]
+    if len(known) and 0 < 50 * known.min() < known.max():
+        axes.set_xscale("log")
+        axes.xaxis.get_major_locator().set_params(numticks=5)
+        return
+    axes.locator_params(nbins=4, steps=[1, 2, 5, 10])
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(_tick_text)
+
+
+def _tick_text(value: float, _: object) -> str:
+    if not value or 1e-3 <= abs(value) < 1e5:
+        return f"{value:z.10g}".replace("-", "−")
+    return np.format_float_scientific(value, 9, trim="-", exp_digits=1).replace("+", "").replace("-", "−")
 
 
 def heat_map(analysis: Analysis, gap: str) -> Figure:
@@ -106,31 +125,30 @@ def heat_map(analysis: Analysis, gap: str) -> Figure:
     figure, [axes] = panels(1, 3.5 + 0.8 * len(names), 1.6 + 0.35 * len(measures))
     figure.colorbar(axes.imshow(values, cmap="RdBu", vmin=-1, vmax=1, aspect="auto"), label="Ψ")
     for (row, column), value in np.ndenumerate(values):
-        text = "n/a" if np.isnan(value) else f"{value:.2f}"
+        text = "n/a" if np.isnan(value) else f"{value:z.2f}"
         axes.text(column, row, text, ha="center", va="center", color="white" if abs(value) > 0.6 else "black")
     axes.set_xticks(range(len(names)), map(literal, names), rotation=30, ha="right")
     axes.set_yticks(range(len(measures)), [literal(measure.name) for measure in measures])
-    axes.set_title(f"Ψ on the {GAPS[gap].title}")
+    axes.set(title=f"Ψ on the {TARGETS[gap].title}", xlabel="the hyperparameter that changes", ylabel="measure")
     return figure
 
 
-def families(found: Mapping[tuple[int, int], Estimate]) -> Figure:
-    """`found` maps (depth, width) to V-minimality."""
+def families(found: Mapping[tuple[int, int, float], Estimate]) -> Figure:
+    """`found` maps (depth, width, share of weights kept) to V-minimality. With one width, the shares make the axis."""
     figure, [axes] = panels(1, 6, 4)
-    widths = sorted({width for _, width in found})
-    for depth in sorted({depth for depth, _ in found}):
-        row = [found[depth, width] for width in widths]
-        axes.errorbar(
-            widths,
-            [np.nan if e.value is None else e.value for e in row],
-            [e.stderr or 0 for e in row],
-            marker="o",
-            label=f"depth {depth}",
-        )
+    by_share = len({width for _, width, _ in found}) == 1 < len({kept for *_, kept in found})
+    lines: dict[str, dict[float, Estimate]] = {}
+    for (depth, width, kept), estimate in found.items():
+        other = f", width {width}" if by_share else f", {kept:g} of the weights" * (kept < 1)
+        lines.setdefault(f"depth {depth}{other}", {})[kept if by_share else width] = estimate
+    for label, line in lines.items():
+        heights = [np.nan if estimate.value is None else estimate.value for estimate in line.values()]
+        axes.errorbar(list(line), heights, [e.stderr or 0 for e in line.values()], marker="o", label=label)
     axes.axhline(next(iter(found.values())).details["ceiling"], color="black", linestyle=":", label="ceiling, H[N|Y]")
     axes.set_xscale("log", base=2)
-    axes.set_xticks(widths, map(str, widths))
-    axes.set(xlabel="width of the probe", ylabel="information found (nats)", ylim=(0, None))
+    axes.set_xticks(list(line), map("{:g}".format, line))
+    axes.set_xlabel("share of the probe's weights that are kept" if by_share else "width of the probe")
+    axes.set(ylabel="information found (nats)", ylim=(0, None))
     axes.legend()
     return figure
 

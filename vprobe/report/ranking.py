@@ -10,7 +10,7 @@ from vprobe.errors import Caution, InputError, listed
 from vprobe.records import Estimate
 from vprobe.report import cautions
 from vprobe.runtime.table import Table
-from vprobe.stats.ranking import standings, ties
+from vprobe.stats.ranking import LEADERS, MOST_ALL_TIED, standings, ties
 from vprobe.tables.model import Column, ModelTable, measure_columns
 from vprobe.tables.runs import moments
 from vprobe.tables.sources import load_models
@@ -81,6 +81,8 @@ class Ranking(list[Ranked]):
         order = Table("", ["rank", "checkpoint", *self[0].cells(), "cannot tell apart"], rows)
         if any(not entry.fits and entry.stand_in_accuracy is None for entry in self):
             order.notes.append("* Well below the best training accuracy, so ranked after those that fit better.")
+        if len(self) > MOST_ALL_TIED:
+            order.notes.append(f"Among so many checkpoints, only ties with the first {LEADERS} are judged.")
         runs = self.runs()
         tables = [order, *(_along(name, runs[name]) for name in list(runs)[:MOST_RUNS_SHOWN])]
         if len(runs) > MOST_RUNS_SHOWN:

@@ -6,30 +6,52 @@ from typing import Any
 from vprobe.errors import listed
 from vprobe.report.verdict import sentences
 from vprobe.runtime.table import Table
-from vprobe.stats.analysis import Analysis, Predictor, Statistic
+from vprobe.stats.analysis import Analysis, Predictor
 from vprobe.stats.comparison import Comparison
-from vprobe.tables.model import GAPS
+from vprobe.stats.intervals import Statistic
+from vprobe.stats.labels import Worth
+from vprobe.stats.pairs import SignError
+from vprobe.tables.model import TARGETS
 
 UNDEFINED = "n/a"
 COLUMNS_IN_A_TABLE = 8
 
 
 class _Cells:
-    """Formats statistics, and gathers why some are undefined."""
+    """Formats statistics, and gathers the notes that they need."""
 
     def __init__(self) -> None:
         self.reasons: dict[str, list[str]] = {}
+        self.has_stars = False
 
-    def __call__(self, name: str, statistic: Statistic, digits: int = 2, interval: bool = False) -> str:
+    def __call__(self, name: str, statistic: Statistic, digits: int = 2, interval: bool = True) -> str:
         if statistic.reason and (statistic.value is None or interval):
             self.reasons.setdefault(statistic.reason, []).append(name)
         if statistic.value is None:
             return UNDEFINED if statistic.reason else ""
-        bounds = " [{:.2f}, {:.2f}]".format(*statistic.interval) if interval and statistic.interval else ""
-        return f"{statistic.value:.{digits}f}{bounds}"
+        value, *bounds = (f"{x:z.{digits}f}" for x in (statistic.value, *(statistic.interval or ())))
+        return f"{value} [{', '.join(bounds)}]" if interval and bounds else value
+
+    def difference(self, name: str, statistic: Statistic) -> str:
+        self.has_stars |= statistic.excludes_zero
+        return self(name, statistic) + " *" * statistic.excludes_zero
+
+    def worth(self, name: str, worth: Worth) -> str:
+        return self(name, worth.labels) if worth.labels.value is None else worth.words()
+
+    def sign_error(self, name: str, error: SignError) -> str:
+        if error.mean is None:
+            return self(name, Statistic(reason=error.reason))
+        return f"{error.mean:.2f}, {error.p90:.2f}, {error.max:.2f}"
 
     def notes(self) -> list[str]:
-        return [f"Undefined for {listed(dict.fromkeys(names))}: {reason}." for reason, names in self.reasons.items()]
+        undefined = [f"Undefined for {listed(dict.fromkeys(names))}: {why}." for why, names in self.reasons.items()]
+        return ["* The paired interval excludes 0."] * self.has_stars + undefined
+
+    def table(self, title: str, rows: list[dict[str, str]], notes: list[str]) -> Table:
+        """A column without a single value is left out. The notes still say why."""
+        header = [key for key in rows[0] if any(row[key] not in ("", UNDEFINED) for row in rows)] if rows else [""]
+        return Table(title, header, [[row[key] for key in header] for row in rows], notes + self.notes())
 
 
 def counted(analysis: Analysis) -> str:
@@ -46,99 +68,114 @@ def table_two(analysis: Analysis) -> list[Table]:
     tables = []
     for start in range(0, len(analysis.measures), COLUMNS_IN_A_TABLE):
         cell, measures = _Cells(), analysis.measures[start : start + COLUMNS_IN_A_TABLE]
-        rows = [[f"τ {GAPS[gap].title}", *(cell(m.name, m.scores[gap].tau) for m in measures)] for gap in analysis.gaps]
+        rows = [
+            [f"τ {TARGETS[gap].title}", *(cell(m.name, m.scores[gap].tau, interval=False) for m in measures)]
+            for gap in analysis.gaps
+        ]
         rows.append(["models", *(str(measure.count) for measure in measures)])
         title = "Table 2, continued" if start else "Table 2: Kendall's τ with the generalization gap"
-        tables.append(
-            Table(title, ["", *(m.name for m in measures)], rows, ([] if start else [counted(analysis)]) + cell.notes())
-        )
+        notes = ([] if start else [counted(analysis)]) + cell.notes()
+        tables.append(Table(title, ["", *(m.name for m in measures)], rows, notes))
     return tables
 
 
-def by_tau(analysis: Analysis, gap: str) -> list[Predictor]:
+def by_tau(analysis: Analysis, target: str) -> list[Predictor]:
     """The predictors, the best first and the undefined last."""
-    return sorted(analysis.predictors, key=lambda p: 2 if (tau := p.scores[gap].tau.value) is None else -tau)
+    return sorted(analysis.predictors, key=lambda p: 2 if (tau := p.scores[target].tau.value) is None else -tau)
 
 
-def scores(analysis: Analysis, gap: str, prefix: str = "") -> Table:
-    """A row for each predictor. A column that would be empty is left out."""
+def scores(analysis: Analysis, target: str, prefix: str = "") -> Table:
+    """The main table: a row for each predictor."""
     cell, rows, notes = _Cells(), [], []
-    for predictor in by_tau(analysis, gap):
-        score, name = predictor.scores[gap], predictor.name
-        behind = "leader" if predictor is analysis.leaders.get(gap) else cell(name, score.behind, interval=True)
-        low, high = score.behind.interval or (0, 0)
-        if not low <= 0 <= high:
-            behind, notes = f"{behind} *", ["* The paired interval excludes 0."]
-        row = {"": name, "τ [95%]": cell(name, score.tau, interval=True), "Ψ": cell(name, score.psi)}
-        row |= {"CMI": cell(name, score.cmi, 1), "behind the leader [95%]": behind}
-        if gap == "accuracy":
+    is_ragged = len({p.count for p in analysis.predictors} - {0}) > 1
+    for predictor in by_tau(analysis, target):
+        score, name = predictor.scores[target], predictor.name
+        row = {"": name, "τ [95%]": cell(name, score.tau), "Ψ [95%]": cell(name, score.psi)}
+        row |= {"CMI [95%]": cell(name, score.cmi, 1), "worth in labels": cell.worth(name, score.worth)}
+        if analysis.reference:
+            row[f"ahead of {analysis.reference.name}"] = cell.difference(name, score.ahead)
+        if analysis.given:
+            row[f"adds to {analysis.given.name} [95%]"] = cell(name, score.adds)
+        rows.append(row | {"models": str(predictor.count) * is_ragged})
+    if analysis.reference:
+        notes.append(f"The differences from {analysis.reference.name} have 95% intervals that hold for all at once.")
+    return cell.table(f"{prefix}The {TARGETS[target].title}", rows, notes)
+
+
+def details(analysis: Analysis, target: str) -> Table:
+    """What the main table has no room for."""
+    cell, rows, notes = _Cells(), [], []
+    for predictor in by_tau(analysis, target):
+        score, name = predictor.scores[target], predictor.name
+        behind = "leader" if predictor is analysis.leaders.get(target) else cell.difference(name, score.behind)
+        row = {"": name, "behind the leader [95%]": behind}
+        row["adds to loss and hyperparameters [95%]"] = "" if analysis.given else cell(name, score.adds)
+        row["sign error: mean, 90%, most"] = cell.sign_error(name, score.sign_error)
+        if target == "accuracy":
             row["accuracy lost"] = "" if predictor.regret is None else f"{predictor.regret:.4f}"
             row["seconds"] = "" if predictor.seconds is None else f"{predictor.seconds:.2f}"
         rows.append(row)
-    if gap == "accuracy":
+    if target == "accuracy":
         notes.append(
             f"Accuracy lost is by the first choice of vprobe rank against the best model; "
             f"a random choice loses {analysis.random_regret:.4f}."
         )
-    header = [title for title in rows[0] if any(row[title] for row in rows)] if rows else [""]
-    return Table(
-        f"{prefix}The {GAPS[gap].title}", header, [[row[t] for t in header] for row in rows], notes + cell.notes()
-    )
+    return cell.table(f"More on the {TARGETS[target].title}", rows, notes)
 
 
-def granulated(analysis: Analysis, gap: str) -> list[Table]:
-    """Ψ along each hyperparameter, if any varies."""
-    cell, axes = _Cells(), list(analysis.design.values)
-    measures = [predictor for predictor in by_tau(analysis, gap) if not predictor.hparam]
-    rows = [[m.name, *(cell(m.name, m.scores[gap].psi_by[axis]) for axis in axes)] for m in measures]
-    return [Table(f"Ψ by hyperparameter, on the {GAPS[gap].title}", ["", *axes], rows, cell.notes())] if axes else []
+def granulated(analysis: Analysis, target: str) -> list[Table]:
+    """Ψ along each hyperparameter, if any has a value."""
+    cell, measures = _Cells(), [predictor for predictor in by_tau(analysis, target) if not predictor.hparam]
+    rows = [
+        {"": m.name} | {axis: cell(m.name, part, interval=False) for axis, part in m.scores[target].psi_by.items()}
+        for m in measures
+    ]
+    table = cell.table(f"Ψ by hyperparameter, on the {TARGETS[target].title}", rows, [])
+    return [table] if len(table.header) > 1 else []
 
 
-def grouped(result: Comparison, gap: str) -> Table:
+def grouped(result: Comparison, target: str) -> Table:
     """The paper's Table 4: a column a group. The means are over all groups, and blank if one lacks the measure."""
     cell, rows, groups = _Cells(), [], result.groups.values()
-    by_name = [{measure.name: measure.scores.get(gap) for measure in group.measures} for group in groups]
+    by_name = [{measure.name: measure.scores.get(target) for measure in group.measures} for group in groups]
     for name in dict.fromkeys(name for group in by_name for name in group):
         found = [group.get(name) for group in by_name]
         taus, psis = [s and s.tau.value for s in found], [s and s.psi.value for s in found]
-        rows.append([name, *(cell(name, s.tau, interval=True) if s else "" for s in found), _mean(taus), _mean(psis)])
+        rows.append([name, *(cell(name, s.tau) if s else "" for s in found), _mean(taus), _mean(psis)])
     rows.sort(key=lambda row: -float(row[-2] or -2))
-    best = [
-        max((r.scores[gap].tau.value or 0 for r in group.rivals if gap in r.scores), default=None) for group in groups
-    ]
-    if None not in best:
-        rows.append(["best hyperparameter", *(f"{tau:.2f}" for tau in best), _mean(best), ""])
+    rivals = [[r.scores[target].tau.value or 0 for r in group.rivals if target in r.scores] for group in groups]
+    if all(rivals):
+        best = list(map(max, rivals))
+        rows.append(["best hyperparameter", *(f"{tau:z.2f}" for tau in best), _mean(best), ""])
     rows.append(["models", *(str(len(group.models)) for group in groups), "", ""])
-    title = f"τ [95%] with the {GAPS[gap].title}, by {result.by}"
-    return Table(title, ["", *result.groups, "mean τ", "mean Ψ"], rows, cell.notes())
+    header = ["", *result.groups, "mean τ", "mean Ψ"]
+    width = len(header) - (not any(row[-1] for row in rows))
+    title = f"τ [95%] with the {TARGETS[target].title}, by {result.by}"
+    return Table(title, header[:width], [row[:width] for row in rows], cell.notes())
 
 
 def _mean(values: list[Any]) -> str:
-    return "" if None in values else f"{mean(values):.2f}"
+    return "" if None in values else f"{mean(values):z.2f}"
 
 
-def for_terminal(result: Comparison) -> list[Table]:
-    """The tables that the command prints."""
+def main_table(result: Comparison) -> Table:
+    """The one table of the terminal, of a notebook and of a LaTeX fragment."""
     overall = result.overall
-    tables = [] if result.by == "source" else [scores(overall, gap) for gap in overall.gaps]
-    tables += [grouped(result, gap) for gap in overall.gaps if result.groups] or granulated(
-        overall, next(iter(overall.gaps))
-    )
-    tables[0].title += f": {counted(overall)}"
-    return tables
+    table = grouped(result, overall.target) if result.groups else scores(overall, overall.target)
+    table.title += f": {counted(overall)}"
+    return table
 
 
 def for_documents(result: Comparison) -> list[Table]:
     """With `--by source`, pooling the sources would mean nothing, so only the groups are shown."""
-    overall, tables = result.overall, []
-    if result.by != "source":
-        tables += table_two(overall)
-    tables += [grouped(result, gap) for gap in overall.gaps if result.groups]
-    for gap in overall.gaps if result.by != "source" else ():
-        tables += [scores(overall, gap), *granulated(overall, gap)]
+    overall, is_pooled = result.overall, result.by != "source"
+    tables = table_two(overall) if is_pooled else []
+    tables += [grouped(result, target) for target in overall.targets if result.groups]
+    for target in overall.targets if is_pooled else ():
+        tables += [scores(overall, target), details(overall, target), *granulated(overall, target)]
     for label, group in result.groups.items():
-        tables.append(scores(group, next(iter(group.gaps)), f"{result.by} = {label}. "))
-        tables[-1].notes.insert(0, counted(group))
+        tables += [scores(group, group.target, f"{result.by} = {label}. "), details(group, group.target)]
+        tables[-2].notes.insert(0, counted(group))
     return tables
 
 
@@ -148,7 +185,10 @@ def cautions(result: Comparison) -> list[str]:
     return result.notes + (own if result.by == "source" else result.overall.notes)
 
 
-def conclusions(result: Comparison) -> list[str]:
-    """The verdict on all models, and on each group."""
-    said = [f"{result.by} = {label}: {' '.join(sentences(group))}" for label, group in result.groups.items()]
+def conclusions(result: Comparison, most_for_a_group: int | None = None) -> list[str]:
+    """The verdict on all models, and on each group in at most so many sentences."""
+    said = [
+        f"{result.by} = {label}: {' '.join(sentences(group)[:most_for_a_group])}"
+        for label, group in result.groups.items()
+    ]
     return said if result.by == "source" else sentences(result.overall) + said

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vprobe.errors import InputError, unknown
+from vprobe.errors import InputError, listed, unknown
 from vprobe.stats.analysis import Analysis, Question
 from vprobe.tables.model import GAPS, Model, ModelTable
+
+MOST_MODELS = 50_000
 
 
 @dataclass
@@ -32,6 +34,11 @@ def compare(table: ModelTable, question: Question, by: str | None) -> Comparison
             f"no model is left ({'; '.join(f'{count} {cause}' for cause, count in causes.items())}). "
             "A gap needs training and test results; --max-train-loss sets how well a model must fit."
         )
+    for name, found in ((question.reference, overall.reference), (question.given, overall.given)):
+        if name is not None and found is None:
+            raise InputError(unknown("measure", name, [measure.name for measure in overall.measures]))
+    if question.target not in (None, overall.target):
+        raise InputError(f"these models do not have the target {question.target}. Choose {listed(overall.targets)}.")
     groups, labels = {}, in_order([model.label(by) for model in table], by != "source") if by else []
     for label, title in zip(labels, _short_paths(labels) if by == "source" else map(str, labels), strict=True):
         if (group := _analysed([model for model in table if model.label(str(by)) == label], question)) is not None:
@@ -54,6 +61,10 @@ def _check_names(table: ModelTable, question: Question, by: str | None) -> None:
     for kind, known in (("hyperparameter", labels), ("measure", measured), ("column", {*labels, "source"})):
         if strangers := [name for name in wanted[kind] or () if name not in known]:
             raise InputError(unknown(kind, strangers[0], known))
+    if len(table) > MOST_MODELS:
+        raise InputError(f"{len(table):,} models are over the limit of {MOST_MODELS:,}. Give a random sample of them.")
+    if question.measures is not None and not question.measures:
+        raise InputError(f"none of those measures has been taken. Choose from {listed(sorted(measured), 30)}.")
     if not measured:
         raise InputError("no measure has been taken. Run `vprobe measure`, or add a numeric column.")
 

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from vprobe.errors import InputError
 from vprobe.stats.kendall import Floats, Ints, group_numbers
 from vprobe.tables.model import SEEDS, Model
 from vprobe.tables.runs import PROGRESS
 
 FEWEST_CONFIGURATIONS = 5
+MOST_HPARAMS = 200
+MOST_INDICATORS = 8
 
 
 class Design:
@@ -31,6 +34,8 @@ class Design:
             if len(set(zip(*others, strict=True))) == len(set(zip(*others, varying[name], strict=True))):
                 settings.remove(name)
         self.values = {name: varying[name] for name in settings if named is None or name in named}
+        if len(self.values) > MOST_HPARAMS:
+            raise InputError(f"{len(self.values)} hyperparameters vary. Name at most {MOST_HPARAMS} with --hparams.")
         self.levels = _levels(list(self.values.values()), len(models))
         configurations = group_numbers(_levels([varying[name] for name in settings], len(models)))
         count = int(configurations.max()) + 1
@@ -38,6 +43,15 @@ class Design:
         # Models that share configuration and seed differ in something that we were not told.
         repeated = count >= FEWEST_CONFIGURATIONS and (not seeds or int(runs.max()) + 1 == len(models))
         self.clusters: Ints = configurations if repeated else np.arange(len(models))
+
+    def regressors(self) -> Floats:
+        """Columns for a regression: a hyperparameter with many ordered values itself, else one for each usual value."""
+        columns: list[np.ndarray] = [np.empty((len(self.levels), 0))]
+        for values, levels in zip(self.values.values(), self.levels.T, strict=True):
+            numbers = as_numbers(values) if levels.max() >= MOST_INDICATORS and None not in values else None
+            commonest = np.bincount(levels).argsort()[-MOST_HPARAMS:]
+            columns.append(levels[:, None] == commonest if numbers is None else numbers[:, None])
+        return np.hstack(columns)
 
 
 def as_numbers(values: list[Any]) -> Floats | None:

@@ -1,101 +1,78 @@
-"""Kendall's τ-b on many resamples at once, and the statistics that compare models within groups."""
-
-from collections.abc import Iterator
-from itertools import combinations
+"""Kendall's τ-b on many resamples at once, without a table of all pairs."""
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
-BLOCK = 512
+BLOCK = 128
 
 
-def ranks(values: Floats) -> Ints:
+def ranks(values: Floats | Ints) -> Ints:
     """Each value's place among the distinct ones."""
-    return np.unique(values, return_inverse=True)[1].astype(np.int32)
-
-
-def resampling_weights(clusters: Ints, resamples: int, seed: int) -> Floats:
-    """(1 + resamples, models): how often each model is drawn when clusters are. Row 0 is the sample itself."""
-    count = int(clusters.max()) + 1
-    drawn = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), size=resamples)
-    return np.vstack([np.ones(count), drawn]).astype(np.float32)[:, clusters]
-
-
-def weighted_tau(x: Floats, y: Floats, weights: Floats) -> Floats:
-    """τ-b of each resample, or NaN where x or y is constant in it.
-
-    Concordant less discordant pairs is wᵀCw for the matrix C of sign products, so one product serves all resamples.
-    """
-    a, b = ranks(x), ranks(y)
-    total = np.zeros(len(weights))
-    for start in range(0, len(a), BLOCK):
-        rows = slice(start, start + BLOCK)
-        signs = (_sign(a[start:, None], a[None, rows]) * _sign(b[start:, None], b[None, rows])).astype(np.float32)
-        # Only the lower triangle of blocks is visited, so those off the diagonal count twice.
-        signs[BLOCK:] *= 2
-        total += np.einsum("rb,rb->r", weights[:, start:] @ signs, weights[:, rows], dtype=np.float64)
-    untied = _untied(a, weights) * _untied(b, weights)
-    return np.divide(total, np.sqrt(untied), out=np.full_like(total, np.nan), where=untied > 0)
-
-
-def granulated(x: Floats, y: Floats, levels: Ints, axis: int) -> float | None:
-    """Ψ for one hyperparameter: the mean sign product of pairs that differ in it alone, averaged over groups.
-
-    `levels` is (models, hyperparameters).
-    """
-    means = []
-    for members, products in _sign_products(x, y, np.delete(levels, axis, 1)):
-        own = levels[members, axis]
-        differ = own[:, :, None] != own[:, None, :]
-        pairs = differ.sum((1, 2))
-        means += list((products * differ).sum((1, 2))[pairs > 0] / pairs[pairs > 0])
-    return float(np.mean(means)) if means else None
-
-
-def conditional_information(x: Floats, y: Floats, levels: Ints) -> float | None:
-    """CMI: 100 times the least, over pairs of hyperparameters, of the mean information in bits within their groups.
-
-    With every pair taken in both orders each sign is a fair coin, so the information is 1 − H(share concordant).
-    """
-    found = []
-    for pair in combinations(range(levels.shape[1]), 2):
-        bits = []
-        for _, products in _sign_products(x, y, levels[:, pair]):
-            counts = np.stack([(products > 0).sum((1, 2)), (products < 0).sum((1, 2))])
-            shares = counts[:, counts.any(0)] / counts.sum(0)[counts.any(0)]
-            bits += list(1 + (shares * np.log2(np.maximum(shares, 1e-300))).sum(0))
-        if bits:
-            found.append(100 * float(np.mean(bits)))
-    return min(found, default=None)
+    return np.unique(values, return_inverse=True)[1]
 
 
 def group_numbers(levels: Ints) -> Ints:
     """One number for each distinct row."""
-    numbers = np.zeros(len(levels), dtype=np.int64)
+    numbers: Ints = np.zeros(len(levels), dtype=np.int64)
     for column in levels.T:
-        numbers = np.unique(numbers * (int(column.max()) + 1) + column, return_inverse=True)[1]
+        if numbers.max() + 1 < len(numbers):
+            numbers = ranks(numbers * (int(column.max()) + 1) + column)
     return numbers
 
 
-def _sign_products(x: Floats, y: Floats, levels: Ints) -> Iterator[tuple[Ints, Ints]]:
-    """For all groups of one size together: members (groups, size) and sign products (groups, size, size)."""
-    groups = group_numbers(levels)
-    order = np.argsort(groups, kind="stable")
-    sizes = np.bincount(groups)[groups[order]]
-    for size in np.unique(sizes[sizes > 1]):
-        members = order[sizes == size].reshape(-1, size)
-        a, b = x[members], y[members]
-        yield members, _sign(a[:, :, None], a[:, None, :]) * _sign(b[:, :, None], b[:, None, :])
+def tau(x: Floats, y: Floats) -> float:
+    """τ-b, or NaN where x or y is constant."""
+    return float(weighted_tau(x, y, np.ones((len(x), 1), np.float32))[0])
 
 
-def _sign(left: NDArray[np.number], right: NDArray[np.number]) -> Ints:
-    return (left > right).view(np.int8) - (left < right).view(np.int8)
+def weighted_tau(x: Floats, y: Floats, weights: Floats) -> Floats:
+    """τ-b for each column of `weights`, which says how often each model is drawn."""
+    a, b = ranks(x), ranks(y)
+    pairs = weights.sum(0, dtype=np.float64) ** 2
+    untied_x, untied_y = pairs - _tied(a, weights), pairs - _tied(b, weights)
+    untied = untied_x + untied_y - pairs + _tied(ranks(a * len(b) + b), weights)
+    concordant = 2 * _column_products(weights, sums_below(a, b, weights))
+    scale = np.sqrt(untied_x * untied_y)
+    return np.divide(2 * concordant - untied, scale, out=np.full_like(scale, np.nan), where=scale > 0)
 
 
-def _untied(numbers: Ints, weights: Floats) -> Floats:
-    """Ordered pairs that differ."""
-    order = np.argsort(numbers)
-    sums = np.add.reduceat(weights[:, order], np.flatnonzero(np.diff(numbers[order], prepend=-1)), axis=1)
-    return weights.sum(1, dtype=np.float64) ** 2 - np.einsum("rg,rg->r", sums, sums, dtype=np.float64)
+def sums_below(x: Ints, y: Ints, values: Floats) -> Floats:
+    """For each model, the sum of the rows of `values` of the models that are lower in both x and y.
+
+    Models are cut into blocks along x, and again along y. Only those that share a block are compared one by one.
+    """
+    index = np.arange(len(x))
+    # Ties are broken against each other, so that neither of two tied models is lower in both.
+    by_x, by_y = np.lexsort((index, -y, x)), np.lexsort((-index, -x, y))
+    x_block, y_place = by_x.argsort() // BLOCK, by_y.argsort()
+    cuts, y_block = index[BLOCK::BLOCK], y_place // BLOCK
+    sums, in_earlier_blocks = np.empty_like(values), np.zeros_like(values[: len(cuts) + 1])
+    for rows in np.split(by_x, cuts):
+        own = values[rows]
+        sums[rows] = _lower_and_earlier(y_place[rows]) @ own + in_earlier_blocks[y_block[rows]]
+        in_earlier_blocks += (index[: len(cuts) + 1, None] > y_block[rows]) @ own
+    for rows in np.split(by_y, cuts) if len(cuts) else ():
+        sums[rows] += _lower_and_earlier(x_block[rows]) @ values[rows]
+    return sums
+
+
+def group_sums(groups: Ints, values: Floats) -> Floats:
+    """The sum of the rows in each group."""
+    return csr_array((np.ones(len(groups), values.dtype), (groups, np.arange(len(groups))))) @ values
+
+
+def _lower_and_earlier(values: Ints) -> Floats:
+    return np.tril(values[:, None] > values, -1).astype(np.float32)
+
+
+def _tied(numbers: Ints, weights: Floats) -> Floats:
+    """Ordered pairs that are equal, a model with itself included."""
+    sums = weights if numbers.max() + 1 == len(numbers) else group_sums(numbers, weights)
+    return _column_products(sums, sums)
+
+
+def _column_products(left: Floats, right: Floats) -> Floats:
+    return np.einsum("mr,mr->r", left, right, dtype=np.float64)

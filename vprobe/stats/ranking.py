@@ -1,15 +1,18 @@
 """Order models by expected test performance, from training data alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import stdtrit
 
-from vprobe.records import STAND_IN_ACCURACY, Estimate
-from vprobe.stats.kendall import Floats
+from vprobe.records import STAND_IN_ACCURACY, Answers, Estimate
+from vprobe.stats.kendall import Floats, Ints
 from vprobe.tables.model import Column, Model
 
 FIT_MARGIN = 0.05
+# Among more checkpoints than the first, the ties of all pairs would fill the output, so only the leaders' are judged.
+MOST_ALL_TIED, LEADERS = 1000, 100
 
 
 @dataclass(frozen=True, order=True)
@@ -47,41 +50,38 @@ def ties(order: list[Standing], column: Column) -> list[list[int]]:
 
     The test is paired where both models answered the same stand-ins, and Welch's where they did not.
     """
-    from scipy.special import stdtrit
-
     estimates = [column.estimates[standing.position] for standing in order]
+    judged = len(order) if len(order) <= MOST_ALL_TIED else LEADERS
     tiers, costs = np.array([s.tier for s in order]), np.array([s.cost for s in order])
-    variances = np.array([estimate.stderr or 0 for estimate in estimates], dtype=float) ** 2
+    own = np.array([estimate.stderr or 0 for estimate in estimates], dtype=float) ** 2
     inverse_freedoms = 1 / np.array([max((estimate.samples or np.inf) - 1, 1) for estimate in estimates])
-    doubts, paired = variances**2 * inverse_freedoms, _paired_variances(estimates)
+    variances, doubts = own[:judged, None] + own, own**2 * inverse_freedoms
+    inverse_freedom = (doubts[:judged, None] + doubts) / np.maximum(variances**2, 1e-300)
+    for cells, paired in _paired_variances(estimates, judged):
+        variances[cells], inverse_freedom[cells] = paired, inverse_freedoms[cells[0]]
     # The quantile is smooth in the inverse of the degrees of freedom, so a small table serves every pair.
     grid = np.linspace(1e-9, 1, 200)
-    quantiles, found = stdtrit(1 / grid, 0.975), []
-    for place, standing in enumerate(order):
-        variance = variances + variances[place]
-        inverse_freedom = (doubts + doubts[place]) / np.maximum(variance**2, 1e-300)
-        if place in paired:
-            others, differences = paired[place]
-            variance[others], inverse_freedom[others] = differences, inverse_freedoms[place]
-        margin = np.interp(inverse_freedom, grid, quantiles) * np.sqrt(variance)
-        close = (tiers == standing.tier) & (np.abs(costs - standing.cost) <= margin)
-        close[place] = False
-        found.append(np.flatnonzero(close).tolist())
-    return found
+    margins = np.interp(inverse_freedom, grid, stdtrit(1 / grid, 0.975)) * np.sqrt(variances)
+    close = (tiers[:judged, None] == tiers) & (np.abs(costs[:judged, None] - costs) <= margins)
+    np.fill_diagonal(close, False)
+    return [np.flatnonzero(row).tolist() for row in (*close, *close.T[judged:])]
 
 
-def _paired_variances(estimates: list[Estimate]) -> dict[int, tuple[list[int], Floats]]:
-    """For each place: those with answers to the same inputs, and the variance of its mean difference from each."""
-    groups: dict[object, dict[int, Floats]] = {}
+def _paired_variances(estimates: list[Estimate], judged: int) -> Iterator[tuple[tuple[Ints, ...], Floats]]:
+    """Blocks of pairs of places that answered the same inputs, with the variances of their mean differences."""
+    groups: dict[object, dict[int, Answers]] = {}
     for place, answers in enumerate(estimate.answers for estimate in estimates):
         if answers and answers.count > answers.copies:
-            groups.setdefault((answers.inputs, answers.count, answers.copies), {})[place] = answers.by_example()
-    found: dict[int, tuple[list[int], Floats]] = {}
-    for group in groups.values():
-        shares, places = np.stack(list(group.values())), list(group)
-        shares -= shares.mean(1, keepdims=True)
-        covariance = shares @ shares.T / (shares.shape[1] * (shares.shape[1] - 1))
-        own = covariance.diagonal()
-        differences = (own + own[:, None] - 2 * covariance).clip(0)
-        found |= {place: (places, row) for place, row in zip(places, differences, strict=True)}
-    return found
+            groups.setdefault((answers.inputs, answers.count, answers.copies), {})[place] = answers
+    for group in (group for group in groups.values() if min(group) < judged):
+        places, leaders = list(group), [place for place in group if place < judged]
+        first = _deviations([group[place] for place in leaders])
+        for part in (places[start : start + MOST_ALL_TIED] for start in range(0, len(places), MOST_ALL_TIED)):
+            second = _deviations([group[place] for place in part])
+            squares = (first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T
+            yield np.ix_(leaders, part), squares.clip(0) / (first.shape[1] * (first.shape[1] - 1))
+
+
+def _deviations(answers: list[Answers]) -> Floats:
+    shares = np.stack([each.by_example() for each in answers])
+    return shares - shares.mean(1, keepdims=True)

@@ -12,6 +12,8 @@ from vprobe.errors import InputError
 EMPTY = ("", "nan", "na", "n/a", "null", "none", "-", "--", "—", "<na>", "#n/a", "#div/0!", "#value!", "#num!")
 # A number with a decimal point, and perhaps commas between thousands.
 _FORM = r"[-+]?(?:(?:(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?%?|inf(?:inity)?)"
+# A number as torch and NumPy print it.
+_PRINTED = r"^(?:tensor|array|np\.(?:float|int)\d+)\(\[?([^\[\],()]+)\]?(?:, ?\w+=.*)?\)$"
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -40,6 +42,10 @@ class Cells:
             return float(self.frame[name].notna().any())
         texts = _tidied(self.frame[name]).dropna()
         return float(_readable(texts).any(axis=1).mean()) if len(texts) else 0.0
+
+    def mostly_has_digits(self, name: str) -> bool:
+        """Whether most of a column's cells hold a decimal number among other text."""
+        return bool(_tidied(self.frame[name]).dropna().str.contains(r"\d[.,]\d").mean() >= 0.5)
 
     def numbers(self, name: str) -> pd.Series:
         """NaN for an empty cell. Whether 1,234 has a decimal mark follows from the column, or else from the file."""
@@ -91,6 +97,7 @@ def _holds_numbers(cells: pd.Series) -> bool:
 def _tidied(cells: pd.Series) -> pd.Series:
     """Lower case, without spaces or apostrophes between groups of digits; missing where the cell stands for nothing."""
     texts = cells.map(str).astype(object).str.strip().str.lower().str.replace("−", "-")
+    texts = texts.str.replace(_PRINTED, r"\1", regex=True)
     return texts.str.replace(r"(?<=\d)[\s'’](?=\d{3}|%)", "", regex=True).mask(texts.isin(EMPTY))
 
 

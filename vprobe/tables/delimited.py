@@ -1,4 +1,4 @@
-"""CSV and its kin, as people and spreadsheets save them."""
+"""CSV, its kin and Excel workbooks, as people and spreadsheets save them."""
 
 import csv
 import io
@@ -6,38 +6,65 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from zipfile import BadZipFile
 
 import pandas as pd
 
-from vprobe.errors import InputError
+from vprobe.errors import DAMAGE, InputError, explained, listed
 from vprobe.runtime.files import read_text
 from vprobe.tables.cells import Cells
+from vprobe.tables.summaries import SUMMARIES, model_cells
 
-SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean", "median", "std"}
+Rows = list[tuple[int, list[str]]]
+HeaderTest = Callable[[list[str]], bool]
 
 
-def read_delimited(path: Path, is_header: Callable[[list[str]], bool], notes: list[str]) -> Cells | None:
+def read_delimited(path: Path, is_header: HeaderTest, notes: list[str]) -> Cells | None:
     """The header is the first row that `is_header` accepts under some delimiter; None if there is no such row."""
-    text, readings = read_text(path), []
+    text = read_text(path)
+    readings: list[Rows] = []
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t")
-        with suppress(csv.Error, StopIteration):
+        with suppress(csv.Error):
             rows = [(reader.line_num, [_unguarded(cell.strip()) for cell in row]) for row in reader]
-            start = next(at for at, (_, row) in enumerate(rows[:50]) if sum(map(bool, row)) > 1 and is_header(row))
-            (_, header), *body = rows[start:]
-            readings.append((header, body))
-    if not readings:
-        return None
-    header, body = max(readings, key=lambda reading: _regular_rows(*reading))
+            readings += filter(None, [_from_header(rows, is_header)])
+    return _cells(str(path), max(readings, key=_regular_rows), notes) if readings else None
+
+
+def read_workbook(path: Path, is_header: HeaderTest, notes: list[str]) -> Cells | None:
+    """Likewise for the one sheet of an .xlsx file that has such a header."""
+    with explained(f"{path}: not a readable workbook", "Save it again as .xlsx.", *DAMAGE, BadZipFile, SyntaxError):
+        sheets = pd.read_excel(path, None, header=None, dtype=object, engine="openpyxl", na_filter=False)
+    found = {}
+    for name, sheet in sheets.items():
+        rows = [[_typed(cell) for cell in row] for row in sheet.to_numpy()]
+        if table := _from_header(list(enumerate(rows, 1)), is_header):
+            found[name] = table
+    if len(found) > 1:
+        raise InputError(f"{path}: several sheets hold models ({listed(found)}). Save the one that you mean alone.")
+    return next((_cells(str(path), table, notes) for table in found.values()), None)
+
+
+def _typed(cell: object) -> str:
+    """A number is written so that its point cannot be taken for a separator of thousands."""
+    return f"{cell:.17e}" if isinstance(cell, float) else str(cell).strip()
+
+
+def _from_header(rows: Rows, is_header: HeaderTest) -> Rows:
+    starts = (at for at, (_, row) in enumerate(rows[:50]) if sum(map(bool, row)) > 1 and is_header(row))
+    return rows[next(starts, len(rows)) :]
+
+
+def _cells(origin: str, rows: Rows, notes: list[str]) -> Cells:
+    (_, header), *body = rows
     width = max(index for index, name in enumerate(header) if name) + 1
-    kept = {line: row[:width] for line, row in body if _is_data(f"{path}, row {line}", row, header[:width], notes)}
-    return Cells.of_frame(
-        str(path), pd.DataFrame(list(kept.values()), columns=header[:width], dtype=object), list(kept)
-    )
+    kept = {line: row[:width] for line, row in body if _is_data(f"{origin}, row {line}", row, header[:width], notes)}
+    frame = pd.DataFrame(list(kept.values()), columns=header[:width], dtype=object)
+    return model_cells(origin, frame, notes, list(kept))
 
 
-def _regular_rows(header: list[str], body: list[tuple[int, list[str]]]) -> int:
-    return sum(len(row) == len(header) for _, row in body)
+def _regular_rows(rows: Rows) -> int:
+    return sum(len(row) == len(rows[0][1]) for _, row in rows)
 
 
 def _is_data(where: str, row: list[str], header: list[str], notes: list[str]) -> bool:

@@ -1,7 +1,12 @@
 """A table's rows become models of their own, or add measures to the models that they name."""
 
+from collections import defaultdict
+from pathlib import PurePosixPath
+
 from vprobe.errors import InputError, listed
 from vprobe.tables.model import Model, ModelTable
+
+SHORTEST_HASH = 8
 
 
 def add_rows(table: ModelTable, rows: list[Model], by_source: bool) -> None:
@@ -24,13 +29,9 @@ def add_rows(table: ModelTable, rows: list[Model], by_source: bool) -> None:
 
 
 def _join(table: ModelTable, rows: list[Model]) -> None:
-    exact: dict[str, list[Model]] = {}
-    for model in table:
-        for key in set(model.keys.values()):
-            exact.setdefault(key, []).append(model)
-    unmatched = []
+    index, unmatched = _Index(table if rows else []), []
     for row in rows:
-        if found := exact.get(row.name) or [model for model in table if model.answers_to(row.name)]:
+        if found := index.named(row.name):
             _add_to(found, row)
         else:
             unmatched.append(row.name)
@@ -54,3 +55,32 @@ def _add_to(found: list[Model], row: Model) -> None:
             )
     model.hparams |= row.hparams
     model.other = row.other | model.other
+
+
+class _Index:
+    """A key names a model exactly; or else by the end of its path, by a longer path, or by the start of its hash."""
+
+    def __init__(self, models: list[Model]) -> None:
+        self.models = models
+        self.places: dict[tuple[str, str], set[int]] = defaultdict(set)
+        for place, model in enumerate(models):
+            path = PurePosixPath("/" + model.keys.get("checkpoint", "").replace("\\", "/").lstrip("/"))
+            spellings = (path, path.with_name(path.stem), path.parent) if path.name else ()
+            entries = [("exact", key) for key in model.keys.values()]
+            entries += [("end", end) for spelling in spellings for end in _ends(spelling)]
+            for entry in (*entries, ("whole", str(path)[1:]), ("hash", model.keys.get("sha256", "")[:SHORTEST_HASH])):
+                self.places[entry].add(place)
+
+    def named(self, key: str) -> list[Model]:
+        places = self.places.get(("exact", key))
+        if not places and (ends := _ends(PurePosixPath(key.replace("\\", "/")))):
+            by_hash = self.places["hash", key[:SHORTEST_HASH]]
+            places = {place for place in by_hash if self.models[place].keys["sha256"].startswith(key)}
+            places = places.union(self.places["end", ends[0]], *(self.places["whole", end] for end in ends))
+        return [self.models[place] for place in sorted(places or ())]
+
+
+def _ends(path: PurePosixPath) -> list[str]:
+    """a/b/c, b/c and c."""
+    parts = [part for part in path.parts if part.strip("/")]
+    return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -4,12 +4,11 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vprobe.records import Estimate, Record
+from vprobe.records import Answers, Estimate, Record
 from vprobe.runtime.files import digest
 from vprobe.tables import released
 
@@ -17,18 +16,20 @@ FITS = ("train_accuracy", "test_accuracy", "train_loss", "test_loss")
 SEEDS = ("seed", "random_seed", "run", "trial", "repeat", "repetition", "replicate")
 
 
-class Gap(NamedTuple):
-    """What `Model.number` calls a gap, and what a reader does."""
+class Target(NamedTuple):
+    """What `Model.number` calls a thing to predict, and what a reader does. Larger is worse."""
 
     column: str
     title: str
 
 
+TEST_ACCURACY = "test_accuracy"
 GAPS = {
-    "accuracy": Gap("accuracy_gap", "accuracy gap"),
-    "loglik": Gap("loglik_gap", "log-likelihood gap"),
-    "worst_case": Gap("worst_case_gap", "worst-case gap"),
+    "accuracy": Target("accuracy_gap", "accuracy gap"),
+    "loglik": Target("loglik_gap", "log-likelihood gap"),
+    "worst_case": Target("worst_case_gap", "worst-case gap"),
 }
+TARGETS = GAPS | {TEST_ACCURACY: Target("test_error", "test error")}
 
 
 @dataclass
@@ -52,6 +53,7 @@ class Model:
     training_set: str | None = None
     test_set: str | None = None
     data_fingerprint: str | None = None
+    test_answers: Answers | None = None
     joins: bool = False
 
     @classmethod
@@ -72,7 +74,7 @@ class Model:
             # A zoo's record of release 0.1 gains an identity with its next measure, and keeps its estimates.
             may_be_old = record.identity is None or record.run is not None
             model.measures[measure] = [released.described(measure, estimate) if may_be_old else estimate]
-        model.converged = record.run.converged if record.run else None
+        model.converged, model.test_answers = record.run.converged if record.run else None, record.test_answers
         if record.identity:
             model.training_set, model.test_set = record.identity.train, record.identity.test
         model.train_size, model.test_size, model.data_fingerprint = data.train_size, data.test_size, data.fingerprint
@@ -81,6 +83,7 @@ class Model:
     def absorb(self, older: "Model") -> None:
         """Take what an older record of the same computation adds. Full fits beat quick ones."""
         self.fits = self.fits | older.fits if self.quick and not older.quick else older.fits | self.fits
+        self.test_answers = self.test_answers or older.test_answers
         self.quick, self.keys = self.quick and older.quick, older.keys | self.keys
         for name, [estimate] in older.measures.items():
             known = self.measures.setdefault(name, [])
@@ -98,7 +101,7 @@ class Model:
             prefix = column.removesuffix("gap").removesuffix("accuracy_")
             # Rounding keeps equal gaps tied, whatever the last bits of the subtraction.
             return round(self.number(f"{prefix}train_accuracy") - self.number(f"{prefix}test_accuracy"), 12)
-        return self.fits.get(column, math.nan)
+        return 1 - self.number(TEST_ACCURACY) if column == "test_error" else self.fits.get(column, math.nan)
 
     def label(self, column: str) -> Any:
         """A hyperparameter's or another column's value. Text that spells a number is that number."""
@@ -106,14 +109,6 @@ class Model:
         if isinstance(found, str) and column != "source" and re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", found):
             return int(found) if found.isdecimal() else float(found)
         return str(found) if isinstance(found, list | dict) else found
-
-    def answers_to(self, key: str) -> bool:
-        """Whether a table's key names it: by the end of its path, its run, or the start of its hash."""
-        path = "/" + self.keys.get("checkpoint", "").replace("\\", "/")
-        key = key.replace("\\", "/").removeprefix("./")
-        spellings = (path, path.removesuffix(PurePosixPath(path).suffix), str(PurePosixPath(path).parent))
-        by_path = len(path) > 1 and (any(s.endswith("/" + key.lstrip("/")) for s in spellings) or key.endswith(path))
-        return by_path or key == self.keys.get("run") or (len(key) >= 8 and self.keys.get("sha256", "").startswith(key))
 
 
 def _without_code(estimate: Estimate) -> dict[str, Any]:

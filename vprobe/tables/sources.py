@@ -38,7 +38,7 @@ def _contents(items: list[Any], layout: Layout, table: ModelTable) -> Iterator[S
             name = f"record {position}"
             yield Sighting(item if isinstance(item, Record) else Record.from_dict(dict(item), name), name)
         elif hasattr(item, "columns"):
-            yield from models_in(_cells("the DataFrame", item), layout, "", table.notes)
+            yield from models_in(_cells("the DataFrame", item, table.notes), layout, "", table.notes)
         elif not isinstance(item, str | os.PathLike):
             raise InputError(f"a {type(item).__name__} holds no models. Give paths, records or a DataFrame.")
         else:
@@ -66,7 +66,7 @@ def _read(path: Path, source: str, layout: Layout, notes: list[str]) -> list[Sig
     if any(is_record(entry) or {"checkpoint", "train", "data"} <= entry.keys() for entry in objects):
         return [Sighting(Record.from_dict(entry, path), str(path), source, path) for entry in objects]
     if was_named and len(objects) > 1:
-        return models_in(_cells(str(path), objects), layout, source, notes)
+        return models_in(_cells(str(path), objects, notes), layout, source, notes)
     if was_named:
         raise InputError(f"{path}: neither a record nor a table with one JSON object a model. Give one of these.")
     if not any({"models", "measures"} <= entry.keys() for entry in objects):
@@ -82,14 +82,16 @@ def _table_in(path: Path, layout: Layout, notes: list[str]) -> "Cells | None":
         import pandas as pd
 
         with explained(f"{path}: not a readable Parquet file", "Export it again.", *DAMAGE):
-            return _cells(str(path), pd.read_parquet(path))
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise InputError(f"{path}: a workbook, an archive or a checkpoint. Give a CSV file, or records.")
-    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or read_text(path).lstrip().startswith("{"):
+            return _cells(str(path), pd.read_parquet(path), notes)
+    is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
+    if not is_workbook and start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise InputError(f"{path}: a workbook, an archive or a checkpoint. Give a .csv or .xlsx file, or records.")
+    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+    if not is_workbook and (is_json or read_text(path).lstrip().startswith("{")):
         return None
-    from vprobe.tables.delimited import read_delimited
+    from vprobe.tables.delimited import read_delimited, read_workbook
 
-    if (cells := read_delimited(path, layout.is_header, notes)) is None:
+    if (cells := (read_workbook if is_workbook else read_delimited)(path, layout.is_header, notes)) is None:
         raise InputError(
             f"{path}: no header row with train_accuracy and test_accuracy, or with a checkpoint column to join by. "
             "Rename the columns, or map them with --column NAME=COLUMN."
@@ -109,10 +111,10 @@ def _json_objects(path: Path) -> list[dict[str, Any]]:
     return objects if all(isinstance(entry, dict) for entry in objects) else []
 
 
-def _cells(origin: str, rows: Any) -> "Cells":
+def _cells(origin: str, rows: Any, notes: list[str]) -> "Cells":
     """A DataFrame, or JSON objects. pandas is slow to import, and records do without it."""
     import pandas as pd
 
-    from vprobe.tables.cells import Cells
+    from vprobe.tables.summaries import model_cells
 
-    return Cells.of_frame(origin, pd.json_normalize(rows) if isinstance(rows, list) else rows)
+    return model_cells(origin, pd.json_normalize(rows) if isinstance(rows, list) else rows, notes)

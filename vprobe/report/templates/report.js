@@ -30,11 +30,12 @@ function drawIntervals(gap) {
       plot.append(make("line", { x1, x2, y1: 10, y2: 10, stroke: colour, "stroke-width": 2, class: "interval" }));
     }
     if (predictor.tau !== null) plot.append(make("circle", { cx: x(predictor.tau), cy: 10, r: 4.5, fill: colour }));
-    const value = predictor.tau === null ? "n/a" : predictor.tau.toFixed(2);
+    const value = predictor.tau === null ? "n/a" : twoDigits(predictor.tau);
     return make("tr", {}, make("th", {}, predictor.name), make("td", {}, value), make("td", {}, plot));
   });
+  const named = make("svg", {}, make("text", { x: x(0), y: 12, "text-anchor": "middle" }, `Kendall's τ with the ${gap.name}`));
   const axis = make("svg", {}, ...ticks.map((tau) => make("text", { x: x(tau), y: 14, "text-anchor": "middle" }, String(tau))));
-  byId("intervals").replaceChildren(make("tbody", {}, ...rows, make("tr", {}, make("th", {}), make("td", {}), make("td", {}, axis))));
+  byId("intervals").replaceChildren(make("tbody", {}, ...rows, make("tr", {}, make("th", {}), make("td", {}), make("td", {}, axis, named))));
 }
 
 function drawHeat(view, gap) {
@@ -42,7 +43,7 @@ function drawHeat(view, gap) {
   const cell = ([psi, reason]) => {
     if (psi === null) return make("td", { title: reason }, "n/a");
     const colour = psi > 0 ? "33 102 172" : "178 24 43";
-    return make("td", { style: `background: rgb(${colour} / ${0.6 * Math.abs(psi)})` }, psi.toFixed(2));
+    return make("td", { style: `background: rgb(${colour} / ${0.6 * Math.abs(psi)})` }, twoDigits(psi));
   };
   const rows = gap.predictors.filter((p) => !p.rival).map((p) => make("tr", {}, make("th", {}, p.name), ...p.psi.map(cell)));
   const header = make("tr", {}, make("th", {}), ...view.hparams.map((hparam) => make("th", {}, hparam.name)));
@@ -54,14 +55,26 @@ function scale(values, from, to, allowLog) {
   const log = allowLog && low > 0 && high > 50 * low, bend = log ? Math.log : (value) => value;
   [low, high] = [bend(low), bend(high)];
   const place = (value) => from + (to - from) * (0.04 + 0.92 * (high > low ? (bend(value) - low) / (high - low) : 0.5));
-  const ticks = [0, 0.5, 1].map((share) => low + share * (high - low)).map((tick) => (log ? Math.exp(tick) : tick));
-  const digits = log || high === low ? 2 : Math.min(8, 2 + Math.ceil(Math.log10(Math.max(-low, high) / (high - low))));
-  const label = (tick) => (tick && Math.abs(Math.log10(Math.abs(tick))) > 3 ? tick.toExponential(digits - 1) : String(Number(tick.toPrecision(digits))));
+  const ticks = log ? roundTicks(low / Math.LN10, high / Math.LN10, 1).map((power) => 10 ** power) : roundTicks(low, high, 0);
+  const label = (tick) => (tick && Math.abs(Math.log10(Math.abs(tick))) > 3.5 ? Number(tick.toPrecision(10)).toExponential() : String(Number(tick.toPrecision(10))));
   return { place, ticks, label, log };
 }
 
+// Two to five multiples of 1, 2 or 5 times a power of ten.
+function roundTicks(low, high, smallestStep) {
+  if (!(high > low)) return [low];
+  const power = 10 ** Math.floor(Math.log10((high - low) / 5));
+  const step = Math.max(smallestStep, [1, 2, 5, 10].find((factor) => (high - low) / (factor * power) < 5) * power);
+  const first = Math.ceil(low / step);
+  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, index) => (first + index) * step);
+}
+
+function twoDigits(value) {
+  return value.toFixed(2).replace("-0.00", "0.00");
+}
+
 function drawScatter(view, gap, predictor, colourOf) {
-  const xs = view.columns[predictor.column];
+  const xs = predictor.values;
   const shown = [...xs.keys()].filter((index) => typeof xs[index] === "number" && gap.values[index] !== null);
   if (!shown.length) return make("figure", {}, make("figcaption", {}, `${predictor.name}: no values`));
   const x = scale(shown.map((i) => xs[i]), 62, 310, true), y = scale(shown.map((i) => gap.values[i]), 195, 5, false);
@@ -69,13 +82,13 @@ function drawScatter(view, gap, predictor, colourOf) {
     make("rect", { x: 62, y: 5, width: 248, height: 190, fill: "none", stroke: "#c9d0da" }),
     ...x.ticks.map((tick) => make("text", { x: x.place(tick), y: 210, "text-anchor": "middle" }, x.label(tick))),
     ...y.ticks.map((tick) => make("text", { x: 57, y: y.place(tick) + 4, "text-anchor": "end" }, y.label(tick))),
-    make("text", { x: 186, y: 227, "text-anchor": "middle" }, x.log ? "measure (log scale)" : "measure"),
+    make("text", { x: 186, y: 227, "text-anchor": "middle" }, predictor.name.slice(0, 32) + (x.log ? " (log scale)" : "")),
     make("text", { transform: "translate(12 100) rotate(-90)", "text-anchor": "middle" }, gap.name));
   for (const i of shown) {
     const look = { cx: x.place(xs[i]), cy: y.place(gap.values[i]), r: shown.length > 150 ? 2 : 3.5, fill: colourOf(i), opacity: 0.75 };
     plot.append(make("circle", look, make("title", {}, view.models[i])));
   }
-  const tau = predictor.tau === null ? "" : `, τ = ${predictor.tau.toFixed(2)}`;
+  const tau = predictor.tau === null ? "" : `, τ = ${twoDigits(predictor.tau)}`;
   return make("figure", {}, make("figcaption", {}, predictor.name + tau), plot);
 }
 

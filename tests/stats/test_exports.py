@@ -1,0 +1,79 @@
+"""Tables as experiment trackers, pandas and Excel write them give the clean table's result."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import vprobe
+
+
+@pytest.fixture
+def clean(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    gap, noise, fit = np.random.default_rng(0).random((3, 12)).round(3)
+    columns = {"train_accuracy": 1 - fit / 200, "test_accuracy": 0.9 - gap / 5, "sharp": 1 + gap + noise}
+    return pd.DataFrame({"name": [f"run-{i}" for i in range(12)], **columns})
+
+
+def assert_same(source, clean, **options):
+    found, expected = (vprobe.correlate(source, **options), vprobe.correlate(clean))
+    assert found.table.tau_accuracy.to_dict() == pytest.approx(expected.table.tau_accuracy.to_dict())
+    assert found.to_dict()["models"] == 12
+    return " ".join(found.to_dict()["notes"])
+
+
+def test_test_results_and_bookkeeping_are_measures_only_by_name(clean):
+    leaks = dict.fromkeys(("val/error", "best_val_acc", "valF1", "gen_gap", "best_acc"), 1 - clean.test_accuracy)
+    export = clean.assign(Runtime=range(12), _step=range(12), epoch=99, Created="2026-01-02T10:00:00.000Z", **leaks)
+    assert "'best_val_acc'" in assert_same(export, clean)
+    assert list(vprobe.correlate(export, measures="Runtime,valF1").table.index) == ["Runtime", "valF1"]
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+@pytest.mark.parametrize("sign", [None, "", "-"])
+def test_error_rates(clean, scale, sign):
+    names = ("train_error", "val/err") if sign is None else ("err_a", "err_b")
+    errors = scale * (1 - clean[["train_accuracy", "test_accuracy"]].set_axis(names, axis=1))
+    columns = None if sign is None else {"train_accuracy": f"{sign}err_a", "test_accuracy": f"{sign}err_b"}
+    assert "error rate" in assert_same(errors.assign(sharp=clean.sharp), clean, columns=columns)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", None])
+@pytest.mark.parametrize("index_name", ["name", None])
+def test_rows_of_means_are_left_out(clean, suffix, index_name):
+    table = clean.set_index("name")
+    source = table = pd.concat([table, table.describe()]).rename_axis(index_name)
+    if suffix:
+        getattr(table, "to_excel" if suffix == "xlsx" else f"to_{suffix}")(source := f"t.{suffix}")
+    assert "count, mean, std" in assert_same(source, clean)
+
+
+def test_a_run_that_is_called_max_stays(clean):
+    clean.loc[11, "name"] = "max"
+    assert assert_same(clean, clean.drop(columns="name")) == ""
+
+
+@pytest.mark.parametrize("form", ["tensor({})", "tensor([{}], device='cuda:0', grad_fn=<Mean>)", "np.float32({})"])
+def test_printed_tensors_are_numbers(clean, form):
+    assert_same(clean.assign(sharp=clean.sharp.map(form.format)), clean)
+
+
+def test_a_column_that_cannot_be_read_is_named(clean):
+    assert "'flat'" in assert_same(clean.assign(flat=clean.sharp.map("{:.2f} ± 0.1".format)), clean)
+
+
+def test_a_workbook_with_a_title_and_other_sheets(clean):
+    def save(second):
+        with pd.ExcelWriter("t.xlsx") as book:
+            second.to_excel(book, sheet_name="other", index=False)
+            pd.DataFrame([["My sweep"]]).to_excel(book, sheet_name="runs", header=False, index=False)
+            clean.to_excel(book, sheet_name="runs", startrow=2, startcol=1, index=False)
+
+    save(pd.DataFrame({"to": ["do"], "by": ["Friday"]}))
+    assert_same("t.xlsx", clean)
+    save(clean)
+    with pytest.raises(vprobe.InputError, match=r"several sheets hold models \(other, runs\)"):
+        vprobe.correlate("t.xlsx")
+    clean.to_csv("t.xlsx")
+    with pytest.raises(vprobe.InputError, match="not a readable workbook"):
+        vprobe.correlate("t.xlsx")

@@ -1,0 +1,47 @@
+"""The names of measures: in groups, and as a paper writes them."""
+
+import re
+from collections.abc import Iterable
+
+DEFAULTS = ("v_minimality", "entropy", "path_norm", "gradient_variance", "sharpness", "gap_score")
+# V⁺ takes hours on a CPU, so no group has it.
+_GROUPS = {
+    "all": ".*",
+    "none": "",
+    "default": "|".join(DEFAULTS),
+    "v-information": "v_(minimality.*|description_length|information_lost|sufficiency)",
+    "dziugaite": "dz_.*",
+    "curvature": "hessian_(eigenvalue|trace)",
+    "margins": "(normalized|kv)_margin(_early)?",
+}
+GROUPS = tuple(_GROUPS)
+_WRITTEN = {
+    r"^v ": "V-",
+    r"^dz (.*)": r"\1 (Dziugaite)",
+    r"\bpac bayes\b": "PAC-Bayes",
+    r"\bfrobenius\b": "Frobenius",
+    r"^kv\b": "k-variance",
+    r"^db mixup$": "Davies-Bouldin × mixup",
+    r"^nc1$": "NC1",
+    r"^rankme$": "RankMe",
+    r"^weightwatcher\b": "WeightWatcher",
+}
+
+
+def expanded(names: Iterable[str], known: Iterable[str]) -> list[str]:
+    """The names, with each group's replaced by those of its members that are `known`."""
+    known = list(known)
+    found: list[str] = []
+    for name in filter(None, map(str.strip, names)):
+        is_group = name in _GROUPS and name not in known
+        members = (each for each in known if re.fullmatch(_GROUPS[name], each) and each != "v_minimality_plus")
+        found += members if is_group else [name]
+    return list(dict.fromkeys(found))
+
+
+def readable(name: str) -> str:
+    """For a table in a paper."""
+    text = name.replace("_", " ").strip() or name
+    for pattern, written in _WRITTEN.items():
+        text = re.sub(pattern, written, text)
+    return text if text.startswith("k-") else text[:1].upper() + text[1:]

@@ -1,0 +1,96 @@
+"""What a predictor says beyond what is known already: conditional mutual information, and partial correlation."""
+
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from scipy.special import entr
+
+from vprobe.stats.intervals import Statistic, by_jackknife
+from vprobe.stats.kendall import Floats, Ints, group_numbers, group_sums, ranks, sums_below
+
+MOST_HPARAMS = 12
+MOST_MODELS_TIMES_GROUPS = 1_000_000
+
+
+class Cells:
+    """For each two hyperparameters, the groups of models that agree on both. A cell is an ordered pair of groups."""
+
+    def __init__(self, levels: Ints, folds: Ints) -> None:
+        self._levels = levels
+        self._kept = (folds[:, None] != [-1, *np.unique(folds)]).astype(np.float32)
+
+    def information(self, x: Floats, y: Floats) -> Statistic:
+        """CMI, as the PGDL competition scores it. The interval is that of the two hyperparameters that leave least."""
+        if self._reason:
+            return Statistic(reason=self._reason)
+        a, b = ranks(x), ranks(y)
+        shares = [_explained(a, b, groups, self._kept[:, :1])[0] for groups in self._groupings]
+        if np.isnan(shares).any():
+            return Statistic(reason="two hyperparameters already tell the models' order, which leaves no CMI")
+        groups = self._groupings[np.argmin(shares)]
+        if len(groups) * groups.max() * self._kept.shape[1] > 4 * MOST_MODELS_TIMES_GROUPS:
+            return Statistic(100 * float(min(shares)), reason="too many models and groups for an interval")
+        return by_jackknife(100 * _explained(a, b, groups, self._kept), 0, 100)
+
+    @cached_property
+    def _groupings(self) -> list[Ints]:
+        return [group_numbers(self._levels[:, pair]) for pair in combinations(range(self._levels.shape[1]), 2)]
+
+    @cached_property
+    def _reason(self) -> str | None:
+        if not 2 <= self._levels.shape[1] <= MOST_HPARAMS:
+            return f"CMI needs 2 to {MOST_HPARAMS} hyperparameters that vary"
+        most = max(int(groups.max()) + 1 for groups in self._groupings)
+        if most == len(self._levels):
+            return "CMI needs models that agree on each two hyperparameters"
+        is_too_large = most * len(self._levels) > MOST_MODELS_TIMES_GROUPS
+        return "the hyperparameters have too many values for CMI" if is_too_large else None
+
+
+def _explained(x: Ints, y: Ints, groups: Ints, kept: Floats) -> Floats:
+    """The share of the entropy of "the first has the larger y" that x's order explains, for each column of `kept`."""
+    members = (groups[:, None] == np.arange(groups.max() + 1))[:, :, None] * kept[:, None, :]
+    sizes = members.sum(0, dtype=np.float64)
+
+    def cell_counts(first: Ints, second: Ints) -> Floats:
+        below = sums_below(first, second, members.reshape(len(groups), -1)).reshape(members.shape)
+        return group_sums(groups, (below * kept[:, None, :]).reshape(len(groups), -1).astype(np.float64))
+
+    pairs = (sizes[:, None] * sizes).reshape(len(sizes), -1).clip(1)
+    both, in_x, in_y = cell_counts(x, y), cell_counts(x, x), cell_counts(y, y)
+
+    def entropy(*counts: Floats) -> Floats:
+        total = sum(entr(count / pairs) for count in (*counts, pairs - sum(counts)))
+        return np.reshape(total, (-1, kept.shape[1])).sum(0)
+
+    of_y = entropy(in_y)
+    information = (entropy(in_x) + of_y - entropy(both, in_x - both, in_y - both)).round(9).clip(0)
+    return information / np.where(of_y > 0, of_y, np.nan)
+
+
+def partial_correlation(x: Floats, y: Floats, given: Floats, independent: int) -> Statistic:
+    """Spearman's, between what is left of the ranks of x and y after regression on those of the `given` columns.
+
+    The interval is Fisher's, for so many `independent` models, with the variance of Fieller et al. 1957.
+    """
+    targets, regressors = (_centred_ranks(columns) for columns in (np.stack([x, y], 1), given))
+    coefficients, _, rank, _ = np.linalg.lstsq(regressors, targets, rcond=None)
+    left = targets - regressors @ coefficients
+    sizes = np.linalg.norm(left, axis=0)
+    if len(x) < rank + 3 or (sizes <= 1e-6 * np.linalg.norm(targets, axis=0)).any():
+        return Statistic(reason="nothing is left to correlate once the given columns are known")
+    value = float((left[:, 0] @ left[:, 1] / sizes.prod()).clip(-1, 1))
+    if (freedom := independent - 3 - rank) < 1:
+        return Statistic(value, reason="too few models for an interval, for so many given columns")
+    low, high = np.tanh(np.arctanh(value * (1 - 1e-12)) + np.array([-1.96, 1.96]) * np.sqrt(1.06 / freedom))
+    return Statistic(value, (float(low), float(high)))
+
+
+def _centred_ranks(columns: Floats) -> Floats:
+    """Tied values share the mean of their places."""
+    centred = np.empty(columns.shape)
+    for index, column in enumerate(columns.T):
+        counts = np.bincount(places := ranks(column))
+        centred[:, index] = (counts.cumsum() - counts / 2)[places] - len(column) / 2
+    return centred

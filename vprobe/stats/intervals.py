@@ -1,0 +1,70 @@
+"""A statistic with its 95% interval, and the ways to one. In an array of replicates, the sample itself comes first."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from vprobe.stats.kendall import Floats, Ints
+
+FEWEST_FOR_INTERVAL = 5
+FOLDS = 20
+MOST_RESAMPLES, FEWEST_RESAMPLES = 1000, 200
+_TOO_FEW = f"an interval needs {FEWEST_FOR_INTERVAL} models"
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A value with its 95% interval where it has one, or the reason why it is undefined."""
+
+    value: float | None = None
+    interval: tuple[float, float] | None = None
+    reason: str | None = None
+
+    @property
+    def excludes_zero(self) -> bool:
+        """Whether the whole interval is on one side of 0."""
+        return self.interval is not None and not self.interval[0] <= 0 <= self.interval[1]
+
+
+def resampling_weights(clusters: Ints, seed: int) -> Floats:
+    """(models, 1 + resamples): how often each model is drawn when clusters are."""
+    count = int(clusters.max()) + 1
+    resamples = max(FEWEST_RESAMPLES, min(MOST_RESAMPLES, MOST_RESAMPLES**2 // len(clusters)))
+    drawn = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), size=resamples)
+    return np.vstack([np.ones(count), drawn]).T.astype(np.float32, order="C")[clusters]
+
+
+def random_folds(clusters: Ints, seed: int) -> Ints:
+    """Each model's fold, of at most `FOLDS`. A cluster is never divided."""
+    return np.random.default_rng(seed).permutation(int(clusters.max()) + 1)[clusters] % FOLDS
+
+
+def by_percentiles(resampled: Floats, models: int) -> Statistic:
+    """The bootstrap's interval."""
+    if np.isnan(resampled[0]):
+        return Statistic(reason="one of the two is constant on the models that they share")
+    if models < FEWEST_FOR_INTERVAL:
+        return Statistic(float(resampled[0]), reason=_TOO_FEW)
+    low, high = np.nanpercentile(resampled[1:], [2.5, 97.5])
+    return Statistic(float(resampled[0]), (float(low), float(high)))
+
+
+def simultaneous(resampled: Floats) -> list[Statistic]:
+    """A row for each statistic. All of the intervals hold at once, in 95 cases of 100."""
+    values, errors = resampled[:, 0], np.nanstd(resampled[:, 1:], axis=1)
+    misses = np.nan_to_num(np.abs(resampled[:, 1:] - values[:, None])) / np.maximum(errors, 1e-12)[:, None]
+    margins = np.percentile(misses.max(0), 95) * errors
+    return [Statistic(v, (v - margin, v + margin)) for v, margin in zip(values.tolist(), margins.tolist(), strict=True)]
+
+
+def by_jackknife(left_out: Floats, low: float, high: float) -> Statistic:
+    """From the values without each fold, for a statistic between `low` and `high`.
+
+    A bootstrap would set a model against its own copies, which biases statistics of small groups.
+    """
+    value, others = float(left_out[0]), left_out[1:]
+    if len(others) < FEWEST_FOR_INTERVAL or np.isnan(others).any():
+        return Statistic(value, reason="too few pairs of models for an interval")
+    margin = float(stdtrit(len(others) - 1, 0.975) * np.sqrt((len(others) - 1) * others.var()))
+    return Statistic(value, (max(low, value - margin), min(high, value + margin)))

@@ -1,0 +1,98 @@
+"""What the test set itself can tell: how many labels a measure is worth, and how far noise holds any τ down."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vprobe.records import Answers
+from vprobe.stats.intervals import Statistic
+from vprobe.stats.kendall import Floats, tau
+
+SPLITS = 100
+MOST_MODELS = 200
+FEWEST_EXAMPLES = 40
+FEWEST_LABELS, SIZES = 10, 12
+
+
+@dataclass(frozen=True)
+class Worth:
+    """A number of labels and its rough interval. Each is within `limits`, and at a limit it means "or beyond"."""
+
+    labels: Statistic
+    limits: tuple[int, int] = (0, 0)
+
+    def bound(self, count: float | None = None) -> str | None:
+        """Where the value, or another count, is at a limit: "under" or "over"."""
+        if (count := self.labels.value if count is None else count) is None:
+            return None
+        return "under" if count <= self.limits[0] else "over" if count >= self.limits[1] else None
+
+    def words(self, count: float | None = None) -> str:
+        """The value, or another count, to two digits."""
+        count = (self.labels.value or 0) if count is None else count
+        return f"{bound} {count:,.0f}" if (bound := self.bound(count)) else f"{float(f'{count:.2g}'):,.0f}"
+
+
+class Halves:
+    """Random splits of a test set, for the models at `positions`. One half judges, and the other gives labels."""
+
+    def __init__(self, answers: Sequence[Answers], positions: np.ndarray, seed: int) -> None:
+        generator, count = np.random.default_rng(seed), answers[0].count
+        chosen = np.sort(generator.permutation(len(answers))[:MOST_MODELS])
+        self.positions = positions[chosen]
+        correct = np.stack([answers[at].by_example().astype(np.uint8) for at in chosen], 1)
+        half = count // 2
+        self.sizes = np.unique(np.geomspace(FEWEST_LABELS, half, SIZES).round().astype(int))
+        cuts, totals = [0, *self.sizes], []
+        for _ in range(SPLITS):
+            parts = np.split(generator.permutation(count), cuts[1:])
+            totals.append([correct[part].sum(0, dtype=np.int32) for part in parts])
+        # (splits, sizes, models) and (splits, 1, models).
+        self.labelled = np.cumsum(totals, 1)[:, :-1] / self.sizes[:, None]
+        self.judging = np.array(totals)[:, -1:] / (count - half)
+        self._curves: dict[bytes, tuple[Floats, Floats]] = {}
+
+    def worth(self, x: Floats, baseline: Floats, measured: Statistic) -> Worth:
+        """The number of labels at which `baseline` less their accuracy orders `baseline` less the judges' as x does.
+
+        `measured` is x's τ on the whole test set, whose interval is carried over.
+        """
+        if (key := baseline.tobytes()) not in self._curves:
+            truth = _directions(baseline[self.positions] - self.judging)
+            guesses = (_directions(baseline[self.positions] - own) for own in self.labelled.swapaxes(0, 1))
+            taus = [(guess * truth[:, 0]).sum(1).mean() for guess in guesses]
+            self._curves[key] = truth.mean((0, 1)), np.maximum.accumulate(taus)
+        truth, curve = self._curves[key]
+        offsets = np.array([measured.value, *(measured.interval or ())]) - measured.value
+        counts = np.exp(np.interp(_directions(x[self.positions]) @ truth + offsets, curve, np.log(self.sizes))).round()
+        value, *bounds = counts.tolist()
+        return Worth(Statistic(value, (bounds[0], bounds[1]) if bounds else None), (FEWEST_LABELS, int(self.sizes[-1])))
+
+    def noise(self) -> Floats:
+        """(splits, models): errors as large as those of the whole test set, and shared among models as those are."""
+        return (self.judging[:, 0] - self.labelled[:, -1]) / 2
+
+
+def _directions(values: Floats) -> Floats:
+    """The signs of all differences along the last axis, at length 1. The product of two of these is τ-b."""
+    first, second = np.triu_indices(values.shape[-1], 1)
+    values = values.round(12)
+    signs = (values[..., first] > values[..., second]).astype(np.float32) - (values[..., first] < values[..., second])
+    return signs / np.linalg.norm(signs, axis=-1, keepdims=True).clip(1)
+
+
+def why_not_comparable(answers: Sequence[Answers | None]) -> str | None:
+    """None where all are answers to one test set that can be halved."""
+    known = [found for found in answers if found is not None]
+    if len(known) < len(answers):
+        return "a worth in labels needs each test example's outcome, which tables and older records lack"
+    if len({(found.inputs, found.count) for found in known}) > 1:
+        return "a worth in labels needs one test set for all the models"
+    return None if known[0].count >= FEWEST_EXAMPLES else f"a worth in labels needs {FEWEST_EXAMPLES} test examples"
+
+
+def ceiling(gaps: Floats, noise: Floats) -> float:
+    """The τ that true gaps would score against measured ones. Those seen are shrunk, since they hold the noise too."""
+    truth = gaps * np.sqrt(max(1e-9, 1 - noise.var(1, ddof=1).mean() / gaps.var(ddof=1)))
+    return float(np.mean([tau(truth, truth + errors) for errors in noise]))

@@ -1,0 +1,108 @@
+"""Statistics of the pairs of models that differ in one hyperparameter alone: Ψ and the sign error."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from vprobe.stats.intervals import Statistic, by_jackknife
+from vprobe.stats.kendall import Floats, Ints, group_numbers, ranks
+
+MOST_PAIRS = 20_000_000
+FEWEST_EFFECTIVE_SAMPLES = 12
+
+
+class TooManyPairs(Exception):
+    """They would not fit in memory."""
+
+
+@dataclass(frozen=True)
+class SignError:
+    """Over the `environments` that have enough clear pairs; or the reason why there is none."""
+
+    mean: float | None = None
+    p90: float | None = None
+    max: float | None = None
+    environments: int = 0
+    reason: str | None = None
+
+
+class Pairs:
+    """Those that differ in column `axis` of `levels`. A pair's `group` is the values that its models share."""
+
+    def __init__(self, levels: Ints, axis: int) -> None:
+        self._levels, groups = levels[:, axis], group_numbers(np.delete(levels, axis, 1))
+        order = np.lexsort((self._levels, groups))
+        cells = ranks(groups * len(groups) + self._levels)[order]
+        # In this order, a model's partners stand from the end of its own level to the end of its group.
+        starts, ends = (np.searchsorted(keys, keys, "right") for keys in (cells, groups[order]))
+        if (ends - starts).sum() * levels.shape[1] > MOST_PAIRS:
+            raise TooManyPairs("too many pairs of models differ in one hyperparameter: name more with --hparams")
+        self.first = order.repeat(ends - starts)
+        self.second = np.concatenate([order[start:end] for start, end in zip(starts, ends, strict=True)])
+        self.group = groups[self.first]
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def agreement(self, x: Floats, y: Floats) -> Floats:
+        """sign(Δx)·sign(Δy), or NaN where a value is missing."""
+        signs = [np.where(np.isnan(values), np.nan, ranks(values)).astype(np.float32) for values in (x, y)]
+        return np.sign((signs[0][self.first] - signs[0][self.second]) * (signs[1][self.first] - signs[1][self.second]))
+
+    def granulated(self, x: Floats, y: Floats, folds: Ints) -> Floats:
+        """Ψ along this axis, the mean agreement averaged over groups; then the same without each fold."""
+        if not len(self):
+            return np.full(int(folds.max()) + 2, np.nan)
+        agreement = self.agreement(x, y)
+        sums = self._by_group(np.nan_to_num(agreement), folds)
+        counts = self._by_group(np.isfinite(agreement), folds)
+        return known_means(np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0))
+
+    def sign_errors(self, x: Floats, y: Floats, test_sizes: Floats) -> Floats:
+        """The weighted error of each environment that counts: two configurations, with all pairs of their seeds."""
+        examples = np.minimum(test_sizes[self.first], test_sizes[self.second])
+        certainty = (1 - 2 * np.exp(-examples * (y[self.first] - y[self.second]) ** 2 / 2)).clip(0) ** 2
+        errors = (1 - self.agreement(x, y)) / 2
+        weights = np.where(np.isnan(errors + certainty), 0, (certainty - 0.5).clip(0))
+        totals, squares, wrong = (
+            np.bincount(self._environments, part) for part in (weights, weights**2, weights * np.nan_to_num(errors))
+        )
+        counted = (totals > 0) & (totals**2 >= FEWEST_EFFECTIVE_SAMPLES * squares * (1 - 1e-9))
+        return wrong[counted] / totals[counted]
+
+    @cached_property
+    def _environments(self) -> Ints:
+        count = int(self._levels.max()) + 1
+        return ranks((self.group * count + self._levels[self.first]) * count + self._levels[self.second])
+
+    def _by_group(self, values: np.ndarray, folds: Ints) -> np.ndarray:
+        """(groups, 1 + folds): each group's sum, and then its sum without each fold."""
+        first, second = folds[self.first], folds[self.second]
+        shape = int(self.group.max()) + 1, int(folds.max()) + 1
+        lost = np.bincount(self.group * shape[1] + first, values, shape[0] * shape[1])
+        lost += np.bincount(self.group * shape[1] + second, values * (first != second), len(lost))
+        return np.bincount(self.group, values)[:, None] - np.pad(lost.reshape(shape), ((0, 0), (1, 0)))
+
+
+def known_means(rows: Floats) -> Floats:
+    """Each column's mean without its NaNs, or NaN."""
+    counts = np.isfinite(rows).sum(0)
+    return np.nansum(rows, 0) / np.where(counts > 0, counts, np.nan)
+
+
+def psi(left_out: Floats, differing_in: str) -> Statistic:
+    """From what `granulated` gave."""
+    if np.isnan(left_out[0]):
+        return Statistic(reason=f"no two models differ in {differing_in} alone")
+    return by_jackknife(left_out, -1, 1)
+
+
+def sign_error(axes: list[Pairs], x: Floats, y: Floats, test_sizes: Floats) -> SignError:
+    """As Dziugaite et al. 2020 define it, for a `y` in units of accuracy."""
+    if np.isnan(test_sizes).all():
+        return SignError(reason="the sign error needs the test set's size (--test-size)")
+    errors = np.concatenate([[], *(pairs.sign_errors(x, y, test_sizes) for pairs in axes if len(pairs))])
+    if not len(errors):
+        return SignError(reason="the sign error needs configurations of four seeds whose accuracies differ clearly")
+    return SignError(float(errors.mean()), float(np.percentile(errors, 90)), float(errors.max()), len(errors))

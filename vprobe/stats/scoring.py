@@ -1,0 +1,154 @@
+"""How one predictor does on one target. What all predictors share is worked out once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from vprobe.stats import intervals, kendall, labels, pairs
+from vprobe.stats.conditional import Cells, partial_correlation
+from vprobe.stats.design import Design
+from vprobe.stats.intervals import Statistic
+from vprobe.stats.kendall import Floats
+from vprobe.stats.labels import Halves, Worth
+from vprobe.stats.pairs import Pairs, SignError, TooManyPairs
+from vprobe.tables.model import TEST_ACCURACY, Model
+
+FEWEST_MODELS = 3
+IN_ACCURACY = ("accuracy", TEST_ACCURACY)
+
+
+@dataclass
+class Score:
+    """`behind` is the leading measure's τ less this one's, and `ahead` this one's less the reference measure's.
+
+    `adds` is the partial correlation. It, `worth` and `sign_error` are for measures only.
+    """
+
+    tau: Statistic
+    psi: Statistic
+    psi_by: dict[str, Statistic]
+    cmi: Statistic
+    behind: Statistic = field(default_factory=Statistic)
+    ahead: Statistic = field(default_factory=Statistic)
+    adds: Statistic = field(default_factory=Statistic)
+    worth: Worth = field(default_factory=lambda: Worth(Statistic()))
+    sign_error: SignError = field(default_factory=SignError)
+
+
+class Scorer:
+    """A predictor is an array with a value for each model, or NaN."""
+
+    def __init__(
+        self, models: Sequence[Model], design: Design, targets: dict[str, Floats], test_size: int | None, seed: int
+    ) -> None:
+        self.models, self.design, self.targets, self.seed = models, design, targets, seed
+        self._test_sizes = np.array([test_size or model.test_size or np.nan for model in models])
+        self._weights = intervals.resampling_weights(design.clusters, seed)
+        self._folds = intervals.random_folds(design.clusters, seed)
+        self._taus: dict[tuple[str, bytes], Floats] = {}
+        self._cells: dict[bytes, Cells] = {}
+        self._halves: dict[bytes, Halves | str] = {}
+
+    def score(self, x: Floats, target: str, reason: str | None) -> Score:
+        """τ, Ψ and CMI."""
+        y, known = self.targets[target], self._known(x, target)
+        if reason := reason or _why_undefined(x[known], y[known]):
+            undefined = Statistic(reason=reason)
+            return Score(undefined, undefined, dict.fromkeys(self.design.values, undefined), undefined, undefined)
+        if known.tobytes() not in self._cells:
+            self._cells[known.tobytes()] = Cells(self.design.levels[known], self._folds[known])
+        cmi = self._cells[known.tobytes()].information(x[known], y[known])
+        return Score(intervals.by_percentiles(self.taus(x, target, known), int(known.sum())), *self._psi(x, y), cmi)
+
+    def taus(self, x: Floats, target: str, known: np.ndarray) -> Floats:
+        """On the `known` models, and on each resample of them."""
+        key = target, np.where(known, x, np.nan).tobytes()
+        if key not in self._taus:
+            weights = self._weights if known.all() else self._weights[known]
+            self._taus[key] = kendall.weighted_tau(x[known], self.targets[target][known], weights)
+        return self._taus[key]
+
+    def partial(self, x: Floats, target: str, given: Floats | None) -> Statistic:
+        """Given another measure, or else the training loss and the hyperparameters."""
+        columns = self._usual_conditions if given is None else given[:, None]
+        known = self._known(x, target) & ~np.isnan(columns).any(1)
+        if not columns.size or known.sum() < FEWEST_MODELS:
+            return Statistic(reason="a partial correlation needs a training loss, a hyperparameter or --given")
+        independent = len(np.unique(self.design.clusters[known]))
+        return partial_correlation(x[known], self.targets[target][known], columns[known], independent)
+
+    def sign_error(self, x: Floats, target: str) -> SignError:
+        """Its weights come from the noise of an accuracy, so other targets have none."""
+        if target not in IN_ACCURACY:
+            return SignError()
+        if isinstance(self._axes, str):
+            return SignError(reason=self._axes)
+        return pairs.sign_error(self._axes, x, self.targets[target], self._test_sizes)
+
+    def worth(self, x: Floats, target: str, tau: Statistic) -> Worth:
+        """In held-out labels."""
+        if target not in IN_ACCURACY:
+            return Worth(Statistic())
+        if isinstance(halves := self._halves_for(self._known(x, target)), str):
+            return Worth(Statistic(reason=halves))
+        return halves.worth(x, (self.targets[target] + self._column("test_accuracy")).round(12), tau)
+
+    def ceiling(self) -> Statistic:
+        """For the accuracy gap. Without each model's answers, their errors have to be taken as independent."""
+        gaps = self.targets.get("accuracy", self._test_sizes * np.nan)
+        known = ~np.isnan(self._test_sizes + gaps)
+        if known.sum() < FEWEST_MODELS or not 0 < gaps[known].var() < np.inf:
+            return Statistic(reason="it needs the test set's size (--test-size) and accuracy gaps that differ")
+        if isinstance(halves := self._halves_for(known), Halves):
+            return Statistic(labels.ceiling(gaps[halves.positions], halves.noise()))
+        accuracies, draws = self._column("test_accuracy")[known], max(3, min(200, 20_000 // known.sum()))
+        errors = np.sqrt((accuracies * (1 - accuracies)).clip(0) / self._test_sizes[known])
+        noise = np.random.default_rng(self.seed).normal(0, errors, (draws, len(errors)))
+        return Statistic(labels.ceiling(gaps[known], noise), reason="the models err independently")
+
+    def _psi(self, x: Floats, y: Floats) -> tuple[Statistic, dict[str, Statistic]]:
+        names = self.design.values
+        if isinstance(self._axes, str):
+            return Statistic(reason=self._axes), dict.fromkeys(names, Statistic(reason=self._axes))
+        along = np.array([axis.granulated(x, y, self._folds) for axis in self._axes])
+        by = {name: pairs.psi(row, name) for name, row in zip(names, along, strict=True)}
+        return pairs.psi(pairs.known_means(along), "one hyperparameter"), by
+
+    @cached_property
+    def _axes(self) -> list[Pairs] | str:
+        """The pairs along each hyperparameter, or why there are none."""
+        try:
+            axes = [Pairs(self.design.levels, axis) for axis in range(len(self.design.values))]
+        except TooManyPairs as error:
+            return str(error)
+        return axes or "no hyperparameter is known to vary: name them with --hparams"
+
+    def _halves_for(self, known: np.ndarray) -> Halves | str:
+        if (key := known.tobytes()) not in self._halves:
+            positions = np.flatnonzero(known)
+            answers = [self.models[position].test_answers for position in positions.tolist()]
+            self._halves[key] = labels.why_not_comparable(answers) or Halves(
+                list(filter(None, answers)), positions, self.seed
+            )
+        return self._halves[key]
+
+    @cached_property
+    def _usual_conditions(self) -> Floats:
+        losses = self._column("train_loss")
+        return np.column_stack([self.design.regressors(), *([] if np.isnan(losses).all() else [losses])])
+
+    def _known(self, x: Floats, target: str) -> np.ndarray:
+        return ~np.isnan(x) & ~np.isnan(self.targets[target])
+
+    def _column(self, name: str) -> Floats:
+        return np.array([model.number(name) for model in self.models])
+
+
+def _why_undefined(x: Floats, y: Floats) -> str | None:
+    if len(x) < FEWEST_MODELS:
+        return f"it needs {FEWEST_MODELS} models"
+    if (x == x[0]).all():
+        return "it is the same for every model"
+    return "the target is the same for every model" if (y == y[0]).all() else None
