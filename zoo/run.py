@@ -54,6 +54,7 @@ def _save_checkpoint(trainer: Trainer, folder: RunFolder, fingerprint: str) -> N
             "preprocess": trainer.preprocess.to_dict(),
             "hparams": spec.hparams() | ({"epoch": trainer.epochs} if spec.save_epochs else {}),
             "run": asdict(trainer.outcome()),
+            "initial_signature": trainer.initial_signature,
             "state_dict": {name: value.cpu().contiguous() for name, value in trainer.model.state_dict().items()},
         },
     )

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vprobe.data.split import Data
-from vprobe.models.architectures import build
+from vprobe.models.architectures import build, signature, starting
 from vprobe.models.networks import Network
 from vprobe.records import RunInfo
 from vprobe.runtime.hardware import choose_precision, precision_name
@@ -33,7 +33,7 @@ class Trainer:
         self.model_args = spec.model_args(len(data.class_names), self.feed.shape)
         self.precision = choose_precision(spec.precision, device)
         self.dib: nn.Module | None = None
-        with seeded("initial weights", spec.seed):
+        with starting(spec.seed):
             start: dict[str, Any] = {"pretrained": True} if spec.pretrained else {}
             self.model = build(spec.architecture, **self.model_args, **start).to(device)
             if spec.regularizer == "dib":
@@ -42,6 +42,7 @@ class Trainer:
                     self.network.z_dim, data.train.labels, spec.beta, lr=spec.dib_lr, seed=spec.seed, **heads
                 )
                 self.dib.to(device)
+        self.initial_signature = signature(self.model).tolist()
         self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         shared: dict[str, Any] = {"lr": spec.lr, "weight_decay": spec.weight_decay, "fused": True}
         if spec.optimizer == "sgd":

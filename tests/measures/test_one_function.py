@@ -144,8 +144,8 @@ REASONS = {"no_grad": "hides its gradient", "detach": "hides its gradient", "Tor
 
 def estimates(model, outputs):
     """Probes magnify rounding step by step, so those of every measure that has them are kept small and short."""
-    small = {"width": 4, "repeats": 1, "epochs": 10}
-    chosen = requested(vprobe.available_measures())
+    small = {"width": 4, "repeats": 1, "epochs": 10, "rounds": 2}
+    chosen = requested(name for name in vprobe.available_measures() if not name.endswith(("_init", "_distance")))
     settings = {each.name: {key: small[key] for key in small.keys() & each.defaults.keys()} for each in chosen}
     return vprobe.measure(model, data(outputs), measures=list(settings), settings=settings).measures
 

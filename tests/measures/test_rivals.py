@@ -85,7 +85,8 @@ def test_gap_score_costs_five_passes_and_ignores_the_logits_scale():
     assert take("gap_score", model, data).value == value
 
 
-def test_gap_score_on_tokens_sees_a_memorizer():
+@pytest.mark.parametrize("stand_ins", ["auto", "alterations"])
+def test_gap_score_on_tokens_sees_a_memorizer(stand_ins):
     torch.manual_seed(0)
     labels, noise = torch.arange(60) % 3, torch.randint(3, 50, (60, 8))
     cued = torch.where(torch.rand(60, 8) < 0.7, labels[:, None], noise)
@@ -94,10 +95,11 @@ def test_gap_score_on_tokens_sees_a_memorizer():
             "gap_score",
             fitted(nn.Sequential(nn.Embedding(50, 4), nn.Flatten(), nn.Linear(32, 3)), x, labels),
             (x, labels),
+            stand_ins=stand_ins,
         )
         for x in (cued, noise)
     )
-    assert learner.value < 0.05 < 0.1 < memorizer.value
+    assert learner.value < 0.05 and memorizer.value > learner.value + 3 * memorizer.stderr
 
 
 def test_a_head_can_be_the_family():

@@ -87,3 +87,16 @@ def test_a_captured_step_is_used_only_if_it_matches_the_plain_one(capture, kept,
     assert (replay is not None) == kept
     assert [warning.category for warning in recwarn] == ([] if kept else [Caution])
     torch.testing.assert_close(fitter.optimizer.state, before)
+
+
+def test_pruned_families_are_nested_and_stay_pruned():
+    masks = []
+    for kept in (0.5, 0.125):
+        generator = torch.Generator().manual_seed(0)
+        stack = Stack(Family((16, 16), kept=kept), 8, 4, 1, 2, generator, torch.device("cpu"), torch.float32)
+        x, targets = torch.randn(1, 1, 64, 8, generator=generator), torch.randint(4, (2, 64), generator=generator)
+        before = stack.losses(x[0], targets).mean()
+        Fitter(stack, x, targets, Schedule.of("fast", 64, None)).fit(generator)
+        masks.append(torch.cat([weight.flatten() != 0 for weight in stack.values.weights]))
+        assert masks[-1].float().mean() == kept and stack.losses(x[0], targets).mean() < before
+    assert not (masks[1] & ~masks[0]).any()

@@ -1,5 +1,8 @@
 """vprobe families."""
 
+from contextlib import suppress
+from fractions import Fraction
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +10,7 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.display import print_table, say
+from vprobe.errors import NotApplicable, explained
 from vprobe.runtime.files import check_suffix
 from vprobe.runtime.progress import showing, track
 
@@ -18,43 +22,53 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str) -> l
     return sorted(set(map(int, parts)))
 
 
+def _shares(context: click.Context, parameter: click.Parameter, text: str) -> list[float]:
+    with suppress(ValueError, ZeroDivisionError):
+        shares = sorted({float(Fraction(part)) for part in options.names(text)})
+        if shares and shares[0] > 0 and shares[-1] <= 1:
+            return shares
+    raise click.BadParameter("give shares above 0 and at most 1, such as 1/16,0.25,1.")
+
+
 @click.command()
 @click.argument("checkpoint", metavar="CKPT")
 @click.option("--widths", default="4,16,64,256", show_default=True, callback=_numbers)
 @click.option("--depths", default="1,2", show_default=True, callback=_numbers)
+@click.option("--kept", default="1", callback=_shares, help="Shares of the weights that pruned probes keep.")
 @click.option("--out", default="families.png", show_default=True, type=click.Path(path_type=Path), help=".png or .pdf")
 @options.data
 @options.model
 @options.data_dir
 @options.device
-def families(checkpoint: str, widths: list[int], depths: list[int], out: Path, **given: Any) -> None:
-    """Plot the information that probes find against their width and depth.
+def families(checkpoint: str, widths: list[int], depths: list[int], kept: list[float], out: Path, **given: Any) -> None:
+    """Plot the information that probes find against their width, depth and pruning.
 
     Use it to choose a family that is neither dead nor saturated.
 
     \b
-    Example:
+    Examples:
       vprobe families ckpt.pt --data cifar10 --quick --out families.png
+      vprobe families ckpt.pt --data cifar10 --quick --widths 256 --kept 1/64,1/16,1/4,1
     """
     options.check_exclusive(given)
     from vprobe.data.loading import forget_data
-    from vprobe.measures.registry import requested
+    from vprobe.measures.v_information import minimality_under
     from vprobe.pipeline.on_disk import OnDisk
     from vprobe.pipeline.request import Request
+    from vprobe.probes.family import Family
+    from vprobe.probes.information import Probing
     from vprobe.report import plots
 
     check_suffix(out, plots.SUFFIXES)
     forget_data()
-    [entry] = requested("v_minimality")
-    sizes = [(depth, width) for depth in depths for width in widths]
+    sizes = list(product(depths, widths, kept))
     with showing():
         subject, found, rows = OnDisk(checkpoint, Request(**given)).subject, {}, []
-        for depth, width in track(sizes, "families", len(sizes)):
-            found[depth, width] = estimate = entry.compute(subject, {"depth": depth, "width": width})
-            if "ceiling" not in estimate.details:
-                raise click.ClickException(f"{checkpoint}: {estimate.reason}.")
-            remark = estimate.reason or "".join(estimate.warnings[:1])
-            rows.append([str(depth), str(width), *estimate.cells(), remark.partition(":")[0]])
-    print_table(["depth", "width", "v_minimality", "error", ""], rows)
+        for depth, width, share in track(sizes, "families", len(sizes)):
+            with explained(f"{checkpoint}: no probe can be fitted", "Check the data and the head.", NotApplicable):
+                estimate = minimality_under(subject, Probing(Family((width,) * depth, kept=share), seed=subject.seed))
+            found[depth, width, share], remark = estimate, estimate.reason or "".join(estimate.warnings[:1])
+            rows.append([str(depth), str(width), f"{share:g}", *estimate.cells(), remark.partition(":")[0]])
+    print_table(["depth", "width", "kept", "v_minimality", "error", ""], rows)
     plots.save(plots.families(found), out)
     say(f"Plot: {out}")

@@ -12,6 +12,7 @@ from vprobe.cli import options
 from vprobe.cli.display import print_record, warn
 from vprobe.errors import InputError, UsageError, brief, is_machine_fault, is_out_of_memory
 from vprobe.records import Record
+from vprobe.runtime.names import GROUPS
 from vprobe.runtime.progress import showing, track
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 @click.argument("checkpoints", nargs=-1, metavar="CKPT...")
 @options.data
 @options.model
-@click.option("--measures", metavar="A,B|all", help="[default: v_minimality, the four baselines and gap_score]")
+@click.option("--measures", metavar="A,B", help=f"Names, or the groups {', '.join(GROUPS)}. [default: default]")
 @click.option("--set", "assignments", multiple=True, metavar="MEASURE.KEY=VALUE", help="Change a measure's setting.")
 @click.option(
     "--hparam", "hparams", multiple=True, metavar="KEY=VALUE", callback=options.assignments, help="Record it."
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 @click.option("--probe-depth", type=click.IntRange(min=0), help="Hidden layers of the family V. [default: 2]")
 @click.option("--protocol", type=click.Choice(["fast", "paper"]), help="How probes are fitted. [default: fast]")
 @options.stand_ins
+@click.option("--init", metavar="CKPT", help="The weights that training began from. [default: a zoo run's own]")
 @click.option("--worst-case", is_flag=True, help="Also fit an ordinary and a worst-case head. Needs test data.")
 @click.option("--scores", is_flag=True, help="Save per-example scores, and a picture of the top examples.")
 @options.computing

@@ -5,29 +5,43 @@ import torch
 from vprobe.measures.radius import radius_at
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
+from vprobe.models.function import warn_unless_folded
 from vprobe.records import Estimate
+from vprobe.runtime.randomness import generator_for
+
+DROP, SAMPLES, EXAMPLES, QUICK_EXAMPLES = 0.1, 10, 500, 250
 
 
-@register_measure(quick={"examples": 250})
-def pac_bayes(
-    subject: Subject, generator: torch.Generator, *, drop: float = 0.1, samples: int = 10, examples: int = 500
-) -> Estimate:
+@register_measure(quick={"examples": QUICK_EXAMPLES})
+def pac_bayes(subject: Subject, *, drop: float = DROP, samples: int = SAMPLES, examples: int = EXAMPLES) -> Estimate:
     """1/σ² for the σ at which Gaussian noise on all weights, BatchNorm folded, costs `drop` of training accuracy."""
-    return _flatness(subject, generator, drop, samples, examples, by_magnitude=False)
+    sigma = noise_level(subject, False, drop, samples, examples)
+    return Estimate(sigma**-2, details={"sigma": sigma})
 
 
-@register_measure(quick={"examples": 250})
+@register_measure(quick={"examples": QUICK_EXAMPLES})
 def pac_bayes_magnitude(
-    subject: Subject, generator: torch.Generator, *, drop: float = 0.1, samples: int = 10, examples: int = 500
+    subject: Subject, *, drop: float = DROP, samples: int = SAMPLES, examples: int = EXAMPLES
 ) -> Estimate:
     """The same, with noise of variance σ²w² + 10⁻⁶ on weight w."""
-    return _flatness(subject, generator, drop, samples, examples, by_magnitude=True)
+    sigma = noise_level(subject, True, drop, samples, examples)
+    return Estimate(sigma**-2, details={"sigma": sigma})
+
+
+def noise_level(
+    subject: Subject, by_magnitude: bool, drop: float = DROP, samples: int = SAMPLES, examples: int | None = None
+) -> float:
+    """σ, which is searched for once."""
+    warn_unless_folded(subject.classifier)
+    search = by_magnitude, drop, samples, examples or (QUICK_EXAMPLES if subject.quick else EXAMPLES)
+    if (key := ("flatness", *search)) not in subject.shared:
+        subject.shared[key] = _searched(subject, *search)
+    return subject.shared[key]
 
 
 @torch.no_grad()
-def _flatness(
-    subject: Subject, generator: torch.Generator, drop: float, samples: int, examples: int, by_magnitude: bool
-) -> Estimate:
+def _searched(subject: Subject, by_magnitude: bool, drop: float, samples: int, examples: int) -> float:
+    generator = generator_for("pac_bayes_magnitude" if by_magnitude else "pac_bayes", subject.seed)
     function = subject.function(folded=True)
     correct = subject.logits.argmax(1) == subject.labels
     seeds = torch.randint(2**31, (samples,), generator=generator).tolist()
@@ -43,5 +57,4 @@ def _flatness(
                 total += correct[rows].sum() - (function.logits(x).argmax(1) == subject.labels[rows]).sum()
         return float(total) / (samples * min(examples, len(subject)))
 
-    sigma = radius_at(lost, drop, 0.12 if by_magnitude else 0.015, tolerance=0.05)
-    return Estimate(sigma**-2, details={"sigma": sigma})
+    return radius_at(lost, drop, 0.12 if by_magnitude else 0.015, tolerance=0.05)

@@ -1,6 +1,6 @@
 """What a measure may see: a model and its training set. It holds no test data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -32,7 +32,7 @@ class Subject:
         sizes = train.labels.bincount()
         self.train = train.stratified_sample(max(QUICK_EXAMPLES, QUICK_PER_CLASS * len(sizes))) if quick else train
         self._classifier, self.device, self.seed, self.quick = classifier, device, seed, quick
-        self.labels = self.train.labels.to(device)
+        self.train_size, self.labels = len(train), self.train.labels.to(device)
         # Release 0.1 sampled unequal classes equally, so its quick values on those are not comparable with these.
         unequal = len(self.train) < len(train) and len(sizes[sizes > 0].unique()) > 1
         self.sampling = {"sample": "stratified"} if unequal else {}
@@ -40,6 +40,8 @@ class Subject:
         self.example_scores: dict[str, Tensor] = {}
         # The user's generator of stand-ins, or a ready-made split of them.
         self.own_stand_ins: Any = None
+        # Makes the model as it was before training, where that is known.
+        self.initial_model: Callable[[], nn.Module] | None = None
         # Work that several measures need, under a key that holds all that it depends on.
         self.shared: dict[object, Any] = {}
 
@@ -67,6 +69,13 @@ class Subject:
         classifier, sample = self.classifier, self.sample(64, generator_for("reach"))
         with seeded("reach"):
             return WeightFunction(classifier, next(self.train.subset(sample).batches(64, self.device)), folded)
+
+    def initial(self) -> "Subject":
+        """The same network with the weights that training began from."""
+        example, classes = self.classifier.example, self.classifier.classes
+        if self.initial_model is None:
+            raise NotApplicable("it needs the weights that training began from: give them with --init")
+        return Subject(Classifier(self.initial_model(), example, None, classes), self.train, self.device, self.seed)
 
     @cached_property
     def features(self) -> Tensor:

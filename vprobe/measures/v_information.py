@@ -15,6 +15,7 @@ from vprobe.records import Estimate
 
 # On a tenth of CIFAR-10, the usual family memorizes every nuisance.
 QUICK = {"width": 32}
+DRAWS = 4
 
 
 @register_measure(quick=QUICK)
@@ -27,7 +28,7 @@ def v_minimality(
     protocol: str = "fast",
     epochs: int | None = None,
     repeats: int = 3,
-    draws: int = 4,
+    draws: int = DRAWS,
     nuisance: str = "base",
     per_class: bool = False,
     precision: str = "auto",
@@ -36,10 +37,15 @@ def v_minimality(
 
     An encoder with dropout or sampling is run `draws` times with that noise on, to fit the probes.
     """
-    clean = subject.features[None]
     family = Family.like(subject.classifier.head) if own_head else Family.of_size(width, depth)
     probing = Probing(family, protocol, epochs, repeats, nuisance, per_class, precision, subject.seed)
-    if protocol == "paper" and draws and subject.has_model:
+    return minimality_under(subject, probing, draws, own_head)
+
+
+def minimality_under(subject: Subject, probing: Probing, draws: int = DRAWS, own_head: bool = False) -> Estimate:
+    """V-minimality with any probes."""
+    clean = subject.features[None]
+    if probing.protocol == "paper" and draws and subject.has_model:
         features = Features(clean, redraw=partial(_in_training_mode, subject, subject.model().train()))
     else:
         noisy = subject.draws(draws)
@@ -49,7 +55,8 @@ def v_minimality(
     if key not in subject.shared:
         [subject.shared[key]] = minimality(features, class_numbers(subject.labels), probing)
     estimate = _as_used(subject.shared[key], own_head)
-    return replace(estimate, details=estimate.details | {"hidden": list(family.hidden), "noisy": features.is_noisy})
+    details = {"hidden": list(probing.family.hidden), "noisy": features.is_noisy}
+    return replace(estimate, details=estimate.details | details)
 
 
 register_variant("v_minimality_minus", "v_minimality", width=2)

@@ -60,12 +60,17 @@ def margins_of(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.gather(1, labels[:, None])[:, 0] - logits.scatter(1, labels[:, None], -math.inf).amax(1)
 
 
+def low_margin(subject: Subject) -> float:
+    """γ, the 10th percentile of the training margins."""
+    margin = float(np.percentile(margins_of(subject.logits, subject.labels).double().cpu().numpy(), 10))
+    if margin <= 0:
+        raise NotApplicable("over a tenth of the training set is misclassified, so the margin is not positive")
+    return margin
+
+
 def _norm_product(subject: Subject, norm: Callable[[Tensor], Tensor]) -> Estimate:
     function = subject.function(folded=True)
     function.require_feedforward()
-    margins = margins_of(subject.logits, subject.labels).double().cpu().numpy()
-    margin = float(np.percentile(margins, 10))
-    if margin <= 0:
-        raise NotApplicable("over a tenth of the training set is misclassified, so the margin is not positive")
+    margin = low_margin(subject)
     total = sum(2 * float(norm(kernel.flatten(1)).log()) for kernel in function.kernels())
     return Estimate(total - 2 * math.log(margin), details={"margin": margin})

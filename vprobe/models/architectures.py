@@ -1,13 +1,16 @@
 """Architectures by name: ours, then timm's, then torchvision's."""
 
 import re
+from contextlib import AbstractContextManager
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from vprobe.errors import UsageError, unknown
 from vprobe.models import cifar
 from vprobe.models.networks import Network, mlp, mlp_encoder, nin_encoder
+from vprobe.runtime.randomness import seeded
 
 # Encoder, width, depth and |Z|, as in appendices D.3 and D.1.2.
 PAPER_NETWORKS = {"nin": (nin_encoder, 192, 2, 128), "mlp": (mlp_encoder, 2048, 3, 1024)}
@@ -64,6 +67,17 @@ def build(
         return _body(name, classes, tuple(shape), options)
     encoder = _body(name, 2 * z_dim if stochastic else z_dim, tuple(shape), options)
     return Network(encoder, mlp([z_dim, *[head_width] * head_depth, classes]), z_dim, stochastic, z_norm)
+
+
+def starting(seed: int) -> AbstractContextManager[None]:
+    """The random state in which a zoo's run builds its model."""
+    return seeded("initial weights", seed)
+
+
+def signature(model: nn.Module) -> Tensor:
+    """A few of the weights, from the first layer to the last."""
+    weights = torch.cat([weight.detach().flatten().cpu() for weight in model.parameters()])
+    return weights[torch.arange(16) * (len(weights) - 1) // 15]
 
 
 def _body(name: str, outputs: int, shape: tuple[int, ...], options: dict[str, Any]) -> nn.Module:

@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,13 +25,13 @@ class WeightFunction:
     """
 
     def __init__(self, classifier: Classifier, sample: Batch, folded: bool) -> None:
-        unfolded = folded and classifier.folded is classifier.model
-        if unfolded and any(name.endswith("running_var") for name, _ in classifier.model.named_buffers()):
-            warnings.warn("BatchNorm not folded: this model does not allow it", Caution, stacklevel=2)
+        if folded:
+            warn_unless_folded(classifier)
         self._classifier = classifier
         self.model = with_gradients(clone(classifier.folded if folded else classifier.model), True)
         self.modules = {"": self.model}
-        with hooked(self.model, before=lambda name, module, _: self.modules.update({name: module})):
+        self._input_shapes: dict[nn.Module, tuple[int, ...]] = {}
+        with hooked(self.model, before=self._note_call):
             without_gradient = self._without_gradient()
         self.differentiable = not self._have_effect(without_gradient, classifier.example)
         ran = {weight for module in self.modules.values() for weight in module.parameters(recurse=False)}
@@ -52,10 +53,10 @@ class WeightFunction:
         """(examples, classes)."""
         return self._classifier.logits(x, self.model)
 
-    def gradient(self, loss: Tensor) -> Tensor:
+    def gradient(self, loss: Tensor, differentiable: bool = False) -> Tensor:
         """The gradient of a number computed from `logits`, shaped like `weights`."""
         self.require_gradients()
-        parts = torch.autograd.grad(loss, list(self._names), materialize_grads=True)
+        parts = torch.autograd.grad(loss, list(self._names), create_graph=differentiable, materialize_grads=True)
         return torch.cat([part.flatten() for part in parts])
 
     def require_gradients(self) -> None:
@@ -79,6 +80,22 @@ class WeightFunction:
 
     def kernels(self) -> list[Tensor]:
         """Each layer's matrix or convolution kernel, in float64. Tables of embeddings are not layers."""
+        return [weight.detach().double() for _, weight in self._owned_kernels()]
+
+    def spectral_norms(self, kernels: list[Tensor]) -> list[float]:
+        """Of the layers with these kernels. A convolution counts as circular and unstrided, at its input's size."""
+        norms = []
+        for (owner, _), kernel in zip(self._owned_kernels(), kernels, strict=True):
+            groups, extent = getattr(owner, "groups", 1), kernel.shape[2:]
+            if math.prod(extent) > 1:
+                # A circular convolution multiplies each frequency by a matrix of its own.
+                sizes = self._input_shapes.get(owner, extent)[-len(extent) :]
+                kernel = torch.fft.rfftn(kernel, list(map(max, extent, sizes)))
+            matrices = kernel.reshape(groups, len(kernel) // groups, kernel.shape[1], -1).permute(3, 0, 1, 2)
+            norms.append(float(torch.linalg.matrix_norm(matrices, 2).max()))
+        return norms
+
+    def _owned_kernels(self) -> list[tuple[nn.Module, Tensor]]:
         self._require_modules()
         found = []
         for weight, name in self._names.items():
@@ -86,10 +103,15 @@ class WeightFunction:
             owner = self.model.get_submodule(path)
             is_table = isinstance(owner, nn.Embedding | nn.EmbeddingBag | nn.LayerNorm) or _TABLES.search(leaf)
             if weight.ndim > 1 and not is_table and (isinstance(owner, WEIGHTED) or min(weight.shape[:2]) > 1):
-                found.append(weight.detach().double())
+                found.append((owner, weight))
         if not found:
             raise NotApplicable("the model has no linear or convolutional modules")
         return found
+
+    def _note_call(self, name: str, module: nn.Module, inputs: tuple[Any, ...]) -> None:
+        self.modules[name] = module
+        if isinstance(module, WEIGHTED) and inputs:
+            self._input_shapes[module] = tuple(inputs[0].shape)
 
     def _require_modules(self) -> None:
         if isinstance(self.model, torch.jit.ScriptModule):
@@ -117,6 +139,13 @@ class WeightFunction:
         for weight, values in saved.items():
             weight.data = values
         return reached
+
+
+def warn_unless_folded(classifier: Classifier) -> None:
+    """For measures whose definition folds BatchNorm."""
+    has_norms = any(name.endswith("running_var") for name, _ in classifier.model.named_buffers())
+    if has_norms and classifier.folded is classifier.model:
+        warnings.warn("BatchNorm not folded: this model does not allow it", Caution, stacklevel=3)
 
 
 def _in_order(model: nn.Module) -> list[tuple[str, Tensor]]:

@@ -1,10 +1,10 @@
 """Measure a model and data that are Python objects."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from vprobe.checkpoints.recognition import Candidate
 from vprobe.checkpoints.stated import Stated, classes_in
@@ -36,13 +36,15 @@ def measure(
     hparams: dict[str, Any] | None = None,
     tokenizer: Any = None,
     stand_ins: Any = None,
+    init: nn.Module | Mapping[str, Tensor] | None = None,
 ) -> Record:
     """Measure a classifier, which is left unchanged. With `model=None`, the inputs are stored embeddings.
 
     `train` and `test` are (inputs, labels), a Dataset or a DataLoader, already preprocessed. Inputs may be a mapping of
     tensors or a DataFrame; text needs a `tokenizer`. `head` names the module whose input is the representation.
     `settings` maps a measure's name to its settings, and `hparams` is stored. `stand_ins` is a generator's name, a
-    function from (inputs, labels) to new inputs, or data in the form of `train`.
+    function from (inputs, labels) to new inputs, or data in the form of `train`. `init` is the model before
+    training, or its state dict.
     """
     chosen = requested(measures, settings)
     request = Request(
@@ -57,13 +59,16 @@ def measure(
     )
     if model is not None and not isinstance(model, nn.Module):
         raise InputError(f"the model is a {type(model).__name__}. Give a torch.nn.Module.")
-    return _InMemory(request, model, as_data(train, test), tokenizer).run()
+    if not isinstance(init, nn.Module | Mapping | None):
+        raise InputError(f"init is a {type(init).__name__}. Give a torch.nn.Module or its state dict.")
+    weights = init.state_dict() if isinstance(init, nn.Module) else init
+    return _InMemory(request, model, as_data(train, test), tokenizer, weights).run()
 
 
 class _InMemory(Measurement):
-    def __init__(self, request: Request, model: nn.Module | None, data: Data, tokenizer: Any) -> None:
+    def __init__(self, request: Request, model: nn.Module | None, data: Data, tokenizer: Any, init: Any) -> None:
         super().__init__(request)
-        self.model, self.data, self.tokenizer = model, data, tokenizer
+        self.model, self.data, self.tokenizer, self.init = model, data, tokenizer, init
 
     def identify(self) -> Identity:
         weights = None if self.model is None else model_digest(self.model)
@@ -81,7 +86,10 @@ class _InMemory(Measurement):
         chosen = prepared([candidate], self.data, stated, self.request, tokenizer, self.device)
         record.checkpoint = CheckpointInfo(architecture=candidate.name, choices=chosen.remarks)
         record.warnings += chosen.doubts
-        return Loaded(self.model, chosen.data, record)
+        loaded = Loaded(self.model, chosen.data, record)
+        if self.init is not None:
+            loaded.began_from(self.init, "init")
+        return loaded
 
     def label(self, record: Record, store: Store | None) -> None:
         record.hparams = self.request.hparams

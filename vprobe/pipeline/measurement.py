@@ -1,16 +1,17 @@
 """A model and its data become a record, with only that work done which no stored record has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from vprobe.checkpoints.initial import from_weights
 from vprobe.data.loading import load_once
 from vprobe.data.split import Data
-from vprobe.errors import InputError
+from vprobe.errors import InputError, listed
 from vprobe.measures.subject import Subject, fit_of
 from vprobe.models.classifier import Classifier
 from vprobe.models.feeding import with_least_padding
@@ -32,6 +33,15 @@ class Loaded:
     model: nn.Module | None
     data: Data
     record: Record
+    initial: Callable[[], nn.Module] | None = None
+
+    def began_from(self, weights: Mapping[str, Tensor], origin: str) -> None:
+        """Take the user's word for the initial weights."""
+        assert self.model is not None
+        start, lacking = from_weights(self.model, weights, origin)
+        self.initial = lambda: start
+        rest = f", but for {listed(lacking)}, which count as unchanged" if lacking else ""
+        self.record.checkpoint.choices.append(f"initial weights from {origin}{rest}")
 
 
 class Measurement(ABC):
@@ -76,6 +86,7 @@ class Measurement(ABC):
             classifier = Classifier(model, example, request.head, int(train.labels.max()) + 1)
             self.loaded.data = with_least_padding(self.loaded.data, classifier)
         subject = Subject(classifier, self.loaded.data.train, self.device, request.seed, request.quick)
+        subject.initial_model = self.loaded.initial
         subject.own_stand_ins = own_stand_ins(request.stand_ins, self.loaded.data, (request.label, request.text))
         return subject
 

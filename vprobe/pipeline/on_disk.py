@@ -3,13 +3,15 @@
 import re
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-from vprobe.checkpoints.contents import Checkpoint, read_checkpoint
-from vprobe.checkpoints.hub import PREFIX, locate
+from vprobe.checkpoints.contents import SUFFIXES, Checkpoint, read_checkpoint
+from vprobe.checkpoints.hub import PREFIX, locate, with_hub_prefix
+from vprobe.checkpoints.initial import from_seed
 from vprobe.checkpoints.pretrained import tokenizer_source
 from vprobe.checkpoints.recognition import Candidate, candidates
+from vprobe.checkpoints.tidying import tidied
 from vprobe.data.loading import training_data
 from vprobe.data.split import Data
 from vprobe.data.text import Texts, tokenizer_files
@@ -63,6 +65,13 @@ class OnDisk(Measurement):
         return candidates(self.checkpoint, self.request.arch, self.request.model, self.request.model_args)
 
     @cached_property
+    def init(self) -> Checkpoint | None:
+        """The file of --init."""
+        if self.request.init is None:
+            return None
+        return read_checkpoint(locate(with_hub_prefix(self.request.init, SUFFIXES)), None, self.request.trust_code)
+
+    @cached_property
     def tokenizer(self) -> str | None:
         """Its name or path, if the data is text."""
         if not isinstance(self.data.train.source, Texts):
@@ -92,7 +101,8 @@ class OnDisk(Measurement):
         names = self.data.class_names, self.data.label_names
         classes = (request.given.classes, names) if request.given.classes or checkpoint.stated.classes else None
         model = digest([stated, request.model_args, built, code, classes, tokens, request.max_tokens])
-        options = digest([request.arch, request.head, asdict(request.given), names])
+        start = [self.init.sha256] if self.init else []
+        options = digest([request.arch, request.head, asdict(request.given), names, *start])
         return Identity(checkpoint.sha256, model, *self.data.fingerprints, options, request.quick, request.seed)
 
     def load(self) -> Loaded:
@@ -109,7 +119,12 @@ class OnDisk(Measurement):
             about.choices.insert(0, f"weights {checkpoint.key!r}; --weights picks {', '.join(checkpoint.other_keys)}")
         record.checkpoint, record.warnings = about, record.warnings + chosen.doubts
         record.run = RunInfo(**run) if checkpoint.from_zoo and (run := checkpoint.entries.get("run")) else None
-        return Loaded(chosen.candidate.model, chosen.data, record)
+        loaded = Loaded(chosen.candidate.model, chosen.data, record)
+        if self.init is not None:
+            loaded.began_from(tidied(self.init.weights)[0], str(request.init))
+        elif record.run and not (request.model or request.arch or request.model_args):
+            loaded.initial = partial(from_seed, checkpoint)
+        return loaded
 
     def label(self, record: Record, store: Store | None) -> None:
         """The time is renewed even if no value is, since these weights, code and data are the present ones."""

@@ -37,6 +37,7 @@ class Request:
     model_args: dict[str, Any] | None = None
     head: str | None = None
     weights: str | None = None
+    init: str | None = None
     trust_code: bool = False
     measures: str | list[str] | None = None
     settings: Settings = field(default_factory=dict)

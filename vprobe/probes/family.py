@@ -9,10 +9,14 @@ from vprobe.errors import NotApplicable, UsageError
 
 @dataclass(frozen=True)
 class Family:
-    """`slope` is that of the LeakyReLU between layers. With no hidden layer the family is linear."""
+    """`slope` is that of the LeakyReLU between layers. With no hidden layer the family is linear.
+
+    A pruned family has a random share of each layer's weights `kept`, with all that a smaller share has (appendix E.1).
+    """
 
     hidden: tuple[int, ...] = (128, 128)
     slope: float = 0.01
+    kept: float = 1.0
 
     @classmethod
     def of_size(cls, width: int, depth: int) -> "Family":

@@ -29,7 +29,7 @@ class Optimizer:
         self.change, self.mean, self.square = (torch.zeros_like(self.rest) for _ in range(3))
         self.steps = torch.zeros((), device=flat.device)
         self.lr = flat.new_zeros(())
-        self.precision = precision
+        self.precision, self.stack = precision, stack
         self.state = [flat, self.steps, self.mean, self.square, *self.momenta]
 
     def step(self) -> None:
@@ -42,6 +42,8 @@ class Optimizer:
             direction = orthogonalized(gradient.lerp(momentum, MOMENTUM).to(self.precision))
             # This gives the entries about the size of Adam's, so that one rate serves both.
             weight.addcmul_(direction, self.lr, value=-0.2 * math.sqrt(max(weight.shape[1:])))
+        if self.stack.mask is not None:
+            self.stack.values.flat.mul_(self.stack.mask)
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from vprobe.probes.family import Family
+from vprobe.runtime.randomness import generator_for
 
 
 class Layers:
@@ -49,6 +50,7 @@ class Stack:
             for part in (weight, bias):
                 drawn = (torch.rand(probes, *part.shape[1:], generator=generator) * 2 - 1) / math.sqrt(weight.shape[2])
                 part.view(groups, *drawn.shape).copy_(drawn.to(device))
+        self.mask = self._prune(family.kept) if family.kept < 1 else None
         self.gradients = Layers(torch.zeros_like(self.values.flat), count, self.sizes)
         self._values, self._gradients = self.values, self.gradients
         if precision != exact:
@@ -82,6 +84,8 @@ class Stack:
         torch.sum(error, 2, keepdim=True, out=gradients.biases[0])
         if gradients is not self.gradients:
             self.gradients.flat.copy_(gradients.flat)
+        if self.mask is not None:
+            self.gradients.flat.mul_(self.mask)
 
     def logits(self, x: Tensor) -> Tensor:
         """(groups, probes, outputs, examples), computed from the exact weights."""
@@ -108,6 +112,16 @@ class Stack:
             layer.load_state_dict({"weight": weight.clone(), "bias": bias.clone()}, assign=True)
             layers += [layer, nn.LeakyReLU(self.slope)]
         return nn.Sequential(*layers[:-1])
+
+    def _prune(self, kept: float) -> Tensor:
+        """The weights that stay are enlarged, so that units keep their scale. It returns the mask of the values."""
+        mask = Layers(torch.ones_like(self.values.flat), self.groups * self.probes, self.sizes)
+        generator = generator_for("pruning")
+        for weight, part in zip(self.values.weights, mask.weights, strict=True):
+            places = torch.rand(self.probes, weight[0].numel(), generator=generator).argsort(1)
+            part.view(self.groups, *places.shape).copy_(places < kept * places.shape[1])
+            weight.mul_(part / math.sqrt(kept))
+        return mask.flat
 
     def _forward(self, values: Layers, x: Tensor, outputs: list[Tensor]) -> Tensor:
         torch.baddbmm(self._wide(values.biases[0]), self._wide(values.weights[0]), x.mT, out=self._wide(outputs[0]))

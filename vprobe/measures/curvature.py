@@ -1,0 +1,80 @@
+"""The Hessian of the training loss in the weights (Yao et al. 2020), from its products with vectors."""
+
+import numpy as np
+import torch
+from scipy.sparse.linalg import LinearOperator, eigsh
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from vprobe.errors import NotApplicable, explained
+from vprobe.measures.registry import register_measure
+from vprobe.measures.subject import Subject
+from vprobe.records import Estimate
+from vprobe.runtime.progress import track
+
+BATCH = 32
+LANCZOS_VECTORS, TOLERANCE = 8, 0.02
+
+
+@register_measure(quick={"examples": 128})
+def hessian_eigenvalue(subject: Subject, generator: torch.Generator, *, examples: int = 512) -> float:
+    """The largest eigenvalue, by Lanczos' method. On a sample of the training set it tends to be too high."""
+    hessian = _Hessian(subject)
+    batches = hessian.batches(examples, generator)
+
+    def product(vector: np.ndarray) -> np.ndarray:
+        direction = torch.from_numpy(vector).to(hessian.function.weights)
+        return torch.as_tensor(sum(hessian.times(direction, *batch) for batch in batches)).cpu().double().numpy()
+
+    start = torch.randn(hessian.size, generator=generator, dtype=torch.float64).numpy()
+    operator = LinearOperator((hessian.size, hessian.size), product, dtype=np.float64)
+    return eigsh(operator, 1, which="LA", v0=start, ncv=min(LANCZOS_VECTORS, hessian.size), tol=TOLERANCE)[0][0]
+
+
+@register_measure(quick={"examples": 128})
+def hessian_trace(subject: Subject, generator: torch.Generator, *, examples: int = 512, rounds: int = 8) -> Estimate:
+    """The mean of vᵀHv over random signs v (Hutchinson). Each round has its own sample, and each batch its own v."""
+    hessian, traces = _Hessian(subject), torch.zeros(rounds, dtype=torch.float64)
+    for number in track(range(rounds), "the Hessian's trace", rounds):
+        for batch in hessian.batches(examples, generator):
+            signs = (torch.randint(2, (hessian.size,), generator=generator) * 2 - 1).to(hessian.function.weights)
+            traces[number] += float(signs @ hessian.times(signs, *batch))
+    return Estimate.mean_of(traces)
+
+
+class _Hessian:
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.function = subject, subject.function()
+        self.function.require_gradients()
+        self.size = len(self.function.weights)
+
+    def batches(self, examples: int, generator: torch.Generator) -> list[tuple[Tensor, Tensor]]:
+        """Positions, with every example's share of the mean loss: all of them, or a sample that has no bias.
+
+        An example that is fitted with certainty has no curvature, so the others are drawn the more often.
+        """
+        count = len(self.subject)
+        positions, shares = torch.arange(count), torch.full((count,), 1 / count)
+        if count > examples:
+            doubt = 1 - (-self.subject.losses.double().cpu()).exp() + 1e-12
+            chances = 0.9 * doubt / doubt.sum() + 0.1 / count
+            marks = (torch.arange(examples) + torch.rand((), generator=generator, dtype=torch.float64)) / examples
+            order = torch.randperm(count, generator=generator)
+            drawn = order[torch.searchsorted(chances[order].cumsum(0), marks).clamp_max(count - 1)]
+            times = drawn.bincount(minlength=count)
+            positions, shares = times.nonzero()[:, 0], (times / (examples * count * chances)).float()
+        shares = shares.to(self.subject.device)
+        return [(part, shares) for part in self.subject.by_length(positions).split(BATCH)]
+
+    def times(self, vector: Tensor, positions: Tensor, shares: Tensor) -> Tensor:
+        """These examples' part of the Hessian, times the vector."""
+        total = torch.zeros_like(vector)
+        for rows, x in self.subject.inputs(positions):
+            # Fused attention has no second derivative.
+            with sdpa_kernel(SDPBackend.MATH):
+                losses = functional.cross_entropy(self.function.logits(x), self.subject.labels[rows], reduction="none")
+            with explained("a layer has no second derivative", "Use sharpness", RuntimeError, blame=NotApplicable):
+                slope = self.function.gradient(losses @ shares[rows], differentiable=True) @ vector
+                total += self.function.gradient(slope)
+        return total
