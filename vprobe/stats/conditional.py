@@ -10,7 +10,7 @@ from vprobe.stats.intervals import Statistic, by_jackknife
 from vprobe.stats.kendall import Floats, Ints, group_numbers, group_sums, ranks, sums_below
 
 MOST_HPARAMS = 12
-MOST_MODELS_TIMES_GROUPS = 1_000_000
+MOST_MODELS_TIMES_GROUPS = 8_000_000
 
 
 class Cells:
@@ -25,13 +25,13 @@ class Cells:
         if self._reason:
             return Statistic(reason=self._reason)
         a, b = ranks(x), ranks(y)
-        shares = [_explained(a, b, groups, self._kept[:, :1])[0] for groups in self._groupings]
+        shares = _explained(a, b, self._groupings, self._kept[:, :1])[:, 0]
         if np.isnan(shares).any():
             return Statistic(reason="two hyperparameters already tell the models' order, which leaves no CMI")
-        groups = self._groupings[np.argmin(shares)]
-        if len(groups) * groups.max() * self._kept.shape[1] > 4 * MOST_MODELS_TIMES_GROUPS:
-            return Statistic(100 * float(min(shares)), reason="too many models and groups for an interval")
-        return by_jackknife(100 * _explained(a, b, groups, self._kept), 0, 100)
+        groups = self._groupings[shares.argmin()]
+        if groups.max() * self._kept.size > MOST_MODELS_TIMES_GROUPS:
+            return Statistic(100 * float(shares.min()), reason="too many models and groups for an interval")
+        return by_jackknife(100 * _explained(a, b, [groups], self._kept)[0], 0, 100)
 
     @cached_property
     def _groupings(self) -> list[Ints]:
@@ -41,28 +41,33 @@ class Cells:
     def _reason(self) -> str | None:
         if not 2 <= self._levels.shape[1] <= MOST_HPARAMS:
             return f"CMI needs 2 to {MOST_HPARAMS} hyperparameters that vary"
-        most = max(int(groups.max()) + 1 for groups in self._groupings)
-        if most == len(self._levels):
+        counts = [int(groups.max()) + 1 for groups in self._groupings]
+        if max(counts) == len(self._levels):
             return "CMI needs models that agree on each two hyperparameters"
-        is_too_large = most * len(self._levels) > MOST_MODELS_TIMES_GROUPS
+        is_too_large = sum(counts) * len(self._levels) > MOST_MODELS_TIMES_GROUPS
         return "the hyperparameters have too many values for CMI" if is_too_large else None
 
 
-def _explained(x: Ints, y: Ints, groups: Ints, kept: Floats) -> Floats:
-    """The share of the entropy of "the first has the larger y" that x's order explains, for each column of `kept`."""
-    members = (groups[:, None] == np.arange(groups.max() + 1))[:, :, None] * kept[:, None, :]
-    sizes = members.sum(0, dtype=np.float64)
+def _explained(x: Ints, y: Ints, groupings: list[Ints], kept: Floats) -> Floats:
+    """(groupings, columns of `kept`): the share of the entropy of "the first has the larger y" that x explains."""
+    indicators = [groups[:, None] == np.arange(groups.max() + 1) for groups in groupings]
+    members = np.hstack(indicators)[:, :, None] * kept[:, None, :]
+    # For each model and group: how many of the group are lower in both, in x, in y, and how many there are.
+    lower = [sums_below(a, b, members.reshape(len(x), -1)).reshape(members.shape) for a, b in ((x, y), (x, x), (y, y))]
+    counts = [*lower, np.broadcast_to(members.sum(0), members.shape)]
+    ends, shares = np.cumsum([part.shape[1] for part in indicators]), []
+    for groups, start, end in zip(groupings, [0, *ends], ends, strict=False):
+        by_model = np.stack([count[:, start:end] for count in counts], 1) * kept[:, None, None, :].astype(np.float64)
+        by_cell = group_sums(groups, by_model.reshape(len(x), -1)).reshape(-1, *by_model.shape[1:])
+        shares.append(_information_share(*by_cell.swapaxes(0, 1)))
+    return np.array(shares)
 
-    def cell_counts(first: Ints, second: Ints) -> Floats:
-        below = sums_below(first, second, members.reshape(len(groups), -1)).reshape(members.shape)
-        return group_sums(groups, (below * kept[:, None, :]).reshape(len(groups), -1).astype(np.float64))
 
-    pairs = (sizes[:, None] * sizes).reshape(len(sizes), -1).clip(1)
-    both, in_x, in_y = cell_counts(x, y), cell_counts(x, x), cell_counts(y, y)
+def _information_share(both: Floats, in_x: Floats, in_y: Floats, pairs: Floats) -> Floats:
+    """From counts of pairs, as (groups, groups, replicates)."""
 
     def entropy(*counts: Floats) -> Floats:
-        total = sum(entr(count / pairs) for count in (*counts, pairs - sum(counts)))
-        return np.reshape(total, (-1, kept.shape[1])).sum(0)
+        return np.sum([entr(count / pairs.clip(1)) for count in (*counts, pairs - sum(counts))], (0, 1, 2))
 
     of_y = entropy(in_y)
     information = (entropy(in_x) + of_y - entropy(both, in_x - both, in_y - both)).round(9).clip(0)

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
 BLOCK = 128
+_EARLIER = np.tri(BLOCK, k=-1, dtype=bool)
 
 
 def ranks(values: Floats | Ints) -> Ints:
@@ -65,7 +66,7 @@ def group_sums(groups: Ints, values: Floats) -> Floats:
 
 
 def _lower_and_earlier(values: Ints) -> Floats:
-    return np.tril(values[:, None] > values, -1).astype(np.float32)
+    return ((values[:, None] > values) & _EARLIER[: len(values), : len(values)]).astype(np.float32)
 
 
 def _tied(numbers: Ints, weights: Floats) -> Floats:

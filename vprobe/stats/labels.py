@@ -53,10 +53,10 @@ class Halves:
         self.judging = np.array(totals)[:, -1:] / (count - half)
         self._curves: dict[bytes, tuple[Floats, Floats]] = {}
 
-    def worth(self, x: Floats, baseline: Floats, measured: Statistic) -> Worth:
+    def worth(self, x: Floats, y: Floats, baseline: Floats, measured: Statistic) -> Worth:
         """The number of labels at which `baseline` less their accuracy orders `baseline` less the judges' as x does.
 
-        `measured` is x's τ on the whole test set, whose interval is carried over.
+        `measured` is x's τ with y on all models. Its interval, and how it differs on these, are carried over.
         """
         if (key := baseline.tobytes()) not in self._curves:
             truth = _directions(baseline[self.positions] - self.judging)
@@ -64,8 +64,10 @@ class Halves:
             taus = [(guess * truth[:, 0]).sum(1).mean() for guess in guesses]
             self._curves[key] = truth.mean((0, 1)), np.maximum.accumulate(taus)
         truth, curve = self._curves[key]
-        offsets = np.array([measured.value, *(measured.interval or ())]) - measured.value
-        counts = np.exp(np.interp(_directions(x[self.positions]) @ truth + offsets, curve, np.log(self.sizes))).round()
+        offsets = np.array([measured.value, *(measured.interval or ())]) - tau(x[self.positions], y[self.positions])
+        counts = np.exp(
+            np.interp(_directions(x[self.positions]) @ truth + np.nan_to_num(offsets), curve, np.log(self.sizes))
+        ).round()
         value, *bounds = counts.tolist()
         return Worth(Statistic(value, (bounds[0], bounds[1]) if bounds else None), (FEWEST_LABELS, int(self.sizes[-1])))
 

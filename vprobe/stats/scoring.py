@@ -93,7 +93,8 @@ class Scorer:
             return Worth(Statistic())
         if isinstance(halves := self._halves_for(self._known(x, target)), str):
             return Worth(Statistic(reason=halves))
-        return halves.worth(x, (self.targets[target] + self._column("test_accuracy")).round(12), tau)
+        y = self.targets[target]
+        return halves.worth(x, y, (y + self._column("test_accuracy")).round(12), tau)
 
     def ceiling(self) -> Statistic:
         """For the accuracy gap. Without each model's answers, their errors have to be taken as independent."""

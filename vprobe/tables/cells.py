@@ -47,11 +47,11 @@ class Cells:
         """Whether most of a column's cells hold a decimal number among other text."""
         return bool(_tidied(self.frame[name]).dropna().str.contains(r"\d[.,]\d").mean() >= 0.5)
 
-    def numbers(self, name: str) -> pd.Series:
+    def numbers(self, name: str, rows: Any = slice(None)) -> pd.Series:
         """NaN for an empty cell. Whether 1,234 has a decimal mark follows from the column, or else from the file."""
         if _holds_numbers(self.frame[name]):
             return self.frame[name].astype(float)
-        texts = _tidied(self.frame[name]).dropna()
+        texts = _tidied(self.frame.loc[rows, name]).dropna()
         readable = _readable(texts)
         self.refuse(name, ~readable.any(axis=1), "is not a number")
         has_comma = readable[","] & ~readable["."]
@@ -73,11 +73,13 @@ class Cells:
 
     def labels(self, name: str) -> list[Any]:
         """Numbers where the whole column has them, so that 0.10 and 0,1 are one value; otherwise text."""
-        if self.numeric_share(name) < 1:
+        # A column of labels has few values, so each is read once, in the row where it first stands.
+        spellings = self.frame[name].map(str)
+        rows = spellings.drop_duplicates().index
+        if Cells(self.origin, self.frame.loc[rows, [name]]).numeric_share(name) < 1:
             return self.texts(name)
-        return [
-            None if math.isnan(value) else int(value) if value.is_integer() else value for value in self.numbers(name)
-        ]
+        numbers = dict(zip(spellings[rows], self.numbers(name, rows)[rows], strict=True))
+        return [None if math.isnan(x) else int(x) if x.is_integer() else x for x in map(numbers.__getitem__, spellings)]
 
     @cached_property
     def _marks_of_file(self) -> set[str]:
