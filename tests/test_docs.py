@@ -46,13 +46,23 @@ def test_the_dib_example_fits_and_hides_more_than_without_dib():
     assert found[0].value < found[1].value - 3 * math.hypot(found[0].stderr, found[1].stderr)
 
 
-def test_the_example_of_a_measure(tmp_path):
-    check = "model, data = torch.nn.Linear(2, 2), (torch.eye(2), torch.arange(2))\n"
-    run(
-        "measures.md",
-        check + "assert vprobe.measure(model, data, measures='low_confidence').measures['low_confidence'].value > 0",
-        tmp_path,
-    )
+def test_from_a_plugin_to_a_table_for_a_paper(cli, shared, own_registry):
+    Path("mine.py").write_text(code_of("new-measure.md"))
+    Path("reports").symlink_to(ROOT / "reports")
+    fetch, measure, correlate = (line.split()[1:] for line in code_of("new-measure.md", "sh").splitlines())
+    cli(*fetch, "--from", shared)
+    part = sorted(Path("public-cifar10").glob("*/base_cnn_exp0.[123]_*.pth"))
+    cli(*measure[:1], *part, *measure[2:], "--data", shared / "cifar10")
+    assert "28 models kept" in cli(*correlate).stdout
+    assert re.search(r"Low confidence & .*& 3 ", Path("table.tex").read_text())
+
+
+def test_the_page_on_stand_ins(tmp_path):
+    run("stand-ins.md", "assert record.measures['gap_score'].settings['stand_ins'].startswith('own-')", tmp_path)
+
+
+def test_the_page_on_the_training_loop(tmp_path):
+    run("in-the-loop.md", "assert trainer.current_epoch < 50 and saving.best_model_score > 0.9", tmp_path)
 
 
 def test_the_page_on_text(tmp_path, require):

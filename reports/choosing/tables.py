@@ -1,0 +1,135 @@
+"""How well `vprobe rank` chose, from the records that the Makefile leaves: python tables.py RECORDS OUT."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from vprobe.report.markup import markdown
+from vprobe.runtime.table import Table
+from vprobe.stats import intervals, kendall
+from vprobe.stats.ranking import standings
+from vprobe.tables.model import Model, measure_columns
+from vprobe.tables.sources import load_models
+
+NEW_ZOOS = ("recipes", "fine-tuning", "tabular", "text")
+LABELS, DRAWS = 1000, 50
+# Release 0.1's `rank` put checkpoints this far below the best training accuracy last.
+CLIFF = 0.2
+WAYS = ("rank", "release 0.1", "training accuracy", f"{LABELS:,} real labels")
+
+
+def per_model(models: list[Model]) -> pd.DataFrame:
+    """What each way of choosing sees of each model."""
+    rows = []
+    for model in models:
+        [new], [former] = model.measures["gap_score"], model.measures["former_gap_score"]
+        name = model.keys.get("run") or Path(model.name).name
+        numbers = {"gap_score": new.value, "gap_score_stderr": new.stderr, "former_gap_score": former.value}
+        rows.append({"name": name, **model.fits, **numbers, "stand_ins": new.settings["stand_ins"]})
+    hparams = pd.DataFrame([model.hparams for model in models]).astype(str)
+    return pd.DataFrame(rows).join(hparams.loc[:, hparams.nunique() > 1].add_prefix("hparams."))
+
+
+def preferences(models: list[Model]) -> list[np.ndarray]:
+    """For each way but the last, a number for each model. The largest is chosen."""
+    columns = {column.title: column for column in measure_columns(models)}
+    new, former = (
+        -np.array([standing.cost for standing in sorted(standings(models, columns[name]), key=lambda s: s.position)])
+        for name in ("gap_score", "former_gap_score")
+    )
+    fits = np.array([model.number("train_accuracy") for model in models])
+    return [new, former - (fits < fits.max() - CLIFF), fits]
+
+
+def with_labels(models: list[Model]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Accuracies on some test examples, and on all the others."""
+    correct = np.stack([model.test_answers.by_example() for model in models if model.test_answers])
+    for seed in range(DRAWS):
+        some, others = np.split(np.random.default_rng(seed).permutation(correct.shape[1]), [LABELS])
+        yield correct[:, some].mean(1), correct[:, others].mean(1)
+
+
+def accuracies(models: list[Model]) -> np.ndarray:
+    """On the whole test set."""
+    return np.array([model.number("test_accuracy") for model in models])
+
+
+def taus(models: list[Model]) -> list[float]:
+    """Of each way, with test accuracy."""
+    of_labels = np.mean([kendall.tau(*parts) for parts in with_labels(models)])
+    return [*(kendall.tau(way, accuracies(models)) for way in preferences(models)), float(of_labels)]
+
+
+def losses(models: list[Model]) -> list[float]:
+    """The points of test accuracy that each way's choice loses. Among equals it chooses at random."""
+    truth = accuracies(models)
+    chosen = [truth[way == way.max()].mean() for way in preferences(models)]
+    chosen.append(np.mean([truth[some == some.max()].mean() for some, _ in with_labels(models)]))
+    return [100 * (truth.max() - accuracy) for accuracy in chosen]
+
+
+def resampled(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """τ on the models, and on each resample of them."""
+    return kendall.weighted_tau(x, y, intervals.resampling_weights(np.arange(len(x)), 0))
+
+
+def with_interval(values: np.ndarray) -> str:
+    """From what `resampled` gave."""
+    return "{:z.2f} [{:z.2f}, {:z.2f}]".format(values[0], *np.nanpercentile(values[1:], [2.5, 97.5]))
+
+
+def new_zoos(zoos: dict[str, list[Model]]) -> Iterator[Table]:
+    """The order of all models, and the one that is kept."""
+    rows, lost = [], []
+    for name in NEW_ZOOS:
+        models, truth = zoos[name], accuracies(zoos[name])
+        own = with_interval(resampled(preferences(models)[0], truth))
+        about = str(len(models)), f"{100 * truth.min():.1f} to {100 * truth.max():.1f}", per_model(models).stand_ins[0]
+        rows.append([name, *about, own, *(f"{tau:z.2f}" for tau in taus(models)[1:])])
+        lost.append([name, *(f"{points:.1f}" for points in (*losses(models), 100 * (truth.max() - truth.mean())))])
+    rows.append(["mean", "", "", "", *(f"{tau:z.2f}" for tau in np.mean([taus(zoos[name]) for name in NEW_ZOOS], 0))])
+    yield Table("τ with test accuracy", ["zoo", "models", "test accuracy, %", "stand-ins", *WAYS], rows)
+    yield Table("Points of test accuracy that the first choice loses", ["zoo", *WAYS, "a random choice"], lost)
+
+
+def earlier_zoos(zoos: dict[str, list[Model]]) -> Table:
+    """Both formulas against the accuracy gap."""
+    parts = {name: [m for m in zoos[name] if m.number("train_loss") < 0.03] for name in ("vgg-zoo", "nin-zoo")}
+    parts["public models"] = [model for model in zoos["public"] if "akamaster" not in model.name]
+    parts["the shallow ones"] = [model for model in zoos["public"] if model.hparams["family"] == "shallow"]
+    parts["report-mlp"], rows = [model for model in zoos["report-mlp"] if model.converged is not False], []
+    for name, models in parts.items():
+        table, gaps = per_model(models), np.array([model.number("accuracy_gap") for model in models])
+        new, former = (resampled(table[column].to_numpy(), gaps) for column in ("gap_score", "former_gap_score"))
+        rows.append([name, str(len(models)), table.stand_ins[0], *map(with_interval, (new, former, new - former))])
+    return Table("τ with the accuracy gap", ["zoo", "models", "stand-ins", "gap_score", WAYS[1], "difference"], rows)
+
+
+def noisy_runs(models: list[Model]) -> Table:
+    """A row for each data set and share of wrong labels, with the mean over its runs."""
+    rows = []
+    for run in {model.keys["run"] for model in models}:
+        epochs = [model for model in models if model.keys["run"] == run]
+        rows.append([epochs[0].hparams["data"], epochs[0].hparams["label_noise"], *losses(epochs)])
+    runs = pd.DataFrame(rows, columns=["data", "noise", *WAYS])
+    means = runs.groupby(["data", "noise"]).mean().iterrows()
+    cells = [[data, f"{noise:.0%}", *(f"{points:.1f}" for points in row)] for (data, noise), row in means]
+    cells.append(["mean", "", *(f"{runs[way].mean():.1f}" for way in WAYS)])
+    return Table("Points lost against the best saved epoch", ["data", "labels randomized", *WAYS], cells)
+
+
+def main(records: Path, out: Path) -> None:
+    """Write results.md, and a CSV of each zoo's models that `vprobe correlate` reads."""
+    zoos: dict[str, list[Model]] = {folder.name: load_models(folder) for folder in sorted(records.iterdir())}
+    (out / "models").mkdir(exist_ok=True)
+    for name, models in zoos.items():
+        per_model(models).to_csv(out / f"models/{name}.csv", index=False, float_format="%.6g")
+    tables = [*new_zoos(zoos), noisy_runs(zoos["noise"]), earlier_zoos(zoos)]
+    (out / "results.md").write_text("\n\n".join(map(markdown, tables)) + "\n")
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
