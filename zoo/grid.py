@@ -128,6 +128,11 @@ def _coherent(run: RunSpec) -> RunSpec:
         raise InputError(f"{min(needs_head)} needs the paper's head on {run.architecture}. Set z_dim.")
     if run.regularizer == "dib" and (run.mixup or run.cutmix):
         raise InputError("DIB needs each input to be one example, which mixup and cutmix prevent. Remove them.")
+    if (run.mixup or run.cutmix or run.label_smoothing) and run.stop_loss == RunSpec.stop_loss:
+        raise InputError(
+            f"mixup, cutmix and label_smoothing keep the loss above the default stop_loss of {run.stop_loss}, so "
+            "these runs would count as unfinished. Set stop_loss = 0."
+        )
     if run.save_epochs and run.setting == "two-stage":
         raise InputError("save_epochs does not apply to two-stage runs, whose head is fitted last. Remove it.")
     if run.pretrained:

@@ -10,8 +10,8 @@ import pandas as pd
 from vprobe.report.markup import markdown
 from vprobe.runtime.table import Table
 from vprobe.stats import intervals, kendall
-from vprobe.stats.ranking import standings
-from vprobe.tables.model import Model, measure_columns
+from vprobe.stats.ranking import expected_accuracy
+from vprobe.tables.model import Model
 from vprobe.tables.sources import load_models
 
 NEW_ZOOS = ("recipes", "fine-tuning", "tabular", "text")
@@ -27,17 +27,21 @@ def per_model(models: list[Model]) -> pd.DataFrame:
     for model in models:
         [new], [former] = model.measures["gap_score"], model.measures["former_gap_score"]
         name = model.keys.get("run") or Path(model.name).name
-        numbers = {"gap_score": new.value, "gap_score_stderr": new.stderr, "former_gap_score": former.value}
-        rows.append({"name": name, **model.fits, **numbers, "stand_ins": new.settings["stand_ins"]})
+        numbers: dict[str, object] = {
+            "gap_score": new.value,
+            "gap_score_stderr": new.stderr,
+            "former_gap_score": former.value,
+        }
+        numbers["gap_score_stand_ins"], numbers["gap_score_accuracy_drop"] = new.settings["stand_ins"], True
+        rows.append({"name": name, **model.fits, **numbers})
     hparams = pd.DataFrame([model.hparams for model in models]).astype(str)
     return pd.DataFrame(rows).join(hparams.loc[:, hparams.nunique() > 1].add_prefix("hparams."))
 
 
 def preferences(models: list[Model]) -> list[np.ndarray]:
     """For each way but the last, a number for each model. The largest is chosen."""
-    columns = {column.title: column for column in measure_columns(models)}
     new, former = (
-        -np.array([standing.cost for standing in sorted(standings(models, columns[name]), key=lambda s: s.position)])
+        np.array([expected_accuracy(model, *model.measures[name]) for model in models])
         for name in ("gap_score", "former_gap_score")
     )
     fits = np.array([model.number("train_accuracy") for model in models])
@@ -87,7 +91,11 @@ def new_zoos(zoos: dict[str, list[Model]]) -> Iterator[Table]:
     for name in NEW_ZOOS:
         models, truth = zoos[name], accuracies(zoos[name])
         own = with_interval(resampled(preferences(models)[0], truth))
-        about = str(len(models)), f"{100 * truth.min():.1f} to {100 * truth.max():.1f}", per_model(models).stand_ins[0]
+        about = (
+            str(len(models)),
+            f"{100 * truth.min():.1f} to {100 * truth.max():.1f}",
+            per_model(models).gap_score_stand_ins[0],
+        )
         rows.append([name, *about, own, *(f"{tau:z.2f}" for tau in taus(models)[1:])])
         lost.append([name, *(f"{points:.1f}" for points in (*losses(models), 100 * (truth.max() - truth.mean())))])
     rows.append(["mean", "", "", "", *(f"{tau:z.2f}" for tau in np.mean([taus(zoos[name]) for name in NEW_ZOOS], 0))])
@@ -104,7 +112,9 @@ def earlier_zoos(zoos: dict[str, list[Model]]) -> Table:
     for name, models in parts.items():
         table, gaps = per_model(models), np.array([model.number("accuracy_gap") for model in models])
         new, former = (resampled(table[column].to_numpy(), gaps) for column in ("gap_score", "former_gap_score"))
-        rows.append([name, str(len(models)), table.stand_ins[0], *map(with_interval, (new, former, new - former))])
+        rows.append(
+            [name, str(len(models)), table.gap_score_stand_ins[0], *map(with_interval, (new, former, new - former))]
+        )
     return Table("τ with the accuracy gap", ["zoo", "models", "stand-ins", "gap_score", WAYS[1], "difference"], rows)
 
 

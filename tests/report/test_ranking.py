@@ -93,3 +93,17 @@ def test_cut_answers_are_damage(tmp_path):
 def test_among_thousands_only_ties_with_the_leaders_are_listed():
     ranked = vprobe.rank([record(i, 0.1, {"m": Estimate(i / 1e6, 1.0)}) for i in range(1001)], "m")
     assert ranked[0].tied_with == list(range(2, 1002)) and ranked[-1].tied_with == list(range(1, 101))
+
+
+def test_the_best_checkpoints_of_several_runs_are_not_one_run():
+    settings = [{"epoch": epoch, "width": width} for epoch, width in ((30, 8), (52, 16), (9, 32))]
+    assert not vprobe.rank([answering(n, right(0.5), hparams=own) for n, own in enumerate(settings)]).runs()
+
+
+def test_the_two_formulas_stay_apart_in_tables(cli):
+    for kind in ("swap", "alterations"):
+        for n in range(4):
+            made = record(f"{kind}{n}", n / 50, {"gap_score": Estimate(n, settings={"stand_ins": kind})})
+            made.save(f"{kind}/{n}.json")
+        cli("correlate", kind, "--models", f"{kind}.csv")
+    assert vprobe.correlate(["swap.csv", "alterations.csv"]).table.n.tolist() == [4, 4]

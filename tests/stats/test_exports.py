@@ -77,3 +77,16 @@ def test_a_workbook_with_a_title_and_other_sheets(clean):
     clean.to_csv("t.xlsx")
     with pytest.raises(vprobe.InputError, match="not a readable workbook"):
         vprobe.correlate("t.xlsx")
+
+
+def test_a_small_error_beside_percentages_is_ambiguous(clean):
+    table = clean.assign(train_error=100 * (1 - clean.pop("train_accuracy")), test_accuracy=100 * clean.test_accuracy)
+    with pytest.raises(vprobe.InputError, match="may be a fraction or a percentage"):
+        vprobe.correlate(table)
+
+
+def test_test_accuracy_alone_is_enough_for_that_target(clean):
+    alone = vprobe.correlate(clean.drop(columns="train_accuracy"), target="test_accuracy")
+    assert alone.table.tau_test_accuracy["sharp"] == vprobe.correlate(clean).table.tau_test_accuracy["sharp"]
+    for suffix in ("md", "html", "json"):
+        alone.save(f"report.{suffix}")

@@ -167,3 +167,11 @@ def test_rank_puts_a_model_that_hardly_fits_last_and_marks_ties():
         ranked = vprobe.rank(records, by)
         assert [entry.checkpoint[5:-3] for entry in ranked] == ["best", "close", "worse", "unfit"]
     assert [entry.tied_with for entry in ranked] == [[2], [1], [], []]
+
+
+@pytest.mark.parametrize("runs", [2, 6])
+def test_the_epochs_of_a_run_are_resampled_together(runs):
+    records = [record(i, i / 99, {"m": i % 7}, {"lr": i // 4, "epoch": i % 4}) for i in range(4 * runs)]
+    result = vprobe.correlate(records)
+    assert len(set(result.overall.design.clusters)) == {2: 8, 6: 6}[runs]
+    assert ("too narrow" in " ".join(result.overall.notes)) == (runs == 2)

@@ -32,8 +32,9 @@ def rank(paths: tuple[Path, ...], by: str, plot: Path | None, as_json: bool) -> 
     ranking = rank_models(models, by)
     if plot is not None:
         ranking.plot(plot)
-    for entry in ranking if as_json else ():
-        click.echo(json.dumps(vars(entry)))
-    for table in () if as_json else ranking.tables():
-        show(table)
+    if as_json:
+        click.echo("\n".join(json.dumps(vars(entry)) for entry in ranking))
+    else:
+        for table in ranking.tables():
+            show(table)
     raise SystemExit(1 if models.problems else 0)

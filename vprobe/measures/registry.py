@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from vprobe.errors import Caution, InputError, NotApplicable, UsageError, brief, is_machine_fault, unknown, validated
 from vprobe.records import Estimate
 from vprobe.runtime.files import jsonable
-from vprobe.runtime.names import DEFAULTS, GROUPS, expanded
+from vprobe.runtime.names import DEFAULTS, GROUPS, ONCE_FREE, expanded
 from vprobe.runtime.usercode import code_digest
 
 if TYPE_CHECKING:
@@ -121,7 +121,9 @@ def register_measure(
         if code:
             _load_own()
             if chosen in _measures and not _measures[chosen].code:
-                raise UsageError(f"the measure name {chosen!r} is vprobe's own. Choose another.")
+                if not chosen.startswith(ONCE_FREE):
+                    raise UsageError(f"the measure name {chosen!r} is vprobe's own. Choose another.")
+                warnings.warn(f"your {chosen} takes the place of vprobe's own", Caution, stacklevel=2)
         defaults = dict(getattr(inspect.unwrap(function), "__kwdefaults__", None) or {})
         _measures[chosen] = Measure(chosen, function, defaults, quick or {}, larger_is_better, accuracy_drop, code)
         return function

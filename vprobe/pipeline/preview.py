@@ -11,10 +11,10 @@ from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import ArraySource, Data, Split
 from vprobe.data.text import Texts
 from vprobe.errors import InputError, UsageError, listed
-from vprobe.measures.gap_score import RELEASED
 from vprobe.measures.registry import requested
 from vprobe.pipeline.pictures import save_images
 from vprobe.pipeline.stand_ins import own_stand_ins, with_stand_ins
+from vprobe.runtime.names import ALTERATIONS
 from vprobe.runtime.table import Table
 from vprobe.standins.choice import MOST_TOLD, Trials
 from vprobe.standins.making import StandIns, maker_for, own_set
@@ -88,8 +88,8 @@ def stand_ins(train: Any, using: Any = None, seed: int = 0) -> Preview:
 def preview(data: Data, using: Any, seed: int, columns: tuple[str | None, str | None] = (None, None)) -> Preview:
     """The same for data that is loaded already."""
     with_stand_ins({}, requested("gap_score"), using)
-    if isinstance(using, str) and using == RELEASED:
-        raise UsageError(f"{RELEASED} are made from a model's own inputs, so they cannot be shown. Name others.")
+    if isinstance(using, str) and using == ALTERATIONS:
+        raise UsageError(f"{ALTERATIONS} are made from a model's own inputs, so they cannot be shown. Name others.")
     if data.train.source.raw_images:
         size = None if isinstance(data.train.source, ArraySource) else LARGEST_SIDE
         data = data.prepared(Preprocess(size=size, channels=data.train.channels()))
@@ -97,7 +97,7 @@ def preview(data: Data, using: Any, seed: int, columns: tuple[str | None, str | 
     if isinstance(own, Split):
         made = own_set(own.sample(MOST_EXAMPLES, "stand-ins").prepared(maker.sample.preprocess))
     elif own is None and maker.kind is None:
-        raise InputError(f"no generator takes such inputs, so gap_score uses {RELEASED}. Give your own stand-ins.")
+        raise InputError(f"no generator takes such inputs, so gap_score uses {ALTERATIONS}. Give your own stand-ins.")
     else:
         made = maker.make(own or using or "auto", MOST_EXAMPLES, seed)
     if own is not None:

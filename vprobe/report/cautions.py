@@ -23,7 +23,11 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
         yield from about_column(column)
     for name, count in Counter(column.measure for column in analysis.columns).items():
         if count > 1:
-            yield f"{name} was taken with {count} different settings, which are kept apart"
+            yield f"{name} was taken with {count} different settings, which are kept apart" + one_kind(
+                analysis.columns, name
+            )
+    if analysis.design.shares_runs and len(set(analysis.design.clusters)) == len(analysis.models):
+        yield "the checkpoints come from a few runs and are not independent, so the intervals are too narrow"
     fits = [fit for fit in analysis.column("train_accuracy") if not np.isnan(fit)]
     if fits and max(fits) - min(fits) > UNEQUAL_FIT:
         yield (
@@ -34,6 +38,12 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
         yield f"the models come from {count} different data sets, and τ partly tells those apart. Consider --by data"
     elif (count := len({model.test_set for model in analysis.models} - {None})) > 1:
         yield f"the gaps were taken on {count} different test sets, and τ partly tells those apart"
+
+
+def one_kind(columns: Sequence[Column], measure: str) -> str:
+    """A closing hint, where a measure's columns are on different stand-ins."""
+    kinds = {column.typical.settings.get("stand_ins") for column in columns if column.measure == measure}
+    return ". `vprobe measure --stand-ins NAME` takes one kind for all" if len(kinds) > 1 else ""
 
 
 def about_column(column: Column) -> Iterator[str]:

@@ -38,6 +38,8 @@ def save_models(result: Comparison, path: Path) -> None:
         estimates = [column.estimates.get(position, Estimate()) for position in range(len(models))]
         cells[column.title] = [estimate.value for estimate in estimates]
         cells[f"{column.title}_stderr"] = [estimate.stderr for estimate in estimates]
+        if "stand_ins" in column.typical.settings:
+            cells[f"{column.title}_stand_ins"] = [column.typical.settings["stand_ins"]] * len(models)
         for trait in (trait for trait in TRAITS if getattr(column.typical, trait)):
             cells[f"{column.title}_{trait}"] = [True] * len(models)
     write_atomically(path, markup.csv_text([list(cells), *zip(*cells.values(), strict=True)]))

@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from vprobe.errors import Caution, InputError, listed
 from vprobe.records import Estimate
 from vprobe.report import cautions
 from vprobe.runtime.table import Table
-from vprobe.stats.ranking import LEADERS, MOST_ALL_TIED, standings, ties
+from vprobe.stats.ranking import LEADERS, MOST_ALL_TIED, Standing, standings, ties
 from vprobe.tables.model import Column, ModelTable, measure_columns
 from vprobe.tables.runs import moments
 from vprobe.tables.sources import load_models
@@ -97,8 +98,10 @@ class Ranking(list[Ranked]):
 
 
 def _span(entry: Ranked) -> str:
-    ranks = [*entry.tied_with, entry.rank]
-    return f"{min(ranks)} to {max(ranks)}" if entry.tied_with else ""
+    """Its own rank and those tied with it, in stretches."""
+    ranks = sorted([*entry.tied_with, entry.rank]) if entry.tied_with else []
+    stretches = [[rank for _, rank in part] for _, part in groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])]
+    return listed(f"{part[0]} to {part[-1]}" if len(part) > 1 else part[0] for part in stretches)
 
 
 def _along(name: str, run: list[Ranked]) -> Table:
@@ -129,19 +132,26 @@ def rank_models(table: ModelTable, by: str) -> Ranking:
     for doubt in doubts:
         warnings.warn(doubt, Caution, stacklevel=3)
     ranking, saved_at = Ranking(), moments(table)
+    fits = _fit_well(table, order, column)
     for place, (standing, tied) in enumerate(zip(order, ties(order, column), strict=True), 1):
         model, estimate = table[standing.position], column.estimates[standing.position]
         accuracy = None if math.isnan(fit := model.number("train_accuracy")) else fit
         numbers = float(estimate.value or 0), estimate.stderr
-        entry = Ranked(place, model.name, accuracy, column.title, *numbers, not standing.tier, [t + 1 for t in tied])
+        entry = Ranked(place, model.name, accuracy, column.title, *numbers, fits[place - 1], [t + 1 for t in tied])
         entry.stand_in_accuracy = -standing.cost if column.typical.accuracy_drop and accuracy is not None else None
         if moment := saved_at.get(standing.position):
             entry.run, entry.unit, entry.progress = moment.run, moment.unit, moment.count
         ranking.append(entry)
-    best_fit = max(entry.train_accuracy or 0 for entry in ranking)
-    for entry in ranking if column.typical.accuracy_drop else ():
-        entry.fits = (entry.train_accuracy or 0) >= best_fit - NEAR_THE_BEST_FIT
     return ranking
+
+
+def _fit_well(table: ModelTable, order: list[Standing], column: Column) -> list[bool]:
+    """Whether each is in the top tier; or for a drop in accuracy, which has no tiers, near the best fit."""
+    if not column.typical.accuracy_drop:
+        return [not standing.tier for standing in order]
+    accuracies = [table[standing.position].fits.get("train_accuracy", 0) for standing in order]
+    least = max(accuracies) - NEAR_THE_BEST_FIT
+    return [accuracy >= least for accuracy in accuracies]
 
 
 def _column_for(table: ModelTable, by: str) -> Column:
@@ -157,7 +167,8 @@ def _column_for(table: ModelTable, by: str) -> Column:
     complete = [column for column in variants if len(column.estimates) == len(table)]
     if len(variants) > 1 and not complete:
         titles = listed(column.title for column in variants)
-        raise InputError(f"{by} was taken with different settings ({titles}). Measure all checkpoints alike.")
+        hint = cautions.one_kind(variants, by)
+        raise InputError(f"{by} was taken with different settings ({titles}). Measure all checkpoints alike{hint}.")
     column = min(complete or variants, key=lambda column: "quick" in column.typical.settings)
     if all(estimate.value is None for estimate in column.estimates.values()):
         raise InputError(

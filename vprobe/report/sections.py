@@ -21,12 +21,13 @@ class _Cells:
     """Formats statistics, and gathers the notes that they need."""
 
     def __init__(self) -> None:
-        self.reasons: dict[str, list[str]] = {}
+        self.reasons: dict[tuple[str, str], list[str]] = {}
         self.has_stars = False
 
     def __call__(self, name: str, statistic: Statistic, digits: int = 2, interval: bool = True) -> str:
         if statistic.reason and (statistic.value is None or interval):
-            self.reasons.setdefault(statistic.reason, []).append(name)
+            lack = "Undefined" if statistic.value is None else "No interval"
+            self.reasons.setdefault((lack, statistic.reason), []).append(name)
         if statistic.value is None:
             return UNDEFINED if statistic.reason else ""
         value, *bounds = (f"{x:z.{digits}f}" for x in (statistic.value, *(statistic.interval or ())))
@@ -45,8 +46,8 @@ class _Cells:
         return f"{error.mean:.2f}, {error.p90:.2f}, {error.max:.2f}"
 
     def notes(self) -> list[str]:
-        undefined = [f"Undefined for {listed(dict.fromkeys(names))}: {why}." for why, names in self.reasons.items()]
-        return ["* The paired interval excludes 0."] * self.has_stars + undefined
+        notes = [f"{lack} for {listed(dict.fromkeys(names))}: {why}." for (lack, why), names in self.reasons.items()]
+        return ["* The paired interval excludes 0."] * self.has_stars + notes
 
     def table(self, title: str, rows: list[dict[str, str]], notes: list[str]) -> Table:
         """A column without a single value is left out. The notes still say why."""

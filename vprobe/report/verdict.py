@@ -19,7 +19,7 @@ def sentences(analysis: Analysis) -> list[str]:
     said += [*_explanation(analysis, leader, target), *_against_reference(analysis)]
     said += [_lead(other, name) for name, other in analysis.leaders.items() if name != target]
     if analysis.ceiling.value is not None and target == "accuracy":
-        proviso = f", if {analysis.ceiling.reason}" if analysis.ceiling.reason else ""
+        proviso = "" if analysis.ceiling_is_from_answers else ", if the models err independently"
         said.append(
             f"The test set's noise holds a perfect predictor to a τ of about {analysis.ceiling.value:z.2f}{proviso}."
         )

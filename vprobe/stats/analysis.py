@@ -9,7 +9,7 @@ from vprobe.errors import InputError
 from vprobe.stats import intervals, kendall
 from vprobe.stats.design import Design, as_numbers
 from vprobe.stats.kendall import Floats
-from vprobe.stats.ranking import standings
+from vprobe.stats.ranking import expected_accuracy, standings
 from vprobe.stats.scoring import FEWEST_MODELS, Score, Scorer
 from vprobe.tables.model import TARGETS, TEST_ACCURACY, Column, Model, measure_columns
 
@@ -81,7 +81,7 @@ class Analysis:
             self._compare_with_reference(target)
         accuracies = self.column("test_accuracy")
         self.random_regret = float(np.nanmax(accuracies) - np.nanmean(accuracies)) if "accuracy" in self.gaps else None
-        self.ceiling = self._scorer.ceiling()
+        self.ceiling, self.ceiling_is_from_answers = self._scorer.ceiling()
 
     @property
     def predictors(self) -> list[Predictor]:
@@ -107,7 +107,9 @@ class Analysis:
         predictor = Predictor(column.title, column.signed_values(len(self.models)))
         predictor.seconds = float(np.median(seconds)) if seconds else None
         if column.typical.accuracy_drop:
-            predictor.as_error = (predictor.values + 1 - self.column("train_accuracy")).round(9)
+            predictor.as_error = predictor.values.copy()
+            for at in np.flatnonzero(~np.isnan(predictor.values)).tolist():
+                predictor.as_error[at] = round(1 - expected_accuracy(self.models[at], column.estimates[at]), 9)
         if not predictor.count:
             predictor.reason = next((estimate.reason for estimate in estimates if estimate.reason), "it has no values")
         elif "accuracy" in self.gaps:
@@ -168,5 +170,6 @@ class Analysis:
             if measure.scores[target].ahead.interval:
                 compared.append(measure.scores[target])
                 rows.append(differences)
-        for score, ahead in zip(compared, intervals.simultaneous(np.array(rows)) if rows else (), strict=True):
-            score.ahead = ahead
+        if compared:
+            for score, ahead in zip(compared, intervals.simultaneous(np.array(rows)), strict=True):
+                score.ahead = ahead

@@ -9,7 +9,7 @@ from typing import Any
 
 from vprobe.errors import InputError, listed, unknown
 from vprobe.stats.analysis import Analysis, Question
-from vprobe.tables.model import GAPS, Model, ModelTable
+from vprobe.tables.model import GAPS, TARGETS, TEST_ACCURACY, Model, ModelTable
 
 MOST_MODELS = 50_000
 
@@ -29,10 +29,11 @@ def compare(table: ModelTable, question: Question, by: str | None) -> Comparison
     """Analyse the whole table, and then each value of the column `by`."""
     _check_names(table, question, by)
     if (overall := _analysed(table, question)) is None:
-        causes = Counter(_why_left_out(model, question.max_train_loss) for model in table)
+        causes = Counter(_why_left_out(model, question) for model in table)
         raise InputError(
             f"no model is left ({'; '.join(f'{count} {cause}' for cause, count in causes.items())}). "
-            "A gap needs training and test results; --max-train-loss sets how well a model must fit."
+            "A gap needs training and test results, and --target test_accuracy the latter alone. "
+            "--max-train-loss sets how well a model must fit."
         )
     for name, found in ((question.reference, overall.reference), (question.given, overall.given)):
         if name is not None and found is None:
@@ -70,13 +71,14 @@ def _check_names(table: ModelTable, question: Question, by: str | None) -> None:
 
 
 def _analysed(models: Sequence[Model], question: Question) -> Analysis | None:
-    reasons = [_why_left_out(model, question.max_train_loss) for model in models]
+    reasons = [_why_left_out(model, question) for model in models]
     kept = [model for model, reason in zip(models, reasons, strict=True) if reason is None]
     return Analysis(kept, dict(Counter(filter(None, reasons))), question) if kept else None
 
 
-def _why_left_out(model: Model, max_train_loss: float | None) -> str | None:
-    if all(math.isnan(model.number(gap.column)) for gap in GAPS.values()):
+def _why_left_out(model: Model, question: Question) -> str | None:
+    max_train_loss, targets = question.max_train_loss, TARGETS if question.target == TEST_ACCURACY else GAPS
+    if all(math.isnan(model.number(target.column)) for target in targets.values()):
         return "without a training or a test result"
     if max_train_loss is None:
         return "that missed their stopping loss" if model.converged is False else None

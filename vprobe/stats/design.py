@@ -37,7 +37,10 @@ class Design:
         if len(self.values) > MOST_HPARAMS:
             raise InputError(f"{len(self.values)} hyperparameters vary. Name at most {MOST_HPARAMS} with --hparams.")
         self.levels = _levels(list(self.values.values()), len(models))
-        configurations = group_numbers(_levels([varying[name] for name in settings], len(models)))
+        # Checkpoints along one run are not independent, so they are resampled together.
+        self.shares_runs = any(name in PROGRESS for name in settings)
+        fixed = [varying[name] for name in settings if name not in PROGRESS]
+        configurations = group_numbers(_levels(fixed, len(models)))
         count = int(configurations.max()) + 1
         runs = group_numbers(_levels([varying[name] for name in (*settings, *seeds)], len(models)))
         # Models that share configuration and seed differ in something that we were not told.

@@ -43,7 +43,7 @@ def random_folds(clusters: Ints, seed: int) -> Ints:
 def by_percentiles(resampled: Floats, models: int) -> Statistic:
     """The bootstrap's interval."""
     if np.isnan(resampled[0]):
-        return Statistic(reason="one of the two is constant on the models that they share")
+        return Statistic(reason="the two share too few models, or one is constant on those")
     if models < FEWEST_FOR_INTERVAL:
         return Statistic(float(resampled[0]), reason=_TOO_FEW)
     low, high = np.nanpercentile(resampled[1:], [2.5, 97.5])

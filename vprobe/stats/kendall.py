@@ -55,7 +55,7 @@ def sums_below(x: Ints, y: Ints, values: Floats) -> Floats:
         own = values[rows]
         sums[rows] = _lower_and_earlier(y_place[rows]) @ own + in_earlier_blocks[y_block[rows]]
         in_earlier_blocks += (index[: len(cuts) + 1, None] > y_block[rows]) @ own
-    for rows in np.split(by_y, cuts) if len(cuts) else ():
+    for rows in np.split(by_y, cuts):
         sums[rows] += _lower_and_earlier(x_block[rows]) @ values[rows]
     return sums
 

@@ -96,18 +96,18 @@ class Scorer:
         y = self.targets[target]
         return halves.worth(x, y, (y + self._column("test_accuracy")).round(12), tau)
 
-    def ceiling(self) -> Statistic:
-        """For the accuracy gap. Without each model's answers, their errors have to be taken as independent."""
+    def ceiling(self) -> tuple[Statistic, bool]:
+        """For the accuracy gap, and whether from each model's answers. Else their errors count as independent."""
         gaps = self.targets.get("accuracy", self._test_sizes * np.nan)
         known = ~np.isnan(self._test_sizes + gaps)
         if known.sum() < FEWEST_MODELS or not 0 < gaps[known].var() < np.inf:
-            return Statistic(reason="it needs the test set's size (--test-size) and accuracy gaps that differ")
+            return Statistic(reason="it needs the test set's size (--test-size) and accuracy gaps that differ"), False
         if isinstance(halves := self._halves_for(known), Halves):
-            return Statistic(labels.ceiling(gaps[halves.positions], halves.noise()))
+            return Statistic(labels.ceiling(gaps[halves.positions], halves.noise())), True
         accuracies, draws = self._column("test_accuracy")[known], max(3, min(200, 20_000 // known.sum()))
         errors = np.sqrt((accuracies * (1 - accuracies)).clip(0) / self._test_sizes[known])
         noise = np.random.default_rng(self.seed).normal(0, errors, (draws, len(errors)))
-        return Statistic(labels.ceiling(gaps[known], noise), reason="the models err independently")
+        return Statistic(labels.ceiling(gaps[known], noise)), False
 
     def _psi(self, x: Floats, y: Floats) -> tuple[Statistic, dict[str, Statistic]]:
         names = self.design.values

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 KEYS = ("sha256", "checkpoint", "checkpoint_path", "ckpt", "path", "file", "run_id", "run", "id", "name", "model")
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 TRAITS = ("larger_is_better", "accuracy_drop")
-_OUR_OWN = re.compile(rf"converged|test_size|.*_(stderr|{'|'.join(TRAITS)})")
+_OUR_OWN = re.compile(rf"converged|test_size|.*_(stderr|stand_ins|{'|'.join(TRAITS)})")
 _BOOKKEEPING = re.compile(
     r"unnamed_\d+|index|level_0|(best_|global_|trainer_global_)?(epoch|step|iteration)s?|wandb.*|state|notes|tags"
     r"|(.*_)?(runtime|time|timestamp|duration|seconds|created|updated|date|id)(_at|_s)?"
@@ -109,7 +109,7 @@ def _measure_columns(cells: "Cells", layout: Layout, taken: set[str], notes: lis
 
 
 def _estimates(cells: "Cells", name: str, column: str) -> list[Estimate]:
-    """NAME_stderr and NAME_TRAIT may stand beside a measure, as `correlate --models` writes them."""
+    """NAME_stderr, NAME_stand_ins and NAME_TRAIT may stand beside a measure, as `correlate --models` writes them."""
     values, error = cells.numbers(column), f"{column}_stderr"
     errors = cells.numbers(error) if error in cells.frame else values * math.nan
     traits: dict[str, Any] = {
@@ -118,7 +118,11 @@ def _estimates(cells: "Cells", name: str, column: str) -> list[Estimate]:
         if f"{column}_{trait}" in cells.frame
     }
     numbers = ([None if math.isnan(number) else number for number in part] for part in (values, errors))
-    return [released.described(name, Estimate(v, e, **traits)) for v, e in zip(*numbers, strict=True)]
+    kinds = cells.texts(f"{column}_stand_ins") if f"{column}_stand_ins" in cells.frame else [None] * len(values)
+    return [
+        released.described(name, Estimate(value, stderr, {"stand_ins": kind} if kind else {}, **traits))
+        for value, stderr, kind in zip(*numbers, kinds, strict=True)
+    ]
 
 
 def _found(cells: "Cells", wanted: Iterable[str]) -> dict[str, str]:

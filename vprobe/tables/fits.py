@@ -63,8 +63,12 @@ def fit_values(cells: "Cells", fits: dict[str, str], notes: list[str]) -> dict[s
     errors = {fit: column for fit, column in fits.items() if fit_of(column) != fit}
     values = {fit: _values(cells, fit, column) for fit, column in fits.items() if fit not in errors}
     are_percentages = any(cells.numbers(column).max() > 1 for column in errors.values())
+    accuracies = [column for fit, column in fits.items() if fit.endswith("accuracy") and fit not in errors]
+    beside_percentages = any(cells.numbers(column).max() > 1 + 1e-6 for column in accuracies)
     for fit, column in errors.items():
         has_signs = any("%" in (text or "") for text in cells.texts(column))
+        if beside_percentages and not (are_percentages or has_signs):
+            cells.refuse(column, cells.numbers(column) > 0, "may be a fraction or a percentage, so needs a % sign")
         shares = cells.numbers(column) / (100 if are_percentages and not has_signs else 1)
         cells.refuse(column, (shares < 0) | (shares > 1), "is no error rate")
         values[fit] = (1 - shares).tolist()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from vprobe.records import Estimate, FileMark, Record
 from vprobe.runtime.files import digest
+from vprobe.runtime.names import ALTERATIONS
 
 # What a zoo's runs had before these could be set.
 RECIPE = {"randaugment": 0, "mixup": 0.0, "cutmix": 0.0, "label_smoothing": 0.0, "pretrained": False}
@@ -16,7 +17,7 @@ def described(name: str, estimate: Estimate) -> Estimate:
     if measure.startswith("v_") and "precision" in details and "code" not in settings:
         settings["precision"] = details["precision"]
     if predates_stand_ins(measure, estimate):
-        settings["stand_ins"] = "alterations"
+        settings["stand_ins"] = ALTERATIONS
     if settings.get("own_head") and (hidden := details.get("hidden")) is not None:
         settings |= {"width": max(hidden, default=0), "depth": len(hidden), "hidden": hidden}
     return replace(

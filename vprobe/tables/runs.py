@@ -8,6 +8,8 @@ from pathlib import PurePath
 from vprobe.tables.model import Model
 
 PROGRESS = ("epoch", "start_epoch", "step", "global_step", "iteration", "iter")
+# What may change along one run.
+_CHANGING = re.compile(r"\blr|lr\b|learning_rate|momentum|loss|acc|score|time|best", re.IGNORECASE)
 _IN_A_NAME = re.compile(r"(epoch|ep|step|iter|checkpoint|ckpt)[-_= ]?(\d+)", re.IGNORECASE)
 
 
@@ -58,12 +60,13 @@ def _runs_among(positions: list[int], models: Sequence[Model]) -> dict[str, list
     A value that changes from each checkpoint to the next, as a scheduled rate does, sets no run apart.
     """
     labels: dict[int, list[str]] = {position: [] for position in positions}
-    if len({_progress(models[position]) for position in positions}) < len(positions):
-        names = dict.fromkeys(name for at in positions for name in models[at].hparams if name not in PROGRESS)
-        for name in names:
-            if 1 < len({models[position].label(name) for position in positions}) < len(positions):
-                for position in positions:
-                    labels[position].append(f"{name}={models[position].label(name)}")
+    counts_repeat = len({_progress(models[position]) for position in positions}) < len(positions)
+    names = dict.fromkeys(name for at in positions for name in models[at].hparams if name not in PROGRESS)
+    for name in {"architecture": None, "data": None} | names:
+        values = len({models[position].label(name) for position in positions})
+        if values > 1 and (not _CHANGING.search(name) or (counts_repeat and values < len(positions))):
+            for position in positions:
+                labels[position].append(f"{name}={models[position].label(name)}")
     stems = {at: _before_count(models[at]) for at in positions}
     if len(set(stems.values()) - {""}) > 1:
         labels = {position: [stems[position]] for position in positions}
