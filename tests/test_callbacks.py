@@ -48,7 +48,7 @@ def test_lightning_trains_to_the_same_bits(tmp_path, own_sampler):
     callback = for_lightning.MeasureCallback(measures=SEVERAL, submodule="net", settings=SMALL, every=2)
     plain, watched = (fit(given, 4, tmp_path, own_sampler)[0].state_dict() for given in ([], [callback]))
     torch.testing.assert_close(plain, watched, rtol=0, atol=0)
-    assert [record.hparams["epoch"] for record in callback.records] == [0, 2, 3]
+    assert [record.hparams["epoch"] for record in callback.records] == [0, 1, 3]
 
 
 def test_lightning_stops_early_and_keeps_the_best_checkpoint(tmp_path):
@@ -95,3 +95,45 @@ def test_the_trainer_stops_early_and_loads_the_best_checkpoint(tmp_path):
     accuracies = [record.metrics()["stand_in_accuracy"] for record in callback.records]
     assert trainer.state.epoch == accuracies.index(max(accuracies)) + 3 < 100
     assert trainer.evaluate()["eval_stand_in_accuracy"] == trainer.state.best_metric == max(accuracies)
+
+
+class Validating(Net):
+    def validation_step(self, batch):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("schedule", "saving"),
+    [({"check_val_every_n_epoch": 2}, {}), ({"val_check_interval": 0.5}, {}), ({}, {"every_n_train_steps": 3})],
+)
+def test_each_checkpoint_is_saved_under_its_own_value_also_on_new_data(tmp_path, schedule, saving):
+    callback = for_lightning.MeasureCallback(submodule="net")
+    for shift in (0, 1):
+        net, data = Validating(), (X, (Y + shift) % 3)
+        saver = ModelCheckpoint(tmp_path / str(shift), monitor="stand_in_accuracy", save_top_k=9, **saving)
+        quiet = {"logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
+        loader = DataLoader(TensorDataset(*data), 40)
+        lightning.Trainer(max_epochs=2, callbacks=[saver, callback], **schedule, **quiet).fit(net, loader, loader)
+    assert saver.best_k_models and len(vprobe.rank(callback.records).runs()) == 2
+    for path, value in saver.best_k_models.items():
+        net.load_state_dict(torch.load(path)["state_dict"])
+        own = vprobe.measure(net.net, data, measures="gap_score").metrics()["stand_in_accuracy"]
+        assert float(value) == pytest.approx(own)
+
+
+def test_a_hook_that_changes_batches_needs_the_data_given(tmp_path):
+    class Scaling(Net):
+        def on_after_batch_transfer(self, batch, _):
+            return batch[0] / 2, batch[1]
+
+    trainer = lightning.Trainer(callbacks=[for_lightning.MeasureCallback()], default_root_dir=tmp_path, max_epochs=1)
+    with pytest.raises(vprobe.InputError, match="on_after_batch_transfer"):
+        trainer.fit(Scaling(), DataLoader(TensorDataset(X, Y), 50))
+
+
+def test_several_sets_to_evaluate_make_one_measurement(tmp_path):
+    trainer = trainer_for(tmp_path, 2, eval_strategy="epoch", save_strategy="no")
+    trainer.eval_dataset = dict.fromkeys("ab", trainer.train_dataset[:4])
+    callback = for_transformers.MeasureCallback().add_to(trainer)
+    trainer.train()
+    assert [record.hparams["epoch"] for record in callback.records] == [1, 2]

@@ -80,8 +80,9 @@ def test_the_24_of_dziugaite():
     assert roots == pytest.approx({name: (value / 60) ** 0.5 for name, value in expected.items()}, rel=1e-4)
 
 
-def test_each_group_of_a_convolution_has_its_own_spectral_norm():
-    model = nn.Sequential(nn.Conv1d(2, 2, 2, groups=2, bias=False), nn.AdaptiveAvgPool1d(1), nn.Flatten())
+@pytest.mark.parametrize("kind", [nn.Conv1d, nn.ConvTranspose1d])
+def test_each_group_of_a_convolution_has_its_own_spectral_norm(kind):
+    model = nn.Sequential(kind(2, 2, 2, groups=2, bias=False), nn.AdaptiveAvgPool1d(1), nn.Flatten())
     model[0].weight.data = torch.tensor([[[1.0, -2.0]], [[1.0, 1.0]]])
     [found] = values(model, (torch.randn(4, 2, 6), [0, 1, 0, 1]), "dz_log_spectral_product").values()
     assert found == pytest.approx(math.log(3 / 2))

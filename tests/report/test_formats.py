@@ -12,7 +12,12 @@ from vprobe.report.fragment import fragment
 from vprobe.report.markup import latex_document
 from vprobe.runtime.table import Table
 
-NAMES = ["=SUM(A1)", "</script><img src=x onerror=alert(1)>", r"a|b_c *d* [e](f) $\input{x}$ 50% #&~^ é 猫", "_x_ `y`"]
+NAMES = [
+    "=SUM(A1)",
+    "</script><img src=x onerror=alert(1)>",
+    r"a|b_c *d* [e](f) $\input{x}$ 50% #&~^ é 猫",
+    "_x_ `y` ‖λΔ‖₂",
+]
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -80,7 +81,7 @@ def test_a_function_that_changes_nothing_loses_nothing():
         (lambda x, y: x[:1], "Return inputs of that shape"),
         (lambda x, y: x / 0, "NaN"),
         (lambda x: x, "generator of stand-ins failed"),
-        (blobs(size=5), r"holds inputs of shape \(5,\)"),
+        (blobs(size=5), r"holds plain numbers of shape \(5,\)"),
         (blobs(classes=4), "classes that the training data lacks: 3"),
         ("band", "band stand-ins need images"),
         ("swop", "Did you mean 'swap'"),
@@ -122,3 +123,39 @@ def test_the_command_shows_a_picture_or_lines(cli):
     tiny.reviews().to_csv("reviews.csv", index=False)
     assert cli("stand-ins", "--data", "reviews.csv").stdout.count("stand-in ") >= 6
     assert "not images" in cli("stand-ins", "--data", "reviews.csv", "--out", "a.png", status=1).stderr
+
+
+def test_named_columns_are_matched_by_name():
+    (x, y), (other, labels), model = blobs(), blobs(seed=1), small_mlp()
+    train, other = (pd.DataFrame(part.numpy(), columns=list("abcdef")) for part in (x, other))
+    straight, turned = (
+        vprobe.measure(model, (train, y), (table[:60], labels[:60]), "gap_score", stand_ins=(table, labels)).metrics()
+        for table in (other, other[list("fedcba")])
+    )
+    assert straight == turned
+
+
+@pytest.mark.parametrize("given", [blobs(), blobs(seed=1), lambda inputs, labels: inputs])
+def test_real_examples_are_no_stand_ins(given):
+    [warning] = gap_score(small_mlp(), blobs(), test=blobs(seed=1), stand_ins=given).warnings
+    assert "themselves" in warning
+
+
+def test_one_hot_groups_stay_valid():
+    codes = torch.randint(6, (300, 4), generator=torch.Generator().manual_seed(0))
+    x = torch.cat([torch.randn(300, 1), torch.eye(6)[codes].flatten(1)[:, :-1]], 1)
+    made = vprobe.stand_ins((x, codes[:, 0] % 3)).made.split.inputs(torch.arange(1200))
+    sums = [set(group.sum(1).tolist()) for group in made[:, 1:].split(6, 1)]
+    assert sums == [{1}, {1}, {1}, {0, 1}]
+
+
+def test_larger_pictures_are_brought_to_the_training_size(cli):
+    np.savez(
+        "big.npz",
+        x_train=np.kron(pictures(seed=2)[0], np.ones((2, 2), "u1")).transpose(0, 2, 3, 1),
+        y_train=pictures()[1],
+    )
+    torch.save(small_resnet().state_dict(), "net.pt")
+    options = "--data", save_npz("data.npz"), "--measures", "gap_score", "--stand-ins", "big.npz", "--json"
+    [found] = json_lines(cli("measure", "net.pt", *options))
+    assert abs(found["measures"]["gap_score"]["value"]) < 0.1

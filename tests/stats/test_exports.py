@@ -90,3 +90,25 @@ def test_test_accuracy_alone_is_enough_for_that_target(clean):
     assert alone.table.tau_test_accuracy["sharp"] == vprobe.correlate(clean).table.tau_test_accuracy["sharp"]
     for suffix in ("md", "html", "json"):
         alone.save(f"report.{suffix}")
+
+
+@pytest.mark.parametrize("label", ["AVG.", "mean (n=12)", "Mean ± std", "All"])
+def test_other_names_of_a_closing_row(clean, label):
+    assert_same(pd.concat([clean, clean[:1].assign(name=label, sharp=9)]), clean)
+
+
+def test_merged_cells_and_keras_names(clean):
+    table = clean.assign(lr=[0.1] * 6 + [0.2] * 6).set_index(["lr", "name"])
+    table.rename(columns={"train_accuracy": "accuracy", "test_accuracy": "val_accuracy"}).to_excel("t.xlsx")
+    assert assert_same("t.xlsx", clean, hparams="lr") == ""
+
+
+def test_a_header_may_say_percent(clean):
+    table = pd.DataFrame({"Train error (%)": 0.07, "Test error (%)": 1 - clean.test_accuracy, "m": clean.sharp})
+    assert vprobe.correlate(table).overall.column("train_accuracy")[0] == pytest.approx(0.9993)
+
+
+def test_a_direction_is_read_or_refused(clean):
+    assert_same(clean.assign(sharp=-clean.sharp, sharp_larger_is_better="yes"), clean)
+    with pytest.raises(vprobe.InputError, match="neither True nor False"):
+        vprobe.correlate(clean.assign(sharp_larger_is_better="sure"))

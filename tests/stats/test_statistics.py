@@ -175,3 +175,8 @@ def test_the_epochs_of_a_run_are_resampled_together(runs):
     result = vprobe.correlate(records)
     assert len(set(result.overall.design.clusters)) == {2: 8, 6: 6}[runs]
     assert ("too narrow" in " ".join(result.overall.notes)) == (runs == 2)
+
+
+def test_a_missing_value_hides_no_earlier_one():
+    records = [record(i, i / 50, {"m": value}) for i in range(4) for value in (Estimate(reason="no --init"), i, None)]
+    assert vprobe.correlate(records).table.n["m"] == 4

@@ -6,15 +6,19 @@ from importlib import import_module
 from typing import Any
 
 from vprobe.callbacks.watching import Watcher
-from vprobe.errors import validated
+from vprobe.errors import InputError, validated
 
 # Lightning comes under two names, whose classes do not mix.
 _HAS_OLDER_NAME = "pytorch_lightning" in sys.modules and "lightning" not in sys.modules
-Callback: Any = import_module("pytorch_lightning" if _HAS_OLDER_NAME else "lightning.pytorch").Callback
+_LIGHTNING: Any = import_module("pytorch_lightning" if _HAS_OLDER_NAME else "lightning.pytorch")
+Callback: Any = _LIGHTNING.Callback
 
 
 class MeasureCallback(Watcher, Callback):
-    """Logs measures after the first epoch, and then after `every` so many. `submodule` names the classifier."""
+    """Logs measures after `every` so many epochs, and whenever Lightning validates or saves by steps.
+
+    `submodule` names the classifier.
+    """
 
     def __init__(
         self,
@@ -28,9 +32,34 @@ class MeasureCallback(Watcher, Callback):
         super().__init__(train, measures, **options)
         self.every, self.submodule = validated("every", every, int, gt=0), submodule
 
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        """The loader's batches must be what the model takes."""
+        self.begin_run()
+        self._by_step: dict[int, dict[str, float]] = {}
+        is_overridden = _LIGHTNING.utilities.model_helpers.is_overridden
+        for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
+            if self.train is None and any(is_overridden(hook, owner) for owner in (module, trainer.datamodule)):
+                raise InputError(f"{hook} changes the batches. Give MeasureCallback the data as the model takes it.")
+
+    def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
+        """Before a checkpoint that is saved by steps."""
+        periods = [getattr(saver, "_every_n_train_steps", 0) for saver in trainer.checkpoint_callbacks]
+        if any(period and trainer.global_step % period == 0 for period in periods):
+            self._log(trainer, module)
+
+    def on_validation_epoch_end(self, trainer: Any, module: Any) -> None:
+        """Where there is validation, early stopping and checkpointing look after it."""
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self._log(trainer, module)
+
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        """Lightning calls this before it lets early stopping and checkpointing look."""
-        epoch = trainer.current_epoch
-        if epoch % self.every == 0 or not self.records or epoch + 1 == trainer.max_epochs:
+        """Otherwise they look after this, from the first epoch on."""
+        epochs = trainer.current_epoch + 1
+        if epochs % self.every == 0 or not self._by_step or epochs == trainer.max_epochs:
+            self._log(trainer, module)
+
+    def _log(self, trainer: Any, module: Any) -> None:
+        if (step := trainer.global_step) not in self._by_step:
             model = module.get_submodule(self.submodule)
-            module.log_dict(self.take(model, trainer.train_dataloader, epoch, trainer.global_step), sync_dist=True)
+            self._by_step[step] = self.take(model, trainer.train_dataloader, trainer.current_epoch, step)
+        module.log_dict(self._by_step[step], sync_dist=True)

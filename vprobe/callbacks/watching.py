@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from itertools import count
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from vprobe.pipeline.in_memory import measure
 from vprobe.records import Record
 from vprobe.runtime.randomness import seeded
 
+_RUNS = count(1)
+
 
 class Watcher:
     """`options` are those of `vprobe.measure`. `records` gains one at each call, with the epoch and the step."""
@@ -24,13 +27,18 @@ class Watcher:
         self.train, self.options = train, options
         self.measures = [entry.name for entry in requested(measures, options.get("settings"))]
         self.records: list[Record] = []
+        self.begin_run()
+
+    def begin_run(self) -> None:
+        """A callback may serve several runs, each on its own data."""
         self._data: Data | None = None
+        self._run = next(_RUNS)
 
     def take(self, model: nn.Module, loader: Any, epoch: float, step: int) -> dict[str, float]:
         """The numbers to log. The loop's own `loader` serves where no data was given."""
         device = next(model.parameters(), torch.empty(0)).device
         options: dict[str, Any] = {"device": device if device.type == "cuda" else "cpu"} | self.options
-        options["hparams"] = self.options.get("hparams", {}) | {"epoch": epoch, "step": step}
+        options["hparams"] = {"run": self._run} | self.options.get("hparams", {}) | {"epoch": epoch, "step": step}
         with seeded("callback"):
             self._data = self._data or as_data(loader if self.train is None else self.train, None)
             record = measure(model, self._data, measures=self.measures, **options)

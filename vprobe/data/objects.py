@@ -17,7 +17,7 @@ from vprobe.data.examples import LABEL_KEYS, collated, inputs_and_labels, is_tab
 from vprobe.data.fields import Fields
 from vprobe.data.labels import Part, assemble, clean_labels
 from vprobe.data.preprocess import Preprocess
-from vprobe.data.split import ArraySource, Data, Source, Split, bytes_of, check_size
+from vprobe.data.split import ArraySource, Data, Source, Split, bytes_of, check_size, in_columns_of
 from vprobe.errors import InputError
 from vprobe.runtime.randomness import seeded
 
@@ -76,6 +76,7 @@ def as_data(train: Any, test: Any) -> Data:
         return Data("the data", train, test, ())
     notes: list[str] = []
     parts = [as_part(given, role, notes) for role, given in (("training", train), ("test", test)) if given is not None]
+    parts[1:] = [(in_columns_of(parts[0][0], source), labels) for source, labels in parts[1:]]
     first, *others = (clean_labels(labels, "the data") for _, labels in parts)
     if first.dtype.kind != "i":
         return assemble("the data", parts[0], parts[1:], notes)

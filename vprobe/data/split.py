@@ -25,13 +25,14 @@ class Source(ABC):
     """Stored inputs. Only those with `raw_images` are resized and normalized.
 
     Sequences have `lengths`. Unless they `may_pad`, a batch holds only sequences of one length.
-    For a table, `reading` says which columns were taken for what.
+    For a table, `reading` says which columns were taken for what, and `features` names them.
     """
 
     raw_images = False
     lengths: Tensor | None = None
     may_pad = True
     reading: str | None = None
+    features: tuple[str, ...] = ()
 
     @abstractmethod
     def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor | Batch:
@@ -194,6 +195,13 @@ class Data:
     def with_splits(self, change: Callable[[Split], Split]) -> "Data":
         """The same change to both splits."""
         return replace(self, train=change(self.train), test=None if self.test is None else change(self.test))
+
+
+def in_columns_of(first: Source, other: Source) -> Source:
+    """Another table's features, in the first's order if they have the same names."""
+    if not (isinstance(other, ArraySource) and other.features and set(other.features) == set(first.features)):
+        return other
+    return ArraySource(other.inputs[:, list(map(other.features.index, first.features))])
 
 
 def bytes_of(values: Tensor) -> memoryview:

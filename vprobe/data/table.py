@@ -100,6 +100,7 @@ class _Rows:
         source = self._source(roles, root)
         inputs = f"{len(roles.inputs)} features" if roles.kind == "features" else roles.kind
         source.reading = f"label {roles.label!r}; {inputs} from {listed(map(repr, roles.inputs), 6)}"
+        source.features = tuple(roles.inputs) if roles.kind == "features" else ()
         return source
 
     def _source(self, roles: Roles, root: Path) -> Source:

@@ -1,7 +1,7 @@
 """The recommended predictor, and its V-information form: what a model loses on stand-ins for test data."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -9,7 +9,6 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional
 
-from vprobe.data.split import Split
 from vprobe.errors import UsageError, unknown
 from vprobe.measures.alterations import altered_logits
 from vprobe.measures.registry import OWN_STAND_INS, register_measure
@@ -18,7 +17,7 @@ from vprobe.records import STAND_IN_ACCURACY, Answers, Estimate
 from vprobe.runtime.files import digest
 from vprobe.runtime.names import ALTERATIONS
 from vprobe.standins.choice import GENERATORS
-from vprobe.standins.making import StandIns, maker_for, own_set
+from vprobe.standins.making import StandIns, maker_for, ready_made
 from vprobe.standins.material import MOST_EXAMPLES, as_inputs
 
 NAMES = ("auto", *GENERATORS, ALTERATIONS)
@@ -62,7 +61,8 @@ class Exam:
         """The mean difference. Release 0.1's formula takes it example by example."""
         is_paired = self.settings["stand_ins"] == ALTERATIONS
         lost = (on_training if is_paired else on_training.mean()) - on_stand_ins
-        return Estimate.mean_of(lost, settings=self.settings, warnings=list(self.warnings), **fields)
+        mean = Estimate.mean_of(lost, settings=self.settings, warnings=list(self.warnings), **fields)
+        return replace(mean, value=round(mean.value or 0, 12))
 
 
 def _exam(subject: Subject, examples: int | None, name: str) -> Exam:
@@ -103,8 +103,8 @@ def _on_stand_ins(subject: Subject, examples: int | None, name: str) -> Exam:
 
 def _made(subject: Subject, examples: int, name: str) -> StandIns:
     using = subject.own_stand_ins if name == OWN_STAND_INS else name
-    if isinstance(using, Split):
-        return own_set(using.sample(examples, "stand-ins"))
+    if isinstance(using, StandIns):
+        return ready_made(using, examples)
     return maker_for(subject.train).make(using, examples, subject.seed)
 
 

@@ -38,7 +38,7 @@ class Subject:
         self.sampling = {"sample": "stratified"} if unequal else {}
         # For plugins: each example's score under each measure taken so far.
         self.example_scores: dict[str, Tensor] = {}
-        # The user's generator of stand-ins, or a ready-made split of them.
+        # The user's generator of stand-ins, or a ready-made set of them.
         self.own_stand_ins: Any = None
         # Makes the model as it was before training, where that is known.
         self.initial_model: Callable[[], nn.Module] | None = None

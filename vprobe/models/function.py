@@ -15,6 +15,7 @@ from vprobe.models.effective import clone, with_gradients
 from vprobe.models.folding import WEIGHTED
 from vprobe.models.outputs import hooked
 
+_LAYERS = (*WEIGHTED, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _TABLES = re.compile("bias|pos|embed|token")
 
 
@@ -102,7 +103,7 @@ class WeightFunction:
             path, _, leaf = name.rpartition(".")
             owner = self.model.get_submodule(path)
             is_table = isinstance(owner, nn.Embedding | nn.EmbeddingBag | nn.LayerNorm) or _TABLES.search(leaf)
-            if weight.ndim > 1 and not is_table and (isinstance(owner, WEIGHTED) or min(weight.shape[:2]) > 1):
+            if weight.ndim > 1 and not is_table and (isinstance(owner, _LAYERS) or min(weight.shape[:2]) > 1):
                 found.append((owner, weight))
         if not found:
             raise NotApplicable("the model has no linear or convolutional modules")
@@ -110,7 +111,7 @@ class WeightFunction:
 
     def _note_call(self, name: str, module: nn.Module, inputs: tuple[Any, ...]) -> None:
         self.modules[name] = module
-        if isinstance(module, WEIGHTED) and inputs:
+        if isinstance(module, _LAYERS) and inputs:
             self._input_shapes[module] = tuple(inputs[0].shape)
 
     def _require_modules(self) -> None:

@@ -61,7 +61,7 @@ def measure(
         raise InputError(f"the model is a {type(model).__name__}. Give a torch.nn.Module.")
     if not isinstance(init, nn.Module | Mapping | None):
         raise InputError(f"init is a {type(init).__name__}. Give a torch.nn.Module or its state dict.")
-    weights = init.state_dict() if isinstance(init, nn.Module) else init
+    weights = init.state_dict() if isinstance(init, nn.Module) else init and init.get("state_dict", init)
     return _InMemory(request, model, as_data(train, test), tokenizer, weights).run()
 
 

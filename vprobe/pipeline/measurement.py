@@ -42,6 +42,8 @@ class Loaded:
         self.initial = lambda: start
         rest = f", but for {listed(lacking)}, which count as unchanged" if lacking else ""
         self.record.checkpoint.choices.append(f"initial weights from {origin}{rest}")
+        if len(layers := dict.fromkeys(name.rpartition(".")[0] for name in lacking)) > 1:
+            self.record.warnings.append(f"{origin} lacks the layers {listed(layers)}, so they add no distance")
 
 
 class Measurement(ABC):

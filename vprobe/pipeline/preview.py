@@ -1,6 +1,6 @@
 """A look at the stand-ins that a training set gets, before any model faces them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,13 @@ from vprobe.data.split import ArraySource, Data, Split
 from vprobe.data.text import Texts
 from vprobe.errors import InputError, UsageError, listed
 from vprobe.measures.registry import requested
+from vprobe.models.feeding import in_models_form
 from vprobe.pipeline.pictures import save_images
 from vprobe.pipeline.stand_ins import own_stand_ins, with_stand_ins
 from vprobe.runtime.names import ALTERATIONS
 from vprobe.runtime.table import Table
 from vprobe.standins.choice import MOST_TOLD, Trials
-from vprobe.standins.making import StandIns, maker_for, own_set
+from vprobe.standins.making import StandIns, maker_for, ready_made
 from vprobe.standins.material import LARGEST_SIDE, MOST_EXAMPLES
 
 LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW, NUMBERS_IN_A_LINE = 6, 3, 8, 12
@@ -93,9 +94,10 @@ def preview(data: Data, using: Any, seed: int, columns: tuple[str | None, str | 
     if data.train.source.raw_images:
         size = None if isinstance(data.train.source, ArraySource) else LARGEST_SIDE
         data = data.prepared(Preprocess(size=size, channels=data.train.channels()))
+    data = in_models_form(data, torch.nn.Identity())
     own, maker = own_stand_ins(using, data, columns), maker_for(data.train)
-    if isinstance(own, Split):
-        made = own_set(own.sample(MOST_EXAMPLES, "stand-ins").prepared(maker.sample.preprocess))
+    if isinstance(own, StandIns):
+        made = ready_made(replace(own, split=own.split.prepared(maker.sample.preprocess)), MOST_EXAMPLES)
     elif own is None and maker.kind is None:
         raise InputError(f"no generator takes such inputs, so gap_score uses {ALTERATIONS}. Give your own stand-ins.")
     else:

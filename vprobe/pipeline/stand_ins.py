@@ -10,12 +10,15 @@ from torch.utils.data import DataLoader, Dataset
 
 from vprobe.data.loading import load_once
 from vprobe.data.objects import as_data
-from vprobe.data.split import Data, Split
+from vprobe.data.preprocess import Preprocess
+from vprobe.data.split import ArraySource, Data, Split, in_columns_of
 from vprobe.data.text import Texts
 from vprobe.errors import InputError, UsageError, listed, unknown
 from vprobe.measures.gap_score import NAMES
 from vprobe.measures.registry import OWN_STAND_INS, Measure, Settings
 from vprobe.runtime.usercode import load_callable
+from vprobe.standins.making import REAL_EXAMPLES, StandIns
+from vprobe.standins.material import MOST_EXAMPLES
 
 
 def is_named(given: Any) -> bool:
@@ -36,7 +39,7 @@ def with_stand_ins(settings: Settings, measures: Iterable[Measure], given: Any) 
 
 
 def own_stand_ins(given: Any, data: Data, columns: tuple[str | None, str | None] = (None, None)) -> Any:
-    """A function; or a ready-made split, with the class numbers of `data`; or None where vprobe makes them."""
+    """A function; or a ready-made set, with the class numbers of `data`; or None where vprobe makes them."""
     if given is None or is_named(given):
         return None
     if isinstance(given, str) and ".py:" in given:
@@ -48,8 +51,21 @@ def own_stand_ins(given: Any, data: Data, columns: tuple[str | None, str | None]
     else:
         ready = replace(as_data(given, None), name="the stand-ins")
     split = _numbered(ready, data)
+    split = _resized(replace(split, source=in_columns_of(data.train.source, split.source)), data.train)
     _check_form(ready.name, split, data.train)
-    return split
+    return StandIns(ready.name, split, warnings=(REAL_EXAMPLES,) * (split.fingerprint in data.fingerprints))
+
+
+def _resized(ready: Split, train: Split) -> Split:
+    """Where training images are used at their stored size, others are brought to it."""
+    if not (ready.source.raw_images and train.source.raw_images) or train.preprocess.size is not None:
+        return ready
+    channels, *sides = train.read(torch.arange(1)).values.shape[1:]
+    if sides[0] != sides[1] or _form(ready.prepared(train.preprocess)) == _form(train):
+        return ready
+    sample = ready.sample(MOST_EXAMPLES, "stand-ins").prepared(Preprocess(size=sides[0], channels=channels))
+    images = torch.cat([(255 * batch.values).round().byte() for batch in sample.batches(256)])
+    return Split.of(ArraySource(images, raw_images=True), sample.labels)
 
 
 def _numbered(ready: Data, data: Data) -> Split:
@@ -77,4 +93,6 @@ def _form(split: Split) -> str:
     x = split.read(torch.arange(1))
     if x.values.ndim == 2 and not x.values.is_floating_point():
         return "tokens"
-    return f"{'raw images' if split.source.raw_images else 'inputs'} of shape {tuple(x.values.shape[1:])}"
+    return (
+        f"{'images of 0 to 255' if split.source.raw_images else 'plain numbers'} of shape {tuple(x.values.shape[1:])}"
+    )

@@ -120,7 +120,7 @@ class Stack:
         for weight, part in zip(self.values.weights, mask.weights, strict=True):
             places = torch.rand(self.probes, weight[0].numel(), generator=generator).argsort(1)
             part.view(self.groups, *places.shape).copy_(places < kept * places.shape[1])
-            weight.mul_(part / math.sqrt(kept))
+            weight.mul_(part / part.mean().sqrt())
         return mask.flat
 
     def _forward(self, values: Layers, x: Tensor, outputs: list[Tensor]) -> Tensor:

@@ -22,6 +22,8 @@ def fragment(table: Table, caption: str | None, label: str) -> str:
         for at in (at for at, size in sizes.items() if size is not None and size == best):
             value, *interval = re.split(r"(?= \{\[\})", rows[at][column])
             rows[at][column] = rf"\textbf{{\boldmath {value}}}{''.join(interval)}"
+    # Why a statistic is missing is for the author, who reads it in the terminal.
+    notes = [note for note in table.notes if not note.startswith(("Undefined", "No interval"))]
     header = [latex_text(heading.replace("_", " ")) for heading in table.header]
     return "\n".join(
         [
@@ -31,7 +33,7 @@ def fragment(table: Table, caption: str | None, label: str) -> str:
             rf"\caption{{{caption or latex_text(table.title)}}}",
             rf"\label{{{label}}}",
             tabular(header, rows),
-            *(rf"\par\smallskip{{\footnotesize {latex_text(note)}\par}}" for note in table.notes),
+            *(rf"\par\smallskip{{\footnotesize {latex_text(note)}\par}}" for note in notes),
             "\\end{table}\n",
         ]
     )

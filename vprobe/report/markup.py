@@ -12,8 +12,13 @@ from vprobe.runtime.table import Table
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''", "`": r"\`{}"}
 _LATEX |= {sign: "\\" + sign for sign in "&%$#_{}"}
-_LATEX |= {"τ": r"$\tau$", "Ψ": r"$\Psi$", "±": r"$\pm$", "−": "$-$", "⁻": "$^-$", "⁺": "$^+$", "β": r"$\beta$"}
-_LATEX |= {"×": r"$\times$"}
+_LATEX |= {"±": r"$\pm$", "−": "$-$", "⁻": "$^-$", "⁺": "$^+$"}
+_LATEX |= {"×": r"$\times$", "‖": r"$\|$", "·": r"$\cdot$", "∞": r"$\infty$", "∇": r"$\nabla$", "√": r"$\surd$"}
+_LATEX |= {sign: f"$^{digit}$" for digit, sign in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
+_LATEX |= {sign: f"$_{digit}$" for digit, sign in enumerate("₀₁₂₃₄₅₆₇₈₉")}
+for _letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ":
+    _name = unicodedata.name(_letter).split()[-1].replace("LAMDA", "LAMBDA")
+    _LATEX[_letter] = f"$\\{_name.title() if _letter.isupper() else _name.lower()}$"
 _ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"'}
 
 

@@ -145,6 +145,7 @@ def families(found: Mapping[tuple[int, int, float], Estimate]) -> Figure:
         heights = [np.nan if estimate.value is None else estimate.value for estimate in line.values()]
         axes.errorbar(list(line), heights, [e.stderr or 0 for e in line.values()], marker="o", label=label)
     axes.axhline(next(iter(found.values())).details["ceiling"], color="black", linestyle=":", label="ceiling, H[N|Y]")
+    axes.set_xlim(min(line) / 1.2, max(line) * 1.2)
     axes.set_xscale("log", base=2)
     axes.set_xticks(list(line), map("{:g}".format, line))
     axes.set_xlabel("share of the probe's weights that are kept" if by_share else "width of the probe")

@@ -149,7 +149,8 @@ def grouped(result: Comparison, target: str) -> Table:
         best = list(map(max, rivals))
         rows.append(["best hyperparameter", *(f"{tau:z.2f}" for tau in best), _mean(best), ""])
     rows.append(["models", *(str(len(group.models)) for group in groups), "", ""])
-    header = ["", *result.groups, "mean τ", "mean Ψ"]
+    header = ["", *(f"{result.by} = {label}" if label[:1].isdigit() else label for label in result.groups)]
+    header += ["mean τ", "mean Ψ"]
     width = len(header) - (not any(row[-1] for row in rows))
     title = f"τ [95%] with the {TARGETS[target].title}, by {result.by}"
     return Table(title, header[:width], [row[:width] for row in rows], cell.notes())
@@ -160,9 +161,10 @@ def _mean(values: list[Any]) -> str:
 
 
 def main_table(result: Comparison) -> Table:
-    """The one table of the terminal, of a notebook and of a LaTeX fragment."""
+    """The one table of the terminal, of a notebook and of a LaTeX fragment. Groups have no room for more than τ."""
     overall = result.overall
-    table = grouped(result, overall.target) if result.groups else scores(overall, overall.target)
+    is_grouped = result.groups and (result.by == "source" or not (overall.reference or overall.given))
+    table = grouped(result, overall.target) if is_grouped else scores(overall, overall.target)
     table.title += f": {counted(overall)}"
     return table
 

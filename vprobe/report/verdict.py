@@ -58,11 +58,14 @@ def _against_reference(analysis: Analysis) -> list[str]:
 
 
 def _reality(analysis: Analysis, leader: Predictor, target: str) -> list[str]:
+    """With a reference, its corrected differences are the verdict."""
+    if analysis.reference or leader.scores[target].tau.interval is None:
+        return []
     others = [p for p in analysis.measures if p is not leader and p.scores[target].tau.value is not None]
     close = [p.name for p in others if (p.scores[target].behind.interval or (0, 0))[0] <= 0]
     if close:
         return [f"Its lead is not established: a paired bootstrap cannot tell it from {listed(close)}."]
-    return ["Its lead over every other measure is real, by a paired bootstrap."] if others else []
+    return ["Its lead over every other measure is real, by a paired bootstrap of each pair alone."] if others else []
 
 
 def _explanation(analysis: Analysis, leader: Predictor, target: str) -> list[str]:

@@ -48,4 +48,4 @@ def readable(name: str) -> str:
     text = name.replace("_", " ").strip() or name
     for pattern, written in _WRITTEN.items():
         text = re.sub(pattern, written, text)
-    return text if text.startswith("k-") else text[:1].upper() + text[1:]
+    return text if text.startswith("k-") or not text[:1].isascii() else text[:1].upper() + text[1:]

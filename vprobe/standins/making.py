@@ -1,7 +1,7 @@
 """One set of stand-ins for a training set, made once for all its checkpoints."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,7 @@ MOST_COPIES = 4
 MOST_BYTES = 2**31
 BATCH = 64
 EASILY_TOLD = 0.9
+REAL_EXAMPLES = "no stand-ins: they are the training or the test examples themselves"
 
 OwnGenerator = Callable[[Any, Tensor], Any]
 
@@ -84,7 +85,9 @@ class Maker:
             else:
                 batches = self._batches(positions.repeat(copies), lambda part: _own_values(function, self.sample, part))
                 source = stored(batches, self.sample.source)
-        return own_set(Split.of(source, sources.labels), copies, sources)
+        made = Split.of(source, sources.labels)
+        warnings = (REAL_EXAMPLES,) * (made.fingerprint == sources.fingerprint)
+        return StandIns(_own_name(made), made, copies, sources, warnings=warnings)
 
     def _positions(self, most: int, fewest_in_class: int) -> tuple[Tensor, int]:
         """The examples to start from, and how often. Blended with itself, an example would lose nothing."""
@@ -131,9 +134,15 @@ def maker_for(train: Split) -> Maker:
     return _latest[key]
 
 
-def own_set(split: Split, copies: int = 1, sources: Split | None = None) -> StandIns:
+def ready_made(given: StandIns, most: int) -> StandIns:
+    """A fixed sample of a user's set."""
+    sample = given.split.sample(most, "stand-ins")
+    return replace(given, name=_own_name(sample), split=sample)
+
+
+def _own_name(split: Split) -> str:
     """A user's stand-ins are named by their content."""
-    return StandIns(f"own-{split.fingerprint[:8]}", split, copies, sources)
+    return f"own-{split.fingerprint[:8]}"
 
 
 def _own_texts(function: OwnGenerator, texts: Texts, sources: Split) -> Texts:

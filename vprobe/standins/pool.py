@@ -51,9 +51,15 @@ class Pool:
         return positions
 
     def bounded(self, values: Tensor) -> Tensor:
-        """Each entry within the range that it has in the pool, and whole where it always is."""
+        """Each entry within the range that it has in the pool, whole where it always is, and one-hot likewise."""
         low, high, is_whole = self._ranges
-        return torch.where(is_whole, values.round(), values).clamp(low, high)
+        kept = torch.where(is_whole, values.round(), values).clamp(low, high)
+        for columns, may_be_empty in self._one_hot:
+            own = values[:, columns]
+            scores = torch.cat([own, 1 - own.sum(1, keepdim=True)], 1) if may_be_empty else own
+            winners = (scores + 1e-3 * torch.rand(scores.shape)).argmax(1, keepdim=True)
+            kept[:, columns] = (winners == torch.arange(own.shape[1])).to(kept)
+        return kept
 
     @cached_property
     def lengths(self) -> Tensor:
@@ -99,6 +105,23 @@ class Pool:
             low, high = low.minimum(values.amin(0)), high.maximum(values.amax(0))
             is_whole = is_whole & (values == values.round()).all(0)
         return low, high, is_whole
+
+    @cached_property
+    def _one_hot(self) -> list[tuple[slice, bool]]:
+        """Stretches of columns of 0 and 1 with at most one 1 in a row, and whether a row may have none."""
+        low, high, is_whole = self._ranges
+        is_binary = is_whole & (low == 0) & (high <= 1)
+        if is_binary.ndim != 1 or not is_binary.any():
+            return []
+        ones = torch.cat([batch.values > 0 for batch in self.split.batches(BLOCK)]).T
+        stretches, start, taken = [], 0, ones[0]
+        for column in range(1, len(ones) + 1):
+            if column < len(ones) and is_binary[start] and is_binary[column] and not (taken & ones[column]).any():
+                taken = taken | ones[column]
+                continue
+            stretches += [(slice(start, column), not taken.all())] * (column - start > 1)
+            start, taken = column, ones[column % len(ones)]
+        return stretches
 
     @cached_property
     def _sketches(self) -> Tensor:

@@ -10,14 +10,14 @@ from vprobe.errors import InputError, listed, unknown
 from vprobe.records import Estimate
 from vprobe.runtime.names import GROUPS
 from vprobe.tables import released
-from vprobe.tables.fits import fit_columns, fit_of, fit_values, slug, words
+from vprobe.tables.fits import fit_columns, fit_of, fit_values, keras_names, slug, words
 from vprobe.tables.model import SEEDS, Model
 
 if TYPE_CHECKING:
     from vprobe.tables.cells import Cells
 
 KEYS = ("sha256", "checkpoint", "checkpoint_path", "ckpt", "path", "file", "run_id", "run", "id", "name", "model")
-_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 TRAITS = ("larger_is_better", "accuracy_drop")
 _OUR_OWN = re.compile(rf"converged|test_size|.*_(stderr|stand_ins|{'|'.join(TRAITS)})")
 _BOOKKEEPING = re.compile(
@@ -26,8 +26,8 @@ _BOOKKEEPING = re.compile(
 )
 _TEST_RESULT = re.compile(
     r"(.*_)?(test|val|valid|validation|eval|dev|holdout|heldout)(_.*)?"
-    r"|((gen|generali[sz]ation|accuracy|acc|loss|loglik|error)_)?gap"
-    r"|((best|final|max|min)_)?(acc|accuracy|err|error|loss|top\d|f1|auc)"
+    r"|((gen|generali[sz]ation|accuracy|acc|loss|loglik|error)_)?gap|gen(erali[sz]ation)?_(error|err|loss)"
+    r"|((best|final|max|min|ood)_)?(acc|accuracy|err|error|loss|top\d|f1|auc)"
 )
 _HPARAM_PREFIX = re.compile(r"(hparams|params|config)[./]", re.IGNORECASE)
 
@@ -52,6 +52,7 @@ def models_in(cells: "Cells", layout: Layout, source: str, notes: list[str]) -> 
     if cells.frame.empty:
         raise InputError(f"{cells.origin}: the table has no rows. Give one row a model.")
     cells = _renamed(cells, layout.columns)
+    cells = _renamed(cells, keras_names(list(cells.frame)))
     fits = fit_columns(cells, notes)
     key = next((name for wanted in KEYS for name in cells.frame if slug(name) == wanted), None)
     if not fits and key is None:
@@ -112,17 +113,21 @@ def _estimates(cells: "Cells", name: str, column: str) -> list[Estimate]:
     """NAME_stderr, NAME_stand_ins and NAME_TRAIT may stand beside a measure, as `correlate --models` writes them."""
     values, error = cells.numbers(column), f"{column}_stderr"
     errors = cells.numbers(error) if error in cells.frame else values * math.nan
-    traits: dict[str, Any] = {
-        trait: any(_TRUTHS.get(str(text).lower()) for text in cells.texts(f"{column}_{trait}"))
-        for trait in TRAITS
-        if f"{column}_{trait}" in cells.frame
-    }
+    traits: dict[str, Any] = {trait: _is_set(cells, f"{column}_{trait}") for trait in TRAITS}
     numbers = ([None if math.isnan(number) else number for number in part] for part in (values, errors))
     kinds = cells.texts(f"{column}_stand_ins") if f"{column}_stand_ins" in cells.frame else [None] * len(values)
     return [
         released.described(name, Estimate(value, stderr, {"stand_ins": kind} if kind else {}, **traits))
         for value, stderr, kind in zip(*numbers, kinds, strict=True)
     ]
+
+
+def _is_set(cells: "Cells", column: str) -> bool:
+    if column not in cells.frame:
+        return False
+    texts = cells.frame[column].dropna().map(lambda cell: str(cell).strip().lower().removesuffix(".0"))
+    cells.refuse(column, ~texts.isin([*_TRUTHS, ""]), "is neither True nor False")
+    return any(map(_TRUTHS.get, texts))
 
 
 def _found(cells: "Cells", wanted: Iterable[str]) -> dict[str, str]:

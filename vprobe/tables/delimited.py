@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import pandas as pd
@@ -33,21 +34,28 @@ def read_delimited(path: Path, is_header: HeaderTest, notes: list[str]) -> Cells
 
 def read_workbook(path: Path, is_header: HeaderTest, notes: list[str]) -> Cells | None:
     """Likewise for the one sheet of an .xlsx file that has such a header."""
+    from openpyxl import load_workbook
+
     with explained(f"{path}: not a readable workbook", "Save it again as .xlsx.", *DAMAGE, BadZipFile, SyntaxError):
-        sheets = pd.read_excel(path, None, header=None, dtype=object, engine="openpyxl", na_filter=False)
-    found = {}
-    for name, sheet in sheets.items():
-        rows = [[_typed(cell) for cell in row] for row in sheet.to_numpy()]
-        if table := _from_header(list(enumerate(rows, 1)), is_header):
-            found[name] = table
+        sheets = {sheet.title: _rows_of(sheet) for sheet in load_workbook(path, data_only=True).worksheets}
+    found = {name: table for name, rows in sheets.items() if (table := _from_header(rows, is_header))}
     if len(found) > 1:
         raise InputError(f"{path}: several sheets hold models ({listed(found)}). Save the one that you mean alone.")
     return next((_cells(str(path), table, notes) for table in found.values()), None)
 
 
+def _rows_of(sheet: Any) -> Rows:
+    """A cell that is merged over several rows stands in each."""
+    rows = [[_typed(cell) for cell in row] for row in sheet.values]
+    for merged in sheet.merged_cells.ranges:
+        for row in rows[merged.min_row : merged.max_row]:
+            row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
+    return list(enumerate(rows, 1))
+
+
 def _typed(cell: object) -> str:
     """A number is written so that its point cannot be taken for a separator of thousands."""
-    return f"{cell:.17e}" if isinstance(cell, float) else str(cell).strip()
+    return f"{cell:.17e}" if isinstance(cell, float) else "" if cell is None else str(cell).strip()
 
 
 def _from_header(rows: Rows, is_header: HeaderTest) -> Rows:

@@ -17,6 +17,7 @@ _KINDS = {
     "loss": ("loss", "nll", "ce", "cross_entropy"),
     "error": ("error", "err", "error_rate", "top1_error"),
 }
+_PERCENT = re.compile("%|pct|percent", re.IGNORECASE)
 _FIT_SPELLINGS = {
     spelling: f"{split}_{kind}"
     for split, kind in product(_SPLITS, _KINDS)
@@ -38,6 +39,13 @@ def words(name: str) -> str:
 def fit_of(name: str) -> str | None:
     """The fit that a column's name spells."""
     return _FIT_SPELLINGS.get(re.sub(r"^(metrics|summary|final)_|_(epoch|final|pct|percent)$", "", words(name)))
+
+
+def keras_names(names: list[str]) -> dict[str, str]:
+    """Beside val_accuracy, a bare accuracy is that of training. The column for each such fit."""
+    bare = {"accuracy": "train_accuracy", "acc": "train_accuracy", "loss": "train_loss"}
+    present = set(map(fit_of, names))
+    return {fit: name for name, fit in bare.items() if {name, f"val_{name}"} <= set(names) and fit not in present}
 
 
 def fit_columns(cells: "Cells", notes: list[str]) -> dict[str, str]:
@@ -62,7 +70,7 @@ def fit_values(cells: "Cells", fits: dict[str, str], notes: list[str]) -> dict[s
     """Errors become accuracies. A training error may be under 1%, so both errors are judged together."""
     errors = {fit: column for fit, column in fits.items() if fit_of(column) != fit}
     values = {fit: _values(cells, fit, column) for fit, column in fits.items() if fit not in errors}
-    are_percentages = any(cells.numbers(column).max() > 1 for column in errors.values())
+    are_percentages = any(cells.numbers(name).max() > 1 or _PERCENT.search(name) for name in errors.values())
     accuracies = [column for fit, column in fits.items() if fit.endswith("accuracy") and fit not in errors]
     beside_percentages = any(cells.numbers(column).max() > 1 + 1e-6 for column in accuracies)
     for fit, column in errors.items():
@@ -80,11 +88,10 @@ def fit_values(cells: "Cells", fits: dict[str, str], notes: list[str]) -> dict[s
 def _values(cells: "Cells", fit: str, column: str) -> list[float]:
     values = cells.numbers(column).tolist()
     known = [value for value in values if math.isfinite(value)]
-    if min(known, default=0) < 0:
-        remedy = f"Flip a log-likelihood: --column {fit}=-COLUMN."
-        if fit.endswith("accuracy"):
-            remedy = f"Give an error rate as it is: --column {fit.replace('accuracy', 'error')}=COLUMN."
-        raise InputError(f"{cells.origin}: {column!r} is negative. {remedy}")
+    if fit.endswith("accuracy"):
+        cells.refuse(column, cells.numbers(column) < 0, "is negative, so is no accuracy")
+    elif min(known, default=0) < 0:
+        raise InputError(f"{cells.origin}: {column!r} is negative. Flip a log-likelihood: --column {fit}=-COLUMN.")
     if fit.endswith("loss") or max(known, default=0) <= 1 + 1e-6:
         return values
     if max(known) > 100 + 1e-4 or any(0 < value <= 1 for value in known):

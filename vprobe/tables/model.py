@@ -89,7 +89,9 @@ class Model:
             known = self.measures.setdefault(name, [])
             # A plugin's new code replaces its old values, as a new setting does not.
             same = [own for own in known if _without_code(own) == _without_code(estimate)]
-            if not same or (same[0].status == "failed" and same[0].settings == estimate.settings):
+            if not same or (
+                same[0].value is None and estimate.value is not None and same[0].settings == estimate.settings
+            ):
                 known[:] = [*(own for own in known if own not in same), estimate]
 
     def number(self, column: str) -> float:

@@ -32,9 +32,14 @@ def moments(models: Sequence[Model]) -> dict[int, Moment]:
     found: dict[int, Moment] = {}
     for (home, unit), counts in groups.items():
         for name, positions in _runs_among([*counts], models).items():
-            if len({counts[position] for position in positions}) > 1:
-                run = " ".join(filter(None, [home, name])) or "in memory"
-                found |= {position: Moment(run, unit, counts[position]) for position in positions}
+            run = " ".join(filter(None, [home, name])) or "in memory"
+            by_count = {position: Moment(run, unit, counts[position]) for position in positions}
+            steps = {at: models[at].label("step") or models[at].label("global_step") for at in positions}
+            by_step = {position: Moment(run, "step", step) for position, step in steps.items()}
+            # Several checkpoints of one epoch are told apart by their steps.
+            has_steps = all(isinstance(step, int) for step in steps.values())
+            own = by_step if has_steps and len(set(by_count.values())) < len(positions) else by_count
+            found |= own if len(set(own.values())) > 1 else {}
     return found
 
 
