@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from vprobe.checkpoints.card import SUFFIX as CARD_SUFFIX
 from vprobe.checkpoints.card import Card
 from vprobe.checkpoints.hparams import flattened, hparams_in, loose_hparams, sidecar_hparams, unwrapped
 from vprobe.checkpoints.hub import PREFIX, hub_config, hub_files, with_hub_prefix
@@ -85,6 +86,8 @@ class Checkpoint:
 
 def checkpoints_in(given: str) -> list[str]:
     """A file, a hub name, or each checkpoint under a folder. A Hugging Face folder counts as one."""
+    if given.endswith(CARD_SUFFIX):
+        return []  # A shell's * gives the cards too.
     root = Path(given := with_hub_prefix(given, SUFFIXES))
     if (
         given.startswith(PREFIX)

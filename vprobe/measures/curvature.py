@@ -17,7 +17,7 @@ BATCH = 32
 LANCZOS_VECTORS, TOLERANCE = 8, 0.02
 
 
-@register_measure(quick={"examples": 128})
+@register_measure(quick={"examples": 64})
 def hessian_eigenvalue(subject: Subject, generator: torch.Generator, *, examples: int = 512) -> float:
     """The largest eigenvalue, by Lanczos' method. On a sample of the training set it tends to be too high."""
     hessian = _Hessian(subject)
@@ -32,7 +32,7 @@ def hessian_eigenvalue(subject: Subject, generator: torch.Generator, *, examples
     return eigsh(operator, 1, which="LA", v0=start, ncv=min(LANCZOS_VECTORS, hessian.size), tol=TOLERANCE)[0][0]
 
 
-@register_measure(quick={"examples": 128})
+@register_measure(quick={"examples": 64})
 def hessian_trace(subject: Subject, generator: torch.Generator, *, examples: int = 512, rounds: int = 8) -> Estimate:
     """The mean of vᵀHv over random signs v (Hutchinson). Each round has its own sample, and each batch its own v."""
     hessian, traces = _Hessian(subject), torch.zeros(rounds, dtype=torch.float64)

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from vprobe.probes.family import Family
 from vprobe.runtime.randomness import generator_for
 
+NEGLIGIBLE_CHANCE = 1e-14
+
 
 class Layers:
     """Views of one flat tensor as weights (MLPs, out, in) and biases (MLPs, out, 1). Hidden weights come first."""
@@ -70,6 +72,8 @@ class Stack:
         if values is not self.values:
             values.flat.copy_(self.values.flat)
         error = self._forward(values, x, outputs).softmax(1, dtype=self.values.flat.dtype)
+        # Once a probe is certain, its other chances would become subnormal numbers, which a CPU multiplies slowly.
+        nn.functional.threshold_(error, NEGLIGIBLE_CHANCE, 0)
         index = targets[None, :, None, :].expand(self.groups, -1, -1, -1)
         error.view(self.groups, self.probes, -1, batch).scatter_add_(
             2, index, error.new_full((), -1).expand(index.shape)
