@@ -73,7 +73,7 @@ class Stack:
             values.flat.copy_(self.values.flat)
         error = self._forward(values, x, outputs).softmax(1, dtype=self.values.flat.dtype)
         # Once a probe is certain, its other chances would become subnormal numbers, which a CPU multiplies slowly.
-        nn.functional.threshold_(error, NEGLIGIBLE_CHANCE, 0)
+        torch.threshold_(error, NEGLIGIBLE_CHANCE, 0)
         index = targets[None, :, None, :].expand(self.groups, -1, -1, -1)
         error.view(self.groups, self.probes, -1, batch).scatter_add_(
             2, index, error.new_full((), -1).expand(index.shape)
