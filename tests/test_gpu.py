@@ -9,6 +9,7 @@ import vprobe
 from tests.made import blobs, pictures, small_resnet
 from vprobe.data.split import ArraySource, Data, Split
 from vprobe.errors import Caution
+from vprobe.models.architectures import build
 from zoo.spec import RunSpec
 from zoo.training import Trainer
 
@@ -27,7 +28,8 @@ class AgainstTheCpu(unittest.TestCase):
     def test_every_measure_agrees(self):
         images, labels = pictures(600)
         data = images / 127.5 - 1, labels
-        cpu, gpu = (vprobe.measure(small_resnet(), data, data, "all", device=name) for name in ("cpu", "cuda"))
+        start = build("resnet8", 3, width=4)
+        cpu, gpu = (vprobe.measure(small_resnet(), data, data, "all", device=on, init=start) for on in ("cpu", "cuda"))
         self.assertAlmostEqual(gpu.test.accuracy, cpu.test.accuracy, delta=0.005)
         for name, expected in cpu.measures.items():
             with self.subTest(name):

@@ -145,7 +145,8 @@ REASONS = {"no_grad": "hides its gradient", "detach": "hides its gradient", "Tor
 def estimates(model, outputs):
     """Probes magnify rounding step by step, so those of every measure that has them are kept small and short."""
     small = {"width": 4, "repeats": 1, "epochs": 10, "rounds": 2}
-    chosen = requested(name for name in vprobe.available_measures() if not name.endswith(("_init", "_distance")))
+    from_start = ("_init", "_distance", "dz_pac_bayes_magnitude")
+    chosen = requested(name for name in vprobe.available_measures() if not name.endswith(from_start))
     settings = {each.name: {key: small[key] for key in small.keys() & each.defaults.keys()} for each in chosen}
     return vprobe.measure(model, data(outputs), measures=list(settings), settings=settings).measures
 
@@ -163,7 +164,7 @@ def test_every_measure_gives_the_same_value_or_a_reason(way, outputs):
         assert wanted.status == "measured", (name, wanted.reason)
         if found[name].status == "not_applicable":
             assert REASONS[way] in found[name].reason
-        elif way == "TorchScript" and name.startswith("pac_bayes"):
+        elif way == "TorchScript" and "pac_bayes" in name:
             assert "BatchNorm not folded" in found[name].warnings[0]
         else:
             slack = 0.02 if name.startswith("v_") else 1e-9

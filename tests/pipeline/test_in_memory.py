@@ -18,13 +18,13 @@ NARROW = {name: {"width": 4, "repeats": 1} for name in ("v_minimality", "v_minim
 
 
 def test_measuring_leaves_the_model_and_the_random_state_alone_and_measures_ignore_each_other():
-    model = small_mlp(0.3).train()
+    model, start = small_mlp(0.3).train(), small_mlp()
     model[0].weight.grad, model[4].bias.requires_grad = torch.ones(16, 6), False
     weights, states = (
         copy.deepcopy(model.state_dict()),
         (torch.get_rng_state(), random.getstate(), np.random.get_state()[2]),
     )
-    record = vprobe.measure(model, blobs(), blobs(seed=1), "all", settings=NARROW)
+    record = vprobe.measure(model, blobs(), blobs(seed=1), "all", settings=NARROW, init=start)
     torch.testing.assert_close(model.state_dict(), weights, atol=0, rtol=0)
     assert all(module.training for module in model.modules()) and not model[4].bias.requires_grad
     assert model[0].weight.grad.eq(1).all() and model[4].weight.grad is None
@@ -34,7 +34,7 @@ def test_measuring_leaves_the_model_and_the_random_state_alone_and_measures_igno
     }
     with torch.no_grad():
         backwards = vprobe.measure(
-            model, blobs(), None, [entry.name for entry in requested("all")][::-1], settings=NARROW
+            model, blobs(), None, [entry.name for entry in requested("all")][::-1], settings=NARROW, init=start
         )
     assert {k: e.value for k, e in backwards.measures.items()} == {k: e.value for k, e in record.measures.items()}
     assert json.loads(backwards.to_json())["test"] is None

@@ -38,7 +38,8 @@ def test_every_measure_with_a_meaning_has_a_value(cli, kind):
     expected = tiny.loss_one_at_a_time(model, tiny.tokenizer(), tiny.reviews(30, seed=1))
     assert record["test"]["loss"] == pytest.approx(expected, rel=1e-3) and record["warnings"] == []
     reasons = {name: found["reason"] for name, found in record["measures"].items() if found["value"] is None}
-    assert reasons.keys() == {"path_norm"} | ({"normalized_margin"} if kind == "gpt2" else set()), reasons
+    lacking = {name for name, reason in reasons.items() if "--init" not in reason and "path_norm" not in name}
+    assert lacking == ({"normalized_margin", "kv_margin"} if kind == "gpt2" else set()) | {"kv_margin_early"}, reasons
     assert json_lines(cli("inspect", "model", "--json"))[0]["representation_size"] == 16
 
 

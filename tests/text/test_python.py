@@ -65,7 +65,10 @@ def values(form):
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_same_values(form):
     assert values(form)["loss"] == pytest.approx(tiny.loss_one_at_a_time(tiny.trained(), ENCODE, TABLE), rel=1e-3)
-    assert None not in values(form).values() and values(form) == pytest.approx(values("a mapping"), rel=2e-3)
+    # Stand-ins are made from the words where there are any, and else from the tokens.
+    has_words = form in ("a Dataset of text", "named classes in another order", "sentences", "a DataFrame")
+    expected = values("a mapping") | ({"gap_score": values("sentences")["gap_score"]} if has_words else {})
+    assert None not in values(form).values() and values(form) == pytest.approx(expected, rel=2e-3)
 
 
 def test_pairs_as_tensors_in_either_order():

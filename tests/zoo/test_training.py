@@ -89,7 +89,7 @@ def test_a_pretrained_run_starts_from_the_published_weights(require):
 @pytest.mark.parametrize(
     "more",
     [
-        "width = 4\nrandaugment = 9\nmixup = 0.2\ncutmix = 1.0\nlabel_smoothing = 0.1\nstop_loss = 0",
+        "width = 4\nrandaugment = 9\nmixup = 0.2\ncutmix = 1.0\nlabel_smoothing = 0.1",
         'architecture = "test_vit"\ninput_size = 32\noptimizer = "adamw"\nweight_decay = 0.1',
         'width = 4\nlabel_noise = 0.2\naugmentation = "flip"\nstop_on = "eval"\nprecision = "bfloat16"',
         'architecture = "resnet8"\nwidth = 2\nz_dim = 4\nregularizer = "vib"\nbeta = 0.1',

@@ -74,6 +74,8 @@ class Maker:
             batches = self._batches(positions, lambda part: generator.make(self.pool, part))
         source = self.words.texts(batches) if self.words else stored(batches, self.sample.source)
         sources, told = self.sample.subset(positions), self.trials.told(name)
+        # Those made from a model's tokens are other stand-ins than those made from the words.
+        name += "-tokens" if self.kind == "text" and self.words is None else ""
         return StandIns(name, Split.of(source, sources.labels), copies, sources, told, self._doubts(told))
 
     def _by_function(self, function: OwnGenerator, most: int, seed: int) -> StandIns:
