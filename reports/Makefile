@@ -1,4 +1,4 @@
-# Every report, with the command that makes it. Run from the repository's root: make -f reports/Makefile TARGET
+# Every report, with the command that makes it. Run from the repository's root: make -f reports/Makefile RULE
 # A zoo's records are committed, so to train it again, delete its runs folder first.
 SHARED ?= ../shared
 # FROM="--from DIR" takes local copies of the public models.

@@ -1,5 +1,5 @@
 # How well `vprobe rank` chooses. From the repository's root: make -f reports/choosing/Makefile WORK=FOLDER
-# WORK gets the data, the weights and the records. All of it takes about three hours of one core.
+# WORK gets the data, the weights and the records. All of it takes about four hours of one core.
 WORK ?= results/choosing
 SHARED ?= ../shared
 HERE := $(abspath reports/choosing)

@@ -1,7 +1,5 @@
-"""The training examples that stand-ins are made from, and which of them lie near each other."""
+"""The training examples that stand-ins are made from, and the forms that they keep."""
 
-import math
-from collections.abc import Iterator
 from functools import cached_property
 
 import torch
@@ -11,11 +9,10 @@ from torch.nn import functional
 from vprobe.data.batch import Batch
 from vprobe.data.split import Split
 from vprobe.runtime.randomness import generator_for
+from vprobe.standins.neighbours import Neighbours
 
 SMALL_SIDE, SKETCH_SIZE, TOKEN_BINS = 16, 256, 1021
 BLOCK = 256
-VOTERS = 10
-CLEAREST, LEAST_NOISE = 0.25, 0.05
 
 
 class Pool:
@@ -41,12 +38,12 @@ class Pool:
 
     def neighbours(self, positions: Tensor, among: int) -> Tensor:
         """For each, one of the `among` nearest examples of its class whose label is trusted."""
-        return self._nearest_in_class[positions, torch.randint(among, positions.shape)]
+        return self.neighbourhood.nearest_in_class[positions, torch.randint(among, positions.shape)]
 
     def trusted(self, positions: Tensor) -> Tensor:
         """The same, with a trusted example of its class in the place of each whose label is doubted."""
         positions = positions.clone()
-        while (doubted := self._doubted[positions]).any():
+        while (doubted := self.neighbourhood.doubted[positions]).any():
             positions[doubted] = self.classmates(positions[doubted])
         return positions
 
@@ -127,52 +124,10 @@ class Pool:
     def _sketches(self) -> Tensor:
         return torch.cat([self._sketch(batch) for batch in self.split.batches(BLOCK)])
 
-    def _distances(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Blocks of positions, with their distances to every other example."""
-        for rows in torch.arange(len(self)).split(BLOCK):
-            yield rows, torch.cdist(self._sketches[rows], self._sketches).scatter_(1, rows[:, None], torch.inf)
-
     @cached_property
-    def _votes(self) -> tuple[Tensor, Tensor]:
-        """Among each example's nearest ones, how many have its label, and how many the commonest other label."""
-        count = min(VOTERS, len(self) - 1)
-        voters = torch.cat([distances.topk(count, largest=False).indices for _, distances in self._distances()])
-        labels = self.labels[voters]
-        agrees = labels == self.labels[:, None]
-        support = (labels[:, :, None] == labels[:, None, :]).sum(2)
-        return agrees.sum(1), support.masked_fill(agrees, 0).amax(1)
-
-    def label_noise(self) -> float:
-        """The share of wrong labels, as seen among the examples whose neighbours agree most with each other."""
-        own, rival = self._votes
-        clearest = own.maximum(rival).argsort(descending=True, stable=True)[: math.ceil(CLEAREST * len(self))]
-        return float((rival > own)[clearest].float().mean())
-
-    @cached_property
-    def _doubted(self) -> Tensor:
-        """Where labels are noisy: whether an example is outvoted, and more so than is usual in its class.
-
-        A stand-in that kept a wrong label would reward a model for memorizing it. Where labels are clean, outvoted
-        examples are the hard ones, which tell good models apart.
-        """
-        own, rival = self._votes
-        if self.label_noise() < LEAST_NOISE:
-            return torch.zeros(len(self), dtype=torch.bool)
-        lead = own - rival
-        by_class = lead[self._by_class].split(self._sizes.tolist())
-        usual = torch.tensor([int(leads.median()) if len(leads) else 0 for leads in by_class])
-        return lead < usual[self.labels].clamp_max(0)
-
-    @cached_property
-    def _nearest_in_class(self) -> Tensor:
-        """(examples, VOTERS). Where a class has too few, the nearest stands again, or the example itself."""
-        found = []
-        for rows, distances in self._distances():
-            distances.masked_fill_((self.labels[rows, None] != self.labels) | self._doubted, torch.inf)
-            gaps, nearest = functional.pad(distances, (0, VOTERS), value=torch.inf).topk(VOTERS, largest=False)
-            spare = nearest[:, :1].where(gaps[:, :1].isfinite(), rows[:, None])
-            found.append(nearest.where(gaps.isfinite(), spare))
-        return torch.cat(found)
+    def neighbourhood(self) -> Neighbours:
+        """Who is near whom."""
+        return Neighbours(self._sketches, self.labels)
 
 
 def shrunk(values: Tensor) -> Tensor:
