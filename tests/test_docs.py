@@ -46,13 +46,15 @@ def test_the_dib_example_fits_and_hides_more_than_without_dib():
     assert found[0].value < found[1].value - 3 * math.hypot(found[0].stderr, found[1].stderr)
 
 
-def test_from_a_plugin_to_a_table_for_a_paper(cli, shared, own_registry):
+def test_from_a_plugin_to_a_table_for_a_paper(cli, shared, own_registry, monkeypatch):
+    subprocess.run([sys.executable, shared / "cifar10/unpack", "data"], check=True)
+    monkeypatch.setenv("VPROBE_DATA_DIR", "data")
     Path("mine.py").write_text(code_of("new-measure.md"))
     Path("reports").symlink_to(ROOT / "reports")
     fetch, measure, correlate = (line.split()[1:] for line in code_of("new-measure.md", "sh").splitlines())
     cli(*fetch, "--from", shared)
     part = sorted(Path("public-cifar10").glob("*/base_cnn_exp0.[123]_*.pth"))
-    cli(*measure[:1], *part, *measure[2:], "--data", shared / "cifar10")
+    cli(*measure[:1], *part, *measure[2:])
     assert "28 models kept" in cli(*correlate).stdout
     assert re.search(r"Low confidence & .*& 3 ", Path("table.tex").read_text())
 
