@@ -12,15 +12,14 @@ LABEL = sed -i "1i Recomputed from the authors' published per-model results, not
 SMALL = --data cifar10 --train-size 2000 --normalize cifar10 --measures all
 HEADS = train_accuracy,test_accuracy,accuracy_gap,v_minimality,worst_case_train_accuracy,worst_case_gap
 
-OTHERS = v_minimality_minus,v_minimality_noiseless,v_description_length,v_sufficiency,db_mixup,gi_score,gi_score_intra,nc1,rankme,$\
-	pac_bayes,pac_bayes_magnitude,spectral_product,frobenius_product,weightwatcher_alpha,margins,curvature,dziugaite
-
-.PHONY: public public-tables paper small-zoos zoos tables dib dib-tables
+.PHONY: public public-full public-tables paper small-zoos zoos tables dib dib-tables
 
 public:
 	vprobe zoo fetch public-cifar10 $(FROM)
-	vprobe measure public-cifar10 --measures default,v_information_lost --out reports/public-cifar10
-	vprobe measure public-cifar10 --measures $(OTHERS) --quick --out reports/public-cifar10
+	vprobe measure public-cifar10 --measures all --quick --out reports/public-cifar10
+
+public-full:
+	vprobe measure public-cifar10 --measures default,v_information_lost --out reports/public-cifar10-full
 
 public-tables:
 	vprobe correlate reports/public-cifar10 --by family --reference gap_score \

@@ -34,9 +34,9 @@ nin-zoo:
 	$(MEASURE) $(FILES)/$@ --model $(FILES)/$@/nets.py:Nin $(SMALL) --out $(WORK)/records/$@
 
 public:
-	vprobe zoo fetch public-cifar10 --from $(FILES)
-	vprobe measure public-cifar10 --plugin $(HERE)/former.py --measures former_gap_score --quick --out $(WORK)/records/$@
-	cp reports/public-cifar10/*.json $(WORK)/records/$@
+	vprobe zoo fetch public-cifar10 --from $(FILES) --out $(WORK)/$@
+	$(MEASURE) $(WORK)/$@ --quick --out $(WORK)/records/$@
+	$(MEASURE) $(WORK)/$@/atreides-k/base_cnn_*.pth --out $(WORK)/records/shallow
 
 tables:
 	python $(HERE)/tables.py $(WORK)/records $(HERE)

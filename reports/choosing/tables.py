@@ -106,8 +106,9 @@ def new_zoos(zoos: dict[str, list[Model]]) -> Iterator[Table]:
 def earlier_zoos(zoos: dict[str, list[Model]]) -> Table:
     """Both formulas against the accuracy gap."""
     parts = {name: [m for m in zoos[name] if m.number("train_loss") < 0.03] for name in ("vgg-zoo", "nin-zoo")}
-    parts["public models"] = [model for model in zoos["public"] if "akamaster" not in model.name]
-    parts["the shallow ones"] = [model for model in zoos["public"] if model.hparams["family"] == "shallow"]
+    parts["public models, quick"] = [model for model in zoos["public"] if "akamaster" not in model.name]
+    parts["the shallow ones, quick"] = [model for model in zoos["public"] if model.hparams["family"] == "shallow"]
+    parts["the shallow ones, in full"] = zoos["shallow"]
     parts["report-mlp"], rows = [model for model in zoos["report-mlp"] if model.converged is not False], []
     for name, models in parts.items():
         table, gaps = per_model(models), np.array([model.number("accuracy_gap") for model in models])
