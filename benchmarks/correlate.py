@@ -12,12 +12,13 @@ from vprobe.records import Answers, CheckpointInfo, DataInfo, Estimate, Fit, Rec
 from vprobe.report.output import SUFFIXES
 from vprobe.runtime.table import Table
 
+COUNTS = 3000, 30_000
 TEST_EXAMPLES, STAND_INS, COLUMNS = 10_000, 15_000, 60
 
 
 def run(**_: object) -> Iterator[Table]:
     rows = []
-    for count in (3000, 30_000):
+    for count in COUNTS:
         with tempfile.TemporaryDirectory() as name:
             records, joined, wide = _made_up(Path(name), count)
             tasks: dict[str, list[object]] = {
