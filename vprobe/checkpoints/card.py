@@ -4,9 +4,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-from pydantic import TypeAdapter
-
 from vprobe.data.preprocess import Preprocess
 from vprobe.errors import InputError, explained
 from vprobe.runtime.files import read_text, write_atomically
@@ -30,6 +27,10 @@ class Card:
         """The checkpoint's card, if it has one."""
         if not (path := Path(f"{checkpoint}{SUFFIX}")).is_file():
             return None
+        # Every checkpoint is asked for a card, and few have one.
+        import yaml
+        from pydantic import TypeAdapter
+
         with explained(f"{path}: it cannot be read", "Fetch it again, or delete it.", yaml.YAMLError, ValueError):
             card = TypeAdapter(cls).validate_python(yaml.safe_load(read_text(path)))
         if card.sha256 != sha256:
@@ -38,6 +39,9 @@ class Card:
 
     def save(self, checkpoint: Path) -> None:
         """Write it beside that file."""
+        import yaml
+        from pydantic import TypeAdapter
+
         content = TypeAdapter(Card).dump_python(self, mode="json")
         write_atomically(Path(f"{checkpoint}{SUFFIX}"), yaml.safe_dump(content, default_flow_style=None))
 
