@@ -11,7 +11,7 @@ from vprobe.report.markup import markdown
 from vprobe.runtime.table import Table
 from vprobe.stats import intervals, kendall
 from vprobe.stats.ranking import expected_accuracy
-from vprobe.tables.model import Model
+from vprobe.tables.model import Model, numbers_of
 from vprobe.tables.sources import load_models
 
 NEW_ZOOS = ("recipes", "fine-tuning", "tabular", "text")
@@ -44,7 +44,7 @@ def preferences(models: list[Model]) -> list[np.ndarray]:
         np.array([expected_accuracy(model, *model.measures[name]) for model in models])
         for name in ("gap_score", "former_gap_score")
     )
-    fits = np.array([model.number("train_accuracy") for model in models])
+    fits = numbers_of(models, "train_accuracy")
     return [new, former - (fits < fits.max() - CLIFF), fits]
 
 
@@ -58,7 +58,7 @@ def with_labels(models: list[Model]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 def accuracies(models: list[Model]) -> np.ndarray:
     """On the whole test set."""
-    return np.array([model.number("test_accuracy") for model in models])
+    return numbers_of(models, "test_accuracy")
 
 
 def taus(models: list[Model]) -> list[float]:
@@ -111,7 +111,7 @@ def earlier_zoos(zoos: dict[str, list[Model]]) -> Table:
     parts["the shallow ones, in full"] = zoos["shallow"]
     parts["report-mlp"], rows = [model for model in zoos["report-mlp"] if model.converged is not False], []
     for name, models in parts.items():
-        table, gaps = per_model(models), np.array([model.number("accuracy_gap") for model in models])
+        table, gaps = per_model(models), numbers_of(models, "accuracy_gap")
         new, former = (resampled(table[column].to_numpy(), gaps) for column in ("gap_score", "former_gap_score"))
         rows.append(
             [name, str(len(models)), table.gap_score_stand_ins[0], *map(with_interval, (new, former, new - former))]

@@ -11,7 +11,7 @@ from vprobe.stats.design import Design, as_numbers
 from vprobe.stats.kendall import Floats
 from vprobe.stats.ranking import expected_accuracy, standings
 from vprobe.stats.scoring import FEWEST_MODELS, Score, Scorer
-from vprobe.tables.model import TARGETS, TEST_ACCURACY, Column, Model, measure_columns
+from vprobe.tables.model import TARGETS, TEST_ACCURACY, Column, Model, measure_columns, numbers_of
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Analysis:
 
     def column(self, name: str) -> Floats:
         """A fit or a gap of each model."""
-        return np.array([model.number(name) for model in self.models])
+        return numbers_of(self.models, name)
 
     def _named(self, name: str | None) -> Predictor | None:
         """The measure of this title, or the only one of this name. A group of models may lack it."""

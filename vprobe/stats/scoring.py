@@ -13,7 +13,7 @@ from vprobe.stats.intervals import Statistic
 from vprobe.stats.kendall import Floats
 from vprobe.stats.labels import Halves, Worth
 from vprobe.stats.pairs import Pairs, SignError, TooManyPairs
-from vprobe.tables.model import TEST_ACCURACY, Model
+from vprobe.tables.model import TEST_ACCURACY, Model, numbers_of
 
 FEWEST_MODELS = 3
 IN_ACCURACY = ("accuracy", TEST_ACCURACY)
@@ -45,6 +45,7 @@ class Scorer:
     ) -> None:
         self.models, self.design, self.targets, self.seed = models, design, targets, seed
         self._test_sizes = np.array([test_size or model.test_size or np.nan for model in models])
+        self._test_accuracies = numbers_of(models, TEST_ACCURACY)
         self._weights = intervals.resampling_weights(design.clusters, seed)
         self._folds = intervals.random_folds(design.clusters, seed)
         self._taus: dict[tuple[str, bytes], Floats] = {}
@@ -94,7 +95,7 @@ class Scorer:
         if isinstance(halves := self._halves_for(self._known(x, target)), str):
             return Worth(Statistic(reason=halves))
         y = self.targets[target]
-        return halves.worth(x, y, (y + self._column("test_accuracy")).round(12), tau)
+        return halves.worth(x, y, (y + self._test_accuracies).round(12), tau)
 
     def ceiling(self) -> tuple[Statistic, bool]:
         """For the accuracy gap, and whether from each model's answers. Else their errors count as independent."""
@@ -104,7 +105,7 @@ class Scorer:
             return Statistic(reason="it needs the test set's size (--test-size) and accuracy gaps that differ"), False
         if isinstance(halves := self._halves_for(known), Halves):
             return Statistic(labels.ceiling(gaps[halves.positions], halves.noise())), True
-        accuracies, draws = self._column("test_accuracy")[known], max(3, min(200, 20_000 // known.sum()))
+        accuracies, draws = self._test_accuracies[known], max(3, min(200, 20_000 // known.sum()))
         errors = np.sqrt((accuracies * (1 - accuracies)).clip(0) / self._test_sizes[known])
         noise = np.random.default_rng(self.seed).normal(0, errors, (draws, len(errors)))
         return Statistic(labels.ceiling(gaps[known], noise)), False
@@ -137,14 +138,11 @@ class Scorer:
 
     @cached_property
     def _usual_conditions(self) -> Floats:
-        losses = self._column("train_loss")
+        losses = numbers_of(self.models, "train_loss")
         return np.column_stack([self.design.regressors(), *([] if np.isnan(losses).all() else [losses])])
 
     def _known(self, x: Floats, target: str) -> np.ndarray:
         return ~np.isnan(x) & ~np.isnan(self.targets[target])
-
-    def _column(self, name: str) -> Floats:
-        return np.array([model.number(name) for model in self.models])
 
 
 def _why_undefined(x: Floats, y: Floats) -> str | None:

@@ -113,6 +113,11 @@ class Model:
         return str(found) if isinstance(found, list | dict) else found
 
 
+def numbers_of(models: Iterable[Model], column: str) -> np.ndarray:
+    """A fit or a gap of each model."""
+    return np.array([model.number(column) for model in models])
+
+
 def _without_code(estimate: Estimate) -> dict[str, Any]:
     return {key: value for key, value in estimate.settings.items() if key != "code"}
 
