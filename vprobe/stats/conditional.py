@@ -53,14 +53,20 @@ def _explained(x: Ints, y: Ints, groupings: list[Ints], kept: Floats) -> Floats:
     indicators = [groups[:, None] == np.arange(groups.max() + 1) for groups in groupings]
     members = np.hstack(indicators)[:, :, None] * kept[:, None, :]
     # For each model and group: how many of the group are lower in both, in x, in y, and how many there are.
-    lower = [sums_below(a, b, members.reshape(len(x), -1)).reshape(members.shape) for a, b in ((x, y), (x, x), (y, y))]
-    counts = [*lower, np.broadcast_to(members.sum(0), members.shape)]
+    in_both = sums_below(x, y, members.reshape(len(x), -1)).reshape(members.shape)
+    counts = [in_both, _sums_lower(x, members), _sums_lower(y, members), np.broadcast_to(members.sum(0), members.shape)]
     ends, shares = np.cumsum([part.shape[1] for part in indicators]), []
     for groups, start, end in zip(groupings, [0, *ends], ends, strict=False):
         by_model = np.stack([count[:, start:end] for count in counts], 1) * kept[:, None, None, :].astype(np.float64)
         by_cell = group_sums(groups, by_model.reshape(len(x), -1)).reshape(-1, *by_model.shape[1:])
         shares.append(_information_share(*by_cell.swapaxes(0, 1)))
     return np.array(shares)
+
+
+def _sums_lower(places: Ints, values: Floats) -> Floats:
+    """For each model, the sum of the `values` of those in a lower place."""
+    by_place = group_sums(places, values.reshape(len(places), -1))
+    return (by_place.cumsum(0) - by_place)[places].reshape(values.shape)
 
 
 def _information_share(both: Floats, in_x: Floats, in_y: Floats, pairs: Floats) -> Floats:

@@ -42,8 +42,10 @@ def _contents(items: list[Any], layout: Layout, table: ModelTable) -> Iterator[S
         elif not isinstance(item, str | os.PathLike):
             raise InputError(f"a {type(item).__name__} holds no models. Give paths, records or a DataFrame.")
         else:
-            for path in (path for path in _files(Path(item)) if path.resolve() not in seen):
-                seen.add(path.resolve())
+            for path in _files(Path(item)):
+                if (real := path.resolve()) in seen:
+                    continue
+                seen.add(real)
                 try:
                     yield from _read(path, str(item), layout, table.notes)
                 except InputError as error:
@@ -60,9 +62,10 @@ def _files(path: Path) -> list[Path]:
 
 
 def _read(path: Path, source: str, layout: Layout, notes: list[str]) -> list[Sighting] | list[Model]:
-    if (cells := _table_in(path, layout, notes)) is not None:
+    was_named = path == Path(source)
+    if was_named and (cells := _table_in(path, layout, notes)) is not None:
         return models_in(cells, layout, source, notes)
-    objects, was_named = _json_objects(path), path == Path(source)
+    objects = _json_objects(path)
     if any(is_record(entry) or {"checkpoint", "train", "data"} <= entry.keys() for entry in objects):
         return [Sighting(Record.from_dict(entry, path), str(path), source, path) for entry in objects]
     if was_named and len(objects) > 1:
