@@ -12,14 +12,16 @@ LABEL = sed -i "1i Recomputed from the authors' published per-model results, not
 SMALL = --data cifar10 --train-size 2000 --normalize cifar10 --measures all
 HEADS = train_accuracy,test_accuracy,accuracy_gap,v_minimality,worst_case_train_accuracy,worst_case_gap
 
-.PHONY: public public-full public-tables paper small-zoos zoos tables dib dib-tables
+OTHERS = dziugaite curvature margins db_mixup frobenius_product gi_score gi_score_intra nc1 pac_bayes \
+	pac_bayes_magnitude rankme spectral_product v_description_length v_minimality_minus \
+	v_minimality_noiseless v_sufficiency weightwatcher_alpha
+
+.PHONY: public public-tables paper small-zoos zoos tables dib dib-tables
 
 public:
 	vprobe zoo fetch public-cifar10 $(FROM)
-	vprobe measure public-cifar10 --measures all --quick --out reports/public-cifar10
-
-public-full:
-	vprobe measure public-cifar10 --measures default,v_information_lost --out reports/public-cifar10-full
+	vprobe measure public-cifar10 --measures default,v_information_lost --out reports/public-cifar10
+	vprobe measure public-cifar10 --measures "$$(echo $(OTHERS) | tr ' ' ,)" --quick --out reports/public-cifar10
 
 public-tables:
 	vprobe correlate reports/public-cifar10 --by family --reference gap_score \
