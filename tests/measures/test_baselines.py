@@ -110,6 +110,19 @@ def test_normalized_margin_of_a_linear_model_is_the_distance_over_the_spread():
     )
 
 
+def test_normalized_margin_leaves_out_a_dead_branch():
+    class Residual(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.dead, self.head = nn.Sequential(*(linear([[0, 0], [0, 0]]) for _ in "ab")), linear([[7.0, 0], [0, 0]])
+
+        def forward(self, x):
+            return self.head(x + self.dead(x))
+
+    data = torch.tensor([[1.0, 1], [3, -1], [-1, 1], [-3, -1]]), torch.tensor([0, 0, 1, 1])
+    assert take("normalized_margin", Residual(), data).value == pytest.approx(-math.log(2 / math.sqrt(6)))
+
+
 def test_no_search_for_sharpness_starts_from_another(monkeypatch):
     starts, ascend = [], sharpness._ascend
     monkeypatch.setattr(sharpness, "_ascend", lambda *given: starts.append(ascend(*given)[1]) or ascend(*given))

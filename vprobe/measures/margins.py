@@ -1,5 +1,6 @@
 """Distances to the decision boundary, in units of each layer's spread (Jiang et al. 2019)."""
 
+import math
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -53,6 +54,10 @@ def normalized_margin(subject: Subject, generator: torch.Generator, *, examples:
         raise NotApplicable("tokens have no gradient, and the model has no hidden linear or convolutional layer")
     spreads = {name: found.spread() for name, found in moments.items()}
     medians = {name: float(torch.cat(parts).nanquantile(0.5) / spreads[name]) for name, parts in distances.items()}
+    # Weight decay can kill a whole branch of a residual network. Nothing in it varies, and it has no distance.
+    medians = {name: median for name, median in medians.items() if math.isfinite(median)}
+    if not medians:
+        raise NotApplicable("the margins have no gradient in any of its layers")
     if not all(median > 0 for median in medians.values()):
         raise NotApplicable("half of the training set is misclassified, so the median margin is not positive")
     return Estimate(-float(torch.tensor(list(medians.values())).log().mean()), details={"medians": medians})
