@@ -1,6 +1,7 @@
 """The errors that a user's input can cause, the wording that they share, and how they differ from a machine's fault."""
 
 import errno
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,11 @@ from typing import Annotated, Any
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # What readers of binary formats raise on a damaged file.
 DAMAGE = (OSError, ValueError, EOFError, RuntimeError, LookupError, TypeError, UnpicklingError)
+# The driver's and NVIDIA's libraries' failures reach Python as plain RuntimeErrors. A bad argument is no failure.
+_GPU_FAULT = re.compile(
+    "CUDA (driver|unknown error|initialization)|NVIDIA driver|No CUDA GPUs|cudaGetDeviceCount"
+    "|CU(BLAS|DNN|SOLVER)_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR|NOT_INITIALIZED|MAPPING_ERROR|ALLOC_FAILED)"
+)
 
 
 class InputError(ValueError):
@@ -38,8 +44,14 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def is_machine_fault(error: BaseException) -> bool:
     """Whether the disk or the GPU failed, so that no input is to blame and no later job would fare better."""
-    on_gpu = "torch" in sys.modules and isinstance(error, sys.modules["torch"].AcceleratorError)
-    return on_gpu or (isinstance(error, OSError) and error.errno in (*DISK_FULL, errno.EROFS))
+    return is_gpu_fault(error) or (isinstance(error, OSError) and error.errno in (*DISK_FULL, errno.EROFS))
+
+
+def is_gpu_fault(error: BaseException) -> bool:
+    """Whether the GPU is missing or has failed."""
+    if "torch" not in sys.modules or not isinstance(error, RuntimeError):
+        return False
+    return isinstance(error, sys.modules["torch"].AcceleratorError) or bool(_GPU_FAULT.search(str(error)))
 
 
 @contextmanager

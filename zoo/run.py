@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import torch
 
-from vprobe.errors import DAMAGE, brief
+from vprobe.errors import DAMAGE, brief, is_machine_fault, is_out_of_memory
 from vprobe.runtime.progress import tell, track
 from vprobe.training.heads import NewHead, replace_head
 from zoo.feed import data_for, raw_data
@@ -30,6 +30,8 @@ def train(spec: RunSpec, folder: RunFolder, data_dir: str | None, device: torch.
             torch.set_num_threads(state["threads"])
             tell(f"run {spec.id}: going on from epoch {trainer.epochs}")
         except DAMAGE as error:
+            if is_machine_fault(error) or is_out_of_memory(error):
+                raise
             tell(f"warning: {folder.resume} is damaged ({brief(error)}), so the run starts again")
             trainer = Trainer(spec, data, device)
     try:

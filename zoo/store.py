@@ -1,6 +1,8 @@
 """The folder of a sweep: a subfolder a run, whose files alone give its state (docs/formats.md)."""
 
 import io
+import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,6 +65,23 @@ class RunFolder:
         """Remove what a killed writer left. Only the claim's holder may call this."""
         for partial in self.path.rglob(".*.partial"):
             partial.unlink(missing_ok=True)
+
+
+def require_locks(out: Path) -> None:
+    """Refuse a folder without `flock`. There, a claim would be a marker file, which a dead holder never frees."""
+    if sys.platform == "win32":
+        return
+    import fcntl
+
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=out) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+        except OSError as error:
+            raise InputError(
+                f"{out}: its file system has no locks ({error.strerror}), so a killed run would stay claimed for ever. "
+                "Choose another --out, or mount it with the option flock."
+            ) from error
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:

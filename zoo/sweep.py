@@ -11,7 +11,7 @@ from vprobe.runtime.usercode import import_file
 from zoo.feed import raw_data
 from zoo.jobs import Job
 from zoo.run import train
-from zoo.store import save_yaml
+from zoo.store import require_locks, save_yaml
 from zoo.training import Diverged
 
 
@@ -42,6 +42,7 @@ def work(job: Job) -> Outcome:
     folder, request = job.folder, job.request
     for plugin in request.plugins:
         import_file(plugin)
+    require_locks(request.out)
     with folder.claim(job.wait) as held:
         if not held:
             return Outcome("busy")
@@ -56,8 +57,10 @@ def work(job: Job) -> Outcome:
             if not folder.checkpoint.exists():
                 train(job.spec, folder, request.data_dir, device)
             return _measure(job)
-        except (Diverged, InputError) as error:
+        except Diverged as error:
             folder.resume.unlink(missing_ok=True)
+            return _fail(job, str(error))
+        except InputError as error:
             return _fail(job, str(error))
         except Exception as error:  # A run's data and measures may be the user's code.
             if is_machine_fault(error):

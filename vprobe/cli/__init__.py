@@ -8,10 +8,14 @@ from typing import Any
 import click
 
 from vprobe import __version__
-from vprobe.errors import DISK_FULL, Caution, InputError, NotApplicable, UsageError
+from vprobe.errors import DISK_FULL, Caution, InputError, NotApplicable, UsageError, brief, is_gpu_fault
 
 _COMMANDS = {name: f"vprobe.cli.{name}" for name in ("demo", "measure", "inspect", "correlate", "rank", "families")}
 _COMMANDS |= {"stand-ins": "vprobe.cli.stand_ins", "zoo": "zoo.cli"}
+_AFTER_A_GPU_FAULT = (
+    "Nothing is lost: the same command goes on from what is saved. If it fails again, --device cpu shows whether the "
+    "model or the machine is to blame."
+)
 
 
 class _Commands(click.Group):
@@ -44,6 +48,11 @@ class _Commands(click.Group):
                 "Free some space and run the same command again." if full else "Check the path and its permissions."
             )
             warn(f"{error.filename or 'a file'}: {error.strerror or error}. {remedy}", label="error: ")
+            raise SystemExit(1) from error
+        except RuntimeError as error:
+            if not is_gpu_fault(error):
+                raise
+            warn(f"the GPU failed ({brief(error)}). {_AFTER_A_GPU_FAULT}", label="error: ")
             raise SystemExit(1) from error
         except KeyboardInterrupt:
             warn("Interrupted. The same command goes on from what is saved.", label="")

@@ -1,4 +1,4 @@
-"""Encoded images, decoded a batch at a time so that memory does not grow with their number or size."""
+"""Encoded images, decoded a batch at a time. The first gibibyte of them is kept, for later passes and checkpoints."""
 
 import hashlib
 import io
@@ -14,9 +14,12 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
-from vprobe.data.preprocess import Preprocess
+from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.data.split import Source
 from vprobe.errors import InputError, explained
+
+# Python and torch need about a kilobyte beside each image.
+MOST_KEPT_BYTES, BYTES_BESIDE = 2**30, 1000
 
 
 class MixedSizes(InputError):
@@ -28,6 +31,10 @@ class EncodedImages(Source):
 
     raw_images = True
 
+    def __init__(self) -> None:
+        self._kept: dict[tuple[int, Preprocess], Tensor] = {}
+        self._room = MOST_KEPT_BYTES
+
     @abstractmethod
     def open(self, row: int) -> str | IO[bytes]:
         """The image's path or bytes."""
@@ -38,7 +45,8 @@ class EncodedImages(Source):
 
     def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
         """Grey images gain channels where they share a batch with coloured ones."""
-        images = [preprocess.reshape(self.decode(row, preprocess)[None]) for row in rows.tolist()]
+        shape = preprocess.normalized(NORMALIZATIONS["none"])
+        images = [self._reshaped(row, shape) for row in rows.tolist()]
         channels = max(image.shape[1] for image in images)
         for row, image in zip(rows.tolist(), images, strict=True):
             if image.shape[2:] != images[0].shape[2:]:
@@ -47,6 +55,14 @@ class EncodedImages(Source):
                     f"{tuple(images[0].shape[2:])}. Give the model's input size with --input-size."
                 )
         return torch.cat([image.expand(-1, channels, -1, -1) for image in images])
+
+    def _reshaped(self, row: int, shape: Preprocess) -> Tensor:
+        if (image := self._kept.get((row, shape))) is None:
+            image = shape.reshape(self.decode(row, shape)[None])
+            if (size := image.untyped_storage().nbytes() + BYTES_BESIDE) <= self._room:
+                self._kept[row, shape] = image
+                self._room -= size
+        return image
 
     def open_questions(self, rows: Tensor) -> list[str]:
         """The steps of decoding that would change some of these images."""
@@ -83,6 +99,7 @@ class ImageFiles(EncodedImages):
     """`files` are paths from `root`."""
 
     def __init__(self, root: Path, files: list[str]) -> None:
+        super().__init__()
         self.root = root
         self.files = files
 
@@ -108,6 +125,7 @@ class SpooledImages(EncodedImages):
     """Images copied, still encoded, to a temporary file: Parquet cannot give single rows cheaply."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this source)
         self._ends = [0]
         self._files: list[tuple[int, Path]] = []

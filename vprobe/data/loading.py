@@ -15,6 +15,7 @@ from vprobe.data.named import NAMED, load_named
 from vprobe.data.split import Data
 from vprobe.errors import DAMAGE, InputError, UsageError, explained, naming, unknown
 from vprobe.runtime.files import is_hidden, read_text
+from vprobe.runtime.progress import stage
 from vprobe.runtime.usercode import load_callable
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
@@ -30,6 +31,7 @@ def known_name(name: str) -> str | None:
 
 def load_data(name: str, data_dir: str | Path | None = None, label: str | None = None, text: str | None = None) -> Data:
     """Read a named set, a path, or FILE.py:CALLABLE. `label` and `text` name a table's columns."""
+    check_data_name(name)
     path, known = Path(name).expanduser(), known_name(name)
     if not known and ".py:" not in name and (tables := _tables_at(path)):
         return replace(_from_tables(path, tables, label, text), label_names=_names_in_parquet(tables[0]))
@@ -37,14 +39,20 @@ def load_data(name: str, data_dir: str | Path | None = None, label: str | None =
         raise UsageError(f"--label and --text name a table's columns, and {name} is no table. Drop them.")
     if known:
         return load_named(known, data_dir)
-    return _from_callable(name) if ".py:" in name else _from_path(name, path)
+    return _from_callable(name) if ".py:" in name else _from_path(path)
 
 
-def _from_path(name: str, path: Path) -> Data:
-    if not path.exists():
-        if len(path.parts) > 1 or path.suffix:
-            raise InputError(f"{name}: no such file or folder. Check the path given as data.")
-        raise UsageError(f"{unknown('data set', name, NAMED)} A path works too.")
+def check_data_name(name: str) -> None:
+    """Refuse, without reading anything, what is neither a named set, nor a path, nor code."""
+    path = Path(name).expanduser()
+    if known_name(name) or ".py:" in name or path.exists():
+        return
+    if len(path.parts) > 1 or path.suffix:
+        raise InputError(f"{name}: no such file or folder. Check the path given as data.")
+    raise UsageError(f"{unknown('data set', name, NAMED)} A path works too.")
+
+
+def _from_path(path: Path) -> Data:
     if path.is_dir():
         if binary := arrays.cifar_binary_folder(path):
             return arrays.read_cifar_binary(binary)
@@ -114,7 +122,8 @@ def training_data(
     columns: tuple[str | None, str | None] = (None, None),
 ) -> Data:
     """The data as a model was trained on it. It is read once for all the checkpoints of a command."""
-    whole = load_once(known_name(name) or name, data_dir, *columns)
+    with stage("reading the data"):
+        whole = load_once(known_name(name) or name, data_dir, *columns)
     return with_label_noise(training_part(whole, size, indices), label_noise)
 
 

@@ -83,7 +83,7 @@ class Preprocess:
         if self.channels == 3 and images.shape[1] == 1:
             images = images.expand(-1, 3, -1, -1)
         elif self.channels == 1 and images.shape[1] == 3:
-            grey = torch.einsum("nchw,c->nhw", images.float(), torch.tensor([0.299, 0.587, 0.114]))[:, None]
+            grey = torch.einsum("nchw,c->nhw", images.float(), _constant((0.299, 0.587, 0.114), images.device))[:, None]
             images = grey.round().byte() if images.dtype == torch.uint8 else grey
         images = images.flip(1) if "bgr" in self.decoding else images
         if self.size is None:
@@ -94,15 +94,23 @@ class Preprocess:
             shorter = int(self.size / self.crop + 1e-9)
             target = (shorter * height // min(height, width), shorter * width // min(height, width))
         if target != (height, width):
-            images = functional.interpolate(images.contiguous(), target, mode=self.interpolation, antialias=True)
+            images = self._resized(images, target)
         top, left = (round((side - self.size) / 2) for side in target)
         return images[:, :, top : top + self.size, left : left + self.size]
+
+    def _resized(self, images: Tensor, target: tuple[int, int]) -> Tensor:
+        if images.dtype == torch.uint8 and images.is_cuda:
+            # A GPU cannot resize bytes. Like a CPU, this rounds after the width and again after the height.
+            for size in ((images.shape[2], target[1]), target):
+                images = self._resized(images.float(), size).add_(0.5).clamp_(0, 255).byte()
+            return images
+        return functional.interpolate(images.contiguous(), target, mode=self.interpolation, antialias=True)
 
     def normalize(self, images: Tensor) -> Tensor:
         """Bytes, or floats in [0, 1], as a model's float32 inputs."""
         if len(self.mean) not in (1, images.shape[1]):
             raise UsageError(f"--normalize has {len(self.mean)} channels and the images {images.shape[1]}. Give M/S.")
-        mean, std = (torch.tensor(values, device=images.device).view(1, -1, 1, 1) for values in (self.mean, self.std))
+        mean, std = (_constant(values, images.device).view(1, -1, 1, 1) for values in (self.mean, self.std))
         scaled = images.float().div_(255) if images.dtype == torch.uint8 else images.to(torch.float32, copy=True)
         return scaled.sub_(mean).div_(std)
 
@@ -114,3 +122,8 @@ class Preprocess:
             how = "squashed" if self.crop is None else f"centre crop {self.crop:g}"
             text += f", {self.size} pixels ({how}, {self.interpolation})"
         return text + (f", decoded as {','.join(self.decoding)}" if self.decoding else "")
+
+
+def _constant(values: tuple[float, ...], device: torch.device) -> Tensor:
+    """A plain copy to a GPU would wait for all its queued work."""
+    return torch.tensor(values).to(device, non_blocking=True)

@@ -15,6 +15,7 @@ from vprobe.data.batch import Batch
 from vprobe.data.preprocess import Preprocess
 from vprobe.errors import InputError
 from vprobe.runtime.files import digest
+from vprobe.runtime.hardware import most_bytes
 from vprobe.runtime.randomness import generator_for, seeded
 
 MOST_EXAMPLES = 100_000_000
@@ -42,6 +43,10 @@ class Source(ABC):
         """`read` for each batch of rows."""
         return (self.read(rows, preprocess) for rows in batches)
 
+    def on(self, device: torch.device) -> "Source":
+        """A source that reads the same inputs straight onto the device, where it can hold them all there."""
+        return self
+
     def fingerprint(self, rows: Tensor) -> bytes:
         """A hash of the content of every input in `rows`."""
         running = hashlib.sha256()
@@ -56,6 +61,17 @@ class ArraySource(Source):
     def __init__(self, inputs: Any, raw_images: bool = False) -> None:
         self.inputs = inputs
         self.raw_images = raw_images
+        self._copies: dict[torch.device, Source] = {}
+
+    def on(self, device: torch.device) -> Source:
+        """They are copied once. Inputs that the user holds on a GPU stay there, however large."""
+        is_there = isinstance(self.inputs, Tensor) and self.inputs.is_cuda
+        if device.type == "cpu" or (self.inputs.nbytes > most_bytes(device) and not is_there):
+            return self
+        if device not in self._copies:
+            whole = self.inputs.detach() if isinstance(self.inputs, Tensor) else torch.tensor(self.inputs)
+            self._copies[device] = _OnGpu(whole if is_there else whole.to(device), self.raw_images)
+        return self._copies[device]
 
     def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
         """Only raw images are reshaped."""
@@ -63,6 +79,12 @@ class ArraySource(Source):
             batch = self.inputs.detach()[rows.to(self.inputs.device)].cpu()
         else:
             batch = torch.from_numpy(np.ascontiguousarray(self.inputs[rows.numpy()]))
+        return preprocess.reshape(batch) if self.raw_images else batch
+
+
+class _OnGpu(ArraySource):
+    def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
+        batch = self.inputs[rows.to(self.inputs.device, non_blocking=True)]
         return preprocess.reshape(batch) if self.raw_images else batch
 
 
@@ -107,8 +129,9 @@ class Split:
 
     def stream(self, parts: Sequence[Tensor], device: torch.device | str = "cpu") -> Iterator[Batch]:
         """`read` for each of these sets of positions."""
-        for stored in self.source.stream([self.rows[part] for part in parts], self.preprocess):
-            batch = Batch.of(stored).mapped(lambda tensor: tensor.to(device))
+        device = torch.device(device)
+        for stored in self.source.on(device).stream([self.rows[part] for part in parts], self.preprocess):
+            batch = Batch.of(stored).mapped(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
             if self.source.raw_images:
                 yield batch.holding(self.preprocess.normalize(batch.values))
             else:

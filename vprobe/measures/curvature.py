@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from scipy.sparse.linalg import LinearOperator, eigsh
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -12,6 +11,7 @@ from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.records import Estimate
 from vprobe.runtime.progress import track
+from vprobe.runtime.randomness import on_device
 
 BATCH = 32
 LANCZOS_VECTORS, TOLERANCE = 8, 0.02
@@ -20,6 +20,8 @@ LANCZOS_VECTORS, TOLERANCE = 8, 0.02
 @register_measure(quick={"examples": 64})
 def hessian_eigenvalue(subject: Subject, generator: torch.Generator, *, examples: int = 512) -> float:
     """The largest eigenvalue, by Lanczos' method. On a sample of the training set it tends to be too high."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
     hessian = _Hessian(subject)
     batches = hessian.batches(examples, generator)
 
@@ -38,7 +40,8 @@ def hessian_trace(subject: Subject, generator: torch.Generator, *, examples: int
     hessian, traces = _Hessian(subject), torch.zeros(rounds, dtype=torch.float64)
     for number in track(range(rounds), "the Hessian's trace", rounds):
         for batch in hessian.batches(examples, generator):
-            signs = (torch.randint(2, (hessian.size,), generator=generator) * 2 - 1).to(hessian.function.weights)
+            bits = torch.empty_like(hessian.function.weights).random_(2, generator=on_device(generator, subject.device))
+            signs = bits * 2 - 1
             traces[number] += float(signs @ hessian.times(signs, *batch))
     return Estimate.mean_of(traces)
 

@@ -7,7 +7,7 @@ from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.models.function import warn_unless_folded
 from vprobe.records import Estimate
-from vprobe.runtime.randomness import generator_for
+from vprobe.runtime.randomness import generator_for, on_device
 
 DROP, SAMPLES, EXAMPLES, QUICK_EXAMPLES = 0.1, 10, 500, 250
 
@@ -52,7 +52,8 @@ def _searched(subject: Subject, by_magnitude: bool, drop: float, samples: int, e
         total = function.weights.new_zeros(())
         for seed in seeds:
             own = torch.Generator().manual_seed(seed)
-            function.move(torch.randn(len(function.weights), generator=own).to(subject.device) * deviation)
+            noise = torch.empty_like(function.weights).normal_(generator=on_device(own, subject.device))
+            function.move(noise * deviation)
             for rows, x in subject.inputs(subject.by_length(subject.sample(examples, own))):
                 total += correct[rows].sum() - (function.logits(x).argmax(1) == subject.labels[rows]).sum()
         return float(total) / (samples * min(examples, len(subject)))

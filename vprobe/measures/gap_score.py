@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional
 
@@ -109,6 +108,8 @@ def _made(subject: Subject, examples: int, name: str) -> StandIns:
 
 
 def _best_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    from scipy.optimize import minimize_scalar
+
     centred = (logits - logits.mean(1, keepdim=True)).double()
     centred /= centred.std().clamp_min(1e-30)
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
 from vprobe.errors import NotApplicable, UsageError, unknown
@@ -41,6 +40,8 @@ register_variant("kv_margin_early", "kv_margin", layer="early")
 
 def wasserstein(first: Tensor, second: Tensor) -> float:
     """The mean distance under the best matching of the rows."""
+    from scipy.optimize import linear_sum_assignment
+
     distances = torch.cdist(first.double(), second.double()).cpu().numpy()
     return float(distances[linear_sum_assignment(distances)].mean())
 

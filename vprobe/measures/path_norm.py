@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from vprobe.errors import NotApplicable
 from vprobe.measures.registry import register_measure
@@ -13,6 +12,7 @@ from vprobe.measures.subject import Subject
 from vprobe.models.effective import clone
 from vprobe.models.folding import BATCH_NORMS, scale_and_shift
 from vprobe.models.networks import Network
+from vprobe.models.outputs import EagerMode
 from vprobe.records import Estimate
 
 _WITHOUT_PATHS = {"attention": "attention layers", "layernorm": "LayerNorm layers", "rmsnorm": "RMSNorm layers"}
@@ -23,7 +23,7 @@ _OUTPUT_MAPS = {"_softmax", "_log_softmax", "log"}
 _LARGEST_EXPONENT = 1000
 
 
-class _Paths(TorchDispatchMode):
+class _Paths(EagerMode):
     """Paths pass through activations unchanged, and a gate counts as open."""
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -16,10 +16,10 @@ from vprobe.models.effective import clone
 from vprobe.models.function import WeightFunction
 from vprobe.probes.information import as_matrix
 from vprobe.records import Fit
+from vprobe.runtime.hardware import most_bytes
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import generator_for, seeded
 
-MOST_FEATURE_BYTES = 2**34
 QUICK_EXAMPLES, QUICK_PER_CLASS = 5000, 20
 
 
@@ -85,7 +85,7 @@ class Subject:
         self.classifier.features(self.classifier.example)
         features, _ = self._encoded
         if features is None:
-            raise NotApplicable("the representation needs over 16 GiB: use --quick, or a later layer as --head")
+            raise self._too_large("the representation")
         return features
 
     @property
@@ -108,6 +108,8 @@ class Subject:
         if not count or not self.has_model or not self.classifier.has_noise:
             return None
         if ("draws", count) not in self.shared:
+            if (1 + count) * self.features.nbytes > most_bytes(self.device):
+                raise self._too_large(f"the representation, with {count} noisy draws,")
             drawn = self.features.new_empty(count, *self.features.shape)
             with seeded("noise", self.seed), self.classifier.noise_on(), torch.no_grad():
                 for rows, x in self.inputs(self.by_length(), description="drawing noisy features"):
@@ -115,6 +117,10 @@ class Subject:
                         draw[rows] = self.classifier.features(x)
             self.shared["draws", count] = drawn
         return self.shared["draws", count]
+
+    def _too_large(self, what: str) -> NotApplicable:
+        limit = f"{most_bytes(self.device) / 2**30:.3g} GiB"
+        return NotApplicable(f"{what} needs over {limit}: use --quick, or a later layer as --head")
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         """The positions of at most `count` random training examples."""
@@ -159,7 +165,7 @@ class Subject:
         classifier = self.classifier
         with seeded("encoding", self.seed):
             z, _ = classifier.encode(classifier.example)
-            kept = keep_features and z is not None and z[0].nbytes * len(self) <= MOST_FEATURE_BYTES
+            kept = keep_features and z is not None and z[0].nbytes * len(self) <= most_bytes(self.device)
             features = z.new_empty(len(self), z.shape[1]) if kept and z is not None else None
             logits = torch.empty(len(self), classifier.classes, device=self.device)
             for rows, x in self.inputs(self.by_length(), description=description):

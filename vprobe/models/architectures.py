@@ -23,14 +23,17 @@ def qualified(name: str) -> list[str]:
     """Every architecture that `name` may mean, as NAME, timm/NAME or torchvision/NAME."""
     if name in OWN:
         return [name]
-    import timm
     from torchvision import models
 
     library, _, bare = name.rpartition("/")
     in_torchvision = models.list_models(models)
-    found = [f"timm/{bare}"] if timm.is_model(bare) and library in ("", "timm") else []
-    if bare in in_torchvision and library in ("", "torchvision"):
-        found.append(f"torchvision/{bare}")
+    found = [f"torchvision/{bare}"] if bare in in_torchvision and library in ("", "torchvision") else []
+    if found and library:
+        return found
+    import timm
+
+    if timm.is_model(bare) and library in ("", "timm"):
+        found.insert(0, f"timm/{bare}")
     if not found:
         raise UsageError(unknown("architecture", name, {*OWN, *timm.list_models(), *in_torchvision}))
     return found

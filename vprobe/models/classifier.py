@@ -1,7 +1,7 @@
 """Any classifier as an encoder and a head. It works on a copy, so the user's model is never touched."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,10 +15,11 @@ from vprobe.models.effective import clone, effective_copy, with_gradients
 from vprobe.models.folding import folded
 from vprobe.models.networks import Network
 from vprobe.models.outputs import Operations, Reading, as_logits, find_head, hooked, predicts_alike
+from vprobe.runtime.hardware import without_cudnn
 from vprobe.runtime.randomness import seeded
 
 LAST_PRODUCT = "(the last matrix product)"
-NUMBERS_IN_A_BATCH = {"cpu": 400_000, "cuda": 8_000_000}
+NUMBERS_IN_A_BATCH = {"cpu": 2**19, "cuda": 2**25}
 SEQUENCES_IN_A_BATCH = {"cpu": 128, "cuda": 2048}
 
 
@@ -41,13 +42,11 @@ class Classifier:
         check_finite(model.state_dict())
         self.example, self.channels_last = Batch.of(example), False
         values = self.example.values
-        self.batch_size = max(4, min(1024, NUMBERS_IN_A_BATCH[values.device.type] // values[0].numel()))
-        if self.example.is_tokens:
-            self.batch_size = SEQUENCES_IN_A_BATCH[values.device.type]
         with torch.no_grad(), seeded("splitting"):
             self.model = effective_copy(model).to(values.device)
             with blaming_input(self.example), Operations() as watched:
                 output = self.example.feed(self.model)
+            self._is_recurrent = any(map(_is_recurrent, self.model.modules()))
             self.reading = Reading.of(output, watched, len(values), classes)
             self.takes_one = self._takes_one_example()
             self.example_logits = self.logits(self.example, self.model)
@@ -55,6 +54,7 @@ class Classifier:
             self.classes = self.example_logits.shape[1]
             self.head_name = self._find_head(head, watched)
             self._try_channels_last()
+            self.batch_size = _batch_size(self.model, self.example, watched.most_numbers)
 
     @property
     def head(self) -> nn.Module | None:
@@ -79,7 +79,8 @@ class Classifier:
         """(examples, outputs): what the model computes before any closing sigmoid or softmax."""
         if len(x) == 1 and not self.takes_one:
             return self.scores(x[[0, 0]], model)[:1]
-        return self.reading.scores(lambda: self._laid_out(x).feed(model), len(x))
+        with without_cudnn() if self._is_recurrent and torch.is_grad_enabled() else nullcontext():
+            return self.reading.scores(lambda: self._laid_out(x).feed(model), len(x))
 
     def logits(self, x: Batch | Tensor, model: nn.Module | None = None) -> Tensor:
         """(examples, classes), from the folded model or from `model`, a copy of either."""
@@ -189,7 +190,7 @@ class Classifier:
             return
         self.channels_last = True
         with suppress(WrongInput), blaming_input(self.example):
-            candidate = clone(self.model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            candidate = clone(self.model, share_weights=True).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
             if predicts_alike(self.logits(self.example, candidate), self.example_logits):
                 self.model = candidate
                 return
@@ -200,11 +201,25 @@ class Classifier:
         return x.holding(x.values.contiguous(memory_format=layout))
 
 
+def _is_recurrent(module: nn.Module) -> bool:
+    return isinstance(module, nn.RNNBase) or getattr(module, "original_name", None) in ("RNN", "LSTM", "GRU")
+
+
+def _batch_size(model: nn.Module, example: Batch, largest_result: int) -> int:
+    """A batch's largest activation should fit the cache, unless reading the weights anew for each batch costs more."""
+    device = example.values.device.type
+    if example.is_tokens:
+        return SEQUENCES_IN_A_BATCH[device]
+    room = max(NUMBERS_IN_A_BATCH[device], sum(weight.numel() for weight in model.parameters()) // 2)
+    each = max(largest_result, example.values.numel()) // len(example)
+    return max(4, min(1024, room // each))
+
+
 def check_finite(weights: dict[str, Any]) -> None:
     """Refuse weights that hold NaN or infinity."""
     for name, value in weights.items():
         # Attention masks hold −∞ by design.
         if isinstance(value, Tensor) and value.is_floating_point() and not value.is_meta and value.numel():
-            broken = value.isnan().any() or ("mask" not in name and value.isinf().any())
-            if broken:
+            extremes = torch.stack(value.aminmax())
+            if extremes.isnan().any() or ("mask" not in name and extremes.isinf().any()):
                 raise InputError(f"layer {name!r} holds NaN or infinity: training diverged. Use an earlier checkpoint.")

@@ -8,15 +8,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize, prune
 
+from vprobe.errors import InputError, explained
+
 # torch's older reparametrizations, by how the name of one of their tensors ends.
 _REMOVERS: dict[str, Any] = {"mask": prune.remove, "g": nn.utils.remove_weight_norm, "u": nn.utils.remove_spectral_norm}
 
 
 @torch.no_grad()
-def clone(model: nn.Module) -> nn.Module:
-    """A deep copy, also of a model that holds computed tensors, as weight normalization and pruning leave."""
+def clone(model: nn.Module, share_weights: bool = False) -> nn.Module:
+    """A deep copy, also of a model that holds computed tensors, as weight normalization and pruning leave.
+
+    With `share_weights` it is for replacing weights, never for changing them in place.
+    """
     computed = (value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor))
-    return copy.deepcopy(model, {id(value): value.detach().clone() for value in computed if not value.is_leaf})
+    made = {id(value): value.detach().clone() for value in computed if not value.is_leaf}
+    made |= {id(weight): nn.Parameter(weight.data, False) for weight in model.parameters() if share_weights}
+    return copy.deepcopy(model, made)
 
 
 @torch.no_grad()
@@ -87,7 +94,7 @@ def _as_linear(module: nn.Module, base: nn.Linear) -> nn.Linear | None:
     size, device = base.in_features, base.weight.device
     merged = nn.Linear(size, base.out_features, base.bias is not None, device)
     # The module is the user's, and may not take vectors at all.
-    with suppress(Exception):
+    with suppress(InputError), explained("it is no linear layer", "", Exception):
         bias = module(torch.zeros(1, size, device=device))[0]
         merged.weight.copy_((module(torch.eye(size, device=device)) - bias).T)
         if merged.bias is not None:

@@ -24,7 +24,7 @@ def scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
 @torch.no_grad()
 def folded(model: nn.Module, x: Batch) -> nn.Module:
     """A copy with BatchNorms folded. The caller checks it, since a layer's output may also feed something else."""
-    model = clone(model)
+    model = clone(model, share_weights=True)
     for layer_name, norm_name in _pairs(model, x):
         layer: Any = model.get_submodule(layer_name)
         norm = model.get_submodule(norm_name)

@@ -129,10 +129,19 @@ def find_head(model: nn.Module, x: Batch, logits: Tensor) -> str | None:
     return min(sorted(flaws), key=flaws.__getitem__, default=None)
 
 
-class Operations(TorchDispatchMode):
+class EagerMode(TorchDispatchMode):
+    """A mode for models that are never compiled. torch's own imports the compiler, which takes seconds."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+class Operations(EagerMode):
     """Watches operations, not modules, so it sees into TorchScript and into functional code.
 
     `operand` and `result` are the last matrix product's. `squashed` has each sigmoid's or softmax's input and result.
+    `most_numbers` is the size of the largest result of a product or a convolution.
     """
 
     def __init__(self) -> None:
@@ -140,10 +149,13 @@ class Operations(TorchDispatchMode):
         self.operand: Tensor | None = None
         self.result: Tensor | None = None
         self.squashed: list[tuple[Tensor, Tensor]] = []
+        self.most_numbers = 0
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = operation.overloadpacket.__name__
         result = operation(*args, **(kwargs or {}))
+        if name in ("addmm", "mm", "linear", "bmm", "convolution", "_convolution"):
+            self.most_numbers = max(self.most_numbers, result.numel())
         if name in ("addmm", "mm", "linear"):
             self.operand, self.result = args[1 if name == "addmm" else 0], result
         elif name in ("sigmoid", "_softmax", "_log_softmax"):

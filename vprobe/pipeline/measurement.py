@@ -21,7 +21,7 @@ from vprobe.pipeline.stand_ins import own_stand_ins
 from vprobe.pipeline.store import Store, is_of
 from vprobe.records import Answers, DataInfo, HeadFit, Identity, Record
 from vprobe.runtime import hardware
-from vprobe.runtime.progress import tell, track
+from vprobe.runtime.progress import stage, tell, track
 from vprobe.runtime.randomness import seeded
 from vprobe.training.heads import new_head_fit
 
@@ -67,12 +67,14 @@ class Measurement(ABC):
     @cached_property
     def identity(self) -> Identity:
         """What `identify` gave."""
-        return self.identify()
+        with stage("hashing the model and the data"):
+            return self.identify()
 
     @cached_property
     def loaded(self) -> Loaded:
         """What `load` gave."""
-        return self.load()
+        with stage("working out the model and its inputs"):
+            return self.load()
 
     @cached_property
     def subject(self) -> Subject:
@@ -96,7 +98,7 @@ class Measurement(ABC):
         """The record with all that was requested. With a store, it is saved after each new value."""
         stored = {} if store is None else store.records()
         known = [record for record in stored.values() if is_of(record, self.identity)]
-        with torch.inference_mode(False), torch.autocast(self.device.type, enabled=False):
+        with torch.inference_mode(False), torch.autocast(self.device.type, enabled=False), hardware.full_float32():
             record = replace(known[0], measures={}, heads=dict(known[0].heads)) if known else self._begin()
             if store and known and stored.get(store.path) is known[0]:
                 record.measures |= known[0].measures
@@ -113,11 +115,11 @@ class Measurement(ABC):
             if found := request.stored_estimate(measure, known):
                 record.measures[measure.name] = found
                 continue
-            found = measure.compute(self.subject, request.settings.get(measure.name, {}))
+            with stage(measure.name):
+                found = measure.compute(self.subject, request.settings.get(measure.name, {}))
             record.measures[measure.name] = found
             save(record)
-            if (found.seconds or 0) > 10:
-                tell(f"{measure.name} took {found.seconds:.0f} s")
+            tell(f"{measure.name} = {' '.join(found.cells())}".rstrip())
         for name in request.heads:
             record.heads[name] = request.stored_head(name, known) or self._new_head(name)
         save(record)

@@ -24,6 +24,7 @@ from vprobe.pipeline.request import Request
 from vprobe.pipeline.store import Store
 from vprobe.records import CheckpointInfo, DataInfo, FileMark, Identity, Origin, Record, RunInfo
 from vprobe.runtime.files import digest, located
+from vprobe.runtime.hardware import full_float32
 from vprobe.runtime.usercode import files_behind, import_file, load_callable
 
 CHANGED_DATA = "{} has changed since the model was trained on it. Restore it"
@@ -160,5 +161,6 @@ def _save_scores(measurement: OnDisk, record: Record, stem: Path) -> None:
     [measure] = requested("v_minimality")
     estimate = record.measures.get(measure.name)
     if estimate is None or estimate.scores is None:
-        estimate = measure.compute(measurement.subject, measurement.request.settings.get(measure.name, {}))
+        with full_float32():
+            estimate = measure.compute(measurement.subject, measurement.request.settings.get(measure.name, {}))
     save_example_scores(estimate, measurement.subject.train, measurement.loaded.data.class_names, stem)

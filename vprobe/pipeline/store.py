@@ -5,12 +5,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
-from vprobe.errors import InputError
+from vprobe.errors import InputError, explained
 from vprobe.records import Estimate, Identity, NewerFormat, Record
 from vprobe.runtime.files import digest
 from vprobe.runtime.progress import tell
+
+LOCK_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,9 @@ class Store:
     def _locked(self) -> Iterator[None]:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         lock = self.path.with_name(f".{self.path.stem}.lock")
-        with FileLock(lock):
+        # Where a file system has no locks, the file alone is the claim, and a killed writer leaves it behind.
+        stuck = explained(f"{lock}: still held", "If no other vprobe is running, delete it.", Timeout)
+        with stuck, FileLock(lock, LOCK_SECONDS):
             yield
             # Scripts take every file in this folder for a record.
             with suppress(OSError):

@@ -97,14 +97,18 @@ def checked_replay(
 
 
 def _capture(step: Callable[[], None]) -> Callable[[], None]:
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
+    usual, side, graph = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(usual)
+    try:
+        torch.cuda.set_stream(side)
         step()
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side):
-        step()
+        # In the global mode, a CUDA call in any other thread, such as a loader's, would break the capture.
+        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            step()
+    finally:
+        # A capture that fails leaves its own stream current.
+        torch.cuda.set_stream(usual)
+    usual.wait_stream(side)
     return graph.replay
 
 

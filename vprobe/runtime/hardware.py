@@ -1,5 +1,7 @@
 """The device to compute on, and the precision that it is fast in."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -8,22 +10,65 @@ import torch
 from vprobe import __version__
 from vprobe.errors import UsageError, unknown
 
+MOST_BYTES = 2**34
 PRECISIONS = {"float64": torch.float64, "float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
-def choose_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device, or CUDA where there is one."""
+def parse_device(name: str | torch.device | None) -> torch.device | None:
+    """The named device, which may be on another machine; None for the default."""
     if name is None or name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return None
     try:
         device = torch.device(name)
     except RuntimeError as error:
         raise UsageError(f"unknown device {name!r}. Use cpu, cuda or cuda:N.") from error
     if device.type not in ("cpu", "cuda"):
-        raise UsageError(f"device {name!r} is not supported. Use cpu, cuda or cuda:N.")
+        cause = ", since Apple's GPUs have no float64" if device.type == "mps" else ""
+        raise UsageError(f"device {name!r} is not supported{cause}. Use cpu, cuda or cuda:N.")
+    return device
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device, or CUDA where there is one."""
+    device = parse_device(name) or torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UsageError(f"no device {name}: torch finds {torch.cuda.device_count()} GPUs here. Use --device cpu.")
     return device
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """Keep products from being rounded to TF32 or bfloat16, whatever this process has asked for.
+
+    TF32 keeps three digits, which is about as far as sharpness moves a weight, and too few to check a folded model.
+    """
+    backends: Any = torch.backends
+    with ExitStack() as restore:
+        for backend in (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul):
+            restore.enter_context(_setting(backend, "fp32_precision", "ieee"))
+        yield
+
+
+def without_cudnn() -> AbstractContextManager[None]:
+    """Its recurrent layers refuse a backward pass in evaluation mode."""
+    return _setting(torch.backends.cudnn, "enabled", False)
+
+
+@contextmanager
+def _setting(backend: Any, name: str, value: Any) -> Iterator[None]:
+    """torch's own `flags` reads the old TF32 switch, which raises once the new ones are in use."""
+    before = getattr(backend, name)
+    setattr(backend, name, value)
+    try:
+        yield
+    finally:
+        setattr(backend, name, before)
+
+
+def most_bytes(device: torch.device) -> int:
+    """The most that one data set, or one model's features, may take. Probes need room for two copies more."""
+    on_gpu = torch.cuda.get_device_properties(device).total_memory // 5 if device.type == "cuda" else MOST_BYTES
+    return min(MOST_BYTES, on_gpu)
 
 
 def choose_precision(name: str, device: torch.device) -> torch.dtype:
@@ -58,11 +103,10 @@ def synchronize(device: torch.device) -> None:
 
 def describe(device: torch.device) -> dict[str, Any]:
     """What a record says about where it was computed."""
-    tf32 = device.type == "cuda" and has_bfloat16(device) and torch.backends.cudnn.allow_tf32
     return {
         "vprobe": __version__,
         "torch": str(torch.__version__),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "threads": torch.get_num_threads(),
-        "model_precision": "float32 with TF32 convolutions" if tf32 else "float32",
+        "model_precision": "float32",
     }

@@ -49,9 +49,8 @@ class Pool:
         stopping, started = threading.Event(), []
 
         def start(number: int) -> tuple[int, ProcessPoolExecutor]:
-            gpu = number % gpus if gpus and self.device in (None, "auto", "cuda") else None
             # A pool of one each: in a shared pool, one death would break every job in flight.
-            started.append(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _become_worker, (threads, gpu)))
+            started.append(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _become_worker, (threads,)))
             return number, started[-1]
 
         idle: SimpleQueue[tuple[int, ProcessPoolExecutor]] = SimpleQueue()
@@ -60,10 +59,11 @@ class Pool:
 
         def attempt(job: J) -> R | WorkerDied:
             number, process = idle.get()
+            gpu = number % gpus if gpus and self.device in (None, "auto", "cuda") else None
             try:
                 for _ in range(ATTEMPTS):
                     try:
-                        return process.submit(function, job).result()
+                        return process.submit(_on_gpu, gpu, function, job).result()
                     except BrokenProcessPool:
                         if stopping.is_set():
                             break
@@ -88,7 +88,9 @@ class Pool:
     def _on_ray(self, function: Callable[[J], R], jobs: Sequence[J]) -> Iterator[tuple[J, R | WorkerDied]]:
         ray = _connect(self.ray or None)
         gpus = ray.cluster_resources().get("GPU", 0) and self.device != "cpu"
-        task = ray.remote(num_cpus=1, num_gpus=1 / self.workers if gpus else 0, max_retries=ATTEMPTS - 1)(_in_folder)
+        share = 1 / self.workers if gpus else 0
+        # Without max_calls=0, Ray ends a worker that has a GPU after each job.
+        task = ray.remote(num_cpus=1, num_gpus=share, max_retries=ATTEMPTS - 1, max_calls=0)(_in_folder)
         pending = {task.remote(os.getcwd(), function, job): job for job in jobs}
         try:
             while pending:
@@ -124,13 +126,20 @@ def _in_folder(folder: str, function: Callable[[J], R], job: J) -> R:
     return function(job)
 
 
-def _become_worker(threads: int, gpu: int | None) -> None:
+def _on_gpu(gpu: int | None, function: Callable[[J], R], job: J) -> R:
+    """A missing GPU raises here, in the job. At the worker's start it would pass for a death from lack of memory."""
+    import torch
+
+    if gpu is not None:
+        torch.cuda.set_device(gpu)
+    return function(job)
+
+
+def _become_worker(threads: int) -> None:
     import torch
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(threads)
-    if gpu is not None:
-        torch.cuda.set_device(gpu)
     threading.Thread(target=_follow_parent, daemon=True).start()
 
 

@@ -1,6 +1,7 @@
 """Progress with time left, on standard error. It is silent until the command line turns it on."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-LOG_EVERY_SECONDS = 15
+FIRST_LINE_SECONDS, LOG_EVERY_SECONDS = 1, 10
 
 _display: ContextVar[Any] = ContextVar("display", default=None)
 
@@ -17,42 +18,81 @@ _display: ContextVar[Any] = ContextVar("display", default=None)
 def showing() -> Iterator[None]:
     """Show bars on a terminal, and an occasional line in a log."""
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+    from rich.progress import BarColumn, Progress, ProgressColumn
+    from rich.text import Text
+
+    class Words(ProgressColumn):
+        def render(self, task: Any) -> Text:
+            return Text(_in_words(task))
 
     console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     bars = Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=sys.stdout.isatty()
+        BarColumn(20),
+        Words(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
     )
     token = _display.set(bars)
     try:
-        if bars.disable:
+        with _logging(bars) if bars.disable else bars:
             yield
-        else:
-            with bars:
-                yield
     finally:
         _display.reset(token)
 
 
+@contextmanager
+def _logging(bars: Any) -> Iterator[None]:
+    """A thread writes the lines, so that they also come during one long step."""
+    ended = threading.Event()
+
+    def log() -> None:
+        pause = FIRST_LINE_SECONDS
+        while not ended.wait(pause):
+            if tasks := bars.tasks:
+                sys.stderr.write(f"working: {'; '.join(map(_in_words, tasks))}\n")
+                pause = LOG_EVERY_SECONDS
+
+    (thread := threading.Thread(target=log, daemon=True)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def _in_words(task: Any) -> str:
+    if task.total is None:
+        return task.description
+    done, left = task.completed, task.total - task.completed
+    time_left = f", {duration(task.fields['seconds'] / done * left)} left" if done else ""
+    return f"{task.description} {done}/{task.total}{time_left}"
+
+
+@contextmanager
+def stage(description: str, total: int | None = None) -> Iterator[Any]:
+    """Name the work that is being done. It gives the display's task, or None."""
+    if (bars := _display.get()) is None:
+        yield None
+        return
+    task = bars.add_task(description, total=total, seconds=0)
+    try:
+        yield task
+    finally:
+        bars.remove_task(task)
+
+
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
     """The items, with their progress shown as they are used."""
-    bars = _display.get()
+    bars, started = _display.get(), time.monotonic()
     if bars is None or total < 2:
         yield from items
         return
-    task = bars.add_task(description, total=total)
-    started = logged = time.monotonic()
-    try:
-        for done, item in enumerate(items, 1):
+    with stage(description, total) as task:
+        for item in items:
             yield item
-            bars.advance(task)
-            now = time.monotonic()
-            if bars.disable and done < total and now - logged > LOG_EVERY_SECONDS:
-                logged = now
-                tell(f"{description}: {done}/{total}, {duration((now - started) / done * (total - done))} left")
-    finally:
-        bars.remove_task(task)
+            bars.update(task, advance=1, seconds=time.monotonic() - started)
 
 
 def tell(message: str) -> None:

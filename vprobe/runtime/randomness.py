@@ -37,3 +37,10 @@ def seeded(*purpose: object) -> Iterator[None]:
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+
+
+def on_device(generator: torch.Generator, device: torch.device) -> torch.Generator:
+    """For draws as many as a model's weights, which a CPU would make too slowly for a GPU. They differ by device."""
+    if device.type == "cpu":
+        return generator
+    return torch.Generator(device).manual_seed(int(torch.randint(2**62, (), generator=generator)))
