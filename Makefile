@@ -16,7 +16,7 @@ lint: $(VENV)/.has-lint
 
 $(VENV)/.has-vprobe: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --no-compile --editable .
+	$(VENV)/bin/python -m pip install --quiet --editable .
 	touch $@
 
 $(VENV)/.has-%: $(VENV)/.has-vprobe

@@ -1,18 +1,22 @@
 """Choose what neither the user nor the file states: normalization, input size, decoding, a stem, the class order."""
 
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import torch
 
-from vprobe.checkpoints.image_search import ImageSearch
+from vprobe.checkpoints.image_search import ImageSearch, Precedent
 from vprobe.checkpoints.plausibility import doubt_about
 from vprobe.checkpoints.race import ROUNDS, Option, Race
 from vprobe.checkpoints.recognition import Candidate
 from vprobe.checkpoints.stated import Given, Stated
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
-from vprobe.data.split import Data
+from vprobe.data.split import Data, Source
 from vprobe.errors import InputError
 from vprobe.runtime.randomness import seeded
+
+# A command reads its data once, so a source stands for the command.
+_precedents: WeakKeyDictionary[Source, dict[str, Precedent | None]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -31,7 +35,7 @@ def choose(stated: Stated, given: Given, candidates: list[Candidate], data: Data
     with seeded("settling"):
         if data.train.source.raw_images:
             search = ImageSearch(race, stated, given)
-            best, remarks, doubts = search.run(), search.remarks, search.doubts
+            best, remarks, doubts = _after_precedent(search), search.remarks, search.doubts
         elif given.size or given.decoding or given.statistics not in (None, NORMALIZATIONS["none"]):
             raise InputError(
                 f"{data.name} holds no raw images, so it is used as it is. Drop --normalize, --input-size and --decode."
@@ -45,3 +49,13 @@ def choose(stated: Stated, given: Given, candidates: list[Candidate], data: Data
         remarks.insert(0, f"{candidate}: the best fit of {len(candidates)} that take the weights")
     numbered = numbering.applied(data, race.classifiers[best.candidate].classes).prepared(best.preprocess)
     return Chosen(candidate, numbered, [*candidate.remarks, *remarks, *filter(None, [numbering.remark])], doubts)
+
+
+def _after_precedent(search: ImageSearch) -> Option:
+    """Start from the last choice for a checkpoint of this kind, and search only if that does not hold."""
+    earlier = _precedents.setdefault(search.data.train.source, {})
+    kind = repr((search.stated, search.given, [(each.name, each.args, each.model) for each in search.race.candidates]))
+    if (precedent := earlier.get(kind)) and search.follows(precedent):
+        return precedent.choice
+    best, earlier[kind] = search.run()
+    return best

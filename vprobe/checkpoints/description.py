@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from vprobe.checkpoints.catalogue import check_architecture
 from vprobe.checkpoints.contents import SUFFIXES, read_checkpoint
 from vprobe.checkpoints.hub import locate, with_hub_prefix
 from vprobe.checkpoints.recognition import Candidate, candidates
@@ -26,6 +27,8 @@ def describe(
     trust_code: bool = False,
 ) -> dict[str, Any]:
     """The facts that `vprobe inspect` prints."""
+    if arch is not None:
+        check_architecture(arch)
     checkpoint = read_checkpoint(locate(with_hub_prefix(source, SUFFIXES)), weights, trust_code)
     tensors = [value for value in checkpoint.weights.values() if isinstance(value, torch.Tensor)]
     facts: dict[str, Any] = {

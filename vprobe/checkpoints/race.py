@@ -7,6 +7,7 @@ make a model surer of the examples that it already fits.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 
 import torch
 from torch import Tensor
@@ -51,6 +52,7 @@ class Race:
         self.classifiers: dict[int, Classifier] = {}
         self.numberings: list[Numbering] = []
         self.close: list[Option] = []
+        self.first_mismatches: dict[tuple[int, Preprocess, int], float] = {}
         self._logits: dict[tuple[int, Preprocess], Tensor] = {}
 
     def best(self, options: Sequence[Option], rounds: Sequence[int] = ROUNDS) -> Option:
@@ -74,18 +76,71 @@ class Race:
                 break
         return alive[0]
 
+    def defended(self, options: Sequence[Option], first_round: int = ROUNDS[1]) -> Option:
+        """The first option wins unless another stays ahead of it, round after round.
+
+        This costs little, and where there is a likeliest option it does not follow the noise of a weak model.
+        """
+        favourite, *rivals = dict.fromkeys(options)
+        self.logits(favourite, min(first_round, ROUNDS[0]))
+        ahead = self._close_to(favourite, rivals, min(first_round, ROUNDS[0]))
+        for count in sorted({first_round, max(first_round, ROUNDS[1]), ROUNDS[-1]}):
+            ahead = [rival for rival in ahead if self._leads(rival, favourite, count)]
+        if ahead:
+            return self.best([favourite, *ahead])
+        self.close = self._close_to(favourite, [rival for rival in rivals if self.has_run(rival)], None)
+        return favourite
+
+    def _close_to(self, option: Option, rivals: list[Option], count: int | None) -> list[Option]:
+        """The rivals that are not clearly behind on `count` examples, or on as many as they have run on."""
+        close = []
+        for rival in rivals:
+            losses = self._losses_of_those_that_run([option, rival], count or self.examples_seen(rival))
+            if (
+                rival in losses
+                and not _is_behind(losses[rival], losses[option], MATTERS)
+                and self._differ(rival, option)
+            ):
+                close.append(rival)
+        return close
+
+    def _leads(self, rival: Option, favourite: Option, count: int) -> bool:
+        """It takes one standard error to go on to the next round, and two to pass the last."""
+        losses = self._losses_of_those_that_run([favourite, rival], count)
+        margin = MATTERS_IF_UNUSUAL if rival.is_handicapped else MATTERS
+        return _is_behind(losses[favourite], losses[rival], margin, clear=2 if count >= ROUNDS[-1] else 1)
+
+    def without_twins(self, options: list[Option]) -> list[Option]:
+        """Leave out an option where an earlier network, which has so far given the same logits, has it too."""
+        twins = {
+            (first, second)
+            for (first, shape), (second, other) in permutations(self._logits, 2)
+            if first < second and shape == other and not self._differ(Option(first, shape), Option(second, shape))
+        }
+        return [
+            option
+            for option in options
+            if not any(
+                second == option.candidate and Option(first, option.preprocess) in options for first, second in twins
+            )
+        ]
+
+    def classifier(self, option: Option) -> Classifier:
+        """The option's network, which is set up once."""
+        if option.candidate not in self.classifiers:
+            split, model = self.data.train.prepared(option.preprocess), self.candidates[option.candidate].model
+            example = split.read(split.by_length(self.order[:2]), self.device)
+            self.classifiers[option.candidate] = classifier = Classifier(
+                model, example, classes=len(self.data.class_names)
+            )
+            self.numberings = numberings(self.data, classifier.classes, *self._stated)
+        return self.classifiers[option.candidate]
+
     @torch.no_grad()
     def logits(self, option: Option, count: int) -> Tensor:
         """Those of the sample's first `count` examples, centred."""
         key, split = (option.candidate, option.preprocess), self.data.train.prepared(option.preprocess)
-        if option.candidate not in self.classifiers:
-            example = split.read(split.by_length(self.order[:2]), self.device)
-            classifier = Classifier(
-                self.candidates[option.candidate].model, example, classes=len(self.data.class_names)
-            )
-            self.classifiers[option.candidate] = classifier
-            self.numberings = numberings(self.data, classifier.classes, *self._stated)
-        classifier = self.classifiers[option.candidate]
+        classifier = self.classifier(option)
         known = self._logits.get(key, torch.empty(0, classifier.classes))
         wanted, parts = self.order[len(known) : count], []
         if len(wanted):
@@ -112,6 +167,15 @@ class Race:
         """For those of the sample's first `count` examples that are not left out."""
         predicted, labels = self.logits(option, count).argmax(1), self.labels(self.numbering(option, count), count)
         return predicted[labels >= 0], labels[labels >= 0]
+
+    def accuracy(self, option: Option, count: int) -> float:
+        """On the sample's first `count` examples."""
+        predicted, labels = self.predictions_and_labels(option, count)
+        return float((predicted == labels).double().mean())
+
+    def has_run(self, option: Option) -> bool:
+        """False too where the network does not take its inputs."""
+        return (option.candidate, option.preprocess) in self._logits
 
     def examples_seen(self, option: Option) -> int:
         """How many examples it has run on."""

@@ -17,7 +17,7 @@ from vprobe.checkpoints.pretrained import is_pretrained, load_pretrained
 from vprobe.checkpoints.tidying import tidied, which_network
 from vprobe.errors import InputError, UsageError, brief
 from vprobe.models import cifar
-from vprobe.models.architectures import CIFAR_RESNETS, OWN, PAPER_NETWORKS, build, qualified
+from vprobe.models.architectures import CIFAR_RESNETS, OWN, PAPER_NETWORKS, qualified
 from vprobe.runtime.randomness import seeded
 
 MOST_CANDIDATES = 8
@@ -102,7 +102,9 @@ def _fitting(
         misses[name] = min(miss, misses.get(name, miss), key=lambda mismatch: mismatch.count)
         return None
     remarks = ["the layers have other names, and were matched by their shapes and order"] if renamed else []
-    return Candidate(name, load_weights(weights, build(name, **args), renamed), args, remarks, renamed=renamed)
+    return Candidate(
+        name, load_weights(weights, catalogue.blank(name, **args), renamed), args, remarks, renamed=renamed
+    )
 
 
 def _rounds(checkpoint: Checkpoint, arch: str | None) -> Iterator[tuple[list[Guess], bool]]:

@@ -10,9 +10,14 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.display import print_table, say
+from vprobe.cli.start import started
 from vprobe.errors import NotApplicable, explained
+from vprobe.records import Estimate
 from vprobe.runtime.files import check_suffix
-from vprobe.runtime.progress import showing, track
+from vprobe.runtime.progress import track
+
+# Depth, width, and the share of the weights that are kept.
+Size = tuple[int, int, float]
 
 
 def _numbers(context: click.Context, parameter: click.Parameter, text: str) -> list[int]:
@@ -51,24 +56,35 @@ def families(checkpoint: str, widths: list[int], depths: list[int], kept: list[f
       vprobe families ckpt.pt --data cifar10 --quick --widths 256 --kept 1/64,1/16,1/4,1
     """
     options.check_exclusive(given)
+    from vprobe.report import plots
+
+    check_suffix(out, plots.SUFFIXES)
+    with started():
+        found = _estimates(checkpoint, given, list(product(depths, widths, kept)))
+    rows = []
+    for (depth, width, share), estimate in found.items():
+        remark = estimate.reason or "".join(estimate.warnings[:1])
+        rows.append([str(depth), str(width), f"{share:g}", *estimate.cells(), remark.partition(":")[0]])
+    print_table(["depth", "width", "kept", "v_minimality", "error", ""], rows)
+    plots.save(plots.families(found), out)
+    say(f"Plot: {out}")
+
+
+def _estimates(checkpoint: str, given: dict[str, Any], sizes: list[Size]) -> dict[Size, Estimate]:
     from vprobe.data.loading import forget_data
     from vprobe.measures.v_information import minimality_under
     from vprobe.pipeline.on_disk import OnDisk
     from vprobe.pipeline.request import Request
     from vprobe.probes.family import Family
     from vprobe.probes.information import Probing
-    from vprobe.report import plots
+    from vprobe.runtime.hardware import full_float32
 
-    check_suffix(out, plots.SUFFIXES)
     forget_data()
-    sizes = list(product(depths, widths, kept))
-    with showing():
-        subject, found, rows = OnDisk(checkpoint, Request(**given)).subject, {}, []
+    found = {}
+    with full_float32():
+        subject = OnDisk(checkpoint, Request(**given)).subject
         for depth, width, share in track(sizes, "families", len(sizes)):
+            probing = Probing(Family((width,) * depth, kept=share), seed=subject.seed)
             with explained(f"{checkpoint}: no probe can be fitted", "Check the data and the head.", NotApplicable):
-                estimate = minimality_under(subject, Probing(Family((width,) * depth, kept=share), seed=subject.seed))
-            found[depth, width, share], remark = estimate, estimate.reason or "".join(estimate.warnings[:1])
-            rows.append([str(depth), str(width), f"{share:g}", *estimate.cells(), remark.partition(":")[0]])
-    print_table(["depth", "width", "kept", "v_minimality", "error", ""], rows)
-    plots.save(plots.families(found), out)
-    say(f"Plot: {out}")
+                found[depth, width, share] = minimality_under(subject, probing)
+    return found

@@ -9,6 +9,7 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.display import say
+from vprobe.cli.start import started
 
 
 @click.command()
@@ -24,9 +25,9 @@ def inspect(checkpoint: str, as_json: bool, **given: Any) -> None:
       vprobe inspect hf-hub:timm/resnet18.a1_in1k
     """
     options.check_exclusive(given)
-    from vprobe.checkpoints.description import describe
+    with started(), redirect_stdout(sys.stderr):
+        from vprobe.checkpoints.description import describe
 
-    with redirect_stdout(sys.stderr):
         facts = describe(checkpoint, **given)
     if as_json:
         click.echo(json.dumps(facts))

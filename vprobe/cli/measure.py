@@ -10,10 +10,12 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.display import print_record, warn
+from vprobe.cli.start import started
 from vprobe.errors import InputError, UsageError, brief, is_machine_fault, is_out_of_memory
 from vprobe.records import Record
 from vprobe.runtime.names import GROUPS
-from vprobe.runtime.progress import showing, track
+from vprobe.runtime.parallel import Pool
+from vprobe.runtime.progress import track
 
 if TYPE_CHECKING:
     from vprobe.pipeline.request import Request
@@ -53,51 +55,53 @@ def measure(checkpoints: tuple[str, ...], as_json: bool, workers: int, ray: str 
     options.check_exclusive(given)
     if not checkpoints and not given["data"]:
         raise click.UsageError("give a checkpoint, such as: vprobe measure ckpt.pt --data cifar10")
-    from vprobe.data.loading import forget_data
-    from vprobe.runtime.parallel import Pool
+    with started():
+        request = _request(given, on_this_machine=ray is None)
+        succeeded = _measure_all(checkpoints, request, Pool(workers, ray, request.device), as_json)
+    raise SystemExit(0 if succeeded else 1)
 
-    forget_data()
-    request = _request(given)
+
+def _measure_all(checkpoints: tuple[str, ...], request: "Request", pool: Pool, as_json: bool) -> bool:
+    """Print each record as it is finished; whether all went well."""
     jobs, problems = _jobs(checkpoints, request)
     for problem in problems:
         warn(problem, label="error: ")
-    with showing():
-        for (source, _), result in track(Pool(workers, ray, request.device).run(_work, jobs), "checkpoints", len(jobs)):
-            if isinstance(result, UsageError) and len(jobs) == 1:
-                raise result
-            if isinstance(result, tuple):
-                record, path = result
-                print_record(record, path, as_json)
-                failures = [f"{source}: {failure}" for failure in request.failures_in(record)]
-            else:
-                failures = [str(result) if isinstance(result, InputError) else f"{source}: {result}."]
-            for failure in failures:
-                warn(failure, label="error: ")
-            problems += failures
-    raise SystemExit(1 if problems else 0)
+    for (source, _), result in track(pool.run(_work, jobs), "checkpoints", len(jobs)):
+        if isinstance(result, UsageError) and len(jobs) == 1:
+            raise result
+        if isinstance(result, tuple):
+            record, path = result
+            print_record(record, path, as_json)
+            failures = [f"{source}: {failure}" for failure in request.failures_in(record)]
+        else:
+            failures = [str(result) if isinstance(result, InputError) else f"{source}: {result}."]
+        for failure in failures:
+            warn(failure, label="error: ")
+        problems += failures
+    return not problems
 
 
-def _request(given: dict[str, Any]) -> "Request":
-    """Check all that can be checked before any file is read."""
+def _request(given: dict[str, Any], on_this_machine: bool) -> "Request":
+    """Check all that can be checked before any file is read, and last what runs the user's model file."""
+    from vprobe.checkpoints.catalogue import check_architecture
+    from vprobe.data.loading import check_data_name
     from vprobe.data.numbering import parse_classes
     from vprobe.data.preprocess import parse_decoding, parse_normalization
     from vprobe.measures.registry import requested
-    from vprobe.models.architectures import qualified
     from vprobe.pipeline.request import Request
     from vprobe.pipeline.stand_ins import with_stand_ins
-    from vprobe.runtime.hardware import choose_device
+    from vprobe.runtime.hardware import choose_device, parse_device
     from vprobe.runtime.usercode import import_file, load_callable
     from vprobe.training.heads import WORST_CASE
 
     checks: dict[str, Any] = {"normalize": parse_normalization, "decode": parse_decoding, "classes": parse_classes}
-    checks |= {"arch": qualified, "model": load_callable}
+    checks |= {"data": check_data_name, "device": choose_device if on_this_machine else parse_device}
+    for name, check in checks.items():
+        if given[name] is not None:
+            check(given[name])
     with redirect_stdout(sys.stderr):
         for plugin in given["plugins"]:
             import_file(plugin)
-        for name, check in checks.items():
-            if given[name] is not None:
-                check(given[name])
-    choose_device(given["device"])
     if given["measures"] is None and given["plugins"]:
         own = [entry.name for entry in requested("all") if entry.function.__module__.startswith("_vprobe_user")]
         given["measures"] = ["default", *own]
@@ -105,6 +109,11 @@ def _request(given: dict[str, Any]) -> "Request":
     settings: Any = _settings(given["measures"], family, given.pop("assignments"))
     heads = WORST_CASE if given.pop("worst_case") else {}
     settings = with_stand_ins(settings, requested(given["measures"]), given["stand_ins"])
+    if given["arch"] is not None:
+        check_architecture(given["arch"])
+    if given["model"] is not None:
+        with redirect_stdout(sys.stderr):
+            load_callable(given["model"])
     return Request(settings=settings, heads=heads, **given)
 
 
@@ -125,8 +134,9 @@ def _settings(measures: Any, family: dict[str, Any], assignments: tuple[str, ...
 
 def _jobs(checkpoints: tuple[str, ...], request: "Request") -> tuple[list[tuple[str | None, "Request"]], list[str]]:
     from vprobe.checkpoints.contents import checkpoints_in
-    from vprobe.data.loading import training_data
+    from vprobe.data.loading import forget_data, training_data
 
+    forget_data()
     jobs: list[tuple[str | None, Request]] = [] if checkpoints else [(None, request)]
     problems = []
     for given in dict.fromkeys(checkpoints):

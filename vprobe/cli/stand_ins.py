@@ -7,8 +7,8 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.display import say, show
+from vprobe.cli.start import started
 from vprobe.runtime.files import check_suffix
-from vprobe.runtime.progress import showing
 
 
 @click.command("stand-ins")
@@ -30,12 +30,12 @@ def stand_ins(out: Path | None, **given: Any) -> None:
         raise click.UsageError("give the training data, such as: vprobe stand-ins --data cifar10")
     picture = out or Path("stand-ins.png")
     check_suffix(picture, (".png", ".pdf"))
-    from vprobe.data.loading import forget_data, training_data
-    from vprobe.pipeline.preview import preview
-
-    forget_data()
     columns = given["label"], given["text"]
-    with showing():
+    with started():
+        from vprobe.data.loading import forget_data, training_data
+        from vprobe.pipeline.preview import preview
+
+        forget_data()
         data = training_data(given["data"], given["data_dir"], given["train_size"], given["train_indices"], 0, columns)
         found = preview(data, given["stand_ins"], given["seed"], columns)
     if found.has_images or out:

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.optim.adam import adam
 
 from vprobe.data.batch import Batch
 from vprobe.data.split import ArraySource, Split
 from vprobe.models.networks import mlp
+from vprobe.probes.optimizer import ADAM
 from vprobe.runtime.randomness import seeded
 from vprobe.standins import images, tokens, vectors
 from vprobe.standins.pool import BLOCK, Pool, shrunk
@@ -112,10 +114,14 @@ class Trials:
 def _fitted_probe(pairs: Tensor) -> Any:
     """An MLP that scores the first of each pair below 0, and the second above."""
     probe, signs = mlp([pairs.shape[2], PROBE_WIDTH, 1]), torch.tensor([[1.0], [-1.0]])
-    optimizer = torch.optim.Adam(probe.parameters(), PROBE_LR, fused=True)
-    with torch.enable_grad():
-        for rows in torch.randint(len(pairs), (PROBE_STEPS, PROBE_BATCH)):
-            optimizer.zero_grad()
-            functional.softplus(signs * probe(pairs[rows])).mean().backward()
-            optimizer.step()
+    # torch's optimizer classes import the compiler, which takes longer than this fit.
+    weights: list[Tensor] = list(probe.parameters())
+    means, squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
+    steps = [torch.zeros(()) for _ in weights]
+    settings: dict[str, Any] = ADAM | {"lr": PROBE_LR}
+    for rows in torch.randint(len(pairs), (PROBE_STEPS, PROBE_BATCH)):
+        with torch.enable_grad():
+            gradients = torch.autograd.grad(functional.softplus(signs * probe(pairs[rows])).mean(), weights)
+        with torch.no_grad():
+            adam(weights, list(gradients), means, squares, [], steps, fused=True, **settings)
     return probe.requires_grad_(False)
