@@ -1,6 +1,7 @@
 """vprobe zoo."""
 
 import json
+import sys
 from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,13 +11,17 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.display import print_table, say, warn
-from vprobe.runtime.progress import duration, showing, tell, track
+from vprobe.cli.start import started
+from vprobe.runtime.parallel import Pool
+from vprobe.runtime.progress import duration, showing, stage, tell, track
 
 if TYPE_CHECKING:
-    from vprobe.runtime.parallel import Pool
     from zoo.cost import Cost
+    from zoo.grid import Grid
     from zoo.jobs import Job
     from zoo.spec import RunSpec
+
+ASK_ABOVE_SECONDS = 86400
 
 
 @click.group()
@@ -41,9 +46,16 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str) -> tup
 @click.option("--grid", required=True, metavar="NAME|FILE.toml", help="jiang, jiang-mini, one-axis, …, or a file.")
 @click.option("--dry-run", is_flag=True, help="List the runs, with estimates of time and disk space.")
 @click.option("--no-measure", is_flag=True, help="Record losses and accuracies only. A later call adds the measures.")
-@click.option("--shard", default="0/1", metavar="I/N", callback=_shard, help="Take part I of N, counting from 0.")
+@click.option("--shard", default="0/1", metavar="I/N", callback=_shard, help="Take part I of N equal ones, from 0.")
 @click.option("--retry-failed", is_flag=True, help="Try failed runs again.")
 @click.option("--drop-weights", is_flag=True, help="Delete each checkpoint once it is measured.")
+@click.option(
+    "--tflops",
+    default=50.0,
+    type=click.FloatRange(0, min_open=True),
+    help="A GPU's rate, for the estimate. [default: 50]",
+)
+@click.option("--yes", is_flag=True, help="Do not ask before more than a day of work.")
 @options.computing
 @options.as_json
 def train(
@@ -53,6 +65,8 @@ def train(
     shard: tuple[int, int],
     retry_failed: bool,
     drop_weights: bool,
+    tflops: float,
+    yes: bool,
     out: Path,
     data_dir: str | None,
     plugins: tuple[Path, ...],
@@ -69,39 +83,42 @@ def train(
       vprobe zoo train --grid my-grid.toml --workers 4
       vprobe zoo train --grid jiang --shard $SLURM_ARRAY_TASK_ID/81
     """
-    from vprobe.data.loading import forget_data
-    from vprobe.runtime.hardware import choose_device
-    from vprobe.runtime.parallel import Pool
-    from vprobe.runtime.usercode import import_file
-    from zoo.cost import costs
-    from zoo.grid import load_grid
-    from zoo.jobs import Job, check_data, distinct_runs
-    from zoo.store import announce
-
     if no_measure and drop_weights:
         raise click.UsageError("--no-measure with --drop-weights would leave nothing to measure. Drop one.")
-    forget_data()
-    for plugin in plugins:
-        import_file(plugin)
-    loaded, here = load_grid(grid), choose_device(device if ray is None else "cpu")
-    request = replace(loaded.request, out=out, data_dir=data_dir, device=device, plugins=plugins)
-    request = replace(request, measures=[], heads={}) if no_measure else request
-    keep_weights = no_measure or (loaded.keep_weights and not drop_weights)
-    runs, (index, shards) = distinct_runs(loaded.runs, request), shard
-    jobs = [Job(run, request, keep_weights, retry_failed) for run in runs[index::shards]]
-    states = {job.spec: job.state() for job in jobs}
-    todo = [job for job in jobs if states[job.spec] == "pending"]
-    untrained = [job.spec for job in todo if not job.folder.checkpoint.exists()]
-    estimates = dict(zip(untrained, costs(untrained, data_dir, here, keep_weights), strict=True))
-    summary = _summary(loaded.name, len(jobs), len(todo), list(estimates.values()))
+    with started():
+        from vprobe.runtime.hardware import choose_device, parse_device
+        from zoo.forecast import Forecast, shard_of
+        from zoo.jobs import Job, check_data, distinct_runs
+        from zoo.store import announce, require_locks
+
+        parse_device(device)
+        here, loaded = choose_device(device if ray is None else "cpu"), _load(grid, plugins)
+        request = replace(loaded.request, out=out, data_dir=data_dir, device=device, plugins=plugins)
+        request = replace(request, measures=[], heads={}) if no_measure else request
+        keep_weights = no_measure or (loaded.keep_weights and not drop_weights)
+        with stage("working out what is left to do"):
+            every_job = {
+                run: Job(run, request, keep_weights, retry_failed) for run in distinct_runs(loaded.runs, request)
+            }
+            jobs = [every_job[run] for run in shard_of(list(every_job), *shard, data_dir)]
+            states = {job.spec: job.state() for job in jobs}
+            todo = [job for job in jobs if states[job.spec] == "pending"]
+            untrained = [job for job in todo if not job.folder.checkpoint.exists()]
+            forecast = Forecast.of(untrained, list(every_job.values()), here)
+    summary = f"{loaded.name}: {len(jobs)} runs, {len(todo)} to do. {forecast.in_words(tflops)}".strip()
     if dry_run:
-        _list_runs(states, estimates, as_json)
+        _list_runs(states, forecast.at_most, as_json)
         (warn if as_json else say)(summary, label="")
         return
-    check_data(jobs, states)
-    announce(out, loaded.name, [run.id for run in runs])
     warn(summary, label="")
-    _run(jobs, states, Pool(workers, ray, device), as_json)
+    if forecast.seconds > ASK_ABOVE_SECONDS * workers and ray is None and not yes and sys.stdin.isatty():
+        click.confirm("That is more than a day. Start?", abort=True, err=True)
+    with showing():
+        check_data(jobs, states)
+        if todo:
+            require_locks(out)
+        announce(out, loaded.name, [run.id for run in every_job])
+        _run(jobs, states, Pool(workers, ray, device), as_json)
     counts = Counter(states.values())
     incomplete = f", {counts['incomplete']} incomplete" if counts["incomplete"] else ""
     if not as_json:
@@ -109,7 +126,18 @@ def train(
     raise SystemExit(1 if counts["failed"] or incomplete else 0)
 
 
-def _run(jobs: list["Job"], states: dict["RunSpec", str], pool: "Pool", as_json: bool) -> None:
+def _load(grid: str, plugins: tuple[Path, ...]) -> "Grid":
+    from vprobe.data.loading import forget_data
+    from vprobe.runtime.usercode import import_file
+    from zoo.grid import load_grid
+
+    forget_data()
+    for plugin in plugins:
+        import_file(plugin)
+    return load_grid(grid)
+
+
+def _run(jobs: list["Job"], states: dict["RunSpec", str], pool: Pool, as_json: bool) -> None:
     """Do the pending jobs, and bring `states` up to date."""
     from zoo.sweep import sweep
 
@@ -117,25 +145,12 @@ def _run(jobs: list["Job"], states: dict["RunSpec", str], pool: "Pool", as_json:
     for remark, count in remarks.items():
         warn(remark + (f" ({count} runs)" if count > 1 else ""))
     todo = [job for job in jobs if states[job.spec] == "pending"]
-    with showing():
-        for job, outcome in track(sweep(todo, pool), "runs", len(todo)):
-            states[job.spec] = outcome.state
-            if outcome.cause:
-                tell(f"run {job.spec.id} failed: {outcome.cause}")
-            if as_json:
-                click.echo(json.dumps({"id": job.spec.id, "hparams": job.spec.hparams()} | asdict(outcome)))
-
-
-def _summary(name: str, runs: int, todo: int, estimates: list["Cost"]) -> str:
-    text = f"{name}: {runs} runs, {todo} to do."
-    if not estimates:
-        return text
-    seconds, size, flops = (sum(getattr(cost, part) for cost in estimates) for part in ("seconds", "bytes", "flops"))
-    space = f"{size / 1e9:.1f} GB" if size > 1e9 else f"{size / 1e6:.1f} MB"
-    return (
-        f"{text} Estimate if none stops early, before measuring: {duration(seconds)} of training time on this machine "
-        f"({flops:.1e} FLOP), and {space} of disk space."
-    )
+    for job, outcome in track(sweep(todo, pool), "runs", len(todo)):
+        states[job.spec] = outcome.state
+        if outcome.cause:
+            tell(f"run {job.spec.id} failed: {outcome.cause}")
+        if as_json:
+            click.echo(json.dumps({"id": job.spec.id, "hparams": job.spec.hparams()} | asdict(outcome)))
 
 
 def _list_runs(states: dict["RunSpec", str], estimates: dict["RunSpec", "Cost"], as_json: bool) -> None:

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -10,15 +11,21 @@ from torch.utils.flop_counter import FlopCounterMode
 from vprobe.checkpoints.catalogue import UNBUILDABLE, skeleton
 from vprobe.data.named import NAMED
 from vprobe.data.split import ArraySource, Data, Split
-from vprobe.errors import explained
+from vprobe.errors import explained, is_machine_fault
+from vprobe.measures.v_information import DRAWS
+from vprobe.probes.information import Probing
+from vprobe.probes.schedule import Schedule
 from vprobe.runtime.hardware import synchronize
 from vprobe.runtime.randomness import seeded
+from vprobe.standins.making import MOST_COPIES
+from vprobe.standins.material import MOST_EXAMPLES
 from zoo.feed import data_for
 from zoo.spec import RunSpec
 from zoo.training import Trainer
 
 RECORD_BYTES = 8000
 TIMED_SECONDS = 0.5
+FURTHER_EXAMPLES, USUAL_DIGITS = 32_000, 4
 
 
 @dataclass(frozen=True)
@@ -52,12 +59,31 @@ def costs(runs: list[RunSpec], data_dir: str | None, device: torch.device, keep_
     slope = min(slope, slow / max(large, 1))
     found = []
     for run, (flops, parameters) in counts.items():
-        examples = run.max_epochs * (run.train_size or _dimensions(_network_of(run), data_dir)[2])
+        examples = run.max_epochs * _train_size(run, data_dir)
         seconds = examples * ((slow - slope * large) / run.batch_size + slope * flops)
         found.append(
             Cost(examples * flops, seconds, RECORD_BYTES + 4 * parameters * keep_weights * (1 + len(run.save_epochs)))
         )
     return found
+
+
+def flops_of(run: RunSpec, data_dir: str | None) -> float:
+    """Of training to `max_epochs`."""
+    return counted(_network_of(run), data_dir)[0] * run.max_epochs * _train_size(run, data_dir)
+
+
+def measuring_flops(run: RunSpec, data_dir: str | None) -> float:
+    """Of the default measures. Sharpness and the test set count as `FURTHER_EXAMPLES` forward passes."""
+    size, is_noisy = _train_size(run, data_dir), bool(run.dropout or run.stochastic or run.regularizer != "none")
+    examples = size * (1 + DRAWS * is_noisy) + min(MOST_EXAMPLES, MOST_COPIES * size) + FURTHER_EXAMPLES
+    schedule, probing = Schedule.of("fast", size), Probing()
+    weights = sum(inputs * outputs for inputs, outputs in pairwise([run.z_dim or 128, *probing.family.hidden]))
+    probes = 6 * weights * size * schedule.epochs * probing.repeats * USUAL_DIGITS
+    return examples * counted(_network_of(run), data_dir)[0] / 3 + probes
+
+
+def _train_size(run: RunSpec, data_dir: str | None) -> int:
+    return run.train_size or _dimensions(_network_of(run), data_dir)[2]
 
 
 @cache
@@ -100,7 +126,9 @@ def _step_seconds(run: RunSpec, data_dir: str | None, device: torch.device) -> f
                 trainer.step(*batch)
                 synchronize(device)
                 times.append(time.perf_counter() - started)
-        except (RuntimeError, MemoryError):
+        except (RuntimeError, MemoryError) as error:
+            if is_machine_fault(error):
+                raise
             # The run itself will record what is wrong with it.
             return 0.0
     return min(times)
