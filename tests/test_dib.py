@@ -1,4 +1,5 @@
 import copy
+import math
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import vprobe
 from tests.made import blobs
 from vprobe.data.split import ArraySource, Split
 from vprobe.measures.subject import Subject
+from vprobe.probes.stack import Layers
 from vprobe.training.heads import NewHead, new_head_fit
 
 
@@ -74,6 +76,38 @@ def test_a_fresh_probe_finds_less_after_training_with_it():
         assert (head(z).argmax(1) == y).all()
         found.append(vprobe.v_minimality(z, y, width=16, depth=1).value)
     assert found[1] < 0.9 * found[0]
+
+
+def test_heads_do_not_overshoot_on_many_features():
+    y, rows = torch.arange(64) % 4, torch.arange(64)
+    x = blobs(64, 2, 4)[0] @ torch.randn(2, 1024, generator=torch.Generator().manual_seed(0))
+    losses = []
+    for revision in (1, 2):
+        dib = vprobe.DIB(1024, y, revision=revision)
+        dib(x, y, rows)
+        layers = Layers(dib.heads, len(dib.targets), dib.sizes)
+        parts = [*layers.weights, *layers.biases]
+        losses.append(float(dib._losses(parts, dib.norm(x), dib.targets, dib.weights).mean()))
+    assert losses[1] < math.log(4) < 2 * math.log(4) < losses[0]
+
+
+def test_noise_that_the_heads_memorized_counts_for_nothing_on_a_second_draw():
+    generator = torch.Generator().manual_seed(0)
+    (first, second), y, rows = torch.randn(2, 16, 24, generator=generator), torch.arange(16) % 4, torch.arange(16)
+    assert vprobe.DIB(24, y, beta=1)(first, y, rows) > 0.5
+    assert vprobe.DIB(24, y, beta=1)(first, y, rows, redrawn=second) < 0.05
+
+
+def test_each_class_counts_alike():
+    y = torch.tensor([0] * 14 + [1] * 2)
+    x, dib = blobs(16, 8)[0], vprobe.DIB(8, y, beta=1, depth=0)
+    for _ in range(5):
+        dib(x, y, torch.arange(16))
+    layers = Layers(dib.eval().heads, len(dib.targets), dib.sizes)
+    logits = layers.weights[0] @ dib.norm(x).T + layers.biases[0]
+    gains = dib.baseline - nn.functional.cross_entropy(logits, dib.targets, reduction="none")
+    expected = ((gains[:, :14].mean(1) + gains[:, 14:].mean(1)) / 2).clamp_min(0).mean()
+    assert expected > 0.05 and dib(x, y, torch.arange(16)).item() == pytest.approx(expected.item(), rel=1e-5)
 
 
 def test_the_worst_head_is_bad_only_where_it_can_tell_test_from_training_examples():

@@ -57,6 +57,7 @@ class RunSpec:
     dib_method: Literal["unrolled", "reversal"] = "unrolled"
     dib_steps: int = 5
     dib_lr: float = 0.5
+    dib_revision: Literal[1, 2] = 1
     setting: Literal["joint", "two-stage"] = "joint"
 
     @property
@@ -77,7 +78,7 @@ class RunSpec:
             "stochastic": self.regularizer != "none",
             "head_width": self.head_depth == 0,
             "stop_on": self.stop_loss == 0,
-            **dict.fromkeys(("dib_width", "dib_method", "dib_lr"), self.regularizer != "dib"),
+            **dict.fromkeys(("dib_width", "dib_method", "dib_lr", "dib_revision"), self.regularizer != "dib"),
             "dib_steps": self.regularizer != "dib" or self.dib_method != "unrolled",
             **dict.fromkeys(("normalize", "input_size"), not has_images),
         }

@@ -37,11 +37,7 @@ class Trainer:
             start: dict[str, Any] = {"pretrained": True} if spec.pretrained else {}
             self.model = build(spec.architecture, **self.model_args, **start).to(device)
             if spec.regularizer == "dib":
-                heads: dict[str, Any] = {"width": spec.dib_width, "method": spec.dib_method, "steps": spec.dib_steps}
-                self.dib = DIB(
-                    self.network.z_dim, data.train.labels, spec.beta, lr=spec.dib_lr, seed=spec.seed, **heads
-                )
-                self.dib.to(device)
+                self.dib = _dib(spec, self.network.z_dim, data.train.labels).to(device)
         self.initial_signature = signature(self.model).tolist()
         self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         shared: dict[str, Any] = {"lr": spec.lr, "weight_decay": spec.weight_decay, "fused": True}
@@ -103,7 +99,8 @@ class Trainer:
         mean, deviation = self.network.encode(inputs)
         z = self.network.represent(mean, deviation)
         if self.dib is not None:
-            return self.network.head(z), self.dib(z, labels, rows)
+            redrawn = self.network.represent(mean, deviation) if self.spec.dib_revision > 1 else None
+            return self.network.head(z), self.dib(z, labels, rows, redrawn)
         assert deviation is not None
         divergence = (mean.square() + deviation.square() - 1) / 2 - deviation.clamp_min(1e-20).log()
         return self.network.head(z), self.spec.beta * divergence.sum(1).mean()
@@ -134,3 +131,19 @@ class Trainer:
 
     def _parts(self) -> dict[str, Any]:
         return {"model": self.model, "optimizer": self.optimizer} | ({} if self.dib is None else {"dib": self.dib})
+
+
+def _dib(spec: RunSpec, z_dim: int, labels: Tensor) -> DIB:
+    """From revision 2 on, the adversaries are as deep as the model's own head."""
+    return DIB(
+        z_dim,
+        labels,
+        spec.beta,
+        width=spec.dib_width,
+        depth=spec.head_depth if spec.dib_revision > 1 else 1,
+        method=spec.dib_method,
+        steps=spec.dib_steps,
+        lr=spec.dib_lr,
+        seed=spec.seed,
+        revision=spec.dib_revision,
+    )

@@ -9,6 +9,7 @@ from vprobe.runtime.names import ALTERATIONS
 
 # What a zoo's runs had before these could be set.
 RECIPE = {"randaugment": 0, "mixup": 0.0, "cutmix": 0.0, "label_smoothing": 0.0, "pretrained": False}
+RECIPE |= {"dib_revision": 1}
 
 
 def described(name: str, estimate: Estimate) -> Estimate:
