@@ -6,6 +6,7 @@ from pathlib import Path
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import pytest
+import torch
 from hypothesis import settings
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -16,6 +17,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.name == "test_gpu.py":
             item.add_marker(pytest.mark.gpu)
+
+
+@pytest.fixture(autouse=True, params=["cpu", "cuda"] if torch.cuda.is_available() else None)
+def default_device(request, monkeypatch):
+    """vprobe takes a GPU where it finds one. There every test runs twice: with it, and with it hidden."""
+    if getattr(request, "param", None) == "cpu" and not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
 @pytest.fixture(scope="session")
