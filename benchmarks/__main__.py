@@ -9,7 +9,7 @@ import torch
 from vprobe.report.markup import markdown
 from vprobe.runtime.hardware import choose_device, has_bfloat16
 
-NAMES = ("probes", "scaling", "gpu", "training", "correlate", "images", "measure", "agreement", "packages")
+NAMES = ("probes", "scaling", "gpu", "training", "correlate", "images", "measure", "waiting", "agreement", "packages")
 
 
 @click.command()
@@ -19,7 +19,7 @@ NAMES = ("probes", "scaling", "gpu", "training", "correlate", "images", "measure
 )
 @click.option("--shared", default="../shared", help="The folder with the public checkpoints and the small zoos.")
 def main(names: tuple[str, ...], **options: object) -> None:
-    """Run the named benchmarks, or `probes`. All but `measure`, `agreement` and `packages` make their own data."""
+    """Run the named benchmarks, or `probes`. Those on real models need --shared and CIFAR-10."""
     device = choose_device()
     hardware = torch.cuda.get_device_name() if device.type == "cuda" else f"{platform.machine()} CPU"
     capability = f"{torch.backends.cpu.get_cpu_capability()}, {'with' if has_bfloat16(device) else 'no'} bfloat16"

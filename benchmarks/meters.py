@@ -69,6 +69,14 @@ def command(*arguments: object, threads: int | None = None) -> Metered:
         return Metered(finished.stdout, time.perf_counter() - started, int(peak.read()) * 1024 / 1e6)
 
 
+@torch.no_grad()
+def plain_pass(model: torch.nn.Module, inputs: Tensor, batch_size: int) -> float:
+    """The seconds that a model takes as it is, on inputs that are ready."""
+    model, batches = model.to(choose_device()), inputs.to(choose_device()).contiguous().split(batch_size)
+    model(batches[0])
+    return metered(lambda: [model(batch) for batch in batches]).seconds
+
+
 def features(examples: int, size: int, classes: int = 10, seed: int = 0) -> tuple[Tensor, Tensor]:
     """Like a trained network's: clustered by class, with a decaying spectrum, after a ReLU."""
     device = choose_device()
@@ -77,12 +85,6 @@ def features(examples: int, size: int, classes: int = 10, seed: int = 0) -> tupl
     means, mixing, noise = (torch.randn(n, size, generator=generator, device=device) for n in (classes, size, examples))
     spectrum = torch.arange(1, size + 1, device=device).rsqrt()[:, None]
     return (noise @ (mixing * spectrum / 2)).add_(means[labels]).add_(1).relu_(), labels
-
-
-def multiply_rate(dtype: torch.dtype, size: int = 2048) -> float:
-    """FLOP a second, at the best of several tries."""
-    matrix = torch.randn(size, size, device=choose_device(), dtype=dtype)
-    return 2 * size**3 / min(metered(lambda: matrix @ matrix).seconds for _ in range(8))
 
 
 def _resident() -> int:

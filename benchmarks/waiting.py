@@ -1,0 +1,107 @@
+"""What a user waits for: the start of a command, and a fine-tuning run's checkpoints with no word on their inputs."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import timm
+import torch
+from PIL import Image
+from torch import nn
+from torch.nn import functional
+
+from benchmarks.meters import command, metered, plain_pass
+from vprobe.data.named import load_named
+from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
+from vprobe.data.split import Split
+from vprobe.records import Record
+from vprobe.runtime.table import Table
+from vprobe.standins.making import MOST_COPIES
+
+IMAGES, CHECKPOINTS, SIDES, REPEATS = 300, 8, (32, 64), 5
+
+
+def run(shared: str, **_: object) -> Iterator[Table]:
+    """CIFAR-10 is read from $VPROBE_DATA_DIR, and ResNet-18's ImageNet weights come from the Hugging Face Hub."""
+    with tempfile.TemporaryDirectory() as name:
+        images = load_named("cifar10", None).train.subset(torch.arange(IMAGES))
+        save_images(images, Path(name, "images"))
+        rows = [_ranking(images, Path(name), side) for side in SIDES]
+        yield _starts(f"{shared}/checkpoints/resnet20-12fca82f.th", f"{name}/{SIDES[0]}/epoch-1.pt")
+    header = ["trained at", "chosen", "seconds", "of which start-up", "plain passes, seconds", "ratio beyond start-up"]
+    yield Table(f"measure and rank on {CHECKPOINTS} epochs of a ResNet-18, fine-tuned on {IMAGES} files", header, rows)
+
+
+def _starts(resnet20: str, resnet18: str) -> Table:
+    measure = ["-m", "vprobe", "measure", resnet20, "--data"]
+    lines = {
+        'python -c "import torch"': ["-c", "import torch"],
+        "inspect, on the public ResNet-20": ["-m", "vprobe", "inspect", resnet20],
+        "inspect, on timm's ResNet-18": ["-m", "vprobe", "inspect", resnet18],
+        "an unknown measure": [*measure, "cifar10", "--measures", "sharpnes"],
+        "an unknown architecture": [*measure, "cifar10", "--arch", "resnet19"],
+        "an unknown data set": [*measure, "cifar11"],
+    }
+    times = [[_python(*arguments) for arguments in lines.values()] for _ in range(REPEATS)]
+    medians = [median(column) for column in zip(*times, strict=True)]
+    rows = [[name, f"{took:.2f}", f"{took / medians[0]:.2f}"] for name, took in zip(lines, medians, strict=True)]
+    rows.append(["measure's first line in a log", f"{_first_line(*measure, 'cifar10'):.2f}", ""])
+    return Table("Starting", ["", "seconds", "ratio"], rows, [f"Each ratio is of the medians of {REPEATS} runs."])
+
+
+def _python(*arguments: str) -> float:
+    return metered(partial(subprocess.run, [sys.executable, *arguments], capture_output=True)).seconds
+
+
+def _first_line(*arguments: str) -> float:
+    started = time.perf_counter()
+    with subprocess.Popen([sys.executable, *arguments], stderr=subprocess.PIPE) as process:
+        assert process.stderr is not None
+        process.stderr.readline()
+        process.kill()
+        return time.perf_counter() - started
+
+
+def _ranking(images: Split, folder: Path, side: int) -> list[str]:
+    inputs = images.prepared(Preprocess(size=side).normalized(NORMALIZATIONS["imagenet"])).inputs(torch.arange(IMAGES))
+    checkpoints, out = folder / str(side), folder / f"out-{side}"
+    model = fine_tune(inputs, images.labels, checkpoints)
+    # The score runs a model on the training set, and on so many stand-ins for each of its images.
+    needed = inputs.repeat(1 + MOST_COPIES, 1, 1, 1)
+    passes = CHECKPOINTS * min(plain_pass(model, needed, size) for size in (32, 256))
+    start = _python("-c", "import timm")
+    seconds = command(
+        "measure", checkpoints, "--data", folder / "images", "--measures", "gap_score", "--out", out
+    ).seconds
+    seconds += command("rank", out).seconds
+    chosen = [Record.load(file).data.preprocess or {} for file in out.glob("*.json")]
+    right = sum((each["size"], tuple(each["mean"])) == (side, NORMALIZATIONS["imagenet"][0]) for each in chosen)
+    figures = f"{seconds:.1f}", f"{start:.1f}", f"{passes:.1f}", f"{(seconds - start) / passes:.2f}"
+    return [f"{side} pixels", f"rightly for {right}", *figures]
+
+
+def save_images(images: Split, folder: Path) -> None:
+    pixels = images.inputs(torch.arange(len(images))).mul(255).round().byte()
+    for index, (image, label) in enumerate(zip(pixels, images.labels, strict=True)):
+        (place := folder / "train" / str(int(label))).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.permute(1, 2, 0).numpy()).save(place / f"{index}.png")
+
+
+def fine_tune(inputs: torch.Tensor, labels: torch.Tensor, folder: Path) -> nn.Module:
+    """Each epoch's weights are saved alone, as a plain loop would save them."""
+    folder.mkdir()
+    torch.manual_seed(0)
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=10)
+    optimizer = torch.optim.AdamW(model.parameters(), 2e-3, fused=True)
+    for epoch in range(1, CHECKPOINTS + 1):
+        for rows in torch.randperm(len(inputs)).split(30):
+            optimizer.zero_grad()
+            functional.cross_entropy(model(inputs[rows]), labels[rows]).backward()
+            optimizer.step()
+        torch.save(model.state_dict(), folder / f"epoch-{epoch}.pt")
+    return model.eval()
