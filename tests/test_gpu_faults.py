@@ -60,6 +60,19 @@ def test_tf32_changes_no_measure_and_the_users_choice_is_put_back(monkeypatch):
     assert torch.backends.cudnn.conv.fp32_precision == "tf32"
 
 
+def test_a_model_may_read_the_older_switches(request):
+    class Reading(nn.Linear):
+        def forward(self, x):
+            with torch.backends.cudnn.flags(enabled=False):
+                assert not torch.backends.cuda.matmul.allow_tf32
+                return super().forward(x)
+
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision("high")
+    assert vprobe.measure(Reading(6, 3), blobs(), measures="entropy").measures["entropy"].value > 0
+    assert torch.get_float32_matmul_precision() == "high" and torch.backends.cudnn.allow_tf32
+
+
 def test_a_failed_capture_restores_the_stream_and_is_local_to_its_thread(monkeypatch):
     usual, modes = Mock(), []
     current = [usual]

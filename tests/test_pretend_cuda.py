@@ -159,6 +159,7 @@ def test_noisy_draws_count_against_the_memory():
     with pretend_gpu(memory=5 * 2 * 120 * 16 * 4):
         found = vprobe.measure(small_mlp(0.2), blobs(), measures="v_minimality,rankme", device="cuda").measures
     assert "4 noisy draws" in found["v_minimality"].reason and found["rankme"].value
+    assert found["v_minimality"].status == "failed"
 
 
 def test_the_gpu_benchmark_runs():

@@ -103,16 +103,17 @@ def train(
             jobs = [every_job[run] for run in shard_of(list(every_job), *shard, data_dir)]
             states = {job.spec: job.state() for job in jobs}
             todo = [job for job in jobs if states[job.spec] == "pending"]
-            untrained = [job for job in todo if not job.folder.checkpoint.exists()]
-            forecast = Forecast.of(untrained, list(every_job.values()), here)
+            forecast = Forecast.of(todo, list(every_job.values()), here)
     summary = f"{loaded.name}: {len(jobs)} runs, {len(todo)} to do. {forecast.in_words(tflops)}".strip()
+    if any(run.regularizer == "dib" and run.dib_revision == 1 for run in forecast.at_most):
+        warn("these runs use DIB as release 0.1 had it, whose heads overshoot on many features. Set dib_revision = 2.")
     if dry_run:
         _list_runs(states, forecast.at_most, as_json)
         (warn if as_json else say)(summary, label="")
         return
     warn(summary, label="")
-    if forecast.seconds > ASK_ABOVE_SECONDS * workers and ray is None and not yes and sys.stdin.isatty():
-        click.confirm("That is more than a day. Start?", abort=True, err=True)
+    if forecast.seconds > ASK_ABOVE_SECONDS and ray is None and not yes and sys.stdin.isatty():
+        click.confirm("That is more than a day of work. Start?", abort=True, err=True)
     with showing():
         check_data(jobs, states)
         if todo:
@@ -164,7 +165,7 @@ def _list_runs(states: dict["RunSpec", str], estimates: dict["RunSpec", "Cost"],
             click.echo(json.dumps({"id": run.id, "state": state, "hparams": settings[run], "estimate": cost or None}))
         rows.append([run.id, *(str(settings[run].get(n, "")) for n in swept), state, duration(cost.get("seconds", 0))])
     if not as_json:
-        print_table(["run", *swept, "state", "at most"], rows)
+        print_table(["run", *swept, "state", "training at most"], rows)
 
 
 @zoo.command()

@@ -25,7 +25,7 @@ from zoo.training import Trainer
 
 RECORD_BYTES = 8000
 TIMED_SECONDS = 0.5
-FURTHER_EXAMPLES, USUAL_DIGITS = 32_000, 4
+SHARPNESS_PASSES, USUAL_TEST_SIZE, USUAL_DIGITS = 22_000, 10_000, 4
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,18 @@ def flops_of(run: RunSpec, data_dir: str | None) -> float:
     return counted(_network_of(run), data_dir)[0] * run.max_epochs * _train_size(run, data_dir)
 
 
-def measuring_flops(run: RunSpec, data_dir: str | None) -> float:
-    """Of the default measures. Sharpness and the test set count as `FURTHER_EXAMPLES` forward passes."""
+def measuring_flops(run: RunSpec, names: list[str], data_dir: str | None) -> float:
+    """Of the passes over the data, and of the dearer default measures among `names`. Others are not counted."""
     size, is_noisy = _train_size(run, data_dir), bool(run.dropout or run.stochastic or run.regularizer != "none")
-    examples = size * (1 + DRAWS * is_noisy) + min(MOST_EXAMPLES, MOST_COPIES * size) + FURTHER_EXAMPLES
+    forward_passes = {
+        "v_minimality": DRAWS * size * is_noisy,
+        "gap_score": min(MOST_EXAMPLES, MOST_COPIES * size),
+        "sharpness": SHARPNESS_PASSES,
+    }
+    examples = size + min(size, USUAL_TEST_SIZE) + sum(forward_passes.get(name, 0) for name in names)
     schedule, probing = Schedule.of("fast", size), Probing()
     weights = sum(inputs * outputs for inputs, outputs in pairwise([run.z_dim or 128, *probing.family.hidden]))
-    probes = 6 * weights * size * schedule.epochs * probing.repeats * USUAL_DIGITS
+    probes = 6 * weights * size * schedule.epochs * probing.repeats * USUAL_DIGITS * ("v_minimality" in names)
     return examples * counted(_network_of(run), data_dir)[0] / 3 + probes
 
 

@@ -66,11 +66,11 @@ def _registry(own_registry):
     """The plugin above must not outlive its test."""
 
 
-def trained_at(size, normalization, seed=0):
+def trained_at(size, normalization, crop=1.0, seed=0):
     """A library's network, fitted to the images of `save_folders`."""
     torch.manual_seed(seed)
     images, labels = pictures(60, 32)
-    preprocess = Preprocess(size=size).normalized(NORMALIZATIONS[normalization])
+    preprocess = Preprocess(size=size, crop=crop).normalized(NORMALIZATIONS[normalization])
     model = timm.create_model("test_resnet", num_classes=3)
     nn.init.normal_(model.fc.weight, std=0.1)
     return fitted(model, preprocess.normalize(preprocess.reshape(images)), labels, 45, 0.01).state_dict()
@@ -79,7 +79,7 @@ def trained_at(size, normalization, seed=0):
 def test_later_checkpoints_follow_the_first_unless_they_differ(cli, monkeypatch):
     recipes = [(32, "imagenet"), (32, "imagenet"), (32, "cifar10-per-image"), (32, "none")]
     for seed, recipe in enumerate(recipes):
-        torch.save(trained_at(*recipe, seed), f"{seed}.pt")
+        torch.save(trained_at(*recipe, seed=seed), f"{seed}.pt")
     sizes, decoded, logits, decode = set(), [], Race.logits, EncodedImages.decode
     monkeypatch.setattr(Race, "logits", lambda *given: sizes.add(given[1].preprocess.size) or logits(*given))
     monkeypatch.setattr(EncodedImages, "decode", lambda *given: decoded.append(given[1:]) or decode(*given))
@@ -91,3 +91,14 @@ def test_later_checkpoints_follow_the_first_unless_they_differ(cli, monkeypatch)
     assert max(sizes) < 128
     # The training and the test split number their images alike.
     assert max(map(decoded.count, decoded)) <= 2
+
+
+def test_a_later_checkpoint_does_not_inherit_another_crop(cli):
+    for crop in (1.0, 0.875):
+        torch.save(trained_at(64, "half", crop), f"{crop}.pt")
+    line = "--data", save_folders(Path("images"), 32), "--input-size", 64, "--measures", "none", "--json"
+    [_, later], [alone] = (
+        json_lines(cli("measure", *files, *line, "--out", len(files)))
+        for files in (("1.0.pt", "0.875.pt"), ("0.875.pt",))
+    )
+    assert later["data"]["preprocess"] == alone["data"]["preprocess"]

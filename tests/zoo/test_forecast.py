@@ -15,7 +15,7 @@ width = 32
 z_dim = 8
 lr = 0.01
 max_epochs = 1000
-measures = ["entropy"]
+measures = ["v_minimality"]
 [sweep]
 seed = [0, 1]
 """
@@ -51,7 +51,7 @@ def test_the_estimate_learns_from_finished_runs_and_counts_measuring(cli):
 
 
 def test_days_of_work_are_asked_about_at_a_terminal_only(cli, monkeypatch):
-    Path("g.toml").write_text(GRID.replace("1000", str(10**9)))
+    Path("g.toml").write_text(GRID.replace("1000", str(10**9)).replace("v_minimality", "entropy"))
     with monkeypatch.context() as terminal:
         terminal.setattr("click.testing._NamedTextIOWrapper.isatty", lambda stream: stream.name == "<stdin>")
         assert "Start?" in cli(*TRAIN, status=1).output and not Path("results").exists()

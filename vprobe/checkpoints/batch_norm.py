@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from vprobe.checkpoints.race import ROUNDS, Option, Race
+from vprobe.data.images import MixedSizes
 from vprobe.models.folding import BATCH_NORMS
 from vprobe.models.outputs import hooked
 
@@ -18,6 +19,8 @@ from vprobe.models.outputs import hooked
 MISMATCH = 0.35
 # In the first BatchNorm, even a close normalization is off by 0.1. Augmentation shifts the right one by more.
 CONFIRMED, NEAR = 0.06, 0.25
+# An option is far off at twice the least mismatch, plus what a sample of each size may add by chance.
+SAMPLING_ERRORS, AS_WELL = {ROUNDS[0]: 0.1, ROUNDS[-1]: 0.02}, 0.01
 MOST_NUMBERS = 400_000
 
 
@@ -44,13 +47,13 @@ def agreeing(race: Race, options: list[Option]) -> list[Option]:
     likeliest = options[0]
     if len(options) == 1 or is_confirmed(race, likeliest):
         return [likeliest]
-    for count, slack in ((ROUNDS[0], 0.1), (ROUNDS[-1], 0.02)):
+    for count, slack in SAMPLING_ERRORS.items():
         mismatches = {option: _first_mismatch(race, option, count) for option in options}
         least = min(mismatches.values())
         if least >= MISMATCH:
             return options
         options = [option for option in options if mismatches[option] <= 2 * least + slack]
-    return [likeliest] if mismatches.get(likeliest, NEAR) < min(least + 0.01, NEAR) else options
+    return [likeliest] if mismatches.get(likeliest, NEAR) < min(least + AS_WELL, NEAR) else options
 
 
 @torch.no_grad()
@@ -82,11 +85,11 @@ def _first_mismatch(race: Race, option: Option, count: int = ROUNDS[-1]) -> floa
 
     if key not in race.first_mismatches and any(map(_has_statistics, classifier.model.modules())):
         sample = race.data.train.prepared(option.preprocess).subset(race.order[:count])
-        with hooked(classifier.model, before):
+        with hooked(classifier.model, before), suppress(MixedSizes):
             for x in sample.batches(ROUNDS[0], race.device):
                 with suppress(_Reached):
                     classifier.logits(x, classifier.model)
-        if seen:
+        if len(seen) * ROUNDS[0] >= len(sample):
             race.first_mismatches[key] = _distance(seen[0][0], torch.stack([s for _, s in seen]).sum(0) / len(sample))
     return race.first_mismatches.get(key, math.inf)
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from vprobe.checkpoints.card import SUFFIX as CARD_SUFFIX
 from vprobe.checkpoints.card import Card
 from vprobe.checkpoints.hparams import flattened, hparams_in, loose_hparams, sidecar_hparams, unwrapped
-from vprobe.checkpoints.hub import PREFIX, hub_config, hub_files, with_hub_prefix
+from vprobe.checkpoints.hub import PREFIX, hub_config, hub_files, locate, with_hub_prefix
 from vprobe.checkpoints.stated import Stated
 from vprobe.checkpoints.unpickle import ALLOW, Inert, read_file
 from vprobe.errors import InputError, explained, listed
@@ -89,6 +89,8 @@ def checkpoints_in(given: str) -> list[str]:
     if given.endswith(CARD_SUFFIX):
         return []  # A shell's * gives the cards too.
     root = Path(given := with_hub_prefix(given, SUFFIXES))
+    if not given.startswith(PREFIX):
+        locate(given)  # A missing file is named before any other is measured.
     if (
         given.startswith(PREFIX)
         or not root.is_dir()

@@ -18,6 +18,7 @@ from vprobe.data.named import NAMED
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess, Statistics
 
 COMMON_SIZES = (32, 64, 96, 128, 160, 224)
+FURTHER_SIZES = (40, 48, 56, 72, 80, 112, 144, 176, 192, 256)
 
 
 class ImageOptions:
@@ -41,6 +42,11 @@ class ImageOptions:
         sizes = [fixed] if (fixed := self.given.size or candidate.args.get("img_size")) else sizes + [28] * (not first)
         usual = Preprocess(**stated.framing, decoding=(stated.decoding or ()) if decoding is None else decoding)
         return [replace(usual, size=side, channels=count) for count, side in dict.fromkeys(product(channels, sizes))]
+
+    def sizes_near(self, option: Option, side: int) -> list[Option]:
+        """The less common sizes within a factor of 1.6 of the option's `side`. They must win clearly."""
+        near = (size for size in FURTHER_SIZES if size != side and max(size / side, side / size) <= 1.6)
+        return [Option(option.candidate, replace(option.preprocess, size=size), unusual=True) for size in near]
 
     def framings(self, best: Option) -> Iterator[Option]:
         """The option itself, then its other crops and interpolations, if it resizes the images."""
@@ -72,7 +78,7 @@ class ImageOptions:
         names = ["mnist", "fashion-mnist"] if grey else ["cifar10", "cifar10-per-image", "imagenet", "cifar10-red"]
         if self.data.name in NAMED:
             names.insert(0, NAMED[self.data.name].normalization)
-        elif "/" in candidate.name and not grey:
+        elif not grey and (candidate.is_from_library or ".py:" in candidate.name):
             names.append("clip")
         found = [statistics_in(getattr(candidate.model, "pretrained_cfg", {}))]
         found += [NORMALIZATIONS[name] for name in (*names, "half", "none", "bytes")]

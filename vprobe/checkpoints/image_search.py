@@ -10,6 +10,7 @@ from vprobe.checkpoints.race import ROUNDS, Option, Race
 from vprobe.checkpoints.stated import Given, Stated
 from vprobe.data.images import MixedSizes
 from vprobe.data.preprocess import Statistics
+from vprobe.errors import InputError
 from vprobe.models.classifier import WrongInput
 
 # Close normalizations differ on a few examples only, so a tie between them earns more images, if those are small.
@@ -20,9 +21,13 @@ CHECKED_SHARE, FEWEST_CHECKED = 0.05, 16
 
 @dataclass(frozen=True)
 class Precedent:
-    """What a search chose, the options that differ from it in one respect, and what it left in doubt."""
+    """What a search chose, whether BatchNorm bore that out, and what it left in doubt.
+
+    `rivals` differ from the choice in the network, the size or the decoding.
+    """
 
     choice: Option
+    is_confirmed: bool
     rivals: list[Option]
     doubts: list[str]
     doubts_on_normalization: list[str]
@@ -40,50 +45,76 @@ class ImageSearch:
     def follows(self, precedent: Precedent) -> bool:
         """Whether an earlier checkpoint's choice holds for this one too. If so, there is no need to `run`."""
         race, choice = self.race, precedent.choice
+        if precedent.is_confirmed and not is_confirmed(race, choice):
+            return False
         same_shape = normalized([choice], self.options.normalizations(grey=choice.preprocess.channels == 1))
-        likely = agreeing(race, list(dict.fromkeys([choice, *same_shape])))
+        likely = agreeing(race, list(dict.fromkeys([choice, *same_shape, *self.options.framings(choice)])))
         count = min(max(FEWEST_CHECKED, int(CHECKED_SHARE * len(race.order))), ROUNDS[-1])
         if choice not in likely or race.defended([*likely, *precedent.rivals], count) != choice:
             return False
+        if is_near_chance(race.accuracy(choice, max(count, ROUNDS[0])), len(self.data.class_names)):
+            return False
+        try:
+            wiring = doubt_about(race, choice, same_shape)
+        except InputError:
+            return False  # Only a whole search may refuse a model.
         self.remarks.append(f"{choice.preprocess}: as for an earlier checkpoint, and no other seems to fit better")
         self.doubts += precedent.doubts + (precedent.doubts_on_normalization if len(likely) > 1 else [])
-        self.doubts += filter(None, [doubt_about(race, choice, same_shape)])
+        self.doubts += filter(None, [wiring])
         return True
 
     def run(self) -> tuple[Option, Precedent | None]:
-        """Shapes and normalizations take turns, since the best of each depends on the other.
-
-        There is no precedent where there was nothing to choose.
-        """
+        """The best option, and a precedent if there was anything to choose."""
         race, shapes = self.race, self._shapes()
         normalizations = self.options.normalizations(grey=shapes[0].preprocess.channels == 1)
         every_shape = shapes = self._with_likely_decoding(shapes, normalizations)
         if self._own_size_suffices(normalized(shapes[:1], normalizations)):
             shapes = [option for option in shapes if option.preprocess == shapes[0].preprocess]
-        is_open = len(normalizations) > 1 or len({option.preprocess for option in shapes}) > 1
-        shapes = self._smallest_first(normalized(shapes, [self._first_normalization(shapes, normalizations)]))
-        best = race.best(shapes, ROUNDS[:2])
-        best = self._best(agreeing(race, normalized([best], normalizations)))
-        best = self._best(normalized(shapes, [(best.preprocess.mean, best.preprocess.std)]), favourite=best)
-        self.doubts += self._undecided(best, "--input-size, or --model")
-        best = self._best(agreeing(race, list(dict.fromkeys(self.options.framings(best)))))
-        best = self._decoded(best, self._steps_for(best))
-        wiring = doubt_about(race, best, normalized([best], normalizations))
-        options = [*normalized([best], normalizations), *self.options.own_statistics(best, len(normalizations) > 1)]
-        is_small = self._side(best) ** 2 <= TIE_PIXELS
-        best = self._best(agreeing(race, list(dict.fromkeys([*options, best]))), ROUNDS + TIE_ROUNDS * is_small)
-        precedent = Precedent(best, self._rivals(best, every_shape), self.doubts, self._undecided(best, "--normalize"))
-        self.doubts = [*self.doubts, *filter(None, [wiring]), *precedent.doubts_on_normalization]
-        if not is_open:
+        framed = self._framed(self._sized(shapes, normalizations))
+        wiring = doubt_about(race, framed, normalized([framed], normalizations))
+        earlier_doubts = list(self.doubts)
+        best, doubts_on_normalization = self._normalized(framed, normalizations)
+        self.doubts += [*filter(None, [wiring]), *doubts_on_normalization]
+        if len(normalizations) == len({option.preprocess for option in shapes}) == 1:
             self.remarks.append(f"{best.preprocess}: as given")
             return best, None
-        fit = f"the best fit on {race.examples_seen(best)} training images"
-        self.remarks.append(f"{best.preprocess}: {'as BatchNorm confirms' if is_confirmed(race, best) else fit}")
-        return best, precedent
+        confirmed, fit = is_confirmed(race, best), f"the best fit on {race.examples_seen(best)} training images"
+        self.remarks.append(f"{best.preprocess}: {fit}" + ", and BatchNorm confirms the normalization" * confirmed)
+        return best, Precedent(
+            best, confirmed, self._rivals(best, every_shape), earlier_doubts, doubts_on_normalization
+        )
+
+    def _sized(self, shapes: list[Option], normalizations: list[Statistics]) -> Option:
+        """Shapes and normalizations take turns, since the best of each depends on the other."""
+        is_size_open = len(set(map(self._side, shapes))) > 1
+        shapes = self._smallest_first(normalized(shapes, [self._first_normalization(shapes, normalizations)]))
+        first_guess = self.race.best(shapes, ROUNDS[:2])
+        second_guess = self._best(agreeing(self.race, normalized([first_guess], normalizations)))
+        statistics = second_guess.preprocess.mean, second_guess.preprocess.std
+        best = self._best(normalized(shapes, [statistics]), favourite=second_guess)
+        doubts = self._undecided(best, "--input-size, or --model")
+        if is_size_open:
+            near = self.race.defended([best, *self.options.sizes_near(best, self._side(best))], ROUNDS[0])
+            if near != best:
+                best, doubts = replace(near, unusual=False), self._undecided(near, "--input-size")
+        self.doubts += doubts
+        return best
+
+    def _framed(self, option: Option) -> Option:
+        """With its best crop, interpolation and decoding."""
+        cropped = self._best(agreeing(self.race, list(dict.fromkeys(self.options.framings(option)))))
+        return self._decoded(cropped, self._steps_for(cropped))
+
+    def _normalized(self, option: Option, normalizations: list[Statistics]) -> tuple[Option, list[str]]:
+        """With its best normalization, and any doubt about that."""
+        options = [*normalized([option], normalizations), *self.options.own_statistics(option, len(normalizations) > 1)]
+        rounds = ROUNDS + TIE_ROUNDS if self._side(option) ** 2 <= TIE_PIXELS else ROUNDS
+        best = self._best(agreeing(self.race, list(dict.fromkeys([*options, option]))), rounds)
+        return best, self._undecided(best, "--normalize")
 
     def _best(self, options: list[Option], rounds: tuple[int, ...] = ROUNDS, favourite: Option | None = None) -> Option:
         """A library's model has a likeliest option. On few images, a close rival's lead is mostly chance."""
-        if self._is_for_large_images and len(self.data.train) < TIE_ROUNDS[0]:
+        if self.race.candidates[0].is_from_library and len(self.data.train) < TIE_ROUNDS[0]:
             return self.race.defended([favourite or options[0], *options])
         return self.race.best(options, rounds)
 
@@ -130,15 +161,17 @@ class ImageSearch:
         return option.preprocess.size or self.data.train.read(self.race.order[:1]).values.shape[-1]
 
     def _rivals(self, best: Option, shapes: list[Option]) -> list[Option]:
-        """The other networks and decodings, and the next size on either side."""
+        """The other networks and decodings, and the next sizes on either side."""
         own = best.preprocess
-        sides = sorted({self._side(option) for option in shapes})
-        place = sides.index(self._side(best))
-        changed = [replace(own, size=side) for side in sides[max(0, place - 1) : place + 2] if side != sides[place]]
+        side, sides = self._side(best), sorted(set(map(self._side, shapes)))
+        neighbours = [size for size in sides if size < side][-1:] + [size for size in sides if size > side][:1]
+        changed = [replace(own, size=size) for size in neighbours]
         if self._may_search_decoding:
             steps = {*own.decoding, *self._steps_for(best)}
             changed += [replace(own, decoding=tuple(sorted(set(own.decoding) ^ {step}))) for step in sorted(steps)]
         rivals = [replace(best, preprocess=other) for other in changed]
+        further = self.options.sizes_near(best, side) if neighbours else []
+        rivals += [option for option in further if self._side(option) % 16 == 0]
         rivals += [replace(best, candidate=option.candidate) for option in self.race.without_twins(shapes)]
         return [rival for rival in dict.fromkeys(rivals) if rival != best]
 
@@ -148,7 +181,7 @@ class ImageSearch:
 
     def _with_likely_decoding(self, shapes: list[Option], normalizations: list[Statistics]) -> list[Option]:
         """A model that is shown its images wrongly fits no size, so decoding is first tried at the likeliest one."""
-        steps = self.options.open_steps if self._is_for_large_images else self._steps_for(shapes[0])
+        steps = self.options.open_steps if self.race.candidates[0].is_from_library else self._steps_for(shapes[0])
         with suppress(WrongInput, MixedSizes):
             if steps and len(shapes) > 1:
                 best = self._decoded(self.race.best(normalized(shapes[:1], normalizations), ROUNDS[:1]), steps)
@@ -156,12 +189,6 @@ class ImageSearch:
                 decoding = best.preprocess.decoding
                 return [replace(o, preprocess=replace(o.preprocess, decoding=decoding)) for o in shapes]
         return shapes
-
-    @property
-    def _is_for_large_images(self) -> bool:
-        """Whether the model is a library's."""
-        name = self.race.candidates[0].name
-        return "/" in name and ".py:" not in name
 
     def _steps_for(self, option: Option) -> list[str]:
         may_be_bgr = option.preprocess.channels == 3 and self.stated.decoding is None
@@ -180,7 +207,7 @@ class ImageSearch:
     def _own_size_suffices(self, options: list[Option]) -> bool:
         """A network for small images is not tried on enlarged ones if it fits them, or was only matched by shapes."""
         candidate = self.race.candidates[0]
-        if self._is_for_large_images:
+        if candidate.is_from_library:
             return False
         try:
             best = self.race.best(options, ROUNDS[:1])

@@ -17,7 +17,7 @@ def doubt_about(race: Race, option: Option, rivals: Sequence[Option] = ()) -> st
     `rivals` are its other normalizations, among which the loss cannot choose if the model predicts nothing.
     """
     candidate = race.candidates[option.candidate]
-    classes, is_library = len(race.data.class_names), "/" in candidate.name
+    classes, is_library = len(race.data.class_names), candidate.is_from_library
     if not candidate.guessed:
         return None
     # A library's model whose every key has its own name needs only to be well above chance.
@@ -30,8 +30,8 @@ def doubt_about(race: Race, option: Option, rivals: Sequence[Option] = ()) -> st
         return min(filter(None, (overall_mismatch(race, each) for each in (option, *rivals))), default=None)
 
     if is_near_chance(accuracy, classes):
-        is_confirmed = not candidate.renamed and (least_mismatch() or MISMATCH) < MISMATCH
-        is_wrong = not is_confirmed and not _separates_classes(race, option)
+        has_its_statistics = not candidate.renamed and (least_mismatch() or MISMATCH) < MISMATCH
+        is_wrong = not has_its_statistics and not _separates_classes(race, option)
     else:
         # A library's model may have been fine-tuned with its statistics frozen, so only ours are held to them.
         is_wrong = not is_library and (least_mismatch() or 0) > MISMATCH

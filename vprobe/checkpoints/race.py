@@ -87,7 +87,7 @@ class Race:
         for count in sorted({first_round, max(first_round, ROUNDS[1]), ROUNDS[-1]}):
             ahead = [rival for rival in ahead if self._leads(rival, favourite, count)]
         if ahead:
-            return self.best([favourite, *ahead])
+            return self.best([favourite, *ahead], ROUNDS[-1:])
         self.close = self._close_to(favourite, [rival for rival in rivals if self.has_run(rival)], None)
         return favourite
 
@@ -96,19 +96,17 @@ class Race:
         close = []
         for rival in rivals:
             losses = self._losses_of_those_that_run([option, rival], count or self.examples_seen(rival))
-            if (
-                rival in losses
-                and not _is_behind(losses[rival], losses[option], MATTERS)
-                and self._differ(rival, option)
-            ):
-                close.append(rival)
+            is_level = len(losses) == 2 and not _is_behind(losses[rival], losses[option], MATTERS)
+            close += [rival] if is_level and self._differ(rival, option) else []
         return close
 
     def _leads(self, rival: Option, favourite: Option, count: int) -> bool:
-        """It takes one standard error to go on to the next round, and two to pass the last."""
+        """On a few examples any lead counts. Then it takes one standard error, and in the last round two."""
         losses = self._losses_of_those_that_run([favourite, rival], count)
+        if len(losses) < 2:
+            return rival in losses
         margin = MATTERS_IF_UNUSUAL if rival.is_handicapped else MATTERS
-        return _is_behind(losses[favourite], losses[rival], margin, clear=2 if count >= ROUNDS[-1] else 1)
+        return _is_behind(losses[favourite], losses[rival], margin, clear=sum(count >= size for size in ROUNDS[1:]))
 
     def without_twins(self, options: list[Option]) -> list[Option]:
         """Leave out an option where an earlier network, which has so far given the same logits, has it too."""

@@ -46,6 +46,11 @@ class Candidate:
         variant = {key: value for key, value in self.args.items() if key.startswith(("stem_", "transform_"))}
         return f"{self.name} {variant}" if variant else self.name
 
+    @property
+    def is_from_library(self) -> bool:
+        """Such as timm's, as against ours or the user's own."""
+        return "/" in self.name and ".py:" not in self.name
+
     def usual_sizes(self) -> list[int]:
         """The input size that its library trains it at, if it is a library's."""
         if self.name.startswith("torchvision/"):

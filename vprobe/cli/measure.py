@@ -114,7 +114,7 @@ def _request(given: dict[str, Any], on_this_machine: bool) -> "Request":
     if given["model"] is not None:
         with redirect_stdout(sys.stderr):
             load_callable(given["model"])
-    return Request(settings=settings, heads=heads, **given)
+    return Request(settings=settings, heads=heads, prints_values=True, **given)
 
 
 def _settings(measures: Any, family: dict[str, Any], assignments: tuple[str, ...]) -> dict[str, dict[str, Any]]:

@@ -37,7 +37,7 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor | Batch:
-        """The inputs in `rows`, on the CPU, in their final shape but not yet normalized."""
+        """The inputs in `rows`, in their final shape but not yet normalized. On the CPU, unless `on` moved them."""
 
     def stream(self, batches: list[Tensor], preprocess: Preprocess) -> Iterator[Tensor | Batch]:
         """`read` for each batch of rows."""
@@ -66,10 +66,14 @@ class ArraySource(Source):
     def on(self, device: torch.device) -> Source:
         """They are copied once. Inputs that the user holds on a GPU stay there, however large."""
         is_there = isinstance(self.inputs, Tensor) and self.inputs.is_cuda
-        if device.type == "cpu" or (self.inputs.nbytes > most_bytes(device) and not is_there):
+        if device.type == "cpu" or (self.inputs.nbytes > most_bytes(device) / 4 and not is_there):
             return self
         if device not in self._copies:
-            whole = self.inputs.detach() if isinstance(self.inputs, Tensor) else torch.tensor(self.inputs)
+            whole = (
+                self.inputs.detach()
+                if isinstance(self.inputs, Tensor)
+                else torch.tensor(np.ascontiguousarray(self.inputs))
+            )
             self._copies[device] = _OnGpu(whole if is_there else whole.to(device), self.raw_images)
         return self._copies[device]
 

@@ -104,4 +104,4 @@ def _largest_alpha(
     def risen(alpha: float) -> float:
         return float((first if math.isclose(alpha, guess) else rises(alpha, sample)).mean())
 
-    return radius_at(risen, rise, guess, tolerance=2 * RISE_ERROR)
+    return radius_at(risen, rise, guess, tolerance=RISE_ERROR)

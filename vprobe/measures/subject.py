@@ -16,7 +16,7 @@ from vprobe.models.effective import clone
 from vprobe.models.function import WeightFunction
 from vprobe.probes.information import as_matrix
 from vprobe.records import Fit
-from vprobe.runtime.hardware import most_bytes
+from vprobe.runtime.hardware import MOST_BYTES, most_bytes
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import generator_for, seeded
 
@@ -118,9 +118,11 @@ class Subject:
             self.shared["draws", count] = drawn
         return self.shared["draws", count]
 
-    def _too_large(self, what: str) -> NotApplicable:
-        limit = f"{most_bytes(self.device) / 2**30:.3g} GiB"
-        return NotApplicable(f"{what} needs over {limit}: use --quick, or a later layer as --head")
+    def _too_large(self, what: str) -> Exception:
+        """A small GPU's refusal is a failure, so that another device tries again."""
+        limit = most_bytes(self.device)
+        cause = f"{what} needs over {limit / 2**30:.3g} GiB: use --quick, or a later layer as --head"
+        return NotApplicable(cause) if limit == MOST_BYTES else MemoryError(f"{cause}, or --device cpu")
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         """The positions of at most `count` random training examples."""

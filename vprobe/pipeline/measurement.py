@@ -119,7 +119,8 @@ class Measurement(ABC):
                 found = measure.compute(self.subject, request.settings.get(measure.name, {}))
             record.measures[measure.name] = found
             save(record)
-            tell(f"{measure.name} = {' '.join(found.cells())}".rstrip())
+            if request.prints_values:
+                tell(f"{measure.name} = {' '.join(found.cells())}".rstrip())
         for name in request.heads:
             record.heads[name] = request.stored_head(name, known) or self._new_head(name)
         save(record)

@@ -45,6 +45,7 @@ class Request:
     plugins: tuple[Path, ...] = ()
     stand_ins: Any = None
     scores: bool = False
+    prints_values: bool = False
     quick: bool = False
     seed: int = 0
     device: str | None = None

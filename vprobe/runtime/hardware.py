@@ -1,7 +1,7 @@
 """The device to compute on, and the precision that it is fast in."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -43,9 +43,18 @@ def full_float32() -> Iterator[None]:
     TF32 keeps three digits, which is about as far as sharpness moves a weight, and too few to check a folded model.
     """
     backends: Any = torch.backends
+    switches = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul
     with ExitStack() as restore:
-        for backend in (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul):
-            restore.enter_context(_setting(backend, "fp32_precision", "ieee"))
+        for switch in switches:
+            restore.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+        # Reading one of torch's older switches raises if it disagrees with these, and a user's model may read them.
+        with suppress(RuntimeError):
+            restore.enter_context(_setting(backends.cudnn, "allow_tf32", False))
+        with suppress(RuntimeError):
+            restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        for switch in switches:
+            switch.fp32_precision = "ieee"
         yield
 
 

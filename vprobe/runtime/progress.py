@@ -105,5 +105,5 @@ def duration(seconds: float) -> str:
     """In the largest unit that gives 2 or more."""
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
-            return f"{seconds / size:.1f} {unit}"
+            return f"{seconds / size:,.{int(seconds < 100 * size)}f} {unit}"
     return f"{seconds:.0f} s"

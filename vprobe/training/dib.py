@@ -53,7 +53,7 @@ class DIB(nn.Module):
         if steps < 1:
             raise UsageError(f"steps is {steps}. Give 1 or more.")
         if revision not in (1, 2):
-            raise UsageError(f"revision is {revision}. Give 1 or 2.")
+            raise UsageError(f"revision is {revision!r}. Give 1 or 2.")
         self.beta, self.method, self.steps, self.lr, self.revision = beta, method, steps, lr, revision
         numbers = class_numbers(labels)
         targets = base_expansion(numbers, generator_for("bottleneck numbering", seed)).T
@@ -75,6 +75,8 @@ class DIB(nn.Module):
         A noisy encoder should give a second draw of the batch as `redrawn`, on which the heads are then judged.
         Judged on the draw that they were fitted to, they memorize its noise, and the encoder learns to add none.
         """
+        if redrawn is not None and not (isinstance(redrawn, Tensor) and redrawn.shape == features.shape):
+            raise InputError(f"redrawn must be a tensor of the features' shape, {tuple(features.shape)}.")
         features = features.flatten(1)
         if not len(features) == len(labels) == len(indices) or features.shape[1] != self.sizes[0]:
             raise InputError(
