@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -15,6 +16,7 @@ from vprobe.checkpoints.catalogue import check_architecture
 from vprobe.checkpoints.race import Race
 from vprobe.data.images import EncodedImages
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
+from vprobe.models.architectures import build
 from vprobe.runtime import progress
 
 SLOW = {"timm", "torchvision", "torch._dynamo", "scipy", "pandas", "sklearn", "matplotlib", "sympy"}
@@ -66,11 +68,11 @@ def _registry(own_registry):
     """The plugin above must not outlive its test."""
 
 
-def trained_at(size, normalization, crop=1.0, seed=0):
+def trained_at(size, normalization, seed):
     """A library's network, fitted to the images of `save_folders`."""
     torch.manual_seed(seed)
     images, labels = pictures(60, 32)
-    preprocess = Preprocess(size=size, crop=crop).normalized(NORMALIZATIONS[normalization])
+    preprocess = Preprocess(size=size).normalized(NORMALIZATIONS[normalization])
     model = timm.create_model("test_resnet", num_classes=3)
     nn.init.normal_(model.fc.weight, std=0.1)
     return fitted(model, preprocess.normalize(preprocess.reshape(images)), labels, 45, 0.01).state_dict()
@@ -94,11 +96,13 @@ def test_later_checkpoints_follow_the_first_unless_they_differ(cli, monkeypatch)
 
 
 def test_a_later_checkpoint_does_not_inherit_another_crop(cli):
-    for crop in (1.0, 0.875):
-        torch.save(trained_at(64, "half", crop), f"{crop}.pt")
-    line = "--data", save_folders(Path("images"), 32), "--input-size", 64, "--measures", "none", "--json"
-    [_, later], [alone] = (
-        json_lines(cli("measure", *files, *line, "--out", len(files)))
-        for files in (("1.0.pt", "0.875.pt"), ("0.875.pt",))
-    )
-    assert later["data"]["preprocess"] == alone["data"]["preprocess"]
+    images, labels = pictures(60, 16)
+    framed = nn.functional.pad(images, (1, 1, 1, 1), value=255)
+    np.savez("data.npz", x_train=framed.permute(0, 2, 3, 1), y_train=labels)
+    for name, crop in (("a", 1.0), ("b", 0.875)):
+        torch.manual_seed(0)
+        preprocess = Preprocess(size=24, crop=crop).normalized(NORMALIZATIONS["half"])
+        model = fitted(build("resnet8", 3, width=4), preprocess.normalize(preprocess.reshape(framed)), labels, 100)
+        torch.save(model.state_dict(), f"{name}.pt")
+    result = cli("measure", "a.pt", "b.pt", "--data", "data.npz", "--input-size", 24, "--measures", "none", "--json")
+    assert [record["data"]["preprocess"]["crop"] for record in json_lines(result)] == [1.0, 0.875]

@@ -47,7 +47,7 @@ def test_the_estimate_learns_from_finished_runs_and_counts_measuring(cli):
     hours = re.search(
         r"([\d.,]+) GPU-hours at 1e-06", cli(*TRAIN, "--dry-run", "--shard", "1/2", "--tflops", 1e-6).output
     )
-    assert float(hours[1]) == pytest.approx(flops_in(cli(*TRAIN, "--dry-run")) / 1e6 / 3600, rel=0.1)
+    assert float(hours[1]) == pytest.approx(flops_in(cli(*TRAIN, "--dry-run", "--shard", "1/2")) / 1e6 / 3600, rel=0.1)
 
 
 def test_days_of_work_are_asked_about_at_a_terminal_only(cli, monkeypatch):
