@@ -99,7 +99,7 @@ def fine_tune(inputs: torch.Tensor, labels: torch.Tensor, folder: Path) -> nn.Mo
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=10)
     optimizer = torch.optim.AdamW(model.parameters(), 2e-3, fused=True)
     for epoch in range(1, CHECKPOINTS + 1):
-        for rows in torch.randperm(len(inputs)).split(30):
+        for rows in torch.randperm(len(inputs)).split(15):
             optimizer.zero_grad()
             functional.cross_entropy(model(inputs[rows]), labels[rows]).backward()
             optimizer.step()

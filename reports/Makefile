@@ -62,14 +62,18 @@ tables:
 	vprobe correlate $(wordlist 3,4,$(DEVELOPMENT)) --by source --out reports/leaderboard/development-trained-here.md
 
 dib:
-	for name in beta regularizers mnist sufficiency; do \
+	for name in beta mnist sufficiency; do \
 		vprobe zoo train --grid dib-$$name-mini --out reports/dib-$$name/runs; \
 	done
+	vprobe zoo train --grid dib-regularizers-10k --out reports/dib-regularizers/runs
+	vprobe zoo train --grid dib-check --out reports/dib-check/runs
 
 dib-tables:
+	vprobe zoo summary reports/dib-check/runs --by regularizer --columns train_accuracy,test_accuracy,v_minimality \
+		--out reports/dib-check/table.md
 	vprobe zoo summary reports/dib-beta/runs --by beta --out reports/dib-beta/table.md --out reports/dib-beta/plot.png \
 		--columns v_minimality,worst_case_gap,digit_test_accuracy,train_accuracy,worst_case_train_accuracy,digit_train_accuracy
-	vprobe zoo summary reports/dib-regularizers/runs --by regularizer,dib_width,stochastic,dropout,weight_decay \
+	vprobe zoo summary reports/dib-regularizers/runs --by regularizer,beta,stochastic,dropout \
 		--columns $(HEADS),worst_case_test_accuracy --out reports/dib-regularizers/table.md
 	vprobe zoo summary reports/dib-mnist/runs --by regularizer,stochastic,dropout,weight_decay \
 		--columns train_accuracy,test_accuracy --out reports/dib-mnist/table.md

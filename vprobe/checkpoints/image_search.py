@@ -59,7 +59,8 @@ class ImageSearch:
         except InputError:
             return False  # Only a whole search may refuse a model.
         self.remarks.append(f"{choice.preprocess}: as for an earlier checkpoint, and no other seems to fit better")
-        self.doubts += precedent.doubts + (precedent.doubts_on_normalization if len(likely) > 1 else [])
+        if race.close:
+            self.doubts += precedent.doubts + (precedent.doubts_on_normalization if len(likely) > 1 else [])
         self.doubts += filter(None, [wiring])
         return True
 

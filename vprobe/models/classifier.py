@@ -19,7 +19,7 @@ from vprobe.runtime.hardware import without_cudnn
 from vprobe.runtime.randomness import seeded
 
 LAST_PRODUCT = "(the last matrix product)"
-NUMBERS_IN_A_BATCH = {"cpu": 2**19, "cuda": 2**25}
+NUMBERS_IN_A_BATCH = {"cpu": 2**21, "cuda": 2**25}
 SEQUENCES_IN_A_BATCH = {"cpu": 128, "cuda": 2048}
 
 
