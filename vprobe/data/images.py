@@ -18,8 +18,8 @@ from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.data.split import Source
 from vprobe.errors import InputError, explained
 
-# Python and torch need about a kilobyte beside each image.
-MOST_KEPT_BYTES, BYTES_BESIDE = 2**30, 1000
+# Each kept image costs the process about this much beyond its pixels (`python -m benchmarks images`).
+MOST_KEPT_BYTES, BYTES_BESIDE = 2**30, 13_000
 
 
 class MixedSizes(InputError):
