@@ -44,6 +44,7 @@ def agreeing(race: Race, options: list[Option]) -> list[Option]:
 
     The first option is the likeliest, and stands alone if it also suits as well as any.
     """
+    options = list(dict.fromkeys(options))
     likeliest = options[0]
     if len(options) == 1 or is_confirmed(race, likeliest):
         return [likeliest]

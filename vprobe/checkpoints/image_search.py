@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from vprobe.checkpoints.batch_norm import agreeing, is_confirmed, prefers
 from vprobe.checkpoints.image_options import ImageOptions, normalized
@@ -48,7 +49,7 @@ class ImageSearch:
         if precedent.is_confirmed and not is_confirmed(race, choice):
             return False
         same_shape = normalized([choice], self.options.normalizations(grey=choice.preprocess.channels == 1))
-        likely = agreeing(race, list(dict.fromkeys([choice, *same_shape, *self.options.framings(choice)])))
+        likely = agreeing(race, [choice, *same_shape, *self.options.framings(choice)])
         count = min(max(FEWEST_CHECKED, int(CHECKED_SHARE * len(race.order))), ROUNDS[-1])
         if choice not in likely or race.defended([*likely, *precedent.rivals], count) != choice:
             return False
@@ -103,14 +104,14 @@ class ImageSearch:
 
     def _framed(self, option: Option) -> Option:
         """With its best crop, interpolation and decoding."""
-        cropped = self._best(agreeing(self.race, list(dict.fromkeys(self.options.framings(option)))))
+        cropped = self._best(agreeing(self.race, list(self.options.framings(option))))
         return self._decoded(cropped, self._steps_for(cropped))
 
     def _normalized(self, option: Option, normalizations: list[Statistics]) -> tuple[Option, list[str]]:
         """With its best normalization, and any doubt about that."""
         options = [*normalized([option], normalizations), *self.options.own_statistics(option, len(normalizations) > 1)]
         rounds = ROUNDS + TIE_ROUNDS if self._side(option) ** 2 <= TIE_PIXELS else ROUNDS
-        best = self._best(agreeing(self.race, list(dict.fromkeys([*options, option]))), rounds)
+        best = self._best(agreeing(self.race, [*options, option]), rounds)
         return best, self._undecided(best, "--normalize")
 
     def _best(self, options: list[Option], rounds: tuple[int, ...] = ROUNDS, favourite: Option | None = None) -> Option:
@@ -159,7 +160,11 @@ class ImageSearch:
         return behind if has_learned and len(set(map(self._side, behind))) >= (1 if accuracy >= FITS else 2) else []
 
     def _side(self, option: Option) -> int:
-        return option.preprocess.size or self.data.train.read(self.race.order[:1]).values.shape[-1]
+        return option.preprocess.size or self._stored_side
+
+    @cached_property
+    def _stored_side(self) -> int:
+        return self.data.train.read(self.race.order[:1]).values.shape[-1]
 
     def _rivals(self, best: Option, shapes: list[Option]) -> list[Option]:
         """The other networks and decodings, and the next sizes on either side."""
