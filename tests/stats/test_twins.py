@@ -54,8 +54,9 @@ def test_cmi_is_its_twins(seed, seeds):
 
 
 def test_cmi_is_the_competition_scorers():
+    """The table holds the 64 runs of `jiang-mini`, as release 0.1 measured them."""
     expected = {"gap_score": 13.18, "sharpness": 4.88, "v_minimality": 0.83, "entropy": 0.59, "path_norm": 0.48}
-    table = vprobe.correlate(Path(__file__).parents[2] / "reports/jiang-mini/runs", measures=list(expected)).table
+    table = vprobe.correlate(Path(__file__).with_name("scored-sweep.csv"), measures=list(expected)).table
     assert table.cmi_accuracy.round(2).to_dict() == expected
 
 
