@@ -30,3 +30,13 @@ def test_a_zoo_folder_goes_on(cli):
     assert [status[state] for state in ("done", "failed", "pending")] == [1, 1, 1]
     result = cli("zoo", "train", "--grid", SAMPLE / "grid.toml", status=1)
     assert "1 to do" in result.stderr and "going on from epoch 1" in result.stderr and "2 done" in result.stdout
+
+
+def test_a_zoo_record_gains_its_test_answers_with_a_new_measure(cli):
+    shutil.copytree(SAMPLE, "results")
+    Path("grid.toml").write_text((SAMPLE / "grid.toml").read_text().replace('"entropy"', '"entropy", "path_norm"'))
+    cli("zoo", "train", "--grid", "grid.toml", status=1)
+    [path] = SAMPLE.glob("*/record.json")
+    before, after = Record.load(path), Record.load(Path("results") / path.relative_to(SAMPLE))
+    assert after.test == before.test and after.measures["entropy"] == before.measures["entropy"]
+    assert after.test_answers.by_example().mean() == pytest.approx(before.test.accuracy)

@@ -19,7 +19,7 @@ from vprobe.pipeline.doubts import doubts_about
 from vprobe.pipeline.request import Request
 from vprobe.pipeline.stand_ins import own_stand_ins
 from vprobe.pipeline.store import Store, is_of
-from vprobe.records import Answers, DataInfo, HeadFit, Identity, Record
+from vprobe.records import Answers, DataInfo, Fit, HeadFit, Identity, Record
 from vprobe.runtime import hardware
 from vprobe.runtime.progress import stage, tell, track
 from vprobe.runtime.randomness import seeded
@@ -102,6 +102,8 @@ class Measurement(ABC):
             record = replace(known[0], measures={}, heads=dict(known[0].heads)) if known else self._begin()
             if store and known and stored.get(store.path) is known[0]:
                 record.measures |= known[0].measures
+            if record.test and not record.test_answers:  # A zoo's record from release 0.1.
+                _, record.test_answers = self._test_results()
             record.identity = self.identity
             self.label(record, store)
             if known:
@@ -150,12 +152,14 @@ class Measurement(ABC):
         )
         record.train = subject.fit()
         if data.test is not None:
-            _, logits = self._test_subject.encode(keep_features=False)
-            labels = self._test_subject.labels
-            record.test = fit_of(logits, labels)
-            record.test_answers = Answers.of((logits.argmax(1) == labels).cpu(), str(self.identity.test))
+            record.test, record.test_answers = self._test_results()
         record.warnings[:0] = doubts_about(subject, data.class_names)
         return record
+
+    def _test_results(self) -> tuple[Fit, Answers]:
+        _, logits = self._test_subject.encode(keep_features=False)
+        labels = self._test_subject.labels
+        return fit_of(logits, labels), Answers.of((logits.argmax(1) == labels).cpu(), str(self.identity.test))
 
     @cached_property
     def _test_subject(self) -> Subject:
