@@ -92,8 +92,19 @@ def test_the_papers_protocol_fits_on_fresh_noise_each_epoch_which_hides_the_exam
     names = "v_minimality", "v_minimality_noiseless"
     settings = {name: {"protocol": "paper", "epochs": 150, "repeats": 1, "width": 16} for name in names}
     noisy, noiseless = vprobe.measure(model, blobs(), measures=names, settings=settings).measures.values()
-    assert sum(modes) == 150
+    assert sum(modes) == 1 + 150
     assert 0.01 < noisy.value < 0.7 * noiseless.value
+
+
+@pytest.mark.parametrize(("layer", "changes"), [(torch.nn.Identity(), False), (torch.nn.BatchNorm1d(16), True)])
+def test_the_papers_protocol_runs_an_encoder_again_only_where_training_mode_changes_its_features(layer, changes):
+    model, modes = torch.nn.Sequential(torch.nn.Linear(6, 16), layer, torch.nn.ReLU(), torch.nn.Linear(16, 3)), []
+    model[2].register_forward_hook(lambda module, *_: modes.append(module.training))
+    names = "v_minimality", "v_minimality_noiseless"
+    settings = {name: {"protocol": "paper", "epochs": 20, "repeats": 1, "width": 16} for name in names}
+    usual, noiseless = vprobe.measure(model, blobs(), measures=names, settings=settings).measures.values()
+    assert (sum(modes) >= 20) == changes
+    assert (usual.value != noiseless.value) == changes
 
 
 def test_probes_that_memorize_the_noise_give_a_reason_and_not_the_best_score():

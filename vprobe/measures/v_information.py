@@ -12,10 +12,12 @@ from vprobe.probes.family import Family
 from vprobe.probes.information import Features, Probing, minimality, sufficiency
 from vprobe.probes.nuisances import class_numbers
 from vprobe.records import Estimate
+from vprobe.runtime.randomness import seeded
 
 # On a tenth of CIFAR-10, the usual family memorizes every nuisance.
 QUICK = {"width": 32}
 DRAWS = 4
+ROUNDING = 1e-6
 
 
 @register_measure(quick=QUICK)
@@ -45,7 +47,7 @@ def v_minimality(
 def minimality_under(subject: Subject, probing: Probing, draws: int = DRAWS, own_head: bool = False) -> Estimate:
     """V-minimality with any probes."""
     clean = subject.features[None]
-    if probing.protocol == "paper" and draws and subject.has_model:
+    if probing.protocol == "paper" and draws and subject.has_model and _training_mode_matters(subject):
         features = Features(clean, redraw=partial(_in_training_mode, subject, subject.model().train()))
     else:
         noisy = subject.draws(draws)
@@ -90,6 +92,13 @@ def _as_used(estimate: Estimate, own_head: bool) -> Estimate:
     hidden = estimate.settings["hidden"]
     family = {"width": max(hidden, default=0), "depth": len(hidden), "hidden": hidden} if own_head else {}
     return replace(estimate, settings=family | {"precision": estimate.settings["precision"]})
+
+
+def _training_mode_matters(subject: Subject) -> bool:
+    """Where it changes no feature, the encoder need not be run again each epoch."""
+    with seeded("training mode"):
+        change = _in_training_mode(subject, subject.model().train()) - subject.features
+    return bool(change.norm() > ROUNDING * subject.features.norm())
 
 
 @torch.no_grad()
