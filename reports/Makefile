@@ -1,22 +1,21 @@
 # Every report, with the command that makes it. Run from the repository's root: make -f reports/Makefile RULE
-# A zoo's records are committed, so to train it again, delete its runs folder first.
+# The DIB zoos' records are committed, so to train one again, delete its runs folder first.
 SHARED ?= ../shared
 # FROM="--from DIR" takes local copies of the public models.
-DEVELOPMENT = reports/vgg-zoo/records reports/nin-zoo/records reports/develop-augmented/runs reports/develop-mlp/runs
-REPORT = reports/report-resnet/runs reports/report-mlp/runs
 
 AUTHORS = --column train_accuracy=train_accuracy_toagg --column test_accuracy=test_accuracy_toagg \
 	--column train_loss=-train_loglike_toagg --column test_loss=-test_loglike_toagg \
 	--column V=-train_d_H_Q_xCz_toagg --column sharpness=train_sharp_mag_toagg
 LABEL = sed -i "1i Recomputed from the authors' published per-model results, not from models trained here.\n"
-SMALL = --data cifar10 --train-size 2000 --normalize cifar10 --measures all
+ONE_FIT = --measures v_minimality --set v_minimality.repeats=1
+FIRST_RUN = d86bfb486b45
 HEADS = train_accuracy,test_accuracy,accuracy_gap,v_minimality,worst_case_train_accuracy,worst_case_gap
 
 OTHERS = dziugaite curvature margins db_mixup frobenius_product gi_score gi_score_intra nc1 pac_bayes \
 	pac_bayes_magnitude rankme spectral_product v_description_length v_minimality_minus \
 	v_minimality_noiseless v_sufficiency weightwatcher_alpha
 
-.PHONY: public public-tables paper small-zoos zoos tables dib dib-tables
+.PHONY: public public-tables jiang-mnist table2 one-axis-mlp table4 paper dib dib-tables
 
 public:
 	vprobe zoo fetch public-cifar10 $(FROM)
@@ -26,6 +25,26 @@ public:
 public-tables:
 	vprobe correlate reports/public-cifar10 --by family --reference gap_score \
 		--out reports/leaderboard/public-cifar10.md --out reports/leaderboard/public-cifar10.html
+
+jiang-mnist:
+	vprobe zoo train --grid jiang-mnist --workers 2 --out results/jiang-mnist
+	vprobe correlate results/jiang-mnist --models reports/jiang-mnist/models.csv
+
+table2:
+	vprobe correlate reports/jiang-mnist/models.csv --out reports/jiang-mnist/table2.md
+
+one-axis-mlp:
+	vprobe zoo train --grid one-axis-mlp --workers 2 --out results/one-axis-mlp
+	vprobe measure results/one-axis-mlp $(ONE_FIT) --protocol paper --out results/one-axis-mlp/paper
+	vprobe correlate results/one-axis-mlp --models reports/one-axis-mlp/models.csv
+	for fit in fast:6 fast:12 fast:24 fast:48 fast:96 paper:25 paper:50 paper:100 paper:200; do \
+		vprobe measure results/one-axis-mlp/$(FIRST_RUN) $(ONE_FIT) --set v_minimality.precision=float32 \
+			--protocol $${fit%:*} --set v_minimality.epochs=$${fit#*:} --out results/probe-epochs; \
+	done
+	vprobe correlate results/probe-epochs --models reports/one-axis-mlp/epochs.csv
+
+table4:
+	python reports/one-axis-mlp/table4.py reports/one-axis-mlp
 
 paper:
 	vprobe correlate $(SHARED)/tables/nin-sweep.csv $(AUTHORS) \
@@ -40,26 +59,6 @@ paper:
 			--out reports/paper/table4-below-$$limit.md; \
 	done
 	$(LABEL) reports/paper/*.md
-
-small-zoos:
-	vprobe measure $(SHARED)/nin-zoo --model $(SHARED)/nin-zoo/nets.py:Nin $(SMALL) --out reports/nin-zoo/records
-	vprobe measure $(SHARED)/vgg-zoo --model $(SHARED)/vgg-zoo/nets.py:Vgg $(SMALL) --out reports/vgg-zoo/records \
-		--quick --set v_minimality.repeats=1 --set v_minimality_noiseless.repeats=1 --set v_sufficiency.repeats=1
-
-zoos:
-	for grid in jiang-mini develop-augmented develop-mlp report-resnet report-mlp; do \
-		vprobe zoo train --grid $$grid --out reports/$$grid/runs; \
-	done
-	for runs in $(REPORT); do vprobe measure $$runs --measures v_minimality --probe-width 8 --out $$runs/narrow; done
-
-tables:
-	vprobe correlate reports/nin-zoo/records --max-train-loss 0.03 --out reports/nin-zoo/table2.md
-	vprobe correlate reports/jiang-mini/runs --out reports/jiang-mini/table2.md --out reports/jiang-mini/report.html \
-		--models reports/jiang-mini/models.csv
-	vprobe correlate $(REPORT) --by source --out reports/leaderboard/report-zoos.md --out reports/leaderboard/report-zoos.html
-	vprobe correlate $(wordlist 1,2,$(DEVELOPMENT)) --by source --max-train-loss 0.03 \
-		--out reports/leaderboard/development-small-zoos.md
-	vprobe correlate $(wordlist 3,4,$(DEVELOPMENT)) --by source --out reports/leaderboard/development-trained-here.md
 
 dib:
 	for name in beta mnist sufficiency; do \
