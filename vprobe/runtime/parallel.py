@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from vprobe.errors import InputError, brief
+from vprobe.runtime.memory import keep_freed_memory
 
 J = TypeVar("J")
 R = TypeVar("R")
@@ -140,6 +141,7 @@ def _become_worker(threads: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(threads)
+    keep_freed_memory()
     threading.Thread(target=_follow_parent, daemon=True).start()
 
 
