@@ -71,7 +71,7 @@ def growth(model: pd.Series) -> Table:
         settings = dict(re.findall(r"(\w+)=(\w+)", column))
         rows.append([settings["protocol"], settings["epochs"], f"{value:.3f}", f"{value / CEILING:.0%}"])
     rows.sort(key=lambda row: (row[0], int(row[1])))
-    return Table("V by the probes' epochs, on the grid's first run", ["protocol", "epochs", "nats", "of the ceiling"], rows)
+    return Table("V by the probes' epochs, on one model", ["protocol", "epochs", "nats", "of the ceiling"], rows)
 
 
 def main(folder: Path) -> None:
