@@ -60,7 +60,7 @@ def agreeing(race: Race, options: list[Option]) -> list[Option]:
 @torch.no_grad()
 def overall_mismatch(race: Race, option: Option) -> float | None:
     """The mean over all BatchNorms, which also shows a wrong wiring. None if there are none."""
-    classifier, distances = race.classifier(option), []
+    runner, distances = race.runner(option), []
 
     def before(name: str, module: nn.Module, inputs: tuple[Any, ...]) -> None:
         if _has_statistics(module):
@@ -68,15 +68,15 @@ def overall_mismatch(race: Race, option: Option) -> float | None:
 
     split = race.data.train.prepared(option.preprocess)
     count = min(ROUNDS[1], max(16, MOST_NUMBERS // split.read(race.order[:1]).values.numel()))
-    with hooked(classifier.model, before):
-        classifier.logits(split.read(race.order[:count], race.device), classifier.model)
+    with hooked(runner.model, before):
+        runner.logits(split.read(race.order[:count], race.device))
     return sum(distances) / len(distances) if distances else None
 
 
 @torch.no_grad()
 def _first_mismatch(race: Race, option: Option, count: int = ROUNDS[-1]) -> float:
     """Infinite without a BatchNorm. Only the layers before it run, so a large sample is cheap."""
-    classifier, key = race.classifier(option), (option.candidate, option.preprocess, count)
+    runner, key = race.runner(option), (option.candidate, option.preprocess, count)
     seen: list[tuple[nn.Module, Tensor]] = []
 
     def before(name: str, module: nn.Module, inputs: tuple[Any, ...]) -> None:
@@ -84,12 +84,12 @@ def _first_mismatch(race: Race, option: Option, count: int = ROUNDS[-1]) -> floa
             seen.append((module, _moments(inputs[0]) * len(inputs[0])))
             raise _Reached
 
-    if key not in race.first_mismatches and any(map(_has_statistics, classifier.model.modules())):
+    if key not in race.first_mismatches and any(map(_has_statistics, runner.model.modules())):
         sample = race.data.train.prepared(option.preprocess).subset(race.order[:count])
-        with hooked(classifier.model, before), suppress(MixedSizes):
+        with hooked(runner.model, before), suppress(MixedSizes):
             for x in sample.batches(ROUNDS[0], race.device):
                 with suppress(_Reached):
-                    classifier.logits(x, classifier.model)
+                    runner.logits(x)
         if len(seen) * ROUNDS[0] >= len(sample):
             race.first_mismatches[key] = _distance(seen[0][0], torch.stack([s for _, s in seen]).sum(0) / len(sample))
     return race.first_mismatches.get(key, math.inf)

@@ -47,7 +47,7 @@ def choose(stated: Stated, given: Given, candidates: list[Candidate], data: Data
     candidate, doubts = candidates[best.candidate], [*doubts, *filter(None, [numbering.doubt])]
     if len(candidates) > 1:
         remarks.insert(0, f"{candidate}: the best fit of {len(candidates)} that take the weights")
-    numbered = numbering.applied(data, race.classifiers[best.candidate].classes).prepared(best.preprocess)
+    numbered = numbering.applied(data, race.runners[best.candidate].classes).prepared(best.preprocess)
     return Chosen(candidate, numbered, [*candidate.remarks, *remarks, *filter(None, [numbering.remark])], doubts)
 
 

@@ -12,7 +12,8 @@ from vprobe.checkpoints.hub import locate, with_hub_prefix
 from vprobe.checkpoints.recognition import Candidate, candidates
 from vprobe.data.batch import Batch
 from vprobe.errors import InputError, UsageError, naming
-from vprobe.models.classifier import Classifier, WrongInput, check_finite
+from vprobe.models.classifier import Classifier
+from vprobe.models.runner import WrongInput, check_finite
 from vprobe.runtime.files import jsonable
 from vprobe.runtime.hardware import precision_name
 

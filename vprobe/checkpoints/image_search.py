@@ -12,7 +12,7 @@ from vprobe.checkpoints.stated import Given, Stated
 from vprobe.data.images import MixedSizes
 from vprobe.data.preprocess import Statistics
 from vprobe.errors import InputError
-from vprobe.models.classifier import WrongInput
+from vprobe.models.runner import WrongInput
 
 # Close normalizations differ on a few examples only, so a tie between them earns more images, if those are small.
 TIE_ROUNDS, TIE_PIXELS = (1024, 2048), 64 * 64

@@ -19,7 +19,7 @@ from vprobe.data.numbering import Numbering, numberings
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.data.split import Data
 from vprobe.errors import InputError
-from vprobe.models.classifier import Classifier, WrongInput, blaming_input
+from vprobe.models.runner import Runner, WrongInput, blaming_input
 
 ROUNDS = (32, 96, 384)
 LOGIT_SIZE = 4.0
@@ -49,7 +49,7 @@ class Race:
     ) -> None:
         self.candidates, self.data, self.device, self._stated = candidates, data, device, (classes, insist)
         self.order = torch.randperm(len(data.train), generator=torch.Generator().manual_seed(0))
-        self.classifiers: dict[int, Classifier] = {}
+        self.runners: dict[int, Runner] = {}
         self.numberings: list[Numbering] = []
         self.close: list[Option] = []
         self.first_mismatches: dict[tuple[int, Preprocess, int], float] = {}
@@ -123,29 +123,27 @@ class Race:
             )
         ]
 
-    def classifier(self, option: Option) -> Classifier:
+    def runner(self, option: Option) -> Runner:
         """The option's network, which is set up once."""
-        if option.candidate not in self.classifiers:
+        if option.candidate not in self.runners:
             split, model = self.data.train.prepared(option.preprocess), self.candidates[option.candidate].model
             example = split.read(split.by_length(self.order[:2]), self.device)
-            self.classifiers[option.candidate] = classifier = Classifier(
-                model, example, classes=len(self.data.class_names)
-            )
-            self.numberings = numberings(self.data, classifier.classes, *self._stated)
-        return self.classifiers[option.candidate]
+            self.runners[option.candidate] = runner = Runner(model, example, len(self.data.class_names))
+            self.numberings = numberings(self.data, runner.classes, *self._stated)
+        return self.runners[option.candidate]
 
     @torch.no_grad()
     def logits(self, option: Option, count: int) -> Tensor:
         """Those of the sample's first `count` examples, centred."""
         key, split = (option.candidate, option.preprocess), self.data.train.prepared(option.preprocess)
-        classifier = self.classifier(option)
-        known = self._logits.get(key, torch.empty(0, classifier.classes))
+        runner = self.runner(option)
+        known = self._logits.get(key, torch.empty(0, runner.classes))
         wanted, parts = self.order[len(known) : count], []
         if len(wanted):
             order = split.length_order(wanted)
             for x in split.subset(wanted[order]).batches(32, self.device):
                 with blaming_input(x):
-                    parts.append(classifier.logits(x).cpu())
+                    parts.append(runner.logits(x).cpu())
             found = torch.cat(parts)[order.argsort()]
             self._logits[key] = known = torch.cat([known, found - found.mean(1, keepdim=True)])
         return known[:count]

@@ -11,9 +11,10 @@ from torch.nn import functional
 from vprobe.data.batch import Batch
 from vprobe.data.split import Split
 from vprobe.errors import NotApplicable
-from vprobe.models.classifier import Classifier, blaming_input
+from vprobe.models.classifier import Classifier
 from vprobe.models.effective import clone
 from vprobe.models.function import WeightFunction
+from vprobe.models.runner import blaming_input
 from vprobe.probes.information import as_matrix
 from vprobe.records import Fit
 from vprobe.runtime.hardware import MOST_BYTES, most_bytes
@@ -164,9 +165,8 @@ class Subject:
     @torch.no_grad()
     def encode(self, keep_features: bool, description: str = "running the model") -> tuple[Tensor | None, Tensor]:
         """One pass over the examples: their features, if wanted and not too large, and their logits."""
-        classifier = self.classifier
+        classifier, z = self.classifier, self.classifier.example_features
         with seeded("encoding", self.seed):
-            z, _ = classifier.encode(classifier.example)
             kept = keep_features and z is not None and z[0].nbytes * len(self) <= most_bytes(self.device)
             features = z.new_empty(len(self), z.shape[1]) if kept and z is not None else None
             logits = torch.empty(len(self), classifier.classes, device=self.device)

@@ -10,8 +10,9 @@ from torch import nn
 
 from vprobe.data.fields import Fields
 from vprobe.data.split import ArraySource, Data, Split
-from vprobe.models.classifier import Classifier, WrongInput, blaming_input
+from vprobe.models.classifier import Classifier
 from vprobe.models.effective import unwrapped
+from vprobe.models.runner import WrongInput, blaming_input
 
 TOKENIZERS_GIVE = ("input_ids", "attention_mask", "token_type_ids")
 

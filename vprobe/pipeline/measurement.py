@@ -144,12 +144,9 @@ class Measurement(ABC):
             raise InputError(
                 f"the head has {classifier.classes} classes and the data has {needed}. Give the model's data."
             )
-        with torch.no_grad(), seeded("example features"):
-            z, _ = classifier.encode(classifier.example)
-        record.checkpoint.head, record.checkpoint.representation_size = (
-            classifier.head_name,
-            None if z is None else z.shape[1],
-        )
+        z = classifier.example_features
+        record.checkpoint.head = classifier.head_name
+        record.checkpoint.representation_size = None if z is None else z.shape[1]
         record.train = subject.fit()
         if data.test is not None:
             record.test, record.test_answers = self._test_results()

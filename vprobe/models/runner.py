@@ -1,0 +1,96 @@
+"""Any classifier as a function from inputs to logits. It works on a copy, so the user's model is never touched."""
+
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vprobe.data.batch import Batch
+from vprobe.errors import InputError, explained
+from vprobe.models.effective import effective_copy
+from vprobe.models.outputs import Operations, Reading, as_logits, hooked
+from vprobe.runtime.hardware import without_cudnn
+from vprobe.runtime.randomness import seeded
+
+
+class WrongInput(InputError):
+    """The model cannot take inputs of this form."""
+
+
+def blaming_input(x: Batch) -> AbstractContextManager[None]:
+    """Guards a call of the user's model."""
+    what = f"the model fails on inputs of shape {tuple(x.values.shape[1:])}"
+    return explained(what, "Check the data and the input size.", Exception, blame=WrongInput)
+
+
+class Runner:
+    """`example` is a few inputs, on the device to compute on. `classes` helps to find the logits in a tuple."""
+
+    def __init__(self, model: nn.Module, example: Batch | Tensor, classes: int | None = None) -> None:
+        check_finite(model.state_dict())
+        self.example, self.channels_last = Batch.of(example), False
+        with torch.no_grad(), seeded("splitting"):
+            self.model = effective_copy(model).to(self.example.values.device)
+            with blaming_input(self.example), Operations() as self.first_call:
+                output = self.example.feed(self.model)
+            self._is_recurrent = any(map(_is_recurrent, self.model.modules()))
+            self.reading = Reading.of(output, self.first_call, len(self.example), classes)
+            self.first_call.squashed.clear()  # They include a transformer's attention maps, which are large.
+            self.takes_one = self._takes_one_example()
+            self.example_logits = self.logits(self.example, self.model)
+            self.require_finite(self.example, self.example_logits)
+        self.classes = self.example_logits.shape[1]
+
+    def scores(self, x: Batch, model: nn.Module) -> Tensor:
+        """(examples, outputs): what the model computes before any closing sigmoid or softmax."""
+        if len(x) == 1 and not self.takes_one:
+            return self.scores(x[[0, 0]], model)[:1]
+        with without_cudnn() if self._is_recurrent and torch.is_grad_enabled() else nullcontext():
+            return self.reading.scores(lambda: self._laid_out(x).feed(model), len(x))
+
+    def logits(self, x: Batch, model: nn.Module | None = None) -> Tensor:
+        """(examples, classes), from the model or from `model`, a copy of it."""
+        scores = self.scores(x, self.model if model is None else model)
+        return as_logits(scores.float(), self.reading.probabilities)
+
+    def require_finite(self, x: Batch, logits: Tensor) -> None:
+        """Name the first layer that gives NaN or infinity on `x`, if the logits hold any."""
+        if logits.isfinite().all():
+            return
+        if not x.values.isfinite().all():
+            raise InputError("the inputs hold NaN or infinity. Check the data and its preprocessing.")
+        culprits = []
+
+        def after(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+            if isinstance(output, Tensor) and not output.isfinite().all():
+                culprits.append(f"layer {name!r}")
+
+        with hooked(self.model, after=after):
+            x.feed(self.model)
+        raise InputError(f"{[*culprits, 'the model'][0]} outputs NaN or infinity. Check the weights and the inputs.")
+
+    def _takes_one_example(self) -> bool:
+        """A model that calls `squeeze()` loses the axis of examples when there is only one."""
+        with suppress(InputError), blaming_input(self.example):
+            output = self.example[:1].feed(self.model)
+            return len(Reading(self.reading.item).scores(lambda: output, 1)) == 1
+        return False
+
+    def _laid_out(self, x: Batch) -> Batch:
+        layout = torch.channels_last if self.channels_last else torch.contiguous_format
+        return x.holding(x.values.contiguous(memory_format=layout))
+
+
+def _is_recurrent(module: nn.Module) -> bool:
+    return isinstance(module, nn.RNNBase) or getattr(module, "original_name", None) in ("RNN", "LSTM", "GRU")
+
+
+def check_finite(weights: dict[str, Any]) -> None:
+    """Refuse weights that hold NaN or infinity."""
+    for name, value in weights.items():
+        # Attention masks hold −∞ by design.
+        if isinstance(value, Tensor) and value.is_floating_point() and not value.is_meta and value.numel():
+            extremes = torch.stack(value.aminmax())
+            if extremes.isnan().any() or ("mask" not in name and extremes.isinf().any()):
+                raise InputError(f"layer {name!r} holds NaN or infinity: training diverged. Use an earlier checkpoint.")
