@@ -8,6 +8,7 @@ AUTHORS = --column train_accuracy=train_accuracy_toagg --column test_accuracy=te
 	--column V=-train_d_H_Q_xCz_toagg --column sharpness=train_sharp_mag_toagg
 LABEL = sed -i "1i Recomputed from the authors' published per-model results, not from models trained here.\n"
 ONE_FIT = --measures v_minimality --set v_minimality.repeats=1
+# The run of one-axis-mlp with the usual settings and seed 0.
 FIRST_RUN = d86bfb486b45
 HEADS = train_accuracy,test_accuracy,accuracy_gap,v_minimality,worst_case_train_accuracy,worst_case_gap
 
@@ -39,7 +40,7 @@ one-axis-mlp:
 	vprobe correlate results/one-axis-mlp --models reports/one-axis-mlp/models.csv
 	for fit in fast:6 fast:12 fast:24 fast:48 fast:96 paper:25 paper:50 paper:100 paper:200; do \
 		vprobe measure results/one-axis-mlp/$(FIRST_RUN) $(ONE_FIT) --set v_minimality.precision=float32 \
-			--protocol $${fit%:*} --set v_minimality.epochs=$${fit#*:} --out results/probe-epochs; \
+			--protocol $${fit%:*} --set v_minimality.epochs=$${fit#*:} --out results/probe-epochs || exit 1; \
 	done
 	vprobe correlate results/probe-epochs --models reports/one-axis-mlp/epochs.csv
 

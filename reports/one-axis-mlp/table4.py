@@ -30,6 +30,8 @@ CEILING = (3 * math.log(10) + math.log(5)) / 4
 def read(path: Path) -> pd.DataFrame:
     """A table of models, with their gaps."""
     models = pd.read_csv(path).rename(columns=lambda name: name.removeprefix("hparams.")).rename(columns=MEASURES)
+    if models[list(MEASURES.values())].isna().any(axis=None):
+        sys.exit(f"{path}: some model lacks a value, so the rows of τ would be over different models. Measure it.")
     models["log-likelihood gap"] = models.test_loss - models.train_loss
     models["accuracy gap"] = (models.train_accuracy - models.test_accuracy).round(12)
     return models
@@ -42,12 +44,18 @@ def by_axis(models: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return axes | {"beta": axes["beta"].query("beta > 0")}
 
 
+def by_chance(count: int) -> float:
+    """1.96 standard deviations of τ between two unrelated orders of so many models."""
+    return 1.96 * math.sqrt(2 * (2 * count + 5) / (9 * count * (count - 1)))
+
+
 def correlations(models: pd.DataFrame, gap: str) -> Table:
     """τ along each axis and over all models, above the printed figures."""
     groups, rows = [*by_axis(models).values(), models], []
     for name in MEASURES.values():
         rows.append([name, *(f"{tau(group[name].to_numpy(), group[gap].to_numpy()):z.2f}" for group in groups)])
     rows.append(["models", *(str(len(group)) for group in groups)])
+    rows.append(["chance, 19 times in 20", *(f"±{by_chance(len(group)):.2f}" for group in groups)])
     for name, printed in PRINTED[gap].items():
         rows.append([f"{name}, as printed in the paper", *(f"{value:.2f}" for value in printed), ""])
     return Table(f"τ with the {gap}", ["", *AXES.values(), "all"], rows)
@@ -61,7 +69,8 @@ def levels(models: pd.DataFrame) -> Table:
             rows.append([f"{AXES[axis]} {level:g}", str(len(seeds)), *(f"{seeds[c].mean():#.3g}" for c in columns)])
     most = models.filter(regex="^V, ").max().max()
     note = f"V is in nats. Its largest value on any model is {most / CEILING:.0%} of the ceiling of {CEILING:.3f}."
-    return Table("Means over seeds", ["", "seeds", *columns], rows, [note])
+    shared = "The runs with the usual settings are a level of every axis but VIB's."
+    return Table("Means over seeds", ["", "seeds", *columns], rows, [note, shared])
 
 
 def growth(model: pd.Series) -> Table:

@@ -165,10 +165,10 @@ class Subject:
     @torch.no_grad()
     def encode(self, keep_features: bool, description: str = "running the model") -> tuple[Tensor | None, Tensor]:
         """One pass over the examples: their features, if wanted and not too large, and their logits."""
-        classifier, z = self.classifier, self.classifier.example_features
+        classifier, example = self.classifier, self.classifier.example_features
         with seeded("encoding", self.seed):
-            kept = keep_features and z is not None and z[0].nbytes * len(self) <= most_bytes(self.device)
-            features = z.new_empty(len(self), z.shape[1]) if kept and z is not None else None
+            kept = keep_features and example is not None and example[0].nbytes * len(self) <= most_bytes(self.device)
+            features = example.new_empty(len(self), example.shape[1]) if kept and example is not None else None
             logits = torch.empty(len(self), classifier.classes, device=self.device)
             for rows, x in self.inputs(self.by_length(), description=description):
                 with blaming_input(x):

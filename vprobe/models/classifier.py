@@ -24,16 +24,16 @@ SEQUENCES_IN_A_BATCH = {"cpu": 128, "cuda": 2048}
 
 
 class Classifier(Runner):
-    """It also finds the head, and the form of the model that runs fastest."""
+    """A runner that also finds the head, and the form of the model that runs fastest."""
 
     def __init__(
         self, model: nn.Module, example: Batch | Tensor, head: str | None = None, classes: int | None = None
     ) -> None:
         super().__init__(model, example, classes)
         with torch.no_grad(), seeded("splitting"):
-            self.head_name = self._find_head(head, self.first_call)
+            self.head_name = self._find_head(head, self._first_call)
             self._try_channels_last()
-            self.batch_size = _batch_size(self.model, self.example, self.first_call.most_numbers)
+            self.batch_size = _batch_size(self.model, self.example, self._first_call.most_numbers)
 
     @property
     def head(self) -> nn.Module | None:

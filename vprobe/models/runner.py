@@ -32,11 +32,11 @@ class Runner:
         self.example, self.channels_last = Batch.of(example), False
         with torch.no_grad(), seeded("splitting"):
             self.model = effective_copy(model).to(self.example.values.device)
-            with blaming_input(self.example), Operations() as self.first_call:
+            with blaming_input(self.example), Operations() as self._first_call:
                 output = self.example.feed(self.model)
             self._is_recurrent = any(map(_is_recurrent, self.model.modules()))
-            self.reading = Reading.of(output, self.first_call, len(self.example), classes)
-            self.first_call.squashed.clear()  # They include a transformer's attention maps, which are large.
+            self.reading = Reading.of(output, self._first_call, len(self.example), classes)
+            self._first_call.squashed.clear()  # Attention maps are large, and `Classifier` needs only the products.
             self.takes_one = self._takes_one_example()
             self.example_logits = self.logits(self.example, self.model)
             self.require_finite(self.example, self.example_logits)

@@ -5,7 +5,7 @@ import platform
 
 # The numbers of two of glibc's settings, from malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-LARGEST_REUSED, MOST_KEPT = 2**25, 2**28
+LARGEST_REUSED, MOST_KEPT = 32 * 2**20, 256 * 2**20  # Bytes.
 
 
 def keep_freed_memory() -> None:
