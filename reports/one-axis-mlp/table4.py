@@ -66,7 +66,8 @@ def levels(models: pd.DataFrame) -> Table:
     columns, rows = [*PRINTED, *MEASURES.values()], []
     for axis, group in by_axis(models).items():
         for level, seeds in group.groupby(axis):
-            rows.append([f"{AXES[axis]} {level:g}", str(len(seeds)), *(f"{seeds[c].mean():#.3g}" for c in columns)])
+            means = [f"{seeds[column].mean():#.3g}".removesuffix(".") for column in columns]
+            rows.append([f"{AXES[axis]} {level:g}", str(len(seeds)), *means])
     most = models.filter(regex="^V, ").max().max()
     note = f"V is in nats. Its largest value on any model is {most / CEILING:.0%} of the ceiling of {CEILING:.3f}."
     shared = "The runs with the usual settings are a level of every axis but VIB's."
