@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from vprobe.data.batch import Batch
 from vprobe.errors import InputError, NotApplicable, unknown
-from vprobe.models.effective import clone, with_gradients
+from vprobe.models.effective import with_gradients
 from vprobe.models.folding import folded
 from vprobe.models.networks import Network
 from vprobe.models.outputs import Operations, find_head, predicts_alike
@@ -24,7 +24,7 @@ SEQUENCES_IN_A_BATCH = {"cpu": 128, "cuda": 2048}
 
 
 class Classifier(Runner):
-    """A runner that also finds the head, and the form of the model that runs fastest."""
+    """A runner that also finds the head, folds BatchNorm and chooses a batch size."""
 
     def __init__(
         self, model: nn.Module, example: Batch | Tensor, head: str | None = None, classes: int | None = None
@@ -32,7 +32,7 @@ class Classifier(Runner):
         super().__init__(model, example, classes)
         with torch.no_grad(), seeded("splitting"):
             self.head_name = self._find_head(head, self._first_call)
-            self._try_channels_last()
+            self.try_channels_last()
             self.batch_size = _batch_size(self.model, self.example, self._first_call.most_numbers)
 
     @property
@@ -137,18 +137,6 @@ class Classifier(Runner):
     def _head_input(x: Batch, seen: Tensor, head: nn.Module | None) -> Tensor:
         """A language model runs its linear head on every token, and keeps the last."""
         return x.at_last_token(seen) if isinstance(head, nn.Linear) else seen
-
-    def _try_channels_last(self) -> None:
-        """It is faster, but a model that calls `view` on a feature map cannot take it."""
-        if self.example.values.ndim != 4 or not any(isinstance(m, nn.Conv2d) for m in self.model.modules()):
-            return
-        self.channels_last = True
-        with suppress(WrongInput), blaming_input(self.example):
-            candidate = clone(self.model, share_weights=True).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-            if predicts_alike(self.logits(self.example, candidate), self.example_logits):
-                self.model = candidate
-                return
-        self.channels_last = False
 
 
 def _batch_size(model: nn.Module, example: Batch, largest_result: int) -> int:

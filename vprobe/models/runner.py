@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from vprobe.data.batch import Batch
 from vprobe.errors import InputError, explained
-from vprobe.models.effective import effective_copy
-from vprobe.models.outputs import Operations, Reading, as_logits, hooked
+from vprobe.models.effective import clone, effective_copy
+from vprobe.models.outputs import Operations, Reading, as_logits, hooked, predicts_alike
 from vprobe.runtime.hardware import without_cudnn
 from vprobe.runtime.randomness import seeded
 
@@ -69,6 +69,19 @@ class Runner:
         with hooked(self.model, after=after):
             x.feed(self.model)
         raise InputError(f"{[*culprits, 'the model'][0]} outputs NaN or infinity. Check the weights and the inputs.")
+
+    @torch.no_grad()
+    def try_channels_last(self) -> None:
+        """It is faster, but a model that calls `view` on a feature map cannot take it."""
+        if self.example.values.ndim != 4 or not any(isinstance(m, nn.Conv2d) for m in self.model.modules()):
+            return
+        self.channels_last = True
+        with suppress(WrongInput), blaming_input(self.example):
+            candidate = clone(self.model, share_weights=True).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            if predicts_alike(self.logits(self.example, candidate), self.example_logits):
+                self.model = candidate
+                return
+        self.channels_last = False
 
     def _takes_one_example(self) -> bool:
         """A model that calls `squeeze()` loses the axis of examples when there is only one."""
