@@ -90,6 +90,9 @@ def test_later_checkpoints_follow_the_first_unless_they_differ(cli, monkeypatch)
     chosen = [record["data"]["preprocess"] for record in records]
     assert [(each["size"], tuple(each["std"])) for each in chosen] == [(s, NORMALIZATIONS[n][1]) for s, n in recipes]
     assert ["earlier checkpoint" in str(record["checkpoint"]["choices"]) for record in records] == [0, 1, 0, 0]
+    assert ["one guess is wrong" in str(record["warnings"]) for record in records] == [0, 0, 1, 1]
+    assert "different preprocessing" in " ".join(cli("rank", "results").stderr.split())
+    assert "preprocessing" not in cli("rank", *Path("results").glob("[01]-*.json")).stderr
     assert max(sizes) < 128
     # The training and the test split number their images alike.
     assert max(map(decoded.count, decoded)) <= 2

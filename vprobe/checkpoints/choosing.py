@@ -58,4 +58,9 @@ def _after_precedent(search: ImageSearch) -> Option:
     if (precedent := earlier.get(kind)) and search.follows(precedent):
         return precedent.choice
     best, earlier[kind] = search.run()
+    if precedent and precedent.choice.preprocess != best.preprocess:
+        search.doubts.append(
+            f"its preprocessing differs from an earlier checkpoint's, which was {precedent.choice.preprocess}. "
+            "If they were trained alike, one guess is wrong: give --normalize and --input-size"
+        )
     return best

@@ -124,7 +124,7 @@ def rank_models(table: ModelTable, by: str) -> Ranking:
     for note in table.notes:
         warnings.warn(note, Caution, stacklevel=3)
     column = _column_for(table, by)
-    order, doubts = standings(table, column), list(cautions.about_column(column))
+    order, doubts = standings(table, column), [*cautions.about_column(column), *cautions.about_preprocessing(table)]
     if absent := sorted(set(range(len(table))) - {standing.position for standing in order}):
         doubts.append(f"not ranked, for lack of {by}: {listed((table[position].name for position in absent), 10)}")
     if cautions.unexplained_training_sets(table) > 1:

@@ -55,6 +55,7 @@ class Model:
     data_fingerprint: str | None = None
     test_answers: Answers | None = None
     joins: bool = False
+    preprocess: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, record: Record, name: str, source: str) -> "Model":
@@ -78,6 +79,7 @@ class Model:
         if record.identity:
             model.training_set, model.test_set = record.identity.train, record.identity.test
         model.train_size, model.test_size, model.data_fingerprint = data.train_size, data.test_size, data.fingerprint
+        model.preprocess = data.preprocess
         return model
 
     def absorb(self, older: "Model") -> None:
