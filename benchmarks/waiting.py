@@ -33,7 +33,8 @@ def run(shared: str, **_: object) -> Iterator[Table]:
         save_images(images, Path(name, "images"))
         rows = [_ranking(images, Path(name), side) for side in SIDES]
         yield _starts(f"{shared}/checkpoints/resnet20-12fca82f.th", f"{name}/{SIDES[0]}/epoch-1.pt")
-    header = ["trained at", "chosen", "seconds", "of which start-up", "plain passes, seconds", "ratio beyond start-up"]
+    header = ["trained at", "size and normalization", "seconds", "of which start-up", "plain passes, seconds"]
+    header.append("ratio beyond start-up")
     yield Table(f"measure and rank on {CHECKPOINTS} epochs of a ResNet-18, fine-tuned on {IMAGES} files", header, rows)
 
 
@@ -82,7 +83,7 @@ def _ranking(images: Split, folder: Path, side: int) -> list[str]:
     chosen = [Record.load(file).data.preprocess or {} for file in out.glob("*.json")]
     right = sum((each["size"], tuple(each["mean"])) == (side, NORMALIZATIONS["imagenet"][0]) for each in chosen)
     figures = f"{seconds:.1f}", f"{start:.1f}", f"{passes:.1f}", f"{(seconds - start) / passes:.2f}"
-    return [f"{side} pixels", f"rightly for {right}", *figures]
+    return [f"{side} pixels", f"right on {right} of {CHECKPOINTS}", *figures]
 
 
 def save_images(images: Split, folder: Path) -> None:

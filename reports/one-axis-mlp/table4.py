@@ -58,7 +58,8 @@ def correlations(models: pd.DataFrame, gap: str) -> Table:
     rows.append(["chance, 19 times in 20", *(f"±{by_chance(len(group)):.2f}" for group in groups)])
     for name, printed in PRINTED[gap].items():
         rows.append([f"{name}, as printed in the paper", *(f"{value:.2f}" for value in printed), ""])
-    return Table(f"τ with the {gap}", ["", *AXES.values(), "all"], rows)
+    note = "The row of chance counts the models as independent. Two seeds of one setting are not, so it is too narrow."
+    return Table(f"τ with the {gap}", ["", *AXES.values(), "all"], rows, [note])
 
 
 def levels(models: pd.DataFrame) -> Table:
@@ -69,7 +70,7 @@ def levels(models: pd.DataFrame) -> Table:
             means = [f"{seeds[column].mean():#.3g}".removesuffix(".") for column in columns]
             rows.append([f"{AXES[axis]} {level:g}", str(len(seeds)), *means])
     most = models.filter(regex="^V, ").max().max()
-    note = f"V is in nats. Its largest value on any model is {most / CEILING:.0%} of the ceiling of {CEILING:.3f}."
+    note = f"V is in nats. At the default epochs, it is at most {most / CEILING:.0%} of the ceiling of {CEILING:.3f}."
     shared = "The runs with the usual settings are a level of every axis but VIB's."
     return Table("Means over seeds", ["", "seeds", *columns], rows, [note, shared])
 
