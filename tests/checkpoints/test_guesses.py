@@ -227,14 +227,14 @@ def test_unlabelled_examples_are_left_out_and_a_labelled_validation_split_is_use
 
 
 def test_running_out_of_memory_drops_no_option(measure, monkeypatch):
-    logits = race.Classifier.logits
+    logits = race.Runner.logits
 
     def failing(self, x, model=None):
         if model is None and x.values.min() < 0 and x.values.abs().max() <= 1:
             raise torch.OutOfMemoryError("injected")
         return logits(self, x, model)
 
-    monkeypatch.setattr(race.Classifier, "logits", failing)
+    monkeypatch.setattr(race.Runner, "logits", failing)
     assert "out of memory" in measure(weights(), status=1) and not Path("results").exists()
 
 
