@@ -18,6 +18,8 @@ from vprobe.runtime.table import Table
 
 FORMAT = 1
 STAND_IN_ACCURACY = "stand_in_accuracy"
+# How a record's line on the preprocessing ends, if nothing in it was guessed.
+AS_GIVEN = ": as given"
 
 
 class NewerFormat(InputError):

@@ -98,6 +98,17 @@ def test_later_checkpoints_follow_the_first_unless_they_differ(cli, monkeypatch)
     assert max(map(decoded.count, decoded)) <= 2
 
 
+def test_preprocessing_that_was_given_may_differ_without_a_warning(cli):
+    data = save_npz("data.npz")
+    for seed, normalization in enumerate(("half", "imagenet")):
+        torch.manual_seed(seed)
+        torch.save(build("resnet8", 3, width=4).state_dict(), f"{seed}.pt")
+        given = "--arch", "resnet8", "--normalize", normalization, "--input-size", 16
+        cli("measure", f"{seed}.pt", "--data", data, *given, "--measures", "entropy")
+    ranked = cli("rank", "results", "--by", "entropy")
+    assert "1.pt" in ranked.stdout and "preprocessing" not in ranked.stderr
+
+
 def test_a_later_checkpoint_does_not_inherit_another_crop(cli):
     images, labels = pictures(60, 16)
     framed = nn.functional.pad(images, (1, 1, 1, 1), value=255)

@@ -57,9 +57,9 @@ def about_column(column: Column) -> Iterator[str]:
 def about_preprocessing(models: Sequence[Model]) -> Iterator[str]:
     """Checkpoints of one architecture in one folder were probably trained on the same form of input."""
     firsts: dict[object, Model] = {}
-    for model in (model for model in models if model.preprocess):
+    for model in (model for model in models if model.guessed_preprocess):
         first = firsts.setdefault((PurePath(model.name).parent, model.other.get("architecture")), model)
-        if first.preprocess != model.preprocess:
+        if first.guessed_preprocess != model.guessed_preprocess:
             yield (
                 f"{first.name} and {model.name} were measured with different preprocessing. If they were trained "
                 "alike, one guess is wrong: measure again with --normalize and --input-size"

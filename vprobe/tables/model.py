@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vprobe.records import Answers, Estimate, Record
+from vprobe.records import AS_GIVEN, Answers, Estimate, Record
 from vprobe.runtime.files import digest
 from vprobe.tables import released
 
@@ -55,7 +55,7 @@ class Model:
     data_fingerprint: str | None = None
     test_answers: Answers | None = None
     joins: bool = False
-    preprocess: dict[str, Any] | None = None
+    guessed_preprocess: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, record: Record, name: str, source: str) -> "Model":
@@ -79,7 +79,7 @@ class Model:
         if record.identity:
             model.training_set, model.test_set = record.identity.train, record.identity.test
         model.train_size, model.test_size, model.data_fingerprint = data.train_size, data.test_size, data.fingerprint
-        model.preprocess = data.preprocess
+        model.guessed_preprocess = None if any(line.endswith(AS_GIVEN) for line in about.choices) else data.preprocess
         return model
 
     def absorb(self, older: "Model") -> None:
