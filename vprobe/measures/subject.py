@@ -11,7 +11,7 @@ from torch.nn import functional
 from vprobe.data.batch import Batch
 from vprobe.data.split import Split
 from vprobe.errors import NotApplicable
-from vprobe.models.classifier import Classifier
+from vprobe.models.classifier import NO_HEAD, Classifier
 from vprobe.models.effective import clone
 from vprobe.models.function import WeightFunction
 from vprobe.models.runner import blaming_input
@@ -83,7 +83,8 @@ class Subject:
         """(examples, size): the head's input, in evaluation mode."""
         if not self.has_model:
             return as_matrix(self.train.read(torch.arange(len(self))).values, len(self), self.device)
-        self.classifier.features(self.classifier.example)
+        if self.classifier.head_name is None:
+            raise NotApplicable(NO_HEAD)
         features, _ = self._encoded
         if features is None:
             raise self._too_large("the representation")

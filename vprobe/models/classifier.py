@@ -19,6 +19,7 @@ from vprobe.models.runner import Runner, WrongInput, blaming_input
 from vprobe.runtime.randomness import seeded
 
 LAST_PRODUCT = "(the last matrix product)"
+NO_HEAD = "no module of the model turns a representation into the logits: name one with --head"
 NUMBERS_IN_A_BATCH = {"cpu": 2**21, "cuda": 2**25}
 SEQUENCES_IN_A_BATCH = {"cpu": 128, "cuda": 2048}
 
@@ -87,7 +88,7 @@ class Classifier(Runner):
         """The representation alone."""
         features, _ = self.encode(x, model)
         if features is None:
-            raise NotApplicable("no module of the model turns a representation into the logits: name one with --head")
+            raise NotApplicable(NO_HEAD)
         return features
 
     @contextmanager
