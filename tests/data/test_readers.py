@@ -1,3 +1,4 @@
+import hashlib
 import io
 import pickle
 import struct
@@ -11,7 +12,7 @@ from scipy.io import savemat
 from torchvision import datasets
 
 from tests.made import pictures, save_folders, save_npz
-from vprobe.data import named, split
+from vprobe.data import cifar, named, split
 from vprobe.data.labels import with_label_noise
 from vprobe.data.loading import load_data, read_indices
 from vprobe.data.numbering import numberings
@@ -70,15 +71,14 @@ def test_labels_that_skip_numbers_fit_either_kind_of_head(tmp_path):
 def test_official_formats(tmp_path, monkeypatch):
     pixels = np.random.default_rng(0).integers(256, size=(2, 3, 32, 32), dtype=np.uint8)
     monkeypatch.setattr(datasets.SVHN, "_check_integrity", lambda self: True)
-    monkeypatch.setattr(datasets.cifar, "check_integrity", lambda *_: True)
     (tmp_path / "cifar-100-python").mkdir()
-    (tmp_path / "cifar-100-python/meta").write_bytes(pickle.dumps({"fine_label_names": ["a"]}))
     (tmp_path / "FashionMNIST/raw").mkdir(parents=True)
     for part, idx in (("train", "train"), ("test", "t10k")):
         savemat(tmp_path / f"{part}_32x32.mat", {"X": pixels.transpose(2, 3, 1, 0), "y": np.array([[10], [3]])})
-        (tmp_path / "cifar-100-python" / part).write_bytes(
-            pickle.dumps({"data": pixels.reshape(2, -1), "fine_labels": [0, 3]})
-        )
+        content = pickle.dumps({"data": pixels.reshape(2, -1), "fine_labels": [0, 3]})
+        (tmp_path / "cifar-100-python" / part).write_bytes(content)
+        listed = {f"cifar-100-python/{part}": hashlib.md5(content).hexdigest()}
+        monkeypatch.setitem(cifar.FILES, ("cifar100", part == "train"), listed)
         (tmp_path / f"FashionMNIST/raw/{idx}-images-idx3-ubyte").write_bytes(
             struct.pack(">4i", 2051, 2, 28, 28) + pixels[:, 0, :28, :28].tobytes()
         )
@@ -89,6 +89,22 @@ def test_official_formats(tmp_path, monkeypatch):
         data = load_data(name, tmp_path)
         assert data.test.labels.tolist() == [0, 3]
         np.testing.assert_allclose(data.train.inputs(torch.arange(2)), expected / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "theirs"), [("cifar10", datasets.CIFAR10), ("cifar100", datasets.CIFAR100)])
+def test_the_cifar_files_are_those_that_torchvision_downloads(name, theirs):
+    for train, files in ((True, theirs.train_list), (False, theirs.test_list)):
+        assert list(cifar.FILES[name, train].items()) == [(f"{theirs.base_folder}/{file}", md5) for file, md5 in files]
+
+
+def test_a_changed_cifar_file_is_not_unpickled(tmp_path, monkeypatch):
+    monkeypatch.setattr(named, "_reachable", lambda url: False)
+    (tmp_path / "cifar-100-python").mkdir()
+    for part in ("train", "test"):
+        content = pickle.dumps({"data": np.zeros((2, 3072), np.uint8), "fine_labels": [0, 3]})
+        (tmp_path / "cifar-100-python" / part).write_bytes(content)
+    with pytest.raises(InputError, match="missing or damaged"):
+        load_data("cifar100", tmp_path)
 
 
 def test_without_a_network_the_message_says_what_to_put_where(tmp_path, monkeypatch):
@@ -102,7 +118,7 @@ def test_the_overlay_keeps_the_image_class_and_draws_the_digit(tmp_path, monkeyp
         "cifar10": (torch.zeros(4, 3, 32, 32).byte(), torch.tensor([9, 8, 7, 6])),
         "mnist": (torch.arange(5).byte().view(5, 1, 1, 1).expand(5, 1, 28, 28), torch.arange(5)),
     }
-    monkeypatch.setattr(named, "_from_torchvision", lambda name, *_: sets[name])
+    monkeypatch.setattr(named, "_stored_split", lambda name, *_: sets[name])
     images, digits = (load_data(name, tmp_path).train for name in ("cifar10+mnist", "cifar10+mnist-digit"))
     assert images.labels.tolist() == [9, 8, 7, 6]
     assert (255 * images.inputs(torch.arange(4))[:, 2, 16, 16]).round().tolist() == digits.labels.tolist()

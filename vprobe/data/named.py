@@ -1,4 +1,4 @@
-"""Data sets known by name, read through torchvision from its usual folders."""
+"""Data sets known by name, in the folders that torchvision downloads them to."""
 
 import os
 import socket
@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vprobe.data.cifar import read_cifar
 from vprobe.data.split import ArraySource, Data, Split
 from vprobe.errors import DAMAGE, InputError, explained
 from vprobe.runtime.randomness import generator_for
@@ -84,7 +85,7 @@ def load_named(name: str, data_dir: str | Path | None) -> Data:
     elif name.startswith("cifar10+mnist"):
         parts = [_overlaid(data_folder(data_dir), train, name.endswith("digit")) for train in (True, False)]
     else:
-        parts = [_from_torchvision(name, data_folder(data_dir), train) for train in (True, False)]
+        parts = [_stored_split(name, data_folder(data_dir), train) for train in (True, False)]
     train, test = (Split.of(ArraySource(images, raw_images=True), labels) for images, labels in parts)
     return Data(name, train, test, tuple(map(str, range(NAMED[name].classes))))
 
@@ -99,30 +100,34 @@ def _digits() -> list[tuple[Tensor, Tensor]]:
 
 def _overlaid(root: Path, train: bool, label_by_digit: bool) -> tuple[Tensor, Tensor]:
     """CIFAR-10 with a random MNIST digit drawn in white over each image (Dubois et al. 2020, D.2)."""
-    images, labels = _from_torchvision("cifar10", root, train)
-    digits, digit_labels = _from_torchvision("mnist", root, train)
+    images, labels = _stored_split("cifar10", root, train)
+    digits, digit_labels = _stored_split("mnist", root, train)
     chosen = torch.randperm(len(digits), generator=generator_for("overlay", train))[: len(images)]
     overlaid = torch.maximum(images, functional.pad(digits[chosen], (2, 2, 2, 2)))
     return overlaid, digit_labels[chosen] if label_by_digit else labels
 
 
-def _from_torchvision(name: str, root: Path, train: bool) -> tuple[Tensor, Tensor]:
+def _stored_split(name: str, root: Path, train: bool) -> tuple[Tensor, Tensor]:
     known = NAMED[name]
     remedy = f"Put {known.files.format(root=root)} (from {known.url}), or point --data-dir at a folder that has them."
     with explained(f"{name} in {root} cannot be read or downloaded", remedy, HTTPException, *DAMAGE):
         try:
-            found = _open(known, root, train, download=False)
+            images, labels = _read(name, root, train)
         except RuntimeError:
             if not _reachable(known.url):
                 raise InputError(
                     f"{name} is missing or damaged in {root}, and its server cannot be reached. {remedy}"
                 ) from None
-            found = _open(known, root, train, download=True)
-    images = torch.as_tensor(np.asarray(found.data))
+            _open(known, root, train, download=True)
+            images, labels = _read(name, root, train)
+    return torch.as_tensor(np.asarray(images)).reshape(-1, *known.shape), torch.as_tensor(np.asarray(labels))
+
+
+def _read(name: str, root: Path, train: bool) -> tuple[Any, Any]:
     if name.startswith("cifar"):
-        images = images.permute(0, 3, 1, 2)
-    labels = torch.as_tensor(np.asarray(found.labels if name == "svhn" else found.targets))
-    return images.reshape(-1, *known.shape), labels
+        return read_cifar(name, root, train)
+    found = _open(NAMED[name], root, train, download=False)
+    return found.data, found.labels if name == "svhn" else found.targets
 
 
 def _open(known: Named, root: Path, train: bool, download: bool) -> Any:
