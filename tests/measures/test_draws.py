@@ -1,0 +1,41 @@
+import pytest
+import torch
+from torch.nn import functional
+
+from tests.made import blobs, small_mlp
+from vprobe.data.objects import as_data
+from vprobe.measures.draws import Draws, Sample
+from vprobe.measures.subject import Subject
+from vprobe.models.classifier import Classifier
+
+
+def test_thinning_keeps_the_mean_and_adds_little_variance():
+    generator = torch.Generator().manual_seed(0)
+    sizes, factors = torch.rand(128, generator=generator) ** 12, 0.5 + torch.rand(128, generator=generator)
+    # Vectors at right angles: the estimate's entry i is example i's share of it.
+    whole, found = factors * sizes / 128, torch.zeros(2000, 128)
+    for estimate in found:
+        kept = Sample(torch.arange(128), factors).thinned(sizes, generator)
+        estimate.index_add_(0, kept.positions, kept.factors * sizes[kept.positions] / len(kept))
+    assert len(kept) <= 40
+    assert (found.mean(0) - whole).norm() < 0.02 * whole.norm()
+    assert found.var(0).sum() < 0.25 * whole.square().sum()
+
+
+def test_equal_terms_are_all_kept():
+    sample = Sample(torch.arange(64), torch.ones(64))
+    assert sample.thinned(torch.ones(64), torch.Generator()) is sample
+
+
+def test_sampled_gradients_and_rises_average_to_those_of_the_whole_set():
+    model, (x, y) = small_mlp(), blobs(600)
+    subject = Subject(Classifier(model, x[:2]), as_data((x, y), None).train, torch.device("cpu"))
+    subject.classifier.batch_size = 20
+    function, generator = subject.function(), torch.Generator().manual_seed(0)
+    function.move(0.3 * torch.randn(len(function.weights), generator=generator))
+    loss, draws = functional.cross_entropy(function.logits(x), y), Draws(subject, generator)
+    expected = function.gradient(loss)
+    gradients, rises = zip(*(draws.gradient_and_rise(function, 128) for _ in range(200)), strict=True)
+    assert (torch.stack(gradients).mean(0) - expected).norm() < 0.05 * expected.norm()
+    assert sum(rises) / 200 == pytest.approx(loss.item() - subject.fit().loss, rel=0.05)
+    torch.testing.assert_close(draws.gradient_and_rise(function, 600)[0], expected)
