@@ -12,6 +12,7 @@ from tests.text.tiny import CUES, reviews
 from vprobe.data.split import ArraySource, Split
 from vprobe.standins import making, material
 from vprobe.standins.choice import Trials
+from vprobe.standins.images import _enlarged
 from vprobe.standins.pool import Pool
 
 
@@ -118,3 +119,11 @@ def test_work_is_bounded_however_many_examples_there_are(monkeypatch):
     sizes, cdist = [], torch.cdist
     monkeypatch.setattr(torch, "cdist", lambda a, b: sizes.append(len(b)) or cdist(a, b))
     assert len(vprobe.stand_ins(blobs(5000)).made.split) == 90 and max(sizes) == 100
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("size", [(32, 32), (9, 20), (3, 1)])
+def test_enlarging_by_matrices_is_interpolation(mode, size):
+    squares = torch.randn(5, 2, 4, 4, generator=torch.Generator().manual_seed(0))
+    expected = torch.nn.functional.interpolate(squares, size, mode=mode)
+    torch.testing.assert_close(_enlarged(squares, size, mode), expected)
