@@ -69,6 +69,12 @@ def cli(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def without_bfloat16(monkeypatch):
+    """Probes compute in float32, whatever the hardware."""
+    monkeypatch.setattr("vprobe.runtime.hardware.has_bfloat16", lambda _: False)
+
+
+@pytest.fixture
 def own_registry(monkeypatch):
     """Measures that a test registers are gone after it."""
     from vprobe.measures import registry

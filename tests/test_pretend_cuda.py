@@ -83,7 +83,7 @@ def tokens():
 
 
 @pytest.mark.parametrize("case", [images, vectors, tokens])
-def test_every_measure_gives_what_it_gives_on_the_cpu(case):
+def test_every_measure_gives_what_it_gives_on_the_cpu(without_bfloat16, case):
     model, data, start = case()
     names = vprobe.available_measures()
     few = {"width": 8, "epochs": 30, "repeats": 1}

@@ -35,7 +35,7 @@ def assert_alike(found, stored):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_values_are_unchanged_and_old_records_join_new_ones(cli, name):
+def test_values_are_unchanged_and_old_records_join_new_ones(cli, without_bfloat16, name):
     shutil.copytree(SAMPLE, ".", dirs_exist_ok=True)
     [path] = Path("records").glob(f"{name}-*.json")
     before = vprobe.correlate("records").table
