@@ -1,12 +1,10 @@
 """The start of a command that needs PyTorch."""
 
-import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 
-from vprobe.runtime.memory import keep_freed_memory
+from vprobe.runtime.memory import freeze_libraries, import_library, keep_freed_memory
 from vprobe.runtime.progress import showing, stage
 
 
@@ -16,10 +14,7 @@ def started() -> Iterator[None]:
     keep_freed_memory()
     with showing():
         if "torch" not in sys.modules:
-            # Its objects all live to the end, so searching them for garbage, now and at exit, only costs time.
-            gc.disable()
+            freeze_libraries()
             with stage("loading PyTorch"):
-                import_module("torch")
-            gc.freeze()
-            gc.enable()
+                import_library("torch")
         yield

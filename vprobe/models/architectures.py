@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from vprobe.errors import UsageError, unknown
 from vprobe.models import cifar
 from vprobe.models.networks import Network, mlp, mlp_encoder, nin_encoder
+from vprobe.runtime.memory import import_library
 from vprobe.runtime.randomness import seeded
 
 # Encoder, width, depth and |Z|, as in appendices D.3 and D.1.2.
@@ -23,6 +24,7 @@ def qualified(name: str) -> list[str]:
     """Every architecture that `name` may mean, as NAME, timm/NAME or torchvision/NAME."""
     if name in OWN:
         return [name]
+    import_library("torchvision")
     from torchvision import models
 
     library, _, bare = name.rpartition("/")
