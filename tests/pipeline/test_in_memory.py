@@ -6,6 +6,7 @@ from dataclasses import FrozenInstanceError
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 import vprobe
@@ -39,6 +40,14 @@ def test_measuring_leaves_the_model_and_the_random_state_alone_and_measures_igno
     assert {k: e.value for k, e in backwards.measures.items()} == {k: e.value for k, e in record.measures.items()}
     assert json.loads(backwards.to_json())["test"] is None
     assert record.measures["v_minimality"].value < record.measures["v_minimality_noiseless"].value
+
+
+def test_a_model_that_changes_its_own_weights_as_it_runs_is_left_alone():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(9, 4, max_norm=0.5), nn.Flatten(), nn.Linear(8, 3))
+    before = model[0].weight.clone()
+    vprobe.measure(model, (torch.randint(9, (30, 2)), torch.arange(30) % 3), measures="entropy")
+    assert torch.equal(model[0].weight, before)
 
 
 def test_pairs_datasets_and_loaders_give_one_result():

@@ -131,7 +131,6 @@ class _WithoutDraws(TorchFunctionMode):
         kwargs = kwargs or {}
         target = args[0] if args else kwargs.get("tensor")
         if isinstance(target, torch.nn.Parameter) and function.__name__ in ("normal_", "uniform_", "kaiming_uniform_"):
-            target.detach().zero_()
             return target
         return function(*args, **kwargs)
 

@@ -52,9 +52,9 @@ class ImageSearch:
         same_shape = normalized([choice], self.options.normalizations(grey=choice.preprocess.channels == 1))
         likely = agreeing(race, [choice, *same_shape, *self.options.framings(choice)])
         count = min(max(FEWEST_CHECKED, int(CHECKED_SHARE * len(race.order))), ROUNDS[-1])
-        if choice not in likely or race.defended([*likely, *precedent.rivals], count) != choice:
-            return False
         if is_near_chance(race.accuracy(choice, max(count, ROUNDS[0])), len(self.data.class_names)):
+            return False
+        if choice not in likely or race.defended([*likely, *precedent.rivals], count) != choice:
             return False
         try:
             wiring = doubt_about(race, choice, same_shape)

@@ -57,10 +57,14 @@ def pairing(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = Fal
     return {key: theirs[name] for name, key in ours.items()}
 
 
-def load_weights(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = False) -> nn.Module:
-    """The model with every weight replaced, in float32 and evaluation mode."""
-    pairs = pairing(weights, model, renamed)
-    model.float().load_state_dict(model.state_dict() | {ours: weights[theirs] for ours, theirs in pairs.items()})
+def load_weights(
+    weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = False, share: bool = False
+) -> nn.Module:
+    """The model with every weight replaced, in float32 and evaluation mode. With `share`, they are not copied."""
+    found = {ours: weights[theirs] for ours, theirs in pairing(weights, model, renamed).items()}
+    for name, weight in model.named_parameters() if share else ():
+        weight.data = found[name].detach().to(weight.dtype).contiguous()
+    model.float().load_state_dict(model.state_dict() | found)
     return model.eval()
 
 

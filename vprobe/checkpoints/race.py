@@ -129,7 +129,8 @@ class Race:
             split, model = self.data.train.prepared(option.preprocess), self.candidates[option.candidate].model
             example = split.read(split.by_length(self.order[:2]), self.device)
             self.runners[option.candidate] = runner = Runner(model, example, len(self.data.class_names))
-            runner.try_channels_last()
+            if option.candidate == 0:  # The less likely networks seldom run on enough examples to repay it.
+                runner.try_channels_last()
             self.numberings = numberings(self.data, runner.classes, *self._stated)
         return self.runners[option.candidate]
 

@@ -107,9 +107,8 @@ def _fitting(
         misses[name] = min(miss, misses.get(name, miss), key=lambda mismatch: mismatch.count)
         return None
     remarks = ["the layers have other names, and were matched by their shapes and order"] if renamed else []
-    return Candidate(
-        name, load_weights(weights, catalogue.blank(name, **args), renamed), args, remarks, renamed=renamed
-    )
+    model = load_weights(weights, catalogue.blank(name, **args), renamed, share=True)
+    return Candidate(name, model, args, remarks, renamed=renamed)
 
 
 def _rounds(checkpoint: Checkpoint, arch: str | None) -> Iterator[tuple[list[Guess], bool]]:

@@ -173,7 +173,7 @@ class Subject:
             logits = torch.empty(len(self), classifier.classes, device=self.device)
             for rows, x in self.inputs(self.by_length(), description=description):
                 with blaming_input(x):
-                    z, logits[rows] = classifier.encode(x)
+                    z, logits[rows] = classifier.encode(x, classifier.fastest)
                 if features is not None and z is not None:
                     features[rows] = z
             broken = (~logits.isfinite().all(1)).nonzero()[:1, 0]

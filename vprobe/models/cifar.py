@@ -57,7 +57,7 @@ class Block(nn.Module):
             out = getattr(self, f"bn{number}")(getattr(self, f"conv{number}")(out))
             if number < self.length:
                 out = out.relu_()
-        return (out if self.shortcut is None else out + self.shortcut(x)).relu_()
+        return (out if self.shortcut is None else out.add_(self.shortcut(x))).relu_()
 
 
 class ResNet(nn.Module):

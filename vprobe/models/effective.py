@@ -1,6 +1,7 @@
 """A copy of a model in which each layer holds the weights that it really computes with."""
 
 import copy
+from collections import OrderedDict
 from contextlib import suppress
 from typing import Any
 
@@ -20,16 +21,22 @@ def clone(model: nn.Module, share_weights: bool = False) -> nn.Module:
 
     With `share_weights` it is for replacing weights, never for changing them in place.
     """
-    computed = (value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor))
-    made = {id(value): value.detach().clone() for value in computed if not value.is_leaf}
-    made |= {id(weight): nn.Parameter(weight.data, False) for weight in model.parameters() if share_weights}
+    held = [value for module in model.modules() for value in vars(module).values()]
+    made: dict[int, Any] = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
+    # `deepcopy` would spend most of its time on each module's dozen empty tables of hooks.
+    made |= {id(table): OrderedDict() for table in held if type(table) is OrderedDict and not table}
+    shared = (weight for weight in model.parameters() if share_weights and type(weight) is nn.Parameter)
+    made |= {id(weight): nn.Parameter(weight.data, False) for weight in shared}
     return copy.deepcopy(model, made)
 
 
 @torch.no_grad()
 def effective_copy(model: Any) -> nn.Module:
-    """The same function in float32 and evaluation mode, without wrappers, reparametrizations or low-rank adapters."""
-    model = clone(unwrapped(model)).float().eval()
+    """The same function in float32 and evaluation mode, without wrappers, reparametrizations or low-rank adapters.
+
+    It shares those weights that need no change.
+    """
+    model = clone(unwrapped(model), share_weights=True).float().eval()
     for module in list(model.modules()):
         _allow_batches(module)
         _store_computed_weights(module)

@@ -1,7 +1,7 @@
 """Whatever a model returns, as logits; and the search for the module that makes them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -44,7 +44,7 @@ class Reading:
         """Work it out from one call."""
         shapes = [getattr(item, "shape", None) for item in output] if isinstance(output, tuple | list) else []
         item = shapes.index((examples, classes)) if (examples, classes) in shapes else 0
-        scores = cls(item).scores(lambda: output, examples)
+        scores = cls(item).scores_after(output, watched, examples)
         for place, (_, result) in enumerate(reversed(watched.squashed), 1):
             if result.numel() == scores.numel() and (result.flatten() - scores.flatten()).abs().max() < 1e-5:
                 return cls(item, -place)
@@ -53,11 +53,15 @@ class Reading:
 
     def scores(self, call: Callable[[], Any], examples: int) -> Tensor:
         """Call the model, and return (examples, outputs)."""
+        watched = Operations()
+        with nullcontext() if self.squashing is None else watched:
+            output = call()
+        return self.scores_after(output, watched, examples)
+
+    def scores_after(self, output: Any, watched: "Operations", examples: int) -> Tensor:
+        """Those of a call that was already made."""
         if self.squashing is not None:
-            with Operations() as watched:
-                call()
             return watched.squashed[self.squashing][0].reshape(examples, -1)
-        output = call()
         # Some models add auxiliary outputs in training mode only.
         is_sequence = isinstance(output, tuple | list) and not hasattr(output, "logits")
         return scores_in(output[self.item] if is_sequence else output, examples)

@@ -1,4 +1,4 @@
-"""Any classifier as a function from inputs to logits. It works on a copy, so the user's model is never touched."""
+"""Any classifier as a function from inputs to logits. It works on a copy that shares the model's weights."""
 
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
@@ -33,12 +33,13 @@ class Runner:
         with torch.no_grad(), seeded("splitting"):
             self.model = effective_copy(model).to(self.example.values.device)
             with blaming_input(self.example), Operations() as self._first_call:
-                output = self.example.feed(self.model)
+                output = self._laid_out(self.example).feed(self.model)
             self._is_recurrent = any(map(_is_recurrent, self.model.modules()))
             self.reading = Reading.of(output, self._first_call, len(self.example), classes)
+            scores = self.reading.scores_after(output, self._first_call, len(self.example))
+            self.example_logits = self._as_logits(scores)
             self._first_call.squashed.clear()  # Attention maps are large, and `Classifier` needs only the products.
             self.takes_one = self._takes_one_example()
-            self.example_logits = self.logits(self.example, self.model)
             self.require_finite(self.example, self.example_logits)
         self.classes = self.example_logits.shape[1]
 
@@ -51,8 +52,7 @@ class Runner:
 
     def logits(self, x: Batch, model: nn.Module | None = None) -> Tensor:
         """(examples, classes), from the model or from `model`, a copy of it."""
-        scores = self.scores(x, self.model if model is None else model)
-        return as_logits(scores.float(), self.reading.probabilities)
+        return self._as_logits(self.scores(x, self.model if model is None else model))
 
     def require_finite(self, x: Batch, logits: Tensor) -> None:
         """Name the first layer that gives NaN or infinity on `x`, if the logits hold any."""
@@ -82,6 +82,9 @@ class Runner:
                 self.model = candidate
                 return
         self.channels_last = False
+
+    def _as_logits(self, scores: Tensor) -> Tensor:
+        return as_logits(scores.float(), self.reading.probabilities)
 
     def _takes_one_example(self) -> bool:
         """A model that calls `squeeze()` loses the axis of examples when there is only one."""
