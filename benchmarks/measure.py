@@ -2,11 +2,13 @@
 
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import torch
 
-from benchmarks.meters import command, plain_pass
+from benchmarks.meters import ABOUT_MEDIANS, command, medians, plain_pass
 from vprobe.pipeline.on_disk import OnDisk
 from vprobe.pipeline.request import Request
 from vprobe.records import Record
@@ -19,18 +21,30 @@ def run(shared: str, **_: object) -> Iterator[Table]:
     loaded = OnDisk(path, Request(data="cifar10", normalize="imagenet")).loaded
     assert loaded.model is not None
     inputs = loaded.data.train.inputs(torch.arange(len(loaded.data.train)))
-    passes = [plain_pass(loaded.model, inputs, size) for size in (256, 32)]
+    records: dict[bool, list[Record]] = {False: [], True: []}
+    megabytes: dict[bool, float] = {}
+
+    def measure(quick: bool) -> float:
+        with tempfile.TemporaryDirectory() as out:
+            flags = ["--normalize", "imagenet", "--out", out, *["--quick"] * quick]
+            found = command("measure", path, "--data", "cifar10", *flags)
+            records[quick].append(Record.load(next(Path(out).glob("*.json"))))
+        megabytes[quick] = found.megabytes
+        return found.seconds
+
+    plain = [partial(plain_pass, loaded.model, inputs, size) for size in (256, 32)]
+    whole, *passes, quick = medians(partial(measure, quick=False), *plain, partial(measure, quick=True))
 
     def row(name: str, seconds: float, remark: str = "") -> list[str]:
         return [name, f"{seconds:.1f}", *(f"{seconds / one_pass:.2f}" for one_pass in passes), remark]
 
     rows = [row("one plain pass, in batches of 256", passes[0]), row("the same in batches of 32", passes[1])]
-    for label, more in (("the command", []), ("the command with --quick", ["--quick"])):
-        with tempfile.TemporaryDirectory() as out:
-            found = command("measure", path, "--data", "cifar10", "--normalize", "imagenet", "--out", out, *more)
-            measures = Record.load(next(Path(out).glob("*.json"))).measures
-        rows.append(row(label, found.seconds, f"{found.megabytes:.0f} MB"))
-        for name, estimate in {} if more else measures.items():
-            rows.append(row(f"of which {name}", estimate.seconds or 0, " ".join(estimate.cells()).strip()))
+    rows.append(row("the command", whole, f"{megabytes[False]:.0f} MB"))
+    for name, estimate in records[False][0].measures.items():
+        seconds = median(record.measures[name].seconds or 0 for record in records[False])
+        rows.append(row(f"of which {name}", seconds, " ".join(estimate.cells()).strip()))
+    rows.append(row("the command with --quick", quick, f"{megabytes[True]:.0f} MB"))
     note = "The commands include start-up, their own pass over the training images, and 10,000 test images."
-    yield Table("ResNet-20 on CIFAR-10", ["", "seconds", "passes of 256", "passes of 32", ""], rows, [note])
+    yield Table(
+        "ResNet-20 on CIFAR-10", ["", "seconds", "passes of 256", "passes of 32", ""], rows, [note, ABOUT_MEDIANS]
+    )

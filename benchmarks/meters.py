@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -23,6 +24,9 @@ _LAUNCHER = (
     "import resource, subprocess, sys; code = subprocess.call(sys.argv[2:]); "
     "open(sys.argv[1], 'w').write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)); sys.exit(code)"
 )
+
+ROUNDS = 5
+ABOUT_MEDIANS = f"Each time is the median of {ROUNDS} rounds."
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,12 @@ def metered(function: Callable[[], Any]) -> Metered:
     finally:
         done.set()
     return Metered(result, time.perf_counter() - started, (max(*samples, used()) - samples[0]) / 1e6)
+
+
+def medians(*timers: Callable[[], float]) -> list[float]:
+    """Each timer's seconds. They take turns, so that a shared machine's slow spells fall on all alike."""
+    rounds = [[timer() for timer in timers] for _ in range(ROUNDS)]
+    return [median(times) for times in zip(*rounds, strict=True)]
 
 
 def command(*arguments: object, threads: int | None = None) -> Metered:

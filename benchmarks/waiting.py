@@ -1,5 +1,6 @@
 """What a user waits for: the start of a command, and a fine-tuning run's checkpoints with no word on their inputs."""
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -7,7 +8,6 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import timm
 import torch
@@ -15,7 +15,7 @@ from PIL import Image
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.meters import command, metered, plain_pass
+from benchmarks.meters import ABOUT_MEDIANS, command, medians, metered, plain_pass
 from vprobe.data.named import load_named
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.data.split import Split
@@ -23,7 +23,15 @@ from vprobe.records import Record
 from vprobe.runtime.table import Table
 from vprobe.standins.making import MOST_COPIES
 
-IMAGES, CHECKPOINTS, SIDES, REPEATS = 300, 8, (32, 64), 5
+IMAGES, CHECKPOINTS, SIDES = 300, 8, (32, 64)
+# All that `measure` and `rank` import for a model of timm's, in the way that they import it.
+MEASURE_IMPORTS = """
+from vprobe.cli.measure import started
+with started():
+    import vprobe.pipeline.on_disk, pydantic.main
+    vprobe.models.architectures.qualified("resnet18")
+"""
+RANK_IMPORTS = "import vprobe.cli.rank, vprobe.report.ranking, pydantic.main"
 
 
 def run(shared: str, **_: object) -> Iterator[Table]:
@@ -33,8 +41,8 @@ def run(shared: str, **_: object) -> Iterator[Table]:
         save_images(images, Path(name, "images"))
         rows = [_ranking(images, Path(name), side) for side in SIDES]
         yield _starts(f"{shared}/checkpoints/resnet20-12fca82f.th", f"{name}/{SIDES[0]}/epoch-1.pt")
-    header = ["trained at", "size and normalization", "seconds", "of which start-up", "plain passes, seconds"]
-    header.append("ratio beyond start-up")
+    header = ["trained at", "size and normalization", "seconds", "plain passes, seconds"]
+    header += ["ratio beyond import timm", "ratio beyond vprobe's imports"]
     yield Table(f"measure and rank on {CHECKPOINTS} epochs of a ResNet-18, fine-tuned on {IMAGES} files", header, rows)
 
 
@@ -48,11 +56,10 @@ def _starts(resnet20: str, resnet18: str) -> Table:
         "an unknown architecture": [*measure, "cifar10", "--arch", "resnet19"],
         "an unknown data set": [*measure, "cifar11"],
     }
-    times = [[_python(*arguments) for arguments in lines.values()] for _ in range(REPEATS)]
-    medians = [median(column) for column in zip(*times, strict=True)]
-    rows = [[name, f"{took:.2f}", f"{took / medians[0]:.2f}"] for name, took in zip(lines, medians, strict=True)]
+    times = medians(*(partial(_python, *arguments) for arguments in lines.values()))
+    rows = [[name, f"{took:.2f}", f"{took / times[0]:.2f}"] for name, took in zip(lines, times, strict=True)]
     rows.append(["measure's first line in a log", f"{_first_line(*measure, 'cifar10'):.2f}", ""])
-    return Table("Starting", ["", "seconds", "ratio"], rows, [f"Each ratio is of the medians of {REPEATS} runs."])
+    return Table("Starting", ["", "seconds", "ratio"], rows, [ABOUT_MEDIANS])
 
 
 def _python(*arguments: str) -> float:
@@ -74,16 +81,24 @@ def _ranking(images: Split, folder: Path, side: int) -> list[str]:
     model = fine_tune(inputs, images.labels, checkpoints)
     # The score runs a model on the training set, and on so many stand-ins for each of its images.
     needed = inputs.repeat(1 + MOST_COPIES, 1, 1, 1)
-    passes = CHECKPOINTS * min(plain_pass(model, needed, size) for size in (32, 256))
-    start = _python("-c", "import timm")
-    seconds = command(
-        "measure", checkpoints, "--data", folder / "images", "--measures", "gap_score", "--out", out
-    ).seconds
-    seconds += command("rank", out).seconds
+
+    def measure_and_rank() -> float:
+        shutil.rmtree(out, ignore_errors=True)
+        measuring = command(
+            "measure", checkpoints, "--data", folder / "images", "--measures", "gap_score", "--out", out
+        )
+        return measuring.seconds + command("rank", out).seconds
+
+    seconds, passes, *starts = medians(
+        measure_and_rank,
+        lambda: min(sum(plain_pass(model, needed, size) for _ in range(CHECKPOINTS)) for size in (32, 256)),
+        lambda: _python("-c", "import timm"),
+        lambda: _python("-c", MEASURE_IMPORTS) + _python("-c", RANK_IMPORTS),
+    )
     chosen = [Record.load(file).data.preprocess or {} for file in out.glob("*.json")]
     right = sum((each["size"], tuple(each["mean"])) == (side, NORMALIZATIONS["imagenet"][0]) for each in chosen)
-    figures = f"{seconds:.1f}", f"{start:.1f}", f"{passes:.1f}", f"{(seconds - start) / passes:.2f}"
-    return [f"{side} pixels", f"right on {right} of {CHECKPOINTS}", *figures]
+    ratios = (f"{(seconds - start) / passes:.2f} (beyond {start:.1f} s)" for start in starts)
+    return [f"{side} pixels", f"right on {right} of {CHECKPOINTS}", f"{seconds:.1f}", f"{passes:.1f}", *ratios]
 
 
 def save_images(images: Split, folder: Path) -> None:
