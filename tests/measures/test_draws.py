@@ -14,20 +14,18 @@ def test_thinning_keeps_the_mean_and_adds_little_variance():
     sizes, factors = torch.rand(128, generator=generator) ** 12, 0.5 + torch.rand(128, generator=generator)
     # Vectors at right angles: the estimate's entry i is example i's share of it.
     whole, found = factors * sizes / 128, torch.zeros(2000, 128)
+    sample = Sample(torch.arange(128), factors)
     for estimate in found:
-        kept = Sample(torch.arange(128), factors).thinned(sizes, generator)
+        kept = sample.thinned(sample.chances(losses=-torch.log1p(-sizes)), generator)
         estimate.index_add_(0, kept.positions, kept.factors * sizes[kept.positions] / len(kept))
     assert len(kept) <= 40
     assert (found.mean(0) - whole).norm() < 0.02 * whole.norm()
     assert found.var(0).sum() < 0.25 * whole.square().sum()
 
 
-def test_equal_terms_are_all_kept():
-    sample = Sample(torch.arange(64), torch.ones(64))
-    assert sample.thinned(torch.ones(64), torch.Generator()) is sample
-
-
-def test_sampled_gradients_and_rises_average_to_those_of_the_whole_set():
+@pytest.mark.parametrize("few", [0, 1.1], ids=["whole", "thinned"])
+def test_sampled_gradients_and_rises_average_to_those_of_the_whole_set(monkeypatch, few):
+    monkeypatch.setattr("vprobe.measures.draws.FEW", few)
     model, (x, y) = small_mlp(), blobs(600)
     subject = Subject(Classifier(model, x[:2]), as_data((x, y), None).train, torch.device("cpu"))
     subject.classifier.batch_size = 20

@@ -13,6 +13,8 @@ from vprobe.models.function import WeightFunction
 
 # A device chooses its kernels anew for each size of a batch, so a thinned sample's size is a multiple of this.
 SIZE_STEP = 8
+# Where more than this share of a sample matters, thinning saves little and still adds noise.
+FEW = 0.3
 
 
 @dataclass(frozen=True)
@@ -28,18 +30,21 @@ class Sample:
     def __add__(self, other: "Sample") -> "Sample":
         return Sample(torch.cat([self.positions, other.positions]), torch.cat([self.factors, other.factors]))
 
-    def thinned(self, sizes: Tensor, generator: torch.Generator) -> "Sample":
-        """A smaller sample for estimating the mean of vectors that have about these sizes.
+    def chances(self, losses: Tensor) -> Tensor:
+        """How likely each example should be to count towards the gradient, from its loss.
 
-        A term is kept if it reaches the root mean square of all, and else with a chance in proportion to its size.
-        That adds at most a quarter to the estimate's variance, and much less where a few terms outweigh the rest.
+        It is 1 where its gradient reaches the root mean square of all, and in proportion below that. Leaving the
+        others to chance then adds at most about a quarter to the variance, and far less where a few outweigh the rest.
         """
-        terms = (sizes * self.factors).double().clamp_min(1e-30)
-        chances = (terms / terms.square().mean().sqrt()).clamp_max(1)
+        # The gradient at an example's logits is about as large as the probability of the wrong classes.
+        wrong = -torch.expm1(-losses.nan_to_num(math.inf))
+        sizes = (wrong * self.factors).double().clamp_min(1e-30)
+        return (sizes / sizes.square().mean().sqrt()).clamp_max(1)
+
+    def thinned(self, chances: Tensor, generator: torch.Generator) -> "Sample":
+        """A smaller sample that estimates the same means, with each example about as likely as `chances` say."""
         bounds = chances.cumsum(0)
         count = SIZE_STEP * math.ceil(bounds[-1] / SIZE_STEP)
-        if count >= len(self):
-            return self
         evenly_spaced = (torch.arange(count) + torch.rand((), generator=generator)).double() / count
         kept = torch.searchsorted(bounds, evenly_spaced * bounds[-1])
         return Sample(self.positions[kept], (self.factors * chances.mean() / chances)[kept].float())
@@ -55,6 +60,7 @@ class Draws:
         chances = 0.5 / len(subject) + 0.5 * roots / roots.sum()
         self._bounds = chances.cumsum(0)
         self._factors = (1 / (len(subject) * chances)).float()
+        self._few_matter = False
         self.everything = Sample(subject.by_length(), torch.ones(len(subject)))
 
     def sample(self, count: int) -> Sample:
@@ -68,14 +74,18 @@ class Draws:
         return self._rises(sample, self._losses(function, sample))
 
     def gradient_and_rise(self, function: WeightFunction, count: int) -> tuple[Tensor, float]:
-        """From `count` examples, or from all if they are no more. The dear backward pass gets those that matter."""
-        if count >= len(self.everything):
-            gradient, losses = self._gradient_and_losses(function, sample := self.everything)
+        """From `count` examples, or from all if they are no more.
+
+        If few examples mattered last time, a forward pass first finds those that are worth the dearer backward pass.
+        """
+        is_sampled = count < len(self.everything)
+        sample = self.sample(count) if is_sampled else self.everything
+        if is_sampled and self._few_matter:
+            losses = self._losses(function, sample)
+            gradient, _ = self._gradient_and_losses(function, sample.thinned(sample.chances(losses), self._generator))
         else:
-            losses = self._losses(function, sample := self.sample(count))
-            # The gradient at an example's logits is about as large as the probability of the wrong classes.
-            wrong = -torch.expm1(-losses.nan_to_num(math.inf))
-            gradient, _ = self._gradient_and_losses(function, sample.thinned(wrong, self._generator))
+            gradient, losses = self._gradient_and_losses(function, sample)
+        self._few_matter = bool(sample.chances(losses).mean() < FEW)
         return gradient, float(self._rises(sample, losses).mean())
 
     def _rises(self, sample: Sample, losses: Tensor) -> Tensor:
