@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ from benchmarks.meters import Metered, metered
 from vprobe.pipeline.on_disk import OnDisk
 from vprobe.pipeline.request import Request
 from vprobe.probes.nuisances import class_means, surprise
-from vprobe.runtime.hardware import choose_device
+from vprobe.runtime.hardware import choose_device, has_bfloat16
 from vprobe.runtime.table import Table
 
 EXAMPLES, SIZE, CLASSES, EPOCHS = 50_000, 64, 10, 100
@@ -77,8 +77,8 @@ def textbook_loops(z: Tensor, labels: Tensor, epochs: int) -> dict[str, Metered]
 def compared(title: str, z: Tensor, labels: Tensor, loops: dict[str, Metered]) -> Table:
     """vprobe's form of the paper's protocol is the textbook loop's algorithm, so it sets the information to reach."""
 
-    def ours(epochs: int | None = None, protocol: Literal["fast", "paper"] = "fast") -> Metered:
-        return metered(lambda: vprobe.v_minimality(z, labels, repeats=1, epochs=epochs, protocol=protocol).value or 0)
+    def ours(epochs: int | None = None, **settings: Any) -> Metered:
+        return metered(lambda: vprobe.v_minimality(z, labels, repeats=1, epochs=epochs, **settings).value or 0)
 
     same_algorithm, default = ours(protocol="paper"), ours()
     epochs, equal = DEFAULT_EPOCHS, default
@@ -92,6 +92,8 @@ def compared(title: str, z: Tensor, labels: Tensor, loops: dict[str, Metered]) -
         f"vprobe's default, {DEFAULT_EPOCHS} epochs": default,
     }
     methods[f"vprobe to equal information, {epochs} epochs"] = equal
+    if has_bfloat16(z.device):
+        methods["the same in float32"] = ours(epochs, precision="float32")
     slowest = next(iter(loops.values())).seconds
     rows = [
         [
