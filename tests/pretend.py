@@ -115,5 +115,7 @@ def pretend_gpu(memory=2**36):
             stack.enter_context(patch.object(torch.cuda, name, lambda *_, answer=answer, **__: answer))
         stack.enter_context(patch.object(torch.nn.RNNBase, "flatten_parameters"))
         stack.enter_context(patch.object(torch, "Generator", Generator))
+        # Optimizers would ask the real driver whether a graph is being captured.
+        stack.enter_context(patch("torch.accelerator.current_stream", lambda *_: SimpleNamespace(is_capturing=bool)))
         stack.enter_context(patch("vprobe.probes.fitter._capture", lambda step: step))
         yield stack.enter_context(Pretence())

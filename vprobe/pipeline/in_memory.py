@@ -12,7 +12,6 @@ from vprobe.data.objects import as_data
 from vprobe.data.split import Data
 from vprobe.errors import InputError
 from vprobe.measures.registry import Settings, requested
-from vprobe.models.effective import clone, unwrapped
 from vprobe.models.feeding import transformers_config
 from vprobe.models.fingerprint import model_digest
 from vprobe.pipeline.measurement import Loaded, Measurement
@@ -83,12 +82,11 @@ class _InMemory(Measurement):
         config = transformers_config(self.model)
         stated = Stated(classes=classes_in(vars(config)) if config else ())
         tokenizer = (getattr(config, "name_or_path", None) or None) if self.tokenizer is None else self.tokenizer
-        # Runners share a model's weights, and some models change theirs as they run.
-        candidate = Candidate(type(self.model).__name__, clone(unwrapped(self.model)))
+        candidate = Candidate(type(self.model).__name__, self.model)
         chosen = prepared([candidate], self.data, stated, self.request, tokenizer, self.device)
         record.checkpoint = CheckpointInfo(architecture=candidate.name, choices=chosen.remarks)
         record.warnings += chosen.doubts
-        loaded = Loaded(candidate.model, chosen.data, record)
+        loaded = Loaded(self.model, chosen.data, record)
         if self.init is not None:
             loaded.began_from(self.init, "init")
         return loaded
