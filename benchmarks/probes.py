@@ -93,7 +93,7 @@ def compared(title: str, z: Tensor, labels: Tensor, loops: dict[str, Metered]) -
     }
     methods[f"vprobe to equal information, {epochs} epochs"] = equal
     if has_bfloat16(z.device):
-        methods["the same in float32"] = ours(epochs, precision="float32")
+        methods["as many epochs in float32"] = ours(epochs, precision="float32")
     slowest = next(iter(loops.values())).seconds
     rows = [
         [

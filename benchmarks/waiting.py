@@ -63,7 +63,11 @@ def _starts(resnet20: str, resnet18: str) -> Table:
 
 
 def _python(*arguments: str) -> float:
-    return metered(partial(subprocess.run, [sys.executable, *arguments], capture_output=True)).seconds
+    """A command may end in a usage error, which has status 2."""
+    run = metered(partial(subprocess.run, [sys.executable, *arguments], capture_output=True))
+    if run.result.returncode not in (0, 2):
+        raise RuntimeError(run.result.stderr.decode())
+    return run.seconds
 
 
 def _first_line(*arguments: str) -> float:

@@ -41,6 +41,23 @@ def test_slow_libraries_are_not_imported_without_need(cli, line, status):
     assert "torch.nn" in imported and not imported & SLOW
 
 
+def test_what_a_plugin_wrote_to_an_open_file_is_there_after_a_library_was_imported(cli):
+    torch.save(timm.create_model("test_resnet", num_classes=3).state_dict(), "m.pt")
+    Path("plugin.py").write_text("log = open('log', 'w')\ndef note(): log.write('noted')\nnote()\n")
+    line = (
+        *MEASURE,
+        save_npz("data.npz"),
+        "--arch",
+        "timm/test_resnet",
+        "--measures",
+        "entropy",
+        "--plugin",
+        "plugin.py",
+    )
+    subprocess.run([sys.executable, "-m", "vprobe", *line, "--input-size", "16"], capture_output=True, check=True)
+    assert Path("log").read_text() == "noted"
+
+
 @pytest.mark.parametrize("name", ["resnet8", "torchvision/vgg11", "timm/resnet18.a1_in1k", "tv_resnet50"])
 def test_known_architectures_pass_the_quick_check(name):
     assert check_architecture(name) is None

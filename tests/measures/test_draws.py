@@ -37,3 +37,9 @@ def test_sampled_gradients_and_rises_average_to_those_of_the_whole_set(monkeypat
     assert (torch.stack(gradients).mean(0) - expected).norm() < 0.05 * expected.norm()
     assert sum(rises) / 200 == pytest.approx(loss.item() - subject.fit().loss, rel=0.05)
     torch.testing.assert_close(draws.gradient_and_rise(function, 600)[0], expected)
+
+
+def test_a_loss_that_was_rounded_to_zero_keeps_its_chance():
+    margins = torch.tensor([15.0] * 4 + [17.5] * 124)
+    losses = functional.cross_entropy(torch.stack([margins, 0 * margins], 1), torch.zeros(128).long(), reduction="none")
+    assert losses[-1] == 0 and Sample(torch.arange(128), torch.ones(128)).chances(losses).min() > 0.1

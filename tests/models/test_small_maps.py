@@ -26,7 +26,7 @@ def test_the_matrix_gives_what_the_convolution_gives(size, kernel, stride, paddi
 def test_networks_that_end_on_small_maps_use_matrices(name):
     torch.manual_seed(0)
     model, x = build(name, 5).eval(), torch.randn(6, 3, 32, 32)
-    classifier = Classifier(model, x[:2])
+    classifier = Classifier(model, x[:2], fixed_weights=True)
     torch.testing.assert_close(classifier.logits(x, classifier.fastest), model(x), atol=1e-4, rtol=1e-3)
     assert any(getattr(layer, "matrices", None) for layer in classifier.fastest.modules())
     assert not any(hasattr(layer, "matrices") for layer in classifier.folded.modules())

@@ -50,6 +50,36 @@ def test_a_model_that_changes_its_own_weights_as_it_runs_is_left_alone():
     assert torch.equal(model[0].weight, before)
 
 
+class MergedInEvaluation(nn.Linear):
+    """As loralib's layers are."""
+
+    is_merged = False
+
+    def train(self, mode=True):
+        if not mode and not self.is_merged:
+            self.weight.data += torch.eye(*self.weight.shape)
+            self.is_merged = True
+        return super().train(mode)
+
+
+class ScaledForEachBatch(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.kernel = nn.Conv2d(3, 3, 3, 2, 1), nn.Parameter(torch.randn(3, 3, 3, 3))
+
+    def forward(self, x):
+        self.layer.weight.data = self.kernel * x.abs().max()
+        return self.layer(x / x.abs().max()).flatten(1)
+
+
+@pytest.mark.parametrize("make", [lambda: nn.Sequential(nn.Flatten(), MergedInEvaluation(12, 3)), ScaledForEachBatch])
+def test_a_model_that_sets_its_own_weights_has_its_true_loss(make):
+    torch.manual_seed(0)
+    model, x, y = make(), torch.randn(60, 3, 2, 2), torch.arange(60) % 3
+    record = vprobe.measure(model, (x, ["abc"[label] for label in y]), measures="entropy")
+    assert record.train.loss == pytest.approx(nn.functional.cross_entropy(model.eval()(x), y).item(), rel=1e-4)
+
+
 def test_pairs_datasets_and_loaders_give_one_result():
     x, y = blobs()
     forms = (

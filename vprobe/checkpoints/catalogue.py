@@ -119,7 +119,7 @@ def skeleton(name: str, **args: object) -> torch.nn.Module:
 
 
 def blank(name: str, **args: object) -> torch.nn.Module:
-    """A model whose weights are about to be replaced, and so are not drawn."""
+    """A model whose weights are about to be replaced, and so hold whatever their memory held."""
     with _WithoutDraws():
         return build(name, **args)  # type: ignore[arg-type]
 

@@ -62,8 +62,9 @@ def load_weights(
 ) -> nn.Module:
     """The model with every weight replaced, in float32 and evaluation mode. With `share`, they are not copied."""
     found = {ours: weights[theirs] for ours, theirs in pairing(weights, model, renamed).items()}
-    for name, weight in model.named_parameters() if share else ():
-        weight.data = found[name].detach().to(weight.dtype).contiguous()
+    if share:
+        for name, weight in model.named_parameters(remove_duplicate=False):
+            weight.data = found.pop(name).detach().to(weight.dtype).contiguous()
     model.float().load_state_dict(model.state_dict() | found)
     return model.eval()
 

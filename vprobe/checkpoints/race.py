@@ -126,9 +126,10 @@ class Race:
     def runner(self, option: Option) -> Runner:
         """The option's network, which is set up once."""
         if option.candidate not in self.runners:
-            split, model = self.data.train.prepared(option.preprocess), self.candidates[option.candidate].model
+            split, candidate = self.data.train.prepared(option.preprocess), self.candidates[option.candidate]
             example = split.read(split.by_length(self.order[:2]), self.device)
-            self.runners[option.candidate] = runner = Runner(model, example, len(self.data.class_names))
+            runner = Runner(candidate.model, example, len(self.data.class_names), candidate.fixed_weights)
+            self.runners[option.candidate] = runner
             if option.candidate == 0:  # The less likely networks seldom run on enough examples to repay it.
                 runner.try_channels_last()
             self.numberings = numberings(self.data, runner.classes, *self._stated)

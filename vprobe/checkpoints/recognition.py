@@ -33,6 +33,7 @@ class Candidate:
     """A model with the weights loaded. `remarks` say what was assumed on the way.
 
     It is `guessed` if neither the user nor the file named it, and `renamed` if only its shapes were matched.
+    A known architecture has `fixed_weights`: unlike some users' code, it changes none as it runs.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Candidate:
     remarks: list[str] = field(default_factory=list)
     guessed: bool = False
     renamed: bool = False
+    fixed_weights: bool = False
 
     def __str__(self) -> str:
         variant = {key: value for key, value in self.args.items() if key.startswith(("stem_", "transform_"))}
@@ -108,7 +110,7 @@ def _fitting(
         return None
     remarks = ["the layers have other names, and were matched by their shapes and order"] if renamed else []
     model = load_weights(weights, catalogue.blank(name, **args), renamed, share=True)
-    return Candidate(name, model, args, remarks, renamed=renamed)
+    return Candidate(name, model, args, remarks, renamed=renamed, fixed_weights=True)
 
 
 def _rounds(checkpoint: Checkpoint, arch: str | None) -> Iterator[tuple[list[Guess], bool]]:

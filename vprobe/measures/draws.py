@@ -38,7 +38,8 @@ class Sample:
         """
         # The gradient at an example's logits is about as large as the probability of the wrong classes.
         wrong = -torch.expm1(-losses.nan_to_num(math.inf))
-        sizes = (wrong * self.factors).double().clamp_min(1e-30)
+        # A loss that was rounded to 0 still has a gradient.
+        sizes = (wrong.clamp_min(torch.finfo(wrong.dtype).eps) * self.factors).double()
         return (sizes / sizes.square().mean().sqrt()).clamp_max(1)
 
     def thinned(self, chances: Tensor, generator: torch.Generator) -> "Sample":

@@ -32,8 +32,9 @@ def sharpness(
     """1/α for the largest α such that moving each weight w by at most α(|w| + 0.001), in the worst direction found,
     raises the training loss by no more than `rise` nats. The error is over independent searches.
     """
-    function, draws, values = subject.function(), Draws(subject, generator), []
+    function, values = subject.function(), []
     for _ in range(searches):
+        draws = Draws(subject, generator)
         direction, alpha = _ascend(function, draws, rise, steps, batch_size)
         values.append(1 / _largest_alpha(function, draws, direction, alpha, rise, examples))
     return Estimate.mean_of(values)

@@ -32,6 +32,7 @@ def qualified(name: str) -> list[str]:
     found = [f"torchvision/{bare}"] if bare in in_torchvision and library in ("", "torchvision") else []
     if found and library:
         return found
+    import_library("timm")
     import timm
 
     if timm.is_model(bare) and library in ("", "timm"):

@@ -29,9 +29,15 @@ class Classifier(Runner):
     """A runner that also finds the head, folds BatchNorm and chooses a batch size."""
 
     def __init__(
-        self, model: nn.Module, example: Batch | Tensor, head: str | None = None, classes: int | None = None
+        self,
+        model: nn.Module,
+        example: Batch | Tensor,
+        head: str | None = None,
+        classes: int | None = None,
+        fixed_weights: bool = False,
     ) -> None:
-        super().__init__(model, example, classes)
+        super().__init__(model, example, classes, fixed_weights)
+        self._has_fixed_weights = fixed_weights
         with torch.no_grad(), seeded("splitting"):
             self.head_name = self._find_head(head, self._first_call)
             self.try_channels_last()
@@ -55,8 +61,10 @@ class Classifier(Runner):
 
     @cached_property
     def fastest(self) -> nn.Module:
-        """The same function again, for passes over many examples in which no weight changes."""
-        return self._if_alike(self.folded, with_small_maps_as_matrices) if self.channels_last else self.folded
+        """The same function again, for passes over many examples."""
+        if self._has_fixed_weights and self.channels_last:
+            return self._if_alike(self.folded, with_small_maps_as_matrices)
+        return self.folded
 
     def _if_alike(self, model: nn.Module, rewritten: Callable[[nn.Module], nn.Module]) -> nn.Module:
         """The rewritten model if it gives the example's features and logits, and else `model`."""

@@ -21,22 +21,20 @@ def clone(model: nn.Module, share_weights: bool = False) -> nn.Module:
 
     With `share_weights` it is for replacing weights, never for changing them in place.
     """
-    held = [value for module in model.modules() for value in vars(module).values()]
-    made: dict[int, Any] = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
+    attributes = [value for module in model.modules() for value in vars(module).values()]
+    computed = (value for value in attributes if isinstance(value, Tensor) and not value.is_leaf)
+    made: dict[int, Any] = {id(value): value.detach().clone() for value in computed}
     # `deepcopy` would spend most of its time on each module's dozen empty tables of hooks.
-    made |= {id(table): OrderedDict() for table in held if type(table) is OrderedDict and not table}
-    shared = (weight for weight in model.parameters() if share_weights and type(weight) is nn.Parameter)
-    made |= {id(weight): nn.Parameter(weight.data, False) for weight in shared}
+    made |= {id(table): OrderedDict() for table in attributes if type(table) is OrderedDict and not table}
+    if share_weights:
+        made |= {id(weight): nn.Parameter(weight.data, False) for weight in model.parameters()}
     return copy.deepcopy(model, made)
 
 
 @torch.no_grad()
-def effective_copy(model: Any) -> nn.Module:
-    """The same function in float32 and evaluation mode, without wrappers, reparametrizations or low-rank adapters.
-
-    It shares those weights that need no change.
-    """
-    model = clone(unwrapped(model), share_weights=True).float().eval()
+def effective_copy(model: Any, share_weights: bool = False) -> nn.Module:
+    """The same function in float32 and evaluation mode, without wrappers, reparametrizations or low-rank adapters."""
+    model = clone(unwrapped(model), share_weights).float().eval()
     for module in list(model.modules()):
         _allow_batches(module)
         _store_computed_weights(module)

@@ -1,4 +1,4 @@
-"""Any classifier as a function from inputs to logits. It works on a copy that shares the model's weights."""
+"""Any classifier as a function from inputs to logits. It works on a copy, so the user's model is never touched."""
 
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
@@ -25,13 +25,18 @@ def blaming_input(x: Batch) -> AbstractContextManager[None]:
 
 
 class Runner:
-    """`example` is a few inputs, on the device to compute on. `classes` helps to find the logits in a tuple."""
+    """`example` is a few inputs, on the device to compute on. `classes` helps to find the logits in a tuple.
 
-    def __init__(self, model: nn.Module, example: Batch | Tensor, classes: int | None = None) -> None:
+    `fixed_weights` promises that the model's code never changes its weights, so that they need not be copied.
+    """
+
+    def __init__(
+        self, model: nn.Module, example: Batch | Tensor, classes: int | None = None, fixed_weights: bool = False
+    ) -> None:
         check_finite(model.state_dict())
         self.example, self.channels_last = Batch.of(example), False
         with torch.no_grad(), seeded("splitting"):
-            self.model = effective_copy(model).to(self.example.values.device)
+            self.model = effective_copy(model, share_weights=fixed_weights).to(self.example.values.device)
             with blaming_input(self.example), Operations() as self._first_call:
                 output = self._laid_out(self.example).feed(self.model)
             self._is_recurrent = any(map(_is_recurrent, self.model.modules()))

@@ -34,6 +34,7 @@ class Loaded:
     data: Data
     record: Record
     initial: Callable[[], nn.Module] | None = None
+    fixed_weights: bool = False
 
     def began_from(self, weights: Mapping[str, Tensor], origin: str) -> None:
         """Take the user's word for the initial weights."""
@@ -87,7 +88,8 @@ class Measurement(ABC):
         with seeded("example inputs"):
             positions = torch.linspace(0, len(train) - 1, min(5, len(train))).long()
             example = train.read(train.by_length(positions), self.device)
-            classifier = Classifier(model, example, request.head, int(train.labels.max()) + 1)
+            classes = int(train.labels.max()) + 1
+            classifier = Classifier(model, example, request.head, classes, self.loaded.fixed_weights)
             self.loaded.data = with_least_padding(self.loaded.data, classifier)
         subject = Subject(classifier, self.loaded.data.train, self.device, request.seed, request.quick)
         subject.initial_model = self.loaded.initial

@@ -120,7 +120,7 @@ class OnDisk(Measurement):
             about.choices.insert(0, f"weights {checkpoint.key!r}; --weights picks {', '.join(checkpoint.other_keys)}")
         record.checkpoint, record.warnings = about, record.warnings + chosen.doubts
         record.run = RunInfo(**run) if checkpoint.from_zoo and (run := checkpoint.entries.get("run")) else None
-        loaded = Loaded(chosen.candidate.model, chosen.data, record)
+        loaded = Loaded(chosen.candidate.model, chosen.data, record, fixed_weights=chosen.candidate.fixed_weights)
         if self.init is not None:
             loaded.began_from(tidied(self.init.weights)[0], str(request.init))
         elif record.run and not (request.model or request.arch or request.model_args):

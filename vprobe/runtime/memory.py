@@ -1,11 +1,12 @@
 """How vprobe's own processes get their memory. A program that imports vprobe keeps its own settings."""
 
-import atexit
 import ctypes
 import gc
 import platform
 import sys
 from importlib import import_module
+
+from vprobe.runtime.usercode import has_run_any_file
 
 # The numbers of two of glibc's settings, from malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -26,14 +27,14 @@ def freeze_libraries() -> None:
     """A library's objects all live to the end. From now on, no time goes to searching them for garbage."""
     global _may_freeze
     _may_freeze = True
-    atexit.register(gc.freeze)
 
 
 def import_library(name: str) -> None:
-    """Import a large one. Call it before models are built, since all that exists by then may be frozen with it."""
-    if name in sys.modules or not _may_freeze:
+    """Import a large one. All that exists is frozen with it, which would leave a user's open files unflushed."""
+    if name in sys.modules or not _may_freeze or has_run_any_file():
         import_module(name)
         return
+    gc.collect()
     gc.disable()
     try:
         import_module(name)

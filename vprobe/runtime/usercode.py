@@ -43,6 +43,11 @@ def import_file(path: Path) -> ModuleType:
     return module
 
 
+def has_run_any_file() -> bool:
+    """Whether this process has imported one of the user's."""
+    return any(name.startswith("_vprobe_user") for name in list(sys.modules))
+
+
 def load_callable(reference: str) -> Callable[..., Any]:
     """The callable in a reference of the form FILE.py:CALLABLE."""
     file, _, name = reference.rpartition(":")
