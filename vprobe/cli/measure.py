@@ -91,7 +91,7 @@ def _request(given: dict[str, Any], on_this_machine: bool) -> "Request":
     from vprobe.pipeline.request import Request
     from vprobe.pipeline.stand_ins import with_stand_ins
     from vprobe.runtime.hardware import choose_device, parse_device
-    from vprobe.runtime.usercode import import_file, load_callable
+    from vprobe.runtime.usercode import USER_MODULE, import_file, load_callable
     from vprobe.training.heads import WORST_CASE
 
     checks: dict[str, Any] = {"normalize": parse_normalization, "decode": parse_decoding, "classes": parse_classes}
@@ -103,7 +103,7 @@ def _request(given: dict[str, Any], on_this_machine: bool) -> "Request":
         for plugin in given["plugins"]:
             import_file(plugin)
     if given["measures"] is None and given["plugins"]:
-        own = [entry.name for entry in requested("all") if entry.function.__module__.startswith("_vprobe_user")]
+        own = [entry.name for entry in requested("all") if entry.function.__module__.startswith(USER_MODULE)]
         given["measures"] = ["default", *own]
     family = {"width": given.pop("probe_width"), "depth": given.pop("probe_depth"), "protocol": given.pop("protocol")}
     settings: Any = _settings(given["measures"], family, given.pop("assignments"))

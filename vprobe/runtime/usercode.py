@@ -14,6 +14,8 @@ from typing import Any
 from vprobe.errors import InputError, UsageError, explained, unknown
 from vprobe.runtime.files import digest, file_sha256
 
+# The start of the name that each of the user's files gets as a module.
+USER_MODULE = "_vprobe_user"
 # Installed packages and vprobe itself are not the user's code.
 _INSTALLED = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]
 _imported: dict[Path, str] = {}
@@ -24,7 +26,7 @@ def import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"{path}: no such file. Check the path.")
     files = files_behind(path)
-    name = f"_vprobe_user_{digest([path.resolve(), *map(file_sha256, files)])}"
+    name = f"{USER_MODULE}_{digest([path.resolve(), *map(file_sha256, files)])}"
     if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
@@ -45,7 +47,7 @@ def import_file(path: Path) -> ModuleType:
 
 def has_run_any_file() -> bool:
     """Whether this process has imported one of the user's."""
-    return any(name.startswith("_vprobe_user") for name in list(sys.modules))
+    return any(name.startswith(USER_MODULE) for name in list(sys.modules))
 
 
 def load_callable(reference: str) -> Callable[..., Any]:
