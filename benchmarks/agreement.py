@@ -15,7 +15,7 @@ from vprobe.measures.subject import Subject
 from vprobe.pipeline.on_disk import OnDisk
 from vprobe.pipeline.request import Request
 from vprobe.runtime.hardware import has_bfloat16
-from vprobe.runtime.table import Table
+from vprobe.text_table import Table
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "float32": {"precision": "float32"},

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.meters import command
-from vprobe.records import Answers, CheckpointInfo, DataInfo, Estimate, Fit, Record
+from vprobe.records.estimate import Answers, Estimate
+from vprobe.records.record import CheckpointInfo, DataInfo, Fit, Record
 from vprobe.report.output import SUFFIXES
-from vprobe.runtime.table import Table
+from vprobe.text_table import Table
 
 COUNTS = 3000, 30_000
 TEST_EXAMPLES, STAND_INS, COLUMNS = 10_000, 15_000, 60

@@ -11,7 +11,7 @@ from PIL import Image
 
 from benchmarks.meters import command
 from vprobe.models.architectures import build
-from vprobe.runtime.table import Table
+from vprobe.text_table import Table
 
 
 def run(**_: object) -> Iterator[Table]:

@@ -11,8 +11,8 @@ import torch
 from benchmarks.meters import ABOUT_MEDIANS, command, medians, plain_pass
 from vprobe.pipeline.on_disk import OnDisk
 from vprobe.pipeline.request import Request
-from vprobe.records import Record
-from vprobe.runtime.table import Table
+from vprobe.records.record import Record
+from vprobe.text_table import Table
 
 
 def run(shared: str, **_: object) -> Iterator[Table]:

@@ -8,7 +8,7 @@ from sklearn.metrics import davies_bouldin_score
 from vprobe.measures.registry import requested
 from vprobe.pipeline.on_disk import OnDisk
 from vprobe.pipeline.request import Request
-from vprobe.runtime.table import Table
+from vprobe.text_table import Table
 
 
 def run(shared: str, **_: object) -> Iterator[Table]:

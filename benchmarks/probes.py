@@ -17,7 +17,7 @@ from vprobe.pipeline.on_disk import OnDisk
 from vprobe.pipeline.request import Request
 from vprobe.probes.nuisances import class_means, surprise
 from vprobe.runtime.hardware import choose_device, has_bfloat16
-from vprobe.runtime.table import Table
+from vprobe.text_table import Table
 
 EXAMPLES, SIZE, CLASSES, EPOCHS = 50_000, 64, 10, 100
 DEFAULT_EPOCHS, MOST_EPOCHS = 12, 100

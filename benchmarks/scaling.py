@@ -5,7 +5,7 @@ from functools import partial
 
 import vprobe
 from benchmarks.meters import features, metered
-from vprobe.runtime.table import Table
+from vprobe.text_table import Table
 
 
 def run(**_: object) -> Iterator[Table]:

@@ -21,7 +21,7 @@ from vprobe.models.architectures import build
 from vprobe.models.networks import Dropout
 from vprobe.runtime.hardware import choose_device
 from vprobe.runtime.progress import duration
-from vprobe.runtime.table import Table
+from vprobe.text_table import Table
 from zoo.cost import counted
 from zoo.grid import load_grid
 from zoo.spec import RunSpec

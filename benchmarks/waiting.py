@@ -19,9 +19,9 @@ from benchmarks.meters import ABOUT_MEDIANS, command, medians, metered, plain_pa
 from vprobe.data.named import load_named
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.data.split import Split
-from vprobe.records import Record
-from vprobe.runtime.table import Table
+from vprobe.records.record import Record
 from vprobe.standins.making import MOST_COPIES
+from vprobe.text_table import Table
 
 IMAGES, CHECKPOINTS, SIDES = 300, 8, (32, 64)
 # All that `measure` and `rank` import for a model of timm's, in the way that they import it.

@@ -9,7 +9,8 @@ from PIL import Image
 from torch import nn
 
 from vprobe.models.architectures import build
-from vprobe.records import CheckpointInfo, DataInfo, Estimate, Fit, Record
+from vprobe.records.estimate import Estimate
+from vprobe.records.record import CheckpointInfo, DataInfo, Fit, Record
 
 
 def blobs(examples=120, size=6, classes=3, spread=1.0, seed=0):
@@ -77,3 +78,10 @@ def record(name, gap, measures, hparams=None, accuracy=1.0):
 
 def json_lines(result):
     return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def is_within(stored, opened):
+    """Whether all that parsed JSON holds stands unchanged in another, which may have more keys."""
+    if isinstance(stored, dict):
+        return all(key in opened and is_within(value, opened[key]) for key, value in stored.items())
+    return stored == opened

@@ -8,8 +8,8 @@ import torch
 import vprobe
 from tests.made import blobs, pictures, small_resnet
 from vprobe.data.split import ArraySource, Data, Split
-from vprobe.errors import Caution
 from vprobe.models.architectures import build
+from vprobe.notes import Caution
 from zoo.spec import RunSpec
 from zoo.training import Trainer
 

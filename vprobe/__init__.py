@@ -13,24 +13,26 @@ if TYPE_CHECKING:
     from vprobe.errors import NotApplicable as NotApplicable
     from vprobe.measures.registry import available_measures as available_measures
     from vprobe.measures.registry import register_measure as register_measure
+    from vprobe.notes import Note as Note
     from vprobe.pipeline.in_memory import measure as measure
     from vprobe.pipeline.preview import stand_ins as stand_ins
     from vprobe.probes.information import v_minimality as v_minimality
     from vprobe.probes.information import v_minimality_many as v_minimality_many
     from vprobe.probes.information import v_sufficiency as v_sufficiency
     from vprobe.probes.nuisances import nuisances as nuisances
-    from vprobe.records import Estimate as Estimate
-    from vprobe.records import Record as Record
+    from vprobe.records.estimate import Estimate as Estimate
+    from vprobe.records.record import Record as Record
     from vprobe.report.correlation import correlate as correlate
     from vprobe.report.ranking import rank as rank
     from vprobe.training.dib import DIB as DIB
 
 _HOMES = {
     "DIB": "training.dib",
-    "Estimate": "records",
+    "Estimate": "records.estimate",
     "InputError": "errors",
     "NotApplicable": "errors",
-    "Record": "records",
+    "Note": "notes",
+    "Record": "records.record",
     "available_measures": "measures.registry",
     "correlate": "report.correlation",
     "measure": "pipeline.in_memory",

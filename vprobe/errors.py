@@ -32,10 +32,6 @@ class NotApplicable(Exception):
     """A measure has no meaning for this model or data. The message is recorded as the reason."""
 
 
-class Caution(UserWarning):
-    """A result was computed but may not mean what it seems to."""
-
-
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether the CPU's or the GPU's memory ran out. torch reports the former as a plain RuntimeError."""
     on_gpu = "torch" in sys.modules and isinstance(error, sys.modules["torch"].OutOfMemoryError)

@@ -13,7 +13,7 @@ from vprobe.cli import options
 from vprobe.cli.display import print_table, say, warn
 from vprobe.cli.start import started
 from vprobe.runtime.parallel import Pool
-from vprobe.runtime.progress import duration, showing, stage, tell, track
+from vprobe.runtime.progress import duration, log, showing, stage, track
 
 if TYPE_CHECKING:
     from zoo.cost import Cost
@@ -128,8 +128,8 @@ def train(
 
 
 def _load(grid: str, plugins: tuple[Path, ...]) -> "Grid":
-    from vprobe.data.loading import forget_data
-    from vprobe.runtime.usercode import import_file
+    from vprobe.data.reader import forget_data
+    from vprobe.usercode import import_file
     from zoo.grid import load_grid
 
     forget_data()
@@ -149,7 +149,7 @@ def _run(jobs: list["Job"], states: dict["RunSpec", str], pool: Pool, as_json: b
     for job, outcome in track(sweep(todo, pool), "runs", len(todo)):
         states[job.spec] = outcome.state
         if outcome.cause:
-            tell(f"run {job.spec.id} failed: {outcome.cause}")
+            log.info(f"run {job.spec.id} failed: {outcome.cause}")
         if as_json:
             click.echo(json.dumps({"id": job.spec.id, "hparams": job.spec.hparams()} | asdict(outcome)))
 
@@ -236,7 +236,7 @@ def summary(paths: tuple[Path, ...], by: str, columns: str, out: tuple[Path, ...
     from vprobe.tables.sources import load_models
 
     models = load_models(paths)
-    for text in (*models.problems, *models.notes):
+    for text in (*models.problems, *map(str, models.notes)):
         warn(text)
     means = Means(models, options.names(by), options.names(columns))
     table = means.table()

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from vprobe.data.batch import Batch
-from vprobe.data.loading import training_data
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import Preprocess, Statistics, parse_normalization
+from vprobe.data.reader import training_data
 from vprobe.data.split import Data, Split
 from vprobe.errors import InputError
 from vprobe.models.architectures import pretraining

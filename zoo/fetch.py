@@ -14,7 +14,7 @@ from vprobe.checkpoints.card import Card
 from vprobe.checkpoints.contents import SUFFIXES
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.errors import InputError, UsageError, explained, listed, unknown
-from vprobe.runtime.files import file_sha256, write_atomically
+from vprobe.files import file_sha256, write_atomically
 from vprobe.runtime.progress import track
 
 LISTS = Path(__file__).parent / "public"

@@ -14,10 +14,10 @@ from vprobe.data.loading import known_name
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import parse_normalization
 from vprobe.errors import InputError, unknown, validated
+from vprobe.files import read_text
 from vprobe.measures.registry import requested
 from vprobe.models.architectures import OWN, PAPER_NETWORKS, pretraining, qualified
 from vprobe.pipeline.request import Request
-from vprobe.runtime.files import read_text
 from vprobe.training.heads import NewHead
 from zoo.spec import RunSpec
 

@@ -1,16 +1,15 @@
 """What is left to do for each run of a grid, judged from its folder."""
 
-import warnings
 from dataclasses import dataclass, fields, replace
 
 from vprobe.data.named import NAMED
 from vprobe.data.split import ArraySource
-from vprobe.errors import Caution, InputError, listed
+from vprobe.errors import InputError, listed
+from vprobe.notes import warn
 from vprobe.pipeline.on_disk import CHANGED_DATA
 from vprobe.pipeline.request import Request
 from vprobe.pipeline.store import Store, readable
-from vprobe.records import Record
-from vprobe.tables import released
+from vprobe.records.record import Record
 from zoo.feed import raw_data
 from zoo.spec import RunSpec
 from zoo.store import RunFolder, load_yaml
@@ -84,7 +83,7 @@ class Job:
 
     def _by_older_formula(self) -> list[str]:
         estimates = (pair for record in self._records() for pair in record.measures.items())
-        return [name for name, estimate in estimates if released.predates_stand_ins(name, estimate)]
+        return [name for name, estimate in estimates if estimate.settings["version"] == 0]
 
     def _records(self) -> list[Record]:
         records = list(self.store().records().values())
@@ -106,7 +105,7 @@ def distinct_runs(runs: list[RunSpec], request: Request) -> list[RunSpec]:
             key.name for key in fields(RunSpec) if any(len({getattr(r, key.name) for r in g}) > 1 for g in repeated)
         ]
         count = len(runs) - len(twins)
-        warnings.warn(f"{count} runs repeat others and are left out: {listed(names)} has no effect there", Caution, 2)
+        warn("repeated_runs", f"{count} runs repeat others and are left out: {listed(names)} has no effect there")
     return [min(group, key=lambda run: not (request.out / run.id).exists()) for group in twins.values()]
 
 
@@ -125,6 +124,6 @@ def check_data(jobs: list[Job], states: dict[RunSpec, str]) -> None:
             continue
         if record and record.identity is None and not isinstance(data.train.source, ArraySource):
             # Release 0.1 hashed only a sample of a Dataset or a large folder.
-            warnings.warn(f"{name} cannot be checked against the data that earlier runs were given", Caution, 2)
+            warn("unchecked_data", f"{name} cannot be checked against the data that earlier runs were given")
         else:
             raise InputError(f"{folder.path}: {CHANGED_DATA.format(name)}, or train into another --out.")

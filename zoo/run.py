@@ -6,7 +6,7 @@ from dataclasses import asdict
 import torch
 
 from vprobe.errors import DAMAGE, brief, is_machine_fault, is_out_of_memory
-from vprobe.runtime.progress import tell, track
+from vprobe.runtime.progress import log, track
 from vprobe.training.heads import NewHead, replace_head
 from zoo.feed import data_for, raw_data
 from zoo.spec import RunSpec
@@ -28,11 +28,11 @@ def train(spec: RunSpec, folder: RunFolder, data_dir: str | None, device: torch.
             trainer.restore(state)
             # The order of a sum, and so the last bits of the weights, depends on the number of threads.
             torch.set_num_threads(state["threads"])
-            tell(f"run {spec.id}: going on from epoch {trainer.epochs}")
+            log.info(f"run {spec.id}: going on from epoch {trainer.epochs}")
         except DAMAGE as error:
             if is_machine_fault(error) or is_out_of_memory(error):
                 raise
-            tell(f"warning: {folder.resume} is damaged ({brief(error)}), so the run starts again")
+            log.info(f"warning: {folder.resume} is damaged ({brief(error)}), so the run starts again")
             trainer = Trainer(spec, data, device)
     try:
         _train_and_save(trainer, folder, fingerprint)

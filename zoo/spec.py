@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
 
+from vprobe.files import digest
 from vprobe.models.architectures import PAPER_NETWORKS
-from vprobe.runtime.files import digest
 
 # Any other number must be positive.
 SHARE, FROM_ZERO = {"ge": 0, "lt": 1}, {"ge": 0, "lt": 2**63}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vprobe.errors import InputError
-from vprobe.records import Record
+from vprobe.records.record import Record
 from zoo.store import load_yaml, run_folders
 
 

@@ -12,7 +12,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from vprobe.errors import InputError, explained
-from vprobe.runtime.files import digest, read_text, write_atomically
+from vprobe.files import digest, read_text, write_atomically
 
 FORMAT = 1
 

@@ -7,7 +7,7 @@ from vprobe.errors import InputError, brief, is_machine_fault, is_out_of_memory
 from vprobe.pipeline.on_disk import OnDisk
 from vprobe.runtime.hardware import choose_device
 from vprobe.runtime.parallel import Pool, WorkerDied
-from vprobe.runtime.usercode import import_file
+from vprobe.usercode import import_file
 from zoo.feed import raw_data
 from zoo.jobs import Job
 from zoo.run import train

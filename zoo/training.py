@@ -11,7 +11,7 @@ from torch.nn import functional
 from vprobe.data.split import Data
 from vprobe.models.architectures import build, signature, starting
 from vprobe.models.networks import Network
-from vprobe.records import RunInfo
+from vprobe.records.record import RunInfo
 from vprobe.runtime.hardware import choose_precision, precision_name
 from vprobe.runtime.randomness import seeded
 from vprobe.training.dib import DIB

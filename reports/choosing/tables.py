@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from vprobe.report.markup import markdown
-from vprobe.runtime.table import Table
 from vprobe.stats import intervals, kendall
 from vprobe.stats.ranking import expected_accuracy
 from vprobe.tables.model import Model, numbers_of
 from vprobe.tables.sources import load_models
+from vprobe.text_table import Table
 
 NEW_ZOOS = ("recipes", "fine-tuning", "tabular", "text")
 LABELS, DRAWS = 1000, 50

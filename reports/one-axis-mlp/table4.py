@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from vprobe.report.markup import markdown
-from vprobe.runtime.table import Table
 from vprobe.stats.kendall import tau
+from vprobe.text_table import Table
 
 AXES = {"weight_decay": "weight decay", "z_dim": "|Z|", "beta": "VIB's β", "lr": "learning rate", "dropout": "dropout"}
 MEASURES = {

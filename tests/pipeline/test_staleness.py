@@ -16,8 +16,8 @@ from tests.made import blobs, json_lines, record, small_mlp
 from tests.pipeline import project
 from tests.released.surface import SAMPLES
 from vprobe.data.loading import load_data
-from vprobe.errors import Caution
 from vprobe.models.architectures import build
+from vprobe.notes import Caution
 
 
 @pytest.fixture

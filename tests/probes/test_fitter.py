@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from tests.made import blobs
-from vprobe.errors import Caution
+from vprobe.notes import Caution
 from vprobe.probes.family import Family
 from vprobe.probes.fitter import Fitter, checked_replay
 from vprobe.probes.optimizer import orthogonalized

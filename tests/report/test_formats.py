@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from tests.made import record
 from vprobe.report.fragment import fragment
 from vprobe.report.markup import latex_document
-from vprobe.runtime.table import Table
+from vprobe.text_table import Table
 
 NAMES = [
     "=SUM(A1)",

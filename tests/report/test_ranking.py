@@ -9,7 +9,7 @@ from scipy.stats import ttest_rel
 
 import vprobe
 from tests.made import record
-from vprobe.records import Answers, Estimate
+from vprobe.records.estimate import Answers, Estimate
 
 
 def answering(name, correct, fit=1.0, hparams=None, inputs="same", copies=1):

@@ -12,7 +12,7 @@ from scipy.stats import kendalltau
 
 import vprobe
 from tests.made import record
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 from vprobe.stats import kendall
 from vprobe.stats.design import Design
 from vprobe.stats.intervals import by_percentiles, resampling_weights

@@ -12,7 +12,7 @@ from scipy.stats import entropy, kendalltau, spearmanr
 
 import vprobe
 from tests.made import record
-from vprobe.records import Answers, Estimate
+from vprobe.records.estimate import Answers, Estimate
 from vprobe.stats.conditional import Cells
 from vprobe.stats.intervals import by_jackknife, random_folds, resampling_weights, simultaneous
 from vprobe.stats.kendall import weighted_tau

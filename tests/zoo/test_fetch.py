@@ -11,7 +11,7 @@ import torch
 from vprobe.checkpoints.contents import checkpoints_in, read_checkpoint
 from vprobe.checkpoints.recognition import candidates
 from vprobe.data.preprocess import Preprocess, parse_normalization
-from vprobe.runtime.usercode import load_callable
+from vprobe.usercode import load_callable
 
 FETCH = "zoo", "fetch", "public-cifar10"
 

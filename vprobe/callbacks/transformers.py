@@ -1,13 +1,12 @@
 """A callback for the Trainer of `transformers` (docs/in-the-loop.md)."""
 
-import warnings
 from typing import Any
 
 from torch.utils.data import DataLoader
 from transformers import TrainerCallback
 
 from vprobe.callbacks.watching import Watcher
-from vprobe.errors import Caution
+from vprobe.notes import warn
 
 
 class MeasureCallback(Watcher, TrainerCallback):
@@ -25,7 +24,7 @@ class MeasureCallback(Watcher, TrainerCallback):
         self.begin_run()
         self._first_set = None
         if args.eval_strategy == "no":
-            warnings.warn("vprobe measures when the Trainer evaluates: set eval_strategy", Caution, stacklevel=2)
+            warn("no_evaluation", "vprobe measures when the Trainer evaluates: set eval_strategy")
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **held: Any) -> None:
         """An evaluation logs the very dict that early stopping and the choice of the best checkpoint then read."""

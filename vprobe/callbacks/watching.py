@@ -1,7 +1,6 @@
 """What the callbacks share: measuring a model in mid-training, without changing that training."""
 
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
@@ -10,11 +9,10 @@ from torch import nn
 
 from vprobe.data.objects import as_data
 from vprobe.data.split import Data
-from vprobe.errors import Caution
 from vprobe.measures.registry import requested
-from vprobe.pipeline.doubts import UNTRAINED
+from vprobe.notes import MEASURED_WRONGLY, Note, warn
 from vprobe.pipeline.in_memory import measure
-from vprobe.records import Record
+from vprobe.records.record import Record
 from vprobe.runtime.randomness import seeded
 
 _RUNS = count(1)
@@ -43,14 +41,16 @@ class Watcher:
             self._data = self._data or as_data(loader if self.train is None else self.train, None)
             record = measure(model, self._data, measures=self.measures, **options)
         self.records.append(record)
-        for doubt in _doubts(record):
-            warnings.warn(doubt, Caution, stacklevel=2)
+        for note in _notes_of(record):
+            warn(note.code, note.text)
         # A loop logs its own training loss, which is another number: a mean along the epoch, with dropout on.
         return {f"vprobe_{name}" if name.startswith("train_") else name: x for name, x in record.metrics().items()}
 
 
-def _doubts(record: Record) -> list[str]:
+def _notes_of(record: Record) -> Iterator[Note]:
     """Early in training a model is near chance and confuses classes, which is no sign of wrong data."""
-    lacking = [f"{name} has no value: {found.reason}" for name, found in record.measures.items() if found.reason]
-    own = [f"{name}: {text}" for name, found in record.measures.items() for text in found.warnings]
-    return [*lacking, *own, *(text for text in record.warnings if not text.startswith(UNTRAINED))]
+    for name, estimate in record.measures.items():
+        if estimate.reason:
+            yield Note("no_value", f"{name} has no value: {estimate.reason}")
+        yield from (Note(note.code, f"{name}: {note}") for note in estimate.notes)
+    yield from (note for note in record.notes if note.code not in MEASURED_WRONGLY)

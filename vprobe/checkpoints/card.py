@@ -6,7 +6,7 @@ from typing import Any
 
 from vprobe.data.preprocess import Preprocess
 from vprobe.errors import InputError, explained
-from vprobe.runtime.files import read_text, write_atomically
+from vprobe.files import read_text, write_atomically
 
 SUFFIX = ".vprobe.yaml"
 

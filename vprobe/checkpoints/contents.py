@@ -16,9 +16,10 @@ from vprobe.checkpoints.hub import PREFIX, hub_config, hub_files, locate, with_h
 from vprobe.checkpoints.stated import Stated
 from vprobe.checkpoints.unpickle import ALLOW, Inert, read_file
 from vprobe.errors import InputError, explained, listed
-from vprobe.records import FileMark
-from vprobe.runtime.files import digest, is_hidden
-from vprobe.runtime.usercode import files_of_classes
+from vprobe.files import digest, is_hidden
+from vprobe.notes import Note
+from vprobe.records.identity import FileMark
+from vprobe.usercode import files_of_classes
 
 SUFFIXES = {".pt", ".pth", ".th", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl", ".t7", ".model", ".torch"}
 TOP = "(top level)"
@@ -43,7 +44,7 @@ class Checkpoint:
     hparams: dict[str, Any] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)
     module: nn.Module | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     files: list[FileMark] = field(default_factory=list)
 
     @property

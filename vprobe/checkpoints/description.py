@@ -12,9 +12,9 @@ from vprobe.checkpoints.hub import locate, with_hub_prefix
 from vprobe.checkpoints.recognition import Candidate, candidates
 from vprobe.data.batch import Batch
 from vprobe.errors import InputError, UsageError, naming
+from vprobe.files import jsonable
 from vprobe.models.classifier import Classifier
 from vprobe.models.runner import WrongInput, check_finite
-from vprobe.runtime.files import jsonable
 from vprobe.runtime.hardware import precision_name
 
 
@@ -44,7 +44,7 @@ def describe(
         "hparams": checkpoint.hparams,
         "model_args": checkpoint.model_args,
         "trained_on": checkpoint.entries.get("data") if checkpoint.from_zoo else None,
-        "warnings": checkpoint.notes,
+        "warnings": [note.text for note in checkpoint.notes],
     }
     with naming(source):
         check_finite(checkpoint.weights)

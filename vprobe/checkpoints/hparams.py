@@ -9,7 +9,8 @@ import yaml
 
 from vprobe.checkpoints.unpickle import Inert
 from vprobe.errors import InputError, brief
-from vprobe.runtime.files import jsonable, parse_json, read_text
+from vprobe.files import jsonable, parse_json, read_text
+from vprobe.notes import Note
 
 KEYS = ("hparams", "hyper_parameters", "hyperparameters", "args", "config", "cfg")
 SIDECARS = ("hparams.yaml", "args.yaml", "config.json")
@@ -94,7 +95,7 @@ def flattened(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def sidecar_hparams(checkpoint: Path, notes: list[str]) -> dict[str, Any]:
+def sidecar_hparams(checkpoint: Path, notes: list[Note]) -> dict[str, Any]:
     """Lightning keeps hparams.yaml one folder above its checkpoints."""
     folder = checkpoint.absolute().parent
     for place in (folder, folder.parent) if folder.name == "checkpoints" else (folder,):
@@ -105,7 +106,12 @@ def sidecar_hparams(checkpoint: Path, notes: list[str]) -> dict[str, Any]:
                 if not isinstance(content, dict):
                     raise ValueError("it holds no names with values")
             except (yaml.YAMLError, InputError, ValueError, RecursionError) as error:
-                notes.append(f"{file} is unreadable, so its hyperparameters are missing ({brief(error)}). Fix it")
+                notes.append(
+                    Note(
+                        "unreadable_hparams",
+                        f"{file} is unreadable, so its hyperparameters are missing ({brief(error)}). Fix it",
+                    )
+                )
                 continue
             return flattened(content) | _trainer_progress(folder)
     return _trainer_progress(folder)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vprobe.errors import InputError, explained
-from vprobe.runtime.files import parse_json, read_text
+from vprobe.files import parse_json, read_text
 
 PREFIX = "hf-hub:"
 _WEIGHTS = {

@@ -13,7 +13,6 @@ from vprobe.data.images import MixedSizes
 from vprobe.data.preprocess import Statistics
 from vprobe.errors import InputError
 from vprobe.models.runner import WrongInput
-from vprobe.records import AS_GIVEN
 
 # Close normalizations differ on a few examples only, so a tie between them earns more images, if those are small.
 TIE_ROUNDS, TIE_PIXELS = (1024, 2048), 64 * 64
@@ -79,7 +78,7 @@ class ImageSearch:
         best, doubts_on_normalization = self._normalized(framed, normalizations)
         self.doubts += [*filter(None, [wiring]), *doubts_on_normalization]
         if len(normalizations) == len({option.preprocess for option in shapes}) == 1:
-            self.remarks.append(f"{best.preprocess}{AS_GIVEN}")
+            self.remarks.append(f"{best.preprocess}: as given")
             return best, None
         confirmed, fit = is_confirmed(race, best), f"the best fit on {race.examples_seen(best)} training images"
         self.remarks.append(f"{best.preprocess}: {fit}" + ", and BatchNorm confirms the normalization" * confirmed)

@@ -12,7 +12,7 @@ from vprobe.checkpoints.hparams import KEYS, hparams_in, unwrapped
 from vprobe.checkpoints.matching import Mismatch, load_weights
 from vprobe.checkpoints.tidying import tidied, which_network
 from vprobe.errors import InputError, explained
-from vprobe.runtime.usercode import load_callable
+from vprobe.usercode import load_callable
 
 
 class Settings(Namespace):

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from vprobe import __version__
-from vprobe.errors import DISK_FULL, Caution, InputError, NotApplicable, UsageError, brief, is_gpu_fault
+from vprobe.errors import DISK_FULL, InputError, NotApplicable, UsageError, brief, is_gpu_fault
+from vprobe.notes import Caution
 
 _COMMANDS = {name: f"vprobe.cli.{name}" for name in ("demo", "measure", "inspect", "correlate", "rank", "families")}
 _COMMANDS |= {"stand-ins": "vprobe.cli.stand_ins", "zoo": "zoo.cli"}

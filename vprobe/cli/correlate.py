@@ -7,7 +7,7 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.display import say, show, warn
-from vprobe.runtime.files import check_suffix
+from vprobe.files import check_suffix
 
 if TYPE_CHECKING:
     from vprobe.stats.comparison import Comparison

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import click
 
-from vprobe.records import STAND_IN_ACCURACY, Estimate, Record
-from vprobe.runtime.table import Table
+from vprobe.records.estimate import STAND_IN_ACCURACY, Estimate
+from vprobe.records.record import Record
+from vprobe.text_table import Table
 
 
 def printable(text: str) -> str:

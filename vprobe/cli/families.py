@@ -12,8 +12,8 @@ from vprobe.cli import options
 from vprobe.cli.display import print_table, say
 from vprobe.cli.start import started
 from vprobe.errors import NotApplicable, explained
-from vprobe.records import Estimate
-from vprobe.runtime.files import check_suffix
+from vprobe.files import check_suffix
+from vprobe.records.estimate import Estimate
 from vprobe.runtime.progress import track
 
 # Depth, width, and the share of the weights that are kept.
@@ -71,7 +71,7 @@ def families(checkpoint: str, widths: list[int], depths: list[int], kept: list[f
 
 
 def _estimates(checkpoint: str, given: dict[str, Any], sizes: list[Size]) -> dict[Size, Estimate]:
-    from vprobe.data.loading import forget_data
+    from vprobe.data.reader import forget_data
     from vprobe.measures.v_information import minimality_under
     from vprobe.pipeline.on_disk import OnDisk
     from vprobe.pipeline.request import Request

@@ -12,8 +12,8 @@ from vprobe.cli import options
 from vprobe.cli.display import print_record, warn
 from vprobe.cli.start import started
 from vprobe.errors import InputError, UsageError, brief, is_machine_fault, is_out_of_memory
-from vprobe.records import Record
-from vprobe.runtime.names import GROUPS
+from vprobe.records.measure_names import GROUPS
+from vprobe.records.record import Record
 from vprobe.runtime.parallel import Pool
 from vprobe.runtime.progress import track
 
@@ -91,8 +91,8 @@ def _request(given: dict[str, Any], on_this_machine: bool) -> "Request":
     from vprobe.pipeline.request import Request
     from vprobe.pipeline.stand_ins import with_stand_ins
     from vprobe.runtime.hardware import choose_device, parse_device
-    from vprobe.runtime.usercode import USER_MODULE, import_file, load_callable
     from vprobe.training.heads import WORST_CASE
+    from vprobe.usercode import USER_MODULE, import_file, load_callable
 
     checks: dict[str, Any] = {"normalize": parse_normalization, "decode": parse_decoding, "classes": parse_classes}
     checks |= {"data": check_data_name, "device": choose_device if on_this_machine else parse_device}
@@ -134,7 +134,7 @@ def _settings(measures: Any, family: dict[str, Any], assignments: tuple[str, ...
 
 def _jobs(checkpoints: tuple[str, ...], request: "Request") -> tuple[list[tuple[str | None, "Request"]], list[str]]:
     from vprobe.checkpoints.contents import checkpoints_in
-    from vprobe.data.loading import forget_data, training_data
+    from vprobe.data.reader import forget_data, training_data
 
     forget_data()
     jobs: list[tuple[str | None, Request]] = [] if checkpoints else [(None, request)]

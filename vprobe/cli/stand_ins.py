@@ -8,7 +8,7 @@ import click
 from vprobe.cli import options
 from vprobe.cli.display import say, show
 from vprobe.cli.start import started
-from vprobe.runtime.files import check_suffix
+from vprobe.files import check_suffix
 
 
 @click.command("stand-ins")
@@ -32,7 +32,7 @@ def stand_ins(out: Path | None, **given: Any) -> None:
     check_suffix(picture, (".png", ".pdf"))
     columns = given["label"], given["text"]
     with started():
-        from vprobe.data.loading import forget_data, training_data
+        from vprobe.data.reader import forget_data, training_data
         from vprobe.pipeline.preview import preview
 
         forget_data()

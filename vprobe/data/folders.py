@@ -8,7 +8,8 @@ from vprobe.data.images import ImageFiles
 from vprobe.data.labels import Part, assemble
 from vprobe.data.split import Data
 from vprobe.errors import InputError, listed
-from vprobe.runtime.files import read_text
+from vprobe.files import read_text
+from vprobe.notes import Note
 
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".gif")
 TRAIN_NAMES = ("train", "training")
@@ -22,12 +23,12 @@ def read_folders(root: Path) -> Data:
     tests = [children[name] for name in TEST_NAMES if name in children]
     if train is None and tests:
         raise InputError(f"{root}: it has {tests[0].name}/ but no train/. Measures need the training images.")
-    notes: list[str] = []
+    notes: list[Note] = []
     source, labels = _scan(train or root, notes)
     found = ((folder, _test_part(folder, set(labels), notes)) for folder in tests)
     folder, test = next(((folder, part) for folder, part in found if part), (root, None))
     if test and len(tests) > 1:
-        notes.append(f"test split: {folder.name}/")
+        notes.append(Note("test_split", f"test split: {folder.name}/"))
     return assemble(str(root), (source, labels), [test], notes)
 
 
@@ -53,7 +54,7 @@ def files_by_split(root: Path, files: list[Path]) -> tuple[list[Path], list[list
     return train, groups[1:]
 
 
-def _test_part(folder: Path, classes: set[str], notes: list[str]) -> Part | None:
+def _test_part(folder: Path, classes: set[str], notes: list[Note]) -> Part | None:
     """Class folders, or Tiny ImageNet's list of files and classes. Any other layout is passed over."""
     if (listing := folder / "val_annotations.txt").is_file():
         rows = [line.split()[:2] for line in read_text(listing).split("\n") if len(line.split()) > 1]
@@ -61,7 +62,7 @@ def _test_part(folder: Path, classes: set[str], notes: list[str]) -> Part | None
     names = {child.name for child in _subfolders(folder)}
     if names & classes or len(names) > 1:
         return _scan(folder, notes)
-    notes.append(f"{folder} has no class folders: not used")
+    notes.append(Note("unused_split", f"{folder} has no class folders: not used"))
     return None
 
 
@@ -73,7 +74,7 @@ def _visible(name: str) -> bool:
     return not name.startswith((".", "__MACOSX", "__pycache__"))
 
 
-def _scan(folder: Path, notes: list[str]) -> Part:
+def _scan(folder: Path, notes: list[Note]) -> Part:
     """List files in torchvision's order, so that --train-indices means the same here as there."""
     files: list[str] = []
     labels: list[str] = []
@@ -92,5 +93,10 @@ def _scan(folder: Path, notes: list[str]) -> Part:
             f"{folder}: no data found. Expected train/CLASS/image files, a table called train, or CIFAR's .bin files."
         )
     if stray:
-        notes.append(f"{folder}: skipped {len(stray)} files that are not images in a class folder: {listed(stray, 3)}")
+        notes.append(
+            Note(
+                "stray_files",
+                f"{folder}: skipped {len(stray)} files that are not images in a class folder: {listed(stray, 3)}",
+            )
+        )
     return ImageFiles(folder, files), labels

@@ -9,6 +9,7 @@ import torch
 
 from vprobe.data.split import Data, Source, Split, check_size
 from vprobe.errors import InputError, listed
+from vprobe.notes import Note
 from vprobe.runtime.randomness import generator_for
 
 Part = tuple[Source, Any]
@@ -35,7 +36,7 @@ def clean_labels(values: Any, origin: object) -> np.ndarray:
     return labels.astype(np.int64)
 
 
-def assemble(name: str, train: Part, tests: Iterable[Part | None], notes: list[str] | None = None) -> Data:
+def assemble(name: str, train: Part, tests: Iterable[Part | None], notes: list[Note] | None = None) -> Data:
     """Number the classes in sorted order, as torchvision's ImageFolder does, by the training split alone.
 
     The test split is the first of `tests` that has labels.
@@ -50,11 +51,11 @@ def assemble(name: str, train: Part, tests: Iterable[Part | None], notes: list[s
     return Data(name, Split.of(source, numbers), test, names, tuple(notes))
 
 
-def _test_split(name: str, part: Part, names: tuple[str, ...], notes: list[str]) -> Split | None:
+def _test_split(name: str, part: Part, names: tuple[str, ...], notes: list[Note]) -> Split | None:
     source, labels = part
     found, numbers = np.unique(clean_labels(labels, name).astype(str), return_inverse=True)
     if found.tolist() == ["-1"]:
-        notes.append("a test split is unlabelled (every label is -1), so it is not used")
+        notes.append(Note("unused_split", "a test split is unlabelled (every label is -1), so it is not used"))
         return None
     places = {label: place for place, label in enumerate(names)}
     if strangers := [label for label in found.tolist() if label not in places and label != "-1"]:
@@ -64,7 +65,7 @@ def _test_split(name: str, part: Part, names: tuple[str, ...], notes: list[str])
         )
     split = Split.of(source, np.array([places.get(label, -1) for label in found.tolist()])[numbers])
     if unlabelled := int((split.labels < 0).sum()):
-        notes.append(f"{unlabelled} test examples have the label -1, and are left out")
+        notes.append(Note("unlabelled", f"{unlabelled} test examples have the label -1, and are left out"))
     return split.labelled()
 
 

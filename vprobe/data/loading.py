@@ -3,20 +3,19 @@
 import json
 import re
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from vprobe.data import arrays, folders, objects
-from vprobe.data.labels import assemble, with_label_noise
+from vprobe.data.labels import assemble
 from vprobe.data.named import NAMED, load_named
 from vprobe.data.split import Data
 from vprobe.errors import DAMAGE, InputError, UsageError, explained, naming, unknown
-from vprobe.runtime.files import is_hidden, read_text
-from vprobe.runtime.progress import stage
-from vprobe.runtime.usercode import load_callable
+from vprobe.files import is_hidden, read_text
+from vprobe.notes import Note
+from vprobe.usercode import load_callable
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
 
@@ -109,34 +108,10 @@ def _from_tables(path: Path, files: list[Path], label: str | None, text: str | N
     return table.read_tables(path, files, roles.Named(label, columns))
 
 
-load_once = lru_cache(maxsize=2)(load_data)
-
-
-@lru_cache(maxsize=1)
-def training_data(
-    name: str,
-    data_dir: str | None,
-    size: int | None = None,
-    indices: Path | None = None,
-    label_noise: float = 0,
-    columns: tuple[str | None, str | None] = (None, None),
-) -> Data:
-    """The data as a model was trained on it. It is read once for all the checkpoints of a command."""
-    with stage("reading the data"):
-        whole = load_once(known_name(name) or name, data_dir, *columns)
-    return with_label_noise(training_part(whole, size, indices), label_noise)
-
-
-def forget_data() -> None:
-    """Data may change between commands."""
-    load_once.cache_clear()
-    training_data.cache_clear()
-
-
 def _from_callable(reference: str) -> Data:
     """The callable returns a training split, (train, test), or a dict with those keys."""
     function = load_callable(reference)
-    notes: list[str] = []
+    notes: list[Note] = []
     with explained(f"{reference}: it failed", "Fix it and run again.", Exception), naming(reference):
         given = function()
         if isinstance(given, dict) and "train" in given:

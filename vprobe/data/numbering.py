@@ -9,7 +9,7 @@ import torch
 
 from vprobe.data.split import Data
 from vprobe.errors import InputError, UsageError, listed
-from vprobe.runtime.files import parse_json, read_text
+from vprobe.files import parse_json, read_text
 
 UNLABELLED = "-1"
 

@@ -19,6 +19,7 @@ from vprobe.data.labels import Part, assemble, clean_labels
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import ArraySource, Data, Source, Split, bytes_of, check_size, in_columns_of
 from vprobe.errors import InputError
+from vprobe.notes import Note
 from vprobe.runtime.randomness import seeded
 
 AUGMENTED = (
@@ -74,7 +75,7 @@ def as_data(train: Any, test: Any) -> Data:
         return train
     if isinstance(train, Split):
         return Data("the data", train, test, ())
-    notes: list[str] = []
+    notes: list[Note] = []
     parts = [as_part(given, role, notes) for role, given in (("training", train), ("test", test)) if given is not None]
     parts[1:] = [(in_columns_of(parts[0][0], source), labels) for source, labels in parts[1:]]
     first, *others = (clean_labels(labels, "the data") for _, labels in parts)
@@ -82,7 +83,11 @@ def as_data(train: Any, test: Any) -> Data:
         return assemble("the data", parts[0], parts[1:], notes)
     splits = [Split.of(source, labels) for (source, _), labels in zip(parts, (first, *others), strict=True)]
     if hasattr(train, "column_names") and any((split.labels == -1).any() for split in splits):
-        notes.append("examples with the label -1, which Hugging Face gives to those without one, are left out")
+        notes.append(
+            Note(
+                "unlabelled", "examples with the label -1, which Hugging Face gives to those without one, are left out"
+            )
+        )
         splits = [split.labelled() for split in splits]
     if any((split.labels < 0).any() for split in splits):
         raise InputError("the labels must be the model's class numbers, from 0. Convert them first.")
@@ -109,7 +114,7 @@ def is_pair(given: Any) -> bool:
     return isinstance(inputs, Tensor | np.ndarray) or _are_sentences(inputs)
 
 
-def as_part(given: Any, role: str, notes: list[str]) -> Part:
+def as_part(given: Any, role: str, notes: list[Note]) -> Part:
     """A source of inputs, and the labels as they were given."""
     if isinstance(given, Mapping) and "train" in given:
         raise InputError(f"the {role} data holds several splits. Give one of them, such as data['train'].")
@@ -162,7 +167,7 @@ def _counted(source: Source, count: int, labels: Any, role: str) -> Part:
     return source, labels
 
 
-def _from_columns(given: Any, role: str, notes: list[str]) -> Part:
+def _from_columns(given: Any, role: str, notes: list[Note]) -> Part:
     """Whole tensors, or a tokenizer's lists, which may differ in length."""
     columns = {**given[0], "labels": given[1]} if isinstance(given[0] if is_pair(given) else None, Mapping) else given
     if isinstance(columns, Mapping) and any(isinstance(v, list) and isinstance(v[0], list) for v in columns.values()):
@@ -175,12 +180,12 @@ def _from_columns(given: Any, role: str, notes: list[str]) -> Part:
     return _counted(Fields(inputs.fields, inputs.positional), len(inputs), labels, role)
 
 
-def _from_dataset(source: DatasetSource, role: str, notes: list[str]) -> Part:
+def _from_dataset(source: DatasetSource, role: str, notes: list[Note]) -> Part:
     """Sequences are collated one at a time, so that none is padded to another's length, and then held in memory."""
     singles = list(torch.arange(len(source.keys)).split(1))
     first, again = ([inputs for inputs, _ in source.pairs(singles[:32])] for _ in range(2))
     if not all(torch.equal(one.values, other.values) for one, other in zip(first, again, strict=True)):
-        notes.append(AUGMENTED.format(role))
+        notes.append(Note("augmented", AUGMENTED.format(role)))
     return _held(source.pairs(singles)) if _needs_holding(first) else (source, source.labels())
 
 
@@ -215,7 +220,7 @@ def _keys(loader: DataLoader, role: str) -> list[Any]:
     return sorted({int(key) for key in drawn})
 
 
-def _from_stream(loader: DataLoader, role: str, notes: list[str]) -> Part:
+def _from_stream(loader: DataLoader, role: str, notes: list[Note]) -> Part:
     """Data that can only be iterated is read once: sequences into memory, and the rest into a temporary file."""
     pairs = map(inputs_and_labels, loader)
     first = list(islice(pairs, 8))
@@ -235,5 +240,5 @@ def _from_stream(loader: DataLoader, role: str, notes: list[str]) -> Part:
         stored = np.memmap(spool, array.dtype, "r", shape=(count, *array.shape[1:]))
     again, _ = next(map(inputs_and_labels, loader), (None, None))
     if again and not {hash(row.tobytes()) for row in again.values.numpy().astype(array.dtype)} <= set(sums):
-        notes.append(AUGMENTED.format(role))
+        notes.append(Note("augmented", AUGMENTED.format(role)))
     return ArraySource(stored), np.concatenate(labels)

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 from typing import Literal
-from warnings import warn
 
 import numpy as np
 
 from vprobe.data.folders import EXTENSIONS, TEST_NAMES, TRAIN_NAMES
-from vprobe.errors import Caution, InputError, listed, unknown
+from vprobe.errors import InputError, listed, unknown
+from vprobe.notes import warn
 from vprobe.tables.cells import Cells
 
 LABELS = ("label", "labels", "fine_label", "target", "class", "category", "intent", "sentiment", "species")
@@ -55,7 +55,9 @@ def roles_of(cells: Cells, named: Named) -> Roles:
     if texts := _texts(cells, words):
         unused = [name for name in words if name not in texts and _holds_sentences(cells, name)]
         if unused:
-            warn(f"{cells.origin}: only {listed(texts)} is read, and not {listed(unused)}. See --text", Caution, 2)
+            warn(
+                "unused_columns", f"{cells.origin}: only {listed(texts)} is read, and not {listed(unused)}. See --text"
+            )
         return Roles(label, "text", texts, split)
     if not columns:
         raise InputError(f"{cells.origin}: it has no column beside the label. Add the inputs.")

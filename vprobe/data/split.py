@@ -14,7 +14,8 @@ from torch import Tensor
 from vprobe.data.batch import Batch
 from vprobe.data.preprocess import Preprocess
 from vprobe.errors import InputError
-from vprobe.runtime.files import digest
+from vprobe.files import digest
+from vprobe.notes import Note
 from vprobe.runtime.hardware import most_bytes
 from vprobe.runtime.randomness import generator_for, seeded
 
@@ -101,6 +102,8 @@ class Split:
     rows: Tensor
     preprocess: Preprocess = field(default_factory=Preprocess)
     wording: Any = None
+    # What was worked out from these examples. Their subsets and preprocessed forms share it, so keys must say which.
+    derived: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def of(cls, source: Source, labels: Any) -> "Split":
@@ -202,7 +205,7 @@ class Data:
     train: Split
     test: Split | None
     class_names: tuple[str, ...]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     label_names: tuple[str, ...] = ()
 
     @property

@@ -12,7 +12,7 @@ from typing import IO, Any
 import pandas as pd
 
 from vprobe.errors import DAMAGE, InputError, explained
-from vprobe.runtime.files import parse_json
+from vprobe.files import parse_json
 from vprobe.tables.cells import Cells
 
 CELLS_AT_A_TIME = 100_000

@@ -15,7 +15,8 @@ from vprobe.data.fields import Fields
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import Data, Source, Split
 from vprobe.errors import DAMAGE, InputError, explained
-from vprobe.runtime.usercode import load_callable
+from vprobe.notes import Note
+from vprobe.usercode import load_callable
 
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model", "spm.model")
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt")
@@ -98,7 +99,10 @@ def tokenized(data: Data, tokenizer: Any, most_tokens: int | None) -> Data:
     data = data.with_splits(with_tokens)
     assert data.train.source.lengths is not None
     if cut := int((data.train.source.lengths == limit).sum()):
-        return replace(data, notes=(*data.notes, f"{cut} training texts reach {limit} tokens, and are cut there"))
+        return replace(
+            data,
+            notes=(*data.notes, Note("texts_cut", f"{cut} training texts reach {limit} tokens, and are cut there")),
+        )
     return data
 
 

@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from vprobe.errors import NotApplicable, explained
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import on_device
 

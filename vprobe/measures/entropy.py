@@ -4,7 +4,7 @@ from torch.distributions import Categorical
 
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 
 
 @register_measure

@@ -6,7 +6,7 @@ from vprobe.measures.radius import radius_at
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.models.function import warn_unless_folded
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 from vprobe.runtime.randomness import generator_for, on_device
 
 DROP, SAMPLES, EXAMPLES, QUICK_EXAMPLES = 0.1, 10, 500, 250

@@ -9,12 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from vprobe.errors import UsageError, unknown
+from vprobe.files import digest
 from vprobe.measures.alterations import altered_logits
 from vprobe.measures.registry import OWN_STAND_INS, register_measure
 from vprobe.measures.subject import QUICK_EXAMPLES, Subject
-from vprobe.records import STAND_IN_ACCURACY, Answers, Estimate
-from vprobe.runtime.files import digest
-from vprobe.runtime.names import ALTERATIONS
+from vprobe.notes import Note
+from vprobe.records.estimate import STAND_IN_ACCURACY, Answers, Estimate
+from vprobe.records.measure_names import ALTERATIONS
 from vprobe.standins.choice import GENERATORS
 from vprobe.standins.making import StandIns, maker_for, ready_made
 from vprobe.standins.material import MOST_EXAMPLES, as_inputs
@@ -54,13 +55,13 @@ class Exam:
     settings: dict[str, Any]
     key: str
     details: dict[str, Any] = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def estimate(self, on_training: Tensor, on_stand_ins: Tensor, **fields: Any) -> Estimate:
         """The mean difference. Release 0.1's formula takes it example by example."""
         is_paired = self.settings["stand_ins"] == ALTERATIONS
         lost = (on_training if is_paired else on_training.mean()) - on_stand_ins
-        mean = Estimate.mean_of(lost, settings=self.settings, warnings=list(self.warnings), **fields)
+        mean = Estimate.mean_of(lost, settings=self.settings, notes=list(self.notes), **fields)
         return replace(mean, value=round(mean.value or 0, 12))
 
 
@@ -96,7 +97,7 @@ def _on_stand_ins(subject: Subject, examples: int | None, name: str) -> Exam:
         {"examples": examples, "stand_ins": made.name},
         digest([made.name, subject.seed, made.split.labels.tolist()]),
         {} if made.told is None else {"told": made.told},
-        made.warnings,
+        made.notes,
     )
 
 

@@ -9,7 +9,7 @@ from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.models.networks import Network
 from vprobe.probes.nuisances import class_numbers
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 
 
 def centroids(features: Tensor, labels: Tensor) -> Tensor:

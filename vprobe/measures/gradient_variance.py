@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 
 ROUND = 32
 PART = 2**20

@@ -10,7 +10,7 @@ from vprobe.measures.registry import register_measure, register_variant
 from vprobe.measures.subject import Subject
 from vprobe.measures.weights import margins_of
 from vprobe.models.function import WeightFunction
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 
 
 @register_measure(quick={"per_class": 50})

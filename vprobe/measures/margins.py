@@ -13,7 +13,7 @@ from vprobe.errors import NotApplicable
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.measures.weights import margins_of
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 
 
 @register_measure(quick={"examples": 500})

@@ -11,7 +11,7 @@ from vprobe.measures.layers import activations
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.probes.nuisances import class_numbers
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 from vprobe.runtime.randomness import generator_for
 
 MOST_FEATURES = 2**28

@@ -13,7 +13,7 @@ from vprobe.models.effective import clone
 from vprobe.models.folding import BATCH_NORMS, scale_and_shift
 from vprobe.models.networks import Network
 from vprobe.models.outputs import EagerMode
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 
 _WITHOUT_PATHS = {"attention": "attention layers", "layernorm": "LayerNorm layers", "rmsnorm": "RMSNorm layers"}
 _WITHOUT_PATHS |= {"groupnorm": "GroupNorm layers", "instancenorm": "InstanceNorm layers", "embedding": "embeddings"}

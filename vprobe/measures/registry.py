@@ -3,7 +3,6 @@
 import inspect
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -12,11 +11,12 @@ from importlib.metadata import entry_points
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Any
 
-from vprobe.errors import Caution, InputError, NotApplicable, UsageError, brief, is_machine_fault, unknown, validated
-from vprobe.records import Estimate
-from vprobe.runtime.files import jsonable
-from vprobe.runtime.names import DEFAULTS, GROUPS, ONCE_FREE, expanded
-from vprobe.runtime.usercode import code_digest
+from vprobe.errors import InputError, NotApplicable, UsageError, brief, is_machine_fault, unknown, validated
+from vprobe.files import jsonable
+from vprobe.notes import collected_notes, warn
+from vprobe.records.estimate import Estimate
+from vprobe.records.measure_names import DEFAULTS, GROUPS, expanded
+from vprobe.usercode import code_digest
 
 if TYPE_CHECKING:
     from vprobe.measures.subject import Subject
@@ -39,13 +39,14 @@ class Measure:
     quick: dict[str, Any] = field(default_factory=dict)
     larger_is_better: bool = False
     accuracy_drop: bool = False
+    version: int = 1
     code: str | None = None
     fixed: tuple[str, ...] = ()
 
     def asked(self, given: Mapping[str, Any], quick: bool) -> dict[str, Any]:
         """The settings as requested, in their stored form."""
         marks = ({"quick": True} if quick else {}) | ({"code": self.code} if self.code else {})
-        return dict(jsonable(self._arguments(given, quick) | marks))
+        return dict(jsonable(self._arguments(given, quick) | marks | {"version": self.version}))
 
     def is_answered_by(self, estimate: Estimate | None, given: Mapping[str, Any], quick: bool) -> bool:
         """Whether a stored estimate makes it needless to compute another."""
@@ -67,7 +68,8 @@ class Measure:
             estimate = Estimate(reason=brief(error), status="failed")
         used = {key: value for key, value in estimate.settings.items() if key in asked or not self.code}
         settings = asked | jsonable(used) | subject.sampling
-        return estimate.finished(
+        return replace(
+            estimate,
             settings=settings,
             asked={} if asked == settings else asked,
             seconds=time.perf_counter() - started,
@@ -86,8 +88,7 @@ class Measure:
 
         if "generator" in inspect.signature(self.function).parameters:
             arguments["generator"] = generator_for(self.name, subject.seed)
-        with seeded(self.name, subject.seed), torch.enable_grad(), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", Caution)
+        with seeded(self.name, subject.seed), torch.enable_grad(), collected_notes() as notes:
             result = self.function(subject, **arguments)
         synchronize(subject.device)
         estimate = result if isinstance(result, Estimate) else Estimate(float(result))
@@ -95,8 +96,7 @@ class Measure:
             raise NotApplicable(f"its value is {estimate.value} for this model")
         if estimate.scores is not None:
             subject.example_scores[self.name] = torch.tensor(estimate.scores)
-        cautions = [str(warning.message) for warning in caught if warning.category is Caution]
-        return replace(estimate, warnings=list(dict.fromkeys(estimate.warnings + cautions)))
+        return replace(estimate, notes=[*estimate.notes, *notes])
 
 
 _measures: dict[str, Measure] = {}
@@ -108,6 +108,7 @@ def register_measure(
     quick: dict[str, Any] | None = None,
     larger_is_better: bool = False,
     accuracy_drop: bool = False,
+    version: int = 1,
 ) -> Any:
     """Make `function(subject, [generator], *, setting=default)` a measure. It returns a number or an `Estimate`.
 
@@ -121,11 +122,11 @@ def register_measure(
         if code:
             _load_own()
             if chosen in _measures and not _measures[chosen].code:
-                if not chosen.startswith(ONCE_FREE):
-                    raise UsageError(f"the measure name {chosen!r} is vprobe's own. Choose another.")
-                warnings.warn(f"your {chosen} takes the place of vprobe's own", Caution, stacklevel=2)
+                raise UsageError(f"the measure name {chosen!r} is vprobe's own. Choose another.")
         defaults = dict(getattr(inspect.unwrap(function), "__kwdefaults__", None) or {})
-        _measures[chosen] = Measure(chosen, function, defaults, quick or {}, larger_is_better, accuracy_drop, code)
+        _measures[chosen] = Measure(
+            chosen, function, defaults, quick or {}, larger_is_better, accuracy_drop, version, code
+        )
         return function
 
     return register(name) if callable(name) else register
@@ -192,4 +193,4 @@ def _load_plugins() -> None:
         try:
             plugin.load()
         except Exception as error:
-            warnings.warn(f"plugin {plugin.name} is skipped ({brief(error)}). Fix or remove it", Caution, stacklevel=2)
+            warn("broken_plugin", f"plugin {plugin.name} is skipped ({brief(error)}). Fix or remove it")

@@ -10,7 +10,7 @@ from vprobe.measures.radius import radius_at
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.models.function import WeightFunction
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 
 FLOOR = 0.001
 FIRST_ALPHA = 1e-3

@@ -16,7 +16,7 @@ from vprobe.models.effective import clone
 from vprobe.models.function import WeightFunction
 from vprobe.models.runner import blaming_input
 from vprobe.probes.information import as_matrix
-from vprobe.records import Fit
+from vprobe.records.record import Fit
 from vprobe.runtime.hardware import MOST_BYTES, most_bytes
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import generator_for, seeded

@@ -11,7 +11,7 @@ from vprobe.measures.subject import Subject
 from vprobe.probes.family import Family
 from vprobe.probes.information import Features, Probing, minimality, sufficiency
 from vprobe.probes.nuisances import class_numbers
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 from vprobe.runtime.randomness import seeded
 
 # On a tenth of CIFAR-10, the usual family memorizes every nuisance.

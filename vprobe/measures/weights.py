@@ -10,7 +10,7 @@ from torch import Tensor
 from vprobe.errors import NotApplicable
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 
 FEWEST_EIGENVALUES = 10
 

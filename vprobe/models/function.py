@@ -2,18 +2,18 @@
 
 import math
 import re
-import warnings
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from vprobe.data.batch import Batch
-from vprobe.errors import Caution, NotApplicable
+from vprobe.errors import NotApplicable
 from vprobe.models.classifier import Classifier
 from vprobe.models.effective import clone, with_gradients
 from vprobe.models.folding import WEIGHTED
 from vprobe.models.outputs import hooked
+from vprobe.notes import warn
 
 _LAYERS = (*WEIGHTED, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _TABLES = re.compile("bias|pos|embed|token")
@@ -146,7 +146,7 @@ def warn_unless_folded(classifier: Classifier) -> None:
     """For measures whose definition folds BatchNorm."""
     has_norms = any(name.endswith("running_var") for name, _ in classifier.model.named_buffers())
     if has_norms and classifier.folded is classifier.model:
-        warnings.warn("BatchNorm not folded: this model does not allow it", Caution, stacklevel=3)
+        warn("not_folded", "BatchNorm not folded: this model does not allow it")
 
 
 def _in_order(model: nn.Module) -> list[tuple[str, Tensor]]:

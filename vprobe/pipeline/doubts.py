@@ -7,28 +7,31 @@ import torch
 from vprobe.checkpoints.plausibility import average_class_accuracy, is_near_chance
 from vprobe.errors import listed
 from vprobe.measures.subject import Subject
+from vprobe.notes import CLASS_ORDER, NEAR_CHANCE, Note
 
 FEWEST_EXAMPLES = 3
 WHOLE_CLASS = 0.6
-# How the warnings begin that a model also gets when its training has just started.
-UNTRAINED = ("NEAR CHANCE", "whole classes")
 
 
-def doubts_about(subject: Subject, class_names: Sequence[str]) -> Iterator[str]:
+def doubts_about(subject: Subject, class_names: Sequence[str]) -> Iterator[Note]:
     """A warning for each sign."""
     labels, predicted = subject.labels.cpu(), subject.logits.argmax(1).cpu()
     accuracy, classes = average_class_accuracy(predicted, labels), len(labels.unique())
     if is_near_chance(accuracy, classes):
-        yield (
+        yield Note(
+            NEAR_CHANCE,
             f"NEAR CHANCE: the model gets {accuracy:.1%} of an average training class right, and guessing gets "
-            f"{1 / classes:.1%}. It has learned little, or the data, the preprocessing or the class order is wrong"
+            f"{1 / classes:.1%}. It has learned little, or the data, the preprocessing or the class order is wrong",
         )
     if swapped := _swapped(labels, predicted):
         names = class_names or range(subject.classifier.classes)
         pairs = listed(f"{names[label]!r} as {names[other]!r}" for label, other in swapped.items())
-        yield f"whole classes are predicted as others: {pairs}. Their order is probably wrong: give --classes"
+        yield Note(
+            CLASS_ORDER,
+            f"whole classes are predicted as others: {pairs}. Their order is probably wrong: give --classes",
+        )
     if classes != subject.classifier.classes:
-        yield f"the head has {subject.classifier.classes} classes and the training data {classes}"
+        yield Note("class_count", f"the head has {subject.classifier.classes} classes and the training data {classes}")
 
 
 def _swapped(labels: torch.Tensor, predicted: torch.Tensor) -> dict[int, int]:

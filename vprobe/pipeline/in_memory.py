@@ -14,12 +14,14 @@ from vprobe.errors import InputError
 from vprobe.measures.registry import Settings, requested
 from vprobe.models.feeding import transformers_config
 from vprobe.models.fingerprint import model_digest
+from vprobe.notes import Note
 from vprobe.pipeline.measurement import Loaded, Measurement
 from vprobe.pipeline.preparing import prepared
 from vprobe.pipeline.request import Request
 from vprobe.pipeline.stand_ins import with_stand_ins
 from vprobe.pipeline.store import Store
-from vprobe.records import CheckpointInfo, DataInfo, Identity, Record
+from vprobe.records.identity import Identity
+from vprobe.records.record import CheckpointInfo, DataInfo, Record
 
 
 def measure(
@@ -85,7 +87,7 @@ class _InMemory(Measurement):
         candidate = Candidate(type(self.model).__name__, self.model)
         chosen = prepared([candidate], self.data, stated, self.request, tokenizer, self.device)
         record.checkpoint = CheckpointInfo(architecture=candidate.name, choices=chosen.remarks)
-        record.warnings += chosen.doubts
+        record.notes += [Note("undecided", doubt) for doubt in chosen.doubts]
         loaded = Loaded(self.model, chosen.data, record)
         if self.init is not None:
             loaded.began_from(self.init, "init")

@@ -9,19 +9,22 @@ import torch
 from torch import Tensor, nn
 
 from vprobe.checkpoints.initial import from_weights
-from vprobe.data.loading import load_once
+from vprobe.data.reader import load_once
 from vprobe.data.split import Data
 from vprobe.errors import InputError, listed
 from vprobe.measures.subject import Subject, fit_of
 from vprobe.models.classifier import Classifier
 from vprobe.models.feeding import with_least_padding
+from vprobe.notes import Note
 from vprobe.pipeline.doubts import doubts_about
 from vprobe.pipeline.request import Request
 from vprobe.pipeline.stand_ins import own_stand_ins
 from vprobe.pipeline.store import Store, is_of
-from vprobe.records import Answers, DataInfo, Fit, HeadFit, Identity, Record
+from vprobe.records.estimate import Answers
+from vprobe.records.identity import Identity
+from vprobe.records.record import DataInfo, Fit, HeadFit, Record
 from vprobe.runtime import hardware
-from vprobe.runtime.progress import stage, tell, track
+from vprobe.runtime.progress import log, stage, track
 from vprobe.runtime.randomness import seeded
 from vprobe.training.heads import new_head_fit
 
@@ -44,7 +47,9 @@ class Loaded:
         rest = f", but for {listed(lacking)}, which count as unchanged" if lacking else ""
         self.record.checkpoint.choices.append(f"initial weights from {origin}{rest}")
         if len(layers := dict.fromkeys(name.rpartition(".")[0] for name in lacking)) > 1:
-            self.record.warnings.append(f"{origin} lacks the layers {listed(layers)}, so they add no distance")
+            self.record.notes.append(
+                Note("partial_init", f"{origin} lacks the layers {listed(layers)}, so they add no distance")
+            )
 
 
 class Measurement(ABC):
@@ -109,7 +114,9 @@ class Measurement(ABC):
             record.identity = self.identity
             self.label(record, store)
             if known:
-                tell(f"{record.checkpoint.path}: already measured with these weights and data; skipping what is there")
+                log.info(
+                    f"{record.checkpoint.path}: already measured with these weights and data; skipping what is there"
+                )
             self._complete(record, known, store.save if store else lambda _: None)
         return record
 
@@ -124,7 +131,7 @@ class Measurement(ABC):
             record.measures[measure.name] = found
             save(record)
             if request.prints_values:
-                tell(f"{measure.name} = {' '.join(found.cells())}".rstrip())
+                log.info(f"{measure.name} = {' '.join(found.cells())}".rstrip())
         for name in request.heads:
             record.heads[name] = request.stored_head(name, known) or self._new_head(name)
         save(record)
@@ -136,7 +143,7 @@ class Measurement(ABC):
         preprocess = data.train.preprocess.to_dict() if data.train.source.raw_images else None
         sizes = len(data.train), len(data.test) if data.test else None, len(data.train.labels.unique())
         record.data = DataInfo(record.data.name, *sizes, record.data.fingerprint, preprocess)
-        record.warnings += data.notes
+        record.notes += data.notes
         if not subject.has_model:
             record.checkpoint.representation_size = subject.features.shape[1]
             return record
@@ -152,7 +159,7 @@ class Measurement(ABC):
         record.train = subject.fit()
         if data.test is not None:
             record.test, record.test_answers = self._test_results()
-        record.warnings[:0] = doubts_about(subject, data.class_names)
+        record.notes[:0] = doubts_about(subject, data.class_names)
         return record
 
     def _test_results(self) -> tuple[Fit, Answers]:

@@ -12,20 +12,22 @@ from vprobe.checkpoints.initial import from_seed
 from vprobe.checkpoints.pretrained import tokenizer_source
 from vprobe.checkpoints.recognition import Candidate, candidates
 from vprobe.checkpoints.tidying import tidied
-from vprobe.data.loading import training_data
+from vprobe.data.reader import training_data
 from vprobe.data.split import Data
 from vprobe.data.text import Texts, tokenizer_files
 from vprobe.errors import InputError, UsageError, naming
+from vprobe.files import digest, located
 from vprobe.measures.registry import requested
 from vprobe.models.fingerprint import model_digest
+from vprobe.notes import Note
 from vprobe.pipeline.measurement import Loaded, Measurement
 from vprobe.pipeline.preparing import prepared
 from vprobe.pipeline.request import Request
 from vprobe.pipeline.store import Store
-from vprobe.records import CheckpointInfo, DataInfo, FileMark, Identity, Origin, Record, RunInfo
-from vprobe.runtime.files import digest, located
+from vprobe.records.identity import FileMark, Identity, Origin
+from vprobe.records.record import CheckpointInfo, DataInfo, Record, RunInfo
 from vprobe.runtime.hardware import full_float32
-from vprobe.runtime.usercode import files_behind, import_file, load_callable
+from vprobe.usercode import files_behind, import_file, load_callable
 
 CHANGED_DATA = "{} has changed since the model was trained on it. Restore it"
 
@@ -109,16 +111,14 @@ class OnDisk(Measurement):
     def load(self) -> Loaded:
         """Settle by the data what the checkpoint leaves open."""
         request, checkpoint = self.request, self.checkpoint
-        record = Record(
-            data=DataInfo(self.data.name, fingerprint=self.data.fingerprint), warnings=list(checkpoint.notes)
-        )
+        record = Record(data=DataInfo(self.data.name, fingerprint=self.data.fingerprint), notes=list(checkpoint.notes))
         if not checkpoint.weights:
             return Loaded(None, self.data, record)
         chosen = prepared(self.candidates, self.data, checkpoint.stated, request, self.tokenizer, self.device)
         about = CheckpointInfo(None, checkpoint.sha256, chosen.candidate.name, checkpoint.key, choices=chosen.remarks)
         if checkpoint.other_keys:
             about.choices.insert(0, f"weights {checkpoint.key!r}; --weights picks {', '.join(checkpoint.other_keys)}")
-        record.checkpoint, record.warnings = about, record.warnings + chosen.doubts
+        record.checkpoint, record.notes = about, record.notes + [Note("undecided", doubt) for doubt in chosen.doubts]
         record.run = RunInfo(**run) if checkpoint.from_zoo and (run := checkpoint.entries.get("run")) else None
         loaded = Loaded(chosen.candidate.model, chosen.data, record, fixed_weights=chosen.candidate.fixed_weights)
         if self.init is not None:

@@ -15,11 +15,11 @@ from vprobe.measures.registry import requested
 from vprobe.models.feeding import in_models_form
 from vprobe.pipeline.pictures import save_images
 from vprobe.pipeline.stand_ins import own_stand_ins, with_stand_ins
-from vprobe.runtime.names import ALTERATIONS
-from vprobe.runtime.table import Table
+from vprobe.records.measure_names import ALTERATIONS
 from vprobe.standins.choice import MOST_TOLD, Trials
 from vprobe.standins.making import StandIns, maker_for, ready_made
 from vprobe.standins.material import LARGEST_SIDE, MOST_EXAMPLES
+from vprobe.text_table import Table
 
 LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW, NUMBERS_IN_A_LINE = 6, 3, 8, 12
 

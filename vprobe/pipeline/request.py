@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from vprobe.checkpoints.stated import Given
-from vprobe.data.loading import load_once
 from vprobe.data.named import NAMED
 from vprobe.data.numbering import parse_classes
 from vprobe.data.preprocess import parse_decoding, parse_normalization
+from vprobe.data.reader import load_once
 from vprobe.measures.registry import Measure, Settings, requested
-from vprobe.records import Estimate, HeadFit, Record
+from vprobe.records.estimate import Estimate
+from vprobe.records.record import HeadFit, Record
 from vprobe.training.heads import NewHead
 
 

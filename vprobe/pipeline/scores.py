@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 
 from vprobe.data.split import Split
+from vprobe.files import write_atomically
 from vprobe.pipeline.pictures import save_images
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 from vprobe.report import markup
-from vprobe.runtime.files import write_atomically
-from vprobe.runtime.progress import tell
+from vprobe.runtime.progress import log
 
 PICTURED = 32
 
@@ -18,7 +18,7 @@ PICTURED = 32
 def save_example_scores(estimate: Estimate, split: Split, class_names: Sequence[str], stem: Path) -> None:
     """A score is the nats that the probes know of an example's nuisances beyond what its class says."""
     if estimate.scores is None:
-        tell(f"warning: there are no per-example scores, since v_minimality has no value: {estimate.reason}")
+        log.info(f"warning: there are no per-example scores, since v_minimality has no value: {estimate.reason}")
         return
     scores = torch.tensor(estimate.scores, dtype=torch.float64)
     order = scores.argsort(descending=True, stable=True)
@@ -26,7 +26,7 @@ def save_example_scores(estimate: Estimate, split: Split, class_names: Sequence[
     files = [getattr(split.source, "name", lambda _: "")(index) for index in indices]
     rows = zip(indices, names, scores[order].tolist(), files, strict=True)
     write_atomically(Path(f"{stem}.csv"), markup.csv_text([["index", "class", "score", "file"], *rows]))
-    tell(f"Per-example scores: {stem}.csv")
+    log.info(f"Per-example scores: {stem}.csv")
     images = split.inputs(order[:PICTURED]).float()
     if images.ndim == 4 and images.shape[1] in (1, 3):
         titles = [f"#{indices[at]}: {scores[order[at]]:.2f} nats\nclass {names[at]}" for at in range(len(images))]

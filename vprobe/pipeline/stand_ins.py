@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from vprobe.data.loading import load_once
 from vprobe.data.objects import as_data
 from vprobe.data.preprocess import Preprocess
+from vprobe.data.reader import load_once
 from vprobe.data.split import ArraySource, Data, Split, in_columns_of
 from vprobe.data.text import Texts
 from vprobe.errors import InputError, UsageError, listed, unknown
 from vprobe.measures.gap_score import NAMES
 from vprobe.measures.registry import OWN_STAND_INS, Measure, Settings
-from vprobe.runtime.usercode import load_callable
 from vprobe.standins.making import REAL_EXAMPLES, StandIns
 from vprobe.standins.material import MOST_EXAMPLES
+from vprobe.usercode import load_callable
 
 
 def is_named(given: Any) -> bool:
@@ -53,7 +53,7 @@ def own_stand_ins(given: Any, data: Data, columns: tuple[str | None, str | None]
     split = _numbered(ready, data)
     split = _resized(replace(split, source=in_columns_of(data.train.source, split.source)), data.train)
     _check_form(ready.name, split, data.train)
-    return StandIns(ready.name, split, warnings=(REAL_EXAMPLES,) * (split.fingerprint in data.fingerprints))
+    return StandIns(ready.name, split, notes=(REAL_EXAMPLES,) if split.fingerprint in data.fingerprints else ())
 
 
 def _resized(ready: Split, train: Split) -> Split:

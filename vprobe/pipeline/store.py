@@ -8,9 +8,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from vprobe.errors import InputError, explained
-from vprobe.records import Estimate, Identity, NewerFormat, Record
-from vprobe.runtime.files import digest
-from vprobe.runtime.progress import tell
+from vprobe.files import digest
+from vprobe.records.estimate import Estimate
+from vprobe.records.identity import SCHEME, Identity
+from vprobe.records.record import NewerFormat, Record
+from vprobe.runtime.progress import log
 
 LOCK_SECONDS = 120
 
@@ -58,13 +60,14 @@ def readable(path: Path) -> Record | None:
     except NewerFormat:
         raise
     except InputError:
-        tell(f"warning: {path} is damaged, so its values are measured again")
+        log.info(f"warning: {path} is damaged, so its values are measured again")
         return None
 
 
 def is_of(record: Record, identity: Identity | None) -> bool:
-    """Whether the record has this identity. A zoo's record from release 0.1 is known by its checkpoint."""
-    if record.identity is None and record.run is not None and identity is not None:
+    """Whether the record has this identity. Where that cannot be told, a zoo's checkpoint says all that matters."""
+    is_comparable = record.identity is not None and record.identity.scheme == SCHEME
+    if not is_comparable and record.run is not None and identity is not None:
         return (record.checkpoint.sha256, record.quick) == (identity.weights, identity.quick)
     return record.identity == identity
 

@@ -1,12 +1,12 @@
 """Fit a stack of probes on features that stay on the device. The loop never waits for the device."""
 
-import warnings
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from vprobe.errors import Caution, brief
+from vprobe.errors import brief
+from vprobe.notes import warn
 from vprobe.probes.optimizer import Optimizer
 from vprobe.probes.schedule import Schedule
 from vprobe.probes.stack import Stack
@@ -92,7 +92,7 @@ def checked_replay(
         cause = brief(error)
     finally:
         reset()
-    warnings.warn(f"CUDA graphs are not used ({cause}), so probes are slower", Caution, stacklevel=2)
+    warn("no_cuda_graphs", f"CUDA graphs are not used ({cause}), so probes are slower")
     return None
 
 

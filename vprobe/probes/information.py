@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from vprobe.errors import InputError, NotApplicable, UsageError, explained, unknown
+from vprobe.notes import Note
 from vprobe.probes.family import Family
 from vprobe.probes.fitter import Fitter, standardization
 from vprobe.probes.nuisances import base_expansion, class_means, class_numbers, random_nuisances, surprise
 from vprobe.probes.schedule import Schedule
 from vprobe.probes.stack import Stack
-from vprobe.records import Estimate
+from vprobe.records.estimate import Estimate
 from vprobe.runtime.hardware import choose_device, choose_precision, precision_name
 from vprobe.runtime.randomness import generator_for
 
@@ -132,7 +133,7 @@ def minimality(features: Features, labels: Tensor, probing: Probing, snapshots: 
     estimates = [
         _judged(found, ceiling, features, group, labels, probing) for group, found in enumerate(baseline - losses)
     ]
-    return [estimate.finished(seconds=(time.perf_counter() - started) / len(estimates)) for estimate in estimates]
+    return [replace(estimate, seconds=(time.perf_counter() - started) / len(estimates)) for estimate in estimates]
 
 
 def _judged(
@@ -149,7 +150,7 @@ def _judged(
         reason = "the probes diverged on these features: use the fast protocol, which standardizes them"
         return replace(estimate, value=None, stderr=None, reason=reason)
     if value > SATURATED_SHARE * ceiling:
-        estimate.warnings.append(SATURATED.format(value / ceiling, ceiling))
+        estimate = replace(estimate, notes=[Note("saturated_probe", SATURATED.format(value / ceiling, ceiling))])
     elif -deficit < negligible:
         # A probe that found more than this is plainly alive, so only low values pay for the control.
         details["control"] = share = _control(features, group, int(labels.max()) + 1, probing)
@@ -158,7 +159,8 @@ def _judged(
         if deficit > max(value, negligible * (5 if is_dead else 1)):
             cause = MEMORIZED_NOISE if features.is_noisy else "give them more epochs or a wider family"
             return replace(estimate, value=None, stderr=None, reason=WORSE_THAN_GUESSING.format(deficit) + cause)
-        estimate.warnings += [DEAD] * is_dead
+        if is_dead:
+            estimate = replace(estimate, notes=[Note("dead_probe", DEAD)])
     return replace(estimate, scores=found.mean(0).tolist())
 
 
@@ -185,9 +187,7 @@ def sufficiency(features: Features, labels: Tensor, probing: Probing) -> Estimat
     settings = probing.settings(losses.device)
     del settings["nuisance"], settings["per_class"]
     found = (entropy - losses[0].mean(1).cpu().double()).clamp_min(0)
-    return Estimate.mean_of(
-        found, settings=settings, details={"ceiling": entropy, "precision": settings["precision"]}
-    ).finished()
+    return Estimate.mean_of(found, settings=settings, details={"ceiling": entropy, "precision": settings["precision"]})
 
 
 class Options(TypedDict, total=False):

@@ -3,7 +3,6 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import PurePath
 
 import numpy as np
 
@@ -35,7 +34,6 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
             f"the models fit their training sets very unequally (accuracy {min(fits):.2f} to {max(fits):.2f}), "
             "and a model that fits badly has a small gap. Consider --max-train-loss"
         )
-    yield from about_preprocessing(analysis.models)
     if (count := unexplained_training_sets(analysis.models)) > 1:
         yield f"the models come from {count} different data sets, and τ partly tells those apart. Consider --by data"
     elif (count := len({model.test_set for model in analysis.models} - {None})) > 1:
@@ -52,19 +50,6 @@ def about_column(column: Column) -> Iterator[str]:
     """The estimates' own warnings, counted by kind."""
     kinds = Counter(text.partition(":")[0] for estimate in column.estimates.values() for text in estimate.warnings)
     return (f"{column.title}: {kind} on {count} of {len(column.estimates)} models" for kind, count in kinds.items())
-
-
-def about_preprocessing(models: Sequence[Model]) -> Iterator[str]:
-    """Checkpoints of one architecture in one folder were probably trained on the same form of input."""
-    firsts: dict[object, Model] = {}
-    for model in (model for model in models if model.guessed_preprocess):
-        first = firsts.setdefault((PurePath(model.name).parent, model.other.get("architecture")), model)
-        if first.guessed_preprocess != model.guessed_preprocess:
-            yield (
-                f"{first.name} and {model.name} were measured with different preprocessing. If they were trained "
-                "alike, one guess is wrong: measure again with --normalize and --input-size"
-            )
-            return
 
 
 def unexplained_training_sets(models: Sequence[Model]) -> int:

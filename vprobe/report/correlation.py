@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vprobe.errors import naming
+from vprobe.files import check_suffix, write_atomically
+from vprobe.records.measure_names import expanded
 from vprobe.report import cautions, output, sections
 from vprobe.report.fragment import fragment
 from vprobe.report.verdict import sentences
-from vprobe.runtime.files import check_suffix, write_atomically
-from vprobe.runtime.names import expanded
 from vprobe.stats.analysis import Question
 from vprobe.stats.comparison import Comparison, compare
 from vprobe.tables.columns import Layout

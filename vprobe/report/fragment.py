@@ -4,9 +4,9 @@ import re
 from contextlib import suppress
 
 from vprobe.errors import UsageError
+from vprobe.records.measure_names import readable
 from vprobe.report.markup import latex_text, tabular
-from vprobe.runtime.names import readable
-from vprobe.runtime.table import Table
+from vprobe.text_table import Table
 
 _COUNTS = "models"
 

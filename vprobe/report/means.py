@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from vprobe.errors import InputError, unknown
-from vprobe.records import Estimate
+from vprobe.files import check_suffix, write_atomically
+from vprobe.records.estimate import Estimate
 from vprobe.report import markup
-from vprobe.runtime.files import check_suffix, write_atomically
-from vprobe.runtime.table import Table
 from vprobe.tables.model import Model, measure_columns
+from vprobe.text_table import Table
 
 
 class Means:

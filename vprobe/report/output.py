@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from vprobe.records import Estimate
+from vprobe.files import check_suffix, jsonable, write_atomically
+from vprobe.records.estimate import Estimate
 from vprobe.report import markup, sections
 from vprobe.report.page import page
 from vprobe.report.verdict import sentences
-from vprobe.runtime.files import check_suffix, jsonable, write_atomically
 from vprobe.stats.analysis import Analysis, Predictor
 from vprobe.stats.comparison import Comparison
 from vprobe.stats.intervals import Statistic

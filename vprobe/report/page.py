@@ -4,8 +4,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
+from vprobe.files import jsonable
 from vprobe.report import sections
-from vprobe.runtime.files import jsonable
 from vprobe.stats.analysis import Analysis
 from vprobe.stats.comparison import Comparison, in_order
 from vprobe.tables.model import TARGETS

@@ -11,9 +11,9 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from vprobe.records import Estimate
+from vprobe.files import check_suffix, write_atomically
+from vprobe.records.estimate import Estimate
 from vprobe.report.sections import by_tau
-from vprobe.runtime.files import check_suffix, write_atomically
 from vprobe.stats.analysis import Analysis
 from vprobe.stats.comparison import in_order
 from vprobe.tables.model import TARGETS

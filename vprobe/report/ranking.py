@@ -7,14 +7,15 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vprobe.errors import Caution, InputError, listed
-from vprobe.records import Estimate
+from vprobe.errors import InputError, listed
+from vprobe.notes import Caution, warn
+from vprobe.records.estimate import Estimate
 from vprobe.report import cautions
-from vprobe.runtime.table import Table
 from vprobe.stats.ranking import LEADERS, MOST_ALL_TIED, Standing, standings, ties
 from vprobe.tables.model import Column, ModelTable, measure_columns
 from vprobe.tables.runs import moments
 from vprobe.tables.sources import load_models
+from vprobe.text_table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -122,9 +123,9 @@ def rank(source: Any, by: str = "gap_score") -> Ranking:
 def rank_models(table: ModelTable, by: str) -> Ranking:
     """The same for models that are loaded already."""
     for note in table.notes:
-        warnings.warn(note, Caution, stacklevel=3)
+        warn(note.code, note.text)
     column = _column_for(table, by)
-    order, doubts = standings(table, column), [*cautions.about_column(column), *cautions.about_preprocessing(table)]
+    order, doubts = standings(table, column), [*cautions.about_column(column)]
     if absent := sorted(set(range(len(table))) - {standing.position for standing in order}):
         doubts.append(f"not ranked, for lack of {by}: {listed((table[position].name for position in absent), 10)}")
     if cautions.unexplained_training_sets(table) > 1:

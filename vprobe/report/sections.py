@@ -5,13 +5,13 @@ from typing import Any
 
 from vprobe.errors import listed
 from vprobe.report.verdict import sentences
-from vprobe.runtime.table import Table
 from vprobe.stats.analysis import Analysis, Predictor
 from vprobe.stats.comparison import Comparison
 from vprobe.stats.intervals import Statistic
 from vprobe.stats.labels import Worth
 from vprobe.stats.pairs import SignError
 from vprobe.tables.model import TARGETS
+from vprobe.text_table import Table
 
 UNDEFINED = "n/a"
 COLUMNS_IN_A_TABLE = 8

@@ -1,1 +1,1 @@
-"""Devices, seeds, workers, progress, atomic files and users' code."""
+"""How work runs: on which device, from which seeds, in which processes, and with what progress shown."""

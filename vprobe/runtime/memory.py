@@ -6,7 +6,7 @@ import platform
 import sys
 from importlib import import_module
 
-from vprobe.runtime.usercode import has_run_any_file
+from vprobe.usercode import has_run_any_file
 
 # The numbers of two of glibc's settings, from malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3

@@ -1,16 +1,18 @@
 """Progress with time left, on standard error. It is silent until the command line turns it on."""
 
+import logging
 import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 FIRST_LINE_SECONDS, LOG_EVERY_SECONDS = 1, 10
 
+log = logging.getLogger("vprobe")
 _display: ContextVar[Any] = ContextVar("display", default=None)
 
 
@@ -34,27 +36,30 @@ def showing() -> Iterator[None]:
         disable=not console.is_terminal,
         redirect_stdout=sys.stdout.isatty(),
     )
-    token = _display.set(bars)
-    try:
-        with _logging(bars) if bars.disable else bars:
-            yield
-    finally:
-        _display.reset(token)
+    with ExitStack() as undo:
+        undo.callback(_display.reset, _display.set(bars))
+        undo.enter_context(_occasional_lines(bars) if bars.disable else bars)
+        handler = logging.StreamHandler()
+        log.addHandler(handler)
+        undo.callback(log.removeHandler, handler)
+        undo.callback(log.setLevel, log.level)
+        log.setLevel(logging.INFO)
+        yield
 
 
 @contextmanager
-def _logging(bars: Any) -> Iterator[None]:
+def _occasional_lines(bars: Any) -> Iterator[None]:
     """A thread writes the lines, so that they also come during one long step."""
     ended = threading.Event()
 
-    def log() -> None:
+    def write() -> None:
         pause = FIRST_LINE_SECONDS
         while not ended.wait(pause):
             if tasks := bars.tasks:
                 sys.stderr.write(f"working: {'; '.join(map(_in_words, tasks))}\n")
                 pause = LOG_EVERY_SECONDS
 
-    (thread := threading.Thread(target=log, daemon=True)).start()
+    (thread := threading.Thread(target=write, daemon=True)).start()
     try:
         yield
     finally:
@@ -93,12 +98,6 @@ def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
         for item in items:
             yield item
             bars.update(task, advance=1, seconds=time.monotonic() - started)
-
-
-def tell(message: str) -> None:
-    """Print a line beside the progress."""
-    if _display.get() is not None:
-        print(message, file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:

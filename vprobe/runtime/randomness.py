@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from vprobe.runtime.files import digest
+from vprobe.files import digest
 
 
 def derive_seed(*purpose: object) -> int:

@@ -12,7 +12,8 @@ from vprobe.data.batch import Batch
 from vprobe.data.split import Split
 from vprobe.data.text import Texts
 from vprobe.errors import InputError, NotApplicable, UsageError, explained
-from vprobe.runtime.files import digest
+from vprobe.files import digest
+from vprobe.notes import Note
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import seeded
 from vprobe.standins.choice import GENERATORS, Trials, kind_of
@@ -23,7 +24,7 @@ MOST_COPIES = 4
 MOST_BYTES = 2**31
 BATCH = 64
 EASILY_TOLD = 0.9
-REAL_EXAMPLES = "no stand-ins: they are the training or the test examples themselves"
+REAL_EXAMPLES = Note("real_stand_ins", "no stand-ins: they are the training or the test examples themselves")
 
 OwnGenerator = Callable[[Any, Tensor], Any]
 
@@ -37,7 +38,7 @@ class StandIns:
     copies: int = 1
     sources: Split | None = None
     told: float | None = None
-    warnings: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 class Maker:
@@ -88,8 +89,8 @@ class Maker:
                 batches = self._batches(positions.repeat(copies), lambda part: _own_values(function, self.sample, part))
                 source = stored(batches, self.sample.source)
         made = Split.of(source, sources.labels)
-        warnings = (REAL_EXAMPLES,) * (made.fingerprint == sources.fingerprint)
-        return StandIns(_own_name(made), made, copies, sources, warnings=warnings)
+        notes = (REAL_EXAMPLES,) if made.fingerprint == sources.fingerprint else ()
+        return StandIns(_own_name(made), made, copies, sources, notes=notes)
 
     def _positions(self, most: int, fewest_in_class: int) -> tuple[Tensor, int]:
         """The examples to start from, and how often. Blended with itself, an example would lose nothing."""
@@ -108,13 +109,15 @@ class Maker:
     def _as_stored(self, x: Batch) -> Batch:
         return x.holding((x.values * 255).round().clamp(0, 255).byte()) if self.sample.source.raw_images else x
 
-    def _doubts(self, told: float) -> tuple[str, ...]:
+    def _doubts(self, told: float) -> tuple[Note, ...]:
         is_unlike = told > EASILY_TOLD and self.kind != "text"
         doubts = {
             f"unlike the data: a probe tells {told:.0%} of the stand-ins from real inputs": is_unlike,
             "made from pairs: a changed pair of sentences may not keep its label": self._has_pairs,
         }
-        return tuple(f"{text}. See `vprobe stand-ins`" for text, holds in doubts.items() if holds)
+        return tuple(
+            Note("doubtful_stand_ins", f"{text}. See `vprobe stand-ins`") for text, holds in doubts.items() if holds
+        )
 
     @property
     def _has_pairs(self) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vprobe.errors import InputError, listed, unknown
+from vprobe.notes import Note
 from vprobe.stats.analysis import Analysis, Question
 from vprobe.tables.model import GAPS, TARGETS, TEST_ACCURACY, Model, ModelTable
 
@@ -45,8 +46,8 @@ def compare(table: ModelTable, question: Question, by: str | None) -> Comparison
         if (group := _analysed([model for model in table if model.label(str(by)) == label], question)) is not None:
             groups[title] = group
         else:
-            table.notes.append(f"no model is left with {by} = {label}")
-    return Comparison(overall, groups, by, table.notes, table.problems)
+            table.notes.append(Note("empty_group", f"no model is left with {by} = {label}"))
+    return Comparison(overall, groups, by, list(map(str, table.notes)), table.problems)
 
 
 def in_order(labels: Sequence[Any], sort: bool = True) -> list[Any]:

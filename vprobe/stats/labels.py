@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vprobe.records import Answers
+from vprobe.records.estimate import Answers
 from vprobe.stats.intervals import Statistic
 from vprobe.stats.kendall import Floats, tau
 

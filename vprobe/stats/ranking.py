@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from vprobe.records import STAND_IN_ACCURACY, Answers, Estimate
+from vprobe.records.estimate import STAND_IN_ACCURACY, Answers, Estimate
 from vprobe.stats.kendall import Floats, Ints
 from vprobe.tables.model import Column, Model
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from vprobe.errors import InputError, listed, unknown
-from vprobe.records import Estimate
-from vprobe.runtime.names import GROUPS
-from vprobe.tables import released
+from vprobe.notes import warn
+from vprobe.records.estimate import Estimate
+from vprobe.records.measure_names import GROUPS
 from vprobe.tables.fits import fit_columns, fit_of, fit_values, keras_names, slug, words
 from vprobe.tables.model import SEEDS, Model
 
@@ -47,13 +47,13 @@ class Layout:
         return any(fit_of(name) or slug(name) in (*KEYS, *mapped) for name in names)
 
 
-def models_in(cells: "Cells", layout: Layout, source: str, notes: list[str]) -> list[Model]:
+def models_in(cells: "Cells", layout: Layout, source: str) -> list[Model]:
     """Rows without any accuracy or loss column only add measures, to the models that their key names."""
     if cells.frame.empty:
         raise InputError(f"{cells.origin}: the table has no rows. Give one row a model.")
     cells = _renamed(cells, layout.columns)
     cells = _renamed(cells, keras_names(list(cells.frame)))
-    fits = fit_columns(cells, notes)
+    fits = fit_columns(cells)
     key = next((name for wanted in KEYS for name in cells.frame if slug(name) == wanted), None)
     if not fits and key is None:
         raise InputError(
@@ -61,8 +61,8 @@ def models_in(cells: "Cells", layout: Layout, source: str, notes: list[str]) -> 
         )
     hparams = _hparam_columns(cells, layout, with_seeds=bool(fits))
     others = _found(cells, ["converged", "test_size", *([layout.by] if layout.by else [])])
-    measures = _measure_columns(cells, layout, {*fits.values(), *hparams.values(), *others.values()}, notes)
-    by_fit = fit_values(cells, fits, notes)
+    measures = _measure_columns(cells, layout, {*fits.values(), *hparams.values(), *others.values()})
+    by_fit = fit_values(cells, fits)
     labels = {column: cells.labels(column) for column in (*hparams.values(), *others.values())}
     estimates = {name: _estimates(cells, name, column) for name, column in measures.items()}
     names = cells.texts(key) if key and not (fits and slug(key) in SEEDS) else [None] * len(cells.frame)
@@ -88,7 +88,7 @@ def _hparam_columns(cells: "Cells", layout: Layout, with_seeds: bool) -> dict[st
     }
 
 
-def _measure_columns(cells: "Cells", layout: Layout, taken: set[str], notes: list[str]) -> dict[str, str]:
+def _measure_columns(cells: "Cells", layout: Layout, taken: set[str]) -> dict[str, str]:
     """Those that were named; or else the numeric ones, but for test results and bookkeeping."""
     named = _found(cells, layout.measures or ())
     if layout.measures is not None and not set(layout.measures).intersection(GROUPS):
@@ -100,12 +100,15 @@ def _measure_columns(cells: "Cells", layout: Layout, taken: set[str], notes: lis
     suspects -= {*layout.columns, *named.values()}
     unread = [name for name in free if name not in (*numeric, *suspects) and cells.mostly_has_digits(name)]
     if passed := [name for name in numeric if name in suspects and not name.startswith("Unnamed")]:
-        notes.append(
+        warn(
+            "passed_columns",
             f"{cells.origin}: taken for test results or bookkeeping, and not for measures: "
-            f"{listed(map(repr, passed), 12)}. --measures can name them"
+            f"{listed(map(repr, passed), 12)}. --measures can name them",
         )
     if unread:
-        notes.append(f"{cells.origin}: not plain numbers, and so no measures: {listed(map(repr, unread), 12)}")
+        warn(
+            "unread_columns", f"{cells.origin}: not plain numbers, and so no measures: {listed(map(repr, unread), 12)}"
+        )
     return {name: name for name in numeric if name not in suspects} | named
 
 
@@ -114,10 +117,12 @@ def _estimates(cells: "Cells", name: str, column: str) -> list[Estimate]:
     values, error = cells.numbers(column), f"{column}_stderr"
     errors = cells.numbers(error) if error in cells.frame else values * math.nan
     traits: dict[str, Any] = {trait: _is_set(cells, f"{column}_{trait}") for trait in TRAITS}
+    traits["larger_is_better"] |= name.partition(" [")[0] == "v_sufficiency"
+    traits["accuracy_drop"] |= name.partition(" [")[0] == "gap_score"
     numbers = ([None if math.isnan(number) else number for number in part] for part in (values, errors))
     kinds = cells.texts(f"{column}_stand_ins") if f"{column}_stand_ins" in cells.frame else [None] * len(values)
     return [
-        released.described(name, Estimate(value, stderr, {"stand_ins": kind} if kind else {}, **traits))
+        Estimate(value, stderr, {"version": 1} | ({"stand_ins": kind} if kind else {}), **traits)
         for value, stderr, kind in zip(*numbers, kinds, strict=True)
     ]
 

@@ -12,7 +12,8 @@ from zipfile import BadZipFile
 import pandas as pd
 
 from vprobe.errors import DAMAGE, InputError, explained, listed
-from vprobe.runtime.files import read_text
+from vprobe.files import read_text
+from vprobe.notes import warn
 from vprobe.tables.cells import Cells
 from vprobe.tables.summaries import SUMMARIES, model_cells
 
@@ -20,7 +21,7 @@ Rows = list[tuple[int, list[str]]]
 HeaderTest = Callable[[list[str]], bool]
 
 
-def read_delimited(path: Path, is_header: HeaderTest, notes: list[str]) -> Cells | None:
+def read_delimited(path: Path, is_header: HeaderTest) -> Cells | None:
     """The header is the first row that `is_header` accepts under some delimiter; None if there is no such row."""
     text = read_text(path)
     readings: list[Rows] = []
@@ -29,10 +30,10 @@ def read_delimited(path: Path, is_header: HeaderTest, notes: list[str]) -> Cells
         with suppress(csv.Error):
             rows = [(reader.line_num, [_unguarded(cell.strip()) for cell in row]) for row in reader]
             readings += filter(None, [_from_header(rows, is_header)])
-    return _cells(str(path), max(readings, key=_regular_rows), notes) if readings else None
+    return _cells(str(path), max(readings, key=_regular_rows)) if readings else None
 
 
-def read_workbook(path: Path, is_header: HeaderTest, notes: list[str]) -> Cells | None:
+def read_workbook(path: Path, is_header: HeaderTest) -> Cells | None:
     """Likewise for the one sheet of an .xlsx file that has such a header."""
     from openpyxl import load_workbook
 
@@ -41,7 +42,7 @@ def read_workbook(path: Path, is_header: HeaderTest, notes: list[str]) -> Cells 
     found = {name: table for name, rows in sheets.items() if (table := _from_header(rows, is_header))}
     if len(found) > 1:
         raise InputError(f"{path}: several sheets hold models ({listed(found)}). Save the one that you mean alone.")
-    return next((_cells(str(path), table, notes) for table in found.values()), None)
+    return next((_cells(str(path), table) for table in found.values()), None)
 
 
 def _rows_of(sheet: Any) -> Rows:
@@ -63,25 +64,25 @@ def _from_header(rows: Rows, is_header: HeaderTest) -> Rows:
     return rows[next(starts, len(rows)) :]
 
 
-def _cells(origin: str, rows: Rows, notes: list[str]) -> Cells:
+def _cells(origin: str, rows: Rows) -> Cells:
     (_, header), *body = rows
     width = max(index for index, name in enumerate(header) if name) + 1
-    kept = {line: row[:width] for line, row in body if _is_data(f"{origin}, row {line}", row, header[:width], notes)}
+    kept = {line: row[:width] for line, row in body if _is_data(f"{origin}, row {line}", row, header[:width])}
     frame = pd.DataFrame(list(kept.values()), columns=header[:width], dtype=object)
-    return model_cells(origin, frame, notes, list(kept))
+    return model_cells(origin, frame, list(kept))
 
 
 def _regular_rows(rows: Rows) -> int:
     return sum(len(row) == len(rows[0][1]) for _, row in rows)
 
 
-def _is_data(where: str, row: list[str], header: list[str], notes: list[str]) -> bool:
+def _is_data(where: str, row: list[str], header: list[str]) -> bool:
     filled, width = [cell for cell in row if cell], len(header)
     if not filled or row[:width] == header:
         return False
     is_summary = filled[0].lower().rstrip(":") in SUMMARIES and len(filled) < width
     if is_summary or (len(filled) == 1 and filled[0].startswith("#")):
-        notes.append(f"{where} is a summary or a comment, and is left out")
+        warn("summary_rows", f"{where} is a summary or a comment, and is left out")
         return False
     if len(row) < width or any(row[width:]) or any("\n" in cell and cell.count(",") > width for cell in row):
         raise InputError(

@@ -6,6 +6,7 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from vprobe.errors import InputError
+from vprobe.notes import warn
 from vprobe.tables.model import FITS
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def keras_names(names: list[str]) -> dict[str, str]:
     return {fit: name for name, fit in bare.items() if {name, f"val_{name}"} <= set(names) and fit not in present}
 
 
-def fit_columns(cells: "Cells", notes: list[str]) -> dict[str, str]:
+def fit_columns(cells: "Cells") -> dict[str, str]:
     """A column that says "test" goes before one that says "val", and then an accuracy before an error."""
     fits = {}
     for fit in FITS:
@@ -62,11 +63,12 @@ def fit_columns(cells: "Cells", notes: list[str]) -> dict[str, str]:
             )
         if names:
             fits[fit] = used = names[0]
-            notes += [f"{cells.origin}: {used!r} is read as {fit}, and {n!r} is not used" for n in found if n != used]
+            for other in (name for name in found if name != used):
+                warn("unused_columns", f"{cells.origin}: {used!r} is read as {fit}, and {other!r} is not used")
     return fits
 
 
-def fit_values(cells: "Cells", fits: dict[str, str], notes: list[str]) -> dict[str, list[float]]:
+def fit_values(cells: "Cells", fits: dict[str, str]) -> dict[str, list[float]]:
     """Errors become accuracies. A training error may be under 1%, so both errors are judged together."""
     errors = {fit: column for fit, column in fits.items() if fit_of(column) != fit}
     values = {fit: _values(cells, fit, column) for fit, column in fits.items() if fit not in errors}
@@ -81,7 +83,7 @@ def fit_values(cells: "Cells", fits: dict[str, str], notes: list[str]) -> dict[s
         cells.refuse(column, (shares < 0) | (shares > 1), "is no error rate")
         values[fit] = (1 - shares).tolist()
         unit = "percent" if are_percentages or has_signs else "fractions"
-        notes.append(f"{cells.origin}: {column!r} is read as an error rate, in {unit}")
+        warn("error_rates", f"{cells.origin}: {column!r} is read as an error rate, in {unit}")
     return values
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import PurePosixPath
 
 from vprobe.errors import InputError, listed
+from vprobe.notes import warn
 from vprobe.tables.model import Model, ModelTable
 
 SHORTEST_HASH = 8
@@ -24,7 +25,7 @@ def add_rows(table: ModelTable, rows: list[Model], by_source: bool) -> None:
             known |= {row.keys["sha256"]: row} if "sha256" in row.keys else {}
             contents.add(content)
     if repeats := len(own) - (len(table) - before):
-        table.notes.append(f"{repeats} rows repeat models already counted")
+        warn("repeated_models", f"{repeats} rows repeat models already counted")
     _join(table, [row for row in rows if row.joins])
 
 
@@ -41,7 +42,7 @@ def _join(table: ModelTable, rows: list[Model]) -> None:
             "Give the records too, or map the columns with --column NAME=COLUMN."
         )
     if unmatched:
-        table.notes.append(f"no record matches {len(unmatched)} rows of {rows[0].source}: {listed(unmatched)}")
+        warn("unmatched_rows", f"no record matches {len(unmatched)} rows of {rows[0].source}: {listed(unmatched)}")
 
 
 def _add_to(found: list[Model], row: Model) -> None:

@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 
 from vprobe.errors import listed
-from vprobe.records import FileMark, Record
-from vprobe.runtime.files import digest, located
-from vprobe.tables import released, sameness
+from vprobe.files import digest, located
+from vprobe.notes import warn
+from vprobe.records.identity import FileMark
+from vprobe.records.record import Record
+from vprobe.tables import sameness
 from vprobe.tables.model import Model
 
 
@@ -33,7 +35,7 @@ class Sighting:
         if self.file is None:
             return []
         if (origin := self.record.origin) is None:
-            return released.weight_files(self.record, self.file)
+            return _weight_files(self.record, self.file)
         # The records may have moved while the checkpoint stayed.
         typed = str(located(Path(self.record.checkpoint.path or "")))
         is_there = len(origin.weights) == 1 and digest(typed, 16) == origin.place and Path(typed).is_file()
@@ -54,9 +56,9 @@ class Sighting:
         return {mark.differs(self.file.parent.resolve()) for mark in marks} if self.file else set()
 
 
-def models_of(sightings: list[Sighting], notes: list[str]) -> list[Model]:
+def models_of(sightings: list[Sighting]) -> list[Model]:
     """The newest record of a model leads. Older ones add their values only if they describe the same computation."""
-    present = _present(sorted(sightings, key=Sighting.age, reverse=True), notes)
+    present = _present(sorted(sightings, key=Sighting.age, reverse=True))
     leaders: dict[object, list[Sighting]] = {}
     models: dict[Sighting, Model] = {}
     repeats = 0
@@ -71,14 +73,12 @@ def models_of(sightings: list[Sighting], notes: list[str]) -> list[Model]:
             models[leader].absorb(model)
             repeats += model.name != models[leader].name
         else:
-            notes.append(f"{sighting.name} is replaced by {leader.name}, which has other code, data or options")
+            warn("replaced", f"{sighting.name} is replaced by {leader.name}, which has other code, data or options")
     if edited := [models[s].name for s in models if s.record.origin and True in s.changes(s.record.origin.code)]:
-        notes.append(f"the model's code has changed since {listed(edited)} was measured. Measure again")
-    if len({sighting.record.identity is None for sighting in models}) > 1:
-        notes.append("some records are from release 0.1, which got a few kinds of model wrong. Measure again")
+        warn("code_changed", f"the model's code has changed since {listed(edited)} was measured. Measure again")
     _tell_apart(models)
     if repeats:
-        notes.append(f"{repeats} more records describe models already counted")
+        warn("repeated_models", f"{repeats} more records describe models already counted")
     return [models[sighting] for sighting in sightings if sighting in models]
 
 
@@ -91,7 +91,7 @@ def _tell_apart(models: dict[Sighting, Model]) -> None:
             model.name += f" [{about.weights} on {sighting.record.data.name}]"
 
 
-def _present(newest_first: list[Sighting], notes: list[str]) -> list[Sighting]:
+def _present(newest_first: list[Sighting]) -> list[Sighting]:
     """Leave out records whose file now holds other weights. Without the file, its newest record says what it holds."""
     states = {sighting: sighting.changes(sighting.weight_files) for sighting in newest_first}
     unchanged = {sighting for sighting, changes in states.items() if changes == {False}}
@@ -105,9 +105,17 @@ def _present(newest_first: list[Sighting], notes: list[str]) -> list[Sighting]:
         # Records that were copied beside another file of the same name have not been replaced by it.
         is_replaced = has_changed and (sighting.is_at_home() or sighting.weights_path in accounted_for)
         if is_replaced or (is_outdated and sighting not in unchanged):
-            notes.append(f"{sighting.name} is replaced and left out: {about.path} holds other weights now")
+            warn("replaced", f"{sighting.name} is replaced and left out: {about.path} holds other weights now")
             continue
         if has_changed:
-            notes.append(f"{sighting.name} has been moved, and is not of the weights now in {sighting.weights_path}")
+            warn("moved", f"{sighting.name} has been moved, and is not of the weights now in {sighting.weights_path}")
         kept.append(sighting)
     return kept
+
+
+def _weight_files(record: Record, file: Path) -> list[FileMark]:
+    """The checkpoint, if its path leads to the same place from here. A hash of that place is in the file's name."""
+    path, sha256 = record.checkpoint.path, record.checkpoint.sha256
+    if path and sha256 and "\0" not in path and f"-{digest(place := str(Path(path).resolve()), 6)}-" in file.name:
+        return [FileMark(place, sha256)]
+    return []

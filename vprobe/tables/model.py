@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vprobe.records import AS_GIVEN, Answers, Estimate, Record
-from vprobe.runtime.files import digest
-from vprobe.tables import released
+from vprobe.files import digest
+from vprobe.notes import Note
+from vprobe.records.estimate import Answers, Estimate
+from vprobe.records.record import Record
 
 FITS = ("train_accuracy", "test_accuracy", "train_loss", "test_loss")
 SEEDS = ("seed", "random_seed", "run", "trial", "repeat", "repetition", "replicate")
@@ -55,7 +56,6 @@ class Model:
     data_fingerprint: str | None = None
     test_answers: Answers | None = None
     joins: bool = False
-    guessed_preprocess: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, record: Record, name: str, source: str) -> "Model":
@@ -69,17 +69,13 @@ class Model:
         model.fits = {
             f"{split}_{kind}": value for split, fit in fits.items() if fit for kind, value in vars(fit).items()
         }
-        model.hparams = (released.RECIPE if record.run else {}) | record.hparams
+        model.hparams = dict(record.hparams)
         model.other = {"data": data.name, "architecture": about.architecture}
-        for measure, estimate in record.measures.items():
-            # A zoo's record of release 0.1 gains an identity with its next measure, and keeps its estimates.
-            may_be_old = record.identity is None or record.run is not None
-            model.measures[measure] = [released.described(measure, estimate) if may_be_old else estimate]
+        model.measures = {measure: [estimate] for measure, estimate in record.measures.items()}
         model.converged, model.test_answers = record.run.converged if record.run else None, record.test_answers
         if record.identity:
             model.training_set, model.test_set = record.identity.train, record.identity.test
         model.train_size, model.test_size, model.data_fingerprint = data.train_size, data.test_size, data.fingerprint
-        model.guessed_preprocess = None if any(line.endswith(AS_GIVEN) for line in about.choices) else data.preprocess
         return model
 
     def absorb(self, older: "Model") -> None:
@@ -129,7 +125,7 @@ class ModelTable(list[Model]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.problems: list[str] = []
 
 
@@ -158,13 +154,16 @@ def measure_columns(models: Iterable[Model]) -> list[Column]:
     found: dict[str, dict[str, Column]] = {}
     for position, model in enumerate(models):
         for name, estimate in ((name, estimate) for name, taken in model.measures.items() for estimate in taken):
-            key = digest([estimate.settings, estimate.larger_is_better])
+            key = digest([estimate.comparable_settings, estimate.larger_is_better])
             found.setdefault(name, {}).setdefault(key, Column(name, name, {})).estimates[position] = estimate
     columns = []
     for variants in (list(by_key.values()) for by_key in found.values()):
         variants = [c for c in variants if any(e.value is not None for e in c.estimates.values())] or variants[:1]
         for column in variants:
-            settings, rivals = column.typical.settings, [other.typical.settings for other in variants]
+            settings, rivals = (
+                column.typical.comparable_settings,
+                [other.typical.comparable_settings for other in variants],
+            )
             shown = [f"{key}={value}" for key, value in settings.items() if any(r.get(key) != value for r in rivals)]
             column.title += f" [{', '.join(shown)}]" if shown else ""
         columns += variants

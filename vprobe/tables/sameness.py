@@ -4,8 +4,8 @@ import math
 import os
 from pathlib import PurePath
 
-from vprobe.records import Record
-from vprobe.runtime.files import digest
+from vprobe.files import digest
+from vprobe.records.record import Record
 
 
 def weights_of(record: Record) -> object:
@@ -33,9 +33,9 @@ def same_computation(first: Record, second: Record) -> bool:
     """For records of one model: whether code, data, head and preprocessing were the same."""
     if _setup(first) != _setup(second):
         return False
-    if first.identity and second.identity:
+    if first.identity and second.identity and first.identity.scheme == second.identity.scheme:
         return first.identity.computation() == second.identity.computation()
-    # Release 0.1 recorded nothing of the model's code, so the losses have to show that it is the same.
+    # Without hashes that can be compared, the losses have to show that the model's code is the same.
     fits = [(first.test, second.test)] + ([(first.train, second.train)] if first.quick == second.quick else [])
     return all(math.isclose(one.loss, other.loss, rel_tol=1e-3, abs_tol=1e-6) for one, other in fits if one and other)
 

@@ -16,7 +16,7 @@ from vprobe.probes.family import Family
 from vprobe.probes.fitter import Fitter, standardization
 from vprobe.probes.schedule import Schedule
 from vprobe.probes.stack import Stack
-from vprobe.records import HeadFit
+from vprobe.records.record import HeadFit
 from vprobe.runtime.randomness import generator_for
 
 DRAWS = 8

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 DEFAULTS = ("v_minimality", "entropy", "path_norm", "gradient_variance", "sharpness", "gap_score")
 # The stand-ins of release 0.1.
 ALTERATIONS = "alterations"
-# Names that release 0.1 left free, which a plugin may therefore have.
-ONCE_FREE = ("dz_", "kv_margin", "hessian_")
 # V⁺ takes hours on a CPU, so no group has it.
 _GROUPS = {
     "all": ".*",

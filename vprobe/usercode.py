@@ -12,12 +12,12 @@ from types import ModuleType
 from typing import Any
 
 from vprobe.errors import InputError, UsageError, explained, unknown
-from vprobe.runtime.files import digest, file_sha256
+from vprobe.files import digest, file_sha256
 
 # The start of the name that each of the user's files gets as a module.
 USER_MODULE = "_vprobe_user"
 # Installed packages and vprobe itself are not the user's code.
-_INSTALLED = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]
+_INSTALLED = Path(sysconfig.get_path("stdlib")), Path(__file__).parent
 _imported: dict[Path, str] = {}
 
 

@@ -1,0 +1,51 @@
+"""Doubts about a result. Code branches on a note's code, and people read its text."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+# The codes that say that a model's numbers are probably not its real ones.
+NEAR_CHANCE, CLASS_ORDER = "near_chance", "class_order"
+MEASURED_WRONGLY = (NEAR_CHANCE, CLASS_ORDER)
+
+
+@dataclass(frozen=True)
+class Note:
+    """A doubt. `code` names its kind and stays the same between releases; `text` may be reworded."""
+
+    code: str
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Caution(UserWarning):
+    """A note on its way through Python's `warnings`."""
+
+    def __init__(self, text: str, code: str = "other") -> None:
+        super().__init__(text)
+        self.note = Note(code, text)
+
+
+def warn(code: str, text: str) -> None:
+    """Issue a note. The nearest `collected_notes` keeps it; without one, Python shows it as a warning."""
+    warnings.warn(Caution(text, code), stacklevel=2)
+
+
+@contextmanager
+def collected_notes() -> Iterator[list[Note]]:
+    """A list that gains each note issued meanwhile, once. Other warnings are shown as usual."""
+    notes: list[Note] = []
+    show_as_usual = warnings.showwarning
+
+    def keep(warning: Warning | str, *details: object) -> None:
+        if not isinstance(warning, Caution):
+            show_as_usual(warning, *details)  # type: ignore[arg-type]
+        elif warning.note not in notes:
+            notes.append(warning.note)
+
+    with warnings.catch_warnings(action="always", category=Caution):
+        warnings.showwarning = keep  # type: ignore[assignment]
+        yield notes

@@ -1,0 +1,123 @@
+"""One measure's result for one model."""
+
+import base64
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, PlainSerializer, model_serializer
+
+from vprobe.files import jsonable
+from vprobe.notes import Note
+
+STAND_IN_ACCURACY = "stand_in_accuracy"
+# Names with values of any type, such as a user's NumPy scalars, which are stored as JSON's nearest.
+Entries = Annotated[dict[str, Any], PlainSerializer(jsonable)]
+Number = Annotated[float | None, PlainSerializer(jsonable)]
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Which of `count` inputs a model got right, packed. Answers with one `inputs` hash can be compared one by one.
+
+    Input i is one of `copies` that were made from example i mod (count / copies).
+    """
+
+    packed: str
+    count: int
+    inputs: str
+    copies: int = 1
+
+    @classmethod
+    def of(cls, correct: Any, inputs: str, copies: int = 1) -> "Answers":
+        """From a flat array of booleans."""
+        packed = base64.b64encode(np.packbits(np.asarray(correct)).data).decode()
+        return cls(packed, len(correct), inputs, copies)
+
+    def __post_init__(self) -> None:
+        is_whole = len(base64.b64decode(self.packed, validate=True)) == (self.count + 7) // 8
+        if not is_whole or min(self.count, self.copies) < 1 or self.count % self.copies:
+            raise ValueError(f"they are not {self.count} answers")
+
+    def by_example(self) -> np.ndarray:
+        """The share of each example's copies that the model got right."""
+        correct = np.unpackbits(np.frombuffer(base64.b64decode(self.packed), np.uint8), count=self.count)
+        return correct.reshape(self.copies, -1).mean(0, dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A measure's value, or the reason why it has none. `dataclasses.replace` makes a changed copy.
+
+    Attributes:
+        value: The measure. Larger predicts a larger gap, unless `larger_is_better`.
+        stderr: Its standard error.
+        settings: Those really used, with the formula's `version`.
+        seconds: The time taken, without the one pass over the training set that all measures share.
+        reason: Why there is no value.
+        notes: Doubts about the value.
+        details: What else the measure found.
+        asked: The settings as requested, where they differ from those used.
+        samples: The number of independent values behind `stderr`.
+        larger_is_better: Whether a larger value predicts a smaller gap.
+        accuracy_drop: Whether the value is training accuracy less an estimate of test accuracy.
+        answers: Which stand-ins the model got right.
+        scores: Each training example's share of the value. They are not stored.
+        status: "failed" where the measure raised an error. Otherwise it follows from `value`.
+    """
+
+    value: Number = None
+    stderr: Number = None
+    settings: Entries = field(default_factory=dict)
+    seconds: float | None = None
+    reason: str | None = None
+    notes: list[Note] = field(default_factory=list)
+    details: Entries = field(default_factory=dict)
+    asked: Entries = field(default_factory=dict)
+    samples: int | None = None
+    larger_is_better: bool = False
+    accuracy_drop: bool = False
+    answers: Answers | None = field(default=None, repr=False)
+    scores: Annotated[list[float] | None, Field(exclude=True)] = field(default=None, repr=False, compare=False)
+    status: Literal["measured", "not_applicable", "failed"] = "measured"
+
+    def __post_init__(self) -> None:
+        if self.status != "failed":
+            object.__setattr__(self, "status", "not_applicable" if self.value is None else "measured")
+
+    @classmethod
+    def mean_of(cls, samples: Any, **fields: Any) -> "Estimate":
+        """The mean of independent values, with its standard error.
+
+        Args:
+            samples: A tensor, an array or a list.
+            **fields: Any other attributes of the estimate.
+        """
+        values = samples.flatten().tolist() if hasattr(samples, "tolist") else list(samples)
+        count = len(values)
+        mean = sum(values) / count
+        squares = sum((value - mean) ** 2 for value in values)
+        stderr = math.sqrt(squares / (count - 1) / count) if count > 1 else None
+        return cls(mean, stderr, samples=count, **fields)
+
+    @property
+    def warnings(self) -> list[str]:
+        """The text of each note."""
+        return [note.text for note in self.notes]
+
+    @property
+    def comparable_settings(self) -> dict[str, Any]:
+        """Values may be pooled where these agree. A precision that was left to the machine sets none apart."""
+        return self.settings | {"precision": "auto"} if self.asked.get("precision") == "auto" else self.settings
+
+    def cells(self) -> tuple[str, str]:
+        """The value and its error, as text."""
+        value = "n/a" if self.value is None else f"{self.value:.4g}"
+        return value, f"± {self.stderr:.2g}" if self.stderr else ""
+
+    @model_serializer(mode="wrap")
+    def _without_empty_fields(self, serialize: Callable[["Estimate"], dict[str, Any]]) -> dict[str, Any]:
+        content = serialize(self) | {"warnings": self.warnings, "status": "failed" if self.status == "failed" else None}
+        return {key: item for key, item in content.items() if item or key in ("value", "stderr", "settings", "seconds")}

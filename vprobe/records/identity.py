@@ -1,0 +1,75 @@
+"""What a record's numbers depend on, and the files that they came from."""
+
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from vprobe.files import file_sha256, located
+from vprobe.records.estimate import Entries
+
+SCHEME = 2
+
+
+@dataclass(frozen=True)
+class Identity:
+    """The hash of a plan and its data, in parts. A stored value is used again only under an equal one.
+
+    `model` covers what gives the weights their meaning: the network, its code and its tokenizer. `options` covers the
+    head, the preprocessing and the order of classes. Hashes can be compared only within one `scheme`.
+    """
+
+    weights: str | None
+    model: str
+    train: str
+    test: str | None
+    options: str
+    quick: bool
+    seed: int
+    scheme: int = SCHEME
+
+    def computation(self) -> "Identity":
+        """What is left of it without the choices of how to measure."""
+        return replace(self, options="", quick=False, seed=0)
+
+
+@dataclass(frozen=True)
+class FileMark:
+    """A file as it was when it was read. `path` is from the record's folder."""
+
+    path: str
+    sha256: str
+    size: int | None = None
+    modified_ns: int | None = None
+
+    @classmethod
+    def of(cls, path: Path) -> "FileMark":
+        """The file as it is now, by its full path."""
+        status = path.stat()
+        return cls(str(located(path)), file_sha256(path), status.st_size, status.st_mtime_ns)
+
+    def seen_from(self, folder: Path) -> "FileMark":
+        """The same by a relative path, which holds when a project is moved as a whole."""
+        start = folder.resolve()
+        return replace(self, path=os.path.relpath(self.path, start)) if Path(self.path).drive == start.drive else self
+
+    def differs(self, folder: Path) -> bool | None:
+        """Whether the file now has other content; None if it is not there. An untouched file is not read."""
+        path = folder / self.path
+        if not os.path.isfile(path):
+            return None
+        was_touched = (path.stat().st_size, path.stat().st_mtime_ns) != (self.size, self.modified_ns)
+        return was_touched and file_sha256(path) != self.sha256
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a record came from. `place` is a hash of the checkpoint's full path, and `time` its last use.
+
+    `hparams` are those that were given with --hparam, which a later call keeps.
+    """
+
+    place: str
+    time: str
+    weights: list[FileMark]
+    code: list[FileMark]
+    hparams: Entries = field(default_factory=dict)

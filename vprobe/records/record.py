@@ -1,0 +1,175 @@
+"""The record of one measured checkpoint, and its JSON form."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError, computed_field
+
+from vprobe.errors import InputError, explained
+from vprobe.files import parse_json, read_text, write_atomically
+from vprobe.notes import Note
+from vprobe.records.estimate import STAND_IN_ACCURACY, Answers, Entries, Estimate
+from vprobe.records.identity import Identity, Origin
+from vprobe.records.upgrade import upgrade
+from vprobe.text_table import Table
+
+FORMAT = 1
+
+
+class NewerFormat(InputError):
+    """A record from a later release. Unlike a damaged one, it must never be overwritten."""
+
+
+@dataclass
+class Fit:
+    """Mean cross-entropy in nats, and the share of examples classified correctly."""
+
+    loss: float = field(metadata={"ge": 0, "allow_inf_nan": False})
+    accuracy: float = field(metadata={"ge": 0, "le": 1})
+
+
+@dataclass
+class HeadFit:
+    """How a new head, trained on the frozen encoder, does on both splits."""
+
+    train: Fit
+    test: Fit
+    settings: dict[str, Any] | None = None
+
+
+@dataclass
+class CheckpointInfo:
+    """The model. `weights` is their key in the file, and `choices` say what was guessed."""
+
+    path: str | None = None
+    sha256: str | None = None
+    architecture: str | None = None
+    weights: str | None = None
+    head: str | None = None
+    representation_size: int | None = None
+    choices: list[str] = field(default_factory=list)
+
+
+@dataclass
+class DataInfo:
+    """The data. `fingerprint` is a hash of its content, before preprocessing."""
+
+    name: str | None = None
+    train_size: int | None = None
+    test_size: int | None = None
+    classes: int | None = None
+    fingerprint: str | None = None
+    preprocess: dict[str, Any] | None = None
+
+
+@dataclass
+class RunInfo:
+    """How a zoo run ended. `converged` is None when it had no stopping loss."""
+
+    id: str
+    epochs: int
+    final_loss: float
+    stop_loss: float
+    converged: bool | None
+    seconds: float
+    precision: str = "float32"
+
+
+@dataclass
+class Record:
+    """All that was measured of one model. Its attributes are its JSON keys, which docs/formats.md explains."""
+
+    format: int = FORMAT
+    checkpoint: CheckpointInfo = field(default_factory=CheckpointInfo)
+    data: DataInfo = field(default_factory=DataInfo)
+    hparams: Entries = field(default_factory=dict)
+    train: Fit | None = None
+    test: Fit | None = None
+    measures: dict[str, Estimate] = field(default_factory=dict)
+    quick: bool = False
+    seed: int = 0
+    run: RunInfo | None = None
+    heads: dict[str, HeadFit] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+    environment: dict[str, Any] = field(default_factory=dict)
+    identity: Identity | None = None
+    origin: Origin | None = None
+    test_answers: Answers | None = field(default=None, repr=False)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def warnings(self) -> list[str]:
+        """The text of each note."""
+        return [note.text for note in self.notes]
+
+    def metrics(self) -> dict[str, float]:
+        """Its numbers by name, for a logger: the fits, each measure that has a value, and `stand_in_accuracy`."""
+        found = {}
+        for split, fit in (("train", self.train), ("test", self.test)):
+            if fit is not None:
+                found |= {f"{split}_loss": fit.loss, f"{split}_accuracy": fit.accuracy}
+        for name, estimate in self.measures.items():
+            if estimate.value is not None:
+                found[name] = estimate.value
+            if STAND_IN_ACCURACY in estimate.details:
+                found[STAND_IN_ACCURACY] = estimate.details[STAND_IN_ACCURACY]
+        return found
+
+    def _repr_html_(self) -> str:
+        rows = [[name, f"{value:.4g}", "", ""] for name, value in self.metrics().items() if name not in self.measures]
+        for name, estimate in self.measures.items():
+            rows.append([name, *estimate.cells(), "; ".join(filter(None, [estimate.reason, *estimate.warnings]))])
+        title = self.checkpoint.path or self.checkpoint.architecture or "stored embeddings"
+        return Table(title, ["", "value", "error", "note"], rows, self.warnings).html()
+
+    def to_json(self, indent: int | None = None) -> str:
+        """Strict JSON, with no NaN.
+
+        Args:
+            indent: Spaces for each level. Without it, all stands on one line.
+        """
+        return json.dumps(_SCHEMA.dump_python(self, warnings=False), indent=indent, allow_nan=False)
+
+    def save(self, path: str | Path) -> None:
+        """Write the record, whole or not at all.
+
+        Args:
+            path: A JSON file. Its folder is made if need be.
+        """
+        write_atomically(Path(path), self.to_json(indent=1) + "\n")
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Record":
+        """Read a record.
+
+        Args:
+            path: A file of this release or an earlier one.
+        """
+        return cls.from_dict(parse_json(read_text(Path(path)), path), path)
+
+    @classmethod
+    def from_dict(cls, content: Any, origin: object) -> "Record":
+        """Check parsed JSON. Errors name `origin`."""
+        remedy = "Restore the file, or measure again."
+        if not is_record(content):
+            raise InputError(f"{origin}: not a vprobe record: it lacks 'format' or 'measures'. Measure again.")
+        if isinstance(content["format"], int | float) and content["format"] > FORMAT:
+            raise NewerFormat(f"{origin}: record format {content['format']} is newer than this vprobe. Upgrade it.")
+        with explained(f"{origin}: damaged JSON", remedy, AttributeError, TypeError):
+            content = upgrade(content)
+        try:
+            return _SCHEMA.validate_python(content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise InputError(f"{origin}: damaged JSON ({place}: {first['msg']}). {remedy}") from error
+
+
+_SCHEMA = TypeAdapter(Record)
+
+
+def is_record(content: Any) -> bool:
+    """Whether parsed JSON claims to be a record."""
+    return isinstance(content, dict) and "format" in content and "measures" in content

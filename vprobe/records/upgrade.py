@@ -1,0 +1,63 @@
+"""The one place that knows how earlier releases stored a record. Their files stay as they are."""
+
+import copy
+import re
+from typing import Any
+
+from vprobe.notes import CLASS_ORDER, NEAR_CHANCE
+
+Stored = dict[str, Any]
+
+# What a zoo's runs had before these could be set.
+_RECIPE = {"randaugment": 0, "mixup": 0.0, "cutmix": 0.0, "label_smoothing": 0.0, "pretrained": False}
+# Warnings were stored as sentences, which begin like this.
+_CODES = {
+    "NEAR CHANCE": NEAR_CHANCE,
+    "whole classes": CLASS_ORDER,
+    "saturated probe": "saturated_probe",
+    "dead probe": "dead_probe",
+}
+# Before records had an identity, these were wrong for reparametrized, attention and recurrent layers. No zoo had any.
+_OF_WEIGHTS = re.compile("path_norm|sharpness|gradient_variance|pac_bayes.*|.*_product|weightwatcher_alpha")
+
+
+def upgrade(stored: Stored) -> Stored:
+    """A record of any release, as parsed JSON, with all filled in that today's would say. Nothing is taken out."""
+    record = _with_notes(copy.deepcopy(stored))
+    if record.get("identity"):
+        record["identity"].setdefault("scheme", 1)
+    if record.get("run"):
+        record["hparams"] = _RECIPE | record.get("hparams", {})
+    predates_identity = not record.get("identity") and not record.get("run")
+    for name, estimate in record["measures"].items():
+        if "version" not in _with_notes(estimate).setdefault("settings", {}):
+            _describe(name, estimate, was_wrong=predates_identity and bool(_OF_WEIGHTS.fullmatch(name)))
+    return record
+
+
+def _with_notes(part: Stored) -> Stored:
+    notes = [{"code": _code_of(text), "text": text} for text in part.get("warnings", ())]
+    part.setdefault("notes", notes)
+    return part
+
+
+def _code_of(text: str) -> str:
+    return next((code for start, code in _CODES.items() if text.startswith(start)), "other")
+
+
+def _describe(name: str, estimate: Stored, was_wrong: bool) -> None:
+    """Give an estimate its version, its direction and the settings that it really had."""
+    settings, details = estimate["settings"], estimate.get("details", {})
+    if name in ("gap_score", "v_information_lost") and "examples" in settings:
+        settings.setdefault("stand_ins", "alterations")
+    if settings.get("own_head") and "hidden" in details:
+        hidden = details["hidden"]
+        settings |= {"width": max(hidden, default=0), "depth": len(hidden), "hidden": hidden}
+    settings["version"] = 0 if was_wrong or settings.get("stand_ins") == "alterations" else 1
+    if estimate.get("asked"):
+        estimate["asked"]["version"] = settings["version"]
+    if (estimate.get("reason") or "").startswith("failed: "):
+        estimate |= {"reason": estimate["reason"].removeprefix("failed: "), "status": "failed"}
+    estimate.setdefault("samples", settings.get("repeats") or settings.get("searches"))
+    estimate.setdefault("larger_is_better", name == "v_sufficiency")
+    estimate.setdefault("accuracy_drop", name == "gap_score")
