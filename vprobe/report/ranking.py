@@ -141,7 +141,7 @@ def rank_models(table: ModelTable, by: str) -> Ranking:
         entry = Ranked(place, model.name, accuracy, column.title, *numbers, fits[place - 1], [t + 1 for t in tied])
         entry.stand_in_accuracy = -standing.cost if column.typical.accuracy_drop and accuracy is not None else None
         if moment := saved_at.get(standing.position):
-            entry.run, entry.unit, entry.progress = moment.run, moment.unit, moment.count
+            entry.run, entry.unit, entry.progress = moment.run, moment.unit, moment.progress
         ranking.append(entry)
     return ranking
 

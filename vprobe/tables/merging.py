@@ -15,7 +15,7 @@ from vprobe.tables.model import Model
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
+class FoundRecord:
     """A record, with what to call it and the path or list that it came by."""
 
     record: Record
@@ -56,11 +56,11 @@ class Sighting:
         return {mark.differs(self.file.parent.resolve()) for mark in marks} if self.file else set()
 
 
-def models_of(sightings: list[Sighting]) -> list[Model]:
+def models_of(sightings: list[FoundRecord]) -> list[Model]:
     """The newest record of a model leads. Older ones add their values only if they describe the same computation."""
-    present = _present(sorted(sightings, key=Sighting.age, reverse=True))
-    leaders: dict[object, list[Sighting]] = {}
-    models: dict[Sighting, Model] = {}
+    present = _present(sorted(sightings, key=FoundRecord.age, reverse=True))
+    leaders: dict[object, list[FoundRecord]] = {}
+    models: dict[FoundRecord, Model] = {}
     repeats = 0
     for sighting in present:
         record, rivals = sighting.record, leaders.setdefault(sameness.weights_of(sighting.record), [])
@@ -82,7 +82,7 @@ def models_of(sightings: list[Sighting]) -> list[Model]:
     return [models[sighting] for sighting in sightings if sighting in models]
 
 
-def _tell_apart(models: dict[Sighting, Model]) -> None:
+def _tell_apart(models: dict[FoundRecord, Model]) -> None:
     """Two sets of weights from one file are named by their keys."""
     sets_in_file = Counter((model.name, sighting.record.checkpoint.sha256) for sighting, model in models.items())
     for sighting, model in models.items():
@@ -91,7 +91,7 @@ def _tell_apart(models: dict[Sighting, Model]) -> None:
             model.name += f" [{about.weights} on {sighting.record.data.name}]"
 
 
-def _present(newest_first: list[Sighting]) -> list[Sighting]:
+def _present(newest_first: list[FoundRecord]) -> list[FoundRecord]:
     """Leave out records whose file now holds other weights. Without the file, its newest record says what it holds."""
     states = {sighting: sighting.changes(sighting.weight_files) for sighting in newest_first}
     unchanged = {sighting for sighting, changes in states.items() if changes == {False}}

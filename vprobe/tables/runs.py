@@ -1,87 +1,127 @@
-"""Which checkpoints were saved along one training run."""
+"""Which checkpoints were saved along one training run. In doubt, they are separate models."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
+from typing import Any, NamedTuple
 
-from vprobe.tables.model import Model
+from vprobe.tables.model import SEEDS, Model
 
-PROGRESS = ("epoch", "start_epoch", "step", "global_step", "iteration", "iter")
-# What may change along one run.
-_CHANGING = re.compile(r"\blr|lr\b|learning_rate|momentum|loss|acc|score|time|best", re.IGNORECASE)
-_IN_A_NAME = re.compile(r"(epoch|ep|step|iter|checkpoint|ckpt)[-_= ]?(\d+)", re.IGNORECASE)
+# The hyperparameters that say how far a run has come, with their units. A later one goes before an earlier one.
+PROGRESS = dict.fromkeys(("start_epoch", "epoch"), "epoch")
+PROGRESS |= dict.fromkeys(("iter", "iteration", "global_step", "step"), "step")
+_RATES = ("lr", "learning_rate", "current_lr", "last_lr")
+_NUMBERING_MODELS = (*SEEDS, "sweep", "fold", "split", "cv", "exp", "experiment", "version", "config", "member", "job")
+_METRIC = r"(?:loss|acc|accuracy|top|err|error|score|f1|auc|auroc|map|m?iou|dice|ppl|metric)[15]?(?:_epoch|_step)?"
+_METRIC_IN_NAME = re.compile(
+    rf"(?<![a-z])(?:(?:(?:val|valid|train|test|eval)_?)?{_METRIC}[-_=]?"
+    r"|val_(?!split|size|frac|ratio|fold)\w+=)-?\d+\.\d+"
+)
+_RESULT = re.compile(rf"best_.*|(.*_)?({_METRIC}|time)")
+_COUNT = re.compile(r"(epoch|(?<![a-z])(?:ep|(?:global_)?step|iter|iteration|checkpoint|ckpt))[-_= ]?(\d+)")
+_BARE_NUMBER = re.compile(r"(?<![^-_ ])e?(\d+)(?![.\d])")
+_SUFFIXES = re.compile(r"(\.(pt|pth|th|tar|ckpt|bin|pkl|safetensors))+$")
+_FILLERS = ("", "best", "last", "latest", "final", "model", "checkpoint", "ckpt")
 
 
-@dataclass(frozen=True)
-class Moment:
+class Run(NamedTuple):
+    """What the checkpoints of one run share. `name` is that of their files, without counts and metrics."""
+
+    folder: str
+    name: str
+    settings: frozenset[str]
+
+
+class Moment(NamedTuple):
     """A checkpoint's run, and how far that had come, in a `unit` such as "epoch"."""
 
     run: str
     unit: str
-    count: float
+    progress: float
+
+
+def run_of(path: str, hparams: Mapping[str, Any]) -> Run | None:
+    """A key that is equal for the checkpoints of one training run. No file is read.
+
+    Args:
+        path: The checkpoint's file or folder, or "" for a model in memory. Spell all paths from the same folder.
+        hparams: What was saved with the weights, `epoch` and `step` included.
+
+    Returns:
+        None where neither the name nor the hyperparameters show any progress.
+    """
+    folder, name, counts = _read_path(path, hparams)
+    if not counts:
+        return None
+    # Only files whose names show one run may differ in their learning rate, which is then a scheduled one.
+    changing = (*PROGRESS, *_RATES) if path else PROGRESS
+    settings = {
+        f"{key}={value}"
+        for key, value in hparams.items()
+        if key not in changing and not (isinstance(value, float) and _RESULT.fullmatch(key))
+    }
+    return Run(folder, name, frozenset(settings))
+
+
+def _read_path(path: str, hparams: Mapping[str, Any]) -> tuple[str, str, dict[str, float]]:
+    """The run's folder, its name, and the checkpoint's count in each unit."""
+    saved = {unit: hparams[key] for key, unit in PROGRESS.items() if isinstance(hparams.get(key), int | float)}
+    folder = PurePath(path).parent
+    name = _SUFFIXES.sub("", PurePath(path).name.lower())
+    if _COUNT.fullmatch(folder.name.lower()) and not _COUNT.search(name):
+        name = f"{folder.name.lower()}-{name}"
+        folder = folder.parent
+    named: dict[str, float] = {}
+    for match in _COUNT.finditer(name):
+        # checkpoint_2.pt from epoch 30 is the second model of a sweep.
+        if match[1] not in ("checkpoint", "ckpt") or int(match[2]) >= saved.get("epoch", 0) - 1:
+            named["epoch" if match[1].startswith("ep") else "step"] = int(match[2])
+            name = name.replace(match[0], "-", 1)
+    if named or "=" in name:
+        name = _METRIC_IN_NAME.sub("-", name)
+    if not named:
+        name = _without_saved_count(name, saved, hparams)
+    words = [word for word in re.split("[-_ ]", name) if word.strip(".") not in _FILLERS]
+    return str(folder) if path else "", "_".join(words), named | saved
+
+
+def _without_saved_count(name: str, saved: Mapping[str, float], hparams: Mapping[str, Any]) -> str:
+    """The 10 of resnet_10 is a count if the file is from epoch 10, counted from 0 or 1. That of seed_10 never is."""
+    other_meanings = (*_NUMBERING_MODELS, *hparams)
+    for match in reversed(list(_BARE_NUMBER.finditer(name))):
+        before = name[: match.start()].rstrip("-_ ")
+        is_saved = any(int(match[1]) - count in (0, 1) for count in saved.values())
+        if is_saved and not any(re.search(rf"(^|[-_ ]){re.escape(word)}$", before) for word in other_meanings):
+            return f"{before}-{name[match.end() :]}"
+    return name
 
 
 def moments(models: Sequence[Model]) -> dict[int, Moment]:
     """By the model's position, for the runs that have several checkpoints."""
-    groups: dict[tuple[str, str], dict[int, float]] = {}
+    groups: dict[Run, dict[int, dict[str, float]]] = defaultdict(dict)
     for position, model in enumerate(models):
-        if progress := _progress(model):
-            unit, count = progress
-            groups.setdefault((_home(model), unit), {})[position] = count
-    found: dict[int, Moment] = {}
-    for (home, unit), counts in groups.items():
-        for name, positions in _runs_among([*counts], models).items():
-            run = " ".join(filter(None, [home, name])) or "in memory"
-            by_count = {position: Moment(run, unit, counts[position]) for position in positions}
-            steps = {at: models[at].label("step") or models[at].label("global_step") for at in positions}
-            by_step = {position: Moment(run, "step", step) for position, step in steps.items()}
-            # Several checkpoints of one epoch are told apart by their steps.
-            has_steps = all(isinstance(step, int) for step in steps.values())
-            own = by_step if has_steps and len(set(by_count.values())) < len(positions) else by_count
-            found |= own if len(set(own.values())) > 1 else {}
+        path = model.keys.get("checkpoint", "")
+        labels = {name: model.label(name) for name in ("architecture", "data", *model.hparams)}
+        run = run_of(path, labels)
+        if run is not None:
+            run = Run(model.keys["run"], "", frozenset()) if "run" in model.keys else run
+            groups[run][position] = _read_path(path, labels)[2]
+    runs = {run: counts for run, counts in groups.items() if len(counts) > 1}
+    namesakes = Counter((run.folder, run.name) for run in runs)
+    with_setting = Counter((run.folder, run.name, setting) for run in runs for setting in run.settings)
+    found = {}
+    for run, counts in runs.items():
+        own = [s for s in sorted(run.settings) if with_setting[run.folder, run.name, s] < namesakes[run[:2]]]
+        title = " ".join(filter(None, [run.folder, run.name, ", ".join(own)])) or "in memory"
+        unit = _finest_unit(list(counts.values()))
+        if unit is not None:
+            found |= {position: Moment(title, unit, count[unit]) for position, count in counts.items()}
     return found
 
 
-def _progress(model: Model) -> tuple[str, float] | None:
-    """What the checkpoint says, or else what its file's name does."""
-    for name in PROGRESS:
-        if isinstance(count := model.label(name), int | float):
-            return name.removeprefix("start_").removeprefix("global_"), count
-    if match := _IN_A_NAME.search(PurePath(model.keys.get("checkpoint", "")).name):
-        return "epoch" if match[1].lower().startswith("ep") else "step", int(match[2])
-    return None
-
-
-def _home(model: Model) -> str:
-    """A zoo's run, or else the checkpoint's folder."""
-    path = model.keys.get("checkpoint")
-    return model.keys.get("run") or (str(PurePath(path).parent) if path else "")
-
-
-def _runs_among(positions: list[int], models: Sequence[Model]) -> dict[str, list[int]]:
-    """Several runs in one folder differ in their settings, or in their files' names before the count.
-
-    A value that changes from each checkpoint to the next, as a scheduled rate does, sets no run apart.
-    """
-    labels: dict[int, list[str]] = {position: [] for position in positions}
-    counts_repeat = len({_progress(models[position]) for position in positions}) < len(positions)
-    names = dict.fromkeys(name for at in positions for name in models[at].hparams if name not in PROGRESS)
-    for name in {"architecture": None, "data": None} | names:
-        values = len({models[position].label(name) for position in positions})
-        if values > 1 and (not _CHANGING.search(name) or (counts_repeat and values < len(positions))):
-            for position in positions:
-                labels[position].append(f"{name}={models[position].label(name)}")
-    stems = {at: _before_count(models[at]) for at in positions}
-    if len(set(stems.values()) - {""}) > 1:
-        labels = {position: [stems[position]] for position in positions}
-    runs: dict[str, list[int]] = {}
-    for position, label in labels.items():
-        runs.setdefault(", ".join(label), []).append(position)
-    return runs
-
-
-def _before_count(model: Model) -> str:
-    name = PurePath(model.keys.get("checkpoint", "")).name
-    match = _IN_A_NAME.search(name)
-    return name[: match.start()].strip("-_. ") if match else ""
+def _finest_unit(counts: list[dict[str, float]]) -> str | None:
+    """Epochs, unless steps tell more of the checkpoints apart. None if neither tells any apart."""
+    shared = [unit for unit in ("epoch", "step") if all(unit in count for count in counts)]
+    distinct = {unit: len({count[unit] for count in counts}) for unit in shared}
+    return max((unit for unit in shared if distinct[unit] > 1), key=distinct.__getitem__, default=None)

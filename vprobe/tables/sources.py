@@ -11,7 +11,7 @@ from vprobe.notes import collected_notes, warn
 from vprobe.records.record import Record, is_record
 from vprobe.tables.columns import Layout, models_in
 from vprobe.tables.joining import add_rows
-from vprobe.tables.merging import Sighting, models_of
+from vprobe.tables.merging import FoundRecord, models_of
 from vprobe.tables.model import Model, ModelTable
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def load_models(given: Any, layout: Layout | None = None) -> ModelTable:
     items = [given] if single or not isinstance(given, Iterable) else list(given)
     with collected_notes() as table.notes:
         found = list(_contents(items, layout, table))
-        table += models_of([part for part in found if isinstance(part, Sighting)])
+        table += models_of([part for part in found if isinstance(part, FoundRecord)])
         add_rows(table, [part for part in found if isinstance(part, Model)], layout.by == "source")
     if not table:
         causes = [*table.problems, *map(str)]
@@ -33,12 +33,12 @@ def load_models(given: Any, layout: Layout | None = None) -> ModelTable:
     return table
 
 
-def _contents(items: list[Any], layout: Layout, table: ModelTable) -> Iterator[Sighting | Model]:
+def _contents(items: list[Any], layout: Layout, table: ModelTable) -> Iterator[FoundRecord | Model]:
     seen: set[Path] = set()
     for position, item in enumerate(items):
         if isinstance(item, Record | Mapping):
             name = f"record {position}"
-            yield Sighting(item if isinstance(item, Record) else Record.from_dict(dict(item), name), name)
+            yield FoundRecord(item if isinstance(item, Record) else Record.from_dict(dict(item), name), name)
         elif hasattr(item, "columns"):
             yield from models_in(_cells("the DataFrame", item), layout, "")
         elif not isinstance(item, str | os.PathLike):
@@ -63,13 +63,13 @@ def _files(path: Path) -> list[Path]:
     return sorted(inside) if path.is_dir() else [path]
 
 
-def _read(path: Path, source: str, layout: Layout) -> list[Sighting] | list[Model]:
+def _read(path: Path, source: str, layout: Layout) -> list[FoundRecord] | list[Model]:
     was_named = path == Path(source)
     if was_named and (cells := _table_in(path, layout)) is not None:
         return models_in(cells, layout, source)
     objects = _json_objects(path)
     if any(is_record(entry) or {"checkpoint", "train", "data"} <= entry.keys() for entry in objects):
-        return [Sighting(Record.from_dict(entry, path), str(path), source, path) for entry in objects]
+        return [FoundRecord(Record.from_dict(entry, path), str(path), source, path) for entry in objects]
     if was_named and len(objects) > 1:
         return models_in(_cells(str(path), objects), layout, source)
     if was_named:
