@@ -1,17 +1,22 @@
 """Atomic writes, text, strict JSON, and hashes that name files."""
 
-import codecs
+import bz2
+import gzip
 import hashlib
 import json
+import lzma
 import math
 import os
-import re
 import uuid
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from vprobe.errors import InputError, UsageError, explained
+
+DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
@@ -37,28 +42,46 @@ def check_suffix(path: Path, suffixes: Sequence[str]) -> str:
     return path.suffix.lower()
 
 
+def uncompressed_name(path: Path) -> Path:
+    """train.csv for train.csv.gz."""
+    return path.with_suffix("") if path.suffix.lower() in DECOMPRESSORS else path
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """A file in UTF-8, UTF-16, UTF-32 or Windows' Western code page, compressed or not."""
+    opener = DECOMPRESSORS.get(path.suffix.lower(), open)
+    damage = OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError
+    with explained(f"{path}: unreadable", "Check the path, and that it is whole UTF-8 text.", *damage):
+        with opener(path, "rb") as stream:
+            start = stream.read(1024)
+            # JSON's detector reads the BOM or the pattern of zero bytes, and suits any text that starts in ASCII.
+            encoding = json.detect_encoding(start)
+            if encoding == "utf-8" and b"\0" in start:
+                raise InputError(f"{path}: not a text file. Save it as UTF-8.")
+            stream.seek(0)
+            if encoding == "utf-8" and not all(map(_is_utf8, stream)):
+                encoding = "cp1252"
+        with opener(path, "rt", encoding=encoding) as stream:
+            yield stream
+
+
+def _is_utf8(line: bytes) -> bool:
+    return line.decode(errors="ignore").encode() == line
+
+
 def read_text(path: Path) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, with or without a BOM, or else Windows' Western code page."""
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check the path.") from error
-    # JSON's detector reads the BOM or the pattern of zero bytes, and suits any text that starts in ASCII.
-    for encoding in (json.detect_encoding(raw), "cp1252"):
-        try:
-            text = codecs.decode(raw, encoding)
-        except UnicodeError:
-            continue
-        if "\0" not in text:
-            return re.sub("\r+\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
-    raise InputError(f"{path}: not a text file. Save it as UTF-8.")
+    """All of a text file."""
+    with open_text(path) as stream:
+        return stream.read().lstrip("\ufeff").rstrip("\x1a")
 
 
 def parse_json(text: str, origin: object) -> Any:
     """Parse JSON, refusing a key that stands twice, since one of its values would be lost."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(content := dict(pairs)) < len(pairs):
+        content = dict(pairs)
+        if len(content) < len(pairs):
             raise ValueError("a key stands twice")
         return content
 

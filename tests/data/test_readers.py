@@ -1,7 +1,10 @@
 import hashlib
 import io
+import itertools
 import pickle
 import struct
+import urllib.request
+from urllib.error import URLError
 
 import numpy as np
 import pandas as pd
@@ -12,7 +15,7 @@ from scipy.io import savemat
 from torchvision import datasets
 
 from tests.made import pictures, save_folders, save_npz
-from vprobe.data import cifar, named, split
+from vprobe.data import named, objects, split
 from vprobe.data.labels import with_label_noise
 from vprobe.data.loading import load_data, read_indices
 from vprobe.data.numbering import numberings
@@ -71,14 +74,14 @@ def test_labels_that_skip_numbers_fit_either_kind_of_head(tmp_path):
 def test_official_formats(tmp_path, monkeypatch):
     pixels = np.random.default_rng(0).integers(256, size=(2, 3, 32, 32), dtype=np.uint8)
     monkeypatch.setattr(datasets.SVHN, "_check_integrity", lambda self: True)
+    monkeypatch.setattr(datasets.CIFAR100, "_load_meta", lambda self: None)
     (tmp_path / "cifar-100-python").mkdir()
     (tmp_path / "FashionMNIST/raw").mkdir(parents=True)
     for part, idx in (("train", "train"), ("test", "t10k")):
         savemat(tmp_path / f"{part}_32x32.mat", {"X": pixels.transpose(2, 3, 1, 0), "y": np.array([[10], [3]])})
         content = pickle.dumps({"data": pixels.reshape(2, -1), "fine_labels": [0, 3]})
         (tmp_path / "cifar-100-python" / part).write_bytes(content)
-        listed = {f"cifar-100-python/{part}": hashlib.md5(content).hexdigest()}
-        monkeypatch.setitem(cifar.FILES, ("cifar100", part == "train"), listed)
+        monkeypatch.setattr(datasets.CIFAR100, f"{part}_list", [(part, hashlib.md5(content).hexdigest())])
         (tmp_path / f"FashionMNIST/raw/{idx}-images-idx3-ubyte").write_bytes(
             struct.pack(">4i", 2051, 2, 28, 28) + pixels[:, 0, :28, :28].tobytes()
         )
@@ -91,14 +94,15 @@ def test_official_formats(tmp_path, monkeypatch):
         np.testing.assert_allclose(data.train.inputs(torch.arange(2)), expected / 255, atol=1e-6)
 
 
-@pytest.mark.parametrize(("name", "theirs"), [("cifar10", datasets.CIFAR10), ("cifar100", datasets.CIFAR100)])
-def test_the_cifar_files_are_those_that_torchvision_downloads(name, theirs):
-    for train, files in ((True, theirs.train_list), (False, theirs.test_list)):
-        assert list(cifar.FILES[name, train].items()) == [(f"{theirs.base_folder}/{file}", md5) for file, md5 in files]
+@pytest.fixture
+def no_network(monkeypatch):
+    def refuse(*_, **__):
+        raise URLError("no network")
+
+    monkeypatch.setattr(urllib.request, "urlopen", refuse)
 
 
-def test_a_changed_cifar_file_is_not_unpickled(tmp_path, monkeypatch):
-    monkeypatch.setattr(named, "_reachable", lambda url: False)
+def test_a_changed_cifar_file_is_not_unpickled(tmp_path, no_network):
     (tmp_path / "cifar-100-python").mkdir()
     for part in ("train", "test"):
         content = pickle.dumps({"data": np.zeros((2, 3072), np.uint8), "fine_labels": [0, 3]})
@@ -107,8 +111,7 @@ def test_a_changed_cifar_file_is_not_unpickled(tmp_path, monkeypatch):
         load_data("cifar100", tmp_path)
 
 
-def test_without_a_network_the_message_says_what_to_put_where(tmp_path, monkeypatch):
-    monkeypatch.setattr(named, "_reachable", lambda url: False)
+def test_without_a_network_the_message_says_what_to_put_where(tmp_path, no_network):
     with pytest.raises(InputError, match=rf"cifar-10-python\.tar\.gz.*{tmp_path}"):
         load_data("cifar10", tmp_path)
 
@@ -128,6 +131,69 @@ def test_too_many_examples_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(split, "MOST_EXAMPLES", 10)
     with pytest.raises(InputError, match="over the limit"):
         load_data(str(save_npz(tmp_path / "a.npz")))
+    # Its first row would be refused too, if it were read.
+    pd.DataFrame({"a": ["word"] * 11, "label": 0}).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(InputError, match="11 examples is over the limit"):
+        load_data(str(tmp_path / "t.parquet"))
+
+
+def test_nan_in_an_npz_is_named(tmp_path):
+    x = np.ones((2000, 3))
+    np.savez(tmp_path / "a.npz", x_train=x, y_train=np.arange(2000) % 2, x_test=x * (x[:, :1] > 0), y_test=x[:, 0])
+    assert len(load_data(str(tmp_path / "a.npz")).test) == 2000
+    x[1500, 1] = np.nan
+    np.savez(tmp_path / "a.npz", x_train=x[:4], y_train=[0, 1, 0, 1], x_test=x, y_test=np.ones(2000))
+    with pytest.raises(InputError, match=r"a\.npz: x_test, the test split, has NaN .* row 1500"):
+        load_data(str(tmp_path / "a.npz"))
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, example, count=None):
+        self.example, self.count = example, count
+
+    def __iter__(self):
+        return ((self.example(row), row % 2) for row in itertools.islice(itertools.count(), self.count))
+
+
+@pytest.mark.parametrize(
+    "example", [lambda row: torch.ones(3), lambda row: torch.ones(1 + row % 3).long(), lambda row: f"word {row}"]
+)
+def test_an_endless_stream_is_refused(monkeypatch, example):
+    monkeypatch.setattr(objects, "ENDLESS_EXAMPLES", 300)
+    with pytest.raises(InputError, match="seems endless"):
+        objects.as_data(Stream(example), None)
+
+
+def test_a_long_stream_that_states_its_length_is_read(monkeypatch):
+    monkeypatch.setattr(objects, "ENDLESS_EXAMPLES", 300)
+    monkeypatch.setattr(Stream, "__len__", lambda self: self.count, raising=False)
+    train = objects.as_data(Stream(lambda row: torch.tensor([row, 0.0]), 700), None).train
+    assert train.inputs(train.rows)[:, 0].tolist() == list(range(700))
+
+
+SPAWNING = """import torch
+from torch.utils.data import DataLoader, IterableDataset
+class Own(IterableDataset):
+    def __iter__(self): return ((torch.full((3,), float(row)), row % 2) for row in range(20))
+def data(): return DataLoader(Own(), 4, num_workers=1, multiprocessing_context="spawn", persistent_workers=True)
+"""
+
+
+def test_a_files_loader_with_spawned_workers(tmp_path):
+    (tmp_path / "spawning.py").write_text(SPAWNING)
+    train = load_data(f"{tmp_path}/spawning.py:data").train
+    assert train.inputs(train.rows)[:, 0].tolist() == list(range(20))
+
+
+@pytest.mark.parametrize("labels", [torch.tensor([[1, 1], [0, 1], [0, 0]]), [[0, 2], [1], []]])
+def test_several_labels_an_example_are_refused(labels):
+    with pytest.raises(InputError, match="Multi-label models are not supported"):
+        objects.as_data((torch.eye(3), labels), None)
+
+
+def test_test_data_alone_is_refused():
+    with pytest.raises(InputError, match="training data is None"):
+        objects.as_data(None, (torch.eye(2), [0, 1]))
 
 
 def test_label_noise_changes_exactly_its_share():

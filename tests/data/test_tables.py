@@ -1,5 +1,9 @@
 """Tables of examples, as people save them."""
 
+import gzip
+import io
+import json
+import lzma
 import tracemalloc
 from pathlib import Path
 
@@ -13,6 +17,13 @@ import vprobe
 from tests.made import blobs, fitted, json_lines, save_folders
 from vprobe.data.loading import load_data
 from vprobe.errors import InputError
+
+
+def workbook(table):
+    buffer = io.BytesIO()
+    table.to_excel(buffer, startrow=1)
+    return buffer.getvalue()
+
 
 X, Y = blobs(12, 3)
 X = (X * 4).round() / 4
@@ -28,6 +39,11 @@ SAVINGS = {
     "bom.csv": CLEAN.encode("utf-8-sig"),
     "rows.jsonl": TABLE.to_json(orient="records", lines=True),
     "shuffled index.parquet": TABLE.set_axis(range(30, 6, -2)).rename_axis("row").to_parquet(),
+    "rows.json": TABLE.to_json(orient="records", indent=1),
+    "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "packed.jsonl.xz": lzma.compress(TABLE.to_json(orient="records", lines=True).encode()),
+    "windows.csv": ("Résumé\nBy,me\n" + CLEAN).encode("cp1252"),
+    "book.xlsx": workbook(TABLE),
     "label first.csv": TABLE[["kind", "a", "b", "c"]].to_csv(index=False),
 }
 
@@ -57,7 +73,8 @@ def test_every_way_of_saving_gives_the_clean_result(tmp_path, name):
         (CLEAN.partition("\n")[2], "Add a header"),
         (CLEAN + "1,2,3,Total\n", "row 14: a summary"),
         (CLEAN[:-8], "row 13: it has"),
-        (CLEAN.replace("z", "é").encode("cp1252"), "Save it as UTF-8"),
+        (TABLE.assign(y=[0, 1] * 6), "'kind', 'y' may each be the label"),
+        (TABLE.assign(survived=[0, 1] * 6), "'kind', 'survived' may each be the label"),
     ],
 )
 def test_what_cannot_be_read_is_named_by_row_and_column(tmp_path, table, message):
@@ -89,6 +106,68 @@ def test_splits_by_file_or_by_column_and_test_columns_by_name(tmp_path):
     TABLE.assign(split=["train"] * 9 + ["test"] * 3).to_csv(tmp_path / "one.csv")
     for data in map(load_data, (str(tmp_path / "set"), str(tmp_path / "one.csv"))):
         assert len(data.train) == 9 and torch.equal(data.test.inputs(torch.arange(3)), X[9:])
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"PassengerId": range(900, 912)},
+        {"code": [f"A{row}" for row in range(12)]},
+        {"day": pd.date_range("2024-01-01", periods=12)},
+        {"seen": pd.date_range("2024-01-01 10:30", periods=12)},
+    ],
+)
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_an_id_or_a_date_is_named_and_can_be_dropped(tmp_path, extra, suffix):
+    [name], file = extra, str(tmp_path / f"t.{suffix}")
+    getattr(TABLE.assign(**extra), f"to_{suffix}")(file)
+    with pytest.raises(InputError, match=f"--drop '{name}'"):
+        load_data(file)
+    assert torch.equal(load_data(file, drop=name).train.inputs(torch.arange(12)), X)
+
+
+def test_a_named_index_is_pointed_out(tmp_path):
+    file = written(tmp_path, "t.csv", TABLE.set_axis(range(30, 6, -2)).rename_axis("sample").to_csv())
+    [note] = load_data(file).notes
+    assert note.code == "id_column" and "--drop 'sample'" in note.text
+    assert load_data(file, drop="sample").notes == ()
+
+
+@pytest.mark.parametrize("name", ["target", "spam"])
+def test_a_class_may_have_its_columns_name(tmp_path, name):
+    table = TABLE.drop(columns="kind").assign(**{name: [name, "other"] * 6})
+    assert load_data(written(tmp_path, "t.csv", table.to_csv(index=False))).train.labels.tolist() == [1, 0] * 6
+
+
+def test_y_beside_x_is_a_coordinate(tmp_path):
+    table = pd.DataFrame({"x": range(12), "y": [0, 1] * 6, "kind": TABLE.kind})
+    assert load_data(written(tmp_path, "t.csv", table.to_csv(index=False))).train.source.features == ("x", "y")
+
+
+def test_kaggles_layout_with_a_very_long_cell(tmp_path):
+    table = pd.DataFrame({"id": range(4), "text": ["so " * 50_000, "a b", "c d", "é f"], "target": [0, 1, 0, 1]})
+    table.to_csv(tmp_path / "train.csv.gz", index=False)
+    table.drop(columns="target").to_csv(tmp_path / "test.csv", index=False)
+    table.drop(columns="text").to_csv(tmp_path / "sample_submission.csv", index=False)
+    data = load_data(str(tmp_path))
+    assert data.train.source.columns == [list(table.text)]
+    assert data.test is None and [note.code for note in data.notes] == ["unused_split"]
+
+
+def test_one_file_that_holds_its_splits_by_name(tmp_path):
+    splits = {"test": TABLE[9:], "train": TABLE[:9]}
+    written(tmp_path, "t.json", json.dumps({"version": 1} | {k: t.to_dict("records") for k, t in splits.items()}))
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        for name, table in splits.items():
+            table.to_excel(book, sheet_name=name.title())
+    for data in (load_data(str(tmp_path / name)) for name in ("t.json", "t.xlsx")):
+        assert len(data.train) == 9 and torch.equal(data.test.inputs(torch.arange(3)), X[9:])
+
+
+def test_lists_of_labels_are_refused(tmp_path):
+    table = TABLE.assign(labels=[[0], [0, 1]] * 6).drop(columns="kind")
+    with pytest.raises(InputError, match="Multi-label"):
+        load_data(written(tmp_path, "t.json", table.to_json(orient="records")))
 
 
 def test_a_table_of_image_paths_holds_what_the_folders_do(tmp_path):
@@ -153,5 +232,5 @@ def test_a_dataframes_mistakes_are_named():
         vprobe.measure(model, (features.assign(b=features.b.mask(TABLE.index == 3)), TABLE.kind))
     with pytest.raises(InputError, match="another order"):
         vprobe.measure(model, (features, TABLE.kind[::-1]))
-    with pytest.raises(InputError, match="4 features from 'a', 'b', 'c', 'id'"):
+    with pytest.raises(InputError, match="'id' is an ID"):
         vprobe.measure(model, (features.assign(id=range(12)), TABLE.kind))

@@ -1,5 +1,8 @@
 """Tables as experiment trackers, pandas and Excel write them give the clean table's result."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -112,3 +115,20 @@ def test_a_direction_is_read_or_refused(clean):
     assert_same(clean.assign(sharp=-clean.sharp, sharp_larger_is_better="yes"), clean)
     with pytest.raises(vprobe.InputError, match="neither True nor False"):
         vprobe.correlate(clean.assign(sharp_larger_is_better="sure"))
+
+
+def test_optunas_trials(clean):
+    own = {"number": range(12), "value": clean.test_accuracy, "params_lr": [0.1, 0.2] * 6, "state": "COMPLETE"}
+    attributes = clean.drop(columns="name").assign(best_epoch=range(12)).add_prefix("user_attrs_")
+    result = vprobe.correlate(attributes.assign(**own, system_attrs_completed_rung_0=clean.test_accuracy))
+    assert result.table.tau_accuracy.to_dict() == {
+        "user_attrs_sharp": vprobe.correlate(clean).table.tau_accuracy.iloc[0]
+    }
+    assert list(result.to_dict()["hyperparameters"]) == ["lr"]
+
+
+def test_compressed_files_and_json_with_a_list_of_runs(clean):
+    clean.to_csv("t.csv.gz")
+    Path("t.json").write_text(json.dumps({"sweep": "a", "runs": clean.to_dict("records")}))
+    for file in ("t.csv.gz", "t.json"):
+        assert assert_same(file, clean) == ""

@@ -63,6 +63,7 @@ def test_every_way_of_saving_gives_the_clean_result(tmp_path, saving):
         (CLEAN.replace(",0.01,", ",-0.01,"), "log-likelihood"),
         (CLEAN.replace(",m", ",lr"), "two different columns"),
         (CLEAN.replace("test_accuracy", "val_acc").replace(",m", ",eval_acc"), "Say which"),
+        (CLEAN.replace("1.375", '"1.375').replace("1.750", '1.750"'), "stray quote"),
         ("a,b\n1,2\n", "no header row"),
     ],
 )

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from vprobe.data.split import Source, bytes_of
 from vprobe.errors import InputError
 
 MASKS = ("attention_mask", "mask")
+PLACES_AT_A_TIME = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +36,12 @@ class Fields(Source):
     def joined(cls, batches: Iterable[Batch], pad_id: int | None = None) -> "Fields":
         """All of these batches. Where their widths differ, they are stored as sequences."""
         parts = list(batches)
-        names, positional = list(parts[0].fields), parts[0].positional
+        names = list(parts[0].fields)
         if any(list(part.fields) != names for part in parts):
             raise InputError(f"the examples do not all have the fields {', '.join(names)}. Give each the same.")
         if len({part.values.shape[1:] for part in parts}) == 1:
-            return cls({name: torch.cat([part.fields[name] for part in parts]) for name in names}, positional, pad_id)
+            fields = {name: torch.cat([part.fields[name] for part in parts]) for name in names}
+            return cls(fields, parts[0].positional, pad_id)
         whole = [replace(part, present=torch.ones(part.values.shape[:2], dtype=torch.bool)) for part in parts]
         return cls.of_present(whole, pad_id)
 
@@ -56,9 +59,9 @@ class Fields(Source):
     @property
     def has_sequences(self) -> bool:
         """Whether the input proper is tokens, or anything else with a length or a mask."""
-        values, mask = next(iter(self.fields.values())), self._mask(self.fields)
+        values = next(iter(self.fields.values()))
         is_tokens = values.ndim == 2 and not values.is_floating_point()
-        return self.lengths is not None or is_tokens or (values.ndim == 3 and mask is not None)
+        return self.lengths is not None or is_tokens or (values.ndim == 3 and self._mask(self.fields) is not None)
 
     def trimmed(self) -> "Fields":
         """The same without the padding that it came with."""
@@ -93,37 +96,48 @@ class Fields(Source):
         """A hash of every field."""
         running = hashlib.sha256()
         for part in rows.split(1024):
-            for tensor in self._padded(part).fields.values():
-                running.update(bytes_of(tensor))
+            width = self._longest(part)
+            for name, group in product(self.fields, self._groups(part)):
+                running.update(bytes_of(self._field(name, group, width)))
         return running.digest()
 
-    def _all(self) -> Iterator[Batch]:
+    def _all(self, most: int | None = None) -> Iterator[Batch]:
         count = len(next(iter(self.fields.values())) if self.lengths is None else self.lengths)
-        return map(self._padded, torch.arange(count).split(1024))
+        parts = torch.arange(count)[:most].split(1024)
+        return (self._padded(group) for part in parts for group in self._groups(part))
+
+    def _groups(self, rows: Tensor) -> tuple[Tensor, ...]:
+        """These rows in order, few enough at a time that one very long sequence does not fill the memory."""
+        return rows.split(max(1, PLACES_AT_A_TIME // self._longest(rows)))
+
+    def _longest(self, rows: Tensor) -> int:
+        return 1 if self.lengths is None else max(1, int(self.lengths[rows].max()))
+
+    def _field(self, name: str, rows: Tensor, width: int) -> Tensor:
+        tensor = self.fields[name]
+        if self.lengths is None or name not in self.sequences:
+            return tensor[rows.to(tensor.device)].cpu()
+        row, place = (torch.arange(self._longest(rows)) < self.lengths[rows, None]).nonzero().T
+        filler = (self.pad_id or 0) if name == next(iter(self.fields)) else 0
+        padded = tensor.new_full((len(rows), width, *tensor.shape[1:]), filler)
+        padded[row, place] = tensor[self._starts[rows[row]] + place]
+        return padded
 
     def _padded(self, rows: Tensor) -> Batch:
-        fields = {
-            name: tensor[rows.to(tensor.device)].cpu()
-            for name, tensor in self.fields.items()
-            if name not in self.sequences
-        }
+        width = self._longest(rows)
+        batch = Batch({name: self._field(name, rows, width) for name in self.fields}, self.positional)
+        if not self.has_sequences:
+            return batch
         if self.lengths is None:
-            inside = torch.ones(next(iter(fields.values())).shape[:2], dtype=torch.bool)
+            inside = torch.ones(batch.values.shape[:2], dtype=torch.bool)
         else:
-            places = torch.arange(max(1, int(self.lengths[rows].max())))
-            inside = places < self.lengths[rows, None]
-            stored = (self._starts[rows, None] + places)[inside]
-            for position, name in enumerate(self.fields):
-                if name in self.sequences:
-                    tensor, filler = self.fields[name], (self.pad_id or 0) if position == 0 else 0
-                    fields[name] = tensor.new_full((*inside.shape, *tensor.shape[1:]), filler)
-                    fields[name][inside] = tensor[stored]
-        batch = Batch({name: fields[name] for name in self.fields}, self.positional)
-        return replace(batch, present=self._present(batch, inside)) if self.has_sequences else batch
+            inside = torch.arange(width) < self.lengths[rows, None]
+        return replace(batch, present=self._present(batch, inside))
 
     def _present(self, batch: Batch, inside: Tensor) -> Tensor:
         """Padding is a run at either end, by the mask, or else by the padding token."""
-        if (mask := self._mask(batch.fields)) is not None:
+        mask = self._mask(batch.fields)
+        if mask is not None:
             inside = inside & mask.bool()
         elif self.pad_id is not None and batch.values.ndim == 2:
             inside = inside & (batch.values != self.pad_id)
@@ -141,8 +155,9 @@ class Fields(Source):
     @cached_property
     def _marks(self) -> Tensor:
         """The tokens that begin or end every sequence."""
-        batch = next(self._all())
-        assert batch.present is not None
-        first = batch.values.gather(1, batch.present.int().argmax(1, keepdim=True))
-        ends = [tokens.unique() for tokens in (first, batch.at_last_token(batch.values[:, :, None]))]
+        sample = self.of_present(list(self._all(1024)), self.pad_id)
+        assert sample.lengths is not None
+        values = next(iter(sample.fields.values()))
+        starts = sample._starts[sample.lengths > 0]
+        ends = values[starts].unique(), values[starts + sample.lengths[sample.lengths > 0] - 1].unique()
         return torch.cat([tokens if len(tokens) == 1 else tokens[:0] for tokens in ends])

@@ -9,7 +9,7 @@ from vprobe.data.labels import Part, assemble
 from vprobe.data.split import Data
 from vprobe.errors import InputError, listed
 from vprobe.files import read_text
-from vprobe.notes import Note
+from vprobe.notes import warn
 
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".gif")
 TRAIN_NAMES = ("train", "training")
@@ -23,13 +23,12 @@ def read_folders(root: Path) -> Data:
     tests = [children[name] for name in TEST_NAMES if name in children]
     if train is None and tests:
         raise InputError(f"{root}: it has {tests[0].name}/ but no train/. Measures need the training images.")
-    notes: list[Note] = []
-    source, labels = _scan(train or root, notes)
-    found = ((folder, _test_part(folder, set(labels), notes)) for folder in tests)
+    source, labels = _scan(train or root)
+    found = ((folder, _test_part(folder, set(labels))) for folder in tests)
     folder, test = next(((folder, part) for folder, part in found if part), (root, None))
     if test and len(tests) > 1:
-        notes.append(Note("test_split", f"test split: {folder.name}/"))
-    return assemble(str(root), (source, labels), [test], notes)
+        warn("test_split", f"test split: {folder.name}/")
+    return assemble(str(root), (source, labels), [test])
 
 
 def files_by_split(root: Path, files: list[Path]) -> tuple[list[Path], list[list[Path]]]:
@@ -38,10 +37,9 @@ def files_by_split(root: Path, files: list[Path]) -> tuple[list[Path], list[list
     def of_split(name: str) -> list[Path]:
         return [file for file in files if name in re.split(r"[^a-z]+", str(file.relative_to(root)).lower())]
 
-    if not (train := next(filter(None, map(of_split, TRAIN_NAMES)), [])):
-        raise InputError(
-            f"{root}: none of {listed(file.name for file in files)} has 'train' in its name. Give one file."
-        )
+    train = next(filter(None, map(of_split, TRAIN_NAMES)), [])
+    if not train:
+        raise InputError(f"{root}: none of {listed(f.name for f in files)} has 'train' in its name. Give one file.")
     if len({file.parent for file in train}) > 1:
         raise InputError(f"{root}: training files lie in several folders. Point --data at one of them.")
     groups = [train, *filter(None, map(of_split, TEST_NAMES))]
@@ -54,15 +52,16 @@ def files_by_split(root: Path, files: list[Path]) -> tuple[list[Path], list[list
     return train, groups[1:]
 
 
-def _test_part(folder: Path, classes: set[str], notes: list[Note]) -> Part | None:
+def _test_part(folder: Path, classes: set[str]) -> Part | None:
     """Class folders, or Tiny ImageNet's list of files and classes. Any other layout is passed over."""
-    if (listing := folder / "val_annotations.txt").is_file():
+    listing = folder / "val_annotations.txt"
+    if listing.is_file():
         rows = [line.split()[:2] for line in read_text(listing).split("\n") if len(line.split()) > 1]
         return ImageFiles(folder / "images", [file for file, _ in rows]), [label for _, label in rows]
     names = {child.name for child in _subfolders(folder)}
     if names & classes or len(names) > 1:
-        return _scan(folder, notes)
-    notes.append(Note("unused_split", f"{folder} has no class folders: not used"))
+        return _scan(folder)
+    warn("unused_split", f"{folder} has no class folders: not used")
     return None
 
 
@@ -74,7 +73,7 @@ def _visible(name: str) -> bool:
     return not name.startswith((".", "__MACOSX", "__pycache__"))
 
 
-def _scan(folder: Path, notes: list[Note]) -> Part:
+def _scan(folder: Path) -> Part:
     """List files in torchvision's order, so that --train-indices means the same here as there."""
     files: list[str] = []
     labels: list[str] = []
@@ -93,10 +92,6 @@ def _scan(folder: Path, notes: list[Note]) -> Part:
             f"{folder}: no data found. Expected train/CLASS/image files, a table called train, or CIFAR's .bin files."
         )
     if stray:
-        notes.append(
-            Note(
-                "stray_files",
-                f"{folder}: skipped {len(stray)} files that are not images in a class folder: {listed(stray, 3)}",
-            )
-        )
+        what = f"{len(stray)} files that are not images in a class folder"
+        warn("stray_files", f"{folder}: skipped {what}: {listed(stray, 3)}")
     return ImageFiles(folder, files), labels

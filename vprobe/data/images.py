@@ -7,7 +7,7 @@ import tempfile
 from abc import abstractmethod
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -57,11 +57,13 @@ class EncodedImages(Source):
         return torch.cat([image.expand(-1, channels, -1, -1) for image in images])
 
     def _reshaped(self, row: int, shape: Preprocess) -> Tensor:
-        if (image := self._kept.get((row, shape))) is None:
-            image = shape.reshape(self.decode(row, shape)[None])
-            if (size := image.untyped_storage().nbytes() + BYTES_BESIDE) <= self._room:
-                self._kept[row, shape] = image
-                self._room -= size
+        if (row, shape) in self._kept:
+            return self._kept[row, shape]
+        image = shape.reshape(self.decode(row, shape)[None])
+        size = image.untyped_storage().nbytes() + BYTES_BESIDE
+        if size <= self._room:
+            self._kept[row, shape] = image
+            self._room -= size
         return image
 
     def open_questions(self, rows: Tensor) -> list[str]:
@@ -128,15 +130,13 @@ class SpooledImages(EncodedImages):
         super().__init__()
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this source)
         self._ends = [0]
-        self._files: list[tuple[int, Path]] = []
+        self._places: list[tuple[str, int]] = []
 
-    def begin(self, file: Path) -> None:
-        """The images that follow come from this file."""
-        self._files.append((len(self._ends) - 1, file))
-
-    def append(self, encoded: bytes) -> None:
-        """Add the next image."""
-        self._ends.append(self._ends[-1] + self._spool.write(encoded))
+    def extend(self, column: Any, origin: str) -> None:
+        """Add a pandas column of encoded images, whose index numbers their rows."""
+        for line, encoded in column.items():
+            self._ends.append(self._ends[-1] + self._spool.write(encoded or b""))
+            self._places.append((origin, line))
 
     def open(self, row: int) -> io.BytesIO:
         """Its bytes."""
@@ -145,8 +145,8 @@ class SpooledImages(EncodedImages):
 
     def name(self, row: int) -> str:
         """Its file and row."""
-        first, file = next(entry for entry in reversed(self._files) if entry[0] <= row)
-        return f"{file}, row {row - first}"
+        origin, line = self._places[row]
+        return f"{origin}, row {line}"
 
     def fingerprint(self, rows: Tensor) -> bytes:
         """A hash of the encoded images."""

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from vprobe.data.split import Data, Source, Split, check_size
-from vprobe.errors import InputError, listed
-from vprobe.notes import Note
+from vprobe.errors import InputError, explained, listed
+from vprobe.notes import warn
 from vprobe.runtime.randomness import generator_for
 
 Part = tuple[Source, Any]
@@ -17,13 +17,7 @@ Part = tuple[Source, Any]
 
 def clean_labels(values: Any, origin: object) -> np.ndarray:
     """One whole number or string an example. One-hot rows become their class."""
-    labels = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
-        labels = labels.argmax(1)
-    if labels.ndim != 1:
-        raise InputError(f"{origin}: labels have shape {labels.shape}. Give one class for each example.")
+    labels = _one_each(values, origin)
     check_size(len(labels), origin)
     if labels.dtype.kind == "O":
         if any(label is None or label != label for label in labels):
@@ -36,26 +30,40 @@ def clean_labels(values: Any, origin: object) -> np.ndarray:
     return labels.astype(np.int64)
 
 
-def assemble(name: str, train: Part, tests: Iterable[Part | None], notes: list[Note] | None = None) -> Data:
+def _one_each(values: Any, origin: object) -> np.ndarray:
+    remedy = "Multi-label models are not supported: give each example one class."
+    with explained(f"{origin}: its examples have different numbers of labels", remedy, ValueError):
+        labels = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
+        if labels.dtype.kind == "O" and labels.size and isinstance(labels.flat[0], list | np.ndarray):
+            labels = np.array(labels.tolist())
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        return labels[:, 0]
+    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+        return labels.argmax(1)
+    if labels.ndim != 1:
+        raise InputError(f"{origin}: labels have shape {labels.shape}, and are not one-hot. {remedy}")
+    return labels
+
+
+def assemble(name: str, train: Part, tests: Iterable[Part | None]) -> Data:
     """Number the classes in sorted order, as torchvision's ImageFolder does, by the training split alone.
 
     The test split is the first of `tests` that has labels.
     """
-    notes = list(notes or [])
     source, labels = train
     classes, numbers = np.unique(clean_labels(labels, name), return_inverse=True)
     if len(classes) < 2:
         raise InputError(f"{name}: the training split has one class, {classes[0]}. A classifier needs two or more.")
     names = tuple(classes.astype(str).tolist())
-    test = next(filter(None, (_test_split(name, part, names, notes) for part in tests if part)), None)
-    return Data(name, Split.of(source, numbers), test, names, tuple(notes))
+    test = next(filter(None, (_test_split(name, part, names) for part in tests if part)), None)
+    return Data(name, Split.of(source, numbers), test, names)
 
 
-def _test_split(name: str, part: Part, names: tuple[str, ...], notes: list[Note]) -> Split | None:
+def _test_split(name: str, part: Part, names: tuple[str, ...]) -> Split | None:
     source, labels = part
     found, numbers = np.unique(clean_labels(labels, name).astype(str), return_inverse=True)
     if found.tolist() == ["-1"]:
-        notes.append(Note("unused_split", "a test split is unlabelled (every label is -1), so it is not used"))
+        warn("unused_split", "a test split is unlabelled (every label is -1), so it is not used")
         return None
     places = {label: place for place, label in enumerate(names)}
     if strangers := [label for label in found.tolist() if label not in places and label != "-1"]:
@@ -65,7 +73,7 @@ def _test_split(name: str, part: Part, names: tuple[str, ...], notes: list[Note]
         )
     split = Split.of(source, np.array([places.get(label, -1) for label in found.tolist()])[numbers])
     if unlabelled := int((split.labels < 0).sum()):
-        notes.append(Note("unlabelled", f"{unlabelled} test examples have the label -1, and are left out"))
+        warn("unlabelled", f"{unlabelled} test examples have the label -1, and are left out")
     return split.labelled()
 
 

@@ -1,23 +1,26 @@
 """What --data, --train-size and --train-indices name."""
 
-import json
+import multiprocessing
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
 from vprobe.data import arrays, folders, objects
 from vprobe.data.labels import assemble
 from vprobe.data.named import NAMED, load_named
 from vprobe.data.split import Data
 from vprobe.errors import DAMAGE, InputError, UsageError, explained, naming, unknown
-from vprobe.files import is_hidden, read_text
-from vprobe.notes import Note
+from vprobe.files import is_hidden, read_text, uncompressed_name
+from vprobe.notes import collected_notes
+from vprobe.tables.reading import SUFFIXES
 from vprobe.usercode import load_callable
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
+_TRAINING_TABLE = re.compile(r"(.*[^a-z])?train(ing)?([^a-z]*|_data|_set)")
 
 
 def known_name(name: str) -> str | None:
@@ -28,17 +31,28 @@ def known_name(name: str) -> str | None:
     return None
 
 
-def load_data(name: str, data_dir: str | Path | None = None, label: str | None = None, text: str | None = None) -> Data:
-    """Read a named set, a path, or FILE.py:CALLABLE. `label` and `text` name a table's columns."""
+def load_data(
+    name: str,
+    data_dir: str | Path | None = None,
+    label: str | None = None,
+    text: str | None = None,
+    drop: str | None = None,
+) -> Data:
+    """Read a named set, a path, or FILE.py:CALLABLE. `label`, `text` and `drop` name a table's columns, with commas."""
     check_data_name(name)
-    path, known = Path(name).expanduser(), known_name(name)
-    if not known and ".py:" not in name and (tables := _tables_at(path)):
-        return replace(_from_tables(path, tables, label, text), label_names=_names_in_parquet(tables[0]))
-    if label or text:
-        raise UsageError(f"--label and --text name a table's columns, and {name} is no table. Drop them.")
-    if known:
-        return load_named(known, data_dir)
-    return _from_callable(name) if ".py:" in name else _from_path(path)
+    path = Path(name).expanduser()
+    known = known_name(name)
+    tables = [] if known or ".py:" in name else _tables_at(path)
+    if not tables and (label or text or drop):
+        raise UsageError(f"--label, --text and --drop name a table's columns, and {name} is no table. Leave them out.")
+    with collected_notes() as notes:
+        if tables:
+            data = _from_tables(path, tables, label, _column_names(text), _column_names(drop))
+        elif known:
+            data = load_named(known, data_dir)
+        else:
+            data = _from_callable(name) if ".py:" in name else _from_path(path)
+    return replace(data, notes=tuple(notes))
 
 
 def check_data_name(name: str) -> None:
@@ -60,69 +74,74 @@ def _from_path(path: Path) -> Data:
         return folders.read_folders(path)
     if path.suffix.lower() == ".npz":
         return arrays.read_npz(path)
-    kind = "a workbook. Save it as CSV" if path.suffix.lower() in (".xlsx", ".xls", ".ods") else None
-    kind = kind or "not a kind of data that vprobe reads. Give a folder, a table, .npz or FILE.py:CALLABLE"
-    raise InputError(f"{path}: {kind}.")
+    kinds = "a folder, a table (.csv, .xlsx, .json or .parquet), .npz or FILE.py:CALLABLE"
+    raise InputError(f"{path}: not a kind of data that vprobe reads. Give {kinds}.")
 
 
 def _tables_at(path: Path) -> list[Path]:
     """A table, or a folder's tables, unless it also has class folders of images, which go first."""
     if not path.is_dir():
-        return [path] if path.suffix.lower() in TABLE_SUFFIXES and path.is_file() else []
+        return [path] if _is_table(path) else []
     nested = (file for pattern in ("*", "*/*", "*/*/*") for file in path.glob(pattern + ".parquet"))
     if found := sorted(file for file in nested if not is_hidden(file, path)):
         return found
-    tables = sorted(
-        file for file in path.iterdir() if file.suffix.lower() in TABLE_SUFFIXES and not is_hidden(file, path)
-    )
-    named = [file for file in tables if re.fullmatch(r"(.*[^a-z])?train(ing)?([^a-z]*|_data|_set)", file.stem.lower())]
-    if not named or arrays.cifar_binary_folder(path) or (path / "cifar-10-batches-py").is_dir():
+    tables = sorted(file for file in path.iterdir() if _is_table(file) and not is_hidden(file, path))
+    tables = [file for file in tables if not _is_packed_copy(file)]
+    training = [file for file in map(uncompressed_name, tables) if _TRAINING_TABLE.fullmatch(file.stem.lower())]
+    if not training or arrays.cifar_binary_folder(path) or (path / "cifar-10-batches-py").is_dir():
         return []
     has_classes = any(child.is_dir() for name in folders.TRAIN_NAMES for child in (path / name).glob("[!.]*"))
-    is_listing = all(file.suffix.lower() in (".txt", ".json") for file in named) and any(
-        map(Path.is_dir, path.iterdir())
-    )
-    return [] if has_classes or is_listing else tables
+    may_be_listing = all(file.suffix.lower() in (".txt", ".json") for file in training)
+    return [] if has_classes or (may_be_listing and any(map(Path.is_dir, path.iterdir()))) else tables
 
 
-def _names_in_parquet(file: Path) -> tuple[str, ...]:
-    """Hugging Face stores labels as numbers, and their names in the file's metadata."""
-    if file.suffix.lower() != ".parquet":
-        return ()
-    from pyarrow import parquet
-
-    stored = json.loads((parquet.read_schema(file).metadata or {}).get(b"huggingface", "{}"))
-    features = stored.get("info", {}).get("features", {}).values()
-    found = [feature["names"] for feature in features if isinstance(feature, dict) and "names" in feature]
-    return tuple(found[0]) if len(found) == 1 else ()
+def _is_table(file: Path) -> bool:
+    return uncompressed_name(file).suffix.lower() in SUFFIXES and file.is_file()
 
 
-def _from_tables(path: Path, files: list[Path], label: str | None, text: str | None) -> Data:
-    from vprobe.data import parquet, roles, table
+def _is_packed_copy(file: Path) -> bool:
+    """Such as train.csv.gz or train.xlsx beside train.csv."""
+    plain = file.with_suffix(".csv") if file.suffix.lower() == ".xlsx" else uncompressed_name(file)
+    return plain != file and plain.is_file()
 
-    if files[0].suffix.lower() == ".parquet" and not text and parquet.holds_images_or_vectors(files[0]):
-        return parquet.read_parquet(path, files, label)
-    columns = tuple(name.strip() for name in text.split(",")) if text else ()
-    if len(columns) > 2:
-        raise UsageError(f"--text {text}: give one column, or two for pairs.")
-    return table.read_tables(path, files, roles.Named(label, columns))
+
+def _column_names(given: str | None) -> tuple[str, ...]:
+    return tuple(name.strip() for name in given.split(",")) if given else ()
+
+
+def _from_tables(
+    path: Path, files: list[Path], label: str | None, text: tuple[str, ...], drop: tuple[str, ...]
+) -> Data:
+    from vprobe.data import roles, table  # They import pandas, which other data does without.
+
+    if len(text) > 2:
+        raise UsageError(f"--text {','.join(text)}: give one column, or two for pairs.")
+    return table.read_tables(path, files, roles.NamedColumns(label, text, drop))
 
 
 def _from_callable(reference: str) -> Data:
     """The callable returns a training split, (train, test), or a dict with those keys."""
     function = load_callable(reference)
-    notes: list[Note] = []
     with explained(f"{reference}: it failed", "Fix it and run again.", Exception), naming(reference):
-        given = function()
+        given = objects.with_lists(function())
         if isinstance(given, dict) and "train" in given:
             train, *tests = (given[name] for name in ("train", *folders.TEST_NAMES) if name in given)
         elif isinstance(given, tuple | list) and len(given) == 2 and not objects.is_pair(given):
             train, *tests = given
         else:
             train, tests = given, []
-        training = objects.as_part(train, "training", notes)
-        others = [objects.as_part(test, "test", notes) for test in tests if test is not None]
-    return replace(assemble(reference, training, others, notes), label_names=objects.label_names_of(train))
+        training = objects.as_part(_without_spawned_workers(train), "training")
+        others = [objects.as_part(_without_spawned_workers(test), "test") for test in tests if test is not None]
+    return replace(assemble(reference, training, others), label_names=objects.label_names_of(train))
+
+
+def _without_spawned_workers(given: Any) -> Any:
+    """A process that is not forked cannot import the classes of the user's file, so their loader reads in this one."""
+    if isinstance(given, DataLoader) and given.num_workers:
+        contexts = multiprocessing, given.multiprocessing_context or multiprocessing
+        if any(context.get_start_method() != "fork" for context in contexts):
+            given.num_workers = given.timeout = 0
+    return given
 
 
 def training_part(data: Data, size: int | None = None, indices: Path | None = None) -> Data:

@@ -1,26 +1,22 @@
 """Data sets known by name, in the folders that torchvision downloads them to."""
 
 import os
-import socket
 import sys
-import urllib.error
 import urllib.request
-from concurrent.futures import Future
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
-from threading import Thread
-from typing import Any
+from urllib.error import HTTPError
 
 import numpy as np
 import torch
+from platformdirs import user_cache_path
 from torch import Tensor
 from torch.nn import functional
 
-from vprobe.data.cifar import read_cifar
 from vprobe.data.split import ArraySource, Data, Split
-from vprobe.errors import DAMAGE, InputError, explained
+from vprobe.errors import DAMAGE, explained
 from vprobe.runtime.randomness import generator_for
 
 REACH_SECONDS = 5
@@ -70,12 +66,7 @@ NAMED = {
 
 def data_folder(given: str | Path | None) -> Path:
     """--data-dir, or else $VPROBE_DATA_DIR, or else the user's cache."""
-    chosen = given or os.environ.get("VPROBE_DATA_DIR")
-    if chosen:
-        return Path(chosen).expanduser()
-    from platformdirs import user_cache_path
-
-    return user_cache_path("vprobe")
+    return Path(given or os.environ.get("VPROBE_DATA_DIR") or user_cache_path("vprobe")).expanduser()
 
 
 def load_named(name: str, data_dir: str | Path | None) -> Data:
@@ -108,55 +99,21 @@ def _overlaid(root: Path, train: bool, label_by_digit: bool) -> tuple[Tensor, Te
 
 
 def _stored_split(name: str, root: Path, train: bool) -> tuple[Tensor, Tensor]:
-    known = NAMED[name]
-    remedy = f"Put {known.files.format(root=root)} (from {known.url}), or point --data-dir at a folder that has them."
-    with explained(f"{name} in {root} cannot be read or downloaded", remedy, HTTPException, *DAMAGE):
-        try:
-            images, labels = _read(name, root, train)
-        except RuntimeError:
-            if not _reachable(known.url):
-                raise InputError(
-                    f"{name} is missing or damaged in {root}, and its server cannot be reached. {remedy}"
-                ) from None
-            _open(known, root, train, download=True)
-            images, labels = _read(name, root, train)
-    return torch.as_tensor(np.asarray(images)).reshape(-1, *known.shape), torch.as_tensor(np.asarray(labels))
-
-
-def _read(name: str, root: Path, train: bool) -> tuple[Any, Any]:
-    if name.startswith("cifar"):
-        return read_cifar(name, root, train)
-    found = _open(NAMED[name], root, train, download=False)
-    return found.data, found.labels if name == "svhn" else found.targets
-
-
-def _open(known: Named, root: Path, train: bool, download: bool) -> Any:
     from torchvision import datasets
 
-    which = {"split": "train" if train else "test"} if known.torchvision == "SVHN" else {"train": train}
-    patience = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(30)
-    try:
-        with redirect_stdout(sys.stderr):
-            return getattr(datasets, known.torchvision)(str(root), download=download, **which)
-    finally:
-        socket.setdefaulttimeout(patience)
-
-
-def _reachable(url: str) -> bool:
-    """Ask in a thread, since a socket's timeout does not cover a name lookup that hangs."""
-    answer: Future[bool] = Future()
-
-    def ask() -> None:
+    known = NAMED[name]
+    reader = getattr(datasets, known.torchvision)
+    split = ("train" if train else "test") if name == "svhn" else train
+    remedy = f"Put {known.files.format(root=root)} (from {known.url}), or point --data-dir at a folder that has them."
+    with explained(f"{name} is missing or damaged in {root}, and cannot be downloaded", remedy, HTTPException, *DAMAGE):
         try:
-            urllib.request.urlopen(urllib.request.Request(url, method="HEAD"), timeout=REACH_SECONDS).close()
-        except OSError as error:
-            answer.set_result(isinstance(error, urllib.error.HTTPError))
-        else:
-            answer.set_result(True)
-
-    Thread(target=ask, daemon=True).start()
-    try:
-        return answer.result(REACH_SECONDS)
-    except TimeoutError:
-        return False
+            found = reader(str(root), split)
+        except RuntimeError:
+            # torchvision would wait without a limit where there is no network. Any answer shows that there is one.
+            with suppress(HTTPError):
+                urllib.request.urlopen(urllib.request.Request(known.url, method="HEAD"), timeout=REACH_SECONDS).close()
+            with redirect_stdout(sys.stderr):
+                found = reader(str(root), split, download=True)
+    images = found.data.transpose(0, 3, 1, 2) if name.startswith("cifar") else found.data
+    labels = found.labels if name == "svhn" else found.targets
+    return torch.as_tensor(np.ascontiguousarray(images)).reshape(-1, *known.shape), torch.as_tensor(labels)

@@ -3,8 +3,10 @@
 import copy
 import hashlib
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
 from itertools import chain, islice
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -18,21 +20,25 @@ from vprobe.data.fields import Fields
 from vprobe.data.labels import Part, assemble, clean_labels
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import ArraySource, Data, Source, Split, bytes_of, check_size, in_columns_of
-from vprobe.errors import InputError
-from vprobe.notes import Note
+from vprobe.errors import InputError, UsageError
+from vprobe.notes import collected_notes, warn
 from vprobe.runtime.randomness import seeded
 
 AUGMENTED = (
     "the {} data gives different inputs on a second pass. Augmentation changes the values: "
     "measure with the transforms that you use for evaluation"
 )
+# Data that is iterated is taken to be endless once it is past either of these, and far past any length that it states.
+ENDLESS_EXAMPLES = 1_000_000
+ENDLESS_BYTES = 2**32
 
 
 class DatasetSource(Source):
     """A map-style Dataset of large inputs, read with its loader's collation and workers but in our order."""
 
     def __init__(self, loader: DataLoader, keys: list[Any]) -> None:
-        self.loader, self.keys = loader, keys
+        self.loader = loader
+        self.keys = keys
         self._whole_hash: bytes | None = None
 
     def pairs(self, batches: list[Tensor]) -> Iterator[tuple[Batch, Any]]:
@@ -49,7 +55,8 @@ class DatasetSource(Source):
 
     def labels(self) -> np.ndarray:
         """All of them. The same pass hashes the inputs."""
-        running, labels = hashlib.sha256(), []
+        running = hashlib.sha256()
+        labels = []
         for inputs, part in self.pairs(list(torch.arange(len(self.keys)).split(64))):
             running.update(bytes_of(inputs.values))
             labels.append(np.asarray(part))
@@ -75,25 +82,38 @@ def as_data(train: Any, test: Any) -> Data:
         return train
     if isinstance(train, Split):
         return Data("the data", train, test, ())
-    notes: list[Note] = []
-    parts = [as_part(given, role, notes) for role, given in (("training", train), ("test", test)) if given is not None]
-    parts[1:] = [(in_columns_of(parts[0][0], source), labels) for source, labels in parts[1:]]
-    first, *others = (clean_labels(labels, "the data") for _, labels in parts)
-    if first.dtype.kind != "i":
-        return assemble("the data", parts[0], parts[1:], notes)
-    splits = [Split.of(source, labels) for (source, _), labels in zip(parts, (first, *others), strict=True)]
+    if train is None:
+        raise UsageError("the training data is None. Measures are taken on it, so give it before any test data.")
+    with collected_notes() as notes:
+        parts = [as_part(train, "training")]
+        if test is not None:
+            source, labels = as_part(test, "test")
+            parts.append((in_columns_of(parts[0][0], source), labels))
+        parts = [(source, clean_labels(labels, "the data")) for source, labels in parts]
+        has_numbers = parts[0][1].dtype.kind == "i"
+        data = _with_class_numbers(parts, train) if has_numbers else assemble("the data", parts[0], parts[1:])
+    return replace(data, notes=tuple(notes))
+
+
+def _with_class_numbers(parts: list[Part], train: Any) -> Data:
+    splits = [Split.of(source, labels) for source, labels in parts]
     if hasattr(train, "column_names") and any((split.labels == -1).any() for split in splits):
-        notes.append(
-            Note(
-                "unlabelled", "examples with the label -1, which Hugging Face gives to those without one, are left out"
-            )
-        )
+        warn("unlabelled", "examples with the label -1, which Hugging Face gives to those without one, are left out")
         splits = [split.labelled() for split in splits]
     if any((split.labels < 0).any() for split in splits):
         raise InputError("the labels must be the model's class numbers, from 0. Convert them first.")
     check_size(len(splits[0]), "the training data")
-    test_split = next((split for split in splits[1:] if len(split)), None)
-    return Data("the data", splits[0], test_split, (), tuple(notes), label_names_of(train))
+    test = next((split for split in splits[1:] if len(split)), None)
+    return Data("the data", splits[0], test, (), label_names=label_names_of(train))
+
+
+def with_lists(given: Any) -> Any:
+    """The same, where each column of a Hugging Face Dataset has been read out."""
+    if type(given) is tuple or (type(given) is list and len(given) == 2):
+        return type(given)(map(with_lists, given))
+    if type(given) is dict:
+        return {name: with_lists(value) for name, value in given.items()}
+    return given[:] if isinstance(given, Sequence) and hasattr(given, "column_name") else given
 
 
 def label_names_of(given: Any) -> tuple[str, ...]:
@@ -114,51 +134,52 @@ def is_pair(given: Any) -> bool:
     return isinstance(inputs, Tensor | np.ndarray) or _are_sentences(inputs)
 
 
-def as_part(given: Any, role: str, notes: list[Note]) -> Part:
-    """A source of inputs, and the labels as they were given."""
+def as_part(given: Any, role: str) -> Part:
+    """A source of inputs, and the labels as they were given. `role` is "training" or "test"."""
+    given = with_lists(given)
     if isinstance(given, Mapping) and "train" in given:
         raise InputError(f"the {role} data holds several splits. Give one of them, such as data['train'].")
-    if _is_table(given):
-        rows, labels = given if is_pair(given) else (given, None)
-        return _from_table(rows, labels, role)
-    if is_pair(given) and not isinstance(given[0], Mapping):
-        return _counted(ArraySource(given[0]), len(given[0]), given[1], role)
-    if is_pair(given) or isinstance(given, Mapping) or (isinstance(given, tuple) and isinstance(given[0], Tensor)):
-        return _from_columns(given, role, notes)
-    if isinstance(given, str | Tensor | np.ndarray) or not (
-        isinstance(given, Iterable) or hasattr(given, "__getitem__")
-    ):
-        raise InputError(
-            f"the {role} data is a {type(given).__name__}. Give (inputs, labels), a Dataset or a DataLoader."
-        )
+    inputs, labels = given if is_pair(given) else (given, None)
+    if hasattr(inputs, "iloc") or (is_pair(given) and _are_sentences(inputs)):
+        return _from_table(inputs, labels, role)
+    if isinstance(inputs, Mapping):
+        return _from_columns({**inputs, "labels": labels} if is_pair(given) else inputs, role)
+    if is_pair(given):
+        return _counted(ArraySource(inputs), len(inputs), labels, role)
+    if isinstance(given, tuple) and isinstance(given[0], Tensor):
+        return _from_columns(given, role)
+    has_examples = isinstance(given, Iterable) or hasattr(given, "__getitem__")
+    if isinstance(given, str | Tensor | np.ndarray) or not has_examples:
+        forms = "(inputs, labels), a Dataset or a DataLoader"
+        raise InputError(f"the {role} data is a {type(given).__name__}. Give {forms}.")
     with seeded("reading", role):
-        if not isinstance(given, DataLoader) and is_table_row(next(iter(given), None)):
+        return _from_examples(given, role)
+
+
+def _from_examples(given: Any, role: str) -> Part:
+    """A DataLoader, a Dataset, or a list of examples."""
+    if not isinstance(given, DataLoader) and is_table_row(next(iter(given), None)):
+        if isinstance(given, Sized):
             return _from_table(given.to_pandas() if hasattr(given, "to_pandas") else list(given), None, role)
-        size = 1 if isinstance(given, IterableDataset) else 256
-        loader = given if isinstance(given, DataLoader) else DataLoader(given, size, collate_fn=collated)
-        if isinstance(loader.dataset, IterableDataset) or loader.batch_sampler is None:
-            return _from_stream(loader, role, notes)
-        return _from_dataset(DatasetSource(loader, _keys(loader, role)), role, notes)
+        rows = list(islice(given, ENDLESS_EXAMPLES + 1))
+        _require_end(given, len(rows), 0, role)
+        return _from_table(rows, None, role)
+    if isinstance(given, IterableDataset):
+        return _from_stream(given, role)
+    loader = given if isinstance(given, DataLoader) else DataLoader(given, 256, collate_fn=collated)
+    if isinstance(loader.dataset, IterableDataset) or loader.batch_sampler is None:
+        return _from_stream(loader, role)
+    return _from_dataset(DatasetSource(loader, _keys(loader, role)), role)
 
 
 def _are_sentences(inputs: Any) -> bool:
     return isinstance(inputs, list | np.ndarray) and len(inputs) > 0 and all(isinstance(i, str) for i in inputs[:9])
 
 
-def _is_table(given: Any) -> bool:
-    inputs = given[0] if is_pair(given) else given
-    return hasattr(inputs, "iloc") or (is_pair(given) and _are_sentences(inputs))
-
-
 def _from_table(rows: Any, labels: Any, role: str) -> Part:
-    import pandas as pd
+    from vprobe.data.table import frame_part  # It imports pandas, which other data does without.
 
-    from vprobe.data.roles import Named
-    from vprobe.data.table import frame_part
-
-    frame = pd.DataFrame(rows)
-    only_text = labels is not None and frame.shape[1] == 1 and isinstance(frame.iat[0, 0], str)
-    return frame_part(frame, labels, f"the {role} data", Named(text=(str(frame.columns[0]),) if only_text else ()))
+    return frame_part(rows, labels, f"the {role} data")
 
 
 def _counted(source: Source, count: int, labels: Any, role: str) -> Part:
@@ -167,25 +188,22 @@ def _counted(source: Source, count: int, labels: Any, role: str) -> Part:
     return source, labels
 
 
-def _from_columns(given: Any, role: str, notes: list[Note]) -> Part:
+def _from_columns(columns: Any, role: str) -> Part:
     """Whole tensors, or a tokenizer's lists, which may differ in length."""
-    columns = {**given[0], "labels": given[1]} if isinstance(given[0] if is_pair(given) else None, Mapping) else given
     if isinstance(columns, Mapping) and any(isinstance(v, list) and isinstance(v[0], list) for v in columns.values()):
         if len(set(map(len, columns.values()))) > 1:
             raise InputError(f"the {role} data's fields and labels differ in length. Give one of each an example.")
-        return as_part(
-            [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], role, notes
-        )
+        return as_part([dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], role)
     [inputs], [labels] = with_roles([inputs_and_labels(columns)])
     return _counted(Fields(inputs.fields, inputs.positional), len(inputs), labels, role)
 
 
-def _from_dataset(source: DatasetSource, role: str, notes: list[Note]) -> Part:
+def _from_dataset(source: DatasetSource, role: str) -> Part:
     """Sequences are collated one at a time, so that none is padded to another's length, and then held in memory."""
     singles = list(torch.arange(len(source.keys)).split(1))
     first, again = ([inputs for inputs, _ in source.pairs(singles[:32])] for _ in range(2))
     if not all(torch.equal(one.values, other.values) for one, other in zip(first, again, strict=True)):
-        notes.append(Note("augmented", AUGMENTED.format(role)))
+        warn("augmented", AUGMENTED.format(role))
     return _held(source.pairs(singles)) if _needs_holding(first) else (source, source.labels())
 
 
@@ -220,25 +238,55 @@ def _keys(loader: DataLoader, role: str) -> list[Any]:
     return sorted({int(key) for key in drawn})
 
 
-def _from_stream(loader: DataLoader, role: str, notes: list[Note]) -> Part:
+def _from_stream(stream: DataLoader | IterableDataset, role: str) -> Part:
     """Data that can only be iterated is read once: sequences into memory, and the rest into a temporary file."""
-    pairs = map(inputs_and_labels, loader)
+    pairs = _finite_pairs(stream, role)
     first = list(islice(pairs, 8))
     check_size(len(first), f"the {role} data")
     if _needs_holding([inputs for inputs, _ in first]):
         return _held(chain(first, pairs))
-    labels, sums, count = [], [], 0
+    labels = []
+    hashes: list[int] = []
     with tempfile.TemporaryFile() as spool:
         for inputs, batch_labels in chain(first, pairs):
             array = (inputs.values.float() if inputs.values.is_floating_point() else inputs.values).numpy()
-            count += len(array)
-            check_size(count, f"the {role} data")
+            if array.shape[1:] != first[0][0].values.shape[1:]:
+                raise InputError(f"the {role} data's inputs differ in shape. Bring them to one size.")
             spool.write(array.tobytes())
             labels.append(np.asarray(batch_labels))
-            sums += [hash(row.tobytes()) for row in array]
+            hashes += [hash(row.tobytes()) for row in array]
         spool.flush()
-        stored = np.memmap(spool, array.dtype, "r", shape=(count, *array.shape[1:]))
-    again, _ = next(map(inputs_and_labels, loader), (None, None))
-    if again and not {hash(row.tobytes()) for row in again.values.numpy().astype(array.dtype)} <= set(sums):
-        notes.append(Note("augmented", AUGMENTED.format(role)))
+        stored = np.memmap(spool, array.dtype, "r", shape=(len(hashes), *array.shape[1:]))
+    again, _ = next(_finite_pairs(stream, role), (None, None))
+    if again and not {hash(row.tobytes()) for row in again.values.numpy().astype(array.dtype)} <= set(hashes):
+        warn("augmented", AUGMENTED.format(role))
     return ArraySource(stored), np.concatenate(labels)
+
+
+def _finite_pairs(stream: DataLoader | IterableDataset, role: str) -> Iterator[tuple[Batch, Any]]:
+    dataset = stream.dataset if isinstance(stream, DataLoader) else stream
+    count = size = 0
+    for inputs, labels in map(inputs_and_labels, stream if isinstance(stream, DataLoader) else _batched(stream)):
+        count += len(inputs)
+        size += inputs.values.nbytes
+        _require_end(dataset, count, size, role)
+        yield inputs, labels
+
+
+def _batched(dataset: IterableDataset) -> Iterator[Any]:
+    for examples in DataLoader(dataset, 256, collate_fn=list):
+        try:
+            yield collated(examples)
+        except RuntimeError:  # Their lengths differ, and none may be padded to another's.
+            yield from (collated([example]) for example in examples)
+
+
+def _require_end(dataset: Any, count: int, size_in_bytes: int, role: str) -> None:
+    check_size(count, f"the {role} data")
+    is_large = count > ENDLESS_EXAMPLES or size_in_bytes > ENDLESS_BYTES
+    has_fixed_size = isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset)
+    if is_large and not has_fixed_size and count > 2 * length_hint(dataset):
+        raise InputError(
+            f"the {role} data seems endless: it goes on after {count:,} examples. "
+            "Make it stop after one pass. If it does stop, give it a __len__."
+        )

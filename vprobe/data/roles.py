@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from vprobe.data.folders import EXTENSIONS, TEST_NAMES, TRAIN_NAMES
 from vprobe.errors import InputError, listed, unknown
 from vprobe.notes import warn
 from vprobe.tables.cells import Cells
+from vprobe.tables.fits import words
 
 LABELS = ("label", "labels", "fine_label", "target", "class", "category", "intent", "sentiment", "species")
 TEXTS = [
@@ -18,51 +20,49 @@ TEXTS = [
     ("text",), ("sentence",), ("review",), ("content",), ("tweet",), ("comment",),
 ]  # fmt: skip
 TRUTHS = {"true": 1.0, "false": 0.0}
+_ID_NAME = re.compile(r"(.*_)?(id|uid|uuid|idx)|id_.*|row|row_?(id|no|num|number)")
+Kind = Literal["features", "vectors", "text", "images", "image files"]
 
 
 @dataclass(frozen=True)
-class Named:
-    """What --label and --text say."""
+class NamedColumns:
+    """What --label, --text and --drop say. `is_parquet` allows Hugging Face's layout, of one input among others."""
 
     label: str | None = None
     text: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    is_parquet: bool = False
 
 
 @dataclass(frozen=True)
 class Roles:
-    """`split` is a column that says which rows are for training."""
+    """`split` is a column that says which rows are for training. `reading` says all this to the user."""
 
     label: str
-    kind: Literal["features", "vectors", "text", "images"]
+    kind: Kind
     inputs: list[str]
-    split: str | None = None
+    split: str | None
+    reading: str
 
 
-def roles_of(cells: Cells, named: Named) -> Roles:
+def roles_of(cells: Cells, named: NamedColumns) -> Roles:
     """Judged by the table's first rows."""
-    columns = [name for name in cells.frame if not _is_index(cells, name)]
-    split = next((name for name in columns if _marks_splits(cells, name)), None)
+    dropped = [column_called(cells, name, "--drop") for name in named.drop]
     texts = [column_called(cells, name, "--text") for name in named.text]
-    columns = [name for name in columns if name != split and name not in texts]
-    words = [name for name in columns if _holds_words(cells, name)]
-    label = column_called(cells, named.label, "--label") if named.label else _label(cells, columns, words)
+    columns = [name for name in cells.frame if name not in (*dropped, *texts) and not _is_index(cells, name)]
+    split = next((name for name in columns if _marks_splits(cells, name)), None)
+    columns = [name for name in columns if name != split]
+    label = column_called(cells, named.label, "--label") if named.label else _label(cells, columns)
     _require_header(cells, label)
-    columns, words = ([name for name in names if name != label] for names in (columns, words))
-    if texts:
-        return Roles(label, "text", texts, split)
-    if images := [name for name in words if all(str(t).lower().endswith(EXTENSIONS) for t in cells.texts(name)[:20])]:
-        return Roles(label, "images", images[:1], split)
-    if texts := _texts(cells, words):
-        unused = [name for name in words if name not in texts and _holds_sentences(cells, name)]
-        if unused:
-            warn(
-                "unused_columns", f"{cells.origin}: only {listed(texts)} is read, and not {listed(unused)}. See --text"
-            )
-        return Roles(label, "text", texts, split)
-    if not columns:
-        raise InputError(f"{cells.origin}: it has no column beside the label. Add the inputs.")
-    is_vector = len(columns) == 1 and isinstance(cells.frame[columns[0]].iloc[0], list | np.ndarray)
-    return Roles(label, "vectors" if is_vector else "features", columns, split)
+    others = [name for name in columns if name != label]
+    kind, inputs = ("text", texts) if texts else _inputs(cells, others, named.is_parquet)
+    count = f"{len(inputs)} " if kind == "features" else ""
+    reading = f"label {label!r}; {count}{kind} from {listed(map(repr, inputs), 6)}"
+    if kind == "features" and _holds_serial_numbers(cells, inputs[0]):
+        doubt = f"{inputs[0]!r} may be an ID or an index. If the model does not take it, give --drop {inputs[0]!r}"
+        warn("id_column", f"{cells.origin}: the feature {doubt}")
+        reading += f"; {doubt}"
+    return Roles(label, kind, inputs, split, reading)
 
 
 def column_called(cells: Cells, name: str, purpose: str) -> str:
@@ -73,32 +73,81 @@ def column_called(cells: Cells, name: str, purpose: str) -> str:
     return found[0]
 
 
-def _label(cells: Cells, columns: list[str], words: list[str]) -> str:
+def _label(cells: Cells, columns: list[str]) -> str:
     """By its name; or else the one column of short, repeated words; or else the number beside a text."""
-    by_name = [name for wanted in LABELS for name in columns if name.lower() == wanted]
-    repeated = [name for name in words if not _holds_sentences(cells, name) and _repeats(cells, name)]
-    beside_text = [name for name in columns if name not in words] if _texts(cells, words) else []
-    plainest = [name for name in by_name if name.lower() in LABELS[:3]][:1]
-    found = plainest or by_name or repeated or [name for name in columns if name.lower() == "y"] or beside_text
+    lower = {name.lower(): name for name in columns}
+    by_name = [lower[name] for name in LABELS if name in lower]
+    if by_name and by_name[0].lower() in LABELS[:3]:
+        return by_name[0]
+    worded = [name for name in columns if _holds_words(cells, name)]
+    found = by_name or [name for name in worded if _repeats(cells, name)]
+    if "y" in lower and (not found or ("x" not in lower and _repeats(cells, lower["y"]))):
+        found = list(dict.fromkeys([*found, lower["y"]]))
+    elif found and not by_name:
+        # The words may be a feature, such as a person's sex, beside a label that is a number at either end.
+        rivals = [name for name in (columns[0], columns[-1]) if _holds_class_numbers(cells, name)]
+        if found != columns[-1:]:
+            found += rivals
+        elif rivals:
+            warn("label_column", f"{cells.origin}: {found[0]!r} is the label, and not {rivals[0]!r}. See --label")
+    if not found and _texts(cells, worded):
+        found = [name for name in columns if name not in worded and not _is_id(cells, name)]
     if len(found) != 1:
         doubt = f"{listed(map(repr, found))} may each be" if found else f"none of {listed(columns, 6)} is plainly"
         raise InputError(f"{cells.origin}: {doubt} the label. Name it with --label.")
     return found[0]
 
 
-def _texts(cells: Cells, words: list[str]) -> list[str]:
-    lower = {name.lower(): name for name in words}
+def _inputs(cells: Cells, columns: list[str], is_parquet: bool) -> tuple[Kind, list[str]]:
+    if not columns:
+        raise InputError(f"{cells.origin}: it has no column beside the label. Add the inputs.")
+    first_row = cells.frame[columns].iloc[0]
+    images = [name for name, cell in first_row.items() if isinstance(cell, bytes)]
+    arrays = images or [name for name, cell in first_row.items() if _is_vector(cell)]
+    if arrays and (is_parquet or len(columns) == 1):
+        if len(arrays) > 1:
+            raise InputError(f"{cells.origin}: {listed(map(repr, arrays))} may each be the input. --drop all but one.")
+        return "images" if images else "vectors", arrays
+    worded = [name for name in columns if _holds_words(cells, name)]
+    if paths := [name for name in worded if all(str(t).lower().endswith(EXTENSIONS) for t in cells.texts(name)[:20])]:
+        return "image files", paths[:1]
+    if texts := _texts(cells, worded):
+        if unused := [name for name in worded if name not in texts and _holds_sentences(cells, name)]:
+            warn("unused_columns", f"{cells.origin}: only {listed(texts)} is read, not {listed(unused)}. See --text")
+        return "text", texts
+    _require_features(cells, columns, worded)
+    return "features", columns
+
+
+def _require_features(cells: Cells, columns: list[str], worded: list[str]) -> None:
+    wrong = [name for name in columns if name in worded or cells.frame[name].dtype.kind in "Mm" or _is_id(cells, name)]
+    if wrong:
+        raise InputError(
+            f"{cells.origin}, row {cells.frame.index[0]}: {cells.texts(wrong[0])[0]!r} in column {wrong[0]!r} is an "
+            f"ID, a date or a word, and no feature. Leave such columns out with --drop {','.join(wrong)!r}. "
+            "If the model takes one, save it as the numbers that the model saw, under a name that is not an ID's."
+        )
+
+
+def _texts(cells: Cells, worded: list[str]) -> list[str]:
+    lower = {name.lower(): name for name in worded}
     if known := next((names for names in TEXTS if set(names) <= lower.keys()), None):
         return [lower[name] for name in known]
-    found = [name for name in words if _holds_sentences(cells, name)]
+    found = [name for name in worded if _holds_sentences(cells, name) and not _is_id(cells, name)]
     if len(found) > 1:
-        raise InputError(f"{cells.origin}: {listed(map(repr, found))} all hold text. Name one or two with --text.")
+        raise InputError(
+            f"{cells.origin}: {listed(map(repr, found))} all hold text. Name one or two with --text, or --drop them."
+        )
     return found
 
 
 def _require_header(cells: Cells, label: str) -> None:
-    """Without a header, the first example would be lost in its place."""
-    if label in cells.texts(label):
+    """Without a header, the first example would be lost in its place. But a class may have its column's name."""
+    if label not in cells.texts(label) or label.lower() in LABELS:
+        return
+    names_a_text = any((name.lower(),) in TEXTS for name in cells.frame)
+    names_numbers = any(name[0].isalpha() and cells.numeric_share(name) == 1 for name in cells.frame)
+    if not names_a_text and not names_numbers:
         raise InputError(f"{cells.origin}: its first row looks like an example. Add a header that names the columns.")
 
 
@@ -107,6 +156,11 @@ def _is_index(cells: Cells, name: str) -> bool:
     if re.fullmatch(r"Unnamed: 0(\.\d+)?|__index_level_\d+__", name):
         return True
     return name in ("index", "level_0") and cells.frame[name].is_unique
+
+
+def _is_id(cells: Cells, name: str) -> bool:
+    """An ID that repeats, such as a shop's, may be a category that the model takes."""
+    return bool(_ID_NAME.fullmatch(words(name))) and not _repeats(cells, name)
 
 
 def _marks_splits(cells: Cells, name: str) -> bool:
@@ -118,17 +172,37 @@ def _marks_splits(cells: Cells, name: str) -> bool:
     return values <= {*TRAIN_NAMES, *TEST_NAMES}
 
 
+def _is_vector(cell: object) -> bool:
+    return isinstance(cell, list | np.ndarray) and len(cell) > 0 and not isinstance(cell[0], str | dict)
+
+
 def _holds_words(cells: Cells, name: str) -> bool:
+    """Letters, or dates and other text that is mostly no number."""
     first = cells.frame[name].iloc[:50]
-    words = [cell for cell in first if isinstance(cell, str) and cell.strip() and cell.strip().lower() not in TRUTHS]
-    return bool(words) and Cells(cells.origin, first.to_frame()).numeric_share(name) < 0.5
+    texts = [cell for cell in first if isinstance(cell, str) and cell.strip() and cell.strip().lower() not in TRUTHS]
+    return bool(texts) and Cells(cells.origin, first.to_frame()).numeric_share(name) < 0.5
 
 
 def _holds_sentences(cells: Cells, name: str) -> bool:
     texts = [text or "" for text in cells.texts(name)]
-    is_long = sum(" " in text or len(text) > 24 or not text.isascii() for text in texts) > len(texts) / 2
-    return is_long and not _repeats(cells, name)
+    sentences = [text for text in texts if " " in text or len(text) > 24 or not text.isascii()]
+    dates = [text for text in sentences if re.fullmatch(r"[-+\d/.: TZAPM]+", text)]
+    return len(sentences) - len(dates) > len(texts) / 2 and not _repeats(cells, name)
+
+
+def _holds_class_numbers(cells: Cells, name: str) -> bool:
+    return _repeats(cells, name) and 2 <= _distinct_whole_numbers(cells, name) <= 10
+
+
+def _holds_serial_numbers(cells: Cells, name: str) -> bool:
+    return _distinct_whole_numbers(cells, name) == len(cells.frame) >= 10
+
+
+def _distinct_whole_numbers(cells: Cells, name: str) -> int:
+    """None count unless every cell is a whole number."""
+    numbers = pd.to_numeric(cells.frame[name], errors="coerce").astype(float)
+    return numbers.nunique() if (numbers % 1 == 0).all() else 0
 
 
 def _repeats(cells: Cells, name: str) -> bool:
-    return cells.frame[name].nunique() <= max(2, len(cells.frame) / 2)
+    return cells.frame[name].astype(str).nunique() <= max(2, len(cells.frame) / 2)

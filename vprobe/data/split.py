@@ -152,13 +152,15 @@ class Split:
         """These positions in order, cut into batches of at most `size`. Long sequences make smaller ones."""
         if self.source.lengths is None:
             return list(positions.split(size))
-        sizes, longest = [0], 0
+        sizes = [0]
+        longest = 0
         for length in self.source.lengths[self.rows[positions]].tolist():
             is_full = sizes[-1] == size or (sizes[-1] + 1) * max(longest, length) > size * USUAL_TOKENS
             if sizes[-1] and (is_full or (length != longest and not self.source.may_pad)):
                 sizes.append(0)
                 longest = 0
-            sizes[-1], longest = sizes[-1] + 1, max(longest, length)
+            sizes[-1] += 1
+            longest = max(longest, length)
         return list(positions.split(sizes))
 
     def by_length(self, positions: Tensor) -> Tensor:

@@ -15,11 +15,20 @@ from vprobe.data.fields import Fields
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import Data, Source, Split
 from vprobe.errors import DAMAGE, InputError, explained
+from vprobe.files import parse_json, read_text
 from vprobe.notes import Note
 from vprobe.usercode import load_callable
 
-TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model", "spm.model")
-TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt")
+# A tokenizer needs one of the first files, and may need any of the second.
+TOKENIZER_FILES = (
+    "tokenizer.json", "vocab.txt", "vocab.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model",
+    "sentencepiece.model", "spm.model",
+)  # fmt: skip
+TOKENIZER_SETTINGS = (
+    "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt", "bpe.codes", "dict.txt",
+    "entity_vocab.json",
+)  # fmt: skip
+NO_LIMIT = 10**6
 
 
 @dataclass(eq=False)
@@ -33,7 +42,7 @@ class Texts(Source):
         """Text has to be tokenized first."""
         raise InputError(
             f"{self.where} holds words, and the model has no tokenizer. "
-            "Give one with --tokenizer, or remove the column if the others are the model's features."
+            "Give one with --tokenizer, or --drop the column if the others are the model's features."
         )
 
     def of_rows(self, rows: Tensor) -> list[tuple[str, ...]]:
@@ -75,16 +84,27 @@ def load_tokenizer(name: str) -> Any:
         return AutoTokenizer.from_pretrained(name.removeprefix("hf-hub:"), trust_remote_code=False)
 
 
+def trained_length(tokenizer_folder: str | Path) -> int | None:
+    """The number of tokens at which a saved tokenizer last cut texts, as it did in training; None if it did not."""
+    file = Path(tokenizer_folder) / "tokenizer.json"
+    saved = parse_json(read_text(file), file) if file.is_file() else {}
+    return (saved.get("truncation") or {}).get("max_length")
+
+
 def tokenized(data: Data, tokenizer: Any, most_tokens: int | None) -> Data:
-    """`tokenizer` is one of transformers', or a function from a sentence, or a pair, to a list of token numbers."""
+    """`tokenizer` is one of transformers', or a function from a sentence, or a pair, to a list of token numbers.
+
+    Without `most_tokens`, texts are cut at the length that the tokenizer was saved with.
+    """
     is_function = not hasattr(tokenizer, "model_max_length")
-    limit = min(most_tokens or 10**6, 10**6 if is_function else tokenizer.model_max_length)
+    if not most_tokens and getattr(tokenizer, "name_or_path", ""):
+        most_tokens = trained_length(tokenizer.name_or_path)
+    limit = min(most_tokens or NO_LIMIT, NO_LIMIT if is_function else tokenizer.model_max_length)
 
     def encode(*columns: list[str]) -> dict[str, list[list[int]]]:
         if is_function:
-            return {
-                "input_ids": [[int(token) for token in tokenizer(*row)][:limit] for row in zip(*columns, strict=True)]
-            }
+            rows = zip(*columns, strict=True)
+            return {"input_ids": [[int(token) for token in tokenizer(*row)][:limit] for row in rows]}
         return dict(tokenizer(*columns, truncation=True, max_length=limit, padding=False))
 
     pad_id = None if is_function else tokenizer.pad_token_id
@@ -99,10 +119,8 @@ def tokenized(data: Data, tokenizer: Any, most_tokens: int | None) -> Data:
     data = data.with_splits(with_tokens)
     assert data.train.source.lengths is not None
     if cut := int((data.train.source.lengths == limit).sum()):
-        return replace(
-            data,
-            notes=(*data.notes, Note("texts_cut", f"{cut} training texts reach {limit} tokens, and are cut there")),
-        )
+        text = f"{cut} training texts reach {limit} tokens, and are cut there. --max-tokens gives another limit"
+        return replace(data, notes=(*data.notes, Note("texts_cut", text)))
     return data
 
 

@@ -28,9 +28,8 @@ class Cells:
     def of_frame(cls, origin: str, frame: pd.DataFrame, lines: list[int] | None = None) -> "Cells":
         """A named index counts as a column. Columns without a name, and exact repeats of a column, are dropped."""
         frame = frame.reset_index() if any(frame.index.names) else frame
-        frame = frame.set_axis([str(name).strip() for name in frame], axis=1).set_axis(
-            lines or range(1, len(frame) + 1)
-        )
+        names = [str(name).lstrip("\ufeff").strip() for name in frame]
+        frame = frame.set_axis(names, axis=1).set_axis(lines or range(1, len(frame) + 1))
         for name in filter(None, frame.columns[frame.columns.duplicated()]):
             if len(frame[name].astype(str).T.drop_duplicates()) > 1:
                 raise InputError(f"{origin}: two different columns are called {name!r}. Rename one.")
@@ -55,13 +54,13 @@ class Cells:
         readable = _readable(texts)
         self.refuse(name, ~readable.any(axis=1), "is not a number")
         has_comma = readable[","] & ~readable["."]
-        if (open_cells := readable.all(axis=1) & texts.str.contains("[.,]")).any():
+        ambiguous = readable.all(axis=1) & texts.str.contains("[.,]")
+        if ambiguous.any():
             marks = _decimal_marks(readable) or self._marks_of_file
             if len(marks) != 1:
-                self.refuse(
-                    name, open_cells & texts.str.contains(","), "may have a decimal comma or a thousands separator"
-                )
-            has_comma |= open_cells & (marks == {","})
+                cause = "may have a decimal comma or a thousands separator"
+                self.refuse(name, ambiguous & texts.str.contains(","), cause)
+            has_comma |= ambiguous & (marks == {","})
         digits = texts.mask(has_comma, texts.str.translate(_SWAP_MARKS)).str.replace(",", "")
         numbers = digits.str.rstrip("%").astype(object).astype(float)
         return numbers.mask(texts.str.endswith("%"), numbers / 100).reindex(self.frame.index)
@@ -88,7 +87,8 @@ class Cells:
     def refuse(self, name: str, wrong: pd.Series, cause: str) -> None:
         """Stop at the first cell of a column that is marked as wrong."""
         if wrong.any():
-            cell = str(self.frame.at[line := wrong.idxmax(), name])[:40]
+            line = wrong.idxmax()
+            cell = str(self.frame.at[line, name])[:40]
             raise InputError(f"{self.origin}, row {line}: {cell!r} in column {name!r} {cause}. Correct the cell.")
 
 

@@ -23,6 +23,7 @@ _OUR_OWN = re.compile(rf"converged|test_size|.*_(stderr|stand_ins|{'|'.join(TRAI
 _BOOKKEEPING = re.compile(
     r"unnamed_\d+|index|level_0|(best_|global_|trainer_global_)?(epoch|step|iteration)s?|wandb.*|state|notes|tags"
     r"|(.*_)?(runtime|time|timestamp|duration|seconds|created|updated|date|id)(_at|_s)?"
+    r"|pid|training_iteration|time_(this_iter|total)_s|.*_since_restore"  # Ray Tune
 )
 _TEST_RESULT = re.compile(
     r"(.*_)?(test|val|valid|validation|eval|dev|holdout|heldout)(_.*)?"
@@ -30,6 +31,9 @@ _TEST_RESULT = re.compile(
     r"|((best|final|max|min|ood)_)?(acc|accuracy|err|error|loss|top\d|f1|auc)"
 )
 _HPARAM_PREFIX = re.compile(r"(hparams|params|config)[./]", re.IGNORECASE)
+# In Optuna's export of trials. The objective, `value`, is a test result.
+_OPTUNA_HPARAM_PREFIX = re.compile("params_")
+_OPTUNA_BOOKKEEPING = re.compile(r"number|value|values_.*|datetime_.*|system_attrs_.*|intermediate_values_.*")
 
 
 @dataclass(frozen=True)
@@ -75,17 +79,35 @@ def models_in(cells: "Cells", layout: Layout, source: str) -> list[Model]:
         model.hparams = {hparam: labels[column][row] for hparam, column in hparams.items()}
         model.other = {other: labels[column][row] for other, column in others.items()}
         model.converged = _TRUTHS.get(str(model.other.get("converged")).lower())
-        model.test_size = size if isinstance(size := model.other.get("test_size"), int) and size > 0 else None
+        size = model.other.get("test_size")
+        model.test_size = size if isinstance(size, int) and size > 0 else None
         models.append(model)
     return models
 
 
+def _is_optunas(cells: "Cells") -> bool:
+    has_marks = any(name in ("value", "state") or name.startswith(("values_", "user_attrs_")) for name in cells.frame)
+    return has_marks and "number" in cells.frame
+
+
+def _hparam_prefix(cells: "Cells") -> re.Pattern[str]:
+    return _OPTUNA_HPARAM_PREFIX if _is_optunas(cells) else _HPARAM_PREFIX
+
+
 def _hparam_columns(cells: "Cells", layout: Layout, with_seeds: bool) -> dict[str, str]:
-    prefixed = {_HPARAM_PREFIX.sub("", name, 1): name for name in cells.frame if _HPARAM_PREFIX.match(name)}
-    found = prefixed | _found(cells, layout.hparams or ())
-    return found | {
-        slug(name): name for name in cells.frame if with_seeds and slug(name) in SEEDS and name not in found.values()
-    }
+    """Those that were named, those with a tracker's prefix, and seeds."""
+    named = _found(cells, layout.hparams or ())
+    prefix = _hparam_prefix(cells)
+    others = [name for name in cells.frame if name not in named.values()]
+    prefixed = {prefix.sub("", name, 1): name for name in others if prefix.match(name)}
+    return prefixed | named | {slug(name): name for name in others if with_seeds and slug(name) in SEEDS}
+
+
+def _is_no_measure(cells: "Cells", column: str) -> bool:
+    """Whether its name marks a test result or bookkeeping."""
+    name = re.sub("^(user_attrs|metrics|summary)_", "", words(column))
+    is_optunas_own = _is_optunas(cells) and _OPTUNA_BOOKKEEPING.fullmatch(column)
+    return bool(is_optunas_own or _BOOKKEEPING.fullmatch(name) or _TEST_RESULT.fullmatch(name))
 
 
 def _measure_columns(cells: "Cells", layout: Layout, taken: set[str]) -> dict[str, str]:
@@ -96,25 +118,22 @@ def _measure_columns(cells: "Cells", layout: Layout, taken: set[str]) -> dict[st
     free = [name for name in cells.frame if name not in taken and slug(name) not in KEYS]
     free = [name for name in free if not fit_of(name) and not _OUR_OWN.fullmatch(slug(name))]
     numeric = [name for name in free if cells.numeric_share(name) >= 0.5]
-    suspects = {name for name in free if _BOOKKEEPING.fullmatch(words(name)) or _TEST_RESULT.fullmatch(words(name))}
-    suspects -= {*layout.columns, *named.values()}
+    suspects = {name for name in free if _is_no_measure(cells, name)} - {*layout.columns, *named.values()}
     unread = [name for name in free if name not in (*numeric, *suspects) and cells.mostly_has_digits(name)]
     if passed := [name for name in numeric if name in suspects and not name.startswith("Unnamed")]:
-        warn(
-            "passed_columns",
-            f"{cells.origin}: taken for test results or bookkeeping, and not for measures: "
-            f"{listed(map(repr, passed), 12)}. --measures can name them",
-        )
+        names = listed(map(repr, passed), 12)
+        doubt = f"taken for test results or bookkeeping, and not for measures: {names}. --measures can name them"
+        warn("passed_columns", f"{cells.origin}: {doubt}")
     if unread:
-        warn(
-            "unread_columns", f"{cells.origin}: not plain numbers, and so no measures: {listed(map(repr, unread), 12)}"
-        )
+        names = listed(map(repr, unread), 12)
+        warn("unread_columns", f"{cells.origin}: not plain numbers, and so no measures: {names}")
     return {name: name for name in numeric if name not in suspects} | named
 
 
 def _estimates(cells: "Cells", name: str, column: str) -> list[Estimate]:
     """NAME_stderr, NAME_stand_ins and NAME_TRAIT may stand beside a measure, as `correlate --models` writes them."""
-    values, error = cells.numbers(column), f"{column}_stderr"
+    values = cells.numbers(column)
+    error = f"{column}_stderr"
     errors = cells.numbers(error) if error in cells.frame else values * math.nan
     traits: dict[str, Any] = {trait: _is_set(cells, f"{column}_{trait}") for trait in TRAITS}
     traits["larger_is_better"] |= name.partition(" [")[0] == "v_sufficiency"
@@ -136,20 +155,23 @@ def _is_set(cells: "Cells", column: str) -> bool:
 
 
 def _found(cells: "Cells", wanted: Iterable[str]) -> dict[str, str]:
-    return {name: column for name in wanted if (column := _find(cells, name)) is not None}
+    columns = {name: _find(cells, name) for name in wanted}
+    return {name: column for name, column in columns.items() if column is not None}
 
 
 def _find(cells: "Cells", wanted: str) -> str | None:
     if wanted in cells.frame:
         return wanted
-    found = [name for name in cells.frame if slug(_HPARAM_PREFIX.sub("", name, 1)) == slug(wanted)]
+    prefix = _hparam_prefix(cells)
+    found = [name for name in cells.frame if slug(prefix.sub("", name, 1)) == slug(wanted)]
     if len(found) > 1:
         raise InputError(f"{cells.origin}: {wanted!r} may mean {' or '.join(map(repr, found))}. Spell it exactly.")
     return found[0] if found else None
 
 
 def _renamed(cells: "Cells", mapping: Mapping[str, str]) -> "Cells":
-    new, used = {}, set()
+    new = {}
+    used = set()
     for name, given in mapping.items():
         flipped = given.startswith("-") and given not in cells.frame
         column = _find(cells, given[1:] if flipped else given)

@@ -39,7 +39,9 @@ def words(name: str) -> str:
 
 def fit_of(name: str) -> str | None:
     """The fit that a column's name spells."""
-    return _FIT_SPELLINGS.get(re.sub(r"^(metrics|summary|final)_|_(epoch|final|pct|percent)$", "", words(name)))
+    return _FIT_SPELLINGS.get(
+        re.sub(r"^(metrics|summary|final|user_attrs)_|_(epoch|final|pct|percent)$", "", words(name))
+    )
 
 
 def keras_names(names: list[str]) -> dict[str, str]:
