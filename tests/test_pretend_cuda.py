@@ -13,7 +13,6 @@ from tests.made import blobs, fitted, json_lines, pictures, save_folders, save_n
 from tests.pretend import pretend_gpu
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import ArraySource, Data, Split
-from vprobe.measures.alterations import alterations
 from vprobe.models.architectures import build
 from vprobe.probes.family import Family
 from vprobe.probes.information import Features, Probing, probe_losses
@@ -32,13 +31,6 @@ def test_probes_are_fitted_and_scored_without_leaving_the_device(protocol, preci
         features = Features(torch.empty(2, 300, 5, device="cuda:0"), noisy)
         losses = probe_losses(features, targets, 3, Probing(Family((8, 8)), protocol, 2, precision=precision))
     assert (losses.shape, losses.device.type) == ((2, 4, 300), "cuda")
-
-
-def test_inputs_are_altered_on_the_device():
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        x = torch.empty(4, 3, 8, 8, device="cuda:0")
-        copies = list(alterations(x, [x, x], torch.Generator()))
-    assert [copy.device.type for copy in copies] == ["cuda"] * 9
 
 
 @pytest.mark.parametrize(
@@ -120,7 +112,7 @@ def test_a_checkpoint_is_recognized_and_measured(cli, tmp_path, data):
     [
         {"augmentation": "crop-flip", "dropout": 0.1, "stop_on": "eval"},
         {"mixup": 0.2, "cutmix": 1.0, "optimizer": "sgd"},
-        {"regularizer": "dib", "dib_revision": 2, "beta": 0.1},
+        {"regularizer": "dib", "beta": 0.1},
         {"regularizer": "vib", "beta": 0.01},
     ],
 )

@@ -5,7 +5,7 @@ SHARED ?= ../shared
 HERE := $(abspath reports/choosing)
 FILES := $(abspath $(SHARED))
 GRIDS = recipes fine-tuning tabular noise
-MEASURE = vprobe measure --plugin $(HERE)/former.py --measures gap_score,former_gap_score
+MEASURE = vprobe measure --measures gap_score
 SMALL = --data cifar10 --train-size 2000 --normalize cifar10
 
 .PHONY: all data $(GRIDS) text report-mlp vgg-zoo nin-zoo public tables

@@ -16,23 +16,17 @@ from vprobe.text_table import Table
 
 NEW_ZOOS = ("recipes", "fine-tuning", "tabular", "text")
 LABELS, DRAWS = 1000, 50
-# Release 0.1's `rank` put checkpoints this far below the best training accuracy last.
-CLIFF = 0.2
-WAYS = ("rank", "release 0.1", "training accuracy", f"{LABELS:,} real labels")
+WAYS = ("rank", "training accuracy", f"{LABELS:,} real labels")
 
 
 def per_model(models: list[Model]) -> pd.DataFrame:
     """What each way of choosing sees of each model."""
     rows = []
     for model in models:
-        [new], [former] = model.measures["gap_score"], model.measures["former_gap_score"]
+        [estimate] = model.measures["gap_score"]
         name = model.keys.get("run") or Path(model.name).name
-        numbers: dict[str, object] = {
-            "gap_score": new.value,
-            "gap_score_stderr": new.stderr,
-            "former_gap_score": former.value,
-        }
-        numbers["gap_score_stand_ins"], numbers["gap_score_accuracy_drop"] = new.settings["stand_ins"], True
+        numbers: dict[str, object] = {"gap_score": estimate.value, "gap_score_stderr": estimate.stderr}
+        numbers["gap_score_stand_ins"], numbers["gap_score_accuracy_drop"] = estimate.settings["stand_ins"], True
         rows.append({"name": name, **model.fits, **numbers})
     hparams = pd.DataFrame([model.hparams for model in models]).astype(str)
     return pd.DataFrame(rows).join(hparams.loc[:, hparams.nunique() > 1].add_prefix("hparams."))
@@ -40,12 +34,8 @@ def per_model(models: list[Model]) -> pd.DataFrame:
 
 def preferences(models: list[Model]) -> list[np.ndarray]:
     """For each way but the last, a number for each model. The largest is chosen."""
-    new, former = (
-        np.array([expected_accuracy(model, *model.measures[name]) for model in models])
-        for name in ("gap_score", "former_gap_score")
-    )
-    fits = numbers_of(models, "train_accuracy")
-    return [new, former - (fits < fits.max() - CLIFF), fits]
+    on_stand_ins = np.array([expected_accuracy(model, *model.measures["gap_score"]) for model in models])
+    return [on_stand_ins, numbers_of(models, "train_accuracy")]
 
 
 def with_labels(models: list[Model]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -104,7 +94,7 @@ def new_zoos(zoos: dict[str, list[Model]]) -> Iterator[Table]:
 
 
 def earlier_zoos(zoos: dict[str, list[Model]]) -> Table:
-    """Both formulas against the accuracy gap."""
+    """gap_score against the accuracy gap."""
     parts = {name: [m for m in zoos[name] if m.number("train_loss") < 0.03] for name in ("vgg-zoo", "nin-zoo")}
     parts["public models, quick"] = [model for model in zoos["public"] if "akamaster" not in model.name]
     parts["the shallow ones, quick"] = [model for model in zoos["public"] if model.hparams["family"] == "shallow"]
@@ -112,11 +102,9 @@ def earlier_zoos(zoos: dict[str, list[Model]]) -> Table:
     parts["report-mlp"], rows = [model for model in zoos["report-mlp"] if model.converged is not False], []
     for name, models in parts.items():
         table, gaps = per_model(models), numbers_of(models, "accuracy_gap")
-        new, former = (resampled(table[column].to_numpy(), gaps) for column in ("gap_score", "former_gap_score"))
-        rows.append(
-            [name, str(len(models)), table.gap_score_stand_ins[0], *map(with_interval, (new, former, new - former))]
-        )
-    return Table("τ with the accuracy gap", ["zoo", "models", "stand-ins", "gap_score", WAYS[1], "difference"], rows)
+        tau = with_interval(resampled(table.gap_score.to_numpy(), gaps))
+        rows.append([name, str(len(models)), table.gap_score_stand_ins[0], tau])
+    return Table("τ with the accuracy gap", ["zoo", "models", "stand-ins", "gap_score"], rows)
 
 
 def noisy_runs(models: list[Model]) -> Table:

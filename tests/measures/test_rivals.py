@@ -12,7 +12,6 @@ from torch import nn
 import vprobe
 from tests.made import blobs, fitted, pictures, small_mlp, small_resnet
 from tests.measures.test_baselines import linear, take
-from vprobe.measures.alterations import shifted
 from vprobe.measures.mixup import partners
 from vprobe.measures.weights import tail_exponent
 
@@ -55,14 +54,6 @@ def test_partners_are_other_examples_of_the_right_class(labels, seed):
     assert ((same != torch.arange(len(labels))) == (labels.bincount()[labels] > 1)).all()
 
 
-def test_a_shift_moves_a_pixel_by_its_share_of_the_side():
-    x = torch.zeros(20, 1, 32, 32)
-    x[:, :, 16, 16] = 1
-    moved = shifted(x, 1 / 8, torch.Generator().manual_seed(0)).nonzero()[:, 2:] - 16
-    assert len(moved) == 20
-    assert ((moved.float().norm(dim=1) - 4).abs() < 0.71).all()
-
-
 @pytest.mark.parametrize("name", ["gap_score", "v_information_lost"])
 def test_a_memorizer_scores_above_a_model_that_learned_the_classes(name):
     x, y = blobs(90, 20)
@@ -85,8 +76,7 @@ def test_gap_score_costs_five_passes_and_ignores_the_logits_scale():
     assert take("gap_score", model, data).value == value
 
 
-@pytest.mark.parametrize("stand_ins", ["auto", "alterations"])
-def test_gap_score_on_tokens_sees_a_memorizer(stand_ins):
+def test_gap_score_on_tokens_sees_a_memorizer():
     torch.manual_seed(0)
     labels, noise = torch.arange(60) % 3, torch.randint(3, 50, (60, 8))
     cued = torch.where(torch.rand(60, 8) < 0.7, labels[:, None], noise)
@@ -95,7 +85,6 @@ def test_gap_score_on_tokens_sees_a_memorizer(stand_ins):
             "gap_score",
             fitted(nn.Sequential(nn.Embedding(50, 4), nn.Flatten(), nn.Linear(32, 3)), x, labels),
             (x, labels),
-            stand_ins=stand_ins,
         )
         for x in (cued, noise)
     )

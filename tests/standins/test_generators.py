@@ -12,7 +12,6 @@ from tests.text.tiny import CUES, reviews
 from vprobe.data.split import ArraySource, Split
 from vprobe.standins import making, material
 from vprobe.standins.choice import Trials
-from vprobe.standins.images import _enlarged
 from vprobe.standins.pool import Pool
 
 
@@ -53,7 +52,7 @@ def test_aligned_digits_get_swaps_and_photographs_get_mirrored_bands():
     assert vprobe.stand_ins((torch.tensor(digits.images[:, None]), digits.target)).name == "swap"
     found = vprobe.stand_ins(patches())
     assert found.name == "mirrored-band"
-    assert found.trials["mirrored-band"]["traced"] < found.trials["swap"]["traced"]
+    assert found.trials["mirrored-band"]["traceability"] < found.trials["swap"]["traceability"]
 
 
 def test_no_mirror_where_the_class_is_a_direction():
@@ -85,7 +84,8 @@ def test_columns_keep_their_range_and_counts_stay_whole(name):
 @pytest.mark.parametrize("name", ["reframe", "mix"])
 def test_sentences_mostly_keep_their_class_and_are_never_longer_than_the_longest(name):
     made = vprobe.stand_ins(reviews(), name).made
-    [texts], sources = made.split.source.columns, made.sources.source.of_rows(made.sources.rows)
+    texts = [text for [text] in made.split.source.of_rows(made.split.rows)]
+    sources = made.sources.source.of_rows(made.sources.rows)
     lengths, before = np.array([[len(a.split()), len(b.split())] for a, [b] in zip(texts, sources, strict=True)]).T
     assert (before <= lengths).all() and lengths.max() == before.max()
     assert (lengths > before).any() == (name == "reframe")
@@ -110,7 +110,7 @@ def test_pairs_stay_pairs_and_get_a_warning():
     table = reviews().assign(premise=reviews(seed=1).text).rename(columns={"text": "hypothesis"})
     made = vprobe.stand_ins(table).made
     assert len(made.split.source.columns) == 2 and all(map(all, made.split.source.columns))
-    assert "may not keep its label" in made.warnings[0]
+    assert "may not keep its label" in made.notes[0].text
 
 
 def test_work_is_bounded_however_many_examples_there_are(monkeypatch):
@@ -121,9 +121,9 @@ def test_work_is_bounded_however_many_examples_there_are(monkeypatch):
     assert len(vprobe.stand_ins(blobs(5000)).made.split) == 90 and max(sizes) == 100
 
 
-@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
-@pytest.mark.parametrize("size", [(32, 32), (9, 20), (3, 1)])
-def test_enlarging_by_matrices_is_interpolation(mode, size):
-    squares = torch.randn(5, 2, 4, 4, generator=torch.Generator().manual_seed(0))
-    expected = torch.nn.functional.interpolate(squares, size, mode=mode)
-    torch.testing.assert_close(_enlarged(squares, size, mode), expected)
+def test_one_endless_text_does_not_widen_the_batches():
+    table = reviews()
+    table.loc[5, "text"] = " ".join(f"word{number}" for number in range(300_000))
+    made = vprobe.stand_ins(table).made
+    assert made.source_rows.tolist() == [row for row in range(len(table)) if row != 5]
+    assert max(len(text) for text in made.split.source.columns[0]) < 1000

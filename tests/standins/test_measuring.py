@@ -16,6 +16,7 @@ from vprobe.data.objects import as_data
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import ArraySource, Split
 from vprobe.data.text import tokenized
+from vprobe.records.estimate import Answers
 from vprobe.standins.making import maker_for
 
 
@@ -32,7 +33,89 @@ def test_the_value_is_training_accuracy_less_accuracy_on_what_the_preview_shows(
     assert record.metrics()["stand_in_accuracy"] == pytest.approx(correct.mean().item())
     assert found.value == pytest.approx(record.train.accuracy - correct.mean().item())
     assert found.stderr == pytest.approx(correct.view(4, 120).mean(0).std().item() / 120**0.5)
-    assert found.settings == {"examples": 15000, "stand_ins": "swap"}
+    assert found.settings == {"examples": 15000, "stand_ins": "swap", "version": 1}
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"settings": {"gap_score": {"examples": 50}}}, {"stand_ins": lambda x, y: 2 * x}]
+)
+def test_each_answer_names_its_source(options):
+    labels = torch.randint(3, (150,), generator=torch.Generator().manual_seed(0))
+    x = 20 * torch.eye(6)[labels] + blobs(150)[0].sin()
+    model = nn.Linear(6, 3, bias=False)
+    model.weight.data = torch.eye(3, 6) * torch.tensor([[1], [-1], [1]])
+    answers = gap_score(model, (x, labels), **options).answers
+    assert answers.by_example().tolist() == (labels[answers.sources] != 1).tolist()
+    assert "settings" in options or answers.sources.tolist() == list(range(150))
+
+
+def test_answers_to_a_ready_made_set_are_in_its_order():
+    model, (x, y) = small_mlp(), blobs(200, spread=3, seed=4)
+    assert (
+        gap_score(model, blobs(), stand_ins=(x, y)).answers.by_example().tolist() == (model(x).argmax(1) == y).tolist()
+    )
+
+
+def test_source_rows_are_stored_in_under_a_byte_each():
+    rows = np.sort(np.random.default_rng(0).choice(50_000, 15_000))
+    answers = Answers.of(np.ones(15_000, bool), "inputs", sources=rows)
+    assert answers.sources.tolist() == rows.tolist() and len(answers.packed_sources) < 15_000
+
+
+class StepsPooled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.steps, self.out = nn.Sequential(nn.Linear(12, 96), nn.ReLU()), nn.Linear(96, 3)
+
+    def forward(self, x, mask):
+        return self.out((self.steps(x) * mask[:, :, None]).sum(1) / mask.sum(1, keepdim=True))
+
+
+def sequences_of_vectors(count):
+    labels, mask = torch.arange(count) % 3, torch.arange(10) < torch.randint(4, 11, (count, 1))
+    return {
+        "x": (torch.randn(count, 10, 12) + 0.6 * torch.eye(12)[labels, None]) * mask[:, :, None],
+        "mask": mask,
+    }, labels
+
+
+class AsFloats(nn.Sequential):
+    def forward(self, x):
+        assert x.dtype == torch.uint8
+        return super().forward(x.flatten(1) / 2 - 1)
+
+
+def grids_of_counts(count):
+    labels = torch.arange(count) % 3
+    return {"x": torch.poisson(2 + (torch.arange(25) % 3 == labels[:, None]).float()).view(-1, 5, 5).byte()}, labels
+
+
+@pytest.mark.parametrize(
+    ("make", "network"),
+    [
+        (sequences_of_vectors, StepsPooled),
+        (grids_of_counts, lambda: AsFloats(nn.Linear(25, 64), nn.ReLU(), nn.Linear(64, 3))),
+    ],
+)
+def test_the_gap_is_found_on_sequences_of_vectors_and_on_whole_numbers(make, network):
+    torch.manual_seed(0)
+    (x, y), test, model = make(300), make(2000), network()
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(150):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(**x), y).backward()
+        optimizer.step()
+    record = vprobe.measure(model, (x, y), test, "gap_score")
+    gap = record.train.accuracy - record.test.accuracy
+    assert gap > 0.15 and record.measures["gap_score"].value == pytest.approx(gap, abs=0.1)
+
+
+def test_stand_ins_are_made_once_for_the_forms_of_one_split():
+    images, labels = pictures()
+    split = Split.of(ArraySource(images, raw_images=True), labels)
+    first, second = (maker_for(split.prepared(form)) for form in (Preprocess(), Preprocess((0.5,), (0.2,))))
+    assert first.make("band", 100, 0) is second.make("band", 100, 0)
+    assert maker_for(split.subset(torch.arange(30))) is not first
 
 
 def test_models_with_other_preprocessing_face_the_same_images():

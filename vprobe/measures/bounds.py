@@ -19,11 +19,11 @@ from vprobe.models.function import WeightFunction, warn_unless_folded
 EPSILON = 0.001
 
 
-class Parts:
+class Quantities:
     """What the formulas share. Norms are squared, and stand in arrays with an entry for each layer."""
 
     def __init__(self, subject: Subject) -> None:
-        self.subject, self.examples = subject, subject.train_size
+        self.subject = subject
 
     @cached_property
     def _function(self) -> WeightFunction:
@@ -87,43 +87,44 @@ class Parts:
     def pac_bayes(self, norms: np.ndarray) -> float:
         """The bound, where the prior is as far away as these norms say."""
         sigma = noise_level(self.subject, by_magnitude=False)
-        return norms.sum() / (4 * sigma**2) + log(self.examples / sigma) + 10
+        return norms.sum() / (4 * sigma**2) + log(self.subject.train_size / sigma) + 10
 
     def pac_bayes_magnitude(self, norms: np.ndarray) -> float:
         """Likewise, with noise in proportion to each weight's change."""
-        changes, sigma = self.changes, noise_level(self.subject, by_magnitude=True)
+        changes = self.changes
+        sigma = noise_level(self.subject, by_magnitude=True)
         prior = EPSILON**2 + (sigma**2 + 1) * norms.sum() / self.count
         posterior = sum(float((EPSILON**2 + (sigma * change).square()).log().sum()) for change in changes)
-        return (self.count * log(prior) - posterior) / 4 + log(self.examples / sigma) + 10
+        return (self.count * log(prior) - posterior) / 4 + log(self.subject.train_size / sigma) + 10
 
 
-Formula = Callable[[Parts], float]
+Formula = Callable[[Quantities], float]
 # Each is ln(value) where its name says "log", since a product over many layers overflows.
 FORMULAS: dict[str, Formula] = {
-    "parameters": lambda p: p.count,
-    "inverse_margin": lambda p: 1 / p.margin,
-    "log_spectral_bound_init": lambda p: log((p.distance / p.spectral).sum()) + p.log_product(p.spectral, p.margin),
-    "log_spectral_bound": lambda p: log((p.frobenius / p.spectral).sum()) + p.log_product(p.spectral, p.margin),
-    "log_spectral_product": lambda p: p.log_product(p.spectral),
-    "log_spectral_product_over_margin": lambda p: p.log_product(p.spectral, p.margin),
-    "log_frobenius_product": lambda p: p.log_product(p.frobenius),
-    "log_frobenius_product_over_margin": lambda p: p.log_product(p.frobenius, p.margin),
-    "log_spectral_sum": lambda p: p.log_sum(p.spectral),
-    "log_spectral_sum_over_margin": lambda p: p.log_sum(p.spectral, p.margin),
-    "log_frobenius_sum": lambda p: p.log_sum(p.frobenius),
-    "log_frobenius_sum_over_margin": lambda p: p.log_sum(p.frobenius, p.margin),
-    "frobenius_over_spectral": lambda p: (p.frobenius / p.spectral).sum(),
-    "parameter_norm": lambda p: p.frobenius.sum(),
-    "frobenius_distance": lambda p: p.distance.sum(),
-    "spectral_distance": lambda p: p.spectral_distance.sum(),
-    "path_norm": lambda p: p.path,
-    "path_norm_over_margin": lambda p: p.path / p.margin,
-    "pac_bayes_flatness": lambda p: noise_level(p.subject, by_magnitude=False) ** -2,
-    "pac_bayes_magnitude_flatness": lambda p: noise_level(p.subject, by_magnitude=True) ** -2,
-    "pac_bayes_init": lambda p: p.pac_bayes(p.distance),
-    "pac_bayes": lambda p: p.pac_bayes(p.frobenius),
-    "pac_bayes_magnitude_init": lambda p: p.pac_bayes_magnitude(p.distance),
-    "pac_bayes_magnitude": lambda p: p.pac_bayes_magnitude(p.frobenius),
+    "parameters": lambda q: q.count,
+    "inverse_margin": lambda q: 1 / q.margin,
+    "log_spectral_bound_init": lambda q: log((q.distance / q.spectral).sum()) + q.log_product(q.spectral, q.margin),
+    "log_spectral_bound": lambda q: log((q.frobenius / q.spectral).sum()) + q.log_product(q.spectral, q.margin),
+    "log_spectral_product": lambda q: q.log_product(q.spectral),
+    "log_spectral_product_over_margin": lambda q: q.log_product(q.spectral, q.margin),
+    "log_frobenius_product": lambda q: q.log_product(q.frobenius),
+    "log_frobenius_product_over_margin": lambda q: q.log_product(q.frobenius, q.margin),
+    "log_spectral_sum": lambda q: q.log_sum(q.spectral),
+    "log_spectral_sum_over_margin": lambda q: q.log_sum(q.spectral, q.margin),
+    "log_frobenius_sum": lambda q: q.log_sum(q.frobenius),
+    "log_frobenius_sum_over_margin": lambda q: q.log_sum(q.frobenius, q.margin),
+    "frobenius_over_spectral": lambda q: (q.frobenius / q.spectral).sum(),
+    "parameter_norm": lambda q: q.frobenius.sum(),
+    "frobenius_distance": lambda q: q.distance.sum(),
+    "spectral_distance": lambda q: q.spectral_distance.sum(),
+    "path_norm": lambda q: q.path,
+    "path_norm_over_margin": lambda q: q.path / q.margin,
+    "pac_bayes_flatness": lambda q: noise_level(q.subject, by_magnitude=False) ** -2,
+    "pac_bayes_magnitude_flatness": lambda q: noise_level(q.subject, by_magnitude=True) ** -2,
+    "pac_bayes_init": lambda q: q.pac_bayes(q.distance),
+    "pac_bayes": lambda q: q.pac_bayes(q.frobenius),
+    "pac_bayes_magnitude_init": lambda q: q.pac_bayes_magnitude(q.distance),
+    "pac_bayes_magnitude": lambda q: q.pac_bayes_magnitude(q.frobenius),
 }
 
 
@@ -133,14 +134,14 @@ def _register(name: str, formula: Formula) -> None:
         """√(value / training examples), or its logarithm."""
         warn_unless_folded(subject.classifier)
         # A proxy, since a subject that held itself would keep its model in memory after its use.
-        parts = subject.shared.setdefault("bounds", Parts(weakref.proxy(subject)))
+        quantities = subject.shared.setdefault("bounds", Quantities(weakref.proxy(subject)))
         with np.errstate(all="ignore"):
-            value = formula(parts)
+            value = formula(quantities)
         if name.startswith("log_"):
-            return (value - log(parts.examples)) / 2
+            return (value - log(subject.train_size)) / 2
         if value < 0:
             raise NotApplicable("the bound is negative for this model, and has no root")
-        return np.sqrt(value / parts.examples)
+        return np.sqrt(value / subject.train_size)
 
 
 for _name, _formula in FORMULAS.items():

@@ -7,6 +7,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from vprobe.errors import NotApplicable, explained
+from vprobe.measures.draws import Sample
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.records.estimate import Estimate
@@ -37,7 +38,8 @@ def hessian_eigenvalue(subject: Subject, generator: torch.Generator, *, examples
 @register_measure(quick={"examples": 64})
 def hessian_trace(subject: Subject, generator: torch.Generator, *, examples: int = 512, rounds: int = 8) -> Estimate:
     """The mean of vᵀHv over random signs v (Hutchinson). Each round has its own sample, and each batch its own v."""
-    hessian, traces = _Hessian(subject), torch.zeros(rounds, dtype=torch.float64)
+    hessian = _Hessian(subject)
+    traces = torch.zeros(rounds, dtype=torch.float64)
     for number in track(range(rounds), "the Hessian's trace", rounds):
         for batch in hessian.batches(examples, generator):
             bits = torch.empty_like(hessian.function.weights).random_(2, generator=on_device(generator, subject.device))
@@ -64,9 +66,9 @@ class _Hessian:
             chances = 0.9 * doubt / doubt.sum() + 0.1 / count
             marks = (torch.arange(examples) + torch.rand((), generator=generator, dtype=torch.float64)) / examples
             order = torch.randperm(count, generator=generator)
-            drawn = order[torch.searchsorted(chances[order].cumsum(0), marks).clamp_max(count - 1)]
-            times = drawn.bincount(minlength=count)
-            positions, shares = times.nonzero()[:, 0], (times / (examples * count * chances)).float()
+            drawn = Sample.drawn(chances[order], marks)
+            shares = torch.bincount(order[drawn.positions], drawn.factors / examples, minlength=count).float()
+            positions = shares.nonzero()[:, 0]
         shares = shares.to(self.subject.device)
         return [(part, shares) for part in self.subject.by_length(positions).split(BATCH)]
 

@@ -24,6 +24,13 @@ class Sample:
     positions: Tensor
     factors: Tensor
 
+    @classmethod
+    def drawn(cls, chances: Tensor, marks: Tensor) -> "Sample":
+        """One example for each of `marks`, which are uniform from 0 to 1, in proportion to its chance."""
+        bounds = chances.cumsum(0)
+        positions = torch.searchsorted(bounds, marks.double() * bounds[-1]).clamp_max(len(chances) - 1)
+        return cls(positions, chances.mean() / chances[positions])
+
     def __len__(self) -> int:
         return len(self.positions)
 
@@ -44,11 +51,10 @@ class Sample:
 
     def thinned(self, chances: Tensor, generator: torch.Generator) -> "Sample":
         """A smaller sample that estimates the same means, with each example about as likely as `chances` say."""
-        bounds = chances.cumsum(0)
-        count = SIZE_STEP * math.ceil(bounds[-1] / SIZE_STEP)
+        count = SIZE_STEP * math.ceil(chances.sum() / SIZE_STEP)
         evenly_spaced = (torch.arange(count) + torch.rand((), generator=generator)).double() / count
-        kept = torch.searchsorted(bounds, evenly_spaced * bounds[-1])
-        return Sample(self.positions[kept], (self.factors * chances.mean() / chances)[kept].float())
+        kept = Sample.drawn(chances, evenly_spaced)
+        return Sample(self.positions[kept.positions], (self.factors[kept.positions] * kept.factors).float())
 
 
 class Draws:
@@ -58,17 +64,15 @@ class Draws:
         self._subject, self._generator = subject, generator
         self._unmoved = subject.losses.cpu()
         roots = self._unmoved.double().clamp_min(1e-30).sqrt()
-        chances = 0.5 / len(subject) + 0.5 * roots / roots.sum()
-        self._bounds = chances.cumsum(0)
-        self._factors = (1 / (len(subject) * chances)).float()
+        self._chances = 0.5 / len(subject) + 0.5 * roots / roots.sum()
         self._few_matter = False
         self.everything = Sample(subject.by_length(), torch.ones(len(subject)))
 
     def sample(self, count: int) -> Sample:
         """With replacement."""
-        marks = torch.rand(count, generator=self._generator).double() * self._bounds[-1]
-        positions = self._subject.by_length(torch.searchsorted(self._bounds, marks))
-        return Sample(positions, self._factors[positions])
+        drawn = Sample.drawn(self._chances, torch.rand(count, generator=self._generator))
+        order = self._subject.train.length_order(drawn.positions)
+        return Sample(drawn.positions[order], drawn.factors[order].float())
 
     def rises(self, function: WeightFunction, sample: Sample) -> Tensor:
         """Terms whose mean estimates how far the loss has risen."""
@@ -97,7 +101,8 @@ class Draws:
         return torch.cat(list(self._batches_of_losses(function, sample))).cpu()
 
     def _gradient_and_losses(self, function: WeightFunction, sample: Sample) -> tuple[Tensor, Tensor]:
-        gradient, found = torch.zeros_like(function.weights), []
+        gradient = torch.zeros_like(function.weights)
+        found = []
         shares = (sample.factors / len(sample)).to(gradient.device)
         for losses in self._batches_of_losses(function, sample):
             gradient += function.gradient(losses @ shares[: len(losses)]).nan_to_num_(0, 0, 0)

@@ -1,7 +1,5 @@
 """The confidence of the predictions."""
 
-from torch.distributions import Categorical
-
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.records.estimate import Estimate
@@ -10,4 +8,4 @@ from vprobe.records.estimate import Estimate
 @register_measure
 def entropy(subject: Subject) -> Estimate:
     """Mean entropy of the predicted distribution on the training set, in nats (Pereyra et al. 2017)."""
-    return Estimate.mean_of(Categorical(logits=subject.logits.double()).entropy())
+    return Estimate.mean_of(subject.outcomes.entropies)

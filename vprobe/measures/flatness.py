@@ -34,7 +34,8 @@ def noise_level(
     """σ, which is searched for once."""
     warn_unless_folded(subject.classifier)
     search = by_magnitude, drop, samples, examples or (QUICK_EXAMPLES if subject.quick else EXAMPLES)
-    if (key := ("flatness", *search)) not in subject.shared:
+    key = "flatness", *search
+    if key not in subject.shared:
         subject.shared[key] = _searched(subject, *search)
     return subject.shared[key]
 
@@ -43,7 +44,7 @@ def noise_level(
 def _searched(subject: Subject, by_magnitude: bool, drop: float, samples: int, examples: int) -> float:
     generator = generator_for("pac_bayes_magnitude" if by_magnitude else "pac_bayes", subject.seed)
     function = subject.function(folded=True)
-    correct = subject.logits.argmax(1) == subject.labels
+    correct = subject.outcomes.correct
     seeds = torch.randint(2**31, (samples,), generator=generator).tolist()
 
     def lost(sigma: float) -> float:

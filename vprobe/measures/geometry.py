@@ -36,8 +36,10 @@ def nc1(subject: Subject) -> Estimate:
 
 
 def _last_layers_input(subject: Subject) -> Tensor:
-    features, head = subject.features, subject.classifier.head if subject.has_model else None
-    if head is None or isinstance(head, torch.nn.Linear) or not (layers := subject.function().layers()):
+    features = subject.features
+    head = subject.classifier.head if subject.has_model else None
+    layers = [] if head is None or isinstance(head, torch.nn.Linear) else subject.function().layers()
+    if head is None or not layers:
         return features
     if isinstance(subject.classifier.model, Network) and head is subject.classifier.model.head:
         # A Gaussian encoder's head runs on a dozen draws, and the features are their mean.

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vprobe.measures.draws import Sample
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.records.estimate import Estimate
 
 ROUND = 32
-PART = 2**20
 
 
 @register_measure(quick={"examples": 64})
@@ -30,13 +30,9 @@ def gradient_variance(
         norms = []
         for (row, x), factor in zip(subject.inputs(positions, 1), factors.tolist(), strict=True):
             loss = functional.cross_entropy(function.logits(x).double(), subject.labels[row])
-            # A part at a time stays in the cache, which a large model's whole gradient in float64 does not.
-            square = total.new_zeros(())
-            for summed, part in zip(total.split(PART), function.gradient(loss).split(PART), strict=True):
-                exact = part.double()
-                summed.add_(exact, alpha=factor)
-                square += exact @ exact
-            norms.append(square)
+            gradient = function.gradient(loss).double()
+            total.add_(gradient, alpha=factor)
+            norms.append(gradient @ gradient)
         return torch.stack(norms).cpu()
 
     if count <= examples:
@@ -44,18 +40,17 @@ def gradient_variance(
         return Estimate(max(0.0, float(mean_square - (total @ total).cpu() / count**2)) / scale, 0.0)
 
     # A few badly fitted examples hold nearly all of E‖g‖². Drawing by the size of the logits' gradient finds them.
-    residuals = subject.logits.double().softmax(1)
-    residuals[torch.arange(count, device=subject.device), subject.labels] -= 1
-    size = residuals.norm(dim=1).cpu().clamp_min(1e-100)
+    size = subject.outcomes.residuals.cpu().clamp_min(1e-100)
     chances = 0.8 * size.square() / size.square().sum() + 0.2 * size / size.sum()
-    bounds = chances.cumsum(0)
-    terms, own_squares = torch.empty(0, dtype=torch.float64), 0.0
+    terms = torch.empty(0, dtype=torch.float64)
+    own_squares = 0.0
     while True:
-        drawn = torch.searchsorted(bounds, torch.rand(ROUND, generator=generator, dtype=torch.float64) * bounds[-1])
-        factors = 1 / (count * chances[drawn])
-        norms = squared_norms(drawn, factors)
-        terms, own_squares = torch.cat([terms, norms * factors]), own_squares + float(norms @ factors.square())
-        used, stderr = len(terms), float(terms.std()) / len(terms) ** 0.5
+        drawn = Sample.drawn(chances, torch.rand(ROUND, generator=generator, dtype=torch.float64))
+        norms = squared_norms(drawn.positions, drawn.factors)
+        terms = torch.cat([terms, norms * drawn.factors])
+        own_squares += float(norms @ drawn.factors.square())
+        used = len(terms)
+        stderr = float(terms.std()) / used**0.5
         if used >= examples or (used >= 2 * ROUND and stderr <= error * terms.mean()):
             break
     # Products of distinct draws estimate ‖E g‖² without bias.

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from vprobe.errors import NotApplicable, UsageError, unknown
+from vprobe.measures.outcomes import margins_of
 from vprobe.measures.registry import register_measure, register_variant
 from vprobe.measures.subject import Subject
-from vprobe.measures.weights import margins_of
 from vprobe.models.function import WeightFunction
 from vprobe.records.estimate import Estimate
 
@@ -22,8 +22,10 @@ def kv_margin(subject: Subject, generator: torch.Generator, *, layer: str = "lat
     function = subject.function()
     function.require_gradients()
     name = _layer(function, layer)
-    labels, margins, distances, sizes = subject.labels.cpu(), [], [], []
-    for members in ((labels == label).nonzero()[:, 0] for label in (labels.bincount() > 1).nonzero()):
+    labels = subject.labels.cpu()
+    margins, distances, sizes = [], [], []
+    for label in (labels.bincount() > 1).nonzero():
+        members = (labels == label).nonzero()[:, 0]
         sample = members[torch.randperm(len(members), generator=generator)[: max(2, per_class)]]
         hidden, own = _at_layer(subject, function, name, sample)
         margins.append(own)

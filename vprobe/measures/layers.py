@@ -13,7 +13,8 @@ from vprobe.measures.subject import Subject
 @torch.no_grad()
 def activations(subject: Subject, x: Batch, layer: str, side: str) -> Tensor:
     """A layer's "input" or "output", with one row an example."""
-    classifier, seen = subject.classifier, []
+    classifier = subject.classifier
+    seen = []
     padded = x if len(x) > 1 else x[[0, 0]]
 
     def keep(module: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:

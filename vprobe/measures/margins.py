@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from vprobe.data.batch import Batch
 from vprobe.errors import NotApplicable
+from vprobe.measures.outcomes import margins_of
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
-from vprobe.measures.weights import margins_of
 from vprobe.records.estimate import Estimate
 
 

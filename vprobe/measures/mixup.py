@@ -85,8 +85,10 @@ def partners(labels: Tensor, same_class: bool, generator: torch.Generator) -> Te
 @torch.no_grad()
 def blend_accuracies(subject: Subject, sample: Tensor, others: Tensor, shares: list[float]) -> Tensor:
     """(shares, examples): whether (1 − share)·x + share·x′ is given x's label. Of tokens, that share comes from x′."""
-    parts, generator = [], generator_for("token blends", subject.seed)
-    for rows, x, [other] in subject.with_partners(subject.by_length(sample), [others]):
+    generator = generator_for("token blends", subject.seed)
+    parts = []
+    for rows, x in subject.inputs(subject.by_length(sample)):
+        other = x.aligned(subject.train.read(others[rows.cpu()], subject.device))
         if x.is_tokens:
             [chances] = x.token_chances(generator)
             blends = (torch.where(chances < share, other, x.values) for share in shares)
@@ -99,6 +101,7 @@ def blend_accuracies(subject: Subject, sample: Tensor, others: Tensor, shares: l
 
 def _pooled_output(subject: Subject, x: Batch, layer: str) -> Tensor:
     output = activations(subject, x, layer, "output")
-    if (by_token := x.by_token(output)) is not None and x.present is not None:
+    by_token = x.by_token(output)
+    if by_token is not None and x.present is not None:
         return (by_token * x.present[:, :, None]).sum(1) / x.present.sum(1, keepdim=True).clamp_min(1)
     return (functional.max_pool2d(output, 4, ceil_mode=True) if output.ndim == 4 else output).flatten(1)

@@ -53,7 +53,8 @@ def path_norm(subject: Subject) -> Estimate:
         raise NotApplicable("the model returns probabilities that no softmax made, which hides its logits")
     # Scaling the input and all biases by one factor scales the sum by it, which keeps deep networks within float64.
     for exponent in (0, _LARGEST_EXPONENT):
-        model, first = _squared(clone(function.model).double(), 2.0**-exponent), classifier.example[:1]
+        model = _squared(clone(function.model).double(), 2.0**-exponent)
+        first = classifier.example[:1]
         ones = first.holding(torch.full_like(first.values, 2.0**-exponent, dtype=torch.float64))
         with _Paths():
             total = float(classifier.scores(ones, model).sum())

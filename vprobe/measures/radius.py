@@ -14,12 +14,15 @@ def radius_at(cost: Callable[[float], float], target: float, guess: float, toler
     Costs grow roughly as a power of the radius, so the bracket is cut where that power law predicts, and bisected
     where that makes slow progress.
     """
-    low, high, at, power = math.log(SMALLEST), math.log(LARGEST), math.log(guess), 2.5
+    low, high = math.log(SMALLEST), math.log(LARGEST)
+    at = math.log(guess)
+    power = 2.5
     last_at, last_miss = at, 0.0
     for attempt in range(60):
         found = cost(math.exp(at))
         miss = math.log(max(found, target * 1e-2) / target) if found < target * 1e3 else math.log(1e3)
-        if at != last_at and (slope := (miss - last_miss) / (at - last_at)) > 0:
+        slope = 0.0 if at == last_at else (miss - last_miss) / (at - last_at)
+        if slope > 0:
             power = min(max(slope, 0.5), 10)
         low, high = (at, high) if miss < 0 else (low, at)
         proposal = at - miss / power

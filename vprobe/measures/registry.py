@@ -57,7 +57,8 @@ class Measure:
 
     def compute(self, subject: "Subject", given: Mapping[str, Any]) -> Estimate:
         """A finished estimate that says how it was taken, whatever the function returned or raised."""
-        started, asked = time.perf_counter(), self.asked(given, subject.quick)
+        started = time.perf_counter()
+        asked = self.asked(given, subject.quick)
         try:
             estimate = self._call(subject, self._arguments(given, subject.quick))
         except NotApplicable as error:
@@ -67,7 +68,7 @@ class Measure:
                 raise
             estimate = Estimate(reason=brief(error), status="failed")
         used = {key: value for key, value in estimate.settings.items() if key in asked or not self.code}
-        settings = asked | jsonable(used) | subject.sampling
+        settings = asked | jsonable(used)
         return replace(
             estimate,
             settings=settings,
@@ -94,8 +95,6 @@ class Measure:
         estimate = result if isinstance(result, Estimate) else Estimate(float(result))
         if estimate.value is not None and not math.isfinite(estimate.value):
             raise NotApplicable(f"its value is {estimate.value} for this model")
-        if estimate.scores is not None:
-            subject.example_scores[self.name] = torch.tensor(estimate.scores)
         return replace(estimate, notes=[*estimate.notes, *notes])
 
 
@@ -110,10 +109,19 @@ def register_measure(
     accuracy_drop: bool = False,
     version: int = 1,
 ) -> Any:
-    """Make `function(subject, [generator], *, setting=default)` a measure. It returns a number or an `Estimate`.
+    """A decorator that makes `function(subject, [generator], *, setting=default)` a measure.
 
-    Larger should predict a larger gap, unless `larger_is_better`. With `accuracy_drop`, the value is training accuracy
-    less an estimate of test accuracy, and `rank` orders by that. Raise `NotApplicable` where it has no meaning.
+    The function returns a number or an `Estimate`, or raises `NotApplicable` where the measure has no meaning.
+
+    Args:
+        name: The measure's name. The default is the function's.
+        quick: Other defaults for some settings, under --quick.
+        larger_is_better: Whether a larger value predicts a smaller gap.
+        accuracy_drop: Whether the value is training accuracy less an estimate of test accuracy, which `rank` then uses.
+        version: Raise it when the formula changes. Values of another version are neither reused nor pooled.
+
+    Returns:
+        The decorator, which leaves the function as it is.
     """
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -140,7 +148,7 @@ def register_variant(name: str, of: str, **changed: Any) -> None:
 
 
 def available_measures() -> list[str]:
-    """The name of every measure, the default ones first."""
+    """The names of vprobe's own measures, of installed plugins' and of those registered so far; the defaults first."""
     _load_own()
     _load_plugins()
     return [*DEFAULTS, *sorted(_measures.keys() - set(DEFAULTS))]

@@ -32,7 +32,8 @@ def sharpness(
     """1/α for the largest α such that moving each weight w by at most α(|w| + 0.001), in the worst direction found,
     raises the training loss by no more than `rise` nats. The error is over independent searches.
     """
-    function, values = subject.function(), []
+    function = subject.function()
+    values = []
     for _ in range(searches):
         draws = Draws(subject, generator)
         direction, alpha = _ascend(function, draws, rise, steps, batch_size)
@@ -42,7 +43,8 @@ def sharpness(
 
 def _ascend(function: WeightFunction, draws: Draws, rise: float, steps: int, batch_size: int) -> tuple[Tensor, float]:
     """Projected sign ascent in the box, whose size α is steered meanwhile to where the loss has risen by `rise`."""
-    alpha, extent = FIRST_ALPHA, function.weights.abs() + FLOOR
+    alpha = FIRST_ALPHA
+    extent = function.weights.abs() + FLOOR
     place, momentum = torch.zeros_like(extent), torch.zeros_like(extent)
     for step in range(steps):
         function.move(alpha * extent * place)
@@ -66,10 +68,12 @@ def _largest_alpha(
 
     if len(draws.everything) <= most:
         return radius_at(lambda alpha: float(rises(alpha, draws.everything).mean()), rise, guess, tolerance=0.01)
-    first = rises(guess, sample := draws.sample(min(most, FIRST_SAMPLE)))
+    sample = draws.sample(min(most, FIRST_SAMPLE))
+    first = rises(guess, sample)
     while len(sample) < most and not first.std() < RISE_ERROR * first.mean() * math.sqrt(len(first)):
         more = draws.sample(min(most - len(sample), FIRST_SAMPLE // 2))
-        first, sample = torch.cat([first, rises(guess, more)]), sample + more
+        first = torch.cat([first, rises(guess, more)])
+        sample += more
 
     def risen(alpha: float) -> float:
         return float((first if math.isclose(alpha, guess) else rises(alpha, sample)).mean())

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from vprobe.data.batch import Batch
 from vprobe.data.split import Split
-from vprobe.errors import NotApplicable
+from vprobe.errors import InputError, NotApplicable
+from vprobe.measures.outcomes import Outcomes, refuse_squared_error
 from vprobe.models.classifier import NO_HEAD, Classifier
 from vprobe.models.effective import clone
 from vprobe.models.function import WeightFunction
@@ -19,30 +19,43 @@ from vprobe.probes.information import as_matrix
 from vprobe.records.record import Fit
 from vprobe.runtime.hardware import MOST_BYTES, most_bytes
 from vprobe.runtime.progress import track
-from vprobe.runtime.randomness import generator_for, seeded
+from vprobe.runtime.randomness import seeded
 
 QUICK_EXAMPLES, QUICK_PER_CLASS = 5000, 20
+# No more logits than this are held at once, unless a plugin asks for all.
+MOST_LOGITS = 2**24
 
 
 class Subject:
-    """Features and logits are computed once, on first use. Without a classifier, the inputs are the features."""
+    """A model with its training set. One pass, made on first use, gives what the measures share.
+
+    Args:
+        classifier: The model. Without one, the inputs are the features.
+        train: Its examples. With `quick`, the measures see a fixed sample of them.
+        initial_model: Makes the model as it was before training, where that is known.
+        own_stand_ins: The user's generator of stand-ins, or a ready-made set of them.
+        is_trained_on: False for examples that are only scored, such as stand-ins. Their features take a second pass.
+    """
 
     def __init__(
-        self, classifier: Classifier | None, train: Split, device: torch.device, seed: int = 0, quick: bool = False
+        self,
+        classifier: Classifier | None,
+        train: Split,
+        device: torch.device,
+        seed: int = 0,
+        quick: bool = False,
+        *,
+        initial_model: Callable[[], nn.Module] | None = None,
+        own_stand_ins: Any = None,
+        is_trained_on: bool = True,
     ) -> None:
-        sizes = train.labels.bincount()
-        self.train = train.stratified_sample(max(QUICK_EXAMPLES, QUICK_PER_CLASS * len(sizes))) if quick else train
+        self.train_size = len(train)
+        if quick:
+            train = train.stratified_sample(max(QUICK_EXAMPLES, QUICK_PER_CLASS * (int(train.labels.max()) + 1)))
+        self.train = train
+        self.labels = train.labels.to(device)
         self._classifier, self.device, self.seed, self.quick = classifier, device, seed, quick
-        self.train_size, self.labels = len(train), self.train.labels.to(device)
-        # Release 0.1 sampled unequal classes equally, so its quick values on those are not comparable with these.
-        unequal = len(self.train) < len(train) and len(sizes[sizes > 0].unique()) > 1
-        self.sampling = {"sample": "stratified"} if unequal else {}
-        # For plugins: each example's score under each measure taken so far.
-        self.example_scores: dict[str, Tensor] = {}
-        # The user's generator of stand-ins, or a ready-made set of them.
-        self.own_stand_ins: Any = None
-        # Makes the model as it was before training, where that is known.
-        self.initial_model: Callable[[], nn.Module] | None = None
+        self.initial_model, self.own_stand_ins, self._is_trained_on = initial_model, own_stand_ins, is_trained_on
         # Work that several measures need, under a key that holds all that it depends on.
         self.shared: dict[object, Any] = {}
 
@@ -62,21 +75,34 @@ class Subject:
         return self._classifier is not None
 
     def model(self, folded: bool = False) -> nn.Module:
-        """A copy in evaluation mode, with its effective weights, for the caller to change as it likes."""
+        """A copy of the model for the caller to change, in evaluation mode and with its effective weights.
+
+        Args:
+            folded: Whether each BatchNorm is folded into the layer before it.
+        """
         return clone(self.classifier.folded if folded else self.classifier.model)
 
     def function(self, folded: bool = False) -> WeightFunction:
-        """The model as a function of the weights that its logits depend on."""
-        classifier, sample = self.classifier, self.sample(64, generator_for("reach"))
+        """The model as a function of the weights that its logits depend on.
+
+        Args:
+            folded: Whether each BatchNorm is folded into the layer before it.
+
+        Returns:
+            A copy of its own, with `weights`, `kernels()`, `logits(inputs)`, `gradient(loss)` and `move(offset)`.
+        """
+        classifier = self.classifier
+        sample = self.train.sample(64, "reach")
         with seeded("reach"):
-            return WeightFunction(classifier, next(self.train.subset(sample).batches(64, self.device)), folded)
+            return WeightFunction(classifier, next(sample.batches(64, self.device)), folded)
 
     def initial(self) -> "Subject":
-        """The same network with the weights that training began from."""
+        """The same network and examples, with the weights that training began from. Unknown ones end the measure."""
         example, classes = self.classifier.example, self.classifier.classes
         if self.initial_model is None:
             raise NotApplicable("it needs the weights that training began from: give them with --init")
-        return Subject(Classifier(self.initial_model(), example, None, classes), self.train, self.device, self.seed)
+        untrained = Classifier(self.initial_model(), example, None, classes)
+        return Subject(untrained, self.train, self.device, self.seed, is_trained_on=False)
 
     @cached_property
     def features(self) -> Tensor:
@@ -85,25 +111,33 @@ class Subject:
             return as_matrix(self.train.read(torch.arange(len(self))).values, len(self), self.device)
         if self.classifier.head_name is None:
             raise NotApplicable(NO_HEAD)
-        features, _ = self._encoded
-        if features is None:
+        if not self._features_fit():
             raise self._too_large("the representation")
-        return features
-
-    @property
-    def logits(self) -> Tensor:
-        """(examples, classes)."""
-        _, logits = self._encoded
-        return logits
+        return self._large_output("features")
 
     @cached_property
+    def logits(self) -> Tensor:
+        """(examples, classes). Where they are too many to have been kept, this takes another pass."""
+        return self._large_output("logits")
+
+    @property
+    def outcomes(self) -> Outcomes:
+        """A few numbers for each example, which spare most measures the logits."""
+        return self._shared_pass[0]
+
+    @property
     def losses(self) -> Tensor:
         """Each example's cross-entropy, in nats."""
-        return functional.cross_entropy(self.logits, self.labels, reduction="none")
+        return self.outcomes.losses
+
+    @property
+    def predictions(self) -> Tensor:
+        """Each example's predicted class."""
+        return self.outcomes.predictions
 
     def fit(self) -> Fit:
-        """The training loss and accuracy."""
-        return fit_of(self.logits, self.labels)
+        """The mean loss and the accuracy."""
+        return self.outcomes.fit()
 
     def draws(self, count: int) -> Tensor | None:
         """(count, examples, size): features with dropout and sampling on, or None if the encoder has neither."""
@@ -120,69 +154,98 @@ class Subject:
             self.shared["draws", count] = drawn
         return self.shared["draws", count]
 
-    def _too_large(self, what: str) -> Exception:
-        """A small GPU's refusal is a failure, so that another device tries again."""
-        limit = most_bytes(self.device)
-        cause = f"{what} needs over {limit / 2**30:.3g} GiB: use --quick, or a later layer as --head"
-        return NotApplicable(cause) if limit == MOST_BYTES else MemoryError(f"{cause}, or --device cpu")
-
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
-        """The positions of at most `count` random training examples."""
+        """The positions of random training examples, without repeats.
+
+        Args:
+            count: How many. A smaller training set gives all of its positions.
+            generator: The source of the draws, such as a measure's `generator` argument.
+        """
         return torch.randperm(len(self), generator=generator)[:count]
+
+    def batches(
+        self, positions: Tensor | None = None, size: int | None = None, description: str | None = None
+    ) -> Iterator[tuple[Tensor, Any]]:
+        """The preprocessed inputs, a batch at a time.
+
+        Args:
+            positions: The examples to read, in this order. The default is all.
+            size: The most examples in a batch. The default suits the model and the device.
+            description: The label of a progress bar, if one is wanted.
+
+        Returns:
+            Pairs of positions and inputs, both on the device. Inputs are a tensor, or a dict of them by name.
+        """
+        return ((rows, x.plain) for rows, x in self.inputs(positions, size, description))
 
     def inputs(
         self, positions: Tensor | None = None, size: int | None = None, description: str | None = None
     ) -> Iterator[tuple[Tensor, Batch]]:
-        """Positions and inputs, both on the device, of the given examples or of all."""
+        """Like `batches`, with the inputs as a `Batch`."""
         positions = torch.arange(len(self)) if positions is None else positions.cpu()
         parts = self.train.parts(positions, size or self.classifier.batch_size)
         on_device = positions.to(self.device).split([len(part) for part in parts])
         pairs = zip(on_device, self.train.stream(parts, self.device), strict=True)
         return pairs if description is None else track(pairs, description, len(parts))
 
-    def with_partners(
-        self, sample: Tensor, partners: list[Tensor], size: int | None = None, description: str | None = None
-    ) -> Iterator[tuple[Tensor, Batch, list[Tensor]]]:
-        """Like `inputs`, and for each list of partners, their values in the shape of the examples'."""
-        parts = self.train.parts(sample, size or self.classifier.batch_size)
-        streams = [self.train.stream([each[part] for part in parts], self.device) for each in partners]
-        for (rows, x), *others in zip(self.inputs(sample, size, description), *streams, strict=True):
-            yield rows, x, [x.aligned(other) for other in others]
-
     def by_length(self, positions: Tensor | None = None) -> Tensor:
         """These positions, or all, in the order that needs least padding."""
         return self.train.by_length(torch.arange(len(self)) if positions is None else positions)
 
-    def batches(
-        self, positions: Tensor | None = None, size: int | None = None, description: str | None = None
-    ) -> Iterator[tuple[Tensor, Any]]:
-        """Like `inputs`, with each batch as a tensor, or as a dict of them by name."""
-        return ((rows, x.plain) for rows, x in self.inputs(positions, size, description))
+    def encode(self, keep_features: bool) -> tuple[Tensor | None, Tensor]:
+        """The features, if wanted, and the logits."""
+        return self.features if keep_features else None, self.logits
+
+    def _features_fit(self) -> bool:
+        example = self.classifier.example_features
+        return example is not None and example[0].nbytes * len(self) <= most_bytes(self.device)
+
+    def _too_large(self, what: str) -> Exception:
+        """A small GPU's refusal is a failure, so that another device tries again."""
+        limit = most_bytes(self.device)
+        cause = f"{what} needs over {limit / 2**30:.3g} GiB: use --quick, or a later layer as --head"
+        return NotApplicable(cause) if limit == MOST_BYTES else MemoryError(f"{cause}, or --device cpu")
+
+    def _large_output(self, name: str) -> Tensor:
+        _, kept = self._shared_pass
+        if name not in kept:
+            _, kept = self._run_model([name])
+        return kept[name]
 
     @cached_property
-    def _encoded(self) -> tuple[Tensor | None, Tensor]:
-        return self.encode(keep_features=True)
+    def _shared_pass(self) -> tuple[Outcomes, dict[str, Tensor]]:
+        classes, needed = self.classifier.classes, int(self.train.labels.max()) + 1
+        if needed > classes:
+            raise InputError(f"the head has {classes} classes and the data has {needed}. Give the model's data.")
+        keeps = {"features": self._is_trained_on and self._features_fit(), "logits": len(self) * classes <= MOST_LOGITS}
+        outcomes, kept = self._run_model([name for name in keeps if keeps[name]])
+        if self._is_trained_on and self.classifier.has_one_raw_output:
+            refuse_squared_error(outcomes.margins * (2 * self.labels - 1), self.labels)
+        return outcomes, kept
 
     @torch.no_grad()
-    def encode(self, keep_features: bool, description: str = "running the model") -> tuple[Tensor | None, Tensor]:
-        """One pass over the examples: their features, if wanted and not too large, and their logits."""
-        classifier, example = self.classifier, self.classifier.example_features
+    def _run_model(self, keep: list[str]) -> tuple[Outcomes, dict[str, Tensor]]:
+        """One pass over the examples. `keep` names which of "features" and "logits" are returned whole."""
+        columns: dict[str, Tensor] = {}
         with seeded("encoding", self.seed):
-            kept = keep_features and example is not None and example[0].nbytes * len(self) <= most_bytes(self.device)
-            features = example.new_empty(len(self), example.shape[1]) if kept and example is not None else None
-            logits = torch.empty(len(self), classifier.classes, device=self.device)
-            for rows, x in self.inputs(self.by_length(), description=description):
+            for rows, x in self.inputs(self.by_length(), description="running the model"):
                 with blaming_input(x):
-                    z, logits[rows] = classifier.encode(x, classifier.fastest)
-                if features is not None and z is not None:
-                    features[rows] = z
-            broken = (~logits.isfinite().all(1)).nonzero()[:1, 0]
-            for _, x in self.inputs(broken) if len(broken) else ():
-                classifier.require_finite(x, logits)
-        return features, logits
+                    features, logits = self.classifier.encode(x)
+                outputs: dict[str, Any] = {"features": features, "logits": logits}
+                found = Outcomes.of(logits, self.labels[rows])._asdict() | {name: outputs[name] for name in keep}
+                for name, part in found.items():
+                    if name not in columns:
+                        columns[name] = part.new_empty(len(self), *part.shape[1:])
+                    columns[name][rows] = part
+            kept = {name: columns.pop(name) for name in keep}
+            outcomes = Outcomes(**columns)
+            if not outcomes.is_finite.all():
+                self.classifier.refuse_not_finite(
+                    self.train.read((~outcomes.is_finite).nonzero()[0].cpu(), self.device)
+                )
+        return outcomes, kept
 
 
 def fit_of(logits: Tensor, labels: Tensor) -> Fit:
-    """The loss, summed in float64, and the accuracy."""
-    correct = int((logits.argmax(1) == labels).sum())
-    return Fit(float(functional.cross_entropy(logits.double(), labels)), correct / len(labels))
+    """The mean loss and the accuracy."""
+    return Outcomes.of(logits, labels).fit()

@@ -91,7 +91,8 @@ def _as_used(estimate: Estimate, own_head: bool) -> Estimate:
     """Keep the settings that the machine or the model decided. The registry adds those that were asked for."""
     hidden = estimate.settings["hidden"]
     family = {"width": max(hidden, default=0), "depth": len(hidden), "hidden": hidden} if own_head else {}
-    return replace(estimate, settings=family | {"precision": estimate.settings["precision"]})
+    decided = {key: value for key, value in estimate.settings.items() if key in ("precision", "outputs")}
+    return replace(estimate, settings=family | decided)
 
 
 def _training_mode_matters(subject: Subject) -> bool:

@@ -33,7 +33,8 @@ def weightwatcher_alpha(subject: Subject) -> Estimate:
     alphas = []
     for kernel in subject.function().kernels():
         slices = kernel.reshape(*kernel.shape[:2], -1).permute(2, 0, 1)
-        if (alpha := tail_exponent(torch.linalg.svdvals(slices).square().flatten().cpu())) is not None:
+        alpha = tail_exponent(torch.linalg.svdvals(slices).square().flatten().cpu())
+        if alpha is not None:
             alphas.append(alpha)
     if not alphas:
         raise NotApplicable(f"no layer has {FEWEST_EIGENVALUES} singular values to fit")
@@ -48,21 +49,17 @@ def tail_exponent(values: Tensor) -> float | None:
     fits = []
     for start in range(len(logs) - 1):
         tail = logs[start:] - logs[start]
-        if (total := float(tail.sum())) > 1e-9:
+        total = float(tail.sum())
+        if total > 1e-9:
             alpha = 1 + len(tail) / total
             distance = (1 - ((1 - alpha) * tail).exp() - torch.arange(len(tail)) / len(tail)).abs().max()
             fits.append((float(distance), alpha))
     return min(fits)[1] if fits else None
 
 
-def margins_of(logits: Tensor, labels: Tensor) -> Tensor:
-    """The label's logit less the best other one."""
-    return logits.gather(1, labels[:, None])[:, 0] - logits.scatter(1, labels[:, None], -math.inf).amax(1)
-
-
 def low_margin(subject: Subject) -> float:
     """γ, the 10th percentile of the training margins."""
-    margin = float(np.percentile(margins_of(subject.logits, subject.labels).double().cpu().numpy(), 10))
+    margin = float(np.percentile(subject.outcomes.margins.double().cpu().numpy(), 10))
     if margin <= 0:
         raise NotApplicable("over a tenth of the training set is misclassified, so the margin is not positive")
     return margin

@@ -1,6 +1,5 @@
 """Architectures by name: ours, then timm's, then torchvision's."""
 
-import re
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,7 +9,6 @@ from torch import Tensor, nn
 from vprobe.errors import UsageError, unknown
 from vprobe.models import cifar
 from vprobe.models.networks import Network, mlp, mlp_encoder, nin_encoder
-from vprobe.runtime.memory import import_library
 from vprobe.runtime.randomness import seeded
 
 # Encoder, width, depth and |Z|, as in appendices D.3 and D.1.2.
@@ -24,7 +22,6 @@ def qualified(name: str) -> list[str]:
     """Every architecture that `name` may mean, as NAME, timm/NAME or torchvision/NAME."""
     if name in OWN:
         return [name]
-    import_library("torchvision")
     from torchvision import models
 
     library, _, bare = name.rpartition("/")
@@ -32,7 +29,6 @@ def qualified(name: str) -> list[str]:
     found = [f"torchvision/{bare}"] if bare in in_torchvision and library in ("", "torchvision") else []
     if found and library:
         return found
-    import_library("timm")
     import timm
 
     if timm.is_model(bare) and library in ("", "timm"):
@@ -95,8 +91,8 @@ def _body(name: str, outputs: int, shape: tuple[int, ...], options: dict[str, An
     if name in cifar.WIDE_RESNETS:
         usual = {"width": 64, "projection": True, "bottleneck": name.endswith("50")}
         return cifar.ResNet(cifar.WIDE_RESNETS[name], outputs, shape[0], **{**usual, **options})
-    if depth_in_name := re.fullmatch(r"cifar_vgg(\d+)", name):
-        return cifar.Vgg(cifar.VGG_STAGES[int(depth_in_name[1])], outputs, shape[0], **options)
+    if name in CIFAR_VGGS:
+        return cifar.Vgg(cifar.VGG_STAGES[int(name.removeprefix("cifar_vgg"))], outputs, shape[0], **options)
     if name == "cifar_cnn4":
         return cifar.pooled_cnn(outputs, shape, **options)
     library, _, bare = name.partition("/")

@@ -141,9 +141,11 @@ class Vgg(nn.Module):
 
 def pooled_cnn(classes: int, shape: tuple[int, ...], width: int = 32, dropout: float = 0.0) -> nn.Module:
     """Four convolutions, each followed by pooling, ReLU and then BatchNorm; and two linear layers."""
-    layers, (channels, height, side) = nn.Sequential(), shape
+    channels, height, side = shape
+    layers = nn.Sequential()
     for stage, kernel in enumerate((5, 3, 3, 3)):
-        convolution = nn.Conv2d(channels, channels := width << stage, kernel, padding=kernel // 2)
+        convolution = nn.Conv2d(channels, width << stage, kernel, padding=kernel // 2)
+        channels = convolution.out_channels
         layers.extend([convolution, nn.MaxPool2d(2), nn.ReLU(), nn.BatchNorm2d(channels)])
     hidden = nn.Linear(channels * (height // 16) * (side // 16), channels)
     return layers.extend([nn.Flatten(), Dropout(dropout), hidden, nn.ReLU(), nn.Linear(channels, classes)])

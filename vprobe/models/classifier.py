@@ -1,6 +1,6 @@
 """Any classifier as an encoder and a head."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,12 +11,11 @@ from torch import Tensor, nn
 
 from vprobe.data.batch import Batch
 from vprobe.errors import InputError, NotApplicable, unknown
-from vprobe.models.effective import with_gradients
+from vprobe.models.effective import is_linear, with_gradients
 from vprobe.models.folding import folded
 from vprobe.models.networks import Network
 from vprobe.models.outputs import Operations, find_head, predicts_alike
 from vprobe.models.runner import Runner, WrongInput, blaming_input
-from vprobe.models.small_maps import with_small_maps_as_matrices
 from vprobe.runtime.randomness import seeded
 
 LAST_PRODUCT = "(the last matrix product)"
@@ -37,7 +36,6 @@ class Classifier(Runner):
         fixed_weights: bool = False,
     ) -> None:
         super().__init__(model, example, classes, fixed_weights)
-        self._has_fixed_weights = fixed_weights
         with torch.no_grad(), seeded("splitting"):
             self.head_name = self._find_head(head, self._first_call)
             self.try_channels_last()
@@ -57,27 +55,16 @@ class Classifier(Runner):
     @cached_property
     def folded(self) -> nn.Module:
         """The same function with BatchNorms folded, or `model` itself where that cannot be done."""
-        return self._if_alike(self.model, lambda model: folded(model, self.example))
-
-    @cached_property
-    def fastest(self) -> nn.Module:
-        """The same function again, for passes over many examples."""
-        if self._has_fixed_weights and self.channels_last:
-            return self._if_alike(self.folded, with_small_maps_as_matrices)
-        return self.folded
-
-    def _if_alike(self, model: nn.Module, rewritten: Callable[[nn.Module], nn.Module]) -> nn.Module:
-        """The rewritten model if it gives the example's features and logits, and else `model`."""
-        if isinstance(model, torch.jit.ScriptModule):
-            return model
+        if isinstance(self.model, torch.jit.ScriptModule):
+            return self.model
         with suppress(WrongInput), blaming_input(self.example), torch.no_grad(), seeded("splitting"):
-            candidate = with_gradients(rewritten(model), False)
+            candidate = with_gradients(folded(self.model, self.example), False)
             features, logits = self.encode(self.example, candidate)
             expected = self.example_features
             same = features is None or expected is None or (features - expected).norm() <= 2e-3 * expected.norm()
             if same and predicts_alike(logits, self.example_logits):
                 return candidate
-        return model
+        return self.model
 
     def logits(self, x: Batch | Tensor, model: nn.Module | None = None) -> Tensor:
         """(examples, classes), from the folded model or from `model`, a copy of either."""
@@ -85,22 +72,19 @@ class Classifier(Runner):
 
     def encode(self, x: Batch | Tensor, model: nn.Module | None = None) -> tuple[Tensor | None, Tensor]:
         """The representation, flattened, or None where no head was found; and the logits."""
-        x, model = self._as_batch(x), self.folded if model is None else model
+        x = self._as_batch(x)
+        model = self.folded if model is None else model
         if self.head_name is None:
             return None, self.logits(x, model)
         if isinstance(model, Network) and self.head_name == "head":
             return self._laid_out(x).feed(model.features_and_logits)
-        if self.head_name == LAST_PRODUCT:
-            with Operations() as watched:
-                logits = self.logits(x, model)
-            seen: list[Any] = [watched.operand]
-        else:
-            seen, head = [], model.get_submodule(self.head_name)
-            with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
-                logits = self.logits(x, model)
-        return self._head_input(x, seen[-1][: len(x)], self.head).flatten(1).float(), logits
-
-    both = encode  # Its name in release 0.1.
+        if self.head_name != LAST_PRODUCT:
+            features, logits = self._split_at(self.head_name, x, model)
+            return features.flatten(1).float(), logits
+        with Operations() as watched:
+            logits = self.logits(x, model)
+        assert watched.operand is not None
+        return watched.operand[: len(x)].flatten(1).float(), logits
 
     def features(self, x: Batch | Tensor, model: nn.Module | None = None) -> Tensor:
         """The representation alone."""
@@ -141,21 +125,24 @@ class Classifier(Runner):
 
     def _splits_at(self, name: str) -> bool:
         """Whether head(encoder(x)) equals model(x)."""
-        head, seen = self.model.get_submodule(name), []
         with suppress(WrongInput), blaming_input(self.example):
-            with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
-                logits = self.logits(self.example, self.model)
-            return predicts_alike(head(self._head_input(self.example, seen[-1], head).float()), logits)
+            features, logits = self._split_at(name, self.example, self.model)
+            return predicts_alike(self.model.get_submodule(name)(features.float()), logits)
         return False
+
+    def _split_at(self, name: str, x: Batch, model: nn.Module) -> tuple[Tensor, Tensor]:
+        """The input of the module with this name, and the logits."""
+        head = model.get_submodule(name)
+        seen: list[Tensor] = []
+        with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
+            logits = self.logits(x, model)
+        features = seen[-1][: len(x)]
+        # A language model runs its linear head on every token, and keeps the last.
+        return x.at_last_token(features) if is_linear(head) else features, logits
 
     def _as_batch(self, x: Any) -> Batch:
         """A plugin hands back the plain form that it was given."""
         return x if isinstance(x, Batch) else replace(Batch.of(x), positional=self.example.positional)
-
-    @staticmethod
-    def _head_input(x: Batch, seen: Tensor, head: nn.Module | None) -> Tensor:
-        """A language model runs its linear head on every token, and keeps the last."""
-        return x.at_last_token(seen) if isinstance(head, nn.Linear) else seen
 
 
 def _batch_size(model: nn.Module, example: Batch, largest_result: int) -> int:

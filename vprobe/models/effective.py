@@ -1,7 +1,6 @@
 """A copy of a model in which each layer holds the weights that it really computes with."""
 
 import copy
-from collections import OrderedDict
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +12,7 @@ from vprobe.errors import InputError, explained
 
 # torch's older reparametrizations, by how the name of one of their tensors ends.
 _REMOVERS: dict[str, Any] = {"mask": prune.remove, "g": nn.utils.remove_weight_norm, "u": nn.utils.remove_spectral_norm}
+PACKED_WEIGHTS = ("_packed_params", "_all_weight_values", "_packed_weight_ih", "_packed_weight_hh")
 
 
 @torch.no_grad()
@@ -24,8 +24,6 @@ def clone(model: nn.Module, share_weights: bool = False) -> nn.Module:
     attributes = [value for module in model.modules() for value in vars(module).values()]
     computed = (value for value in attributes if isinstance(value, Tensor) and not value.is_leaf)
     made: dict[int, Any] = {id(value): value.detach().clone() for value in computed}
-    # `deepcopy` would spend most of its time on each module's dozen empty tables of hooks.
-    made |= {id(table): OrderedDict() for table in attributes if type(table) is OrderedDict and not table}
     if share_weights:
         made |= {id(weight): nn.Parameter(weight.data, False) for weight in model.parameters()}
     return copy.deepcopy(model, made)
@@ -39,7 +37,8 @@ def effective_copy(model: Any, share_weights: bool = False) -> nn.Module:
         _allow_batches(module)
         _store_computed_weights(module)
     for name, module in list(model.named_modules())[1:]:
-        if (merged := _merged_adapter(module)) is not None:
+        merged = _merged_adapter(module)
+        if merged is not None:
             model.set_submodule(name, merged)
     return with_gradients(model, False)
 
@@ -49,6 +48,22 @@ def unwrapped(model: Any) -> nn.Module:
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
         model = model._orig_mod if hasattr(model, "_orig_mod") else model.module
     return model
+
+
+def transformers_config(model: nn.Module) -> Any:
+    """The configuration of the model, or of one inside it, that is from `transformers`; else None."""
+    configs = (getattr(module, "config", None) for module in model.modules())
+    return next((config for config in configs if hasattr(config, "model_type")), None)
+
+
+def is_quantized(model: nn.Module) -> bool:
+    """Whether any layer keeps its weights packed, as torch's quantized ones do. They are then no parameters."""
+    return any(hasattr(module, name) for module in model.modules() for name in PACKED_WEIGHTS)
+
+
+def is_linear(module: nn.Module) -> bool:
+    """Whether it is a linear layer, quantized or not."""
+    return isinstance(module, nn.Linear) or (hasattr(module, "in_features") and hasattr(module, "_packed_params"))
 
 
 def with_gradients(model: nn.Module, wanted: bool) -> nn.Module:
@@ -89,7 +104,8 @@ def _merged_adapter(module: nn.Module) -> nn.Linear | None:
         smaller, larger = sorted(weight.numel() for weight in matrices if weight is not base.weight)
         narrow, wide = sorted(base.weight.shape)
         is_thin_pair = smaller * wide == larger * narrow and smaller < base.weight.numel()
-        if is_thin_pair and (merged := _as_linear(module, base)) is not None:
+        merged = _as_linear(module, base) if is_thin_pair else None
+        if merged is not None:
             return merged
     return None
 

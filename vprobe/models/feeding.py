@@ -11,16 +11,11 @@ from torch import nn
 from vprobe.data.fields import Fields
 from vprobe.data.split import ArraySource, Data, Split
 from vprobe.models.classifier import Classifier
+from vprobe.models.effective import transformers_config as transformers_config
 from vprobe.models.effective import unwrapped
 from vprobe.models.runner import WrongInput, blaming_input
 
 TOKENIZERS_GIVE = ("input_ids", "attention_mask", "token_type_ids")
-
-
-def transformers_config(model: nn.Module) -> Any:
-    """The configuration of the model, or of one inside it, that is from `transformers`; else None."""
-    configs = (getattr(module, "config", None) for module in model.modules())
-    return next((config for config in configs if hasattr(config, "model_type")), None)
 
 
 def _is_transformers(model: nn.Module) -> bool:

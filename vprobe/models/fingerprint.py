@@ -8,9 +8,10 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import ScriptObject, Tensor, nn
 
 from vprobe.data.split import bytes_of
+from vprobe.models.effective import PACKED_WEIGHTS
 
 _BOOKKEEPING = vars(nn.Module()).keys() - {"_parameters", "_buffers"}
 _DATA = int | float | str | tuple | dict | Namespace | SimpleNamespace
@@ -24,6 +25,7 @@ def model_digest(model: nn.Module) -> str:
         held = {key: value for key, value in vars(module).items() if key not in _BOOKKEEPING}
         if not isinstance(held.get("_parameters"), dict):
             held = module.state_dict()  # TorchScript keeps its tensors elsewhere.
+            held |= {key: getattr(module, key) for key in (*PACKED_WEIGHTS, "param") if hasattr(module, key)}
         for part in _parts([name, type(module), held, _globals_read_by(type(module))], DEEPEST):
             running.update(part)
     return running.hexdigest()
@@ -39,7 +41,9 @@ def _globals_read_by(kind: Any) -> list[Any]:
 def _parts(value: Any, depth: int) -> Iterator[bytes | memoryview]:
     """Nothing that depends on where an object lies in memory."""
     if isinstance(value, Tensor):
-        yield bytes_of(value.to_dense())
+        yield bytes_of(value.dequantize() if value.is_quantized else value.to_dense())
+    elif isinstance(value, ScriptObject) and value._has_method("__getstate__"):  # type: ignore[attr-defined]
+        yield from _parts(value.__getstate__(), DEEPEST)  # A quantized layer's packed weights.
     elif isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         yield value.tobytes()
     elif value is None or isinstance(value, int | float | str | bytes):

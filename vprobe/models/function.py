@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from vprobe.data.batch import Batch
 from vprobe.errors import NotApplicable
 from vprobe.models.classifier import Classifier
-from vprobe.models.effective import clone, with_gradients
+from vprobe.models.effective import clone, is_quantized, with_gradients
 from vprobe.models.folding import WEIGHTED
 from vprobe.models.outputs import hooked
 from vprobe.notes import warn
@@ -26,6 +26,8 @@ class WeightFunction:
     """
 
     def __init__(self, classifier: Classifier, sample: Batch, folded: bool) -> None:
+        if is_quantized(classifier.model):
+            raise NotApplicable("the model is quantized, so its weights can be neither moved nor differentiated")
         if folded:
             warn_unless_folded(classifier)
         self._classifier = classifier
@@ -120,7 +122,8 @@ class WeightFunction:
 
     @torch.enable_grad()
     def _without_gradient(self) -> set[Tensor]:
-        if not (weights := list(self.model.parameters())):
+        weights = list(self.model.parameters())
+        if not weights:
             raise NotApplicable("the model has no weights")
         total = self.logits(self._classifier.example).sum()
         if not total.requires_grad:

@@ -12,6 +12,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from vprobe.data.batch import Batch
 from vprobe.errors import InputError
+from vprobe.models.effective import is_linear, is_quantized
+
+
+class WrongInput(InputError):
+    """The model cannot take inputs of this form."""
 
 
 def scores_in(output: Any, examples: int) -> Tensor:
@@ -115,16 +120,17 @@ def find_head(model: nn.Module, x: Batch, logits: Tensor) -> str | None:
 
     def before(name: str, module: nn.Module, inputs: tuple[Any, ...]) -> None:
         entered.pop(name, None)
-        if inputs and isinstance(z := inputs[0], Tensor) and z.ndim > 1 and len(z) == len(x):
+        z = inputs[0] if inputs else None
+        if isinstance(z, Tensor) and z.ndim > 1 and len(z) == len(x):
             takes_feature_map = z[0].numel() != z.shape[1]
             takes_input = not weighted or torch.equal(z.flatten(1), x.values.flatten(1).to(z.dtype))
             entered[name] = takes_input, takes_feature_map
 
     def after(name: str, module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         nonlocal weighted
-        if next(module.parameters(), None) is not None:
+        if next(module.parameters(), None) is not None or is_quantized(module):
             weighted = True
-            output = x.at_last_token(output) if isinstance(module, nn.Linear) else output
+            output = x.at_last_token(output) if is_linear(module) else output
             if name in entered and predicts_alike(output, logits):
                 flaws[name] = (*entered[name], name.count("."))
 
@@ -139,6 +145,24 @@ class EagerMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
+
+
+class CheckedLookups(EagerMode):
+    """Refuses a token that a table of embeddings lacks. A GPU would only report that it has failed, and for good."""
+
+    has_lookups = False
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if operation.overloadpacket.__name__ in ("embedding", "_embedding_bag", "_embedding_bag_forward_only"):
+            self.has_lookups = True
+            table, tokens = args[:2]
+            outside = tokens[(tokens < 0) | (tokens >= len(table))]
+            if len(outside):
+                raise WrongInput(
+                    f"token or position {int(outside[0])} is outside the model's vocabulary of {len(table)} "
+                    "embeddings. Use the model's own tokenizer (--tokenizer), or cut long texts (--max-tokens)."
+                )
+        return operation(*args, **(kwargs or {}))
 
 
 class Operations(EagerMode):

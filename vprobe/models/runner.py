@@ -1,21 +1,18 @@
 """Any classifier as a function from inputs to logits. It works on a copy, so the user's model is never touched."""
 
-from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, suppress
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from vprobe.data.batch import Batch
 from vprobe.errors import InputError, explained
-from vprobe.models.effective import clone, effective_copy
-from vprobe.models.outputs import Operations, Reading, as_logits, hooked, predicts_alike
+from vprobe.models.effective import clone, effective_copy, is_quantized, transformers_config
+from vprobe.models.outputs import CheckedLookups, Operations, Reading, as_logits, hooked, predicts_alike
+from vprobe.models.outputs import WrongInput as WrongInput
 from vprobe.runtime.hardware import without_cudnn
 from vprobe.runtime.randomness import seeded
-
-
-class WrongInput(InputError):
-    """The model cannot take inputs of this form."""
 
 
 def blaming_input(x: Batch) -> AbstractContextManager[None]:
@@ -34,35 +31,44 @@ class Runner:
         self, model: nn.Module, example: Batch | Tensor, classes: int | None = None, fixed_weights: bool = False
     ) -> None:
         check_finite(model.state_dict())
-        self.example, self.channels_last = Batch.of(example), False
+        self.example = _without_foreign_padding(Batch.of(example), model)
+        self.channels_last = False
+        if self.example.values.is_cuda and is_quantized(model):
+            raise InputError("the model is quantized, and torch runs such layers only on a CPU. Use --device cpu.")
         with torch.no_grad(), seeded("splitting"):
             self.model = effective_copy(model, share_weights=fixed_weights).to(self.example.values.device)
-            with blaming_input(self.example), Operations() as self._first_call:
+            with blaming_input(self.example), CheckedLookups() as lookups, Operations() as self._first_call:
                 output = self._laid_out(self.example).feed(self.model)
+            self._has_lookups = lookups.has_lookups
             self._is_recurrent = any(map(_is_recurrent, self.model.modules()))
             self.reading = Reading.of(output, self._first_call, len(self.example), classes)
             scores = self.reading.scores_after(output, self._first_call, len(self.example))
             self.example_logits = self._as_logits(scores)
             self._first_call.squashed.clear()  # Attention maps are large, and `Classifier` needs only the products.
             self.takes_one = self._takes_one_example()
-            self.require_finite(self.example, self.example_logits)
+            if not self.example_logits.isfinite().all():
+                self.refuse_not_finite(self.example)
         self.classes = self.example_logits.shape[1]
+        self.has_one_raw_output = scores.shape[1] == 1 and self.reading.squashing is None
 
     def scores(self, x: Batch, model: nn.Module) -> Tensor:
         """(examples, outputs): what the model computes before any closing sigmoid or softmax."""
         if len(x) == 1 and not self.takes_one:
             return self.scores(x[[0, 0]], model)[:1]
-        with without_cudnn() if self._is_recurrent and torch.is_grad_enabled() else nullcontext():
+        with ExitStack() as modes:
+            if self._is_recurrent and torch.is_grad_enabled():
+                modes.enter_context(without_cudnn())
+            # Every example goes through the model without gradients first.
+            if self._has_lookups and not torch.is_grad_enabled():
+                modes.enter_context(CheckedLookups())
             return self.reading.scores(lambda: self._laid_out(x).feed(model), len(x))
 
     def logits(self, x: Batch, model: nn.Module | None = None) -> Tensor:
         """(examples, classes), from the model or from `model`, a copy of it."""
         return self._as_logits(self.scores(x, self.model if model is None else model))
 
-    def require_finite(self, x: Batch, logits: Tensor) -> None:
-        """Name the first layer that gives NaN or infinity on `x`, if the logits hold any."""
-        if logits.isfinite().all():
-            return
+    def refuse_not_finite(self, x: Batch) -> NoReturn:
+        """Name the first layer that gives NaN or infinity on `x`."""
         if not x.values.isfinite().all():
             raise InputError("the inputs hold NaN or infinity. Check the data and its preprocessing.")
         culprits = []
@@ -101,6 +107,19 @@ class Runner:
     def _laid_out(self, x: Batch) -> Batch:
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
         return x.holding(x.values.contiguous(memory_format=layout))
+
+
+def _without_foreign_padding(x: Batch, model: nn.Module) -> Batch:
+    """A language model finds a sentence's end by its own padding token. With another or none, it gets no padding."""
+    config = transformers_config(model)
+    if not x.is_tokens or x.present is None or not hasattr(config, "pad_token_id"):
+        return x
+    if set(x.values[~x.present].tolist()) <= {config.pad_token_id}:
+        return x
+    longest = int(x.present.sum(1).argmax())
+    places = x.present[longest]
+    repeated = x[[longest] * len(x)]
+    return repeated.mapped(lambda tensor: tensor[:, places] if tensor.shape[1:2] == places.shape else tensor)
 
 
 def _is_recurrent(module: nn.Module) -> bool:

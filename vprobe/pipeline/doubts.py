@@ -1,5 +1,6 @@
 """Signs, in a model's training predictions, that it was given the wrong data or the wrong order of classes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -15,8 +16,9 @@ WHOLE_CLASS = 0.6
 
 def doubts_about(subject: Subject, class_names: Sequence[str]) -> Iterator[Note]:
     """A warning for each sign."""
-    labels, predicted = subject.labels.cpu(), subject.logits.argmax(1).cpu()
-    accuracy, classes = average_class_accuracy(predicted, labels), len(labels.unique())
+    labels, predicted = subject.labels.cpu(), subject.predictions.cpu()
+    accuracy = average_class_accuracy(predicted, labels)
+    classes = len(labels.unique())
     if is_near_chance(accuracy, classes):
         yield Note(
             NEAR_CHANCE,
@@ -36,14 +38,15 @@ def doubts_about(subject: Subject, class_names: Sequence[str]) -> Iterator[Note]
 
 def _swapped(labels: torch.Tensor, predicted: torch.Tensor) -> dict[int, int]:
     """Classes that go to an output which no other class goes to. A weak model merges classes, and does not do that."""
-    usual = {}
-    for label in (labels.bincount() >= FEWEST_EXAMPLES).nonzero()[:, 0].tolist():
-        counts = predicted[labels == label].bincount()
-        if counts.max() >= WHOLE_CLASS * counts.sum():
-            usual[label] = int(counts.argmax())
-    outputs = list(usual.values())
+    sizes = labels.bincount().tolist()
+    usual = {
+        label: output
+        for (label, output), count in sorted(Counter(zip(labels.tolist(), predicted.tolist(), strict=True)).items())
+        if sizes[label] >= FEWEST_EXAMPLES and count >= WHOLE_CLASS * sizes[label]
+    }
+    takers = Counter(usual.values())
     return {
         label: output
         for label, output in usual.items()
-        if output != label and outputs.count(output) == 1 and usual.get(output, output) != output
+        if output != label and takers[output] == 1 and usual.get(output, output) != output
     }

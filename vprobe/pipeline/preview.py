@@ -10,13 +10,13 @@ from vprobe.data.objects import as_data
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import ArraySource, Data, Split
 from vprobe.data.text import Texts
-from vprobe.errors import InputError, UsageError, listed
+from vprobe.errors import InputError, listed
 from vprobe.measures.registry import requested
 from vprobe.models.feeding import in_models_form
 from vprobe.pipeline.pictures import save_images
 from vprobe.pipeline.stand_ins import own_stand_ins, with_stand_ins
-from vprobe.records.measure_names import ALTERATIONS
-from vprobe.standins.choice import MOST_TOLD, Trials
+from vprobe.runtime.randomness import generator_for
+from vprobe.standins.choice import MOST_DISTINGUISHABLE, Trials
 from vprobe.standins.making import StandIns, maker_for, ready_made
 from vprobe.standins.material import LARGEST_SIDE, MOST_EXAMPLES
 from vprobe.text_table import Table
@@ -26,7 +26,7 @@ LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW, NUMBERS_IN_A_LINE = 6, 3, 8, 12
 
 @dataclass
 class Preview:
-    """`name` is the generator that `gap_score` would use. `trials` has each one's "told" and "traced"."""
+    """`name` is the generator that `gap_score` would use. `trials` has the scores of each that applies."""
 
     name: str
     trials: dict[str, dict[str, float]]
@@ -43,10 +43,10 @@ class Preview:
     def tables(self) -> list[Table]:
         """How the generators did, and unless the inputs are images, a few of them."""
         rows = [
-            [name, f"{trial['told']:.2f}", f"{trial['traced']:.2f}", "chosen" if name == self.name else ""]
+            [name, *(f"{score:.2f}" for score in trial.values()), "chosen" if name == self.name else ""]
             for name, trial in self.trials.items()
         ]
-        tables = [Table("", ["generator", "told", "traced", ""], rows, self.notes)] if rows else []
+        tables = [Table("", ["generator", "distinguishability", "traceability", ""], rows, self.notes)] if rows else []
         return tables if self.has_images else [*tables, Table("", ["class", "", "input"], self._lines())]
 
     def save(self, path: str | Path) -> None:
@@ -54,15 +54,18 @@ class Preview:
         if not self.has_images:
             raise InputError("the inputs are not images, so there is no picture of them. Read the lines instead.")
         images, titles = [], []
-        count = min(len(self.made.split), ROWS_OF_PICTURES * PICTURES_IN_A_ROW)
-        for row in torch.arange(count).split(PICTURES_IN_A_ROW):
+        positions = self._shown(ROWS_OF_PICTURES * PICTURES_IN_A_ROW)
+        for row in positions.split(PICTURES_IN_A_ROW):
             for role, split in self._sides().items():
                 images.append(split.read(row).values)
                 titles += [f"{role}\n{name}" for name in self._classes(row)]
-        save_images(torch.cat(images), titles, Path(path), min(count, PICTURES_IN_A_ROW))
+        save_images(torch.cat(images), titles, Path(path), min(len(positions), PICTURES_IN_A_ROW))
 
     def _repr_html_(self) -> str:
         return "".join(table.html() for table in self.tables())
+
+    def _shown(self, count: int) -> torch.Tensor:
+        return torch.randperm(len(self.made.split), generator=generator_for("preview"))[:count]
 
     def _sides(self) -> dict[str, Split]:
         sources = {} if self.made.sources is None else {"source": self.made.sources}
@@ -73,7 +76,7 @@ class Preview:
         return [self.class_names[label] if self.class_names else str(label) for label in labels]
 
     def _lines(self) -> list[list[str]]:
-        positions = torch.arange(min(LINES, len(self.made.split)))
+        positions = self._shown(LINES)
         return [
             [name, role, _as_line(split, position)]
             for name, position in zip(self._classes(positions), positions[:, None], strict=True)
@@ -82,41 +85,50 @@ class Preview:
 
 
 def stand_ins(train: Any, using: Any = None, seed: int = 0) -> Preview:
-    """Make the stand-ins for a training set, to look at. `using` is as `stand_ins` in `measure`."""
+    """Make the stand-ins for a training set, to look at.
+
+    Args:
+        train: The training data, in any form that `measure` takes.
+        using: A generator's name, a function from (inputs, labels) to new inputs, or a ready-made set.
+        seed: The seed that `measure` would be given.
+
+    Returns:
+        The generator's `name`, each one's `trials`, and the stand-ins as `made`. `save(path)` draws images.
+    """
     return preview(as_data(train, None), using, seed)
 
 
 def preview(data: Data, using: Any, seed: int, columns: tuple[str | None, str | None] = (None, None)) -> Preview:
     """The same for data that is loaded already."""
     with_stand_ins({}, requested("gap_score"), using)
-    if isinstance(using, str) and using == ALTERATIONS:
-        raise UsageError(f"{ALTERATIONS} are made from a model's own inputs, so they cannot be shown. Name others.")
     if data.train.source.raw_images:
         size = None if isinstance(data.train.source, ArraySource) else LARGEST_SIDE
         data = data.prepared(Preprocess(size=size, channels=data.train.channels()))
     data = in_models_form(data, torch.nn.Identity())
-    own, maker = own_stand_ins(using, data, columns), maker_for(data.train)
+    own = own_stand_ins(using, data, columns)
+    maker = maker_for(data.train)
     if isinstance(own, StandIns):
         made = ready_made(replace(own, split=own.split.prepared(maker.sample.preprocess)), MOST_EXAMPLES)
-    elif own is None and maker.kind is None:
-        raise InputError(f"no generator takes such inputs, so gap_score uses {ALTERATIONS}. Give your own stand-ins.")
     else:
         made = maker.make(own or using or "auto", MOST_EXAMPLES, seed)
     if own is not None:
         return Preview(made.name, {}, [], made, data.class_names)
     trials = maker.trials
-    scores = {name: {"told": trials.told(name), "traced": trials.traced(name)} for name in trials.names}
+    scores = {
+        name: {"distinguishability": trials.distinguishability(name), "traceability": trials.traceability(name)}
+        for name in trials.names
+    }
     return Preview(made.name, scores, _notes(trials), made, data.class_names)
 
 
 def _notes(trials: Trials) -> list[str]:
     notes = [
-        "told: how often a fresh probe tells a stand-in from a real input. 0.5 is guessing.",
-        "traced: how often a stand-in's nearest training example is its source.",
+        "distinguishability: how often a fresh probe tells a stand-in from a real input. 0.5 is guessing.",
+        "traceability: how often a stand-in's nearest training example is its source.",
     ]
     if trials.kind == "text":
-        return [*notes, "Text always gets reframe: made-up sentences are easily told, whatever makes them."]
-    notes.append(f"The choice is the first that is told under {MOST_TOLD}, or else the least told.")
+        return [*notes, "Text always gets reframe: made-up sentences are easy to distinguish, whatever makes them."]
+    notes.append(f"The choice is the first with distinguishability under {MOST_DISTINGUISHABLE}, or else the lowest.")
     if trials.kind == "images" and not trials.is_symmetric():
         notes.append("A probe can tell mirrored images here, which rules out mirrored-band.")
     return notes

@@ -32,7 +32,8 @@ def with_stand_ins(settings: Settings, measures: Iterable[Measure], given: Any) 
         return settings
     if isinstance(given, str) and not is_named(given) and ".py:" not in given and not Path(given).exists():
         raise UsageError(f"{unknown('kind of stand-ins', given, NAMES)} A path or FILE.py:CALLABLE works too.")
-    if not (takers := [measure.name for measure in measures if "stand_ins" in measure.defaults]):
+    takers = [measure.name for measure in measures if "stand_ins" in measure.defaults]
+    if not takers:
         raise UsageError("stand-ins are given, and no measure that is being taken uses them. Add gap_score.")
     choice: Mapping[str, Any] = {"stand_ins": given if is_named(given) else OWN_STAND_INS}
     return {**settings, **{name: {**settings.get(name, {}), **choice} for name in takers}}
@@ -51,21 +52,27 @@ def own_stand_ins(given: Any, data: Data, columns: tuple[str | None, str | None]
     else:
         ready = replace(as_data(given, None), name="the stand-ins")
     split = _numbered(ready, data)
-    split = _resized(replace(split, source=in_columns_of(data.train.source, split.source)), data.train)
-    _check_form(ready.name, split, data.train)
-    return StandIns(ready.name, split, notes=(REAL_EXAMPLES,) if split.fingerprint in data.fingerprints else ())
+    split = replace(split, source=in_columns_of(data.train.source, split.source))
+    rows = split.rows
+    if _needs_resizing(split, data.train):
+        split = split.sample(MOST_EXAMPLES, "stand-ins")
+        rows = split.rows
+        channels, side, _ = data.train.read(torch.arange(1)).values.shape[1:]
+        batches = split.prepared(Preprocess(size=side, channels=channels)).batches(256)
+        images = torch.cat([(255 * batch.values).round().byte() for batch in batches])
+        split = Split.of(ArraySource(images, raw_images=True), split.labels)
+    found, wanted = _form(split.prepared(data.train.preprocess)), _form(data.train)
+    if found != wanted:
+        raise InputError(f"{ready.name} holds {found}, and the training data {wanted}. Give stand-ins in its form.")
+    return StandIns(ready.name, split, rows, notes=(REAL_EXAMPLES,) if split.fingerprint in data.fingerprints else ())
 
 
-def _resized(ready: Split, train: Split) -> Split:
-    """Where training images are used at their stored size, others are brought to it."""
+def _needs_resizing(ready: Split, train: Split) -> bool:
+    """Where square training images are used at their stored size, others are brought to it."""
     if not (ready.source.raw_images and train.source.raw_images) or train.preprocess.size is not None:
-        return ready
-    channels, *sides = train.read(torch.arange(1)).values.shape[1:]
-    if sides[0] != sides[1] or _form(ready.prepared(train.preprocess)) == _form(train):
-        return ready
-    sample = ready.sample(MOST_EXAMPLES, "stand-ins").prepared(Preprocess(size=sides[0], channels=channels))
-    images = torch.cat([(255 * batch.values).round().byte() for batch in sample.batches(256)])
-    return Split.of(ArraySource(images, raw_images=True), sample.labels)
+        return False
+    height, width = train.read(torch.arange(1)).values.shape[2:]
+    return height == width and _form(ready.prepared(train.preprocess)) != _form(train)
 
 
 def _numbered(ready: Data, data: Data) -> Split:
@@ -81,18 +88,12 @@ def _numbered(ready: Data, data: Data) -> Split:
     return replace(ready.train, labels=torch.tensor([numbers[name] for name in names])[ready.train.labels])
 
 
-def _check_form(name: str, ready: Split, train: Split) -> None:
-    found, wanted = _form(ready.prepared(train.preprocess)), _form(train)
-    if found != wanted:
-        raise InputError(f"{name} holds {found}, and the training data {wanted}. Give stand-ins in its form.")
-
-
 def _form(split: Split) -> str:
-    if isinstance(texts := split.wording.texts if split.wording else split.source, Texts):
+    texts = split.wording.texts if split.wording else split.source
+    if isinstance(texts, Texts):
         return "sentences" if len(texts.columns) == 1 else "pairs of sentences"
     x = split.read(torch.arange(1))
     if x.values.ndim == 2 and not x.values.is_floating_point():
         return "tokens"
-    return (
-        f"{'images of 0 to 255' if split.source.raw_images else 'plain numbers'} of shape {tuple(x.values.shape[1:])}"
-    )
+    kind = "images of 0 to 255" if split.source.raw_images else "plain numbers"
+    return f"{kind} of shape {tuple(x.values.shape[1:])}"

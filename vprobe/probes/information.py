@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -20,11 +20,17 @@ from vprobe.records.estimate import Estimate
 from vprobe.runtime.hardware import choose_device, choose_precision, precision_name
 from vprobe.runtime.randomness import generator_for
 
+Protocol = Literal["fast", "paper"]
+Nuisance = Literal["base", "random"]
+Precision = Literal["auto", "float64", "float32", "bfloat16"]
+
 NUISANCES = {"base": base_expansion, "random": random_nuisances}
 SATURATED_SHARE = 0.9
 DEAD_SHARE = 0.25
 NEGLIGIBLE_SHARE = 0.02
 CONTROL_EXAMPLES = 5000
+# With more classes than this, a probe has outputs only for the digits that occur.
+MANY_CLASSES = 1000
 GROUP_BYTES = {"cpu": 2**26, "cuda": 2**31}
 DEAD = "dead probe: it could not learn a label planted in these features, so a low value means nothing"
 WORSE_THAN_GUESSING = "the probes did worse than guessing, by {:.2g} nats, so a low value would mean nothing: "
@@ -119,33 +125,41 @@ def probe_losses(features: Features, targets: Tensor, outputs: int, probing: Pro
 
 def minimality(features: Features, labels: Tensor, probing: Probing, snapshots: int = 1) -> list[Estimate]:
     """V-minimality for each group. An example's score is its log-likelihood ratio, averaged over probes."""
-    started, classes = time.perf_counter(), int(labels.max()) + 1
+    started = time.perf_counter()
+    classes = int(labels.max()) + 1
     if len(labels) == classes:
         raise NotApplicable("every class has one example, so there is nothing to tell apart")
     draw = NUISANCES[probing.nuisance]
     targets = torch.cat([draw(labels, generator_for("numbering", probing.seed, r)).T for r in range(probing.repeats)])
+    outputs = classes if classes <= MANY_CLASSES else int(targets.max()) + 1
     baseline = surprise(targets, labels)
     ceiling = float(class_means(baseline, labels).mean())
     losses = torch.empty(len(features.clean), *targets.shape, dtype=torch.float64)
     for rows in [(labels == y).nonzero()[:, 0] for y in range(classes)] if probing.per_class else [None]:
         part, where = (features, slice(None)) if rows is None else (features.of_rows(rows), rows)
-        losses[:, :, where] = probe_losses(part, targets[:, where], classes, probing, snapshots).cpu().double()
+        losses[:, :, where] = probe_losses(part, targets[:, where], outputs, probing, snapshots).cpu().double()
     estimates = [
-        _judged(found, ceiling, features, group, labels, probing) for group, found in enumerate(baseline - losses)
+        _judged(found, ceiling, features, group, labels, outputs, probing)
+        for group, found in enumerate(baseline - losses)
     ]
     return [replace(estimate, seconds=(time.perf_counter() - started) / len(estimates)) for estimate in estimates]
 
 
 def _judged(
-    found: Tensor, ceiling: float, features: Features, group: int, labels: Tensor, probing: Probing
+    found: Tensor, ceiling: float, features: Features, group: int, labels: Tensor, outputs: int, probing: Probing
 ) -> Estimate:
     """The estimate from each probe's gain on each example, with the failures that look like results ruled out."""
-    by_class, settings = class_means(found, labels), probing.settings(features.clean.device)
+    by_class = class_means(found, labels)
+    settings = probing.settings(features.clean.device)
+    if outputs < by_class.shape[1]:
+        settings["outputs"] = outputs
     details: dict[str, Any] = {"ceiling": ceiling, "precision": settings["precision"]}
     estimate = Estimate.mean_of(
         by_class.clamp_min(0).view(probing.repeats, -1).mean(1), settings=settings, details=details
     )
-    value, deficit, negligible = estimate.value or 0, -float(found.mean()), NEGLIGIBLE_SHARE * ceiling
+    value = estimate.value or 0
+    deficit = -float(found.mean())
+    negligible = NEGLIGIBLE_SHARE * ceiling
     if not found.isfinite().all():
         reason = "the probes diverged on these features: use the fast protocol, which standardizes them"
         return replace(estimate, value=None, stderr=None, reason=reason)
@@ -153,7 +167,7 @@ def _judged(
         estimate = replace(estimate, notes=[Note("saturated_probe", SATURATED.format(value / ceiling, ceiling))])
     elif -deficit < negligible:
         # A probe that found more than this is plainly alive, so only low values pay for the control.
-        details["control"] = share = _control(features, group, int(labels.max()) + 1, probing)
+        details["control"] = share = _control(features, group, outputs, probing)
         is_dead = share is not None and not share >= DEAD_SHARE
         # A dead probe stays near guessing. One far below it has learned something false, which the floor would hide.
         if deficit > max(value, negligible * (5 if is_dead else 1)):
@@ -190,47 +204,117 @@ def sufficiency(features: Features, labels: Tensor, probing: Probing) -> Estimat
     return Estimate.mean_of(found, settings=settings, details={"ceiling": entropy, "precision": settings["precision"]})
 
 
-class Options(TypedDict, total=False):
-    """The keywords of `v_minimality` and its like. docs/method.md explains each."""
+def v_minimality(
+    features: Any,
+    labels: Any,
+    repeats: int = 3,
+    seed: int = 0,
+    *,
+    width: int = 128,
+    depth: int = 2,
+    protocol: Protocol = "fast",
+    epochs: int | None = None,
+    nuisance: Nuisance = "base",
+    per_class: bool = False,
+    precision: Precision = "auto",
+    device: str | torch.device | None = None,
+) -> Estimate:
+    """The mean over classes y and digits N of max(0, H[N|Y=y] − H_V[N|Z_y]), in nats (Dubois et al. 2020).
 
-    width: int
-    depth: int
-    protocol: Literal["fast", "paper"]
-    epochs: int | None
-    nuisance: Literal["base", "random"]
-    per_class: bool
-    precision: Literal["auto", "float64", "float32", "bfloat16"]
-    device: str | torch.device | None
+    Args:
+        features: A tensor or an array with a row for each example.
+        labels: Each example's class, as a number or a name.
+        repeats: Independent fits, over which the standard error is taken.
+        seed: The seed of the numbering and of the probes.
+        width: The units in each hidden layer of a probe.
+        depth: The number of hidden layers.
+        protocol: How probes are fitted: our way or the paper's (docs/method.md).
+        epochs: In place of the protocol's own number.
+        nuisance: Whether probes learn the digits of each example's number, or random labels.
+        per_class: Whether each class gets probes of its own.
+        precision: That of the products. "auto" is bfloat16 where the hardware has it.
+        device: The default is a GPU, where there is one.
 
-
-def v_minimality(features: Any, labels: Any, repeats: int = 3, seed: int = 0, **options: Unpack[Options]) -> Estimate:
-    """The mean over classes y and digits N of max(0, H[N|Y=y] − H_V[N|Z_y]) for features of shape (examples, size)."""
-    return v_minimality_many([features], labels, repeats, seed, **options)[0]
+    Returns:
+        An estimate, whose `scores` hold each example's share.
+    """
+    probing = Probing(Family.of_size(width, depth), protocol, epochs, repeats, nuisance, per_class, precision, seed)
+    return _minimality_of_each([features], class_numbers(labels), probing, choose_device(device))[0]
 
 
 def v_minimality_many(
-    representations: Sequence[Any], labels: Any, repeats: int = 3, seed: int = 0, **options: Unpack[Options]
+    representations: Sequence[Any],
+    labels: Any,
+    repeats: int = 3,
+    seed: int = 0,
+    *,
+    width: int = 128,
+    depth: int = 2,
+    protocol: Protocol = "fast",
+    epochs: int | None = None,
+    nuisance: Nuisance = "base",
+    per_class: bool = False,
+    precision: Precision = "auto",
+    device: str | torch.device | None = None,
 ) -> list[Estimate]:
-    """`v_minimality` for several representations of the same examples. Neighbours of one size are fitted together."""
-    (probing, device), numbers = _probing(repeats, seed, options), class_numbers(labels)
+    """`v_minimality`, whose other arguments it takes, for several representations at once.
+
+    Args:
+        representations: Features of the same examples. Consecutive ones of one size are fitted together.
+        labels: Each example's class.
+
+    Returns:
+        An estimate for each representation.
+    """
+    probing = Probing(Family.of_size(width, depth), protocol, epochs, repeats, nuisance, per_class, precision, seed)
+    return _minimality_of_each(representations, class_numbers(labels), probing, choose_device(device))
+
+
+def v_sufficiency(
+    features: Any,
+    labels: Any,
+    repeats: int = 3,
+    seed: int = 0,
+    *,
+    width: int = 128,
+    depth: int = 2,
+    protocol: Protocol = "fast",
+    epochs: int | None = None,
+    nuisance: Nuisance = "base",
+    per_class: bool = False,
+    precision: Precision = "auto",
+    device: str | torch.device | None = None,
+) -> Estimate:
+    """H[Y] − H_V[Y|Z], in nats. It takes `v_minimality`'s arguments, of which `nuisance` and `per_class` do nothing.
+
+    Args:
+        features: A tensor or an array with a row for each example.
+        labels: Each example's class.
+
+    Returns:
+        An estimate, of which larger is better.
+    """
+    probing = Probing(Family.of_size(width, depth), protocol, epochs, repeats, nuisance, per_class, precision, seed)
+    numbers = class_numbers(labels)
+    matrix = as_matrix(features, len(numbers), choose_device(device))
+    return replace(sufficiency(Features(matrix[None]), numbers, probing), larger_is_better=True)
+
+
+def _minimality_of_each(
+    representations: Sequence[Any], labels: Tensor, probing: Probing, device: torch.device
+) -> list[Estimate]:
     estimates: list[Estimate] = []
     group: list[Tensor] = []
     for given in representations:
-        matrix = as_matrix(given, len(numbers), device)
+        matrix = as_matrix(given, len(labels), device)
         # A representation costs its own bytes and those of its probes' activations.
-        cost = matrix.nbytes + 64 * repeats * min(len(matrix), 2048) * sum(probing.family.hidden)
+        units = sum(probing.family.hidden) + int(labels.max()) // 4
+        cost = matrix.nbytes + 64 * probing.repeats * min(len(matrix), 2048) * units
         if group and (matrix.shape != group[0].shape or (len(group) + 1) * cost > GROUP_BYTES[device.type]):
-            estimates += minimality(Features(torch.stack(group)), numbers, probing)
+            estimates += minimality(Features(torch.stack(group)), labels, probing)
             group.clear()
         group.append(matrix)
-    return estimates + (minimality(Features(torch.stack(group)), numbers, probing) if group else [])
-
-
-def v_sufficiency(features: Any, labels: Any, repeats: int = 3, seed: int = 0, **options: Unpack[Options]) -> Estimate:
-    """H[Y] − H_V[Y|Z], with the options of `v_minimality`. Larger is better."""
-    (probing, device), numbers = _probing(repeats, seed, options), class_numbers(labels)
-    estimate = sufficiency(Features(as_matrix(features, len(numbers), device)[None]), numbers, probing)
-    return replace(estimate, larger_is_better=True)
+    return estimates + (minimality(Features(torch.stack(group)), labels, probing) if group else [])
 
 
 def as_matrix(features: Any, examples: int, device: torch.device) -> Tensor:
@@ -245,9 +329,3 @@ def as_matrix(features: Any, examples: int, device: torch.device) -> Tensor:
     if not torch.stack(matrix.aminmax()).isfinite().all():
         raise InputError("the features hold NaN or infinity. Check the model and its inputs.")
     return matrix
-
-
-def _probing(repeats: int, seed: int, options: Options) -> tuple[Probing, torch.device]:
-    rest: dict[str, Any] = dict(options)
-    family, device = Family.of_size(rest.pop("width", 128), rest.pop("depth", 2)), rest.pop("device", None)
-    return Probing(family, repeats=repeats, seed=seed, **rest), choose_device(device)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,8 +14,6 @@ from vprobe.runtime.randomness import generator_for
 
 def class_numbers(labels: Any) -> Tensor:
     """Any labels as numbers from 0 with none skipped, on the CPU."""
-    import numpy as np
-
     names, numbers = np.unique(clean_labels(labels, "labels"), return_inverse=True)
     if len(names) < 2:
         raise InputError(f"labels: every example has class {names[0]}. Give two classes or more.")
@@ -22,9 +21,15 @@ def class_numbers(labels: Any) -> Tensor:
 
 
 def nuisances(labels: Any, shuffle: bool = False, seed: int = 0) -> Tensor:
-    """Each example's number within its class, in base |Y|: shape (examples, digits), most significant first.
+    """The labels that V-minimality's probes learn: each example's number within its class, in base |Y|.
 
-    With `shuffle`, the examples of each class are numbered in an order drawn from `seed`.
+    Args:
+        labels: Each example's class, as a number or a name.
+        shuffle: Whether the examples of each class are numbered in a random order, and not in their own.
+        seed: The seed of that order.
+
+    Returns:
+        (examples, digits), with the most significant digit first.
     """
     return base_expansion(class_numbers(labels), generator_for("numbering", seed) if shuffle else None)
 

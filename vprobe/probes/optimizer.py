@@ -21,7 +21,8 @@ class Optimizer:
     """Fused Adam. With `orthogonal`, hidden layers' weights take Muon's steps instead."""
 
     def __init__(self, stack: Stack, orthogonal: bool, precision: torch.dtype) -> None:
-        flat, hidden = stack.values.flat, len(stack.sizes) - 2 if orthogonal else 0
+        flat = stack.values.flat
+        hidden = len(stack.sizes) - 2 if orthogonal else 0
         self.matrices = list(zip(stack.values.weights[:hidden], stack.gradients.weights[:hidden], strict=True))
         self.momenta = [torch.zeros_like(weight) for weight, _ in self.matrices]
         start = sum(weight.numel() for weight, _ in self.matrices)

@@ -56,7 +56,8 @@ class Stack:
         self.gradients = Layers(torch.zeros_like(self.values.flat), count, self.sizes)
         self._values, self._gradients = self.values, self.gradients
         if precision != exact:
-            self._values, self._gradients = (Layers(self.values.flat.to(precision), count, self.sizes) for _ in "vg")
+            self._values = Layers(self.values.flat.to(precision), count, self.sizes)
+            self._gradients = Layers(self.gradients.flat.to(precision), count, self.sizes)
         self._buffers: dict[int, tuple[list[Tensor], list[Tensor]]] = {}
 
     def differentiate(self, x: Tensor, targets: Tensor, weights: Tensor | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -22,27 +23,40 @@ Number = Annotated[float | None, PlainSerializer(jsonable)]
 class Answers:
     """Which of `count` inputs a model got right, packed. Answers with one `inputs` hash can be compared one by one.
 
-    Input i is one of `copies` that were made from example i mod (count / copies).
+    Input i is one of `copies` that were made from the example in row `sources[i % (count / copies)]`.
     """
 
     packed: str
     count: int
     inputs: str
     copies: int = 1
+    packed_sources: str | None = None
 
     @classmethod
-    def of(cls, correct: Any, inputs: str, copies: int = 1) -> "Answers":
-        """From a flat array of booleans."""
+    def of(cls, correct: Any, inputs: str, copies: int = 1, sources: Any = None) -> "Answers":
+        """From a flat array of booleans, and one of rising row numbers."""
         packed = base64.b64encode(np.packbits(np.asarray(correct)).data).decode()
-        return cls(packed, len(correct), inputs, copies)
+        if sources is None:
+            return cls(packed, len(correct), inputs, copies)
+        # The steps between rows are small, so all their bytes but the first are runs of zeros.
+        steps = np.diff(np.asarray(sources), prepend=0).astype("<u4").view(np.uint8).reshape(-1, 4)
+        return cls(packed, len(correct), inputs, copies, base64.b64encode(zlib.compress(steps.tobytes("F"))).decode())
 
     def __post_init__(self) -> None:
         is_whole = len(base64.b64decode(self.packed, validate=True)) == (self.count + 7) // 8
         if not is_whole or min(self.count, self.copies) < 1 or self.count % self.copies:
             raise ValueError(f"they are not {self.count} answers")
 
+    @property
+    def sources(self) -> np.ndarray | None:
+        """For each entry of `by_example`, its row in the training data or in a ready-made set of stand-ins."""
+        if self.packed_sources is None:
+            return None
+        steps = np.frombuffer(zlib.decompress(base64.b64decode(self.packed_sources)), np.uint8).reshape(4, -1)
+        return np.frombuffer(steps.tobytes("F"), "<u4").cumsum(dtype=np.int64)
+
     def by_example(self) -> np.ndarray:
-        """The share of each example's copies that the model got right."""
+        """The share of each example's copies that the model got right, in the order of `sources`."""
         correct = np.unpackbits(np.frombuffer(base64.b64decode(self.packed), np.uint8), count=self.count)
         return correct.reshape(self.copies, -1).mean(0, dtype=np.float32)
 

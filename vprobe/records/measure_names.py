@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable
 
 DEFAULTS = ("v_minimality", "entropy", "path_norm", "gradient_variance", "sharpness", "gap_score")
-# The stand-ins of release 0.1.
-ALTERATIONS = "alterations"
 # V⁺ takes hours on a CPU, so no group has it.
 _GROUPS = {
     "all": ".*",

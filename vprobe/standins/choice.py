@@ -3,22 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
-from torch.optim.adam import adam
 
 from vprobe.data.batch import Batch
 from vprobe.data.split import ArraySource, Split
 from vprobe.models.networks import mlp
-from vprobe.probes.optimizer import ADAM
 from vprobe.runtime.randomness import seeded
 from vprobe.standins import images, tokens, vectors
-from vprobe.standins.pool import BLOCK, Pool, shrunk
+from vprobe.standins.neighbours import BLOCK
+from vprobe.standins.pool import Pool, shrunk
 
-MOST_TOLD = 0.7
+MOST_DISTINGUISHABLE = 0.7
 HELD_OUT = 0.25
 TRIAL_EXAMPLES, TRIAL_CLASSES = 2000, 20
 PROBE_WIDTH, PROBE_STEPS, PROBE_BATCH, PROBE_LR = 128, 200, 64, 3e-3
@@ -37,21 +35,11 @@ class Generator:
 GENERATORS = {
     "mirrored-band": Generator(images.mirrored_band, ("images",)),
     "band": Generator(images.band, ("images",)),
-    "swap": Generator(vectors.swap, ("images", "vectors"), near=True),
-    "near": Generator(vectors.near, ("images", "vectors"), near=True),
+    "swap": Generator(vectors.swap, ("images", "vectors", "sequences"), near=True),
+    "near": Generator(vectors.near, ("images", "vectors", "sequences"), near=True),
     "reframe": Generator(tokens.reframe, ("text",)),
     "mix": Generator(tokens.mix, ("text", "codes")),
 }
-
-
-def kind_of(pool: Pool) -> str | None:
-    """None where no generator applies, as for sequences of vectors. Codes are tokens that each have their column."""
-    batch = pool.split.read(torch.arange(1))
-    if batch.is_tokens:
-        return "codes" if int(pool.lengths.min()) == pool.longest else "text"
-    if batch.present is not None or not batch.values.is_floating_point():
-        return None
-    return "images" if batch.values.ndim == 4 else "vectors"
 
 
 class Trials:
@@ -60,12 +48,14 @@ class Trials:
     def __init__(self, pool: Pool) -> None:
         largest = pool.labels.bincount().argsort(descending=True, stable=True)[:TRIAL_CLASSES]
         part = pool.split.subset(torch.isin(pool.labels, largest).nonzero()[:, 0]).sample(TRIAL_EXAMPLES, "trials")
-        self.kind = kind_of(pool)
+        self.kind = pool.kind
         if self.kind in ("images", "vectors"):
-            part = Split.of(ArraySource(torch.cat([shrunk(x.values) for x in part.batches(BLOCK)])), part.labels)
+            part = Split.of(
+                ArraySource(torch.cat([shrunk(x.values.float()) for x in part.batches(BLOCK)])), part.labels
+            )
         self.pool = Pool(part)
         self.names = [name for name, generator in GENERATORS.items() if self.kind in generator.kinds]
-        self._told: dict[str, float] = {}
+        self._distinguishability: dict[str, float] = {}
 
     def choice(self) -> str:
         """The first generator that a probe hardly tells from the real data, or else the one that it tells least.
@@ -75,30 +65,34 @@ class Trials:
         if self.kind == "text":
             return self.names[0]
         names = [name for name in self.names if name != "mirrored-band" or self.is_symmetric()]
-        return next((name for name in names if self.told(name) < MOST_TOLD), None) or min(names, key=self.told)
+        for name in names:
+            if self.distinguishability(name) < MOST_DISTINGUISHABLE:
+                return name
+        return min(names, key=self.distinguishability)
 
     def is_symmetric(self) -> bool:
         """Whether a probe does no better than chance on mirrored images. A mirror may change a letter's class."""
         chance_error = 0.5 / math.sqrt(HELD_OUT * len(self.pool))
-        real = self.pool.split.read(torch.arange(len(self.pool)))
+        real = self.pool.read(torch.arange(len(self.pool)))
         return self._accuracy(real, real.holding(real.values.flip(3))) < 0.5 + 2.5 * chance_error
 
-    def told(self, name: str) -> float:
+    def distinguishability(self, name: str) -> float:
         """The held-out accuracy of a probe that learns to tell this generator's stand-ins from their sources."""
-        if name not in self._told:
-            self._told[name] = self._accuracy(*self._made(name)[1:])
-        return self._told[name]
+        if name not in self._distinguishability:
+            self._distinguishability[name] = self._accuracy(*self._made(name)[1:])
+        return self._distinguishability[name]
 
-    def traced(self, name: str) -> float:
+    def traceability(self, name: str) -> float:
         """How often a stand-in's nearest example is its source."""
         sources, _, made = self._made(name)
         return float((self.pool.nearest(made) == sources).float().mean())
 
     def _made(self, name: str) -> tuple[Tensor, Batch, Batch]:
-        generator, sources = GENERATORS[name], torch.arange(len(self.pool))
+        generator = GENERATORS[name]
+        sources = torch.arange(len(self.pool))
         with seeded("trial"):
             sources = self.pool.trusted(sources) if generator.near else sources
-            real = self.pool.split.read(sources)
+            real = self.pool.read(sources)
             return sources, real, generator.make(self.pool, sources)
 
     def _accuracy(self, real: Batch, made: Batch) -> float:
@@ -111,17 +105,14 @@ class Trials:
         return float(torch.cat([scores[:, 0] < 0, scores[:, 1] >= 0]).float().mean())
 
 
-def _fitted_probe(pairs: Tensor) -> Any:
+@torch.enable_grad()
+def _fitted_probe(pairs: Tensor) -> nn.Module:
     """An MLP that scores the first of each pair below 0, and the second above."""
-    probe, signs = mlp([pairs.shape[2], PROBE_WIDTH, 1]), torch.tensor([[1.0], [-1.0]])
-    # torch's optimizer classes import the compiler, which takes longer than this fit.
-    weights: list[Tensor] = list(probe.parameters())
-    means, squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
-    steps = [torch.zeros(()) for _ in weights]
-    settings: dict[str, Any] = ADAM | {"lr": PROBE_LR}
+    probe = mlp([pairs.shape[2], PROBE_WIDTH, 1])
+    optimizer = torch.optim.Adam(probe.parameters(), PROBE_LR, fused=True)
+    signs = torch.tensor([[1.0], [-1.0]])
     for rows in torch.randint(len(pairs), (PROBE_STEPS, PROBE_BATCH)):
-        with torch.enable_grad():
-            gradients = torch.autograd.grad(functional.softplus(signs * probe(pairs[rows])).mean(), weights)
-        with torch.no_grad():
-            adam(weights, list(gradients), means, squares, [], steps, fused=True, **settings)
+        optimizer.zero_grad()
+        functional.softplus(signs * probe(pairs[rows])).mean().backward()
+        optimizer.step()
     return probe.requires_grad_(False)

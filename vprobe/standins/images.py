@@ -13,9 +13,9 @@ CELLS = (2, 4)
 
 def band(pool: Pool, sources: Tensor, mirror: bool = False) -> Batch:
     """The fine detail of an image over the coarse colours of another of its class, each moved in its own way."""
-    batch = pool.split.read(sources)
+    batch = pool.read(sources)
     low, high = batch.values.amin((0, 2, 3), keepdim=True), batch.values.amax((0, 2, 3), keepdim=True)
-    own, other = moved(batch.values, mirror), moved(pool.values(pool.classmates(sources)), mirror)
+    own, other = moved(batch.values, mirror), moved(pool.read(pool.classmates(sources)).values, mirror)
     coarser, finer = (_coarse(other - own, cells) for cells in CELLS)
     colours = coarser.where(torch.rand(len(own), 1, 1, 1) < 0.5, finer)
     return batch.holding((own + colours).clamp(low, high))
@@ -35,17 +35,9 @@ def moved(images: Tensor, mirror: bool) -> Tensor:
     # An image's side is 2 long in these coordinates.
     entries = [cos * width, -sin * height, 2 * SHIFT * right, sin * width, cos * height, 2 * SHIFT * down]
     grid = functional.affine_grid(torch.stack(entries, 1).view(-1, 2, 3), list(images.shape), align_corners=False)
-    warp = _enlarged(2 * WARP * torch.randn(len(images), 2, 4, 4), images.shape[2:], "bicubic")
+    warp = functional.interpolate(2 * WARP * torch.randn(len(images), 2, 4, 4), images.shape[2:], mode="bicubic")
     return functional.grid_sample(images, grid + warp.permute(0, 2, 3, 1), "bicubic", "reflection", False)
 
 
 def _coarse(images: Tensor, cells: int) -> Tensor:
-    return _enlarged(functional.adaptive_avg_pool2d(images, cells), images.shape[2:], "bilinear")
-
-
-def _enlarged(squares: Tensor, size: torch.Size, mode: str) -> Tensor:
-    """What `interpolate` gives. From a few cells, a matrix for the rows and one for the columns are much faster."""
-    cells = squares.shape[-1]
-    identity = torch.eye(cells)[None, None]
-    rows, columns = (functional.interpolate(identity, (side, cells), mode=mode)[0, 0] for side in size)
-    return rows @ squares @ columns.T
+    return functional.interpolate(functional.adaptive_avg_pool2d(images, cells), images.shape[2:], mode="bilinear")

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import chain, pairwise
 
 import torch
+from torch import Tensor
 
 from vprobe.data.batch import Batch
 from vprobe.data.fields import Fields
@@ -14,13 +15,18 @@ from vprobe.data.text import Texts
 MOST_EXAMPLES = 15_000
 LARGEST_SIDE = 256
 END = 0
+# A sequence is left out if it is longer than this, and than so many medians. All in its batch would be padded to it.
+LONG, MOST_MEDIANS = 10_000, 100
 
 
-def material(train: Split) -> Split:
+def neutral_sample(train: Split) -> Split:
     """A fixed sample: sentences as they were written, and raw images near their stored size, not normalized."""
-    sample = train.sample(MOST_EXAMPLES, "stand-ins")
+    sample = replace(train.sample(MOST_EXAMPLES, "stand-ins"), derived={})
     if sample.wording is not None:
-        return replace(sample, source=sample.wording.texts, wording=None)
+        sample = replace(sample, source=sample.wording.texts, wording=None)
+    lengths = _lengths(sample)
+    if lengths is not None:
+        sample = sample.subset((lengths <= max(LONG, MOST_MEDIANS * int(lengths.median()))).nonzero()[:, 0])
     return sample.prepared(_frame(sample)) if sample.source.raw_images else sample
 
 
@@ -38,6 +44,13 @@ def stored(batches: list[Batch], like: Source) -> Source:
     if isinstance(like, Fields):
         return Fields.joined(batches, like.pad_id) if like.lengths is None else Fields.of_present(batches, like.pad_id)
     return ArraySource(torch.cat([batch.values for batch in batches]), like.raw_images)
+
+
+def _lengths(split: Split) -> Tensor | None:
+    """Of sequences in steps, and of texts in characters."""
+    if isinstance(split.source, Texts):
+        return torch.tensor([sum(map(len, row)) for row in split.source.of_rows(split.rows)])
+    return None if split.source.lengths is None else split.source.lengths[split.rows]
 
 
 def _frame(sample: Split) -> Preprocess:
@@ -61,13 +74,15 @@ class Words:
         assert isinstance(split.source, Texts)
         rows = split.source.of_rows(split.rows)
         spaced = [" " in text.strip() or text.isascii() for text in chain.from_iterable(rows)]
-        self.space, self.where = " " if 2 * sum(spaced) >= len(spaced) else "", split.source.where
+        self.space = " " if 2 * sum(spaced) >= len(spaced) else ""
+        self.where = split.source.where
         numbers = {"": END}
         sequences = [
             [numbers.setdefault(word, len(numbers)) for text in row for word in (*self._words_of(text), "")]
             for row in rows
         ]
-        self.words, lengths = list(numbers), torch.tensor(list(map(len, sequences)))
+        self.words = list(numbers)
+        lengths = torch.tensor(list(map(len, sequences)))
         fields = {"words": torch.tensor(list(chain.from_iterable(sequences)))}
         self.split = Split.of(Fields(fields, lengths=lengths, sequences=frozenset(fields)), split.labels)
 

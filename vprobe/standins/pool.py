@@ -1,5 +1,6 @@
 """The training examples that stand-ins are made from, and the forms that they keep."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import torch
@@ -9,10 +10,9 @@ from torch.nn import functional
 from vprobe.data.batch import Batch
 from vprobe.data.split import Split
 from vprobe.runtime.randomness import generator_for
-from vprobe.standins.neighbours import Neighbours
+from vprobe.standins.neighbours import BLOCK, Neighbours
 
 SMALL_SIDE, SKETCH_SIZE, TOKEN_BINS = 16, 256, 1021
-BLOCK = 256
 
 
 class Pool:
@@ -20,14 +20,29 @@ class Pool:
 
     def __init__(self, split: Split) -> None:
         self.split, self.labels = split, split.labels
-        self._by_class, self._sizes = self.labels.argsort(stable=True), self.labels.bincount()
+        self._sizes = self.labels.bincount()
+        self._by_class = self.labels.argsort(stable=True)
+        self._places = self._by_class.argsort()
+        # What a generator has worked out from these examples.
+        self.derived: dict[str, Tensor] = {}
 
     def __len__(self) -> int:
         return len(self.split)
 
-    def values(self, positions: Tensor) -> Tensor:
-        """The inputs proper. Raw images are in [0, 1]."""
-        return self.split.read(positions).values
+    def read(self, positions: Tensor) -> Batch:
+        """These inputs. Raw images are in [0, 1], and whole numbers that are no tokens come as floats."""
+        batch = self.split.read(positions)
+        return batch if batch.is_tokens else batch.holding(batch.values.float())
+
+    @cached_property
+    def kind(self) -> str:
+        """Which generators apply. "codes" are tokens that each have their column, and "sequences" hold real numbers."""
+        batch = self.read(torch.arange(1))
+        if batch.is_tokens:
+            return "codes" if int(self.lengths.min()) == self.longest else "text"
+        if batch.present is not None:
+            return "sequences"
+        return "images" if batch.values.ndim == 4 else "vectors"
 
     def classmates(self, positions: Tensor) -> Tensor:
         """For each, a random other example of its class, or itself if there is none."""
@@ -73,7 +88,7 @@ class Pool:
         if batch.is_tokens:
             return _token_counts(batch)
         mean, deviation = self._moments
-        return (shrunk(batch.values).reshape(len(batch), -1) - mean) / deviation
+        return (_flat(batch) - mean) / deviation
 
     def nearest(self, batch: Batch) -> Tensor:
         """The position of the example that is nearest to each input."""
@@ -84,21 +99,21 @@ class Pool:
         flat = self.standardized(batch)
         return flat if flat.shape[1] <= SKETCH_SIZE else _projected(flat)
 
-    @cached_property
-    def _places(self) -> Tensor:
-        return self._by_class.argsort()
+    def _vectors(self) -> Iterator[Tensor]:
+        """Blocks of the inputs, or of the steps of sequences."""
+        for batch in self.split.batches(BLOCK):
+            yield (batch.values if batch.present is None else batch.values[batch.present]).float()
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:
-        values = self.values(torch.linspace(0, len(self) - 1, min(len(self), BLOCK)).long())
-        flat = shrunk(values).reshape(len(values), -1)
+        flat = _flat(self.read(torch.linspace(0, len(self) - 1, min(len(self), BLOCK)).long()))
         deviation = flat.std(0)
-        return flat.mean(0), deviation.mean() + 1e-12 if values.ndim == 4 else deviation.where(deviation > 0, 1)
+        return flat.mean(0), deviation.mean() + 1e-12 if self.kind == "images" else deviation.where(deviation > 0, 1)
 
     @cached_property
     def _ranges(self) -> tuple[Tensor, Tensor, Tensor]:
         low, high, is_whole = torch.tensor(torch.inf), torch.tensor(-torch.inf), torch.tensor(True)
-        for values in (batch.values for batch in self.split.batches(BLOCK)):
+        for values in self._vectors():
             low, high = low.minimum(values.amin(0)), high.maximum(values.amax(0))
             is_whole = is_whole & (values == values.round()).all(0)
         return low, high, is_whole
@@ -110,13 +125,15 @@ class Pool:
         is_binary = is_whole & (low == 0) & (high <= 1)
         if is_binary.ndim != 1 or not is_binary.any():
             return []
-        ones = torch.cat([batch.values > 0 for batch in self.split.batches(BLOCK)]).T
-        stretches, start, taken = [], 0, ones[0]
+        ones = torch.cat([values > 0 for values in self._vectors()]).T
+        stretches = []
+        start, taken = 0, ones[0]
         for column in range(1, len(ones) + 1):
             if column < len(ones) and is_binary[start] and is_binary[column] and not (taken & ones[column]).any():
                 taken = taken | ones[column]
                 continue
-            stretches += [(slice(start, column), not taken.all())] * (column - start > 1)
+            if column - start > 1:
+                stretches.append((slice(start, column), not taken.all()))
             start, taken = column, ones[column % len(ones)]
         return stretches
 
@@ -135,6 +152,16 @@ def shrunk(values: Tensor) -> Tensor:
     if values.ndim != 4:
         return values
     return functional.adaptive_avg_pool2d(values, (min(values.shape[2], SMALL_SIDE), min(values.shape[3], SMALL_SIDE)))
+
+
+def _flat(batch: Batch) -> Tensor:
+    """(inputs, size), whatever their length: images are made small, and of a sequence a few even steps are taken."""
+    values = batch.values.float()
+    if batch.present is None:
+        return shrunk(values).reshape(len(batch), -1)
+    ranks = torch.linspace(0, 1, SMALL_SIDE) * (batch.present.sum(1, keepdim=True) - 1).clamp_min(0)
+    places = batch.present.int().argmax(1, keepdim=True) + ranks.round().long()
+    return values[torch.arange(len(batch))[:, None], places].flatten(1)
 
 
 def _token_counts(batch: Batch) -> Tensor:

@@ -1,13 +1,12 @@
 """Stand-ins for sequences of words or tokens. A tokenizer's start and end marks stay where they are."""
 
-from functools import lru_cache
-
 import torch
 from torch import Tensor
 
 from vprobe.data.batch import Batch
 from vprobe.data.fields import Fields
-from vprobe.standins.pool import BLOCK, Pool
+from vprobe.standins.neighbours import BLOCK
+from vprobe.standins.pool import Pool
 
 BORROWED = 0.3
 # Fillers are among the tokens that make up this share of the text, and are this share of those.
@@ -15,24 +14,26 @@ COMMON, NEUTRAL = 0.55, 0.75
 
 
 def reframe(pool: Pool, sources: Tensor) -> Batch:
-    """A sentence's telling words in a new frame: its filler words are drawn again, and more are added at one end."""
-    own, fillers = mix(pool, sources, BORROWED), _fillers(pool)
+    """A sentence's informative words in a new frame: its fillers are drawn again, and more are added at one end."""
+    if "fillers" not in pool.derived:
+        pool.derived["fillers"] = _fillers(pool)
+    fillers = pool.derived["fillers"]
+    own = mix(pool, sources, BORROWED)
     own = _redrawn(own, _among(own, fillers), fillers)
     if not _may_lengthen(pool):
         return own
-    stranger = pool.split.read(torch.randint(len(pool), sources.shape))
+    stranger = pool.read(torch.randint(len(pool), sources.shape))
     extra = _among(stranger, fillers).sum(1).minimum(pool.longest - pool.lengths[sources])
     return _redrawn(*_lengthened(own, extra), fillers)
 
 
 def mix(pool: Pool, sources: Tensor, share: float = 0.5) -> Batch:
     """A random share of the tokens come from the same places in another example of the class."""
-    own, other = pool.split.read(sources), pool.split.read(pool.classmates(sources))
+    own, other = pool.read(sources), pool.read(pool.classmates(sources))
     [chances] = own.token_chances(torch.default_generator)
     return own.holding(own.aligned(other).where(chances < share, own.values))
 
 
-@lru_cache(maxsize=2)
 def _fillers(pool: Pool) -> Tensor:
     """Every occurrence of the tokens that are common and say least about the class."""
     sentences = [row[kept] for x in pool.split.batches(BLOCK) for row, kept in zip(x.values, _movable(x), strict=True)]
@@ -46,10 +47,10 @@ def _fillers(pool: Pool) -> Tensor:
     return tokens[torch.isin(tokens, common[information <= information.quantile(NEUTRAL)])]
 
 
-def _divergence(some: Tensor, every: Tensor) -> Tensor:
-    """How far the classes' shares among some labels are from their shares among all, in nats."""
-    prior = every.bincount() / len(every)
-    shares = some.bincount(minlength=len(prior)) / len(some)
+def _divergence(subset: Tensor, labels: Tensor) -> Tensor:
+    """How far the classes' shares in a subset of the labels are from their shares among all, in nats."""
+    prior = labels.bincount() / len(labels)
+    shares = subset.bincount(minlength=len(prior)) / len(subset)
     return torch.xlogy(shares, shares / prior.clamp_min(1e-12)).sum()
 
 

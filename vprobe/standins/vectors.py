@@ -1,4 +1,7 @@
-"""Stand-ins for inputs whose entries each keep their meaning: table rows, embeddings, aligned images."""
+"""Stand-ins for inputs whose entries each keep their meaning: table rows, embeddings, aligned images.
+
+A sequence of vectors is treated alike, once its partners are stretched to its length.
+"""
 
 import math
 
@@ -13,18 +16,24 @@ NEIGHBOURS = 3
 
 def swap(pool: Pool, sources: Tensor) -> Batch:
     """Half the entries come from a near example of the class, and local noise is added."""
-    own, other = pool.split.read(sources), pool.values(pool.neighbours(sources, NEIGHBOURS))
-    swapped = own.values.where(torch.rand(other.shape) < 0.5, other)
-    return own.holding(pool.bounded(swapped + _local_noise(pool, sources)))
+    own = pool.read(sources)
+    other = own.aligned(pool.read(pool.neighbours(sources, NEIGHBOURS)))
+    return _with_noise(pool, sources, own.holding(own.values.where(torch.rand(other.shape) < 0.5, other)))
 
 
 def near(pool: Pool, sources: Tensor) -> Batch:
     """The mean of the example and a near one of its class, and local noise."""
-    own, other = pool.split.read(sources), pool.values(pool.neighbours(sources, NEIGHBOURS))
-    return own.holding(pool.bounded((own.values + other) / 2 + _local_noise(pool, sources)))
+    own = pool.read(sources)
+    other = own.aligned(pool.read(pool.neighbours(sources, NEIGHBOURS)))
+    return _with_noise(pool, sources, own.holding((own.values + other) / 2))
 
 
-def _local_noise(pool: Pool, sources: Tensor) -> Tensor:
-    """The step between two neighbours somewhere in the class. A difference has twice the variance of one example."""
+def _with_noise(pool: Pool, sources: Tensor, x: Batch) -> Batch:
+    """Add the step between two neighbours somewhere in the class. A difference has twice one example's variance."""
     start = pool.trusted(pool.classmates(sources))
-    return (pool.values(start) - pool.values(pool.neighbours(start, NEIGHBOURS))) / math.sqrt(2)
+    step = x.aligned(pool.read(start)) - x.aligned(pool.read(pool.neighbours(start, NEIGHBOURS)))
+    noisy = x.values + step / math.sqrt(2)
+    if x.present is None:
+        return x.holding(pool.bounded(noisy))
+    noisy[x.present] = pool.bounded(noisy[x.present])
+    return x.holding(noisy)

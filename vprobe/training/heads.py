@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from vprobe.data.split import Split
-from vprobe.measures.subject import Subject, fit_of
+from vprobe.measures.outcomes import Outcomes
+from vprobe.measures.subject import Subject
 from vprobe.models.classifier import Classifier
 from vprobe.models.networks import Network
 from vprobe.probes.family import Family
 from vprobe.probes.fitter import Fitter, standardization
 from vprobe.probes.schedule import Schedule
 from vprobe.probes.stack import Stack
-from vprobe.records.record import HeadFit
+from vprobe.records.record import Fit, HeadFit
 from vprobe.runtime.randomness import generator_for
 
 DRAWS = 8
@@ -41,9 +42,13 @@ def new_head_fit(train: Subject, test: Subject, head: NewHead, labels: tuple[Ten
     targets = [part.to(train.device) for part in labels or (train.labels, test.labels)]
     classes = max(int(part.max()) for part in targets) + 1
     fitted = _fitted([train, test] if head.gamma else [train], targets, classes, head)
-    with torch.no_grad():
-        train_fit, test_fit = (fit_of(fitted(part.features), y) for part, y in zip((train, test), targets, strict=True))
-    return HeadFit(train_fit, test_fit)
+    return HeadFit(_fit_of(fitted, train.features, targets[0]), _fit_of(fitted, test.features, targets[1]))
+
+
+@torch.no_grad()
+def _fit_of(head: nn.Module, features: Tensor, labels: Tensor) -> Fit:
+    batches = [Outcomes.of(head(z), y) for z, y in zip(features.split(1024), labels.split(1024), strict=True)]
+    return Outcomes(*map(torch.cat, zip(*batches, strict=True))).fit()
 
 
 def replace_head(network: Network, train: Split, head: NewHead, seed: int, device: torch.device) -> None:
@@ -57,8 +62,12 @@ def replace_head(network: Network, train: Split, head: NewHead, seed: int, devic
 
 def _fitted(subjects: list[Subject], targets: list[Tensor], classes: int, head: NewHead) -> nn.Sequential:
     """The encoder's dropout and sampling stay on while the head is fitted, as in the paper."""
-    device, sizes = subjects[0].device, [len(subject) for subject in subjects]
-    draws = [subject.features[None] if (noisy := subject.draws(DRAWS)) is None else noisy for subject in subjects]
+    device = subjects[0].device
+    sizes = [len(subject) for subject in subjects]
+    draws = []
+    for subject in subjects:
+        noisy = subject.draws(DRAWS)
+        draws.append(subject.features[None] if noisy is None else noisy)
     mean, factor = standardization(draws[0][None])
     features = (torch.cat(draws, 1)[None] - mean) * factor
     weights = torch.cat([torch.full((n,), s * sum(sizes) / n) for n, s in zip(sizes, (1, -head.gamma), strict=False)])
