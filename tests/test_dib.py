@@ -82,13 +82,14 @@ def test_heads_do_not_overshoot_on_many_features():
     y, rows = torch.arange(64) % 4, torch.arange(64)
     x = blobs(64, 2, 4)[0] @ torch.randn(2, 1024, generator=torch.Generator().manual_seed(0))
     losses = []
-    for revision in (1, 2):
-        dib = vprobe.DIB(1024, y, revision=revision)
+    # The control's rate is so high that, scaled down for 1,024 features, it is the default.
+    for lr in (0.5, 0.5 * 1024 / 24):
+        dib = vprobe.DIB(1024, y, lr=lr)
         dib(x, y, rows)
         layers = Layers(dib.heads, len(dib.targets), dib.sizes)
         parts = [*layers.weights, *layers.biases]
         losses.append(float(dib._losses(parts, dib.norm(x), dib.targets, dib.weights).mean()))
-    assert losses[1] < math.log(4) < 2 * math.log(4) < losses[0]
+    assert losses[0] < math.log(4) and not losses[1] < 2 * math.log(4)
 
 
 def test_noise_that_the_heads_memorized_counts_for_nothing_on_a_second_draw():

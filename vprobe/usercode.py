@@ -1,12 +1,13 @@
 """Python files that the user names, and hashes that change when the code in them, or behind them, does."""
 
-import ast
+import builtins
 import importlib.util
 import inspect
+import re
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,37 +18,38 @@ from vprobe.files import digest, file_sha256
 # The start of the name that each of the user's files gets as a module.
 USER_MODULE = "_vprobe_user"
 # Installed packages and vprobe itself are not the user's code.
-_INSTALLED = Path(sysconfig.get_path("stdlib")), Path(__file__).parent
-_imported: dict[Path, str] = {}
+_INSTALLED = Path(sysconfig.get_path("stdlib")), Path(__file__).parent, Path(__file__).parent.with_name("zoo")
+_IMPORT_LINE = re.compile(r"^[^#\n]*import(?:\s*\([^)]*\)|.*)", re.MULTILINE)
+_COMPUTED_IMPORT = re.compile(r"""(import_module|__import__)\((?!["'][\w.]+["']\))""")
 
 
 def import_file(path: Path) -> ModuleType:
-    """Run a file once for each state of its code. Its folder joins the import path, as it does for a script."""
+    """Run a file, once until the user's code is edited. It imports the modules beside it as a script would."""
     if not path.is_file():
         raise InputError(f"{path}: no such file. Check the path.")
-    files = files_behind(path)
-    name = f"{USER_MODULE}_{digest([path.resolve(), *map(file_sha256, files)])}"
-    if name in sys.modules:
-        return sys.modules[name]
-    spec = importlib.util.spec_from_file_location(name, path)
-    if spec is None or spec.loader is None:
+    if path.suffix != ".py":
         raise InputError(f"{path}: not a Python file. Its name must end in .py.")
-    _forget_edited(files)
-    sys.path[:] = dict.fromkeys([*sys.path, str(path.resolve().parent)])
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    remedy = "Fix that, and keep script code under `if __name__ == '__main__':`."
-    try:
-        with explained(f"{path}: importing it failed", remedy, Exception, SystemExit):
-            spec.loader.exec_module(module)
-    except InputError:
-        del sys.modules[name]
-        raise
-    return module
-
-
-def has_run_any_file() -> bool:
-    """Whether this process has imported one of the user's."""
-    return any(name.startswith(USER_MODULE) for name in list(sys.modules))
+    file = path.resolve()
+    # Last on the path, the folder hides nothing from installed packages.
+    sys.path[:] = dict.fromkeys([*sys.path, str(file.parent)])
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
+    _forget_edited()
+    name = _private_name(file)
+    if name not in sys.modules:
+        importlib.invalidate_caches()
+        loader = _Loader(name, str(file))
+        spec = importlib.util.spec_from_file_location(name, file, loader=loader, submodule_search_locations=None)
+        assert spec is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        remedy = "Fix that, and keep script code under `if __name__ == '__main__':`."
+        try:
+            with explained(f"{path}: importing it failed", remedy, Exception, SystemExit):
+                loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
 
 
 def load_callable(reference: str) -> Callable[..., Any]:
@@ -62,17 +64,28 @@ def load_callable(reference: str) -> Callable[..., Any]:
 
 
 def files_behind(path: Path) -> list[Path]:
-    """A file, and each of the user's that it imports, at any depth and even inside a function."""
+    """A file, and those of the user's modules, loaded by now or lying beside it, that it names in an import.
+
+    The same goes for each of those in turn. So a module that only a plugin or another project uses is left out.
+    """
     files = [path.resolve()]
+    modules = _modules_seen_from(files[0].parent)
     for file in files:
-        files += [found for found in dict.fromkeys(_imported_by(file, files[0].parent)) if found not in files]
+        text = file.read_text(encoding="utf-8", errors="replace")
+        words = set(re.findall(r"\w+", " ".join(_IMPORT_LINE.findall(text))))
+        # A relative import does not name the packages that the file is in.
+        words.update(part for name in modules if modules[name] == file for part in name.split("."))
+        named = {found for name, found in modules.items() if words.issuperset(name.split("."))}
+        if _COMPUTED_IMPORT.search(text):
+            named |= {found for found in modules.values() if found.is_relative_to(file.parent)}
+        files += sorted(named.difference(files))
     return files
 
 
 def files_of_classes(classes: Iterable[type]) -> list[Path]:
     """The user's files behind any of these classes."""
-    files = {Path(getattr(sys.modules[kind.__module__], "__file__", "")) for kind in classes}
-    return [behind for file in sorted(files) if file.is_file() and _is_users(file) for behind in files_behind(file)]
+    files = {_users_file(sys.modules.get(kind.__module__)) for kind in set(classes)}
+    return [behind for file in sorted(filter(None, files)) for behind in files_behind(file)]
 
 
 def code_digest(function: Callable[..., Any]) -> str:
@@ -95,46 +108,95 @@ def _source(function: Callable[..., Any]) -> str:
         return function.__code__.co_code.hex()
 
 
-def _imported_by(file: Path, beside: Path) -> Iterator[Path]:
-    try:
-        nodes = list(ast.walk(ast.parse(file.read_bytes())))
-    except (SyntaxError, ValueError):
-        return  # Importing it will say so.
-    roots = [beside, beside.parent, *(Path(entry).resolve() for entry in sys.path)]
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            yield from (found for alias in node.names for found in _module_files(alias.name, roots))
-        elif isinstance(node, ast.ImportFrom):
-            own = [file.parents[node.level - 1]] if node.level else roots
-            yield from (
-                found for alias in node.names for found in _module_files(f"{node.module or ''}.{alias.name}", own)
-            )
-        elif getattr(node, "attr", getattr(node, "id", None)) in ("import_module", "__import__"):
-            # The name is known only at run time, so it may be any file nearby.
-            yield from filter(_is_users, sorted([*file.parent.glob("*.py"), *file.parent.glob("*/*.py")]))
+class _Loader(SourceFileLoader):
+    """Runs one of the user's files from its source, since Python's bytecode misses an edit within the same second."""
+
+    source = b""
+
+    def exec_module(self, module: ModuleType) -> None:
+        self.source = self.get_data(self.path)
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self.import_as_script}
+        exec(self.source_to_code(self.source, self.path), vars(module))
+
+    def folder(self) -> Path:
+        """The folder that holds the module, or its outermost package."""
+        packages = [part for part in self.name.split(".")[:-1] if not part.startswith(USER_MODULE)]
+        return Path(self.path).parents[len(packages) + self.is_package(self.name)]
+
+    def import_as_script(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        """The file's `import` statement. A module of its folder whose name is taken is loaded under a private one."""
+        folder, top = self.folder(), name.partition(".")[0]
+        own = None if level else _module_in(folder, top)
+        if own is None or own == _usual_file(top):
+            return builtins.__import__(name, globals, locals, fromlist, level)
+        package = _private_name(folder)
+        sys.modules.setdefault(package, ModuleType(package)).__path__ = [str(folder)]
+        module = builtins.__import__(f"{package}.{name}", globals, locals, fromlist)
+        return module if fromlist else sys.modules[f"{package}.{top}"]
 
 
-def _module_files(name: str, roots: list[Path]) -> Iterator[Path]:
-    for root in filter(_is_users, roots):
-        for part in filter(None, name.split(".")):
-            root /= part
-            yield from (
-                file for file in (root.with_suffix(".py"), root / "__init__.py") if file.is_file() and _is_users(file)
-            )
+class _Finder:
+    """Python's usual search for a module, with `_Loader` for the user's files."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target)
+        if spec and isinstance(spec.loader, SourceFileLoader) and _is_users(Path(spec.loader.path)):
+            spec.loader = _Loader(name, spec.loader.path)
+        return spec
+
+
+def _forget_edited() -> None:
+    """After an edit of any of the user's modules, all are loaded anew, since they hold parts of each other."""
+    loaders = [_attribute(module, "__loader__") for module in list(sys.modules.values())]
+    own = [loader for loader in loaders if isinstance(loader, _Loader)]
+    if all(Path(loader.path).is_file() and loader.get_data(loader.path) == loader.source for loader in own):
+        return
+    for loader in own:
+        sys.modules.pop(loader.name, None)
+        package, _, child = loader.name.rpartition(".")
+        getattr(sys.modules.get(package), "__dict__", {}).pop(child, None)
+
+
+def _modules_seen_from(folder: Path) -> dict[str, Path]:
+    """The user's files, by the names that a script in this folder imports them by. Its own take precedence."""
+    found, package = {}, _private_name(folder)
+    for full_name, module in list(sys.modules.items()):
+        name = full_name.removeprefix(f"{package}.")
+        file = _users_file(module)
+        if file is None or name.startswith((USER_MODULE, "__")):
+            continue
+        if file.is_relative_to(folder) or not _module_in(folder, name.partition(".")[0]):
+            found[name] = file
+    return found | {file.stem: file.resolve() for file in folder.glob("*.py") if file.is_file()}
+
+
+def _private_name(path: Path) -> str:
+    return f"{USER_MODULE}_{digest(path)}"
+
+
+def _module_in(folder: Path, name: str) -> Path | None:
+    candidates = folder / name / "__init__.py", folder / f"{name}.py"
+    return next((file.resolve() for file in candidates if file.is_file()), None)
+
+
+def _usual_file(name: str) -> Path | None:
+    """The file that Python's own `import` gives for this name."""
+    spec = _attribute(sys.modules[name], "__spec__") if name in sys.modules else importlib.util.find_spec(name)
+    return Path(spec.origin).resolve() if spec and spec.origin else None
+
+
+def _users_file(module: object) -> Path | None:
+    file = Path(_attribute(module, "__file__") or "")
+    return file.resolve() if file.suffix == ".py" and _is_users(file) and file.is_file() else None
+
+
+def _attribute(module: object, name: str) -> Any:
+    """`getattr` would wake the modules that load lazily."""
+    return getattr(module, "__dict__", {}).get(name)
 
 
 def _is_users(path: Path) -> bool:
     return not {"site-packages", "dist-packages"} & set(path.parts) and not any(map(path.is_relative_to, _INSTALLED))
-
-
-def _forget_edited(files: list[Path]) -> None:
-    """Python would go on using a module that was imported before an edit, or its bytecode of the same second."""
-    hashes = {file: file_sha256(file) for file in files}
-    if any(_imported.get(file, now) != now for file, now in hashes.items()):
-        for name, module in list(sys.modules.items()):
-            if Path(getattr(module, "__dict__", {}).get("__file__") or "") in hashes:
-                del sys.modules[name]
-    _imported.update(hashes)
-    for file in files:
-        with suppress(OSError):
-            Path(importlib.util.cache_from_source(file)).unlink()

@@ -48,17 +48,16 @@ class Feed:
         self.labels = split.labels.to(device)
         self.images = stored.ndim == 4
         self.augmentation, self.randaugment = spec.augmentation, spec.randaugment
-        if not self.images and (for_images := {"augmentation", "randaugment", "cutmix"} & spec.given().keys()):
+        for_images = {"augmentation", "randaugment", "cutmix"} & spec.given().keys()
+        if for_images and not self.images:
             raise InputError(f"{min(for_images)} needs images, and the inputs have shape {self.shape}. Remove it.")
         if spec.randaugment and not split.source.raw_images:
             raise InputError("randaugment needs images that are not normalized yet. Give them as bytes, or remove it.")
         self.margin = max(1, min(self.shape[1:]) // 8) if "crop" in spec.augmentation else 0
         self.affine = None
         if split.source.raw_images:
-            mean, std = (
-                torch.tensor(part, device=device).view(-1, 1, 1)
-                for part in (split.preprocess.mean, split.preprocess.std)
-            )
+            mean = torch.tensor(split.preprocess.mean, device=device).view(-1, 1, 1)
+            std = torch.tensor(split.preprocess.std, device=device).view(-1, 1, 1)
             self.affine = 1 / (std * (255 if stored.dtype == torch.uint8 else 1)), mean / std
         if self.images:
             stored = functional.pad(stored, (self.margin,) * 4).permute(0, 2, 3, 1)
@@ -69,8 +68,8 @@ class Feed:
 
     def epoch(self, batch_size: int, shuffle: bool = True) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Inputs, labels and example numbers. Without `shuffle` there is no augmentation either."""
-        count, device = len(self), self.labels.device
-        order = torch.randperm(count, device=device) if shuffle else torch.arange(count, device=device)
+        count = len(self)
+        order = (torch.randperm if shuffle else torch.arange)(count, device=self.labels.device)
         # BatchNorm cannot train on one example, so a last batch of one joins the batch before it.
         for rows in order.tensor_split(list(range(batch_size, count - 1, batch_size))):
             yield self._inputs(rows, shuffle), self.labels[rows], rows
@@ -88,7 +87,8 @@ class Feed:
         return batch if self.affine is None else batch.mul_(self.affine[0]).sub_(self.affine[1])
 
     def _augmented(self, rows: Tensor) -> Tensor:
-        (channels, height, width), device = self.shape, rows.device
+        channels, height, width = self.shape
+        device = rows.device
         top, left = torch.randint(2 * self.margin + 1, (2, len(rows), 1), device=device)
         down, across = top + torch.arange(height, device=device), left + torch.arange(width, device=device)
         if "flip" in self.augmentation:

@@ -1,14 +1,12 @@
 """Public checkpoints: from a list in `public/` to a folder that `vprobe measure` takes with no flag."""
 
-import socket
+import hashlib
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from http.client import HTTPException
 from pathlib import Path
 from urllib.parse import quote
 
-from torch.hub import download_url_to_file
+import requests
+from requests.adapters import HTTPAdapter, Retry
 
 from vprobe.checkpoints.card import Card
 from vprobe.checkpoints.contents import SUFFIXES
@@ -20,13 +18,15 @@ from vprobe.runtime.progress import track
 LISTS = Path(__file__).parent / "public"
 GITHUB = "https://raw.githubusercontent.com"
 PATIENCE_SECONDS = 60
+RETRIES = Retry(total=4, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504))
 
 
 class PublicZoo:
     """A model's name is its source and its file, with a slash between."""
 
     def __init__(self, name: str) -> None:
-        if name not in (known := [path.stem for path in LISTS.glob("*.toml")]):
+        known = [path.stem for path in LISTS.glob("*.toml")]
+        if name not in known:
             raise UsageError(unknown("public zoo", name, known))
         content = tomllib.loads((LISTS / f"{name}.toml").read_text())
         self.data, self.sources, self.models = content["data"], content["sources"], content["models"]
@@ -35,15 +35,13 @@ class PublicZoo:
         """Get what `out` lacks, from under the folder `local` or else by download."""
         write_atomically(out / "CREDITS.md", self._credits())
         for name in self.models:
-            self._card(name).save(out / name)
+            self._write_card(name, out / name)
         missing = [name for name in self.models if not self._is_whole(name, out / name)]
         if local is not None:
             self._copy(missing, local, out)
             return
         for name in track(missing, "downloading", len(missing)):
-            url, remedy = self._url(name, mirror or GITHUB), "Run the command again, or give local copies with --from."
-            with explained(f"{url}: no whole download", remedy, OSError, HTTPException, RuntimeError), _patience():
-                download_url_to_file(url, str(out / name), self.models[name]["sha256"], progress=False)
+            write_atomically(out / name, _download(self._url(name, mirror or GITHUB), self.models[name]["sha256"]))
 
     def _is_whole(self, name: str, path: Path) -> bool:
         return path.is_file() and file_sha256(path) == self.models[name]["sha256"]
@@ -63,12 +61,12 @@ class PublicZoo:
         source = self.sources[key]
         return f"{host.rstrip('/')}/{source['repository']}/{source['commit']}/{source['folder']}{quote(file)}"
 
-    def _card(self, name: str) -> Card:
+    def _write_card(self, name: str, checkpoint: Path) -> None:
         model = self.models[name]
         preprocess = Preprocess(channels=3).normalized(NORMALIZATIONS[model["normalize"]])
         arguments = {"classes": 10} | model.get("model_args", {})
         hparams = {"family": model["family"]}
-        return Card(model["sha256"], model["architecture"], arguments, self.data, preprocess, hparams)
+        Card(model["sha256"], model["architecture"], arguments, self.data, preprocess, hparams).save(checkpoint)
 
     def _credits(self) -> str:
         lines = [
@@ -79,12 +77,13 @@ class PublicZoo:
         return "".join(["# Credits\n\nThese files are as their authors published them.\n\n", *lines])
 
 
-@contextmanager
-def _patience() -> Iterator[None]:
-    """torch's downloader would wait for ever on a silent server."""
-    before = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(PATIENCE_SECONDS)
-    try:
-        yield
-    finally:
-        socket.setdefaulttimeout(before)
+def _download(url: str, sha256: str) -> bytes:
+    what, remedy = f"{url}: no whole download", "Run the command again, or give local copies with --from."
+    with requests.Session() as session, explained(what, remedy, requests.RequestException):
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=RETRIES))
+        response = session.get(url, timeout=PATIENCE_SECONDS)
+        response.raise_for_status()
+    if hashlib.sha256(response.content).hexdigest() != sha256:
+        raise InputError(f"{what} (its hash is not the listed one). {remedy}")
+    return response.content

@@ -1,10 +1,9 @@
-"""A grid file becomes a checked list of runs, and a request of what to measure on each."""
+"""A grid file becomes a checked list of runs, and a list of what to measure on each."""
 
 import itertools
 import math
 import tomllib
 from dataclasses import Field, dataclass, fields
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +16,8 @@ from vprobe.errors import InputError, unknown, validated
 from vprobe.files import read_text
 from vprobe.measures.registry import requested
 from vprobe.models.architectures import OWN, PAPER_NETWORKS, pretraining, qualified
-from vprobe.pipeline.request import Request
 from vprobe.training.heads import NewHead
+from zoo.measuring import Wanted
 from zoo.spec import RunSpec
 
 MOST_RUNS = 100_000
@@ -35,17 +34,17 @@ _RUN_KEYS = {entry.name: entry for entry in fields(RunSpec)}
 
 @dataclass(frozen=True)
 class Grid:
-    """`request` and `keep_weights` say what is done with a trained run. Neither enters a run's id."""
+    """`wanted` and `keep_weights` say what is done with a trained run. Neither enters a run's id."""
 
     name: str
     runs: list[RunSpec]
-    request: Request
+    wanted: Wanted
     keep_weights: bool
 
 
 def shipped_grids() -> dict[str, Path]:
     """Their files, by name."""
-    return {path.stem: path for path in sorted(Path(str(files("zoo") / "grids")).glob("*.toml"))}
+    return {path.stem: path for path in sorted(Path(__file__).parent.glob("grids/*.toml"))}
 
 
 def load_grid(name: str) -> Grid:
@@ -72,10 +71,11 @@ def parse_grid(name: str, content: dict[str, Any]) -> Grid:
     sweep = validated("sweep", fixed.pop("sweep", {}), dict[str, Any])
     blocks = validated("block", fixed.pop("block", []), list[dict[str, Any]]) or [{}]
     whole = {key: validated(key, fixed.pop(key), kind) for key, kind in _WHOLE_GRID.items() if key in fixed}
-    keep_weights, heads = whole.pop("keep_weights", True), whole.pop("heads", {})
+    keep_weights = whole.pop("keep_weights", True)
+    heads = {name: _new_head(given) for name, given in whole.pop("heads", {}).items()}
     epochs = tuple(sorted(set(whole.pop("save_epochs", ()))))
-    request = Request(**whole, heads={name: _new_head(given) for name, given in heads.items()})
-    requested(request.measures, request.settings)
+    wanted = Wanted(**whole, heads=heads)
+    requested(wanted.measures, wanted.settings)
     for key, value in fixed.items():
         if key in sweep:
             raise InputError(f"{key} stands both at the top and under [sweep]. Remove one.")
@@ -87,7 +87,7 @@ def parse_grid(name: str, content: dict[str, Any]) -> Grid:
         raise InputError(f"the grid has {count:,} runs, over the limit of {MOST_RUNS:,}. Shorten its lists.")
     chosen = (dict(zip(axes, row, strict=True)) for axes in products for row in itertools.product(*axes.values()))
     runs = (RunSpec(**settings, save_epochs=epochs) for settings in chosen)
-    grid = Grid(name, [_coherent(run) for run in dict.fromkeys(runs)], request, keep_weights)
+    grid = Grid(name, [_coherent(run) for run in dict.fromkeys(runs)], wanted, keep_weights)
     if not all("data" in axes for axes in products):
         raise InputError('it names no data. Add a line such as data = "cifar10".')
     return grid
@@ -96,6 +96,11 @@ def parse_grid(name: str, content: dict[str, Any]) -> Grid:
 def _values(key: str, given: Any) -> list[Any]:
     if key in _WHOLE_GRID:
         raise InputError(f"{key} holds for the whole grid. Move it above the first [table].")
+    if key == "dib_revision":
+        raise InputError(
+            "dib_revision is gone, and DIB is always what was revision 2. Remove the key. Stored DIB runs of "
+            "revision 2 are still found, and those of revision 1 are trained anew."
+        )
     if key not in _RUN_KEYS:
         raise InputError(unknown("key", key, [*_RUN_KEYS, *_WHOLE_GRID, "sweep", "block"]))
     if given == []:

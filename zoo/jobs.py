@@ -1,129 +1,158 @@
-"""What is left to do for each run of a grid, judged from its folder."""
+"""Bring one run to a record, whatever happened to earlier attempts."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
-from vprobe.data.named import NAMED
-from vprobe.data.split import ArraySource
-from vprobe.errors import InputError, listed
-from vprobe.notes import warn
-from vprobe.pipeline.on_disk import CHANGED_DATA
-from vprobe.pipeline.request import Request
+from vprobe.errors import InputError, brief, is_machine_fault, is_out_of_memory, listed
+from vprobe.notes import Note
 from vprobe.pipeline.store import Store, readable
 from vprobe.records.record import Record
+from vprobe.runtime.hardware import choose_device
+from vprobe.usercode import import_file
 from zoo.feed import raw_data
+from zoo.measuring import Wanted
+from zoo.run import train
 from zoo.spec import RunSpec
-from zoo.store import RunFolder, load_yaml
+from zoo.store import RunFolder, State, load_yaml, require_locks, save_yaml
+from zoo.training import Diverged
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A run's state after an attempt, and the cause if it failed."""
+
+    state: State
+    cause: str | None = None
 
 
 @dataclass(frozen=True)
 class Job:
-    """One run, and what to measure on it. With `wait`, a worker waits for a run that another holds.
-
-    With `epoch`, it is about the checkpoint that was saved then.
-    """
+    """One run, and all that a worker needs to know of its sweep. With `wait`, it waits for a run that another holds."""
 
     spec: RunSpec
-    request: Request
-    keep_weights: bool = True
-    retry: bool = False
+    wanted: Wanted
+    out: Path
+    data_dir: str | None
+    device: str | None
+    plugins: tuple[Path, ...]
+    keep_weights: bool
+    retry_failed: bool
     wait: bool = False
-    epoch: int | None = None
 
-    @property
+    @cached_property
     def folder(self) -> RunFolder:
         """The run's files."""
-        folder = RunFolder(self.request.out / self.spec.id)
-        return folder if self.epoch is None else folder.at_epoch(self.epoch)
+        return RunFolder(self.out / self.spec.id)
 
-    def earlier_epochs(self) -> list["Job"]:
-        """A job for each checkpoint that was saved on the way and is still there."""
-        jobs = (replace(self, epoch=epoch) for epoch in self.spec.save_epochs if self.epoch is None)
-        return [job for job in jobs if job.folder.checkpoint.exists()]
+    def state(self) -> State:
+        """The folder's state, given what the grid asks for."""
+        if self.folder.checkpoint.exists():
+            has_work_left = not self.keep_weights or any(map(self._needs_measuring, self._saved()))
+        else:
+            has_work_left = bool(self._lost())
+        return self.folder.state(has_work_left, self.retry_failed)
 
-    def store(self) -> Store:
-        """Full values take the run's main record, and quick ones have it only until then."""
-        main = self.folder.record
-        taken = self.request.quick and (record := readable(main)) is not None and not record.quick
-        return Store(main.with_stem("record-quick") if taken else main, "record*.json")
+    def work(self) -> Outcome:
+        """Train and measure the run, as far as that is still needed."""
+        for plugin in self.plugins:
+            import_file(plugin)
+        require_locks(self.out)
+        with self.folder.claim(self.wait) as is_ours:
+            state = self.state() if is_ours else "running"
+            if state != "pending":
+                return Outcome(state, self.folder.failure_cause())
+            self.folder.tidy()
+            # A missing GPU or missing data is the fault of no run, so it stops the sweep.
+            device = choose_device(self.device)
+            raw_data(self.spec, self.data_dir)
+            try:
+                if not self.folder.checkpoint.exists():
+                    train(self.spec, self.folder, self.data_dir, device)
+                return self._measure()
+            except Diverged as error:
+                self.folder.resume.unlink(missing_ok=True)
+                return self.fail(str(error))
+            except InputError as error:
+                return self.fail(str(error))
+            except Exception as error:  # A run's data and measures may be the user's code.
+                if is_machine_fault(error):
+                    raise
+                advice = f"out of memory ({brief(error)}). Lower batch_size or --workers"
+                return self.fail(advice if is_out_of_memory(error) else brief(error))
 
-    def state(self) -> str:
-        """One of "done", "failed", "pending", and "incomplete", where values are missing and the weights are gone."""
-        folder = self.folder
-        if folder.failure.exists():
-            return "pending" if self.retry else "failed"
-        if any(job.state() == "pending" for job in self.earlier_epochs()):
-            return "pending"
-        if not folder.checkpoint.exists():
-            if readable(folder.record) is None:
-                return "pending"
-            return "incomplete" if self._lost() else "done"
-        record = readable(self.store().path)
-        if record is None or record.quick != self.request.quick or self.request.missing_from([record]):
-            return "pending"
-        replaced = record.origin and any(mark.differs(folder.path) for mark in record.origin.weights)
-        return "pending" if replaced or folder.progress.exists() or not self.keep_weights else "done"
+    def fail(self, cause: str) -> Outcome:
+        """Record why the run failed."""
+        save_yaml(self.folder.failure, {"cause": cause, "hparams": self.spec.hparams()})
+        return Outcome("failed", cause)
 
-    def remark(self, state: str) -> str | None:
+    def check_data(self) -> None:
+        """Read or fetch the run's data, and refuse it if it differs from what the run began with."""
+        record = readable(self.folder.record)
+        progress = load_yaml(self.folder.progress) if self.folder.progress.exists() else {}
+        began_with = record.data.fingerprint if record else progress.get("fingerprint")
+        if began_with not in (None, raw_data(self.spec, self.data_dir).fingerprint):
+            what = f"{self.folder.path}: {self.spec.data} has changed since the model was trained on it"
+            raise InputError(f"{what}. Restore it, or train into another --out.")
+
+    def note(self, state: State) -> Note | None:
         """What a user should know of a run that will not be worked on, or not in full."""
         if state == "failed":
-            return f"run {self.spec.id} failed earlier: {self.folder.failure_cause()}. --retry-failed tries it again."
+            text = f"run {self.spec.id} failed earlier: {self.folder.failure_cause()}. --retry-failed tries it again."
+            return Note("failed_earlier", text)
         if state == "incomplete":
-            missing = listed(self._lost(), 8)
-            return f"{missing} cannot be taken, since the weights were dropped. Train again into another --out"
-        if not self.folder.checkpoint.exists() and (older := self._by_older_formula()):
-            return f"{listed(older)} stays as release 0.1 defined it, since the weights were dropped"
-        stored = {name: self.request.stored_head(name, self._records()) for name in self.request.heads}
-        if unverified := [name for name, fit in stored.items() if fit and fit.settings is None]:
-            return f"head {listed(unverified)} was stored without its settings, and is kept. Rename it to fit it again"
+            text = f"{listed(self._lost(), 8)} cannot be taken, since the weights were dropped"
+            return Note("weights_dropped", f"{text}. Train again into another --out")
+        earlier = [] if self.folder.checkpoint.exists() else self._of_earlier_versions()
+        if earlier:
+            text = f"{listed(earlier)} stays as an earlier version defined it, since the weights were dropped"
+            return Note("earlier_version", text)
         return None
 
-    def _lost(self) -> list[str]:
-        """What only the weights could give. A run that was done under release 0.1 stays done."""
-        return [name for name in self.request.missing_from(self._records()) if name not in self._by_older_formula()]
+    def _measure(self) -> Outcome:
+        failures = []
+        for folder in self._saved():
+            failures += self.wanted.measure(folder.checkpoint, self._store(folder), self.data_dir, self.device)
+        self.folder.resume.unlink(missing_ok=True)
+        self.folder.progress.unlink(missing_ok=True)
+        if failures:
+            return self.fail(failures[0])
+        if not self.keep_weights:
+            for folder in self._saved():
+                folder.checkpoint.unlink()
+        return Outcome("done")
 
-    def _by_older_formula(self) -> list[str]:
+    def _saved(self) -> list[RunFolder]:
+        """The folders that hold a checkpoint: those of the saved epochs, and last the run's own."""
+        folders = [*map(self.folder.at_epoch, self.spec.save_epochs), self.folder]
+        return [folder for folder in folders if folder.checkpoint.exists()]
+
+    def _store(self, folder: RunFolder) -> Store:
+        """Full values take the main record, and quick ones have it only until then."""
+        main = readable(folder.record) if self.wanted.quick else None
+        is_taken = main is not None and not main.quick
+        return Store(folder.record.with_stem("record-quick") if is_taken else folder.record, "record*.json")
+
+    def _needs_measuring(self, folder: RunFolder) -> bool:
+        record = readable(self._store(folder).path)
+        if record is None or record.quick != self.wanted.quick or self.wanted.missing_from([record], self.data_dir):
+            return True
+        return record.origin is not None and any(mark.differs(folder.path) for mark in record.origin.weights)
+
+    def _lost(self) -> list[str]:
+        """What only the dropped weights could give. A value by an earlier version of its measure is not lost."""
+        missing = self.wanted.missing_from(self._records(), self.data_dir)
+        return [name for name in missing if name not in self._of_earlier_versions()]
+
+    def _of_earlier_versions(self) -> list[str]:
+        versions = {measure.name: measure.version for measure in self.wanted.chosen}
         estimates = (pair for record in self._records() for pair in record.measures.items())
-        return [name for name, estimate in estimates if estimate.settings["version"] == 0]
+        return sorted({name for name, estimate in estimates if estimate.settings["version"] < versions.get(name, 0)})
 
     def _records(self) -> list[Record]:
-        records = list(self.store().records().values())
+        """Those of the run's present weights, quick or full as the grid asks."""
         main = readable(self.folder.record)
-        same_weights = [record for record in records if main and record.checkpoint.sha256 == main.checkpoint.sha256]
-        return [record for record in same_weights if record.quick == self.request.quick]
-
-
-def distinct_runs(runs: list[RunSpec], request: Request) -> list[RunSpec]:
-    """Runs that differ only in settings without effect are one run: one that is begun already, or else the first."""
-    twins: dict[RunSpec, list[RunSpec]] = {}
-    for run in runs:
-        is_known = run.data in NAMED or not (run.normalize or run.input_size)
-        twins.setdefault(run.in_effect(is_known or raw_data(run, request.data_dir).train.source.raw_images), []).append(
-            run
-        )
-    if repeated := [group for group in twins.values() if len(group) > 1]:
-        names = [
-            key.name for key in fields(RunSpec) if any(len({getattr(r, key.name) for r in g}) > 1 for g in repeated)
-        ]
-        count = len(runs) - len(twins)
-        warn("repeated_runs", f"{count} runs repeat others and are left out: {listed(names)} has no effect there")
-    return [min(group, key=lambda run: not (request.out / run.id).exists()) for group in twins.values()]
-
-
-def check_data(jobs: list[Job], states: dict[RunSpec, str]) -> None:
-    """Before any work, read or fetch the data that is needed, and refuse data that differs from what runs were given.
-
-    A finished run needs no data, so one on a named set is not checked.
-    """
-    for job in sorted(jobs, key=lambda job: (job.spec.data, job.spec.train_size or 0, job.spec.label_noise)):
-        name, folder = job.spec.data, job.folder
-        if states[job.spec] != "pending" and name in NAMED:
-            continue
-        data, record = raw_data(job.spec, job.request.data_dir), readable(folder.record)
-        begun = load_yaml(folder.progress).get("fingerprint") if folder.progress.exists() else None
-        if (record.data.fingerprint if record else begun) in (None, data.fingerprint):
-            continue
-        if record and record.identity is None and not isinstance(data.train.source, ArraySource):
-            # Release 0.1 hashed only a sample of a Dataset or a large folder.
-            warn("unchecked_data", f"{name} cannot be checked against the data that earlier runs were given")
-        else:
-            raise InputError(f"{folder.path}: {CHANGED_DATA.format(name)}, or train into another --out.")
+        if main is None:
+            return []
+        records = self._store(self.folder).records().values()
+        return [r for r in records if r.checkpoint.sha256 == main.checkpoint.sha256 and r.quick == self.wanted.quick]

@@ -6,6 +6,7 @@ from dataclasses import asdict
 import torch
 
 from vprobe.errors import DAMAGE, brief, is_machine_fault, is_out_of_memory
+from vprobe.notes import warn
 from vprobe.runtime.progress import log, track
 from vprobe.training.heads import NewHead, replace_head
 from zoo.feed import data_for, raw_data
@@ -19,7 +20,8 @@ TRAINING_PER_SAVING = 30
 
 def train(spec: RunSpec, folder: RunFolder, data_dir: str | None, device: torch.device) -> None:
     """Go on from the saved state, if there is one, and save the checkpoint."""
-    data, fingerprint = data_for(spec, data_dir), raw_data(spec, data_dir).fingerprint
+    data = data_for(spec, data_dir)
+    fingerprint = raw_data(spec, data_dir).fingerprint
     trainer = Trainer(spec, data, device)
     threads = torch.get_num_threads()
     if folder.resume.exists():
@@ -32,7 +34,7 @@ def train(spec: RunSpec, folder: RunFolder, data_dir: str | None, device: torch.
         except DAMAGE as error:
             if is_machine_fault(error) or is_out_of_memory(error):
                 raise
-            log.info(f"warning: {folder.resume} is damaged ({brief(error)}), so the run starts again")
+            warn("damaged_state", f"{folder.resume} is damaged ({brief(error)}), so the run starts again")
             trainer = Trainer(spec, data, device)
     try:
         _train_and_save(trainer, folder, fingerprint)
@@ -63,7 +65,8 @@ def _save_checkpoint(trainer: Trainer, folder: RunFolder, fingerprint: str) -> N
 
 
 def _train_and_save(trainer: Trainer, folder: RunFolder, fingerprint: str) -> None:
-    spec, due = trainer.spec, 0.0
+    spec = trainer.spec
+    due = 0.0
     left = spec.max_epochs - trainer.epochs
     for _ in track(range(left), f"run {spec.id}, epochs at most", left):
         if trainer.finished:
@@ -71,7 +74,8 @@ def _train_and_save(trainer: Trainer, folder: RunFolder, fingerprint: str) -> No
         trainer.train_epoch()
         if trainer.epochs in spec.save_epochs and not trainer.finished:
             _save_checkpoint(trainer, folder.at_epoch(trainer.epochs), fingerprint)
-        if (started := time.monotonic()) >= due:
+        started = time.monotonic()
+        if started >= due:
             save_tensors(folder.resume, trainer.state())
             progress = {"epochs": trainer.epochs, "max_epochs": spec.max_epochs, "seconds": trainer.seconds}
             save_yaml(folder.progress, progress | {"loss": trainer.loss, "fingerprint": fingerprint})

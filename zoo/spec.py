@@ -1,6 +1,6 @@
 """The settings of one training run (docs/zoo.md)."""
 
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from vprobe.files import digest
@@ -8,6 +8,8 @@ from vprobe.models.architectures import PAPER_NETWORKS
 
 # Any other number must be positive.
 SHARE, FROM_ZERO = {"ge": 0, "lt": 1}, {"ge": 0, "lt": 2**63}
+# In a DIB run's id and hyperparameters, it keeps the run apart from stored ones that were trained by another loss.
+DIB_MARK = {"dib_revision": 2}
 
 
 @dataclass(frozen=True)
@@ -57,17 +59,16 @@ class RunSpec:
     dib_method: Literal["unrolled", "reversal"] = "unrolled"
     dib_steps: int = 5
     dib_lr: float = 0.5
-    dib_revision: Literal[1, 2] = 1
     setting: Literal["joint", "two-stage"] = "joint"
 
     @property
     def id(self) -> str:
         """The name of the run's folder."""
-        return digest(self.given())
+        return digest(self.given() | (DIB_MARK if self.regularizer == "dib" else {}))
 
     def given(self) -> dict[str, Any]:
         """The settings that differ from the defaults."""
-        return {entry.name: value for entry in fields(self) if (value := getattr(self, entry.name)) != entry.default}
+        return {name: value for name, value in vars(self).items() if value != getattr(RunSpec, name)}
 
     def in_effect(self, has_images: bool) -> "RunSpec":
         """The same run, with each setting that cannot change its weights put back to the default."""
@@ -78,15 +79,16 @@ class RunSpec:
             "stochastic": self.regularizer != "none",
             "head_width": self.head_depth == 0,
             "stop_on": self.stop_loss == 0,
-            **dict.fromkeys(("dib_width", "dib_method", "dib_lr", "dib_revision"), self.regularizer != "dib"),
+            **dict.fromkeys(("dib_width", "dib_method", "dib_lr"), self.regularizer != "dib"),
             "dib_steps": self.regularizer != "dib" or self.dib_method != "unrolled",
             **dict.fromkeys(("normalize", "input_size"), not has_images),
         }
         return replace(self, **{name: getattr(RunSpec, name) for name, is_ignored in ignored.items() if is_ignored})
 
     def hparams(self) -> dict[str, Any]:
-        """Every setting that has a value and shapes the weights."""
-        return {name: value for name, value in asdict(self).items() if value is not None and name != "save_epochs"}
+        """Every setting that has a value and shapes the weights. Runs without DIB all have `dib_revision` 1."""
+        settings = {name: value for name, value in vars(self).items() if value is not None and name != "save_epochs"}
+        return settings | (DIB_MARK if self.regularizer == "dib" else {"dib_revision": 1})
 
     def model_args(self, classes: int, shape: tuple[int, ...]) -> dict[str, Any]:
         """The arguments of `vprobe.models.architectures.build`."""

@@ -1,10 +1,16 @@
-"""The state of a sweep, from its files alone."""
+"""The state and the results of a sweep, from its files alone."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 
-from vprobe.errors import InputError
+from vprobe.errors import InputError, explained
+from vprobe.notes import warn
 from vprobe.records.record import Record
+from vprobe.report.means import Means
+from vprobe.tables.sources import load_models
 from zoo.store import load_yaml, run_folders
 
 
@@ -28,28 +34,45 @@ def status_of(out: Path) -> Status:
     folders = run_folders(out)
     if not folders:
         raise InputError(f"{out}: no sweep here. Give the folder that `vprobe zoo train` had as --out.")
-    status, finished, begun, at_most = Status(len(folders)), [], 0.0, []
+    status = Status(len(folders))
+    counts: Counter[str] = Counter()
+    seconds_of_done: list[float] = []
+    seconds_at_most: list[float] = []
+    seconds_spent = 0.0
     for folder in folders:
-        state = folder.state()
+        state = "pending"
         try:
-            if state == "done":
-                record = Record.load(folder.record)
-                measuring = sum(estimate.seconds or 0 for estimate in record.measures.values())
-                finished.append(measuring + (record.run.seconds if record.run else 0))
-                status.converged += bool(record.run and record.run.converged)
-            elif state == "failed":
+            state = folder.state()
+            record = Record.load(folder.record) if folder.record.exists() else None
+            if state == "failed":
                 status.failures[folder.path.name] = str(folder.failure_cause())
+            elif state == "done" and record and record.run:
+                measuring = sum(estimate.seconds or 0 for estimate in record.measures.values())
+                seconds_of_done.append(record.run.seconds + measuring)
+                status.converged += bool(record.run.converged)
             elif folder.progress.exists():
-                progress = load_yaml(folder.progress)
-                begun += progress["seconds"]
-                at_most.append(progress["seconds"] * progress["max_epochs"] / progress["epochs"])
-        except (InputError, KeyError, TypeError) as error:
-            status.warnings.append(str(error) if isinstance(error, InputError) else f"{folder.progress} is damaged")
-            state = "pending" if state == "done" else state
-        setattr(status, state, getattr(status, state) + 1)
-    left = status.running + status.pending
-    if not left:
-        status.seconds_left = 0.0
-    elif durations := finished or at_most:
-        status.seconds_left = max(0.0, sum(durations) / len(durations) * left - begun) / max(1, status.running)
-    return status
+                with explained(f"{folder.progress}: damaged", "Delete it.", KeyError, TypeError):
+                    progress = load_yaml(folder.progress)
+                    seconds_spent += progress["seconds"]
+                    seconds_at_most.append(progress["seconds"] * progress["max_epochs"] / progress["epochs"])
+        except InputError as error:
+            status.warnings.append(str(error))
+        counts[state] += 1
+    left = counts["running"] + counts["pending"]
+    if seconds_of_done or seconds_at_most or not left:
+        seconds = fmean(seconds_of_done or seconds_at_most or [0]) * left - seconds_spent
+        status.seconds_left = max(0.0, seconds) / max(1, counts["running"])
+    return replace(status, **counts)  # type: ignore[arg-type]
+
+
+def means_over_seeds(paths: Sequence[Path], by: list[str], columns: list[str]) -> Means:
+    """A row for each combination of the hyperparameters `by`. Runs of different DIB losses never share one."""
+    models = load_models(paths)
+    for problem in models.problems:
+        warn("unreadable", problem)
+    for note in models.notes:
+        warn(note.code, note.text)
+    revisions = {model.label("dib_revision") for model in models if model.label("regularizer") == "dib"}
+    if len(revisions) > 1 and "dib_revision" not in by:
+        by = [*by, "dib_revision"]
+    return Means(models, by, columns)

@@ -6,24 +6,46 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from filelock import FileLock, Timeout
 
 from vprobe.errors import InputError, explained
 from vprobe.files import digest, read_text, write_atomically
+from vprobe.pipeline.store import readable
 
 FORMAT = 1
+State = Literal["pending", "running", "failed", "incomplete", "done"]
 
 
 class RunFolder:
     """Only records end in .json and only checkpoints in .pt, so other commands can read a sweep as it is."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.record, self.checkpoint = path, path / "record.json", path / "checkpoint.pt"
-        self.resume, self.progress = path / "resume.state", path / "progress.yaml"
-        self.failure, self.lock = path / "failure.yaml", path / "claim.lock"
+        self.path = path
+        self.record = path / "record.json"
+        self.checkpoint = path / "checkpoint.pt"
+        self.resume = path / "resume.state"
+        self.progress = path / "progress.yaml"
+        self.failure = path / "failure.yaml"
+        self.lock = path / "claim.lock"
+        self._is_ours = False
+
+    def state(self, has_work_left: bool = False, retry_failed: bool = False) -> State:
+        """Where the run stands. `has_work_left` says that a grid asks for more than the record holds.
+
+        A pending run is running while another process holds it. It ends as failed or as done. A done run with work
+        left is pending again, or incomplete if its weights are gone.
+        """
+        if self.failure.exists() and not retry_failed:
+            return "failed"
+        has_weights = self.checkpoint.exists()
+        # A record is saved after each measure, and the progress file goes only after the last.
+        was_cut_short = self.failure.exists() or (has_weights and self.progress.exists())
+        if was_cut_short or readable(self.record) is None or (has_work_left and has_weights):
+            return "running" if self._is_held_by_another() else "pending"
+        return "incomplete" if has_work_left else "done"
 
     def at_epoch(self, epoch: int) -> "RunFolder":
         """The folder of a checkpoint that was saved on the way, and of its record."""
@@ -43,26 +65,25 @@ class RunFolder:
         except Timeout:
             yield False
             return
+        self._is_ours = True
         try:
             yield True
         finally:
+            self._is_ours = False
             lock.release()
 
-    def state(self) -> str:
-        """One of "running", "failed", "done" and "pending", whatever a grid asks for."""
-        if self.lock.exists():
-            try:
-                with self.claim() as free:
-                    if not free:
-                        return "running"
-            except OSError:
-                pass  # A folder that cannot be written to can still be read.
-        # A record is saved after each measure, and the progress file goes only after the last.
-        finished = self.record.exists() and not (self.progress.exists() and self.checkpoint.exists())
-        return "failed" if self.failure.exists() else "done" if finished else "pending"
+    def _is_held_by_another(self) -> bool:
+        if self._is_ours or not self.lock.exists():
+            return False
+        try:
+            with self.claim() as is_free:
+                return not is_free
+        except OSError:
+            return False  # A folder that cannot be written to can still be read.
 
     def tidy(self) -> None:
-        """Remove what a killed writer left. Only the claim's holder may call this."""
+        """Remove what a killed writer or a failed attempt left. Only the claim's holder may call this."""
+        self.failure.unlink(missing_ok=True)
         for partial in self.path.rglob(".*.partial"):
             partial.unlink(missing_ok=True)
 
@@ -74,14 +95,10 @@ def require_locks(out: Path) -> None:
     import fcntl
 
     out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=out) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX)
-        except OSError as error:
-            raise InputError(
-                f"{out}: its file system has no locks ({error.strerror}), so a killed run would stay claimed for ever. "
-                "Choose another --out, or mount it with the option flock."
-            ) from error
+    what = f"{out}: its file system has no locks, so a killed run would stay claimed for ever"
+    remedy = "Choose another --out, or mount it with the option flock."
+    with tempfile.TemporaryFile(dir=out) as file, explained(what, remedy, OSError):
+        fcntl.flock(file, fcntl.LOCK_EX)
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:
@@ -101,7 +118,7 @@ def save_yaml(path: Path, content: dict[str, Any]) -> None:
 def load_yaml(path: Path) -> dict[str, Any]:
     """Read back what `save_yaml` wrote."""
     with explained(f"{path}: damaged", "Delete it and run the sweep again.", yaml.YAMLError):
-        content = yaml.load(read_text(path), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        content = yaml.safe_load(read_text(path))
     if not isinstance(content, dict):
         raise InputError(f"{path}: damaged. Delete it and run the sweep again.")
     return content

@@ -1,88 +1,144 @@
-"""Bring every run of a grid to a record, whatever happened to earlier attempts."""
+"""Train and measure a grid's runs. `vprobe zoo train` is `Sweep(grid).train()`."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from vprobe.errors import InputError, brief, is_machine_fault, is_out_of_memory
-from vprobe.pipeline.on_disk import OnDisk
-from vprobe.runtime.hardware import choose_device
+from vprobe.data.named import NAMED
+from vprobe.data.reader import forget_data
+from vprobe.errors import UsageError, listed
+from vprobe.notes import warn
+from vprobe.runtime.hardware import choose_device, parse_device
 from vprobe.runtime.parallel import Pool, WorkerDied
+from vprobe.runtime.progress import log, stage, track
 from vprobe.usercode import import_file
 from zoo.feed import raw_data
-from zoo.jobs import Job
-from zoo.run import train
-from zoo.store import require_locks, save_yaml
-from zoo.training import Diverged
+from zoo.forecast import Forecast, shard_of
+from zoo.grid import load_grid
+from zoo.jobs import Job, Outcome
+from zoo.spec import RunSpec
+from zoo.store import State, announce, require_locks
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """`state` is as `Job.state` gives it, or "busy" where another process holds the run."""
+class Sweep:
+    """A grid's runs in a folder. Making it trains and writes nothing; `states` has each run's state by its id.
 
-    state: str
-    cause: str | None = None
+    Args:
+        grid: A shipped grid's name, or a TOML file.
+        out: The folder of the runs.
+        data_dir: Where named sets are.
+        plugins: Python files that register measures.
+        shard: (I, N) takes part I of N equal ones, counting from 0.
+        measure: If false, only losses and accuracies are recorded.
+        drop_weights: Delete each checkpoint once it is measured.
+        retry_failed: Try failed runs again.
+        device: "cpu", "cuda" or "cuda:N". By default, CUDA where there is one.
+        workers: Local processes; with `ray`, runs to a GPU.
+        ray: A Ray cluster's address, or "" for a running or a new local one.
+    """
+
+    def __init__(
+        self,
+        grid: str | Path,
+        out: str | Path = "results",
+        *,
+        data_dir: str | None = None,
+        plugins: Sequence[str | Path] = (),
+        shard: tuple[int, int] = (0, 1),
+        measure: bool = True,
+        drop_weights: bool = False,
+        retry_failed: bool = False,
+        device: str | None = None,
+        workers: int = 1,
+        ray: str | None = None,
+    ) -> None:
+        if drop_weights and not measure:
+            raise UsageError("--no-measure with --drop-weights would leave nothing to measure. Drop one.")
+        parse_device(device)
+        self._own_device = choose_device(device if ray is None else "cpu")
+        self._pool = Pool(workers, ray, device)
+        forget_data()
+        files = tuple(map(Path, plugins))
+        for file in files:
+            import_file(file)
+        loaded = load_grid(str(grid))
+        self.name = loaded.name
+        self.out = Path(out)
+        wanted = loaded.wanted if measure else replace(loaded.wanted, measures=[], heads={})
+        keep_weights = not measure or (loaded.keep_weights and not drop_weights)
+        with stage("working out what is left to do"):
+            runs = _distinct(loaded.runs, self.out, data_dir)
+            self._of_all_shards = {
+                run: Job(run, wanted, self.out, data_dir, device, files, keep_weights, retry_failed) for run in runs
+            }
+            self.jobs = [self._of_all_shards[run] for run in shard_of(runs, *shard, data_dir)]
+            self.states = {job.spec.id: job.state() for job in self.jobs}
+
+    @property
+    def to_do(self) -> list[Job]:
+        """The runs that have not ended, with those that another process is working on."""
+        return [job for job in self.jobs if self.states[job.spec.id] in ("pending", "running")]
+
+    def forecast(self) -> Forecast:
+        """The time and disk space that they will take."""
+        with stage("estimating the cost"):
+            return Forecast.of(self.to_do, list(self._of_all_shards.values()), self._own_device)
+
+    def train(self, report: Callable[[RunSpec, Outcome], None] | None = None) -> dict[str, State]:
+        """Train and measure what is left. After an interruption, the same call goes on.
+
+        Args:
+            report: Called with each run and its outcome, as it ends.
+
+        Returns:
+            Each run's state by its id: "done", "failed" or "incomplete".
+        """
+        self._check_data()
+        to_do = self.to_do
+        if to_do:
+            require_locks(self.out)
+        announce(self.out, self.name, [run.id for run in self._of_all_shards])
+        notes = (job.note(self.states[job.spec.id]) for job in self.jobs)
+        for note, count in Counter(filter(None, notes)).items():
+            warn(note.code, note.text + (f" ({count} runs)" if count > 1 else ""))
+        for run, outcome in track(self._outcomes(to_do), "runs", len(to_do)):
+            self.states[run.id] = outcome.state
+            if outcome.cause:
+                log.info(f"run {run.id} failed: {outcome.cause}")
+            if report is not None:
+                report(run, outcome)
+        return self.states
+
+    def _check_data(self) -> None:
+        """A finished run needs no data, so one on a named set is not checked. In this order, each set is read once."""
+        jobs = self.to_do + [job for job in self.jobs if job.spec.data not in NAMED]
+        for job in sorted(jobs, key=lambda job: (job.spec.data, job.spec.train_size or 0, job.spec.label_noise)):
+            job.check_data()
+
+    def _outcomes(self, jobs: list[Job]) -> Iterator[tuple[RunSpec, Outcome]]:
+        """Runs that others hold are left to the end, then waited for, and taken over if their holder dies."""
+        while jobs:
+            held = []
+            for job, result in self._pool.run(Job.work, jobs):
+                outcome = job.fail(str(result)) if isinstance(result, WorkerDied) else result
+                if outcome.state == "running":
+                    held.append(replace(job, wait=True, retry_failed=False))
+                else:
+                    yield job.spec, outcome
+            jobs = held
 
 
-def sweep(jobs: list[Job], pool: Pool) -> Iterator[tuple[Job, Outcome]]:
-    """Runs that others hold are left to the end, then waited for, and taken over if their holder dies."""
-    while jobs:
-        busy = []
-        for job, outcome in pool.run(work, jobs):
-            if isinstance(outcome, WorkerDied):
-                outcome = _fail(job, str(outcome))
-            if outcome.state == "busy":
-                busy.append(replace(job, wait=True, retry=False))
-            else:
-                yield job, outcome
-        jobs = busy
-
-
-def work(job: Job) -> Outcome:
-    """Train and measure one run, as far as that is still needed."""
-    folder, request = job.folder, job.request
-    for plugin in request.plugins:
-        import_file(plugin)
-    require_locks(request.out)
-    with folder.claim(job.wait) as held:
-        if not held:
-            return Outcome("busy")
-        if (state := job.state()) != "pending":
-            return Outcome(state, folder.failure_cause())
-        folder.tidy()
-        folder.failure.unlink(missing_ok=True)
-        # A missing GPU or missing data is the fault of no run, so it stops the sweep.
-        device = choose_device(request.device)
-        raw_data(job.spec, request.data_dir)
-        try:
-            if not folder.checkpoint.exists():
-                train(job.spec, folder, request.data_dir, device)
-            return _measure(job)
-        except Diverged as error:
-            folder.resume.unlink(missing_ok=True)
-            return _fail(job, str(error))
-        except InputError as error:
-            return _fail(job, str(error))
-        except Exception as error:  # A run's data and measures may be the user's code.
-            if is_machine_fault(error):
-                raise
-            advice = f"out of memory ({brief(error)}). Lower batch_size or --workers"
-            return _fail(job, advice if is_out_of_memory(error) else brief(error))
-
-
-def _measure(job: Job) -> Outcome:
-    folder = job.folder
-    saved = [*job.earlier_epochs(), job]
-    records = [OnDisk(str(each.folder.checkpoint), job.request).run(each.store()) for each in saved]
-    folder.resume.unlink(missing_ok=True)
-    folder.progress.unlink(missing_ok=True)
-    if failures := [failure for record in records for failure in job.request.failures_in(record)]:
-        return _fail(job, failures[0])
-    if not job.keep_weights:
-        for each in saved:
-            each.folder.checkpoint.unlink()
-    return Outcome("done")
-
-
-def _fail(job: Job, cause: str) -> Outcome:
-    save_yaml(job.folder.failure, {"cause": cause, "hparams": job.spec.hparams()})
-    return Outcome("failed", cause)
+def _distinct(runs: list[RunSpec], out: Path, data_dir: str | None) -> list[RunSpec]:
+    """Runs that differ only in settings without effect are one run: one that is begun already, or else the first."""
+    twins: dict[RunSpec, list[RunSpec]] = {}
+    for run in runs:
+        needs_a_look = run.data not in NAMED and (run.normalize or run.input_size)
+        has_images = raw_data(run, data_dir).train.source.raw_images if needs_a_look else True
+        twins.setdefault(run.in_effect(has_images), []).append(run)
+    if len(twins) < len(runs):
+        pairs = ((vars(first), vars(other)) for first, *others in twins.values() for other in others)
+        names = listed(sorted({name for first, other in pairs for name in first if first[name] != other[name]}))
+        count = len(runs) - len(twins)
+        warn("repeated_runs", f"{count} runs repeat others and are left out: {names} has no effect there")
+    return [min(group, key=lambda run: not (out / run.id).exists()) for group in twins.values()]

@@ -28,7 +28,8 @@ class Trainer:
     """A run's model, optimizer and data. `loss` is the last epoch's stopping loss."""
 
     def __init__(self, spec: RunSpec, data: Data, device: torch.device) -> None:
-        self.spec, self.device, self.preprocess = spec, device, data.train.preprocess
+        self.spec, self.device = spec, device
+        self.preprocess = data.train.preprocess
         self.feed = Feed(data.train, spec, device)
         self.model_args = spec.model_args(len(data.class_names), self.feed.shape)
         self.precision = choose_precision(spec.precision, device)
@@ -37,7 +38,9 @@ class Trainer:
             start: dict[str, Any] = {"pretrained": True} if spec.pretrained else {}
             self.model = build(spec.architecture, **self.model_args, **start).to(device)
             if spec.regularizer == "dib":
-                self.dib = _dib(spec, self.network.z_dim, data.train.labels).to(device)
+                heads: dict[str, Any] = {"width": spec.dib_width, "depth": spec.head_depth, "seed": spec.seed}
+                heads |= {"method": spec.dib_method, "steps": spec.dib_steps, "lr": spec.dib_lr}
+                self.dib = DIB(self.network.z_dim, data.train.labels, spec.beta, **heads).to(device)
         self.initial_signature = signature(self.model).tolist()
         self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         shared: dict[str, Any] = {"lr": spec.lr, "weight_decay": spec.weight_decay, "fused": True}
@@ -64,14 +67,14 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = self.spec.lr * self.spec.lr_decay ** (-self.epochs / self.spec.max_epochs)
         with seeded("epoch", self.spec.seed, self.epochs):
-            loss = self.running_loss()
+            loss = self._running_loss()
         self.loss = float(self._evaluation_loss() if self.spec.stop_on == "eval" else loss)
         self.epochs += 1
         self.seconds += time.perf_counter() - started
         if not math.isfinite(self.loss):
             raise Diverged(f"diverged: the loss was {self.loss} in epoch {self.epochs}. Lower lr")
 
-    def running_loss(self) -> Tensor:
+    def _running_loss(self) -> Tensor:
         """Take one pass of steps; the mean cross-entropy along the way, without any regularizer's term."""
         self.model.train()
         total = torch.zeros((), device=self.device)
@@ -99,7 +102,7 @@ class Trainer:
         mean, deviation = self.network.encode(inputs)
         z = self.network.represent(mean, deviation)
         if self.dib is not None:
-            redrawn = self.network.represent(mean, deviation) if self.spec.dib_revision > 1 else None
+            redrawn = self.network.represent(mean, deviation)
             return self.network.head(z), self.dib(z, labels, rows, redrawn)
         assert deviation is not None
         divergence = (mean.square() + deviation.square() - 1) / 2 - deviation.clamp_min(1e-20).log()
@@ -131,19 +134,3 @@ class Trainer:
 
     def _parts(self) -> dict[str, Any]:
         return {"model": self.model, "optimizer": self.optimizer} | ({} if self.dib is None else {"dib": self.dib})
-
-
-def _dib(spec: RunSpec, z_dim: int, labels: Tensor) -> DIB:
-    """From revision 2 on, the adversaries are as deep as the model's own head."""
-    return DIB(
-        z_dim,
-        labels,
-        spec.beta,
-        width=spec.dib_width,
-        depth=spec.head_depth if spec.dib_revision > 1 else 1,
-        method=spec.dib_method,
-        steps=spec.dib_steps,
-        lr=spec.dib_lr,
-        seed=spec.seed,
-        revision=spec.dib_revision,
-    )

@@ -5,15 +5,18 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.made import is_within, json_lines
 from vprobe import Record
 
-SAMPLE = Path(__file__).parents[1] / "samples/zoo-1"
+SAMPLES = Path(__file__).parents[1] / "samples"
+SAMPLE, ZOO = SAMPLES / "zoo-1", SAMPLES / "zoo-2"
+RECORDS = sorted([*SAMPLES.glob("zoo-*/**/record.json"), *SAMPLES.glob("results-2/records/*.json")])
 
 
-def test_a_record_opens_whole():
-    [path] = SAMPLE.glob("*/record.json")
+@pytest.mark.parametrize("path", RECORDS, ids=lambda path: str(path.relative_to(SAMPLES)))
+def test_a_record_opens_whole(path):
     assert is_within(json.loads(path.read_text()), json.loads(Record.load(path).to_json()))
 
 
@@ -30,6 +33,8 @@ def test_a_zoo_folder_goes_on(cli):
     assert [status[state] for state in ("done", "failed", "pending")] == [1, 1, 1]
     result = cli("zoo", "train", "--grid", SAMPLE / "grid.toml", status=1)
     assert "1 to do" in result.stderr and "going on from epoch 1" in result.stderr and "2 done" in result.stdout
+    [path] = SAMPLE.glob("*/record.json")
+    assert (Path("results") / path.relative_to(SAMPLE)).read_text() == path.read_text()
 
 
 def test_a_zoo_record_gains_its_test_answers_with_a_new_measure(cli):
@@ -40,3 +45,55 @@ def test_a_zoo_record_gains_its_test_answers_with_a_new_measure(cli):
     before, after = Record.load(path), Record.load(Path("results") / path.relative_to(SAMPLE))
     assert after.test == before.test and after.measures["entropy"] == before.measures["entropy"]
     assert after.test_answers.by_example().mean() == pytest.approx(before.test.accuracy)
+
+
+def test_a_card_still_describes_its_checkpoint(cli):
+    checkpoint = SAMPLES / "results-2/trained.pt"
+    [again] = json_lines(cli("measure", checkpoint, "--train-size", 100, "--measures", "entropy", "--json"))
+    stored = Record.load(next(SAMPLES.glob("results-2/records/trained-*.json")))
+    assert again["test"] == pytest.approx(vars(stored.test), rel=1e-4) and again["hparams"]["steps"] == 100
+
+
+def dib_grid():
+    Path("dib.toml").write_text((ZOO / "dib.toml").read_text().partition("[sweep]")[0])
+    return "dib.toml"
+
+
+def assert_same_weights(first, second):
+    weights = [torch.load(folder / "checkpoint.pt", weights_only=True)["state_dict"] for folder in (first, second)]
+    torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("has_weights", [True, False])
+def test_finished_runs_stay_done_with_their_values(cli, has_weights):
+    shutil.copytree(ZOO, "results", ignore=None if has_weights else shutil.ignore_patterns("*.pt"))
+    [status] = json_lines(cli("zoo", "status", "--json"))
+    assert (status["done"], status["pending"]) == (3, 1)
+    for grid in (ZOO / "finished.toml", dib_grid()):
+        assert "1 done" in cli("zoo", "train", "--grid", grid).stdout
+    assert len(list(Path("results").glob("*/"))) == 4
+    for path in ZOO.rglob("record.json"):
+        # A measure whose formula was mended is taken again, and the earlier record is kept beside the new one.
+        now = [Record.load(file) for file in ("results" / path.parent.relative_to(ZOO)).glob("record*.json")]
+        assert Record.load(path).measures in [record.measures for record in now]
+
+
+def test_an_unfinished_run_goes_on_to_the_weights_of_an_undisturbed_one(cli):
+    shutil.copytree(ZOO, "results")
+    assert "going on from epoch 1" in cli("zoo", "train", "--grid", ZOO / "unfinished.toml").stderr
+    [run] = json_lines(cli("zoo", "train", "--grid", ZOO / "unfinished.toml", "--out", "anew", "--json"))
+    assert_same_weights(Path("results", run["id"]), Path("anew", run["id"]))
+
+
+def test_a_new_dib_run_is_the_stored_one_of_revision_2_and_never_pools_with_revision_1(cli):
+    stored = {Record.load(path).hparams["dib_revision"]: path for path in ZOO.glob("*/record.json") if is_dib(path)}
+    shutil.copytree(stored[1].parent, Path("results", stored[1].parent.name))
+    [run] = json_lines(cli("zoo", "train", "--grid", dib_grid(), "--json"))
+    assert run["id"] == stored[2].parent.name and run["hparams"] == Record.load(stored[2]).hparams
+    assert_same_weights(Path("results", run["id"]), stored[2].parent)
+    cli("zoo", "summary", "results", "--by", "beta", "--out", "means.csv")
+    assert [line.split(",")[1:3] for line in Path("means.csv").read_text().split()[1:]] == [["1", "1"], ["2", "1"]]
+
+
+def is_dib(path):
+    return Record.load(path).hparams["regularizer"] == "dib"

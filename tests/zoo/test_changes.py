@@ -10,6 +10,7 @@ import pytest
 import vprobe
 from tests.made import blobs, json_lines
 from tests.released.surface import SAMPLES
+from zoo.sweep import Sweep
 
 BASE = 'data = "d.npz"\narchitecture = "mlp"\nwidth = 8\nz_dim = 4\nhead_width = 4\nmax_epochs = 2\nstop_loss = 0\n'
 
@@ -105,7 +106,7 @@ def test_a_run_of_the_older_gap_score_stays_done_without_its_weights(train):
     stored["measures"]["gap_score"] = {"value": 0.1, "stderr": 0.01, "settings": {"examples": 5000}, "seconds": 1}
     path.write_text(json.dumps(stored))
     result = train("", measures="gap_score")
-    assert "1 done" in result.stdout and "stays as release 0.1 defined it" in result.stderr
+    assert "1 done" in result.stdout and "stays as an earlier version defined it" in result.stderr
 
 
 def test_saved_epochs_are_those_of_shorter_runs_and_gain_measures_too(cli, train):
@@ -127,6 +128,23 @@ def test_a_released_run_gains_a_measure_and_is_not_trained_again(cli):
     Path("g.toml").write_text(grid)
     result = cli("zoo", "train", "--grid", "g.toml", "--json")
     after = json.loads(checkpoint.with_name("record.json").read_text())
-    assert json_lines(result)[0]["state"] == "done" and "stored without its settings" in result.stderr
+    assert json_lines(result)[0]["state"] == "done"
     assert checkpoint.read_bytes() == weights and after["heads"] == before["heads"]
     assert after["measures"].pop("gap_score")["value"] is not None and after["measures"] == before["measures"]
+
+
+def test_a_value_of_a_lower_version_is_taken_again_or_stays_if_the_weights_are_gone(train, own_registry):
+    for version, options in ((1, ()), (2, ("--drop-weights",)), (3, ())):
+        vprobe.register_measure("mine", version=version)(lambda subject: 1)
+        result = train("", *options, measures="mine")
+        assert ("mine stays as an earlier version" in result.stderr) == (version == 3)
+    assert {record.measures["mine"].settings["version"] for record in records()} == {1, 2}
+
+
+def test_one_python_call_trains_a_grid(cli):
+    save_data(0)
+    Path("g.toml").write_text(BASE + 'measures = ["entropy"]\n[sweep]\nlr = [1e18, 0.01]')
+    states = Sweep("g.toml", "runs").train()
+    assert list(states.values()) == ["failed", "done"] and Sweep("g.toml", "runs").states == states
+    [status] = json_lines(cli("zoo", "status", "runs", "--json"))
+    assert (status["failed"], status["done"], status["total"]) == (1, 1, 2)

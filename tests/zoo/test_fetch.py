@@ -17,19 +17,22 @@ FETCH = "zoo", "fetch", "public-cifar10"
 
 
 @pytest.fixture
-def server(shared):
-    """It serves each file by its name, and spoils those in `spoil`."""
+def server(shared, monkeypatch):
+    """It serves each file by its name, and spoils those in `spoil`. A number there is a status, given once."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     asked, spoil = [], {}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(self.path)
             owner, name = self.path.split("/")[1].lower(), Path(self.path).name
+            if isinstance(spoil.get(name), int):
+                return self.send_error(spoil.pop(name))
             content = (shared / ("checkpoints" if owner == "akamaster" else f"public-zoo/{owner}") / name).read_bytes()
             self.send_response(200)
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
-            self.wfile.write(spoil.get(name, bytes)(content))
+            return self.wfile.write(spoil.get(name, bytes)(content))
 
         def log_message(self, *_):
             pass
@@ -51,6 +54,13 @@ def test_a_bad_download_leaves_nothing_and_a_repeat_gets_only_the_rest(cli, serv
     cli(*FETCH, "--mirror", address)
     assert len(checkpoints_in("public-cifar10")) == 28 == len(asked) - 1
     assert asked[0] == "/a-martyn/resnet/a9779154427bc5d28d89c213e1ae73613c353f74/pretrained/plainnet20.pt"
+
+
+def test_a_rate_limit_is_waited_out(cli, server):
+    address, asked, spoil = server
+    spoil["plainnet32.pt"] = 429
+    cli(*FETCH, "--mirror", address)
+    assert asked[1] == asked[2] and len(checkpoints_in("public-cifar10")) == 28 == len(asked) - 1
 
 
 def test_our_networks_compute_what_the_authors_did(cli, shared):

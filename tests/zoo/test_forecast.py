@@ -57,3 +57,8 @@ def test_days_of_work_are_asked_about_at_a_terminal_only(cli, monkeypatch):
         assert "Start?" in cli(*TRAIN, status=1).output and not Path("results").exists()
         assert "1 done" in cli(*TRAIN, "--shard", "0/2", "--yes").output
     assert "2 done" in cli(*TRAIN, "--out", "other").output
+
+
+@pytest.mark.parametrize("rate", ["nan", "inf", "0", "-1"])
+def test_an_impossible_rate_is_refused(cli, rate):
+    assert "--tflops" in cli(*TRAIN, "--dry-run", "--tflops", rate, status=2).stderr

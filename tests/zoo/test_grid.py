@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.made import json_lines
+from vprobe import Record
 from zoo.grid import load_grid, shipped_grids
 from zoo.spec import RunSpec
 
@@ -49,6 +50,7 @@ def test_an_id_ignores_spelling_and_stated_defaults(tmp_path):
             "[sweep]\n" + "".join(f"{key} = {list(range(1, 101))}\n" for key in ("seed", "width", "z_dim")),
             "1,000,000 runs",
         ),
+        ("dib_revision = 2", "Remove the key"),
         ("lr = 1", "names no data"),
         ('data = ""', "unknown data set"),
         ("lr = ", "not valid TOML"),
@@ -58,3 +60,10 @@ def test_mistakes_are_refused_before_training(cli, text, words):
     Path("g.toml").write_text(text)
     message = cli("zoo", "train", "--grid", "g.toml", status=1).stderr
     assert "g.toml" in message and words in message and not Path("results").exists()
+
+
+@pytest.mark.parametrize("name", ["check", "beta-mini", "mnist-mini", "regularizers-10k", "sufficiency-mini"])
+def test_the_reports_dib_runs_are_those_of_the_shipped_grids(name):
+    stored = Path(__file__).parents[2] / "reports" / f"dib-{name.partition('-')[0]}" / "runs"
+    for run in load_grid(f"dib-{name}").runs:
+        assert Record.load(stored / run.id / "record.json").hparams.items() <= run.hparams().items()

@@ -129,3 +129,11 @@ def test_the_second_stage_keeps_the_encoder_and_fits_a_new_head(cli):
         assert torch.equal(weight, staged["state_dict"][name]) == name.startswith("encoder."), name
     before, after = (Record.load(f"results/{each['run']['id']}/record.json").train for each in (joint, staged))
     assert before.accuracy < 0.6 and after.accuracy == 1 and after.loss < 0.05
+
+
+def test_dib_learns_under_a_grids_defaults():
+    spec = RunSpec("digits", 200, architecture="mlp", width=64, max_epochs=5, regularizer="dib", beta=10.0)
+    trainer = Trainer(spec, data_for(spec, None), CPU)
+    while not trainer.finished:
+        trainer.train_epoch()
+    assert trainer.loss < 2.3

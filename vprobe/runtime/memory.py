@@ -6,8 +6,6 @@ import platform
 import sys
 from importlib import import_module
 
-from vprobe.usercode import has_run_any_file
-
 # The numbers of two of glibc's settings, from malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 LARGEST_REUSED, MOST_KEPT = 32 * 2**20, 256 * 2**20  # Bytes.
@@ -31,7 +29,7 @@ def freeze_libraries() -> None:
 
 def import_library(name: str) -> None:
     """Import a large one. All that exists is frozen with it, which would leave a user's open files unflushed."""
-    if name in sys.modules or not _may_freeze or has_run_any_file():
+    if name in sys.modules or not _may_freeze:
         import_module(name)
         return
     gc.collect()

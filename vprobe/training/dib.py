@@ -13,19 +13,25 @@ from vprobe.probes.stack import Layers, Stack
 from vprobe.runtime.randomness import generator_for
 
 METHODS = ("unrolled", "reversal")
-FULL_RATE_FEATURES = 24
+FULL_RATE_FEATURES, FULL_RATE_WIDTH = 24, 128
 
 
 class DIB(nn.Module):
     """β times the mean over digits of the information that adversarial heads find about the nuisances.
 
-    Add `dib(features, labels, indices)` to the loss. `labels` here are those of the whole training set, and `indices`
-    say which examples a batch holds. The heads train themselves, by SGD at rate `lr`, in each call in training mode.
+    Add `dib(features, labels, indices)` to the loss. The heads train themselves, by SGD, in each call in training mode.
 
-    With `method="unrolled"` they first take `steps` steps on the batch, and the encoder's gradient flows through these.
-    With "reversal", encoder and heads step at once along opposite gradients of one loss.
-
-    `revision=1` is release 0.1's form, whose heads overshoot on many features and count examples alike, not classes.
+    Args:
+        z_dim: The number of features.
+        labels: The labels of the whole training set.
+        beta: The term's weight.
+        width: Units in each hidden layer of a head.
+        depth: Hidden layers of a head.
+        method: With "unrolled", the heads first take `steps` steps on the batch, and the encoder's gradient flows
+            through these. With "reversal", encoder and heads step at once along opposite gradients of one loss.
+        steps: The number of unrolled steps.
+        lr: The heads' learning rate. It is scaled down for layers with many inputs.
+        seed: Fixes the nuisances and the heads' initial weights.
     """
 
     heads: Tensor
@@ -45,19 +51,17 @@ class DIB(nn.Module):
         steps: int = 5,
         lr: float = 0.5,
         seed: int = 0,
-        revision: int = 2,
     ) -> None:
         super().__init__()
         if method not in METHODS:
             raise UsageError(unknown("method", method, METHODS))
         if steps < 1:
             raise UsageError(f"steps is {steps}. Give 1 or more.")
-        if revision not in (1, 2):
-            raise UsageError(f"revision is {revision!r}. Give 1 or 2.")
-        self.beta, self.method, self.steps, self.lr, self.revision = beta, method, steps, lr, revision
+        self.beta, self.method, self.steps, self.lr = beta, method, steps, lr
         numbers = class_numbers(labels)
         targets = base_expansion(numbers, generator_for("bottleneck numbering", seed)).T
-        family, generator = Family.of_size(width, depth), generator_for("bottleneck heads", seed)
+        family = Family.of_size(width, depth)
+        generator = generator_for("bottleneck heads", seed)
         stack = Stack(family, z_dim, int(numbers.max()) + 1, 1, len(targets), generator, numbers.device, torch.float32)
         self.sizes, self.slope = stack.sizes, family.slope
         # Without this, the encoder could beat its heads by growing or shrinking the features (E.3).
@@ -65,15 +69,23 @@ class DIB(nn.Module):
         self.register_buffer("heads", stack.values.flat)
         self.register_buffer("targets", targets.contiguous())
         self.register_buffer("baseline", surprise(targets, numbers).float())
+        # Each class counts alike, whatever its size.
         sizes = numbers.bincount()
-        weights = (len(numbers) / len(sizes) / sizes)[numbers] if revision > 1 else torch.ones_like(numbers)
+        weights = (len(numbers) / len(sizes) / sizes)[numbers]
         self.register_buffer("weights", weights.float(), persistent=False)
 
     def forward(self, features: Tensor, labels: Tensor, indices: Tensor, redrawn: Tensor | None = None) -> Tensor:
-        """`labels` is only checked for its length: an example's index already gives its class.
+        """The loss term for one batch.
 
-        A noisy encoder should give a second draw of the batch as `redrawn`, on which the heads are then judged.
-        Judged on the draw that they were fitted to, they memorize its noise, and the encoder learns to add none.
+        Args:
+            features: The encoder's output, of shape (batch, z_dim).
+            labels: The batch's labels. Only their number is checked, since an example's index gives its class.
+            indices: The batch's positions in the training set.
+            redrawn: A noisy encoder's second draw of the batch, on which the heads are then judged. Judged on the
+                draw that they were fitted to, they memorize its noise, and the encoder learns to add none.
+
+        Returns:
+            A scalar, in nats times β.
         """
         if redrawn is not None and not (isinstance(redrawn, Tensor) and redrawn.shape == features.shape):
             raise InputError(f"redrawn must be a tensor of the features' shape, {tuple(features.shape)}.")
@@ -87,8 +99,8 @@ class DIB(nn.Module):
             return features.sum() * 0
         indices = indices.to(self.targets.device)
         with torch.autocast(features.device.type, enabled=False):
-            z, targets = self.norm(features.to(self.heads.dtype)), self.targets[:, indices]
-            weights = self.weights[indices]
+            z = self.norm(features.to(self.heads.dtype))
+            targets, weights = self.targets[:, indices], self.weights[indices]
             layers = Layers(self.heads.clone(), len(targets), self.sizes)
             parts = [*layers.weights, *layers.biases]
             if self.training and torch.is_grad_enabled():
@@ -102,9 +114,9 @@ class DIB(nn.Module):
         """Store the heads after their steps, and return those that the encoder is to face."""
         unrolled = self.method == "unrolled"
         # A wide layer sums many inputs, so the same rate would make its steps overshoot.
-        rates = [self.lr * min(1, 128 / size) for size in self.sizes[1:-1]]
-        first = self.lr * (min(1, FULL_RATE_FEATURES / self.sizes[0]) if self.revision > 1 else 1)
-        rates = [first, *rates] + [self.lr] * (len(self.sizes) - 1)
+        scales = [FULL_RATE_FEATURES / self.sizes[0], *(FULL_RATE_WIDTH / size for size in self.sizes[1:-1])]
+        weight_rates = [self.lr * min(1, scale) for scale in scales]
+        rates = weight_rates + [self.lr] * len(weight_rates)  # The biases follow the weights.
         moved = [part.detach().requires_grad_() for part in parts]
         for _ in range(self.steps if unrolled else 1):
             loss = self._losses(moved, z if unrolled else z.detach(), targets, weights).sum()
@@ -120,7 +132,6 @@ class DIB(nn.Module):
         depth = len(parts) // 2
         out = z.T.expand(len(targets), -1, -1)
         for layer in range(depth):
-            out = torch.baddbmm(
-                parts[depth + layer], parts[layer], functional.leaky_relu(out, self.slope) if layer else out
-            )
+            inputs = functional.leaky_relu(out, self.slope) if layer else out
+            out = torch.baddbmm(parts[depth + layer], parts[layer], inputs)
         return (functional.cross_entropy(out, targets, reduction="none") * weights).mean(1)

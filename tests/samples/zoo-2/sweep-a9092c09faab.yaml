@@ -1,0 +1,3 @@
+format: 1
+grid: unfinished
+runs: [420d160830fd]
