@@ -9,7 +9,19 @@ import torch
 from vprobe.report.markup import markdown
 from vprobe.runtime.hardware import choose_device, has_bfloat16
 
-NAMES = ("probes", "scaling", "gpu", "training", "correlate", "images", "measure", "waiting", "agreement", "packages")
+NAMES = (
+    "probes",
+    "scaling",
+    "gpu",
+    "training",
+    "correlate",
+    "images",
+    "measure",
+    "waiting",
+    "agreement",
+    "packages",
+    "guesses",
+)
 
 
 @click.command()

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from scipy.stats import kendalltau
 from torch.utils._python_dispatch import TorchDispatchMode
+from benchmarks.meters import on_cifar
 
 import vprobe
 from vprobe.measures.subject import Subject
-from vprobe.pipeline.on_disk import OnDisk
-from vprobe.pipeline.request import Request
 from vprobe.runtime.hardware import has_bfloat16
 from vprobe.text_table import Table
 
@@ -53,8 +52,8 @@ def values(subject: Subject, names: list[str], **shared: Any) -> list[float]:
 def run(shared: str, **_: object) -> Iterator[Table]:
     rows, names = [], list(VARIANTS)
     for zoo, network in (("vgg-zoo", "Vgg"), ("nin-zoo", "Nin")):
-        request = Request("cifar10", train_size=2000, normalize="cifar10", model=f"{shared}/{zoo}/nets.py:{network}")
-        subjects = (OnDisk(str(path), request).subject for path in sorted(Path(shared, zoo).glob("*.pt")))
+        flags = {"train_size": 2000, "normalize": "cifar10", "model": f"{shared}/{zoo}/nets.py:{network}"}
+        subjects = (on_cifar(path, **flags).subject for path in sorted(Path(shared, zoo).glob("*.pt")))
         found = np.array([values(s, names, width=8, repeats=1) for s in subjects if s.fit().loss < 0.03]).T
         for first, second in ((0, 1), (0, 2), (0, 3), (3, 4), (0, 5), (3, 5)):
             a, b = found[first], found[second]
@@ -70,6 +69,6 @@ def run(shared: str, **_: object) -> Iterator[Table]:
     yield Table("Small zoos: noiseless features, 8 units wide, one repeat", header, rows, notes)
     rows = []
     for path in sorted(Path(shared, "checkpoints").glob("*.th")):
-        subject = OnDisk(str(path), Request("cifar10", normalize="imagenet")).subject
+        subject = on_cifar(path, normalize="imagenet").subject
         rows.append([path.name, *(f"{value:.4f}" for value in values(subject, names[:4], repeats=1))])
     yield Table("Public ResNets on all of CIFAR-10: nats found by V, one repeat", ["checkpoint", *names[:4]], rows)

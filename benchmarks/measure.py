@@ -7,10 +7,9 @@ from pathlib import Path
 from statistics import median
 
 import torch
+from benchmarks.meters import on_cifar
 
 from benchmarks.meters import ABOUT_MEDIANS, command, medians, plain_pass
-from vprobe.pipeline.on_disk import OnDisk
-from vprobe.pipeline.request import Request
 from vprobe.records.record import Record
 from vprobe.text_table import Table
 
@@ -18,8 +17,8 @@ from vprobe.text_table import Table
 def run(shared: str, **_: object) -> Iterator[Table]:
     """CIFAR-10 is read from $VPROBE_DATA_DIR."""
     path = f"{shared}/checkpoints/resnet20-12fca82f.th"
-    loaded = OnDisk(path, Request(data="cifar10", normalize="imagenet")).loaded
-    assert loaded.model is not None
+    loaded = on_cifar(path, normalize="imagenet").loaded
+    assert loaded.network is not None
     inputs = loaded.data.train.inputs(torch.arange(len(loaded.data.train)))
     records: dict[bool, list[Record]] = {False: [], True: []}
     megabytes: dict[bool, float] = {}
@@ -32,7 +31,7 @@ def run(shared: str, **_: object) -> Iterator[Table]:
         megabytes[quick] = found.megabytes
         return found.seconds
 
-    plain = [partial(plain_pass, loaded.model, inputs, size) for size in (256, 32)]
+    plain = [partial(plain_pass, loaded.network.model, inputs, size) for size in (256, 32)]
     whole, *passes, quick = medians(partial(measure, quick=False), *plain, partial(measure, quick=True))
 
     def row(name: str, seconds: float, remark: str = "") -> list[str]:

@@ -14,7 +14,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from typing import Any
 import torch
+from vprobe.pipeline.from_files import measurement_of
+from vprobe.pipeline.measurement import Measurement
+from vprobe.pipeline.options import MeasureOptions
 from torch import Tensor
 
 from vprobe.runtime.hardware import choose_device, synchronize
@@ -99,3 +103,8 @@ def features(examples: int, size: int, classes: int = 10, seed: int = 0) -> tupl
 
 def _resident() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def on_cifar(checkpoint: object, **flags: Any) -> Measurement:
+    known: Any = flags
+    return measurement_of(str(checkpoint), "cifar10", known, MeasureOptions())

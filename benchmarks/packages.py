@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from sklearn.metrics import davies_bouldin_score
+from benchmarks.meters import on_cifar
 
 from vprobe.measures.registry import requested
-from vprobe.pipeline.on_disk import OnDisk
-from vprobe.pipeline.request import Request
 from vprobe.text_table import Table
 
 
@@ -15,8 +14,7 @@ def run(shared: str, **_: object) -> Iterator[Table]:
     from reptrix import rankme
     from weightwatcher import WeightWatcher
 
-    request = Request("cifar10", train_size=1000, normalize="imagenet")
-    subject = OnDisk(f"{shared}/checkpoints/resnet20-12fca82f.th", request).subject
+    subject = on_cifar(f"{shared}/checkpoints/resnet20-12fca82f.th", train_size=1000, normalize="imagenet").subject
     alpha, rank, mixup = requested("weightwatcher_alpha,rankme,db_mixup")
     z, labels = subject.features.cpu(), subject.labels.cpu()
     index = mixup.compute(subject, {"layer": "z"}).details["davies_bouldin"]

@@ -10,11 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
+from benchmarks.meters import on_cifar
 
 import vprobe
 from benchmarks.meters import Metered, metered
-from vprobe.pipeline.on_disk import OnDisk
-from vprobe.pipeline.request import Request
 from vprobe.probes.nuisances import class_means, surprise
 from vprobe.runtime.hardware import choose_device, has_bfloat16
 from vprobe.text_table import Table
@@ -46,8 +45,7 @@ def run(shared: str, baseline_epochs: int, **_: object) -> Iterator[Table]:
     yield compared("Standardized Gaussian features", z, labels, loops)
     # The loops' work is the same on any features of this shape.
     loops = {name: replace(loop, result=None) for name, loop in loops.items()}
-    request = Request("cifar10", normalize="imagenet")
-    subject = OnDisk(f"{shared}/checkpoints/resnet20-12fca82f.th", request).subject
+    subject = on_cifar(f"{shared}/checkpoints/resnet20-12fca82f.th", normalize="imagenet").subject
     z, labels = subject.features, subject.labels
     yield compared("The public ResNet-20's features, standardized", (z - z.mean(0)) / z.std(0), labels, loops)
     yield compared("The same, as the network gives them", z, labels, loops)

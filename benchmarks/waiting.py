@@ -28,7 +28,7 @@ IMAGES, CHECKPOINTS, SIDES = 300, 8, (32, 64)
 MEASURE_IMPORTS = """
 from vprobe.cli.measure import started
 with started():
-    import vprobe.pipeline.on_disk, pydantic.main
+    import vprobe.pipeline.from_files, pydantic.main
     vprobe.models.architectures.qualified("resnet18")
 """
 RANK_IMPORTS = "import vprobe.cli.rank, vprobe.report.ranking, pydantic.main"

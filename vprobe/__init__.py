@@ -6,7 +6,7 @@ Names load on first use, so that importing the package does not import torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from vprobe.errors import InputError as InputError
@@ -14,8 +14,13 @@ if TYPE_CHECKING:
     from vprobe.measures.registry import available_measures as available_measures
     from vprobe.measures.registry import register_measure as register_measure
     from vprobe.notes import Note as Note
+    from vprobe.pipeline.families import families as families
+    from vprobe.pipeline.from_files import measure_files as measure_files
     from vprobe.pipeline.in_memory import measure as measure
     from vprobe.pipeline.preview import stand_ins as stand_ins
+    from vprobe.plans.inspecting import inspect as inspect
+    from vprobe.plans.plan import Plan as Plan
+    from vprobe.plans.resolving import resolve as resolve
     from vprobe.probes.information import v_minimality as v_minimality
     from vprobe.probes.information import v_minimality_many as v_minimality_many
     from vprobe.probes.information import v_sufficiency as v_sufficiency
@@ -32,13 +37,18 @@ _HOMES = {
     "InputError": "errors",
     "NotApplicable": "errors",
     "Note": "notes",
+    "Plan": "plans.plan",
     "Record": "records.record",
     "available_measures": "measures.registry",
     "correlate": "report.correlation",
+    "families": "pipeline.families",
+    "inspect": "plans.inspecting",
     "measure": "pipeline.in_memory",
+    "measure_files": "pipeline.from_files",
     "nuisances": "probes.nuisances",
     "rank": "report.ranking",
     "register_measure": "measures.registry",
+    "resolve": "plans.resolving",
     "stand_ins": "pipeline.preview",
     "v_minimality": "probes.information",
     "v_minimality_many": "probes.information",

@@ -3,8 +3,8 @@
 import errno
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from difflib import get_close_matches
 from pathlib import Path
 from pickle import UnpicklingError
@@ -18,6 +18,15 @@ _GPU_FAULT = re.compile(
     "CUDA (driver|unknown error|initialization)|NVIDIA driver|No CUDA GPUs|cudaGetDeviceCount"
     "|CU(BLAS|DNN|SOLVER)_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR|NOT_INITIALIZED|MAPPING_ERROR|ALLOC_FAILED)"
 )
+_HUB_FAILURES = {
+    "GatedRepoError": "the model is gated. Ask for access on its page, and log in with `hf auth login`.",
+    "RepositoryNotFoundError": "the Hub has no such model, or it is private. Check the name, or log in.",
+    "RevisionNotFoundError": "the model has no such revision. Check what follows the @.",
+    "HTTP 429": "the Hub's rate limit is reached. Wait a few minutes, or log in.",
+    r"HTTP 5\d\d": "the Hub is failing. Try again later.",
+    "OfflineModeIsEnabled": "it is not in the cache, and HF_HUB_OFFLINE is set. Unset that.",
+    "ConnectionError|TransportError|Timeout": "there is no connection to the Hub. Check the network and any proxy.",
+}
 
 
 class InputError(ValueError):
@@ -26,6 +35,10 @@ class InputError(ValueError):
 
 class UsageError(InputError):
     """An option or argument is wrong, whatever the files hold."""
+
+
+class NoData(UsageError):
+    """A checkpoint needs --data. Others in the same call may describe their own."""
 
 
 class NotApplicable(Exception):
@@ -72,6 +85,46 @@ def naming(origin: object) -> Iterator[None]:
         if isinstance(error, UsageError) or str(error).startswith((str(origin), str(Path(str(origin))))):
             raise
         raise InputError(f"{origin}: {error}") from error
+
+
+@contextmanager
+def blaming(name: str, on_error: Callable[[InputError], None] | None = None) -> Iterator[None]:
+    """Whatever goes wrong with one input is an error that names it. `on_error` gets that, so that the others go on.
+
+    Wrong usage and a fault of the machine end the whole call. What a user's code prints goes to standard error.
+    """
+    try:
+        with naming(name), redirect_stdout(sys.stderr):
+            yield
+    except Exception as error:
+        if (isinstance(error, UsageError | OSError) and not isinstance(error, NoData)) or is_machine_fault(error):
+            raise
+        if isinstance(error, InputError):
+            blamed = error
+        elif is_out_of_memory(error):
+            blamed = InputError(f"{name}: out of memory ({brief(error)}). Use --quick or another --device.")
+        else:
+            blamed = InputError(f"{name}: it cannot be measured ({brief(error)}). Look at it with `vprobe inspect`.")
+        if on_error is None:
+            raise blamed from error.__cause__ if blamed is error else error
+        on_error(blamed)
+
+
+@contextmanager
+def hub_failures_explained(what: str) -> Iterator[None]:
+    """Give a failure of the Hugging Face Hub its own cause. Its clients wrap that in more general errors."""
+    try:
+        yield
+    except Exception as error:
+        link: BaseException | None = error
+        while link is not None:
+            status = getattr(getattr(link, "response", None), "status_code", None)
+            signs = [kind.__name__ for kind in type(link).__mro__] + [f"HTTP {status}"]
+            for pattern, cause in _HUB_FAILURES.items():
+                if any(re.fullmatch(pattern, sign) for sign in signs):
+                    raise InputError(f"{what}: {cause}") from error
+            link = link.__cause__ or link.__context__
+        raise
 
 
 def validated(name: str, value: Any, kind: Any, **limits: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 import sys
 from collections import Counter
 from dataclasses import asdict
@@ -85,7 +86,8 @@ def train(dry_run: bool, no_measure: bool, tflops: float, yes: bool, as_json: bo
         counts = Counter(sweep.train(_print_json if as_json else None).values())
     incomplete = f", {counts['incomplete']} incomplete" if counts["incomplete"] else ""
     if not as_json:
-        say(f"{counts['done']} done, {counts['failed']} failed{incomplete}. Next: vprobe correlate {given['out']}")
+        command = shlex.join(["vprobe", "correlate", str(given["out"])])
+        say(f"{counts['done']} done, {counts['failed']} failed{incomplete}. Next: {command}")
     raise SystemExit(1 if counts["failed"] or incomplete else 0)
 
 
@@ -133,7 +135,8 @@ def fetch(name: str, local: Path | None, mirror: str | None, out: Path | None) -
     out = out or Path(name)
     with showing():
         public.fetch(out, local, mirror)
-    say(f"{len(public.models)} checkpoints, by those named in {out / 'CREDITS.md'}. Next: vprobe measure {out} --quick")
+    command = shlex.join(["vprobe", "measure", str(out), "--quick"])
+    say(f"{len(public.models)} checkpoints, by those named in {out / 'CREDITS.md'}. Next: {command}")
 
 
 @zoo.command()

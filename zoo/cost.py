@@ -20,6 +20,7 @@ from vprobe.runtime.randomness import seeded
 from vprobe.standins.making import MOST_COPIES
 from vprobe.standins.material import MOST_EXAMPLES
 from zoo.feed import data_for
+from vprobe.data.reader import DataReader
 from zoo.spec import RunSpec
 from zoo.training import Trainer
 
@@ -27,21 +28,21 @@ SHARPNESS_PASSES, USUAL_TEST_SIZE, USUAL_DIGITS = 22_000, 10_000, 4
 TIMED_STEPS, MOST_FLOPS_TIMED_ON_CPU = 3, 3e10
 
 
-def counted(run: RunSpec, data_dir: str | None) -> tuple[float, int]:
+def counted(run: RunSpec, reader: DataReader) -> tuple[float, int]:
     """The FLOPs of a training step for one example, as three forward passes, and the number of parameters."""
     names = ("architecture", "width", "depth", "z_dim", "head_width", "head_depth")
-    shape, classes, _ = _dimensions(run.data, run.input_size, data_dir)
+    shape, classes, _ = _dimensions(run.data, run.input_size, reader)
     return _count(RunSpec(**{name: getattr(run, name) for name in names}), shape, classes)
 
 
-def flops_of(run: RunSpec, data_dir: str | None) -> float:
+def flops_of(run: RunSpec, reader: DataReader) -> float:
     """Of training to `max_epochs`."""
-    return counted(run, data_dir)[0] * run.max_epochs * _train_size(run, data_dir)
+    return counted(run, reader)[0] * run.max_epochs * _train_size(run, reader)
 
 
-def measuring_flops(run: RunSpec, names: list[str], data_dir: str | None) -> float:
+def measuring_flops(run: RunSpec, names: list[str], reader: DataReader) -> float:
     """Of the passes over the data, and of the dearer default measures among `names`. Others are not counted."""
-    size = _train_size(run, data_dir)
+    size = _train_size(run, reader)
     is_noisy = run.dropout or run.stochastic or run.regularizer != "none"
     passes = {
         "v_minimality": DRAWS * size if is_noisy else 0,
@@ -49,7 +50,7 @@ def measuring_flops(run: RunSpec, names: list[str], data_dir: str | None) -> flo
         "sharpness": SHARPNESS_PASSES,
     }
     examples = size + min(size, USUAL_TEST_SIZE) + sum(passes.get(name, 0) for name in names)
-    flops = examples * counted(run, data_dir)[0] / 3
+    flops = examples * counted(run, reader)[0] / 3
     if "v_minimality" in names:
         probing = Probing()
         weights = sum(inputs * outputs for inputs, outputs in pairwise([run.z_dim or 128, *probing.family.hidden]))
@@ -57,11 +58,11 @@ def measuring_flops(run: RunSpec, names: list[str], data_dir: str | None) -> flo
     return flops
 
 
-def seconds_per_flop(run: RunSpec, data_dir: str | None, device: torch.device) -> float:
+def seconds_per_flop(run: RunSpec, reader: DataReader, device: torch.device) -> float:
     """From a few training steps on noise. It is 0 for a run that cannot be trained, which will record why."""
-    shape, classes, _ = _dimensions(run.data, run.input_size, data_dir)
-    flops = max(1, counted(run, data_dir)[0])
-    size = min(run.batch_size, _train_size(run, data_dir))
+    shape, classes, _ = _dimensions(run.data, run.input_size, reader)
+    flops = max(1, counted(run, reader)[0])
+    size = min(run.batch_size, _train_size(run, reader))
     size = max(2, min(size, int(MOST_FLOPS_TIMED_ON_CPU / flops)) if device.type == "cpu" else size)
     count = max(size, classes)
     times = []
@@ -92,15 +93,14 @@ def _count(network: RunSpec, shape: tuple[int, ...], classes: int) -> tuple[floa
     return 3 * counter.get_total_flops() / 2, sum(weight.numel() for weight in model.parameters())
 
 
-def _train_size(run: RunSpec, data_dir: str | None) -> int:
-    return run.train_size or _dimensions(run.data, run.input_size, data_dir)[2]
+def _train_size(run: RunSpec, reader: DataReader) -> int:
+    return run.train_size or _dimensions(run.data, run.input_size, reader)[2]
 
 
-@cache
-def _dimensions(name: str, input_size: int | None, data_dir: str | None) -> tuple[tuple[int, ...], int, int]:
+def _dimensions(name: str, input_size: int | None, reader: DataReader) -> tuple[tuple[int, ...], int, int]:
     """An input's shape, the number of classes, and the number of training examples."""
     if name in NAMED:
         named = NAMED[name]
         return (named.shape[0], *(input_size or side for side in named.shape[1:])), named.classes, named.train_size
-    data = data_for(RunSpec(name, input_size=input_size), data_dir)
+    data = data_for(RunSpec(name, input_size=input_size), reader)
     return tuple(data.train.inputs(torch.arange(1)).shape[1:]), len(data.class_names), len(data.train)

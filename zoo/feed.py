@@ -9,22 +9,22 @@ from torch.nn import functional
 from vprobe.data.batch import Batch
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import Preprocess, Statistics, parse_normalization
-from vprobe.data.reader import training_data
 from vprobe.data.split import Data, Split
 from vprobe.errors import InputError
 from vprobe.models.architectures import pretraining
 from zoo.recipe import randomly_augmented
+from vprobe.data.reader import DataReader
 from zoo.spec import RunSpec
 
 
-def raw_data(spec: RunSpec, data_dir: str | None) -> Data:
+def raw_data(spec: RunSpec, reader: DataReader) -> Data:
     """The run's data, cut and relabelled as its settings say."""
-    return training_data(spec.data, data_dir, spec.train_size, None, spec.label_noise)
+    return reader.read(spec.data, spec.train_size, None, spec.label_noise or None)
 
 
-def data_for(spec: RunSpec, data_dir: str | None) -> Data:
+def data_for(spec: RunSpec, reader: DataReader) -> Data:
     """The same, preprocessed."""
-    data = raw_data(spec, data_dir)
+    data = raw_data(spec, reader)
     if not data.train.source.raw_images:
         return data
     preprocess = Preprocess(size=spec.input_size, channels=3 if spec.pretrained else data.train.channels())

@@ -8,7 +8,8 @@ from urllib.parse import quote
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
-from vprobe.checkpoints.card import Card
+from dataclasses import asdict
+from vprobe.plans.plan import Plan
 from vprobe.checkpoints.contents import SUFFIXES
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.errors import InputError, UsageError, explained, listed, unknown
@@ -64,9 +65,15 @@ class PublicZoo:
     def _write_card(self, name: str, checkpoint: Path) -> None:
         model = self.models[name]
         preprocess = Preprocess(channels=3).normalized(NORMALIZATIONS[model["normalize"]])
-        arguments = {"classes": 10} | model.get("model_args", {})
-        hparams = {"family": model["family"]}
-        Card(model["sha256"], model["architecture"], arguments, self.data, preprocess, hparams).save(checkpoint)
+        Plan(
+            checkpoint=str(checkpoint),
+            sha256=model["sha256"],
+            architecture=model["architecture"],
+            model_args={"classes": 10} | model.get("model_args", {}),
+            data=self.data,
+            preprocess=asdict(preprocess),
+            hparams={"family": model["family"]},
+        ).save()
 
     def _credits(self) -> str:
         lines = [

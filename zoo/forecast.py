@@ -9,6 +9,7 @@ from vprobe.pipeline.store import readable
 from vprobe.runtime.progress import duration
 from zoo.cost import counted, flops_of, measuring_flops, seconds_per_flop
 from zoo.jobs import Job
+from vprobe.data.reader import DataReader
 from zoo.spec import RunSpec
 
 RECORD_BYTES = 8000
@@ -43,17 +44,17 @@ class Forecast:
         records = ((job.spec, readable(job.folder.record)) for job in grid if job.spec.stop_loss)
         forecast = cls(shares=[record.run.epochs / run.max_epochs for run, record in records if record and record.run])
         share = fmean(forecast.shares or [1])
-        names = [measure.name for measure in to_do[0].wanted.chosen]
-        middling = sorted(to_do, key=lambda job: flops_of(job.spec, job.data_dir))[len(to_do) // 2]
-        rate = seconds_per_flop(middling.spec, middling.data_dir, device)
+        names = [measure.name for measure in to_do[0].options.chosen]
+        middling = sorted(to_do, key=lambda job: flops_of(job.spec, job.options.reader))[len(to_do) // 2]
+        rate = seconds_per_flop(middling.spec, middling.reader, device)
         for job in to_do:
             run = job.spec
             if names:
-                forecast.flops += measuring_flops(run, names, job.data_dir)
+                forecast.flops += measuring_flops(run, names, job.options.reader)
             if not job.folder.checkpoint.exists():
-                flops = flops_of(run, job.data_dir)
+                flops = flops_of(run, job.options.reader)
                 checkpoints = 1 + len(run.save_epochs) if job.keep_weights else 0
-                size = RECORD_BYTES + 4 * counted(run, job.data_dir)[1] * checkpoints
+                size = RECORD_BYTES + 4 * counted(run, job.options.reader)[1] * checkpoints
                 forecast.at_most[run] = Cost(flops, flops * rate, size)
                 forecast.flops += flops * share if run.stop_loss else flops
         forecast.seconds = forecast.flops * rate
@@ -76,11 +77,11 @@ class Forecast:
         return f"Estimate if {condition}: {time}, and {space} of disk space."
 
 
-def shard_of(runs: list[RunSpec], index: int, shards: int, data_dir: str | None) -> list[RunSpec]:
+def shard_of(runs: list[RunSpec], index: int, shards: int, reader: DataReader) -> list[RunSpec]:
     """The dearest run goes first, each to the shard with least work so far. Every machine deals alike."""
     if shards == 1:
         return runs
-    work = {run: max(1, flops_of(run, data_dir)) for run in runs}
+    work = {run: max(1, flops_of(run, reader)) for run in runs}
     loads = [0.0] * min(shards, len(runs))
     dealt_to = {}
     for run in sorted(runs, key=lambda run: -work[run]):

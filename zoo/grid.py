@@ -17,7 +17,7 @@ from vprobe.files import read_text
 from vprobe.measures.registry import requested
 from vprobe.models.architectures import OWN, PAPER_NETWORKS, pretraining, qualified
 from vprobe.training.heads import NewHead
-from zoo.measuring import Wanted
+from vprobe.pipeline.options import MeasureOptions
 from zoo.spec import RunSpec
 
 MOST_RUNS = 100_000
@@ -38,7 +38,7 @@ class Grid:
 
     name: str
     runs: list[RunSpec]
-    wanted: Wanted
+    wanted: MeasureOptions
     keep_weights: bool
 
 
@@ -74,7 +74,7 @@ def parse_grid(name: str, content: dict[str, Any]) -> Grid:
     keep_weights = whole.pop("keep_weights", True)
     heads = {name: _new_head(given) for name, given in whole.pop("heads", {}).items()}
     epochs = tuple(sorted(set(whole.pop("save_epochs", ()))))
-    wanted = Wanted(**whole, heads=heads)
+    wanted = MeasureOptions(**whole, heads=heads)
     requested(wanted.measures, wanted.settings)
     for key, value in fixed.items():
         if key in sweep:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from vprobe.errors import InputError, brief, is_machine_fault, is_out_of_memory, listed
 from vprobe.notes import Note
@@ -11,7 +10,10 @@ from vprobe.records.record import Record
 from vprobe.runtime.hardware import choose_device
 from vprobe.usercode import import_file
 from zoo.feed import raw_data
-from zoo.measuring import Wanted
+from vprobe.pipeline.from_files import measure_plan
+from vprobe.pipeline.options import MeasureOptions
+from vprobe.plans.plan import Plan
+from vprobe.plans.resolving import CHANGED_DATA, Resolver
 from zoo.run import train
 from zoo.spec import RunSpec
 from zoo.store import RunFolder, State, load_yaml, require_locks, save_yaml
@@ -31,11 +33,7 @@ class Job:
     """One run, and all that a worker needs to know of its sweep. With `wait`, it waits for a run that another holds."""
 
     spec: RunSpec
-    wanted: Wanted
-    out: Path
-    data_dir: str | None
-    device: str | None
-    plugins: tuple[Path, ...]
+    options: MeasureOptions
     keep_weights: bool
     retry_failed: bool
     wait: bool = False
@@ -43,7 +41,7 @@ class Job:
     @cached_property
     def folder(self) -> RunFolder:
         """The run's files."""
-        return RunFolder(self.out / self.spec.id)
+        return RunFolder(self.options.out / self.spec.id)
 
     def state(self) -> State:
         """The folder's state, given what the grid asks for."""
@@ -55,20 +53,20 @@ class Job:
 
     def work(self) -> Outcome:
         """Train and measure the run, as far as that is still needed."""
-        for plugin in self.plugins:
+        for plugin in self.options.plugins:
             import_file(plugin)
-        require_locks(self.out)
+        require_locks(self.options.out)
         with self.folder.claim(self.wait) as is_ours:
             state = self.state() if is_ours else "running"
             if state != "pending":
                 return Outcome(state, self.folder.failure_cause())
             self.folder.tidy()
             # A missing GPU or missing data is the fault of no run, so it stops the sweep.
-            device = choose_device(self.device)
-            raw_data(self.spec, self.data_dir)
+            device = choose_device(self.options.device)
+            raw_data(self.spec, self.options.reader)
             try:
                 if not self.folder.checkpoint.exists():
-                    train(self.spec, self.folder, self.data_dir, device)
+                    train(self.spec, self.folder, self.options.reader, device)
                 return self._measure()
             except Diverged as error:
                 self.folder.resume.unlink(missing_ok=True)
@@ -91,9 +89,8 @@ class Job:
         record = readable(self.folder.record)
         progress = load_yaml(self.folder.progress) if self.folder.progress.exists() else {}
         began_with = record.data.fingerprint if record else progress.get("fingerprint")
-        if began_with not in (None, raw_data(self.spec, self.data_dir).fingerprint):
-            what = f"{self.folder.path}: {self.spec.data} has changed since the model was trained on it"
-            raise InputError(f"{what}. Restore it, or train into another --out.")
+        if began_with not in (None, raw_data(self.spec, self.options.reader).fingerprint):
+            raise InputError(f"{self.folder.path}: {CHANGED_DATA.format(self.spec.data)}, or train into another --out.")
 
     def note(self, state: State) -> Note | None:
         """What a user should know of a run that will not be worked on, or not in full."""
@@ -110,9 +107,12 @@ class Job:
         return None
 
     def _measure(self) -> Outcome:
+        resolver = Resolver(Plan(), self.options.reader, choose_device(self.options.device))
         failures = []
         for folder in self._saved():
-            failures += self.wanted.measure(folder.checkpoint, self._store(folder), self.data_dir, self.device)
+            [plan] = resolver.plans([str(folder.checkpoint)])
+            record, _ = measure_plan(plan, self.options, self._store(folder))
+            failures += self.options.failures_in(record)
         self.folder.resume.unlink(missing_ok=True)
         self.folder.progress.unlink(missing_ok=True)
         if failures:
@@ -129,23 +129,23 @@ class Job:
 
     def _store(self, folder: RunFolder) -> Store:
         """Full values take the main record, and quick ones have it only until then."""
-        main = readable(folder.record) if self.wanted.quick else None
+        main = readable(folder.record) if self.options.quick else None
         is_taken = main is not None and not main.quick
         return Store(folder.record.with_stem("record-quick") if is_taken else folder.record, "record*.json")
 
     def _needs_measuring(self, folder: RunFolder) -> bool:
         record = readable(self._store(folder).path)
-        if record is None or record.quick != self.wanted.quick or self.wanted.missing_from([record], self.data_dir):
+        if record is None or record.quick != self.options.quick or self.options.missing_from([record]):
             return True
         return record.origin is not None and any(mark.differs(folder.path) for mark in record.origin.weights)
 
     def _lost(self) -> list[str]:
         """What only the dropped weights could give. A value by an earlier version of its measure is not lost."""
-        missing = self.wanted.missing_from(self._records(), self.data_dir)
+        missing = self.options.missing_from(self._records())
         return [name for name in missing if name not in self._of_earlier_versions()]
 
     def _of_earlier_versions(self) -> list[str]:
-        versions = {measure.name: measure.version for measure in self.wanted.chosen}
+        versions = {measure.name: measure.version for measure in self.options.chosen}
         estimates = (pair for record in self._records() for pair in record.measures.items())
         return sorted({name for name, estimate in estimates if estimate.settings["version"] < versions.get(name, 0)})
 
@@ -155,4 +155,4 @@ class Job:
         if main is None:
             return []
         records = self._store(self.folder).records().values()
-        return [r for r in records if r.checkpoint.sha256 == main.checkpoint.sha256 and r.quick == self.wanted.quick]
+        return [r for r in records if r.checkpoint.sha256 == main.checkpoint.sha256 and r.quick == self.options.quick]

@@ -10,6 +10,7 @@ from vprobe.notes import warn
 from vprobe.runtime.progress import log, track
 from vprobe.training.heads import NewHead, replace_head
 from zoo.feed import data_for, raw_data
+from vprobe.data.reader import DataReader
 from zoo.spec import RunSpec
 from zoo.store import FORMAT, RunFolder, save_tensors, save_yaml
 from zoo.training import Trainer
@@ -18,10 +19,10 @@ from zoo.training import Trainer
 TRAINING_PER_SAVING = 30
 
 
-def train(spec: RunSpec, folder: RunFolder, data_dir: str | None, device: torch.device) -> None:
+def train(spec: RunSpec, folder: RunFolder, reader: DataReader, device: torch.device) -> None:
     """Go on from the saved state, if there is one, and save the checkpoint."""
-    data = data_for(spec, data_dir)
-    fingerprint = raw_data(spec, data_dir).fingerprint
+    data = data_for(spec, reader)
+    fingerprint = raw_data(spec, reader).fingerprint
     trainer = Trainer(spec, data, device)
     threads = torch.get_num_threads()
     if folder.resume.exists():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vprobe.data.named import NAMED
-from vprobe.data.reader import forget_data
+from vprobe.data.reader import DataReader
 from vprobe.errors import UsageError, listed
 from vprobe.notes import warn
 from vprobe.runtime.hardware import choose_device, parse_device
@@ -58,7 +58,7 @@ class Sweep:
         parse_device(device)
         self._own_device = choose_device(device if ray is None else "cpu")
         self._pool = Pool(workers, ray, device)
-        forget_data()
+        reader = DataReader(data_dir)
         files = tuple(map(Path, plugins))
         for file in files:
             import_file(file)
@@ -66,13 +66,12 @@ class Sweep:
         self.name = loaded.name
         self.out = Path(out)
         wanted = loaded.wanted if measure else replace(loaded.wanted, measures=[], heads={})
+        options = replace(wanted, out=self.out, reader=reader, device=device, plugins=files)
         keep_weights = not measure or (loaded.keep_weights and not drop_weights)
         with stage("working out what is left to do"):
-            runs = _distinct(loaded.runs, self.out, data_dir)
-            self._of_all_shards = {
-                run: Job(run, wanted, self.out, data_dir, device, files, keep_weights, retry_failed) for run in runs
-            }
-            self.jobs = [self._of_all_shards[run] for run in shard_of(runs, *shard, data_dir)]
+            runs = _distinct(loaded.runs, self.out, reader)
+            self._of_all_shards = {run: Job(run, options, keep_weights, retry_failed) for run in runs}
+            self.jobs = [self._of_all_shards[run] for run in shard_of(runs, *shard, reader)]
             self.states = {job.spec.id: job.state() for job in self.jobs}
 
     @property
@@ -129,12 +128,12 @@ class Sweep:
             jobs = held
 
 
-def _distinct(runs: list[RunSpec], out: Path, data_dir: str | None) -> list[RunSpec]:
+def _distinct(runs: list[RunSpec], out: Path, reader: DataReader) -> list[RunSpec]:
     """Runs that differ only in settings without effect are one run: one that is begun already, or else the first."""
     twins: dict[RunSpec, list[RunSpec]] = {}
     for run in runs:
         needs_a_look = run.data not in NAMED and (run.normalize or run.input_size)
-        has_images = raw_data(run, data_dir).train.source.raw_images if needs_a_look else True
+        has_images = raw_data(run, reader).train.source.raw_images if needs_a_look else True
         twins.setdefault(run.in_effect(has_images), []).append(run)
     if len(twins) < len(runs):
         pairs = ((vars(first), vars(other)) for first, *others in twins.values() for other in others)

@@ -10,10 +10,10 @@ import pytest
 import timm
 import torch
 from torch import nn
+from vprobe.checkpoints.race import Race
 
 from tests.made import fitted, json_lines, pictures, save_folders, save_npz, small_resnet
 from vprobe.checkpoints.catalogue import check_architecture
-from vprobe.checkpoints.race import Race
 from vprobe.data.images import EncodedImages
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.models.architectures import build

@@ -9,25 +9,22 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from vprobe.checkpoints.card import SUFFIX as CARD_SUFFIX
-from vprobe.checkpoints.card import Card
 from vprobe.checkpoints.hparams import flattened, hparams_in, loose_hparams, sidecar_hparams, unwrapped
 from vprobe.checkpoints.hub import PREFIX, hub_config, hub_files, locate, with_hub_prefix
-from vprobe.checkpoints.stated import Stated
 from vprobe.checkpoints.unpickle import ALLOW, Inert, read_file
 from vprobe.errors import InputError, explained, listed
 from vprobe.files import digest, is_hidden
-from vprobe.notes import Note
 from vprobe.records.identity import FileMark
 from vprobe.usercode import files_of_classes
 
 SUFFIXES = {".pt", ".pth", ".th", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl", ".t7", ".model", ".torch"}
+CARD_SUFFIX = ".vprobe.yaml"
 TOP = "(top level)"
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net", "network", "model_state", "weights", "module")
 _EMA = re.compile(r"(^|[._-])ema($|[._-])", re.IGNORECASE)
 # Where Lightning's WeightAveraging and mmcv's hook keep the raw weights, while the usual place has the average.
 _RAW_BESIDE_AVERAGE = ("current_model_state", "before_averaging")
-_NOT_WEIGHTS = re.compile(r"optim|sched|scaler|(^|\.)(opt|loops|callbacks)($|[._])", re.IGNORECASE)
+_OTHER_STATE = re.compile(r"optim(?!i[sz]ed|al)|sched|scaler|(^|\.)(opt|loops|callbacks)($|[._])", re.IGNORECASE)
 
 Weights = dict[str, Tensor]
 
@@ -44,7 +41,6 @@ class Checkpoint:
     hparams: dict[str, Any] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)
     module: nn.Module | None = None
-    notes: list[Note] = field(default_factory=list)
     files: list[FileMark] = field(default_factory=list)
 
     @property
@@ -52,11 +48,6 @@ class Checkpoint:
         """The hash of the file, or of its shards' hashes."""
         hashes = [mark.sha256 for mark in self.files]
         return digest(hashes, 64) if len(hashes) > 1 else next(iter(hashes), None)
-
-    @property
-    def stated(self) -> Stated:
-        """What it says of its model and that model's inputs."""
-        return Stated.read(self.entries, self.hparams, self.config)
 
     @property
     def class_files(self) -> list[Path]:
@@ -75,7 +66,7 @@ class Checkpoint:
 
     @property
     def from_zoo(self) -> bool:
-        """Whether `vprobe zoo` trained or fetched it, so that it is described in full."""
+        """Whether `vprobe zoo` trained it, so that it is described in full."""
         return "vprobe_zoo" in self.entries
 
     @property
@@ -87,16 +78,12 @@ class Checkpoint:
 
 def checkpoints_in(given: str) -> list[str]:
     """A file, a hub name, or each checkpoint under a folder. A Hugging Face folder counts as one."""
-    if given.endswith(CARD_SUFFIX):
-        return []  # A shell's * gives the cards too.
-    root = Path(given := with_hub_prefix(given, SUFFIXES))
-    if not given.startswith(PREFIX):
-        locate(given)  # A missing file is named before any other is measured.
-    if (
-        given.startswith(PREFIX)
-        or not root.is_dir()
-        or (hub_files(root) and not any(map(hub_files, root.glob("checkpoint-*"))))
-    ):
+    given = with_hub_prefix(given, SUFFIXES)
+    if given.startswith(PREFIX):
+        return [given]
+    root = locate(given)
+    is_one_model = hub_files(root) and not any(map(hub_files, root.glob("checkpoint-*")))
+    if not root.is_dir() or is_one_model:
         return [given]
     found = set()
     for path in root.rglob("*"):
@@ -122,27 +109,31 @@ def read_checkpoint(path: Path, choice: str | None = None, trust_code: bool = Fa
         raise InputError(f"{path}: it changed while it was being read. Measure it again.")
     found = _sets_of_weights(path, content)
     key, chosen = _choose(path, found, choice)
-    module = chosen if isinstance(chosen, nn.Module) else None
-    entries = {str(k): v for k, v in content.items()} if isinstance(content, Mapping) and key != TOP else {}
-    if entries.get("vprobe_zoo", 1) != 1:
+    checkpoint = Checkpoint(path, chosen, key, [name for name in found if name != key], files=marks)
+    if isinstance(chosen, nn.Module):
+        checkpoint.module, checkpoint.weights = chosen, dict(chosen.state_dict())
+    if isinstance(content, Mapping) and TOP not in found:
+        checkpoint.entries = {str(name): value for name, value in content.items()}
+    if checkpoint.entries.get("vprobe_zoo", 1) != 1:
         raise InputError(f"{path}: it was written by a newer vprobe. Upgrade vprobe.")
-    weights, others = chosen if module is None else dict(module.state_dict()), [name for name in found if name != key]
-    checkpoint = Checkpoint(
-        path, weights, key, others, entries, config=hub_config(files[0]), module=module, files=marks
-    )
-    if card := Card.beside(path, marks[0].sha256):
-        checkpoint.entries = checkpoint.config = entries = card.entries()
-    beside = {} if checkpoint.from_zoo else sidecar_hparams(files[0], checkpoint.notes)
-    checkpoint.hparams = (
-        beside | ({} if checkpoint.from_zoo else loose_hparams(entries)) | flattened(hparams_in(entries))
-    )
+    checkpoint.config = hub_config(files[0])
+    if not checkpoint.from_zoo:
+        checkpoint.hparams = sidecar_hparams(files[0]) | loose_hparams(checkpoint.entries)
+    checkpoint.hparams |= flattened(hparams_in(checkpoint.entries))
     return checkpoint
 
 
+def is_quantized(weights: Mapping[Any, Any]) -> bool:
+    """Such a model's layers hold their weights packed, and not as tensors of their own."""
+    return any("_packed_params" in str(name) for name in weights)
+
+
 def _sets_of_weights(path: Path, content: Any) -> dict[str, Any]:
+    """A key that sounds like other state is passed over, unless all do."""
     found = dict(_candidates(content, ()))
-    if usable := {key: value for key, value in found.items() if not isinstance(value, Inert)}:
-        return usable
+    usable = {key: value for key, value in found.items() if not isinstance(value, Inert)}
+    if usable:
+        return {key: value for key, value in usable.items() if not _OTHER_STATE.search(key)} or usable
     if found:
         raise InputError(f"{path}: a whole pickled nn.Module, which takes running code to load. {ALLOW}")
     raise InputError(f"{path}: it holds no model weights. Give a file saved from model.state_dict().")
@@ -152,12 +143,16 @@ def _candidates(content: Any, trail: tuple[str, ...]) -> Iterator[tuple[str, Any
     key = ".".join(trail) or TOP
     if isinstance(content, nn.Module) or (isinstance(content, Inert) and content.is_module):
         yield key, content
-    elif isinstance(content, Mapping | list | tuple) and len(trail) < 5 and not _NOT_WEIGHTS.search(key):
+    elif isinstance(content, Mapping) and is_quantized(content):
+        yield key, dict(content)
+    elif isinstance(content, Mapping | list | tuple) and len(trail) < 5:
         items = dict(content) if isinstance(content, Mapping) else dict(enumerate(content[:16]))
+        if "param_groups" in items:  # An optimizer's state.
+            return
         tensors = {name: value for name, value in items.items() if isinstance(name, str) and isinstance(value, Tensor)}
-        named = (name for name, value in tensors.items() if value.ndim > 1)
-        layered = any("." in name or name == "weight" or len(tensors) == len(items) for name in named)
-        if layered and not any(name.startswith(("exp_avg", "momentum_buffer", "square_avg")) for name in tensors):
+        matrices = [name for name, value in tensors.items() if value.ndim > 1]
+        has_layers = any("." in name or name == "weight" or len(tensors) == len(items) for name in matrices)
+        if has_layers and not any(name.startswith(("exp_avg", "momentum_buffer", "square_avg")) for name in tensors):
             yield from _split_ema(key, tensors)
         for name, value in items.items():
             yield from _candidates(value, (*trail, str(name)))
@@ -194,12 +189,8 @@ def _choose(path: Path, found: dict[str, Any], choice: str | None) -> tuple[str,
         return keys[0], found[keys[0]]
     for key, weights in found.items():
         prefix = f"{choice}.".removeprefix(f"{key}.")
-        if (
-            choice
-            and isinstance(weights, dict)
-            and (part := {k: v for k, v in weights.items() if k.startswith(prefix)})
-        ):
-            return choice, part
+        if choice and isinstance(weights, dict) and any(name.startswith(prefix) for name in weights):
+            return choice, {name: value for name, value in weights.items() if name.startswith(prefix)}
     cause = "it holds several sets of weights" if keys else f"it has no weights called {choice!r}"
     raise InputError(f"{path}: {cause}. Choose from {listed(map(json.dumps, found), 8)} with --weights.")
 

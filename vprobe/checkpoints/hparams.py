@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 
 from vprobe.checkpoints.unpickle import Inert
-from vprobe.errors import InputError, brief
+from vprobe.errors import brief
 from vprobe.files import jsonable, parse_json, read_text
-from vprobe.notes import Note
+from vprobe.notes import warn
 
 KEYS = ("hparams", "hyper_parameters", "hyperparameters", "args", "config", "cfg")
 SIDECARS = ("hparams.yaml", "args.yaml", "config.json")
@@ -22,6 +22,11 @@ _RESULT = re.compile(
 )
 _PLAIN_RESULT = re.compile(
     r"(best|final|val|valid|test|train)_(val_|test_)?(acc|accuracy|acc1|prec1|top1|loss|score|metric)"
+)
+_SETTING = re.compile(
+    r"(?<![a-z])(lr|rate|decay|wd|drop\w*|momentum|alpha|beta|gamma|lambda|lam|eps|epsilon|rho|sigma|tau|smoothing|"
+    r"mixup|cutmix|temp|temperature|noise|l[12]|reg\w*|weight|scale|ratio|p|prob|probability|clip|warmup|margin|factor|"
+    r"coef\w*|mult\w*|strength|magnitude|frac\w*|penalty|threshold|aug\w*|jitter|slope|ema|init|std)(?![a-z])"
 )
 _BOOKKEEPING = re.compile(r"(?<![a-z])(version|time|timestamp|date|seconds|elapsed|hparams|rng)(?![a-z])|^_")
 
@@ -54,7 +59,10 @@ def hparams_in(entries: Mapping[str, Any]) -> Mapping[Any, Any]:
 
 
 def loose_hparams(entries: Mapping[str, Any]) -> dict[str, Any]:
-    """Numbers and strings beside the weights, such as `epoch`, less results, known by their names or many digits."""
+    """Numbers and strings beside the weights, such as `epoch`, less results.
+
+    A result is known by its name; or by its many digits, unless it has the name of a setting that a search may draw.
+    """
     values = {name: unwrapped(given) if _is_scalar(given) else given for name, given in entries.items()}
     return {name: jsonable(value) for name, value in values.items() if _is_setting(name, value)}
 
@@ -66,8 +74,8 @@ def _is_setting(name: str, value: Any) -> bool:
         return False
     if isinstance(value, str):
         return not (sounds_like_result and any(map(str.isdigit, value)))
-    is_rounded = float(f"{value:.6g}") == value or isinstance(value, int) or words in ("lr", "learning_rate")
-    return is_rounded and not sounds_like_result
+    is_rounded = isinstance(value, int) or float(f"{value:.6g}") == value
+    return not sounds_like_result and (is_rounded or bool(_SETTING.search(words)))
 
 
 def _is_scalar(value: Any) -> bool:
@@ -95,24 +103,23 @@ def flattened(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def sidecar_hparams(checkpoint: Path, notes: list[Note]) -> dict[str, Any]:
+def read_yaml(path: Path) -> Any:
+    """Its content as plain data."""
+    return yaml.load(read_text(path), _Loader)
+
+
+def sidecar_hparams(checkpoint: Path) -> dict[str, Any]:
     """Lightning keeps hparams.yaml one folder above its checkpoints."""
     folder = checkpoint.absolute().parent
-    for place in (folder, folder.parent) if folder.name == "checkpoints" else (folder,):
-        for file in (place / name for name in SIDECARS if (place / name).is_file()):
-            try:
-                text = read_text(file)
-                content = parse_json(text, file) if file.suffix == ".json" else yaml.load(text, _Loader)
-                if not isinstance(content, dict):
-                    raise ValueError("it holds no names with values")
-            except (yaml.YAMLError, InputError, ValueError, RecursionError) as error:
-                notes.append(
-                    Note(
-                        "unreadable_hparams",
-                        f"{file} is unreadable, so its hyperparameters are missing ({brief(error)}). Fix it",
-                    )
-                )
-                continue
+    places = (folder, folder.parent) if folder.name == "checkpoints" else (folder,)
+    for file in filter(Path.is_file, (place / name for place in places for name in SIDECARS)):
+        try:
+            content = parse_json(read_text(file), file) if file.suffix == ".json" else read_yaml(file)
+            if not isinstance(content, dict):
+                raise ValueError("it holds no names with values")
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
+            warn("unreadable_hparams", f"{file} is unreadable ({brief(error)}), so its settings are missing. Fix it")
+        else:
             return flattened(content) | _trainer_progress(folder)
     return _trainer_progress(folder)
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from vprobe.errors import InputError, explained
+from vprobe.errors import InputError, explained, hub_failures_explained
 from vprobe.files import parse_json, read_text
 
 PREFIX = "hf-hub:"
@@ -46,8 +46,9 @@ def locate(given: str) -> Path:
 
     name, _, revision = given.removeprefix(PREFIX).partition("@")
     for weights in ("*model*.safetensors", "*_model*.bin"):
-        wanted = ["*.json", "vocab.txt", "merges.txt", "*.model", weights]
-        with explained(f"{given}: no such path, and it cannot be fetched", "Check the name.", OSError, ValueError):
+        wanted = ["*.json", "*.txt", "*.model", "*.codes", "*.spm", weights]
+        what = f"{given}: no such path, and it cannot be fetched"
+        with explained(what, "Check the name.", OSError, ValueError), hub_failures_explained(what):
             folder = snapshot_download(name, revision=revision or None, allow_patterns=wanted, ignore_patterns="*/*")
         if hub_files(Path(folder)):
             break

@@ -1,11 +1,12 @@
 """Pair a checkpoint's tensors with a model's: all of them, or none."""
 
-import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import takewhile
 
 from torch import Tensor, nn
 
+from vprobe.data.numbering import natural_order
 from vprobe.errors import listed
 
 _WRAPPERS = ("module", "_orig_mod")
@@ -33,7 +34,8 @@ def bare_names(keys: Iterable[str]) -> dict[str, str]:
 
 def pairing(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = False) -> dict[str, str]:
     """The checkpoint's key for each of the model's. With `renamed`, layers may have other names in the same order."""
-    wanted = {name: value for name, value in model.state_dict().items() if isinstance(value, Tensor)}
+    state = model.state_dict()
+    wanted = {name: value for name, value in state.items() if isinstance(value, Tensor) or "_packed_params" in name}
     ours, theirs = bare_names(wanted), bare_names(weights)
     if ours.keys() != theirs.keys():
         # One stray key would otherwise hide the prefix that the others share.
@@ -43,18 +45,25 @@ def pairing(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = Fal
     if renamed and ours.keys() != theirs.keys() and len(ours) == len(theirs):
         for order in (lambda names: sorted(names, key=_synonym), list, lambda names: sorted(names, key=natural_order)):
             pairs = {ours[a]: theirs[b] for a, b in zip(order(ours), order(theirs), strict=True)}
-            if all(wanted[a].shape == weights[b].shape and _leaf(a) == _leaf(b) for a, b in pairs.items()):
+            if all(_shape(wanted[a]) == _shape(weights[b]) and _leaf(a) == _leaf(b) for a, b in pairs.items()):
                 return pairs
     missing, extra = [name for name in ours if name not in theirs], [name for name in theirs if name not in ours]
     shapes = [
-        f"{name} is {tuple(weights[theirs[name]].shape)} in the file and {tuple(wanted[key].shape)} in the model"
+        f"{name} is {_shape(weights[theirs[name]])} in the file and {_shape(wanted[key])} in the model"
         for name, key in ours.items()
-        if name in theirs and weights[theirs[name]].shape != wanted[key].shape
+        if name in theirs and _shape(weights[theirs[name]]) != _shape(wanted[key])
     ]
     problems = {"missing keys": missing, "extra keys": extra, "other shapes": shapes}
     if count := sum(map(len, problems.values())):
         raise Mismatch("; ".join(f"{kind}: {listed(items, 3)}" for kind, items in problems.items() if items), count)
     return {key: theirs[name] for name, key in ours.items()}
+
+
+def fits(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = False) -> bool:
+    """Whether `pairing` succeeds."""
+    with suppress(Mismatch):
+        return bool(pairing(weights, model, renamed))
+    return False
 
 
 def load_weights(
@@ -65,8 +74,16 @@ def load_weights(
     if share:
         for name, weight in model.named_parameters(remove_duplicate=False):
             weight.data = found.pop(name).detach().to(weight.dtype).contiguous()
-    model.float().load_state_dict(model.state_dict() | found)
+    # The model's own state carries the versions of its layers, which quantized ones need.
+    state = model.float().state_dict()
+    state.update(found)
+    model.load_state_dict(state)
     return model.eval()
+
+
+def _shape(value: object) -> tuple[int, ...]:
+    """A quantized layer packs its weight and its bias in a pair."""
+    return tuple(getattr(value[0] if isinstance(value, tuple) else value, "shape", ()))
 
 
 def _leaf(key: str) -> str:
@@ -75,8 +92,3 @@ def _leaf(key: str) -> str:
 
 def _synonym(name: str) -> list[str]:
     return [_SYNONYMS.get(part, part) for part in name.split(".")]
-
-
-def natural_order(name: str) -> str:
-    """A sort key under which layer2 comes before layer10."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(6), name)

@@ -9,8 +9,8 @@ from torch import nn
 
 from vprobe.checkpoints.contents import Checkpoint
 from vprobe.checkpoints.hparams import KEYS, hparams_in, unwrapped
-from vprobe.checkpoints.matching import Mismatch, load_weights
-from vprobe.checkpoints.tidying import tidied, which_network
+from vprobe.checkpoints.matching import Mismatch, fits, load_weights
+from vprobe.checkpoints.tidying import tidied, which_part
 from vprobe.errors import InputError, explained
 from vprobe.usercode import load_callable
 
@@ -40,10 +40,9 @@ def build_own(
             return load_weights(weights, model), args, remarks
         except Mismatch as miss:
             misses.append(miss)
-    remedy = which_network(checkpoint) or "Check --model-args."
-    raise InputError(
-        f"{checkpoint.path}: the weights do not fit {reference}: {min(misses, key=lambda m: m.count)}. {remedy}"
-    )
+    remedy = which_part(checkpoint, lambda part: fits(tidied(part)[0], model)) or "Check --model-args."
+    nearest = min(misses, key=lambda miss: miss.count)
+    raise InputError(f"{checkpoint.path}: the weights do not fit {reference}: {nearest}. {remedy}")
 
 
 def _saved_arguments(checkpoint: Checkpoint, builder: Callable[..., Any]) -> dict[str, Any]:
@@ -51,10 +50,8 @@ def _saved_arguments(checkpoint: Checkpoint, builder: Callable[..., Any]) -> dic
     saved, is_lightning = hparams_in(checkpoint.entries), "hyper_parameters" in checkpoint.entries
     args = {}
     for name, parameter in inspect.signature(builder).parameters.items() if saved else ():
-        is_required = parameter.default is parameter.empty and parameter.kind not in (
-            parameter.VAR_KEYWORD,
-            parameter.VAR_POSITIONAL,
-        )
+        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        is_required = parameter.default is parameter.empty and not is_variadic
         if name in saved and (is_lightning or is_required):
             value = unwrapped(saved[name])
             was_namespace = isinstance(value, Mapping) and not isinstance(saved[name], Mapping)

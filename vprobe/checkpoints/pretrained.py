@@ -8,9 +8,9 @@ from torch import nn
 
 from vprobe.checkpoints.contents import Checkpoint
 from vprobe.data.text import tokenizer_files
-from vprobe.errors import DAMAGE, InputError, explained, listed
+from vprobe.errors import DAMAGE, InputError, explained, hub_failures_explained, listed
 
-_HEADS = ("classifier.weight", "score.weight", "out_proj.weight")
+_HEADS = (".classifier.weight", ".score.weight", ".classifier.out_proj.weight")
 
 
 def is_pretrained(checkpoint: Checkpoint) -> bool:
@@ -50,16 +50,12 @@ def _merged(checkpoint: Checkpoint) -> nn.Module:
     model, report = _from_pretrained(checkpoint, base, is_text, **options)
     fresh = [*report["missing_keys"], *(key if isinstance(key, str) else key[0] for key in report["mismatched_keys"])]
     _require_whole(checkpoint, [key for key in fresh if not any(name.endswith(key) for name in checkpoint.weights)])
-    with explained(
-        f"{checkpoint.path}: this adapter cannot be merged",
-        "Give the PeftModel to vprobe.measure.",
-        *DAMAGE,
-        AttributeError,
-    ):
-        adapted = _library("peft", checkpoint).PeftModel.from_pretrained(model, checkpoint.folder)
+    what, remedy = f"{checkpoint.path}: this adapter cannot be merged", "Give the PeftModel to vprobe.measure."
+    with explained(what, remedy, *DAMAGE, AttributeError):
+        adapted = _library("peft", checkpoint).PeftModel.from_pretrained(model.float(), checkpoint.folder)
         wanted = _library("peft", checkpoint).get_peft_model_state_dict(adapted, save_embedding_layers=False)
         _require_whole(checkpoint, sorted(wanted.keys() - checkpoint.weights.keys()))
-        return adapted.merge_and_unload().float().eval()
+        return adapted.merge_and_unload().eval()
 
 
 def _is_vision(name: str) -> bool:
@@ -85,7 +81,7 @@ def _from_pretrained(checkpoint: Checkpoint, source: str, is_text: bool, **optio
         remedy = (
             "Correct base_model_name_or_path in adapter_config.json, or merge the adapter and save the whole model."
         )
-    with explained(what, remedy, *DAMAGE):
+    with explained(what, remedy, *DAMAGE), hub_failures_explained(what):
         safely = {"trust_remote_code": False, "weights_only": True}
         return kind.from_pretrained(source, output_loading_info=True, attn_implementation="eager", **safely, **options)
 

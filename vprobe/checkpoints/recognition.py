@@ -1,6 +1,7 @@
 """The architectures that a checkpoint's keys and shapes allow. A file's name is never consulted."""
 
 import math
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,11 +11,13 @@ from typing import Any
 from torch import nn
 
 from vprobe.checkpoints import catalogue
-from vprobe.checkpoints.contents import Checkpoint, Weights
-from vprobe.checkpoints.matching import Mismatch, bare_names, load_weights, natural_order, pairing
+from vprobe.checkpoints.contents import Checkpoint, Weights, is_quantized
+from vprobe.checkpoints.matching import Mismatch, bare_names, load_weights, pairing
 from vprobe.checkpoints.own_code import build_own
 from vprobe.checkpoints.pretrained import is_pretrained, load_pretrained
-from vprobe.checkpoints.tidying import tidied, which_network
+from vprobe.checkpoints.stated import stated_architectures, stated_dropout, stated_preprocess, stated_timm_args
+from vprobe.checkpoints.tidying import tidied, which_part
+from vprobe.data.numbering import natural_order
 from vprobe.errors import InputError, UsageError, brief
 from vprobe.models import cifar
 from vprobe.models.architectures import CIFAR_RESNETS, OWN, PAPER_NETWORKS, qualified
@@ -70,10 +73,12 @@ def candidates(
     with seeded("building"):
         if model is not None:
             return [Candidate(model, *build_own(checkpoint, model, model_args))]
-        if arch is None and checkpoint.module is not None:
-            name = getattr(checkpoint.module, "original_name", type(checkpoint.module).__name__)
-            return [Candidate(name, checkpoint.module)]
-        if arch is None and is_pretrained(checkpoint):
+        pickled = getattr(checkpoint.module, "original_name", type(checkpoint.module).__name__)
+        if checkpoint.module is not None and arch in (None, pickled):
+            return [Candidate(pickled, checkpoint.module)]
+        if is_quantized(checkpoint.weights):
+            raise InputError(f"{checkpoint.path}: a quantized model. Give --model code that builds it quantized.")
+        if is_pretrained(checkpoint) and (arch is None or arch.startswith("transformers/")):
             built = load_pretrained(checkpoint)
             remarks = ["the adapter is merged into its base model"] if checkpoint.is_adapter else []
             return [Candidate(f"transformers/{type(built).__name__}", built, remarks=remarks)]
@@ -84,7 +89,7 @@ def candidates(
 
 def _recognized(checkpoint: Checkpoint, arch: str | None, given: dict[str, Any]) -> list[Candidate]:
     misses: dict[str, Mismatch] = {}
-    for guesses, is_named in _rounds(checkpoint, arch):
+    for guesses, is_named in _rounds(checkpoint, arch, given):
         for renamed in (False, True):
             fitting = (_fitting(checkpoint.weights, name, args | given, renamed, misses) for name, args in guesses)
             if found := list(islice(filter(None, fitting), MOST_CANDIDATES)):
@@ -101,11 +106,8 @@ def _fitting(
     try:
         pairing(weights, catalogue.skeleton(name, **args), renamed)
     except (Mismatch, *catalogue.UNBUILDABLE) as error:
-        miss = (
-            error
-            if isinstance(error, Mismatch)
-            else Mismatch(f"it cannot be built with {args} ({brief(error)})", 10**6)
-        )
+        unbuildable = Mismatch(f"it cannot be built with {args} ({brief(error)})", 10**6)
+        miss = error if isinstance(error, Mismatch) else unbuildable
         misses[name] = min(miss, misses.get(name, miss), key=lambda mismatch: mismatch.count)
         return None
     remarks = ["the layers have other names, and were matched by their shapes and order"] if renamed else []
@@ -113,13 +115,12 @@ def _fitting(
     return Candidate(name, model, args, remarks, renamed=renamed, fixed_weights=True)
 
 
-def _rounds(checkpoint: Checkpoint, arch: str | None) -> Iterator[tuple[list[Guess], bool]]:
+def _rounds(checkpoint: Checkpoint, arch: str | None, given: dict[str, Any]) -> Iterator[tuple[list[Guess], bool]]:
     """Guesses, the best founded first, and whether someone named them. A round that fits ends the search."""
-    if checkpoint.from_zoo and arch in (None, checkpoint.entries.get("architecture")):
-        yield [(str(checkpoint.entries.get("architecture")), checkpoint.model_args)], True
-        return
+    if arch is not None and "classes" in given:
+        yield [(arch, given)], True
     weights = {name: checkpoint.weights[key] for name, key in bare_names(checkpoint.weights).items()}
-    own = list(_own_guesses(weights, checkpoint.stated.dropout))
+    own = list(_own_guesses(weights, stated_dropout(checkpoint)))
     listed = list(catalogue.lookup(weights))
     classes, channels = listed[0][1:] if listed else _ends(weights)
 
@@ -133,7 +134,7 @@ def _rounds(checkpoint: Checkpoint, arch: str | None) -> Iterator[tuple[list[Gue
         # A ResNet-18 with a 3×3 stem goes by the same name as the usual one.
         yield named(arch) + [guess for guess in own if guess[0] == f"cifar_{arch.removesuffix('_bn')}"], True
         return
-    for hint in checkpoint.stated.architectures:
+    for hint in stated_architectures(checkpoint):
         with suppress(UsageError):
             yield named(hint), True
     library = [
@@ -198,18 +199,25 @@ def _library_guesses(name: str, classes: int, channels: int, checkpoint: Checkpo
         return [(name, args | {"aux_logits": False, "transform_input": rescales}) for rescales in (False, True)]
     if name.startswith("torchvision/"):
         return [(name, args)]
-    args |= checkpoint.stated.timm_args
+    args |= stated_timm_args(checkpoint)
     shapes = {name: checkpoint.weights[key].shape for name, key in bare_names(checkpoint.weights).items()}
     if len(shapes.get("pos_embed", ())) == 3 and "patch_embed.proj.weight" in shapes:
         patch = shapes["patch_embed.proj.weight"][-1]
         return [(name, args | {"img_size": math.isqrt(shapes["pos_embed"][1]) * patch})]
-    size = checkpoint.stated.size
+    size = stated_preprocess(checkpoint).get("size")
     return [(name, args | {"shape": (channels, size, size)} if isinstance(size, int) else args)]
+
+
+def _is_known(checkpoint: Checkpoint, arch: str | None) -> bool:
+    """Whether some architecture fits, other than by the last resort of trying the nearest ones."""
+    rounds = islice(_rounds(checkpoint, arch, {}), 1 + len(stated_architectures(checkpoint)))
+    guesses = (guess for guesses, _ in rounds for guess in guesses)
+    return any(_fitting(checkpoint.weights, name, args, True, {}) for name, args in guesses)
 
 
 def _nothing_fits(checkpoint: Checkpoint, arch: str | None, misses: dict[str, Mismatch]) -> str:
     """An architecture is worth naming only if nearly all of its weights match."""
-    if remedy := which_network(checkpoint):
+    if remedy := which_part(checkpoint, lambda part: _is_known(replace(checkpoint, weights=part), arch)):
         return f"{checkpoint.path}: no one architecture fits. {remedy}"
     if sum("lora_" in name for name in checkpoint.weights) >= len(checkpoint.weights) / 2:
         return f"{checkpoint.path}: an adapter without its adapter_config.json. Give the folder that PEFT saved."
@@ -221,6 +229,6 @@ def _nothing_fits(checkpoint: Checkpoint, arch: str | None, misses: dict[str, Mi
     stored = " It is built from the checkpoint's model_args." if checkpoint.model_args else ""
     return (
         f"{checkpoint.path}: {cause}.{nearest}\n{against}  Name the code that builds the model:{stored}\n"
-        f"  vprobe measure {checkpoint.path} --data DATA --model FILE.py:CALLABLE"
+        f"  vprobe measure {shlex.quote(str(checkpoint.path))} --data DATA --model FILE.py:CALLABLE"
         + ("" if stored else """ --model-args '{"num_classes": 10}'""")
     )

@@ -1,9 +1,10 @@
 """What training leaves among a model's weights, taken out where it has only one meaning."""
 
 import re
+import shlex
+from collections.abc import Callable
 
 from vprobe.checkpoints.contents import TOP, Checkpoint, Weights
-from vprobe.checkpoints.matching import bare_names
 from vprobe.errors import listed
 
 _LEFT_OUT = {
@@ -18,7 +19,8 @@ def tidied(weights: Weights) -> tuple[Weights, list[str]]:
     """The weights with pruning masks applied and bookkeeping dropped, and a line on each change."""
     remarks = []
     for kind, pattern in _LEFT_OUT.items():
-        if (dropped := [name for name in weights if pattern.search(name)]) and len(dropped) < len(weights):
+        dropped = [name for name in weights if pattern.search(name)]
+        if 0 < len(dropped) < len(weights):
             weights = {name: value for name, value in weights.items() if name not in dropped}
             remarks.append(f"left out {kind}: {listed(dropped, 2)}")
     stems = [name.removesuffix("_mask") for name in weights if name.endswith("_mask")]
@@ -30,22 +32,15 @@ def tidied(weights: Weights) -> tuple[Weights, list[str]]:
     return weights, remarks
 
 
-def which_network(checkpoint: Checkpoint) -> str | None:
-    """The remedy for a file that holds several networks, if it does."""
-    start = "" if checkpoint.key == TOP else f"{checkpoint.key}."
-    flags = [f"--weights {start}{prefix}" for prefix in _networks_in(tidied(checkpoint.weights)[0])]
-    return f"It holds several networks. Choose one with {' or '.join(flags)}." if flags else None
-
-
-def _networks_in(weights: Weights) -> list[str]:
-    """The prefixes of several networks that lie side by side, such as a student and its teacher; else none."""
-    names = bare_names(weights)
-    groups: dict[str, set[str]] = {}
-    for name, key in names.items():
-        first, _, rest = name.partition(".")
-        if weights[key].ndim > 1:
-            groups.setdefault(key[: key.index(first) + len(first)], set()).add(rest)
-    twins = [prefix for prefix, layers in groups.items() if len(layers) > 1]
-    covers_all = len(twins) == len(groups) and 2 <= len(twins) <= 4
-    alike = covers_all and set.intersection(*groups.values())
-    return twins if alike or (covers_all and any(re.search("teacher|student", prefix) for prefix in twins)) else []
+def which_part(checkpoint: Checkpoint, fits: Callable[[Weights], bool]) -> str | None:
+    """The remedy for a file in which a network that `fits` lies under a prefix, beside a copy or other parts."""
+    weights, start = checkpoint.weights, "" if checkpoint.key == TOP else f"{checkpoint.key}."
+    prefixes = dict.fromkeys(".".join(name.split(".")[:depth]) for depth in (1, 2, 3) for name in weights)
+    found: list[str] = []
+    for prefix in prefixes:
+        part = {name: value for name, value in weights.items() if name.startswith(f"{prefix}.")}
+        is_new = not any(prefix.startswith(f"{outer}.") for outer in found)
+        if is_new and 1 < len(part) < len(weights) and fits(part):
+            found.append(prefix)
+    flags = " or ".join(f"--weights {shlex.quote(start + prefix)}" for prefix in found)
+    return f"Only a part of it is such a network. Choose that with {flags}." if found else None

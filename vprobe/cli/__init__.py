@@ -11,7 +11,9 @@ from vprobe import __version__
 from vprobe.errors import DISK_FULL, InputError, NotApplicable, UsageError, brief, is_gpu_fault
 from vprobe.notes import Caution
 
-_COMMANDS = {name: f"vprobe.cli.{name}" for name in ("demo", "measure", "inspect", "correlate", "rank", "families")}
+_COMMANDS = {
+    name: f"vprobe.cli.{name}" for name in ("demo", "measure", "plan", "inspect", "correlate", "rank", "families")
+}
 _COMMANDS |= {"stand-ins": "vprobe.cli.stand_ins", "zoo": "zoo.cli"}
 _AFTER_A_GPU_FAULT = (
     "Nothing is lost: the same command goes on from what is saved. If it fails again, --device cpu shows whether the "

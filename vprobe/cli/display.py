@@ -4,9 +4,11 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 import click
 
+from vprobe.errors import InputError, UsageError
 from vprobe.records.estimate import STAND_IN_ACCURACY, Estimate
 from vprobe.records.record import Record
 from vprobe.text_table import Table
@@ -25,6 +27,23 @@ def say(text: str, label: str = "") -> None:
 def warn(text: str, label: str = "warning: ") -> None:
     """Print on standard error."""
     click.echo(printable(label + text), file=sys.stderr)
+
+
+class Errors:
+    """Those of single inputs, which are printed as they come while the other inputs go on."""
+
+    def __init__(self) -> None:
+        self._reported: list[InputError] = []
+
+    def report(self, error: InputError) -> None:
+        """Print it, and remember it."""
+        warn(str(error), label="error: ")
+        self._reported.append(error)
+
+    def exit(self, has_results: bool) -> NoReturn:
+        """End the command: with 1 after any error, or 2 if there was nothing but wrong usage."""
+        only_usage = not has_results and all(isinstance(error, UsageError) for error in self._reported)
+        raise SystemExit(0 if not self._reported else 2 if only_usage else 1)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -24,11 +24,10 @@ def inspect(checkpoint: str, as_json: bool, **given: Any) -> None:
       vprobe inspect ckpt.pt
       vprobe inspect hf-hub:timm/resnet18.a1_in1k
     """
-    options.check_exclusive(given)
     with started(), redirect_stdout(sys.stderr):
-        from vprobe.checkpoints.description import describe
+        from vprobe.plans import inspecting
 
-        facts = describe(checkpoint, **given)
+        facts = inspecting.inspect(checkpoint, options.popped_flags(given))
     if as_json:
         click.echo(json.dumps(facts))
         return

@@ -55,6 +55,7 @@ data_dir = click.option(
     "--data-dir", metavar="DIR", help="Where named sets are. [default: $VPROBE_DATA_DIR, or a cache]"
 )
 device = click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N. [default: CUDA where there is one]")
+init = click.option("--init", metavar="CKPT", help="The weights that training began from. [default: a zoo run's own]")
 stand_ins = click.option(
     "--stand-ins",
     metavar="NAME|PATH|FILE.py:CALLABLE",
@@ -91,6 +92,7 @@ training_set = _together(
     ),
     click.option("--label", metavar="COLUMN", help="A table's column of labels. [default: found]"),
     click.option("--text", metavar="COLUMN[,COLUMN]", help="A table's column of text, or two for pairs."),
+    click.option("--drop", metavar="A,B", help="A table's columns to leave out, such as an ID or a date."),
     click.option("--train-size", type=POSITIVE, metavar="N", help="The model was trained on the first N examples."),
     click.option(
         "--train-indices",
@@ -103,17 +105,22 @@ data = _together(
     training_set,
     click.option("--classes", metavar="A,B|FILE", help="The classes, in the order of the model's outputs."),
     click.option("--tokenizer", metavar="NAME|DIR|FILE.py:CALLABLE", help="[default: the checkpoint's own]"),
-    click.option("--max-tokens", type=click.IntRange(min=4), metavar="N", help="[default: the model's limit]"),
+    click.option("--max-tokens", type=click.IntRange(min=4), metavar="N", help="[default: as trained]"),
     click.option("--decode", metavar="plain|bgr,exif,clip", help="How the model's images were read. [default: found]"),
-    click.option("--normalize", metavar="NAME|none|M,M,M/S,S,S", help="[default: stated, or the best fit]"),
-    click.option("--input-size", type=click.IntRange(1, 4096), metavar="PIXELS", help="[default: likewise]"),
+    click.option("--normalize", metavar="NAME|none|M,M,M/S,S,S", help="[default: stated, or found by trial]"),
+    click.option(
+        "--input-size", metavar="SIDE|HxW", help="A side crops the centre, and HxW squashes. [default: likewise]"
+    ),
+)
+
+sampling = _together(
     click.option("--quick", is_flag=True, help="Use a fixed sample of 5,000 examples."),
     click.option("--seed", default=0, show_default=True),
 )
 
 
-def check_exclusive(given: dict[str, Any]) -> None:
-    """Refuse flags that contradict each other."""
-    for first, second in (("arch", "model"), ("train_size", "train_indices")):
-        if given.get(first) and given.get(second):
-            raise click.UsageError(f"give --{first} or --{second}, not both.".replace("_", "-"))
+def popped_flags(given: dict[str, Any]) -> Any:
+    """Take those of a command's options out that describe the model and its data."""
+    from vprobe.plans.stating import Flags
+
+    return {name: given.pop(name) for name in Flags.__annotations__ if name in given}

@@ -25,19 +25,14 @@ def stand_ins(out: Path | None, **given: Any) -> None:
       vprobe stand-ins --data cifar10
       vprobe stand-ins --data reviews.csv --stand-ins paraphrase.py:rewrite
     """
-    options.check_exclusive(given)
     if not given["data"]:
         raise click.UsageError("give the training data, such as: vprobe stand-ins --data cifar10")
     picture = out or Path("stand-ins.png")
     check_suffix(picture, (".png", ".pdf"))
-    columns = given["label"], given["text"]
     with started():
-        from vprobe.data.reader import forget_data, training_data
-        from vprobe.pipeline.preview import preview
+        from vprobe.pipeline import preview
 
-        forget_data()
-        data = training_data(given["data"], given["data_dir"], given["train_size"], given["train_indices"], 0, columns)
-        found = preview(data, given["stand_ins"], given["seed"], columns)
+        found = preview.stand_ins(given["data"], given["stand_ins"], given["seed"], flags=options.popped_flags(given))
     if found.has_images or out:
         found.save(picture)
     for table in found.tables():

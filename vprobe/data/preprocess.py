@@ -1,7 +1,8 @@
 """How stored images become a model's inputs: channels, size and normalization."""
 
+import re
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -10,6 +11,9 @@ from torch.nn import functional
 from vprobe.errors import UsageError, unknown
 
 Statistics = tuple[tuple[float, ...], tuple[float, ...]]
+# A side, or a height and a width. None leaves images as they are stored.
+Size = int | tuple[int, int] | None
+LARGEST_SIDE = 4096
 
 NORMALIZATIONS: dict[str, Statistics] = {
     "none": ((0.0,), (1.0,)),
@@ -55,20 +59,39 @@ def parse_normalization(text: str) -> Statistics:
     return mean, std
 
 
+def parse_size(text: str) -> Size:
+    """A side, or HEIGHTxWIDTH."""
+    sides = [int(side) if side.isdecimal() else 0 for side in re.split(r"\s*[x×,]\s*", text.strip().lower())]
+    if len(sides) > 2 or not all(1 <= side <= LARGEST_SIDE for side in sides):
+        raise UsageError(f"--input-size {text}: give a side, or HEIGHTxWIDTH, of 1 to {LARGEST_SIDE} pixels.")
+    return sides[0] if len(sides) == 1 else (sides[0], sides[1])
+
+
 @dataclass(frozen=True)
 class Preprocess:
     """Pixels are scaled to [0, 1], then normalized. None leaves the size or the channels as stored.
 
-    With `crop`, the shorter side is resized to size / crop and the centre is cut out; without, the image is squashed.
+    The shorter side is resized to size / crop, and the centre is cut out. With no crop, or with a height and a width
+    as the size, the image is squashed.
     """
 
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
-    size: int | None = None
+    size: Size = None
     crop: float | None = 1.0
     channels: int | None = None
-    interpolation: str = "bilinear"
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     decoding: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, int] | None:
+        """The height and the width that images are brought to."""
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
+
+    @property
+    def squashes(self) -> bool:
+        """Whether nothing of an image is cut off."""
+        return self.crop is None or isinstance(self.size, tuple)
 
     def to_dict(self) -> dict[str, Any]:
         """Its stored form, which has `decoding` only where there is any."""
@@ -86,17 +109,18 @@ class Preprocess:
             grey = torch.einsum("nchw,c->nhw", images.float(), _constant((0.299, 0.587, 0.114), images.device))[:, None]
             images = grey.round().byte() if images.dtype == torch.uint8 else grey
         images = images.flip(1) if "bgr" in self.decoding else images
-        if self.size is None:
+        if self.shape is None:
             return images
-        height, width = images.shape[2:]
-        target = (self.size, self.size)
-        if self.crop is not None:
-            shorter = int(self.size / self.crop + 1e-9)
-            target = (shorter * height // min(height, width), shorter * width // min(height, width))
-        if target != (height, width):
+        height, width = self.shape
+        stored = images.shape[2], images.shape[3]
+        target = self.shape
+        if self.crop is not None and not self.squashes:
+            shorter = int(height / self.crop + 1e-9)
+            target = (shorter * stored[0] // min(stored), shorter * stored[1] // min(stored))
+        if target != stored:
             images = self._resized(images, target)
-        top, left = (round((side - self.size) / 2) for side in target)
-        return images[:, :, top : top + self.size, left : left + self.size]
+        top, left = round((target[0] - height) / 2), round((target[1] - width) / 2)
+        return images[:, :, top : top + height, left : left + width]
 
     def _resized(self, images: Tensor, target: tuple[int, int]) -> Tensor:
         if images.dtype == torch.uint8 and images.is_cuda:
@@ -118,9 +142,9 @@ class Preprocess:
         names = [name for name, known in NORMALIZATIONS.items() if known == (self.mean, self.std)]
         numbers = "/".join(",".join(f"{value:g}" for value in part) for part in (self.mean, self.std))
         text = f"normalization {names[0] if names else numbers}"
-        if self.size is not None:
-            how = "squashed" if self.crop is None else f"centre crop {self.crop:g}"
-            text += f", {self.size} pixels ({how}, {self.interpolation})"
+        if self.shape is not None:
+            how = "squashed" if self.squashes else f"centre crop {self.crop:g}"
+            text += f", {self.shape[0]}x{self.shape[1]} pixels ({how}, {self.interpolation})"
         return text + (f", decoded as {','.join(self.decoding)}" if self.decoding else "")
 
 

@@ -1,32 +1,46 @@
-"""Data is read once for all the checkpoints of a command."""
+"""Data is read once for all the checkpoints of one call."""
 
+import uuid
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from vprobe.data.labels import with_label_noise
 from vprobe.data.loading import known_name, load_data, training_part
 from vprobe.data.split import Data
 from vprobe.runtime.progress import stage
 
-load_once = lru_cache(maxsize=2)(load_data)
+
+class DataReader:
+    """It lives as long as one call, since files may change before the next. A worker process gets one of its own.
+
+    `data_dir` is where named data sets are.
+    """
+
+    def __init__(self, data_dir: str | None = None, call: str | None = None) -> None:
+        self.data_dir = data_dir
+        self._call = call or uuid.uuid4().hex
+        self._whole = lru_cache(maxsize=2)(load_data)
+        self.read = lru_cache(maxsize=2)(self._read)
+
+    def _read(
+        self,
+        name: str,
+        size: int | None = None,
+        indices: str | None = None,
+        label_noise: float | None = None,
+        columns: tuple[str | None, ...] = (),
+        data_dir: str | None = None,
+    ) -> Data:
+        """The data as a model was trained on it. `columns` are a table's label, its text, and those to drop."""
+        with stage("reading the data"):
+            whole = self._whole(known_name(name) or name, data_dir or self.data_dir, *columns)
+        return with_label_noise(training_part(whole, size, Path(indices) if indices else None), label_noise or 0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reader_in_this_worker, (self.data_dir, self._call)
 
 
 @lru_cache(maxsize=1)
-def training_data(
-    name: str,
-    data_dir: str | None,
-    size: int | None = None,
-    indices: Path | None = None,
-    label_noise: float = 0,
-    columns: tuple[str | None, str | None] = (None, None),
-) -> Data:
-    """The data as a model was trained on it. It is read once for all the checkpoints of a command."""
-    with stage("reading the data"):
-        whole = load_once(known_name(name) or name, data_dir, *columns)
-    return with_label_noise(training_part(whole, size, indices), label_noise)
-
-
-def forget_data() -> None:
-    """Data may change between commands."""
-    load_once.cache_clear()
-    training_data.cache_clear()
+def _reader_in_this_worker(data_dir: str | None, call: str) -> DataReader:
+    return DataReader(data_dir, call)

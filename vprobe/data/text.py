@@ -14,7 +14,7 @@ from torch import Tensor
 from vprobe.data.fields import Fields
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import Data, Source, Split
-from vprobe.errors import DAMAGE, InputError, explained
+from vprobe.errors import DAMAGE, InputError, explained, hub_failures_explained
 from vprobe.files import parse_json, read_text
 from vprobe.notes import Note
 from vprobe.usercode import load_callable
@@ -78,7 +78,10 @@ def load_tokenizer(name: str) -> Any:
     # transformers would build a tokenizer with no vocabulary, and read every word as unknown.
     if Path(name).is_dir() and not tokenizer_files(Path(name)):
         raise InputError(f"{name}: this folder holds no tokenizer. Give --tokenizer the base model's name.")
-    with explained(f"{name}: no tokenizer can be loaded", "Check --tokenizer.", ImportError, *DAMAGE):
+    with (
+        explained(f"{name}: no tokenizer can be loaded", "Check --tokenizer.", ImportError, *DAMAGE),
+        hub_failures_explained(f"the tokenizer {name}"),
+    ):
         from transformers import AutoTokenizer
 
         return AutoTokenizer.from_pretrained(name.removeprefix("hf-hub:"), trust_remote_code=False)

@@ -192,10 +192,6 @@ class Subject:
         """These positions, or all, in the order that needs least padding."""
         return self.train.by_length(torch.arange(len(self)) if positions is None else positions)
 
-    def encode(self, keep_features: bool) -> tuple[Tensor | None, Tensor]:
-        """The features, if wanted, and the logits."""
-        return self.features if keep_features else None, self.logits
-
     def _features_fit(self) -> bool:
         example = self.classifier.example_features
         return example is not None and example[0].nbytes * len(self) <= most_bytes(self.device)
@@ -244,8 +240,3 @@ class Subject:
                     self.train.read((~outcomes.is_finite).nonzero()[0].cpu(), self.device)
                 )
         return outcomes, kept
-
-
-def fit_of(logits: Tensor, labels: Tensor) -> Fit:
-    """The mean loss and the accuracy."""
-    return Outcomes.of(logits, labels).fit()

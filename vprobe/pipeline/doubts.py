@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from vprobe.checkpoints.plausibility import average_class_accuracy, is_near_chance
 from vprobe.errors import listed
 from vprobe.measures.subject import Subject
 from vprobe.notes import CLASS_ORDER, NEAR_CHANCE, Note
+from vprobe.plans.contest import is_near_chance
+from vprobe.plans.trials import average_class_accuracy
 
 FEWEST_EXAMPLES = 3
 WHOLE_CLASS = 0.6

@@ -1,27 +1,29 @@
 """Measure a model and data that are Python objects."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from vprobe.checkpoints.recognition import Candidate
-from vprobe.checkpoints.stated import Stated, classes_in
+from vprobe.checkpoints.stated import classes_in
 from vprobe.data.objects import as_data
 from vprobe.data.split import Data
 from vprobe.errors import InputError
 from vprobe.measures.registry import Settings, requested
 from vprobe.models.feeding import transformers_config
 from vprobe.models.fingerprint import model_digest
-from vprobe.notes import Note
-from vprobe.pipeline.measurement import Loaded, Measurement
-from vprobe.pipeline.preparing import prepared
-from vprobe.pipeline.request import Request
+from vprobe.pipeline.measurement import Measurement, plain_float32
+from vprobe.pipeline.options import MeasureOptions
 from vprobe.pipeline.stand_ins import with_stand_ins
-from vprobe.pipeline.store import Store
+from vprobe.plans.deciding import decide
+from vprobe.plans.loading import Loaded, in_form
+from vprobe.plans.plan import Plan
 from vprobe.records.identity import Identity
-from vprobe.records.record import CheckpointInfo, DataInfo, Record
+from vprobe.records.record import Record
+from vprobe.runtime.hardware import choose_device
 
 
 def measure(
@@ -40,58 +42,63 @@ def measure(
     stand_ins: Any = None,
     init: nn.Module | Mapping[str, Tensor] | None = None,
 ) -> Record:
-    """Measure a classifier, which is left unchanged. With `model=None`, the inputs are stored embeddings.
+    """Measure a classifier on its training data. The model is left unchanged.
 
-    `train` and `test` are (inputs, labels), a Dataset or a DataLoader, already preprocessed. Inputs may be a mapping of
-    tensors or a DataFrame; text needs a `tokenizer`. `head` names the module whose input is the representation.
-    `settings` maps a measure's name to its settings, and `hparams` is stored. `stand_ins` is a generator's name, a
-    function from (inputs, labels) to new inputs, or data in the form of `train`. `init` is the model before
-    training, or its state dict.
+    Args:
+        model: The classifier. With None, the inputs are stored embeddings.
+        train: `(inputs, labels)`, a Dataset or a DataLoader, already preprocessed. Inputs may be a tensor, a mapping
+            of tensors, a DataFrame, or sentences.
+        test: Test data in any of those forms. It gives the gap, and no measure sees it.
+        measures: Names of measures or of groups, in a list or with commas between. By default, the default ones.
+        head: The name of the submodule whose input is the representation. By default it is found.
+        quick: Use a fixed sample of 5,000 examples, and less effort in each measure.
+        seed: It fixes every random draw.
+        device: Where to compute. By default a GPU, if there is one.
+        settings: Each measure's settings under its name: `{"v_minimality": {"width": 8}}`.
+        hparams: Names and values to store in the record.
+        tokenizer: For sentences: one of `transformers`, its name, or a function from a sentence to token numbers.
+        stand_ins: A generator's name, a function from `(inputs, labels)` to new inputs, or data like `train`.
+        init: The model before training, or its state dict, for the measures of distance from it.
+
+    Returns:
+        The record.
     """
     chosen = requested(measures, settings)
-    request = Request(
+    if model is not None and not isinstance(model, nn.Module):
+        raise InputError(f"the model is a {type(model).__name__}. Give a torch.nn.Module, or files to measure_files.")
+    if not isinstance(init, nn.Module | Mapping | None):
+        raise InputError(f"init is a {type(init).__name__}. Give a torch.nn.Module or its state dict.")
+    here, data = choose_device(device), as_data(train, test)
+    with plain_float32(here):
+        loaded = Loaded(Plan(), None, data) if model is None else _loaded(model, data, head, tokenizer, here)
+        if model is not None and init is not None:
+            loaded.began_from(
+                init.state_dict() if isinstance(init, nn.Module) else init.get("state_dict", init), "init"
+            )
+    loaded.record.data.fingerprint = data.train.fingerprint
+    weights = None if model is None else model_digest(model)
+    identity = Identity(weights, "", *data.fingerprints, head or "", quick, seed)
+    options = MeasureOptions(
         measures=[entry.name for entry in chosen],
         settings=with_stand_ins(settings or {}, chosen, stand_ins),
         stand_ins=stand_ins,
-        hparams=dict(hparams or {}),
-        head=head,
         quick=quick,
         seed=seed,
-        device=None if device is None else str(device),
+        device=str(here),
     )
-    if model is not None and not isinstance(model, nn.Module):
-        raise InputError(f"the model is a {type(model).__name__}. Give a torch.nn.Module.")
-    if not isinstance(init, nn.Module | Mapping | None):
-        raise InputError(f"init is a {type(init).__name__}. Give a torch.nn.Module or its state dict.")
-    weights = init.state_dict() if isinstance(init, nn.Module) else init and init.get("state_dict", init)
-    return _InMemory(request, model, as_data(train, test), tokenizer, weights).run()
+    return Measurement(identity, lambda: loaded, options).run(
+        lambda record: replace(record, hparams=dict(hparams or {}))
+    )
 
 
-class _InMemory(Measurement):
-    def __init__(self, request: Request, model: nn.Module | None, data: Data, tokenizer: Any, init: Any) -> None:
-        super().__init__(request)
-        self.model, self.data, self.tokenizer, self.init = model, data, tokenizer, init
-
-    def identify(self) -> Identity:
-        weights = None if self.model is None else model_digest(self.model)
-        request = self.request
-        return Identity(weights, "", *self.data.fingerprints, request.head or "", request.quick, request.seed)
-
-    def load(self) -> Loaded:
-        record = Record(data=DataInfo(fingerprint=self.data.train.fingerprint))
-        if self.model is None:
-            return Loaded(None, self.data, record)
-        config = transformers_config(self.model)
-        stated = Stated(classes=classes_in(vars(config)) if config else ())
-        tokenizer = (getattr(config, "name_or_path", None) or None) if self.tokenizer is None else self.tokenizer
-        candidate = Candidate(type(self.model).__name__, self.model)
-        chosen = prepared([candidate], self.data, stated, self.request, tokenizer, self.device)
-        record.checkpoint = CheckpointInfo(architecture=candidate.name, choices=chosen.remarks)
-        record.notes += [Note("undecided", doubt) for doubt in chosen.doubts]
-        loaded = Loaded(self.model, chosen.data, record)
-        if self.init is not None:
-            loaded.began_from(self.init, "init")
-        return loaded
-
-    def label(self, record: Record, store: Store | None) -> None:
-        record.hparams = self.request.hparams
+def _loaded(model: nn.Module, data: Data, head: str | None, tokenizer: Any, device: torch.device) -> Loaded:
+    """Only the order of classes can be open, and only where the labels have names."""
+    config = transformers_config(model)
+    stated = classes_in(vars(config)) if config else ()
+    if tokenizer is None:
+        tokenizer = getattr(config, "name_or_path", None) or None
+    data = in_form(data, model, tokenizer, None)
+    if not data.class_names and data.label_names and set(data.label_names) == set(stated):
+        data = replace(data, class_names=tuple(map(str, range(len(data.label_names)))))
+    network, plan = Candidate(type(model).__name__, model), Plan(head=head)
+    return Loaded.of(decide(plan, [network], data, stated, device).applied_to(plan), network, data)

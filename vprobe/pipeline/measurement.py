@@ -1,161 +1,139 @@
 """A model and its data become a record, with only that work done which no stored record has."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 import torch
-from torch import Tensor, nn
 
-from vprobe.checkpoints.initial import from_weights
-from vprobe.data.reader import load_once
 from vprobe.data.split import Data
-from vprobe.errors import InputError, listed
-from vprobe.measures.subject import Subject, fit_of
+from vprobe.errors import InputError
+from vprobe.measures.subject import Subject
 from vprobe.models.classifier import Classifier
 from vprobe.models.feeding import with_least_padding
-from vprobe.notes import Note
 from vprobe.pipeline.doubts import doubts_about
-from vprobe.pipeline.request import Request
+from vprobe.pipeline.options import MeasureOptions
 from vprobe.pipeline.stand_ins import own_stand_ins
-from vprobe.pipeline.store import Store, is_of
+from vprobe.pipeline.store import Store
+from vprobe.plans.loading import Loaded
 from vprobe.records.estimate import Answers
 from vprobe.records.identity import Identity
-from vprobe.records.record import DataInfo, Fit, HeadFit, Record
+from vprobe.records.record import Fit, HeadFit, Record
 from vprobe.runtime import hardware
 from vprobe.runtime.progress import log, stage, track
 from vprobe.runtime.randomness import seeded
 from vprobe.training.heads import new_head_fit
 
 
-@dataclass
-class Loaded:
-    """A model, or None for stored embeddings; its preprocessed data; and a record of what is known so far."""
-
-    model: nn.Module | None
-    data: Data
-    record: Record
-    initial: Callable[[], nn.Module] | None = None
-    fixed_weights: bool = False
-
-    def began_from(self, weights: Mapping[str, Tensor], origin: str) -> None:
-        """Take the user's word for the initial weights."""
-        assert self.model is not None
-        start, lacking = from_weights(self.model, weights, origin)
-        self.initial = lambda: start
-        rest = f", but for {listed(lacking)}, which count as unchanged" if lacking else ""
-        self.record.checkpoint.choices.append(f"initial weights from {origin}{rest}")
-        if len(layers := dict.fromkeys(name.rpartition(".")[0] for name in lacking)) > 1:
-            self.record.notes.append(
-                Note("partial_init", f"{origin} lacks the layers {listed(layers)}, so they add no distance")
-            )
+@contextmanager
+def plain_float32(device: torch.device) -> Iterator[None]:
+    """Undo whatever the caller has turned on: inference mode, autocast or TF32."""
+    with torch.inference_mode(False), torch.autocast(device.type, enabled=False), hardware.full_float32():
+        yield
 
 
-class Measurement(ABC):
-    """Subclasses say where the model and the data come from. Each is loaded when it is first needed."""
+class Measurement:
+    """`load` is called only if something has to be computed."""
 
-    def __init__(self, request: Request) -> None:
-        self.request, self.device = request, hardware.choose_device(request.device)
+    def __init__(self, identity: Identity, load: Callable[[], Loaded], options: MeasureOptions) -> None:
+        self.identity = identity
+        self.options = options
+        self.device = hardware.choose_device(options.device)
+        self._load = load
 
-    @abstractmethod
-    def identify(self) -> Identity:
-        """All that the record's numbers will depend on."""
+    def run(self, label: Callable[[Record], Record], store: Store | None = None) -> Record:
+        """The record with all that the options ask for. With a store, it is saved after each new value.
 
-    @abstractmethod
-    def load(self) -> Loaded:
-        """Build the model, and prepare the data for it."""
-
-    @abstractmethod
-    def label(self, record: Record, store: Store | None) -> None:
-        """Set what may change while the numbers do not: names, hyperparameters and the origin."""
-
-    @cached_property
-    def identity(self) -> Identity:
-        """What `identify` gave."""
-        with stage("hashing the model and the data"):
-            return self.identify()
+        `label` sets what may change while the numbers do not: names, hyperparameters and the origin.
+        """
+        options = self.options
+        known = store.records_of(self.identity) if store else {}
+        save = store.save if store else lambda _: None
+        with plain_float32(self.device):
+            record = label(self._continued(known, store) if known and store else self._new_record())
+            for measure in track(options.chosen, "measures", len(options.chosen)):
+                stored = options.stored_estimate(measure, list(known.values()))
+                with stage(measure.name):
+                    estimate = stored or measure.compute(self.subject, options.settings.get(measure.name, {}))
+                record.measures[measure.name] = estimate
+                if stored is None:
+                    save(record)
+                    log.info(f"{measure.name} = {' '.join(estimate.cells())}".rstrip())
+            for name in options.heads:
+                record.heads[name] = options.stored_head(name, list(known.values())) or self._new_head(name)
+            save(record)
+        return record
 
     @cached_property
     def loaded(self) -> Loaded:
         """What `load` gave."""
-        with stage("working out the model and its inputs"):
-            return self.load()
+        with stage("loading the model"):
+            loaded = self._load()
+        if len(loaded.data.train.labels.unique()) < 2:
+            raise InputError("the training data has one class. A classifier needs two or more.")
+        return loaded
 
     @cached_property
-    def subject(self) -> Subject:
-        """What the measures see."""
-        model, train, request = self.loaded.model, self.loaded.data.train, self.request
-        if len(train.labels.unique()) < 2:
-            raise InputError("the training data has one class. A classifier needs two or more.")
-        if model is None:
-            return Subject(None, train, self.device, request.seed, request.quick)
+    def classifier(self) -> Classifier | None:
+        """The model as an encoder and a head; None for stored embeddings."""
+        network, train = self.loaded.network, self.loaded.data.train
+        if network is None:
+            return None
         with seeded("example inputs"):
             positions = torch.linspace(0, len(train) - 1, min(5, len(train))).long()
             example = train.read(train.by_length(positions), self.device)
             classes = int(train.labels.max()) + 1
-            classifier = Classifier(model, example, request.head, classes, self.loaded.fixed_weights)
-            self.loaded.data = with_least_padding(self.loaded.data, classifier)
-        subject = Subject(classifier, self.loaded.data.train, self.device, request.seed, request.quick)
-        subject.initial_model = self.loaded.initial
-        subject.own_stand_ins = own_stand_ins(request.stand_ins, self.loaded.data, (request.label, request.text))
-        return subject
+            return Classifier(network.model, example, self.loaded.plan.head, classes, network.fixed_weights)
 
-    def run(self, store: Store | None = None) -> Record:
-        """The record with all that was requested. With a store, it is saved after each new value."""
-        stored = {} if store is None else store.records()
-        known = [record for record in stored.values() if is_of(record, self.identity)]
-        with torch.inference_mode(False), torch.autocast(self.device.type, enabled=False), hardware.full_float32():
-            record = replace(known[0], measures={}, heads=dict(known[0].heads)) if known else self._begin()
-            if store and known and stored.get(store.path) is known[0]:
-                record.measures |= known[0].measures
-            if record.test and not record.test_answers:  # A zoo's record from release 0.1.
-                _, record.test_answers = self._test_results()
-            record.identity = self.identity
-            self.label(record, store)
-            if known:
-                log.info(
-                    f"{record.checkpoint.path}: already measured with these weights and data; skipping what is there"
-                )
-            self._complete(record, known, store.save if store else lambda _: None)
+    @cached_property
+    def data(self) -> Data:
+        """The data as the model gets it."""
+        classifier = self.classifier
+        with seeded("example inputs"):
+            return with_least_padding(self.loaded.data, classifier) if classifier else self.loaded.data
+
+    @cached_property
+    def subject(self) -> Subject:
+        """What the measures see."""
+        options, plan = self.options, self.loaded.plan
+        return Subject(
+            self.classifier,
+            self.data.train,
+            self.device,
+            options.seed,
+            options.quick,
+            initial_model=self.loaded.initial,
+            own_stand_ins=own_stand_ins(options.stand_ins, self.data, plan.columns, options.reader),
+        )
+
+    def _continued(self, known: dict[Path, Record], store: Store) -> Record:
+        """A stored record. It keeps its measures only if it is the one that is about to be written."""
+        path, first = next(iter(known.items()))
+        log.info(f"{first.checkpoint.path}: already measured with these weights and data; skipping what is there")
+        measures = dict(first.measures) if path == store.path else {}
+        record = replace(first, measures=measures, heads=dict(first.heads), identity=self.identity)
+        if record.test and not record.test_answers:
+            _, record.test_answers = self._test_results()
         return record
 
-    def _complete(self, record: Record, known: list[Record], save: Callable[[Record], None]) -> None:
-        request = self.request
-        for measure in track(request.chosen, "measures", len(request.chosen)):
-            if found := request.stored_estimate(measure, known):
-                record.measures[measure.name] = found
-                continue
-            with stage(measure.name):
-                found = measure.compute(self.subject, request.settings.get(measure.name, {}))
-            record.measures[measure.name] = found
-            save(record)
-            if request.prints_values:
-                log.info(f"{measure.name} = {' '.join(found.cells())}".rstrip())
-        for name in request.heads:
-            record.heads[name] = request.stored_head(name, known) or self._new_head(name)
-        save(record)
-
-    def _begin(self) -> Record:
+    def _new_record(self) -> Record:
         """Everything but the measures."""
-        subject, data, record = self.subject, self.loaded.data, self.loaded.record
-        record.quick, record.seed, record.environment = subject.quick, subject.seed, hardware.describe(self.device)
-        preprocess = data.train.preprocess.to_dict() if data.train.source.raw_images else None
-        sizes = len(data.train), len(data.test) if data.test else None, len(data.train.labels.unique())
-        record.data = DataInfo(record.data.name, *sizes, record.data.fingerprint, preprocess)
+        subject, data, record = self.subject, self.data, self.loaded.record
+        record = replace(record, quick=subject.quick, seed=subject.seed, identity=self.identity)
+        record.environment = hardware.describe(self.device)
+        record.data.train_size = len(data.train)
+        record.data.test_size = len(data.test) if data.test else None
+        record.data.classes = len(data.train.labels.unique())
+        record.data.preprocess = data.train.preprocess.to_dict() if data.train.source.raw_images else None
         record.notes += data.notes
-        if not subject.has_model:
+        if self.classifier is None:
             record.checkpoint.representation_size = subject.features.shape[1]
             return record
-        classifier = subject.classifier
-        needed = max(int(split.labels.max()) + 1 for split in (data.train, data.test) if split is not None)
-        if needed > classifier.classes:
-            raise InputError(
-                f"the head has {classifier.classes} classes and the data has {needed}. Give the model's data."
-            )
-        z = classifier.example_features
-        record.checkpoint.head = classifier.head_name
-        record.checkpoint.representation_size = None if z is None else z.shape[1]
+        features = self.classifier.example_features
+        record.checkpoint.head = self.classifier.head_name
+        record.checkpoint.representation_size = None if features is None else features.shape[1]
         record.train = subject.fit()
         if data.test is not None:
             record.test, record.test_answers = self._test_results()
@@ -163,22 +141,20 @@ class Measurement(ABC):
         return record
 
     def _test_results(self) -> tuple[Fit, Answers]:
-        _, logits = self._test_subject.encode(keep_features=False)
-        labels = self._test_subject.labels
-        return fit_of(logits, labels), Answers.of((logits.argmax(1) == labels).cpu(), str(self.identity.test))
+        outcomes = self._test_subject.outcomes
+        return outcomes.fit(), Answers.of(outcomes.correct.cpu(), str(self.identity.test))
 
     @cached_property
     def _test_subject(self) -> Subject:
-        subject, data = self.subject, self.loaded.data
-        if data.test is None:
-            raise InputError(f"a new head is judged on test data, and {data.name} has none. Add a test split.")
-        return Subject(subject.classifier if subject.has_model else None, data.test, self.device, subject.seed)
+        if self.data.test is None:
+            raise InputError(f"a new head is judged on test data, and {self.data.name} has none. Add a test split.")
+        return Subject(self.classifier, self.data.test, self.device, self.options.seed, is_trained_on=False)
 
     def _new_head(self, name: str) -> HeadFit:
-        head, test, labels = self.request.heads[name], self._test_subject, None
+        head, test, labels = self.options.heads[name], self._test_subject, None
         if head.data is not None:
-            other = load_once(head.data, self.request.data_dir)
+            other = self.options.reader.read(head.data)
             if other.test is None or len(other.test) != len(test):
                 raise InputError(f"{head.data} must label the same examples as the model's own data. Choose another.")
             labels = other.train.labels[self.subject.train.rows], other.test.labels
-        return replace(new_head_fit(self.subject, test, head, labels), settings=self.request.head_settings(name))
+        return replace(new_head_fit(self.subject, test, head, labels), settings=self.options.head_settings(name))

@@ -15,6 +15,8 @@ from vprobe.measures.registry import requested
 from vprobe.models.feeding import in_models_form
 from vprobe.pipeline.pictures import save_images
 from vprobe.pipeline.stand_ins import own_stand_ins, with_stand_ins
+from vprobe.data.reader import DataReader
+from vprobe.plans.stating import Flags, plan_of_flags
 from vprobe.runtime.randomness import generator_for
 from vprobe.standins.choice import MOST_DISTINGUISHABLE, Trials
 from vprobe.standins.making import StandIns, maker_for, ready_made
@@ -84,28 +86,27 @@ class Preview:
         ]
 
 
-def stand_ins(train: Any, using: Any = None, seed: int = 0) -> Preview:
+def stand_ins(train: Any, using: Any = None, seed: int = 0, *, flags: Flags | None = None) -> Preview:
     """Make the stand-ins for a training set, to look at.
 
     Args:
-        train: The training data, in any form that `measure` takes.
+        train: The training data, in any form that `measure` takes, or a name or a path as `--data` takes.
         using: A generator's name, a function from (inputs, labels) to new inputs, or a ready-made set.
         seed: The seed that `measure` would be given.
+        flags: For a name or a path, what else is known of the data, as for `resolve`.
 
     Returns:
         The generator's `name`, each one's `trials`, and the stand-ins as `made`. `save(path)` draws images.
     """
-    return preview(as_data(train, None), using, seed)
-
-
-def preview(data: Data, using: Any, seed: int, columns: tuple[str | None, str | None] = (None, None)) -> Preview:
-    """The same for data that is loaded already."""
     with_stand_ins({}, requested("gap_score"), using)
+    reader = DataReader()
+    plan = plan_of_flags(train if isinstance(train, str | Path) else None, flags)
+    data = plan.training_data(reader) if plan.data else as_data(train, None)
     if data.train.source.raw_images:
         size = None if isinstance(data.train.source, ArraySource) else LARGEST_SIDE
         data = data.prepared(Preprocess(size=size, channels=data.train.channels()))
     data = in_models_form(data, torch.nn.Identity())
-    own = own_stand_ins(using, data, columns)
+    own = own_stand_ins(using, data, plan.columns, reader)
     maker = maker_for(data.train)
     if isinstance(own, StandIns):
         made = ready_made(replace(own, split=own.split.prepared(maker.sample.preprocess)), MOST_EXAMPLES)

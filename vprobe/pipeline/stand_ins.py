@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from vprobe.data.objects import as_data
 from vprobe.data.preprocess import Preprocess
-from vprobe.data.reader import load_once
+from vprobe.data.reader import DataReader
 from vprobe.data.split import ArraySource, Data, Split, in_columns_of
 from vprobe.data.text import Texts
 from vprobe.errors import InputError, UsageError, listed, unknown
@@ -39,7 +39,7 @@ def with_stand_ins(settings: Settings, measures: Iterable[Measure], given: Any) 
     return {**settings, **{name: {**settings.get(name, {}), **choice} for name in takers}}
 
 
-def own_stand_ins(given: Any, data: Data, columns: tuple[str | None, str | None] = (None, None)) -> Any:
+def own_stand_ins(given: Any, data: Data, columns: tuple[str | None, ...], reader: DataReader) -> Any:
     """A function; or a ready-made set, with the class numbers of `data`; or None where vprobe makes them."""
     if given is None or is_named(given):
         return None
@@ -48,7 +48,7 @@ def own_stand_ins(given: Any, data: Data, columns: tuple[str | None, str | None]
     if callable(given) and not isinstance(given, Dataset | DataLoader):
         return given
     if isinstance(given, str | Path):
-        ready = load_once(str(given), None, *(columns if Path(given).is_file() else (None, None)))
+        ready = reader.read(str(given), columns=columns if Path(given).is_file() else ())
     else:
         ready = replace(as_data(given, None), name="the stand-ins")
     split = _numbered(ready, data)

@@ -1,5 +1,6 @@
 """The files that hold one model's records. No measured value is ever lost from them."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -9,10 +10,10 @@ from filelock import FileLock, Timeout
 
 from vprobe.errors import InputError, explained
 from vprobe.files import digest
+from vprobe.notes import warn
 from vprobe.records.estimate import Estimate
 from vprobe.records.identity import SCHEME, Identity
 from vprobe.records.record import NewerFormat, Record
-from vprobe.runtime.progress import log
 
 LOCK_SECONDS = 120
 
@@ -25,9 +26,20 @@ class Store:
     pattern: str
 
     def records(self) -> dict[Path, Record]:
-        """Those that can be read, with the one at `path` first."""
-        files = sorted(self.path.parent.glob(self.pattern), key=lambda file: (file != self.path, file))
-        return {file: record for file in files if (record := readable(file)) is not None}
+        """Those that can be read, with the one at `path` first. A damaged one is set aside."""
+        found = {}
+        for file in sorted(self.path.parent.glob(self.pattern), key=lambda file: (file != self.path, file)):
+            if record := readable(file):
+                found[file] = record
+            else:
+                with suppress(FileNotFoundError):
+                    aside = file.replace(file.with_suffix(".damaged"))
+                    warn("damaged_record", f"{file} is damaged. It is set aside as {aside.name}, and measured again")
+        return found
+
+    def records_of(self, identity: Identity) -> dict[Path, Record]:
+        """Those whose values hold for this identity."""
+        return {file: record for file, record in self.records().items() if is_of(record, identity)}
 
     def save(self, record: Record) -> None:
         """Keep what another process has added meanwhile, and set aside what `record` would overwrite."""
@@ -53,6 +65,13 @@ class Store:
                 lock.unlink()
 
 
+def check_writable(folder: Path) -> None:
+    """Refuse, before any work, a folder that records cannot be written to. It is not made yet."""
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    with explained(f"{folder}: records cannot be written there", "Choose another --out.", OSError):
+        tempfile.TemporaryFile(dir=nearest).close()
+
+
 def readable(path: Path) -> Record | None:
     """A damaged record counts as missing, but one from a newer release stops the work."""
     try:
@@ -60,7 +79,6 @@ def readable(path: Path) -> Record | None:
     except NewerFormat:
         raise
     except InputError:
-        log.info(f"warning: {path} is damaged, so its values are measured again")
         return None
 
 

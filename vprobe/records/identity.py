@@ -14,8 +14,8 @@ SCHEME = 2
 class Identity:
     """The hash of a plan and its data, in parts. A stored value is used again only under an equal one.
 
-    `model` covers what gives the weights their meaning: the network, its code and its tokenizer. `options` covers the
-    head, the preprocessing and the order of classes. Hashes can be compared only within one `scheme`.
+    `model` covers what gives the weights their meaning: the network, its code, its inputs and its order of classes.
+    `options` covers the head and the initial weights. Hashes can be compared only within one `scheme`.
     """
 
     weights: str | None

@@ -1,0 +1,1 @@
+"""Checkpoints whose preprocessing and order of classes are known, for `python -m benchmarks guesses`."""

@@ -1,0 +1,56 @@
+"""vprobe plan."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vprobe.cli import options
+from vprobe.cli.display import Errors, say
+from vprobe.cli.start import started
+from vprobe.files import jsonable
+
+
+@click.command()
+@click.argument("checkpoints", nargs=-1, required=True, metavar="CKPT...")
+@options.data
+@options.model
+@options.init
+@click.option("--save", is_flag=True, help="Write each plan as a card beside its checkpoint, where `measure` finds it.")
+@click.option("--out", metavar="FILE.vprobe.yaml", type=click.Path(path_type=Path), help="Write one plan's card here.")
+@options.data_dir
+@options.device
+@options.as_json
+def plan(
+    checkpoints: tuple[str, ...],
+    data: str | None,
+    save: bool,
+    out: Path | None,
+    device: str | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Show how each checkpoint would be run, and where each fact came from. Nothing is measured.
+
+    \b
+    Examples:
+      vprobe plan run/ --data images/
+      vprobe plan ckpt.pt --data cifar10 --save    # then edit ckpt.pt.vprobe.yaml, and: vprobe measure ckpt.pt
+    """
+    errors = Errors()
+    with started():
+        from vprobe.plans.resolving import resolve
+
+        plans = resolve(checkpoints, data, options.popped_flags(given), device=device, on_error=errors.report)
+    if out is not None and len(plans) > 1:
+        raise click.UsageError(f"--out takes one plan, and there are {len(plans)}. Use --save.")
+    for each in plans:
+        card = each.save(out) if save or out else None
+        if as_json:
+            click.echo(
+                json.dumps(jsonable(each.facts() | {"sources": each.sources, "notes": list(map(vars, each.notes))}))
+            )
+        else:
+            say(f"{each}\nCard: {card}\n" if card else f"{each}\n")
+    errors.exit(has_results=bool(plans))

@@ -1,0 +1,58 @@
+"""V-minimality of one checkpoint under probes of many sizes."""
+
+from collections.abc import Iterable
+from itertools import product
+
+from vprobe.errors import InputError, NotApplicable, explained
+from vprobe.measures.v_information import minimality_under
+from vprobe.pipeline.measurement import Measurement, plain_float32
+from vprobe.pipeline.from_files import measurement_of
+from vprobe.pipeline.options import MeasureOptions
+from vprobe.plans.loading import PlanFiles
+from vprobe.plans.resolving import Resolver
+from vprobe.plans.stating import Flags, PathLike, plan_of_flags
+from vprobe.probes.family import Family
+from vprobe.probes.information import Probing
+from vprobe.records.estimate import Estimate
+from vprobe.runtime.hardware import choose_device
+from vprobe.runtime.progress import track
+
+
+def families(
+    path: PathLike,
+    data: PathLike | None = None,
+    flags: Flags | None = None,
+    *,
+    depths: Iterable[int] = (1, 2),
+    widths: Iterable[int] = (4, 16, 64, 256),
+    kept: Iterable[float] = (1.0,),
+    quick: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+) -> dict[tuple[int, int, float], Estimate]:
+    """Find how much probes of each size can tell, in order to choose a family that is neither dead nor saturated.
+
+    Args:
+        path: One checkpoint.
+        data: Its training data, as for `resolve`.
+        flags: What else is known of it, as for `resolve`.
+        depths: Numbers of hidden layers.
+        widths: Numbers of hidden units.
+        kept: Shares of the weights that a pruned probe keeps.
+        quick: Use a fixed sample of 5,000 examples.
+        seed: It fixes every random draw.
+        device: Where to compute. By default a GPU, if there is one.
+
+    Returns:
+        V-minimality for each depth, width and share.
+    """
+    measurement = measurement_of(path, data, flags, MeasureOptions(quick=quick, seed=seed, device=device))
+    sizes, found = list(product(depths, widths, kept)), {}
+    with (
+        plain_float32(measurement.device),
+        explained(f"{path}: no probe can be fitted", "Check the data and the head.", NotApplicable),
+    ):
+        for depth, width, share in track(sizes, "families", len(sizes)):
+            probing = Probing(Family((width,) * depth, kept=share), seed=seed)
+            found[depth, width, share] = minimality_under(measurement.subject, probing)
+    return found

@@ -1,0 +1,205 @@
+"""Measure checkpoint files: all that `vprobe measure` does, as one call."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import redirect_stdout
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from vprobe.checkpoints.hub import PREFIX
+from vprobe.errors import InputError, UsageError, blaming
+from vprobe.files import digest, located
+from vprobe.measures.registry import Settings, probe_settings, requested
+from vprobe.pipeline.measurement import Measurement, plain_float32
+from vprobe.pipeline.options import MeasureOptions
+from vprobe.pipeline.stand_ins import with_stand_ins
+from vprobe.pipeline.store import Store, check_writable
+from vprobe.plans.loading import PlanFiles
+from vprobe.plans.plan import Plan
+from vprobe.plans.resolving import OnError, Resolver
+from vprobe.plans.stating import Flags, PathLike, plan_of_flags
+from vprobe.records.identity import Origin
+from vprobe.records.record import Record
+from vprobe.runtime.hardware import choose_device, parse_device
+from vprobe.runtime.parallel import Pool
+from vprobe.runtime.progress import stage, track
+from vprobe.training.heads import WORST_CASE
+from vprobe.usercode import USER_MODULE, import_file
+
+
+def measure_files(
+    paths: PathLike | Plan | Iterable[PathLike | Plan],
+    data: PathLike | None = None,
+    flags: Flags | None = None,
+    *,
+    measures: str | list[str] | None = None,
+    settings: Settings | None = None,
+    probes: Mapping[str, Any] | None = None,
+    stand_ins: str | None = None,
+    plugins: Iterable[PathLike] = (),
+    hparams: Mapping[str, Any] | None = None,
+    worst_case: bool = False,
+    scores: bool = False,
+    quick: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    out: PathLike = "results",
+    workers: int = 1,
+    ray: str | None = None,
+    on_record: Callable[[Record, Path], None] | None = None,
+    on_error: OnError | None = None,
+) -> list[Record]:
+    """Resolve checkpoints, measure each, and store its record. What is stored already is not measured again.
+
+    Args:
+        paths: What `resolve` takes; or its plans, which are measured as they are; or an .npz of stored embeddings.
+        data: The training data, as for `resolve`.
+        flags: What else is known of the models and the data, as for `resolve`.
+        measures: Names of measures or of groups. By default, the default ones and those of `plugins`.
+        settings: Each measure's settings under its name.
+        probes: The `width`, `depth` or `protocol` of every V-information measure.
+        stand_ins: A generator's name, the path of a ready-made set, or FILE.py:CALLABLE.
+        plugins: Python files that register measures.
+        hparams: Names and values to add to each record.
+        worst_case: Also fit an ordinary and a worst-case head. It needs test data.
+        scores: Save V-minimality's score for each example, under `out`.
+        quick: Use a fixed sample of 5,000 examples, and less effort in each measure.
+        seed: It fixes every random draw.
+        device: Where to compute. By default a GPU, if there is one.
+        out: The folder of records.
+        workers: The number of local processes; with `ray`, of checkpoints to a GPU.
+        ray: The address of a Ray cluster, or "" for a running or a new local one.
+        on_record: It gets each record and its file, as soon as that is finished.
+        on_error: It gets the error of each checkpoint that fails. Without it, they are raised together once the
+            other checkpoints are measured and stored.
+
+    Returns:
+        The records, in the order in which they were finished.
+    """
+    given = [paths] if isinstance(paths, str | os.PathLike | Plan) else list(paths)
+    parse_device(device)
+    here = choose_device(device if ray is None else None)
+    options = _checked_options(measures, settings or {}, probes or {}, stand_ins, tuple(map(Path, plugins)))
+    options = replace(options, heads=WORST_CASE if worst_case else {}, hparams=dict(hparams or {}), scores=scores)
+    options = replace(options, quick=quick, seed=seed, device=device, out=Path(out))
+    flagged = plan_of_flags(data, flags)
+    check_writable(options.out)
+    errors: list[InputError] = []
+    on_error = on_error or errors.append
+    files = [os.fspath(path) for path in given if not isinstance(path, Plan)]
+    plans = [plan for plan in given if isinstance(plan, Plan)]
+    plans += Resolver(flagged, options.reader, here, on_error).plans(files) if given or data is None else [flagged]
+    records = []
+    for plan, result in track(
+        Pool(workers, ray, device).run(partial(_work, options), plans), "checkpoints", len(plans)
+    ):
+        if isinstance(result, Exception):
+            on_error(result if isinstance(result, InputError) else InputError(f"{plan.name}: {result}."))
+            continue
+        record, path = result
+        records.append(record)
+        if on_record is not None:
+            on_record(record, path)
+        for failure in options.failures_in(record):
+            on_error(InputError(f"{plan.name}: {failure}"))
+    if errors:
+        raise InputError("\n".join(map(str, errors)))
+    return records
+
+
+def _checked_options(
+    measures: str | list[str] | None,
+    settings: Settings,
+    probes: Mapping[str, Any],
+    stand_ins: str | None,
+    plugins: tuple[Path, ...],
+) -> MeasureOptions:
+    _import_plugins(plugins)
+    if measures is None and plugins:
+        own = [entry.name for entry in requested("all") if entry.function.__module__.startswith(USER_MODULE)]
+        measures = ["default", *own]
+    of_probes = probe_settings(requested(measures), {key: value for key, value in probes.items() if value is not None})
+    settings = {name: {**of_probes.get(name, {}), **settings.get(name, {})} for name in (*of_probes, *settings)}
+    chosen = requested(measures, settings)
+    if unused := settings.keys() - {entry.name for entry in chosen}:
+        raise UsageError(f"a setting is given for {min(unused)}, which is not being measured. Add it to --measures.")
+    return MeasureOptions(measures, with_stand_ins(settings, chosen, stand_ins), plugins=plugins, stand_ins=stand_ins)
+
+
+def _import_plugins(plugins: tuple[Path, ...]) -> None:
+    with redirect_stdout(sys.stderr):
+        for plugin in plugins:
+            import_file(plugin)
+
+
+def _work(options: MeasureOptions, plan: Plan) -> tuple[Record, Path] | InputError:
+    errors: list[InputError] = []
+    with blaming(plan.name, errors.append):
+        return measure_plan(plan, options)
+    return errors[0]
+
+
+def measure_plan(plan: Plan, options: MeasureOptions, store: Store | None = None) -> tuple[Record, Path]:
+    """The record and its file. Without a `store`, that is named by the path, the identity and any settings."""
+    _import_plugins(options.plugins)
+    files = PlanFiles(plan, options.reader)
+    with stage("hashing the model and the data"):
+        identity = files.identity(options.quick, options.seed)
+    if store is None:
+        stem = re.sub(r"[^\w.=-]+", "_", Path(plan.name).stem)[:80].lstrip(".")
+        key = digest(asdict(identity), 10)
+        tail = f"-{digest(options.settings, 4)}" if options.settings else ""
+        store = Store(options.out / f"{stem}-{_place_of(plan)[:6]}-{key}{tail}.json", f"*-{key}*.json")
+    measurement = Measurement(identity, files.load, options)
+    record = measurement.run(partial(_labelled, files, options.hparams, store.path.parent), store)
+    if options.scores:
+        _save_scores(measurement, record, options.out / "scores" / store.path.stem)
+    return record, store.path
+
+
+def measurement_of(path: PathLike, data: PathLike | None, flags: Flags | None, options: MeasureOptions) -> Measurement:
+    """One checkpoint, resolved and ready to be measured."""
+    resolver = Resolver(plan_of_flags(data, flags), options.reader, choose_device(options.device))
+    plan, *others = resolver.plans([str(path)])
+    if others:
+        raise InputError(f"{path}: it holds {1 + len(others)} checkpoints. Give one of them.")
+    files = PlanFiles(plan, options.reader)
+    return Measurement(files.identity(options.quick, options.seed), files.load, options)
+
+
+def _place_of(plan: Plan) -> str:
+    return digest(plan.name if plan.name.startswith(PREFIX) else str(located(Path(plan.name))), 16)
+
+
+def _labelled(files: PlanFiles, hparams: dict[str, Any], folder: Path, record: Record) -> Record:
+    """The time is renewed even if no value is, since these weights, code and data are the present ones."""
+    plan, place = files.plan, _place_of(files.plan)
+    if record.origin and record.origin.place == place:
+        hparams = record.origin.hparams | hparams
+    is_local = plan.checkpoint is not None and not plan.checkpoint.startswith(PREFIX)
+    weights = [mark.seen_from(folder) for mark in files.checkpoint.files] if is_local else []
+    code = [mark.seen_from(folder) for mark in files.code]
+    return replace(
+        record,
+        checkpoint=replace(record.checkpoint, path=plan.name),
+        data=replace(record.data, name=files.data.name),
+        hparams=(plan.hparams or {}) | hparams,
+        origin=Origin(place, datetime.now(UTC).isoformat(timespec="microseconds"), weights, code, hparams),
+    )
+
+
+def _save_scores(measurement: Measurement, record: Record, stem: Path) -> None:
+    """Records hold no scores, so a stored V-minimality is computed again."""
+    from vprobe.pipeline.scores import save_example_scores
+
+    [measure] = requested("v_minimality")
+    estimate = record.measures.get(measure.name)
+    if estimate is None or estimate.scores is None:
+        with plain_float32(measurement.device):
+            estimate = measure.compute(measurement.subject, measurement.options.settings.get(measure.name, {}))
+    save_example_scores(estimate, measurement.subject.train, measurement.data.class_names, stem)

@@ -1,0 +1,115 @@
+"""A card: a plan's facts as a YAML file. Its paths start from its own folder."""
+
+import os
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import AfterValidator, Field, PositiveInt, TypeAdapter, ValidationError
+
+from vprobe.checkpoints.contents import CARD_SUFFIX
+from vprobe.checkpoints.hparams import read_yaml
+from vprobe.checkpoints.hub import PREFIX
+from vprobe.data.named import NAMED
+from vprobe.data.preprocess import Preprocess
+from vprobe.errors import InputError, UsageError, explained, unknown
+from vprobe.files import jsonable, write_atomically
+
+_PATHS = ("checkpoint", "model", "init", "data", "train_indices", "tokenizer")
+
+
+def _checked_steps(steps: dict[str, Any]) -> dict[str, Any]:
+    _refuse_unknown(steps, Preprocess)
+    if ("mean" in steps) != ("std" in steps):
+        raise ValueError("mean and std go together")
+    whole = asdict(TypeAdapter(Preprocess).validate_python(steps))
+    return {name: whole[name] for name in steps}
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a card can say. `preprocess` holds those fields of `Preprocess` that are settled."""
+
+    __pydantic_config__ = {"coerce_numbers_to_str": True}  # noqa: RUF012
+
+    checkpoint: str | None = None
+    sha256: str | None = None
+    weights: str | None = None
+    architecture: str | None = None
+    model: str | None = None
+    model_args: dict[str, Any] | None = None
+    head: str | None = None
+    init: str | None = None
+    data: str | None = None
+    label: str | None = None
+    text: str | None = None
+    drop: str | None = None
+    train_size: PositiveInt | None = None
+    train_indices: str | None = None
+    label_noise: Annotated[float, Field(ge=0, lt=1)] | None = None
+    classes: tuple[str, ...] | None = None
+    tokenizer: str | None = None
+    max_tokens: Annotated[int, Field(ge=4)] | None = None
+    preprocess: Annotated[dict[str, Any], AfterValidator(_checked_steps)] = field(default_factory=dict)
+    hparams: dict[str, Any] | None = None
+
+
+def checked_facts(given: Any) -> dict[str, Any]:
+    """The facts in their proper types. It raises ValueError, with the key and the cause."""
+    if not isinstance(given, dict):
+        raise ValueError("it holds no names with values")
+    _refuse_unknown(given, Facts)
+    try:
+        return vars(TypeAdapter(Facts).validate_python(given))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+
+
+def _refuse_unknown(given: dict[str, Any], kind: type) -> None:
+    known = [entry.name for entry in fields(kind)]
+    for name in given.keys() - set(known):
+        raise ValueError(unknown("key", str(name), known))
+
+
+def card_beside(checkpoint: str) -> Path:
+    """Where a checkpoint's own card lies."""
+    return Path(f"{Path(checkpoint)}{CARD_SUFFIX}")
+
+
+def read_card(path: Path) -> dict[str, Any]:
+    """Its facts, with paths that start from the working folder."""
+    with explained(f"{path}: not a valid card", "Correct it, or delete it.", yaml.YAMLError, ValueError):
+        facts = checked_facts(read_yaml(path))
+    facts["checkpoint"] = facts["checkpoint"] or path.name.removesuffix(CARD_SUFFIX)
+    return _with_paths(facts, path.parent, Path())
+
+
+def write_card(facts: dict[str, Any], path: str | Path | None) -> Path:
+    """Without a `path`, it goes beside the checkpoint."""
+    checkpoint = facts.get("checkpoint", PREFIX)
+    if path is None and checkpoint.startswith(PREFIX):
+        raise InputError(
+            f"{facts.get('checkpoint', facts['data'])}: no card can lie beside this. Name a file for it with --out."
+        )
+    path = card_beside(checkpoint) if path is None else Path(path)
+    if not path.name.endswith(CARD_SUFFIX):
+        raise UsageError(f"{path}: a card is known by its name. End that in {CARD_SUFFIX}.")
+    if path == card_beside(checkpoint):
+        facts = {name: value for name, value in facts.items() if name != "checkpoint"}
+    content = jsonable(_with_paths(facts, Path(), path.parent))
+    write_atomically(path, yaml.safe_dump(content, default_flow_style=None, sort_keys=False, allow_unicode=True))
+    return path
+
+
+def _with_paths(facts: dict[str, Any], old_start: Path, new_start: Path) -> dict[str, Any]:
+    """Names of data sets and of models on the Hub stay as they are, and so do full paths."""
+    moved = dict(facts)
+    for name in _PATHS:
+        file, suffix, function = (facts.get(name) or "").partition(".py:")
+        path = Path(file + suffix.removesuffix(":"))
+        if file and file not in NAMED and not path.is_absolute() and (old_start / path).exists():
+            relative = Path(os.path.relpath(old_start.resolve() / path, new_start.resolve())).as_posix()
+            moved[name] = f"{relative}:{function}" if suffix else relative
+    return moved

@@ -1,0 +1,106 @@
+"""The one description of a checkpoint with its inputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from vprobe.data.preprocess import Preprocess
+from vprobe.data.reader import DataReader
+from vprobe.data.split import Data
+from vprobe.errors import listed
+from vprobe.notes import Note
+from vprobe.plans.card import Facts, write_card
+
+Source = Literal["flag", "card", "file", "trial", "default"]
+_NETWORK = ("architecture", "model")
+
+
+@dataclass(frozen=True)
+class Plan(Facts):
+    """All that measuring needs to know of one checkpoint. `print` shows it, and `save` writes it as a card.
+
+    Its facts are a card's keys, which docs/checkpoints.md explains. A fact that is None is open, or does not apply.
+
+    Attributes:
+        sources: Where each fact came from. Those of the preprocessing are called "preprocess.mean" and so on.
+        notes: Doubts about the facts, which go into the record.
+        data_dir: Where named data sets are on this machine.
+        trust_code: Whether the checkpoint's own code may run.
+    """
+
+    sources: dict[str, Source] = field(default_factory=dict)
+    notes: tuple[Note, ...] = ()
+    data_dir: str | None = None
+    trust_code: bool = False
+
+    @property
+    def name(self) -> str:
+        """What messages call it. Stored embeddings have no checkpoint."""
+        return self.checkpoint or str(self.data)
+
+    @property
+    def preprocessing(self) -> Preprocess:
+        """What is done to each image."""
+        return Preprocess(**self.preprocess)
+
+    @property
+    def columns(self) -> tuple[str | None, ...]:
+        """A table's label, its text, and the columns to drop."""
+        return self.label, self.text, self.drop
+
+    def training_data(self, reader: DataReader) -> Data:
+        """The examples that the model was trained on, and any test split, before preprocessing."""
+        return reader.read(
+            str(self.data), self.train_size, self.train_indices, self.label_noise, self.columns, self.data_dir
+        )
+
+    def facts(self) -> dict[str, Any]:
+        """Those that are settled, by name."""
+        values = {entry.name: getattr(self, entry.name) for entry in fields(Facts)}
+        return {name: value for name, value in values.items() if value not in (None, {})}
+
+    def completed(self, source: Source, facts: Mapping[str, Any]) -> "Plan":
+        """The plan with what is still open taken from `facts`. What is settled stays."""
+        new = {name: value for name, value in facts.items() if value is not None and name != "preprocess"}
+        if self._has_other_network_than(new):
+            new = {name: value for name, value in new.items() if name not in (*_NETWORK, "model_args")}
+        if self.train_size or self.train_indices:
+            new = {name: value for name, value in new.items() if name not in ("train_size", "train_indices")}
+        arguments = new.get("model_args", {}) | (self.model_args or {}) if self.model is None else None
+        new = {name: value for name, value in new.items() if getattr(self, name) is None}
+        steps = {name: value for name, value in facts.get("preprocess", {}).items() if name not in self.preprocess}
+        sources = dict.fromkeys([*new, *(f"preprocess.{name}" for name in steps)], source)
+        plan = replace(self, **new, preprocess=self.preprocess | steps, sources=self.sources | sources)
+        return replace(plan, model_args=arguments or plan.model_args)
+
+    def _has_other_network_than(self, facts: Mapping[str, Any]) -> bool:
+        own = [getattr(self, name) for name in _NETWORK]
+        other = [facts.get(name) for name in _NETWORK]
+        return any(own) and any(other) and own != other
+
+    def save(self, path: str | Path | None = None) -> Path:
+        """Write the plan as a card, which can be edited and given in place of the checkpoint.
+
+        Args:
+            path: A name that ends in .vprobe.yaml. By default the card lies beside the checkpoint, and is read with it.
+
+        Returns:
+            The card's path.
+        """
+        return write_card(self.facts(), path)
+
+    def __str__(self) -> str:
+        facts = self.facts()
+        facts |= {f"preprocess.{name}": value for name, value in facts.pop("preprocess", {}).items()}
+        shown = [name for name in facts if name in self.sources and name not in ("checkpoint", "sha256")]
+        rows = [f"  {name:26}{self.sources[name]:9}{_in_words(facts[name])}" for name in shown]
+        return "\n".join([self.name, *rows, *(f"  note: {note}" for note in self.notes)])
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, Mapping):
+        return listed((f"{key}={item}" for key, item in value.items()), 12) or "none"
+    if isinstance(value, tuple):
+        return listed(value, 12) or "none"
+    return "none" if value is None else str(value)

@@ -1,0 +1,147 @@
+"""From paths to plans. The checkpoints of one run are decided together, whatever their order."""
+
+import os
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from vprobe.checkpoints.contents import CARD_SUFFIX, Checkpoint, checkpoints_in
+from vprobe.checkpoints.pretrained import tokenizer_source
+from vprobe.checkpoints.stated import stated_classes
+from vprobe.data.numbering import natural_order
+from vprobe.data.reader import DataReader
+from vprobe.data.text import Texts, trained_length
+from vprobe.errors import InputError, NoData, blaming
+from vprobe.files import digest
+from vprobe.plans.card import card_beside
+from vprobe.plans.deciding import Decision, decide
+from vprobe.plans.loading import PlanFiles
+from vprobe.plans.plan import Plan
+from vprobe.plans.stating import Flags, PathLike, plan_of_flags, stated_plan
+from vprobe.runtime.hardware import choose_device
+from vprobe.runtime.progress import track
+from vprobe.tables.runs import PROGRESS, run_of
+
+CHANGED_DATA = "{} has changed since the model was trained on it. Restore it"
+MOST_MEMBERS_TRIED = 3
+OnError = Callable[[InputError], None]
+
+
+def resolve(
+    paths: PathLike | Iterable[PathLike],
+    data: PathLike | None = None,
+    flags: Flags | None = None,
+    *,
+    device: str | torch.device | None = None,
+    on_error: OnError | None = None,
+) -> list[Plan]:
+    """Work out how each checkpoint is to be run, and on what. Nothing is measured.
+
+    Args:
+        paths: Checkpoints, folders of them, cards, or names on the Hugging Face Hub.
+        data: The training data, as `--data` takes it. A card or a zoo's checkpoint may say it instead.
+        flags: What else is known, by the names of the command's flags: `{"normalize": "imagenet"}`.
+        device: Where trials run. By default a GPU, if there is one.
+        on_error: It gets the error of each checkpoint that cannot be decided, and the others go on.
+            Without it, the first such error is raised.
+
+    Returns:
+        A plan for each checkpoint.
+    """
+    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    resolver = Resolver(plan_of_flags(data, flags), DataReader(), choose_device(device), on_error)
+    return resolver.plans(map(os.fspath, given))
+
+
+class Resolver:
+    """`flagged` is the plan of the flags alone."""
+
+    def __init__(
+        self, flagged: Plan, reader: DataReader, device: torch.device, on_error: OnError | None = None
+    ) -> None:
+        self.flagged = flagged
+        self.reader = reader
+        self.device = device
+        self.on_error = on_error
+
+    def plans(self, paths: Iterable[str]) -> list[Plan]:
+        """In the order of the paths. Only one checkpoint is in memory at a time."""
+        files = self._files(paths)
+        if files and self.flagged.data:
+            # Data that cannot be read is reported once, and not once a checkpoint.
+            self.flagged.training_data(self.reader)
+        groups: dict[Hashable, dict[str, Plan]] = {}
+        for file in track(files, "reading checkpoints", len(files)):
+            with blaming(file, self.on_error):
+                plan, group = self._stated(file)
+                groups.setdefault(group, {})[file] = plan
+        plans: dict[str, Plan] = {}
+        for members in track(groups.values(), "working out the models' inputs", len(groups)):
+            plans |= self._decided(members)
+        return [plans[file] for file in files if file in plans]
+
+    def _files(self, paths: Iterable[str]) -> list[str]:
+        """A shell's * gives the cards beside the checkpoints too, which are read with those."""
+        files = []
+        for path in paths:
+            with blaming(path, self.on_error):
+                files += checkpoints_in(path)
+        cards = {card_beside(file) for file in files if not file.endswith(CARD_SUFFIX)}
+        return [file for file in dict.fromkeys(files) if Path(file) not in cards]
+
+    def _stated(self, file: str) -> tuple[Plan, Hashable]:
+        """The plan before any trial, and a key that the members of its group share."""
+        if file.lower().endswith(".npz") and self.flagged.data is None:
+            return self.flagged.completed("flag", {"data": file}), file
+        plan, checkpoint = stated_plan(file, self.flagged)
+        if plan.data is None:
+            raise NoData(f"{file} does not say what it was trained on. Give --data NAME or --data PATH.")
+        plan = self._with_tokenizer(self._with_zoo_classes(plan, checkpoint), checkpoint)
+        run = None if checkpoint.from_zoo else run_of(os.path.abspath(plan.name), plan.hparams or {})
+        shapes = {name: getattr(value, "shape", None) for name, value in checkpoint.weights.items()}
+        shared = replace(plan, checkpoint=None, sha256=None, hparams=None, tokenizer=None).facts()
+        return plan, (run or file, digest([shared, shapes, checkpoint.model_args, stated_classes(checkpoint)]))
+
+    def _with_zoo_classes(self, plan: Plan, checkpoint: Checkpoint) -> Plan:
+        """A zoo numbers classes as the data does, if that is still the data that it was trained on."""
+        if not checkpoint.from_zoo or not plan.sources["data"] == plan.sources.get("train_size") == "file":
+            return plan
+        data = plan.training_data(self.reader)
+        if checkpoint.entries["data"].get("fingerprint") not in (None, data.fingerprint):
+            raise InputError(f"{CHANGED_DATA.format(plan.data)}, or name other data with --data.")
+        return plan.completed("file", {"classes": data.class_names})
+
+    def _with_tokenizer(self, plan: Plan, checkpoint: Checkpoint) -> Plan:
+        if not isinstance(plan.training_data(self.reader).train.source, Texts):
+            return plan
+        plan = plan.completed("file", {"tokenizer": tokenizer_source(checkpoint)})
+        is_saved = plan.tokenizer is not None and Path(plan.tokenizer).is_dir()
+        return plan.completed("file", {"max_tokens": trained_length(Path(str(plan.tokenizer))) if is_saved else None})
+
+    def _decided(self, members: dict[str, Plan]) -> dict[str, Plan]:
+        """The latest checkpoint has fitted best, so it decides for all. If it cannot, a few earlier ones are tried."""
+        latest_first = sorted(members.values(), key=_progress, reverse=True)
+        errors: list[InputError] = []
+        for plan in latest_first[:: -(-len(members) // MOST_MEMBERS_TRIED)]:
+            with blaming(plan.name, errors.append):
+                decision = self._decision(plan)
+                return {file: decision.applied_to(member) for file, member in members.items()}
+        others = f" The same goes for the {len(members) - 1} other checkpoints of its run." if len(members) > 1 else ""
+        with blaming(latest_first[0].name, self.on_error):
+            raise InputError(f"{errors[0]}{others}")
+        return {}
+
+    def _decision(self, plan: Plan) -> Decision:
+        if plan.checkpoint is None:
+            return Decision()
+        files = PlanFiles(plan, self.reader)
+        stated = stated_classes(files.checkpoint)
+        return decide(plan, files.candidates, files.data_for_model(), stated, self.device)
+
+
+def _progress(plan: Plan) -> tuple[list[float], str]:
+    """The epoch and the step that were saved, and then those in the name."""
+    saved = [(plan.hparams or {}).get(name) for name in PROGRESS]
+    return [count for count in saved if isinstance(count, int | float)], natural_order(plan.name)

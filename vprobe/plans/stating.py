@@ -1,0 +1,126 @@
+"""What is said of a checkpoint before any trial: by flags, then by a card, then by the file itself."""
+
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, TypedDict
+
+from vprobe.checkpoints.catalogue import check_architecture
+from vprobe.checkpoints.contents import CARD_SUFFIX, SUFFIXES, Checkpoint, read_checkpoint
+from vprobe.checkpoints.hub import locate, with_hub_prefix
+from vprobe.checkpoints.stated import stated_preprocess
+from vprobe.data.loading import check_data_name
+from vprobe.data.numbering import parse_classes
+from vprobe.data.preprocess import Preprocess, parse_decoding, parse_normalization, parse_size
+from vprobe.errors import InputError, UsageError, explained, unknown
+from vprobe.files import jsonable
+from vprobe.notes import collected_notes
+from vprobe.plans.card import card_beside, checked_facts, read_card
+from vprobe.plans.plan import Plan
+
+PathLike = str | os.PathLike[str]
+
+
+class Flags(TypedDict, total=False):
+    """The flags of `vprobe measure` that describe a model and its data, with _ for -."""
+
+    arch: str | None
+    model: str | None
+    model_args: dict[str, Any] | None
+    head: str | None
+    weights: str | None
+    init: PathLike | None
+    trust_code: bool
+    data_dir: PathLike | None
+    label: str | None
+    text: str | None
+    drop: str | None
+    train_size: int | None
+    train_indices: PathLike | None
+    classes: str | list[str] | None
+    tokenizer: PathLike | None
+    max_tokens: int | None
+    normalize: str | None
+    input_size: int | str | None
+    decode: str | None
+
+
+def plan_of_flags(data: PathLike | None, flags: Flags | None) -> Plan:
+    """What holds for every checkpoint of a call. All that can be checked without reading one is checked."""
+    given: dict[str, Any] = {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in {**(flags or {}), "data": data}.items()
+        if value is not None
+    }
+    for name in given.keys() - {*Flags.__annotations__, "data"}:
+        raise UsageError(unknown("flag", name, Flags.__annotations__))
+    for first, second in (("arch", "model"), ("train_size", "train_indices")):
+        if first in given and second in given:
+            raise UsageError(f"give --{first} or --{second}, not both.".replace("_", "-"))
+    if "data" in given:
+        check_data_name(given["data"])
+    if "arch" in given:
+        check_architecture(given["arch"])
+        given["architecture"] = given.pop("arch")
+    if isinstance(given.get("classes"), str):
+        given["classes"] = parse_classes(given["classes"])
+    given["preprocess"] = _steps(given.pop("normalize", None), given.pop("input_size", None), given.pop("decode", None))
+    plan = Plan(data_dir=given.pop("data_dir", None), trust_code=given.pop("trust_code", False))
+    with explained("a flag is not valid", "Correct it.", ValueError, blame=UsageError):
+        return plan.completed("flag", checked_facts(given))
+
+
+def _steps(normalize: str | None, input_size: int | str | None, decode: str | None) -> dict[str, Any]:
+    steps: dict[str, Any] = {}
+    if normalize is not None:
+        steps["mean"], steps["std"] = parse_normalization(normalize)
+    if input_size is not None:
+        steps["size"] = parse_size(str(input_size))
+    if decode is not None:
+        steps["decoding"] = parse_decoding(decode)
+    return steps
+
+
+def stated_plan(path: str, flagged: Plan) -> tuple[Plan, Checkpoint]:
+    """`path` is a checkpoint or a card. What no one states stays open."""
+    plan = _with_card(with_hub_prefix(path, SUFFIXES), flagged)
+    with collected_notes() as notes:
+        checkpoint = read_checkpoint(locate(plan.name), plan.weights, plan.trust_code)
+    if plan.sha256 not in (None, checkpoint.sha256):
+        raise InputError(
+            f"{plan.name}: these are not the weights that its card describes. Fetch them, or delete the card."
+        )
+    return replace(plan, notes=tuple(notes)).completed("file", _facts_in(checkpoint)), checkpoint
+
+
+def _with_card(path: str, flagged: Plan) -> Plan:
+    """A card that only lies beside a checkpoint may have come with it, so it runs no code unasked."""
+    if path.endswith(CARD_SUFFIX):
+        return flagged.completed("card", read_card(Path(path)))
+    plan, card = replace(flagged, checkpoint=path), card_beside(path)
+    if not card.is_file():
+        return plan
+    plan = plan.completed("card", read_card(card))
+    for name in ("model", "data", "tokenizer"):
+        if plan.sources.get(name) == "card" and ".py:" in getattr(plan, name) and not plan.trust_code:
+            raise InputError(
+                f"{path}: its card names the code {getattr(plan, name)}. "
+                f"To run that, give the card {card} in the checkpoint's place, or add --trust-code."
+            )
+    return plan
+
+
+def _facts_in(checkpoint: Checkpoint) -> dict[str, Any]:
+    """A zoo's checkpoint describes itself in full."""
+    facts = {"sha256": checkpoint.sha256, "weights": checkpoint.key, "hparams": checkpoint.hparams}
+    if not checkpoint.from_zoo:
+        return facts | {"preprocess": stated_preprocess(checkpoint)}
+    entries = checkpoint.entries
+    return facts | {
+        "architecture": entries["architecture"],
+        "model_args": jsonable(checkpoint.model_args),
+        "data": entries["data"]["name"],
+        "train_size": entries["data"].get("train_size"),
+        "label_noise": entries["data"].get("label_noise") or None,
+        "preprocess": asdict(Preprocess(**entries["preprocess"])),
+    }
