@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from scipy.stats import kendalltau
 from torch.utils._python_dispatch import TorchDispatchMode
-from benchmarks.meters import on_cifar
 
 import vprobe
+from benchmarks.meters import on_cifar
 from vprobe.measures.subject import Subject
 from vprobe.runtime.hardware import has_bfloat16
 from vprobe.text_table import Table

@@ -7,9 +7,8 @@ from pathlib import Path
 from statistics import median
 
 import torch
-from benchmarks.meters import on_cifar
 
-from benchmarks.meters import ABOUT_MEDIANS, command, medians, plain_pass
+from benchmarks.meters import ABOUT_MEDIANS, command, medians, on_cifar, plain_pass
 from vprobe.records.record import Record
 from vprobe.text_table import Table
 

@@ -14,13 +14,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from typing import Any
 import torch
+from torch import Tensor
+
 from vprobe.pipeline.from_files import measurement_of
 from vprobe.pipeline.measurement import Measurement
 from vprobe.pipeline.options import MeasureOptions
-from torch import Tensor
-
 from vprobe.runtime.hardware import choose_device, synchronize
 
 # A child's peak starts from its parent's size, so a small process stands between us and the command.

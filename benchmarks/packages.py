@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from sklearn.metrics import davies_bouldin_score
-from benchmarks.meters import on_cifar
 
+from benchmarks.meters import on_cifar
 from vprobe.measures.registry import requested
 from vprobe.text_table import Table
 

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
-from benchmarks.meters import on_cifar
 
 import vprobe
-from benchmarks.meters import Metered, metered
+from benchmarks.meters import Metered, metered, on_cifar
 from vprobe.probes.nuisances import class_means, surprise
 from vprobe.runtime.hardware import choose_device, has_bfloat16
 from vprobe.text_table import Table

@@ -64,7 +64,7 @@ def is_gpu_fault(error: BaseException) -> bool:
 
 
 @contextmanager
-def explained(
+def as_input_error(
     what: str, remedy: str, *kinds: type[BaseException], blame: type[Exception] = InputError
 ) -> Iterator[None]:
     """Turn errors of these `kinds` into "WHAT (CAUSE). REMEDY". A fault of the machine passes through."""

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from vprobe.errors import InputError, UsageError, explained
+from vprobe.errors import InputError, UsageError, as_input_error
 
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
@@ -52,7 +52,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
     """A file in UTF-8, UTF-16, UTF-32 or Windows' Western code page, compressed or not."""
     opener = DECOMPRESSORS.get(path.suffix.lower(), open)
     damage = OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError
-    with explained(f"{path}: unreadable", "Check the path, and that it is whole UTF-8 text.", *damage):
+    with as_input_error(f"{path}: unreadable", "Check the path, and that it is whole UTF-8 text.", *damage):
         with opener(path, "rb") as stream:
             start = stream.read(1024)
             # JSON's detector reads the BOM or the pattern of zero bytes, and suits any text that starts in ASCII.
@@ -85,7 +85,7 @@ def parse_json(text: str, origin: object) -> Any:
             raise ValueError("a key stands twice")
         return content
 
-    with explained(f"{origin}: damaged JSON", "Restore the file, or make it again.", ValueError, RecursionError):
+    with as_input_error(f"{origin}: damaged JSON", "Restore the file, or make it again.", ValueError, RecursionError):
         return json.loads(text, object_pairs_hook=unique)
 
 

@@ -6,18 +6,24 @@ from html import escape
 
 @dataclass
 class Table:
-    """Plain text in every cell. `notes` stand below it."""
+    """Plain text in every cell. `notes` stand below it, and then `reasons`, which say why cells are empty."""
 
     title: str
     header: list[str]
     rows: list[list[str]]
     notes: list[str] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+
+    @property
+    def footnotes(self) -> list[str]:
+        """All that stands below it."""
+        return self.notes + self.reasons
 
     def html(self) -> str:
         """For a notebook, which would read what stands between dollar signs as a formula unless told not to."""
         head = _row(self.header, "th")
         body = "".join(_row(row, "td") for row in self.rows)
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.footnotes)
         table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
         return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(self.title)}</b>{table}{notes}</div>'
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from vprobe.errors import InputError, UsageError, explained, unknown
+from vprobe.errors import InputError, UsageError, as_input_error, unknown
 from vprobe.files import digest, file_sha256
 
 # The start of the name that each of the user's files gets as a module.
@@ -44,7 +44,7 @@ def import_file(path: Path) -> ModuleType:
         sys.modules[name] = importlib.util.module_from_spec(spec)
         remedy = "Fix that, and keep script code under `if __name__ == '__main__':`."
         try:
-            with explained(f"{path}: importing it failed", remedy, Exception, SystemExit):
+            with as_input_error(f"{path}: importing it failed", remedy, Exception, SystemExit):
                 loader.exec_module(sys.modules[name])
         except BaseException:
             del sys.modules[name]

@@ -10,8 +10,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from vprobe.checkpoints.catalogue import UNBUILDABLE, skeleton
 from vprobe.data.named import NAMED
+from vprobe.data.reader import DataReader
 from vprobe.data.split import ArraySource, Data, Split
-from vprobe.errors import explained, is_machine_fault
+from vprobe.errors import as_input_error, is_machine_fault
 from vprobe.measures.v_information import DRAWS
 from vprobe.probes.information import Probing
 from vprobe.probes.schedule import Schedule
@@ -20,7 +21,6 @@ from vprobe.runtime.randomness import seeded
 from vprobe.standins.making import MOST_COPIES
 from vprobe.standins.material import MOST_EXAMPLES
 from zoo.feed import data_for
-from vprobe.data.reader import DataReader
 from zoo.spec import RunSpec
 from zoo.training import Trainer
 
@@ -86,7 +86,7 @@ def seconds_per_flop(run: RunSpec, reader: DataReader, device: torch.device) -> 
 @cache
 def _count(network: RunSpec, shape: tuple[int, ...], classes: int) -> tuple[float, int]:
     what = f"{network.architecture} cannot take inputs of shape {shape}"
-    with explained(what, "Set input_size or architecture.", *UNBUILDABLE):
+    with as_input_error(what, "Set input_size or architecture.", *UNBUILDABLE):
         model = skeleton(network.architecture, **network.model_args(classes, shape)).to("meta").train()
         with FlopCounterMode(display=False) as counter:
             model(torch.empty(2, *shape, device="meta"))

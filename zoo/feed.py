@@ -9,11 +9,11 @@ from torch.nn import functional
 from vprobe.data.batch import Batch
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import Preprocess, Statistics, parse_normalization
+from vprobe.data.reader import DataReader
 from vprobe.data.split import Data, Split
 from vprobe.errors import InputError
 from vprobe.models.architectures import pretraining
 from zoo.recipe import randomly_augmented
-from vprobe.data.reader import DataReader
 from zoo.spec import RunSpec
 
 

@@ -2,18 +2,18 @@
 
 import hashlib
 import tomllib
+from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import quote
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
-from dataclasses import asdict
-from vprobe.plans.plan import Plan
 from vprobe.checkpoints.contents import SUFFIXES
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
-from vprobe.errors import InputError, UsageError, explained, listed, unknown
+from vprobe.errors import InputError, UsageError, as_input_error, listed, unknown
 from vprobe.files import file_sha256, write_atomically
+from vprobe.plans.plan import Plan
 from vprobe.runtime.progress import track
 
 LISTS = Path(__file__).parent / "public"
@@ -86,7 +86,7 @@ class PublicZoo:
 
 def _download(url: str, sha256: str) -> bytes:
     what, remedy = f"{url}: no whole download", "Run the command again, or give local copies with --from."
-    with requests.Session() as session, explained(what, remedy, requests.RequestException):
+    with requests.Session() as session, as_input_error(what, remedy, requests.RequestException):
         for scheme in ("http://", "https://"):
             session.mount(scheme, HTTPAdapter(max_retries=RETRIES))
         response = session.get(url, timeout=PATIENCE_SECONDS)

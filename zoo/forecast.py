@@ -5,11 +5,11 @@ from statistics import fmean
 
 import torch
 
+from vprobe.data.reader import DataReader
 from vprobe.pipeline.store import readable
 from vprobe.runtime.progress import duration
 from zoo.cost import counted, flops_of, measuring_flops, seconds_per_flop
 from zoo.jobs import Job
-from vprobe.data.reader import DataReader
 from zoo.spec import RunSpec
 
 RECORD_BYTES = 8000

@@ -16,8 +16,8 @@ from vprobe.errors import InputError, unknown, validated
 from vprobe.files import read_text
 from vprobe.measures.registry import requested
 from vprobe.models.architectures import OWN, PAPER_NETWORKS, pretraining, qualified
-from vprobe.training.heads import NewHead
 from vprobe.pipeline.options import MeasureOptions
+from vprobe.training.heads import NewHead
 from zoo.spec import RunSpec
 
 MOST_RUNS = 100_000

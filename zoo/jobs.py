@@ -5,15 +5,15 @@ from functools import cached_property
 
 from vprobe.errors import InputError, brief, is_machine_fault, is_out_of_memory, listed
 from vprobe.notes import Note
+from vprobe.pipeline.from_files import measure_plan
+from vprobe.pipeline.options import MeasureOptions
 from vprobe.pipeline.store import Store, readable
+from vprobe.plans.plan import Plan
+from vprobe.plans.resolving import CHANGED_DATA, Resolver
 from vprobe.records.record import Record
 from vprobe.runtime.hardware import choose_device
 from vprobe.usercode import import_file
 from zoo.feed import raw_data
-from vprobe.pipeline.from_files import measure_plan
-from vprobe.pipeline.options import MeasureOptions
-from vprobe.plans.plan import Plan
-from vprobe.plans.resolving import CHANGED_DATA, Resolver
 from zoo.run import train
 from zoo.spec import RunSpec
 from zoo.store import RunFolder, State, load_yaml, require_locks, save_yaml

@@ -5,12 +5,12 @@ from dataclasses import asdict
 
 import torch
 
+from vprobe.data.reader import DataReader
 from vprobe.errors import DAMAGE, brief, is_machine_fault, is_out_of_memory
 from vprobe.notes import warn
 from vprobe.runtime.progress import log, track
 from vprobe.training.heads import NewHead, replace_head
 from zoo.feed import data_for, raw_data
-from vprobe.data.reader import DataReader
 from zoo.spec import RunSpec
 from zoo.store import FORMAT, RunFolder, save_tensors, save_yaml
 from zoo.training import Trainer

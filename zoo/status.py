@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 
-from vprobe.errors import InputError, explained
+from vprobe.errors import InputError, as_input_error
 from vprobe.notes import warn
 from vprobe.records.record import Record
 from vprobe.report.means import Means
@@ -51,7 +51,7 @@ def status_of(out: Path) -> Status:
                 seconds_of_done.append(record.run.seconds + measuring)
                 status.converged += bool(record.run.converged)
             elif folder.progress.exists():
-                with explained(f"{folder.progress}: damaged", "Delete it.", KeyError, TypeError):
+                with as_input_error(f"{folder.progress}: damaged", "Delete it.", KeyError, TypeError):
                     progress = load_yaml(folder.progress)
                     seconds_spent += progress["seconds"]
                     seconds_at_most.append(progress["seconds"] * progress["max_epochs"] / progress["epochs"])

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import yaml
 from filelock import FileLock, Timeout
 
-from vprobe.errors import InputError, explained
+from vprobe.errors import InputError, as_input_error
 from vprobe.files import digest, read_text, write_atomically
 from vprobe.pipeline.store import readable
 
@@ -97,7 +97,7 @@ def require_locks(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     what = f"{out}: its file system has no locks, so a killed run would stay claimed for ever"
     remedy = "Choose another --out, or mount it with the option flock."
-    with tempfile.TemporaryFile(dir=out) as file, explained(what, remedy, OSError):
+    with tempfile.TemporaryFile(dir=out) as file, as_input_error(what, remedy, OSError):
         fcntl.flock(file, fcntl.LOCK_EX)
 
 
@@ -117,7 +117,7 @@ def save_yaml(path: Path, content: dict[str, Any]) -> None:
 
 def load_yaml(path: Path) -> dict[str, Any]:
     """Read back what `save_yaml` wrote."""
-    with explained(f"{path}: damaged", "Delete it and run the sweep again.", yaml.YAMLError):
+    with as_input_error(f"{path}: damaged", "Delete it and run the sweep again.", yaml.YAMLError):
         content = yaml.safe_load(read_text(path))
     if not isinstance(content, dict):
         raise InputError(f"{path}: damaged. Delete it and run the sweep again.")

@@ -67,9 +67,9 @@ def test_the_probe_guesses_between_like_samples_and_sees_a_shift():
     trials = Trials(pool_of(x, y))
     real = trials.pool.split.read(torch.arange(2000))
     fresh = again[torch.arange(2000) // 3 * 3 % 1998 + trials.pool.labels]
-    assert trials._accuracy(real, real.holding(fresh)) == pytest.approx(0.5, abs=0.05)
+    assert trials._accuracy(real, real.with_values(fresh)) == pytest.approx(0.5, abs=0.05)
     # Two unit Gaussians whose means are 2 apart can be told with probability Φ(1).
-    assert trials._accuracy(real, real.holding(fresh + 2 * torch.eye(6)[0])) == pytest.approx(0.841, abs=0.05)
+    assert trials._accuracy(real, real.with_values(fresh + 2 * torch.eye(6)[0])) == pytest.approx(0.841, abs=0.05)
 
 
 @pytest.mark.parametrize("name", ["swap", "near"])

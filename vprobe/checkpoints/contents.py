@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from vprobe.checkpoints.hparams import flattened, hparams_in, loose_hparams, sidecar_hparams, unwrapped
 from vprobe.checkpoints.hub import PREFIX, hub_config, hub_files, locate, with_hub_prefix
 from vprobe.checkpoints.unpickle import ALLOW, Inert, read_file
-from vprobe.errors import InputError, explained, listed
+from vprobe.errors import InputError, as_input_error, listed
 from vprobe.files import digest, is_hidden
 from vprobe.records.identity import FileMark
 from vprobe.usercode import files_of_classes
@@ -100,7 +100,7 @@ def read_checkpoint(path: Path, choice: str | None = None, trust_code: bool = Fa
     files = hub_files(path) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path}: a folder without config.json and model.safetensors. Give a checkpoint file.")
-    with explained(f"{path}: it cannot be read", "Check the path.", OSError):
+    with as_input_error(f"{path}: it cannot be read", "Check the path.", OSError):
         marks = list(map(FileMark.of, files))
     content = read_file(files[0], trust_code)
     for shard in files[1:]:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from vprobe.errors import InputError, explained, hub_failures_explained
+from vprobe.errors import InputError, as_input_error, hub_failures_explained
 from vprobe.files import parse_json, read_text
 
 PREFIX = "hf-hub:"
@@ -48,7 +48,7 @@ def locate(given: str) -> Path:
     for weights in ("*model*.safetensors", "*_model*.bin"):
         wanted = ["*.json", "*.txt", "*.model", "*.codes", "*.spm", weights]
         what = f"{given}: no such path, and it cannot be fetched"
-        with explained(what, "Check the name.", OSError, ValueError), hub_failures_explained(what):
+        with as_input_error(what, "Check the name.", OSError, ValueError), hub_failures_explained(what):
             folder = snapshot_download(name, revision=revision or None, allow_patterns=wanted, ignore_patterns="*/*")
         if hub_files(Path(folder)):
             break

@@ -11,7 +11,7 @@ from vprobe.checkpoints.contents import Checkpoint
 from vprobe.checkpoints.hparams import KEYS, hparams_in, unwrapped
 from vprobe.checkpoints.matching import Mismatch, fits, load_weights
 from vprobe.checkpoints.tidying import tidied, which_part
-from vprobe.errors import InputError, explained
+from vprobe.errors import InputError, as_input_error
 from vprobe.usercode import load_callable
 
 
@@ -30,7 +30,7 @@ def build_own(
     if args is None:
         args = checkpoint.model_args or _saved_arguments(checkpoint, builder)
     what = f"{checkpoint.path}: {reference} failed with arguments {args}"
-    with explained(what, "Set them with --model-args.", Exception):
+    with as_input_error(what, "Set them with --model-args.", Exception):
         model = builder(**args)
     if not isinstance(model, nn.Module):
         raise InputError(f"{reference} returned a {type(model).__name__}. It must return a torch.nn.Module.")

@@ -8,7 +8,7 @@ from torch import nn
 
 from vprobe.checkpoints.contents import Checkpoint
 from vprobe.data.text import tokenizer_files
-from vprobe.errors import DAMAGE, InputError, explained, hub_failures_explained, listed
+from vprobe.errors import DAMAGE, InputError, as_input_error, hub_failures_explained, listed
 
 _HEADS = (".classifier.weight", ".score.weight", ".classifier.out_proj.weight")
 
@@ -51,7 +51,7 @@ def _merged(checkpoint: Checkpoint) -> nn.Module:
     fresh = [*report["missing_keys"], *(key if isinstance(key, str) else key[0] for key in report["mismatched_keys"])]
     _require_whole(checkpoint, [key for key in fresh if not any(name.endswith(key) for name in checkpoint.weights)])
     what, remedy = f"{checkpoint.path}: this adapter cannot be merged", "Give the PeftModel to vprobe.measure."
-    with explained(what, remedy, *DAMAGE, AttributeError):
+    with as_input_error(what, remedy, *DAMAGE, AttributeError):
         adapted = _library("peft", checkpoint).PeftModel.from_pretrained(model.float(), checkpoint.folder)
         wanted = _library("peft", checkpoint).get_peft_model_state_dict(adapted, save_embedding_layers=False)
         _require_whole(checkpoint, sorted(wanted.keys() - checkpoint.weights.keys()))
@@ -81,7 +81,7 @@ def _from_pretrained(checkpoint: Checkpoint, source: str, is_text: bool, **optio
         remedy = (
             "Correct base_model_name_or_path in adapter_config.json, or merge the adapter and save the whole model."
         )
-    with explained(what, remedy, *DAMAGE), hub_failures_explained(what):
+    with as_input_error(what, remedy, *DAMAGE), hub_failures_explained(what):
         safely = {"trust_remote_code": False, "weights_only": True}
         return kind.from_pretrained(source, output_loading_info=True, attn_implementation="eager", **safely, **options)
 

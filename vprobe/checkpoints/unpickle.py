@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from vprobe.errors import DAMAGE, InputError, brief, explained, is_out_of_memory
+from vprobe.errors import DAMAGE, InputError, as_input_error, brief, is_out_of_memory
 
 MOST_CLASSES = 300
 _TORCH_MAGIC = b"l\xfc\x9cF\xf9 j\xa8P\x19"
@@ -116,7 +116,7 @@ def _unsafe_format(start: bytes) -> str | None:
 
 
 def _reading(path: Path, *kinds: type[Exception]) -> AbstractContextManager[None]:
-    return explained(f"{path}: the file is truncated or damaged", COPY_AGAIN, *DAMAGE, *kinds)
+    return as_input_error(f"{path}: the file is truncated or damaged", COPY_AGAIN, *DAMAGE, *kinds)
 
 
 def _checked_archive(path: Path) -> bool:

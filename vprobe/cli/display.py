@@ -79,8 +79,8 @@ def show(table: Table) -> None:
     if table.title:
         say(table.title)
     print_table(table.header, table.rows)
-    if table.notes:
-        say("\n".join([*table.notes, ""]))
+    if table.footnotes:
+        say("\n".join([*table.footnotes, ""]))
 
 
 def print_record(record: Record, path: Path, as_json: bool) -> None:

@@ -1,6 +1,7 @@
 """vprobe rank."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -33,7 +34,7 @@ def rank(paths: tuple[Path, ...], by: str, plot: Path | None, as_json: bool) -> 
     if plot is not None:
         ranking.plot(plot)
     if as_json:
-        click.echo("\n".join(json.dumps(vars(entry)) for entry in ranking))
+        click.echo("\n".join(json.dumps(asdict(entry)) for entry in ranking))
     else:
         for table in ranking.tables():
             show(table)

@@ -10,7 +10,7 @@ import numpy as np
 
 from vprobe.data.labels import Part, assemble
 from vprobe.data.split import ArraySource, Data, check_size
-from vprobe.errors import DAMAGE, InputError, explained, listed
+from vprobe.errors import DAMAGE, InputError, as_input_error, listed
 
 INPUT_NAMES = ("x", "images", "inputs", "data", "features", "embeddings", "z")
 LABEL_NAMES = ("y", "labels", "targets", "label", "target")
@@ -21,7 +21,7 @@ CIFAR_PIXELS = 3 * 32 * 32
 def read_npz(path: Path) -> Data:
     """Arrays x_train and y_train (or train_images, features, labels, …), and their like for test or val."""
     remedy = "Save plain arrays again with numpy.savez."
-    unreadable = explained(f"{path}: unreadable .npz", remedy, zipfile.BadZipFile, zlib.error, *DAMAGE)
+    unreadable = as_input_error(f"{path}: unreadable .npz", remedy, zipfile.BadZipFile, zlib.error, *DAMAGE)
     with unreadable, zipfile.ZipFile(path) as archive:
         train = _npz_part(archive, path, ("train", ""))
         test = _npz_part(archive, path, ("test", "val", "valid", "validation"))

@@ -62,7 +62,7 @@ class Batch:
         """The whole batch several times over."""
         return self.mapped(lambda tensor: torch.cat([tensor] * count))
 
-    def holding(self, values: Tensor) -> "Batch":
+    def with_values(self, values: Tensor) -> "Batch":
         """A batch of the same form with other values."""
         return replace(self, fields=self.fields | {next(iter(self.fields)): values})
 

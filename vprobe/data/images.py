@@ -16,7 +16,7 @@ from torch import Tensor
 
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.data.split import Source
-from vprobe.errors import InputError, explained
+from vprobe.errors import InputError, as_input_error
 
 # Each kept image costs the process about this much beyond its pixels (`python -m benchmarks images`).
 MOST_KEPT_BYTES, BYTES_BESIDE = 2**30, 13_000
@@ -78,7 +78,7 @@ class EncodedImages(Source):
     def decode(self, row: int, preprocess: Preprocess) -> Tensor:
         """Bytes of shape (channels, height, width). Alpha is dropped, as torchvision's loader drops it."""
         damage = OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError
-        unreadable = explained(f"{self.name(row)}: unreadable image", "Replace or remove it.", *damage)
+        unreadable = as_input_error(f"{self.name(row)}: unreadable image", "Replace or remove it.", *damage)
         with unreadable, Image.open(self.open(row)) as image:
             channels = preprocess.channels
             if "exif" in preprocess.decoding:
@@ -117,7 +117,7 @@ class ImageFiles(EncodedImages):
         """A hash of every file's name and bytes."""
         running = hashlib.sha256()
         for row in rows.tolist():
-            with explained(f"{self.name(row)}: unreadable image", "Replace or remove it.", OSError):
+            with as_input_error(f"{self.name(row)}: unreadable image", "Replace or remove it.", OSError):
                 content = Path(self.name(row)).read_bytes()
             running.update(os.fsencode(f"{self.files[row]}:{len(content)}") + content)
         return running.digest()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from vprobe.data.split import Data, Source, Split, check_size
-from vprobe.errors import InputError, explained, listed
+from vprobe.errors import InputError, as_input_error, listed
 from vprobe.notes import warn
 from vprobe.runtime.randomness import generator_for
 
@@ -32,7 +32,7 @@ def clean_labels(values: Any, origin: object) -> np.ndarray:
 
 def _one_each(values: Any, origin: object) -> np.ndarray:
     remedy = "Multi-label models are not supported: give each example one class."
-    with explained(f"{origin}: its examples have different numbers of labels", remedy, ValueError):
+    with as_input_error(f"{origin}: its examples have different numbers of labels", remedy, ValueError):
         labels = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
         if labels.dtype.kind == "O" and labels.size and isinstance(labels.flat[0], list | np.ndarray):
             labels = np.array(labels.tolist())

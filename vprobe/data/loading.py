@@ -14,7 +14,7 @@ from vprobe.data import arrays, folders, objects
 from vprobe.data.labels import assemble
 from vprobe.data.named import NAMED, load_named
 from vprobe.data.split import Data
-from vprobe.errors import DAMAGE, InputError, UsageError, explained, naming, unknown
+from vprobe.errors import DAMAGE, InputError, UsageError, as_input_error, naming, unknown
 from vprobe.files import is_hidden, read_text, uncompressed_name
 from vprobe.notes import collected_notes
 from vprobe.tables.reading import SUFFIXES
@@ -122,7 +122,7 @@ def _from_tables(
 def _from_callable(reference: str) -> Data:
     """The callable returns a training split, (train, test), or a dict with those keys."""
     function = load_callable(reference)
-    with explained(f"{reference}: it failed", "Fix it and run again.", Exception), naming(reference):
+    with as_input_error(f"{reference}: it failed", "Fix it and run again.", Exception), naming(reference):
         given = objects.with_lists(function())
         if isinstance(given, dict) and "train" in given:
             train, *tests = (given[name] for name in ("train", *folders.TEST_NAMES) if name in given)
@@ -159,7 +159,7 @@ def training_part(data: Data, size: int | None = None, indices: Path | None = No
 def read_indices(path: Path, available: int) -> torch.Tensor:
     """Positions from 0, in a .npy or .pt file, a JSON list, or text with one to a line."""
     remedy = "List each training example's position once, counting from 0."
-    with explained(f"{path}: not a list of indices", remedy, *DAMAGE):
+    with as_input_error(f"{path}: not a list of indices", remedy, *DAMAGE):
         if path.suffix.lower() == ".npy":
             values = np.load(path, allow_pickle=False)
         elif path.suffix.lower() in (".pt", ".pth"):

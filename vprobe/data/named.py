@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vprobe.data.split import ArraySource, Data, Split
-from vprobe.errors import DAMAGE, explained
+from vprobe.errors import DAMAGE, as_input_error
 from vprobe.runtime.randomness import generator_for
 
 REACH_SECONDS = 5
@@ -105,7 +105,9 @@ def _stored_split(name: str, root: Path, train: bool) -> tuple[Tensor, Tensor]:
     reader = getattr(datasets, known.torchvision)
     split = ("train" if train else "test") if name == "svhn" else train
     remedy = f"Put {known.files.format(root=root)} (from {known.url}), or point --data-dir at a folder that has them."
-    with explained(f"{name} is missing or damaged in {root}, and cannot be downloaded", remedy, HTTPException, *DAMAGE):
+    with as_input_error(
+        f"{name} is missing or damaged in {root}, and cannot be downloaded", remedy, HTTPException, *DAMAGE
+    ):
         try:
             found = reader(str(root), split)
         except RuntimeError:

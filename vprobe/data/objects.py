@@ -204,10 +204,10 @@ def _from_dataset(source: DatasetSource, role: str) -> Part:
     first, again = ([inputs for inputs, _ in source.pairs(singles[:32])] for _ in range(2))
     if not all(torch.equal(one.values, other.values) for one, other in zip(first, again, strict=True)):
         warn("augmented", AUGMENTED.format(role))
-    return _held(source.pairs(singles)) if _needs_holding(first) else (source, source.labels())
+    return _held(source.pairs(singles)) if _must_stay_in_memory(first) else (source, source.labels())
 
 
-def _needs_holding(batches: list[Batch]) -> bool:
+def _must_stay_in_memory(batches: list[Batch]) -> bool:
     """All but images and vectors of one size, which a model takes as its one argument."""
     first = batches[0]
     is_tokens = first.values.ndim == 2 and not first.values.is_floating_point()
@@ -243,7 +243,7 @@ def _from_stream(stream: DataLoader | IterableDataset, role: str) -> Part:
     pairs = _finite_pairs(stream, role)
     first = list(islice(pairs, 8))
     check_size(len(first), f"the {role} data")
-    if _needs_holding([inputs for inputs, _ in first]):
+    if _must_stay_in_memory([inputs for inputs, _ in first]):
         return _held(chain(first, pairs))
     labels = []
     hashes: list[int] = []

@@ -140,7 +140,7 @@ class Split:
         for stored in self.source.on(device).stream([self.rows[part] for part in parts], self.preprocess):
             batch = Batch.of(stored).mapped(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
             if self.source.raw_images:
-                yield batch.holding(self.preprocess.normalize(batch.values))
+                yield batch.with_values(self.preprocess.normalize(batch.values))
             else:
                 yield batch.mapped(lambda tensor: tensor.float() if tensor.is_floating_point() else tensor)
 

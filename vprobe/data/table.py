@@ -20,7 +20,7 @@ from vprobe.data.labels import Part, assemble, clean_labels
 from vprobe.data.roles import TRUTHS, NamedColumns, Roles, column_called, roles_of
 from vprobe.data.split import ArraySource, Data, Source, check_size
 from vprobe.data.text import Texts
-from vprobe.errors import InputError, explained, listed
+from vprobe.errors import InputError, as_input_error, listed
 from vprobe.notes import warn
 from vprobe.tables.cells import Cells
 from vprobe.tables.reading import SUMMARIES, format_of, parquet_errors, tables_in
@@ -104,7 +104,7 @@ def _with_image_bytes(frame: pd.DataFrame, file: Path) -> pd.DataFrame:
     """Hugging Face stores an image as a mapping that holds its bytes, or else its path."""
     for name, first in frame.iloc[0].items():
         if isinstance(first, dict) and "bytes" in first:
-            with explained(f"{file}: an image of column {name!r} is missing", "Restore it.", OSError, TypeError):
+            with as_input_error(f"{file}: an image of column {name!r} is missing", "Restore it.", OSError, TypeError):
                 frame[name] = [cell["bytes"] or (file.parent / cell.get("path")).read_bytes() for cell in frame[name]]
     return frame
 
@@ -166,7 +166,7 @@ class _Examples:
 
     def _vectors(self, cells: Cells, name: str) -> np.ndarray:
         what = f"{cells.origin}: column {name!r} is not all vectors"
-        with explained(what, "Give each one length.", ValueError, TypeError):
+        with as_input_error(what, "Give each one length.", ValueError, TypeError):
             vectors = np.array(cells.frame[name].tolist(), np.float32)
             if self.numbers and vectors.shape[1:] != self.numbers[0].shape[1:]:
                 raise ValueError("their lengths differ")

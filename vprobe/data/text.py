@@ -14,7 +14,7 @@ from torch import Tensor
 from vprobe.data.fields import Fields
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import Data, Source, Split
-from vprobe.errors import DAMAGE, InputError, explained, hub_failures_explained
+from vprobe.errors import DAMAGE, InputError, as_input_error, hub_failures_explained
 from vprobe.files import parse_json, read_text
 from vprobe.notes import Note
 from vprobe.usercode import load_callable
@@ -79,7 +79,7 @@ def load_tokenizer(name: str) -> Any:
     if Path(name).is_dir() and not tokenizer_files(Path(name)):
         raise InputError(f"{name}: this folder holds no tokenizer. Give --tokenizer the base model's name.")
     with (
-        explained(f"{name}: no tokenizer can be loaded", "Check --tokenizer.", ImportError, *DAMAGE),
+        as_input_error(f"{name}: no tokenizer can be loaded", "Check --tokenizer.", ImportError, *DAMAGE),
         hub_failures_explained(f"the tokenizer {name}"),
     ):
         from transformers import AutoTokenizer
@@ -113,7 +113,7 @@ def tokenized(data: Data, tokenizer: Any, most_tokens: int | None) -> Data:
     pad_id = None if is_function else tokenizer.pad_token_id
 
     def as_tokens(texts: Any) -> Fields:
-        with explained(f"{data.name}: the tokenizer failed", "Check --tokenizer and --text.", Exception):
+        with as_input_error(f"{data.name}: the tokenizer failed", "Check --tokenizer and --text.", Exception):
             return _as_tokens(texts, encode, int(is_function), pad_id)
 
     def with_tokens(split: Any) -> Split:

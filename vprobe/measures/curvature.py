@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from vprobe.errors import NotApplicable, explained
+from vprobe.errors import NotApplicable, as_input_error
 from vprobe.measures.draws import Sample
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
@@ -79,7 +79,7 @@ class _Hessian:
             # Fused attention has no second derivative.
             with sdpa_kernel(SDPBackend.MATH):
                 losses = functional.cross_entropy(self.function.logits(x), self.subject.labels[rows], reduction="none")
-            with explained("a layer has no second derivative", "Use sharpness", RuntimeError, blame=NotApplicable):
+            with as_input_error("a layer has no second derivative", "Use sharpness", RuntimeError, blame=NotApplicable):
                 slope = self.function.gradient(losses @ shares[rows], differentiable=True) @ vector
                 total += self.function.gradient(slope)
         return total

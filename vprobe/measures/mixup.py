@@ -94,7 +94,7 @@ def blend_accuracies(subject: Subject, sample: Tensor, others: Tensor, shares: l
             blends = (torch.where(chances < share, other, x.values) for share in shares)
         else:
             blends = (x.real_values().lerp(other, share) for share in shares)
-        predicted = [subject.classifier.logits(x.holding(blend)).argmax(1) for blend in blends]
+        predicted = [subject.classifier.logits(x.with_values(blend)).argmax(1) for blend in blends]
         parts.append(torch.stack(predicted) == subject.labels[rows])
     return torch.cat(parts, 1).double().cpu()
 

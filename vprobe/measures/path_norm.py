@@ -55,7 +55,7 @@ def path_norm(subject: Subject) -> Estimate:
     for exponent in (0, _LARGEST_EXPONENT):
         model = _squared(clone(function.model).double(), 2.0**-exponent)
         first = classifier.example[:1]
-        ones = first.holding(torch.full_like(first.values, 2.0**-exponent, dtype=torch.float64))
+        ones = first.with_values(torch.full_like(first.values, 2.0**-exponent, dtype=torch.float64))
         with _Paths():
             total = float(classifier.scores(ones, model).sum())
         if math.isfinite(total):

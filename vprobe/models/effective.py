@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize, prune
 
-from vprobe.errors import InputError, explained
+from vprobe.errors import InputError, as_input_error
 
 # torch's older reparametrizations, by how the name of one of their tensors ends.
 _REMOVERS: dict[str, Any] = {"mask": prune.remove, "g": nn.utils.remove_weight_norm, "u": nn.utils.remove_spectral_norm}
@@ -115,7 +115,7 @@ def _as_linear(module: nn.Module, base: nn.Linear) -> nn.Linear | None:
     size, device = base.in_features, base.weight.device
     merged = nn.Linear(size, base.out_features, base.bias is not None, device)
     # The module is the user's, and may not take vectors at all.
-    with suppress(InputError), explained("it is no linear layer", "", Exception):
+    with suppress(InputError), as_input_error("it is no linear layer", "", Exception):
         bias = module(torch.zeros(1, size, device=device))[0]
         merged.weight.copy_((module(torch.eye(size, device=device)) - bias).T)
         if merged.bias is not None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vprobe.data.batch import Batch
-from vprobe.errors import InputError, explained
+from vprobe.errors import InputError, as_input_error
 from vprobe.models.effective import clone, effective_copy, is_quantized, transformers_config
 from vprobe.models.outputs import CheckedLookups, Operations, Reading, as_logits, hooked, predicts_alike
 from vprobe.models.outputs import WrongInput as WrongInput
@@ -18,7 +18,7 @@ from vprobe.runtime.randomness import seeded
 def blaming_input(x: Batch) -> AbstractContextManager[None]:
     """Guards a call of the user's model."""
     what = f"the model fails on inputs of shape {tuple(x.values.shape[1:])}"
-    return explained(what, "Check the data and the input size.", Exception, blame=WrongInput)
+    return as_input_error(what, "Check the data and the input size.", Exception, blame=WrongInput)
 
 
 class Runner:
@@ -106,7 +106,7 @@ class Runner:
 
     def _laid_out(self, x: Batch) -> Batch:
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
-        return x.holding(x.values.contiguous(memory_format=layout))
+        return x.with_values(x.values.contiguous(memory_format=layout))
 
 
 def _without_foreign_padding(x: Batch, model: nn.Module) -> Batch:

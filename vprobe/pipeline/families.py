@@ -3,18 +3,15 @@
 from collections.abc import Iterable
 from itertools import product
 
-from vprobe.errors import InputError, NotApplicable, explained
+from vprobe.errors import NotApplicable, as_input_error
 from vprobe.measures.v_information import minimality_under
-from vprobe.pipeline.measurement import Measurement, plain_float32
 from vprobe.pipeline.from_files import measurement_of
+from vprobe.pipeline.measurement import plain_float32
 from vprobe.pipeline.options import MeasureOptions
-from vprobe.plans.loading import PlanFiles
-from vprobe.plans.resolving import Resolver
-from vprobe.plans.stating import Flags, PathLike, plan_of_flags
+from vprobe.plans.stating import Flags, PathLike
 from vprobe.probes.family import Family
 from vprobe.probes.information import Probing
 from vprobe.records.estimate import Estimate
-from vprobe.runtime.hardware import choose_device
 from vprobe.runtime.progress import track
 
 
@@ -50,7 +47,7 @@ def families(
     sizes, found = list(product(depths, widths, kept)), {}
     with (
         plain_float32(measurement.device),
-        explained(f"{path}: no probe can be fitted", "Check the data and the head.", NotApplicable),
+        as_input_error(f"{path}: no probe can be fitted", "Check the data and the head.", NotApplicable),
     ):
         for depth, width, share in track(sizes, "families", len(sizes)):
             probing = Probing(Family((width,) * depth, kept=share), seed=seed)

@@ -135,6 +135,7 @@ class Measurement:
         record.checkpoint.head = self.classifier.head_name
         record.checkpoint.representation_size = None if features is None else features.shape[1]
         record.train = subject.fit()
+        record.train_answers = Answers.of(subject.outcomes.correct.cpu(), self.identity.train)
         if data.test is not None:
             record.test, record.test_answers = self._test_results()
         record.notes[:0] = doubts_about(subject, data.class_names)

@@ -8,14 +8,14 @@ import torch
 
 from vprobe.data.objects import as_data
 from vprobe.data.preprocess import Preprocess
-from vprobe.data.split import ArraySource, Data, Split
+from vprobe.data.reader import DataReader
+from vprobe.data.split import ArraySource, Split
 from vprobe.data.text import Texts
 from vprobe.errors import InputError, listed
 from vprobe.measures.registry import requested
 from vprobe.models.feeding import in_models_form
 from vprobe.pipeline.pictures import save_images
 from vprobe.pipeline.stand_ins import own_stand_ins, with_stand_ins
-from vprobe.data.reader import DataReader
 from vprobe.plans.stating import Flags, plan_of_flags
 from vprobe.runtime.randomness import generator_for
 from vprobe.standins.choice import MOST_DISTINGUISHABLE, Trials

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from vprobe.errors import InputError, explained
+from vprobe.errors import InputError, as_input_error
 from vprobe.files import digest
 from vprobe.notes import warn
 from vprobe.records.estimate import Estimate
@@ -57,7 +57,7 @@ class Store:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         lock = self.path.with_name(f".{self.path.stem}.lock")
         # Where a file system has no locks, the file alone is the claim, and a killed writer leaves it behind.
-        stuck = explained(f"{lock}: still held", "If no other vprobe is running, delete it.", Timeout)
+        stuck = as_input_error(f"{lock}: still held", "If no other vprobe is running, delete it.", Timeout)
         with stuck, FileLock(lock, LOCK_SECONDS):
             yield
             # Scripts take every file in this folder for a record.
@@ -68,7 +68,7 @@ class Store:
 def check_writable(folder: Path) -> None:
     """Refuse, before any work, a folder that records cannot be written to. It is not made yet."""
     nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
-    with explained(f"{folder}: records cannot be written there", "Choose another --out.", OSError):
+    with as_input_error(f"{folder}: records cannot be written there", "Choose another --out.", OSError):
         tempfile.TemporaryFile(dir=nearest).close()
 
 

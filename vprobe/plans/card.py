@@ -13,7 +13,7 @@ from vprobe.checkpoints.hparams import read_yaml
 from vprobe.checkpoints.hub import PREFIX
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import Preprocess
-from vprobe.errors import InputError, UsageError, explained, unknown
+from vprobe.errors import InputError, UsageError, as_input_error, unknown
 from vprobe.files import jsonable, write_atomically
 
 _PATHS = ("checkpoint", "model", "init", "data", "train_indices", "tokenizer")
@@ -80,7 +80,7 @@ def card_beside(checkpoint: str) -> Path:
 
 def read_card(path: Path) -> dict[str, Any]:
     """Its facts, with paths that start from the working folder."""
-    with explained(f"{path}: not a valid card", "Correct it, or delete it.", yaml.YAMLError, ValueError):
+    with as_input_error(f"{path}: not a valid card", "Correct it, or delete it.", yaml.YAMLError, ValueError):
         facts = checked_facts(read_yaml(path))
     facts["checkpoint"] = facts["checkpoint"] or path.name.removesuffix(CARD_SUFFIX)
     return _with_paths(facts, path.parent, Path())

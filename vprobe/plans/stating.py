@@ -12,7 +12,7 @@ from vprobe.checkpoints.stated import stated_preprocess
 from vprobe.data.loading import check_data_name
 from vprobe.data.numbering import parse_classes
 from vprobe.data.preprocess import Preprocess, parse_decoding, parse_normalization, parse_size
-from vprobe.errors import InputError, UsageError, explained, unknown
+from vprobe.errors import InputError, UsageError, as_input_error, unknown
 from vprobe.files import jsonable
 from vprobe.notes import collected_notes
 from vprobe.plans.card import card_beside, checked_facts, read_card
@@ -66,7 +66,7 @@ def plan_of_flags(data: PathLike | None, flags: Flags | None) -> Plan:
         given["classes"] = parse_classes(given["classes"])
     given["preprocess"] = _steps(given.pop("normalize", None), given.pop("input_size", None), given.pop("decode", None))
     plan = Plan(data_dir=given.pop("data_dir", None), trust_code=given.pop("trust_code", False))
-    with explained("a flag is not valid", "Correct it.", ValueError, blame=UsageError):
+    with as_input_error("a flag is not valid", "Correct it.", ValueError, blame=UsageError):
         return plan.completed("flag", checked_facts(given))
 
 

@@ -216,4 +216,4 @@ def _randomly_cropped(x: Batch, preprocess: Preprocess) -> Batch:
     crops = [
         image[:, top : top + height, left : left + width] for image, (top, left) in zip(padded, corners, strict=True)
     ]
-    return x.holding(torch.stack(crops))
+    return x.with_values(torch.stack(crops))

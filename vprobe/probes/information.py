@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vprobe.errors import InputError, NotApplicable, UsageError, explained, unknown
+from vprobe.errors import InputError, NotApplicable, UsageError, as_input_error, unknown
 from vprobe.notes import Note
 from vprobe.probes.family import Family
 from vprobe.probes.fitter import Fitter, standardization
@@ -319,7 +319,7 @@ def _minimality_of_each(
 
 def as_matrix(features: Any, examples: int, device: torch.device) -> Tensor:
     """A tensor or an array as finite float32 rows."""
-    with explained("the features are not an array of numbers", "Give one row an example.", TypeError, ValueError):
+    with as_input_error("the features are not an array of numbers", "Give one row an example.", TypeError, ValueError):
         matrix = (
             features.detach() if isinstance(features, Tensor) else torch.tensor(np.ascontiguousarray(features, "f4"))
         )

@@ -79,6 +79,7 @@ class Estimate:
         accuracy_drop: Whether the value is training accuracy less an estimate of test accuracy.
         answers: Which stand-ins the model got right.
         scores: Each training example's share of the value. They are not stored.
+        seed: That of its record, once that is read into a table. It is not stored twice.
         status: "failed" where the measure raised an error. Otherwise it follows from `value`.
     """
 
@@ -95,6 +96,7 @@ class Estimate:
     accuracy_drop: bool = False
     answers: Answers | None = field(default=None, repr=False)
     scores: Annotated[list[float] | None, Field(exclude=True)] = field(default=None, repr=False, compare=False)
+    seed: Annotated[int | None, Field(exclude=True)] = field(default=None, repr=False, compare=False)
     status: Literal["measured", "not_applicable", "failed"] = "measured"
 
     def __post_init__(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError, computed_field
 
-from vprobe.errors import InputError, explained
+from vprobe.errors import InputError, as_input_error
 from vprobe.files import parse_json, read_text, write_atomically
 from vprobe.notes import Note
 from vprobe.records.estimate import STAND_IN_ACCURACY, Answers, Entries, Estimate
@@ -96,6 +96,7 @@ class Record:
     environment: dict[str, Any] = field(default_factory=dict)
     identity: Identity | None = None
     origin: Origin | None = None
+    train_answers: Answers | None = field(default=None, repr=False)
     test_answers: Answers | None = field(default=None, repr=False)
 
     @computed_field  # type: ignore[prop-decorator]
@@ -157,7 +158,7 @@ class Record:
             raise InputError(f"{origin}: not a vprobe record: it lacks 'format' or 'measures'. Measure again.")
         if isinstance(content["format"], int | float) and content["format"] > FORMAT:
             raise NewerFormat(f"{origin}: record format {content['format']} is newer than this vprobe. Upgrade it.")
-        with explained(f"{origin}: damaged JSON", remedy, AttributeError, TypeError):
+        with as_input_error(f"{origin}: damaged JSON", remedy, AttributeError, TypeError):
             content = upgrade(content)
         try:
             return _SCHEMA.validate_python(content)

@@ -1,16 +1,23 @@
 """What a reader should know before believing a table of statistics or a ranking."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 import numpy as np
 
 from vprobe.errors import listed
+from vprobe.notes import Note
+from vprobe.records.estimate import Answers
 from vprobe.stats.analysis import Analysis
+from vprobe.stats.ranking import Standing
 from vprobe.tables.model import Column, Model
 
 UNEQUAL_FIT = 0.1
+FEWEST_ERRORS, MOST_MODELS_COMPARED = 20, 8
+_FOLD = re.compile(r"(?<![a-z])(?:k?fold|split|cv)(?:_?(?:id|idx|index))?[-_= ]?(\d+)(?!\.?\d)")
 
 
 def about_analysis(analysis: Analysis) -> Iterator[str]:
@@ -20,12 +27,14 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
     for column in analysis.columns:
         if column.typical.larger_is_better:
             yield f"{column.title} is negated, since larger is better for it"
-        yield from about_column(column)
+        yield from _about_column(column)
     for name, count in Counter(column.measure for column in analysis.columns).items():
         if count > 1:
             yield f"{name} was taken with {count} different settings, which are kept apart" + one_kind(
                 analysis.columns, name
             )
+    yield from _counted_notes([model.notes for model in analysis.models])
+    yield from map(str, _about_folds(analysis.models))
     if analysis.design.shares_runs and len(set(analysis.design.clusters)) == len(analysis.models):
         yield "the checkpoints come from a few runs and are not independent, so the intervals are too narrow"
     fits = [fit for fit in analysis.column("train_accuracy") if not np.isnan(fit)]
@@ -40,16 +49,68 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
         yield f"the gaps were taken on {count} different test sets, and τ partly tells those apart"
 
 
+def about_ranking(models: Sequence[Model], column: Column, order: list[Standing]) -> Iterator[Note]:
+    """Doubts about the order as a whole. Those about one model stand beside its row."""
+    ranked = [models[standing.position] for standing in order]
+    absent = sorted(set(range(len(models))) - {standing.position for standing in order})
+    if absent:
+        names = listed((models[position].name for position in absent), 10)
+        yield Note("not_ranked", f"not ranked, for lack of {column.measure}: {names}")
+    if unexplained_training_sets(models) > 1:
+        text = "the checkpoints were measured on different training data sets, so their order means little"
+        yield Note("different_data", text)
+    if len({estimate.seed for estimate in column.estimates.values()} - {None}) > 1:
+        yield Note("different_seeds", "no seed is common to all checkpoints. Measure them with one --seed")
+    if ranked[0].is_measured_wrongly:
+        yield Note("none_recommended", "no checkpoint is recommended: each is near chance or has its classes mixed up")
+    yield from _about_folds(ranked)
+
+
+def _about_folds(models: Sequence[Model]) -> Iterator[Note]:
+    """Models that were measured on one training set, and seem to have been trained on different parts of it."""
+    folds: dict[object, dict[str, Model]] = {}
+    for model in models:
+        numbers = _FOLD.findall(" ".join([model.name, *(f"{k}={v}" for k, v in model.hparams.items())]).lower())
+        if numbers and model.training_set:
+            folds.setdefault(model.training_set, {})[numbers[0]] = model
+    groups = [list(group.values()) for group in folds.values() if len(group) > 1]
+    pairs = combinations(models[:MOST_MODELS_COMPARED], 2)
+    groups += [[one, other] for one, other in pairs if _miss_other_examples(one.train_answers, other.train_answers)]
+    if groups:
+        yield Note(
+            "different_folds",
+            f"{listed(model.name for model in groups[0])} seem to come from different folds or splits, but were "
+            "measured on the same examples, some of which they never saw. Measure each with its own --train-indices",
+        )
+
+
+def _miss_other_examples(one: Answers | None, other: Answers | None) -> bool:
+    """Models of one training set miss the same hard examples. Those of different folds each miss their own fold."""
+    if one is None or other is None or (one.inputs, one.count) != (other.inputs, other.count):
+        return False
+    first, second = one.by_example() == 0, other.by_example() == 0
+    fewer = min(first.sum(), second.sum())
+    shared, by_chance = (first & second).sum(), first.sum() * second.mean()
+    return bool(fewer >= FEWEST_ERRORS and shared <= min(by_chance, 0.02 * fewer))
+
+
 def one_kind(columns: Sequence[Column], measure: str) -> str:
     """A closing hint, where a measure's columns are on different stand-ins."""
     kinds = {column.typical.settings.get("stand_ins") for column in columns if column.measure == measure}
     return ". `vprobe measure --stand-ins NAME` takes one kind for all" if len(kinds) > 1 else ""
 
 
-def about_column(column: Column) -> Iterator[str]:
-    """The estimates' own warnings, counted by kind."""
-    kinds = Counter(text.partition(":")[0] for estimate in column.estimates.values() for text in estimate.warnings)
-    return (f"{column.title}: {kind} on {count} of {len(column.estimates)} models" for kind, count in kinds.items())
+def _about_column(column: Column) -> Iterator[str]:
+    notes = [estimate.notes for estimate in column.estimates.values()]
+    return (f"{column.title}, {text}" for text in _counted_notes(notes))
+
+
+def _counted_notes(notes_by_model: list[list[Note]]) -> Iterator[str]:
+    """One line for each code, with one of its texts."""
+    counts = Counter(code for notes in notes_by_model for code in {note.code for note in notes})
+    texts = {note.code: note.text for notes in notes_by_model for note in notes}
+    for code, text in texts.items():
+        yield f"on {counts[code]} of {len(notes_by_model)} models: {text}"
 
 
 def unexplained_training_sets(models: Sequence[Model]) -> int:

@@ -70,10 +70,23 @@ def correlate(
     reference: str | None = None,
     given: str | None = None,
 ) -> Correlation:
-    """Correlate measures with gaps. `source` is a path, a Record, a DataFrame, or a list of these.
+    """Find how well each measure orders models as their generalization gaps do.
 
-    Zoo runs that missed their stopping loss are left out; `max_train_loss` replaces that rule. Conclusions are drawn
-    on `target`. `reference` and `given` name measures, for paired differences and for partial correlations.
+    Args:
+        source: A folder of records, a table's path, a Record, a DataFrame, or a list of these.
+        max_train_loss: Keep only models below it. By default, zoo runs that missed their stopping loss are left out.
+        hparams: The hyperparameters. By default, those that vary.
+        measures: Names of measures or of groups. By default all.
+        columns: New names of a table's columns: `{"train_loss": "-train_loglike"}` also flips the sign.
+        by: A column whose values are analysed apart, or "source" for each path.
+        test_size: The size of the test set, where a table does not say it.
+        seed: That of the bootstrap.
+        target: What conclusions are drawn on: "accuracy", "loglik", "worst_case" or "test_accuracy".
+        reference: A measure from which each other's paired difference is shown.
+        given: A measure beyond which each other's partial correlation is shown.
+
+    Returns:
+        The statistics, with a `table`, a `summary` and `save`.
     """
     hparams, measures = (names.split(",") if isinstance(names, str) else names for names in (hparams, measures))
     if measures is not None:

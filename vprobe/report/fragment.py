@@ -23,7 +23,7 @@ def fragment(table: Table, caption: str | None, label: str) -> str:
             value, *interval = re.split(r"(?= \{\[\})", rows[at][column])
             rows[at][column] = rf"\textbf{{\boldmath {value}}}{''.join(interval)}"
     # Why a statistic is missing is for the author, who reads it in the terminal.
-    notes = [note for note in table.notes if not note.startswith(("Undefined", "No interval"))]
+    notes = table.notes
     header = [latex_text(heading.replace("_", " ")) for heading in table.header]
     return "\n".join(
         [

@@ -41,7 +41,7 @@ def markdown(table: Table, level: int = 2) -> str:
     lines = ["| " + " | ".join(map(markdown_text, row)) + " |" for row in (table.header, *table.rows)]
     lines.insert(1, "|---" + "|--:" * (len(table.header) - 1) + "|")
     return "\n\n".join(
-        [f"{'#' * level} {markdown_text(table.title)}", "\n".join(lines), *map(markdown_text, table.notes)]
+        [f"{'#' * level} {markdown_text(table.title)}", "\n".join(lines), *map(markdown_text, table.footnotes)]
     )
 
 
@@ -70,7 +70,7 @@ def tabular(header: list[str], rows: list[list[str]]) -> str:
 def latex(table: Table) -> str:
     """The table under its title, and above its notes."""
     header, *rows = (list(map(latex_text, row)) for row in (table.header, *table.rows))
-    notes = (rf"\smallskip\noindent {latex_text(note)}" for note in table.notes)
+    notes = (rf"\smallskip\noindent {latex_text(note)}" for note in table.footnotes)
     return "\n\n".join([rf"\subsection*{{{latex_text(table.title)}}}", tabular(header, rows), *notes, ""])
 
 

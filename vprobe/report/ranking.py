@@ -1,14 +1,13 @@
 """Order checkpoints by expected test performance, from training data alone."""
 
 import math
-import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vprobe.errors import InputError, listed
-from vprobe.notes import Caution, warn
+from vprobe.notes import MEASURED_WRONGLY, Note, warn
 from vprobe.records.estimate import Estimate
 from vprobe.report import cautions
 from vprobe.stats.ranking import LEADERS, MOST_ALL_TIED, Standing, standings, ties
@@ -29,6 +28,7 @@ class Ranked:
     """`fits` is whether its training accuracy is near the best. `tied_with` holds the ranks it cannot be told from.
 
     A checkpoint that is one of several from a `run` was saved after `progress` epochs or steps, as `unit` says.
+    `notes` are the doubts about its record and its value.
     """
 
     rank: int
@@ -43,6 +43,12 @@ class Ranked:
     run: str | None = None
     unit: str | None = None
     progress: float | None = None
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def is_measured_wrongly(self) -> bool:
+        """Whether a note says that its numbers are probably not its real ones."""
+        return any(note.code in MEASURED_WRONGLY for note in self.notes)
 
     def cells(self) -> dict[str, str]:
         """Its numbers as text, by heading."""
@@ -73,7 +79,8 @@ class Ranking(list[Ranked]):
         """Draw the runs along their epochs, to a .png or .pdf file."""
         from vprobe.report import plots
 
-        if not (runs := self.runs()):
+        runs = self.runs()
+        if not runs:
             raise InputError("no two checkpoints are of one run, so there is no plot. Save `epoch` beside the weights.")
         plots.save(plots.along_runs(runs), Path(path))
 
@@ -81,6 +88,7 @@ class Ranking(list[Ranked]):
         """The order, and then the leading runs along their epochs."""
         rows = [[str(entry.rank), entry.checkpoint, *entry.cells().values(), _span(entry)] for entry in self]
         order = Table("", ["rank", "checkpoint", *self[0].cells(), "cannot tell apart"], rows)
+        _add_notes(order, self)
         if any(not entry.fits and entry.stand_in_accuracy is None for entry in self):
             order.notes.append("* Well below the best training accuracy, so ranked after those that fit better.")
         if len(self) > MOST_ALL_TIED:
@@ -98,6 +106,18 @@ class Ranking(list[Ranked]):
         return "".join(table.html() for table in self.tables())
 
 
+def _add_notes(order: Table, ranking: Ranking) -> None:
+    """A row gets the numbers of its notes, whose texts stand below the table."""
+    texts = dict.fromkeys(note.text for entry in ranking for note in entry.notes)
+    numbers = {text: f"[{number}]" for number, text in enumerate(texts, 1)}
+    if numbers:
+        order.header.append("notes")
+        for row, entry in zip(order.rows, ranking, strict=True):
+            marks = [numbers[note.text] for note in entry.notes]
+            row.append(" ".join([*marks, "not recommended"] if entry.is_measured_wrongly else marks))
+    order.notes += [f"{number} {text}." for text, number in numbers.items()]
+
+
 def _span(entry: Ranked) -> str:
     """Its own rank and those tied with it, in stretches."""
     ranks = sorted([*entry.tied_with, entry.rank]) if entry.tied_with else []
@@ -113,35 +133,47 @@ def _along(name: str, run: list[Ranked]) -> Table:
 
 
 def rank(source: Any, by: str = "gap_score") -> Ranking:
-    """Rank records by the measure `by`. Test results in them are never read."""
+    """Order measured models by expected test performance. Test results in the records are never read.
+
+    Args:
+        source: A record, a folder of records, or a list of these.
+        by: The measure to order by.
+
+    Returns:
+        An entry for each model, the best first.
+    """
     table = load_models(source)
     for problem in table.problems:
-        warnings.warn(problem, Caution, stacklevel=2)
+        warn("unreadable", problem)
     return rank_models(table, by)
 
 
 def rank_models(table: ModelTable, by: str) -> Ranking:
     """The same for models that are loaded already."""
-    for note in table.notes:
-        warn(note.code, note.text)
     column = _column_for(table, by)
-    order, doubts = standings(table, column), [*cautions.about_column(column)]
-    if absent := sorted(set(range(len(table))) - {standing.position for standing in order}):
-        doubts.append(f"not ranked, for lack of {by}: {listed((table[position].name for position in absent), 10)}")
-    if cautions.unexplained_training_sets(table) > 1:
-        doubts.append("the checkpoints were measured on different training data sets, so their order means little")
-    for doubt in doubts:
-        warnings.warn(doubt, Caution, stacklevel=3)
+    order = standings(table, column)
+    for note in (*table.notes, *cautions.about_ranking(table, column, order)):
+        warn(note.code, note.text)
     ranking, saved_at = Ranking(), moments(table)
-    fits = _fit_well(table, order, column)
-    for place, (standing, tied) in enumerate(zip(order, ties(order, column), strict=True), 1):
+    fits, tied = _fit_well(table, order, column), ties(order, column)
+    for place, standing in enumerate(order):
         model, estimate = table[standing.position], column.estimates[standing.position]
-        accuracy = None if math.isnan(fit := model.number("train_accuracy")) else fit
-        numbers = float(estimate.value or 0), estimate.stderr
-        entry = Ranked(place, model.name, accuracy, column.title, *numbers, fits[place - 1], [t + 1 for t in tied])
-        entry.stand_in_accuracy = -standing.cost if column.typical.accuracy_drop and accuracy is not None else None
-        if moment := saved_at.get(standing.position):
-            entry.run, entry.unit, entry.progress = moment.run, moment.unit, moment.progress
+        accuracy = model.fits.get("train_accuracy", math.nan)
+        entry = Ranked(
+            rank=place + 1,
+            checkpoint=model.name,
+            train_accuracy=None if math.isnan(accuracy) else accuracy,
+            measure=column.title,
+            value=float(estimate.value or 0),
+            stderr=estimate.stderr,
+            fits=fits[place],
+            tied_with=[other + 1 for other in tied[place]],
+            notes=[*model.notes, *estimate.notes],
+        )
+        if column.typical.accuracy_drop and entry.train_accuracy is not None:
+            entry.stand_in_accuracy = -standing.cost
+        if standing.position in saved_at:
+            entry.run, entry.unit, entry.progress = saved_at[standing.position]
         ranking.append(entry)
     return ranking
 
@@ -171,7 +203,7 @@ def _column_for(table: ModelTable, by: str) -> Column:
         hint = cautions.one_kind(variants, by)
         raise InputError(f"{by} was taken with different settings ({titles}). Measure all checkpoints alike{hint}.")
     column = min(complete or variants, key=lambda column: "quick" in column.typical.settings)
-    if all(estimate.value is None for estimate in column.estimates.values()):
+    if not column.has_values:
         raise InputError(
             f"no checkpoint has a value of {by} ({column.typical.reason}). Choose another measure with --by."
         )

@@ -35,7 +35,7 @@ class _Cells:
 
     def difference(self, name: str, statistic: Statistic) -> str:
         self.has_stars |= statistic.excludes_zero
-        return self(name, statistic) + " *" * statistic.excludes_zero
+        return self(name, statistic) + (" *" if statistic.excludes_zero else "")
 
     def worth(self, name: str, worth: Worth) -> str:
         return self(name, worth.labels) if worth.labels.value is None else worth.words()
@@ -45,14 +45,15 @@ class _Cells:
             return self(name, Statistic(reason=error.reason))
         return f"{error.mean:.2f}, {error.p90:.2f}, {error.max:.2f}"
 
-    def notes(self) -> list[str]:
-        notes = [f"{lack} for {listed(dict.fromkeys(names))}: {why}." for (lack, why), names in self.reasons.items()]
-        return ["* The paired interval excludes 0."] * self.has_stars + notes
+    def why_empty(self) -> list[str]:
+        return [f"{lack} for {listed(dict.fromkeys(names))}: {why}." for (lack, why), names in self.reasons.items()]
 
     def table(self, title: str, rows: list[dict[str, str]], notes: list[str]) -> Table:
         """A column without a single value is left out. The notes still say why."""
         header = [key for key in rows[0] if any(row[key] not in ("", UNDEFINED) for row in rows)] if rows else [""]
-        return Table(title, header, [[row[key] for key in header] for row in rows], notes + self.notes())
+        if self.has_stars:
+            notes = [*notes, "* The paired interval excludes 0."]
+        return Table(title, header, [[row[key] for key in header] for row in rows], notes, self.why_empty())
 
 
 def counted(analysis: Analysis) -> str:
@@ -75,8 +76,8 @@ def table_two(analysis: Analysis) -> list[Table]:
         ]
         rows.append(["models", *(str(measure.count) for measure in measures)])
         title = "Table 2, continued" if start else "Table 2: Kendall's τ with the generalization gap"
-        notes = ([] if start else [counted(analysis)]) + cell.notes()
-        tables.append(Table(title, ["", *(m.name for m in measures)], rows, notes))
+        notes = [] if start else [counted(analysis)]
+        tables.append(Table(title, ["", *(m.name for m in measures)], rows, notes, cell.why_empty()))
     return tables
 
 
@@ -97,7 +98,7 @@ def scores(analysis: Analysis, target: str, prefix: str = "") -> Table:
             row[f"ahead of {analysis.reference.name}"] = cell.difference(name, score.ahead)
         if analysis.given:
             row[f"adds to {analysis.given.name} [95%]"] = cell(name, score.adds)
-        rows.append(row | {"models": str(predictor.count) * is_ragged})
+        rows.append(row | {"models": str(predictor.count) if is_ragged else ""})
     if analysis.reference:
         notes.append(f"The differences from {analysis.reference.name} have 95% intervals that hold for all at once.")
     return cell.table(f"{prefix}The {TARGETS[target].title}", rows, notes)
@@ -153,7 +154,7 @@ def grouped(result: Comparison, target: str) -> Table:
     header += ["mean τ", "mean Ψ"]
     width = len(header) - (not any(row[-1] for row in rows))
     title = f"τ [95%] with the {TARGETS[target].title}, by {result.by}"
-    return Table(title, header[:width], [row[:width] for row in rows], cell.notes())
+    return Table(title, header[:width], [row[:width] for row in rows], reasons=cell.why_empty())
 
 
 def _mean(values: list[Any]) -> str:

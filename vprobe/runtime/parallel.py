@@ -17,7 +17,7 @@ from logging.handlers import BufferingHandler
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from vprobe.errors import InputError, explained
+from vprobe.errors import InputError, as_input_error
 from vprobe.notes import Caution
 from vprobe.runtime.progress import log
 
@@ -95,10 +95,12 @@ class Pool:
 
     def _on_ray(self, function: Callable[[J], R], jobs: Sequence[J]) -> Iterator[tuple[J, R | WorkerDied]]:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        with explained("--ray needs Ray", "Run `pip install ray`.", ImportError):
+        with as_input_error("--ray needs Ray", "Run `pip install ray`.", ImportError):
             import ray
         quiet = {"log_to_driver": False, "logging_level": "error", "include_dashboard": False}
-        with explained(f"no Ray cluster answers at {self.ray!r}", "Check the address.", ConnectionError, ValueError):
+        with as_input_error(
+            f"no Ray cluster answers at {self.ray!r}", "Check the address.", ConnectionError, ValueError
+        ):
             ray.init(self.ray or None, ignore_reinit_error=True, **quiet)
         uses_gpus = ray.cluster_resources().get("GPU") and self.device != "cpu"
         share = 1 / self.workers if uses_gpus else 0

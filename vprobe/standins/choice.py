@@ -74,7 +74,7 @@ class Trials:
         """Whether a probe does no better than chance on mirrored images. A mirror may change a letter's class."""
         chance_error = 0.5 / math.sqrt(HELD_OUT * len(self.pool))
         real = self.pool.read(torch.arange(len(self.pool)))
-        return self._accuracy(real, real.holding(real.values.flip(3))) < 0.5 + 2.5 * chance_error
+        return self._accuracy(real, real.with_values(real.values.flip(3))) < 0.5 + 2.5 * chance_error
 
     def distinguishability(self, name: str) -> float:
         """The held-out accuracy of a probe that learns to tell this generator's stand-ins from their sources."""

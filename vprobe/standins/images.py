@@ -18,7 +18,7 @@ def band(pool: Pool, sources: Tensor, mirror: bool = False) -> Batch:
     own, other = moved(batch.values, mirror), moved(pool.read(pool.classmates(sources)).values, mirror)
     coarser, finer = (_coarse(other - own, cells) for cells in CELLS)
     colours = coarser.where(torch.rand(len(own), 1, 1, 1) < 0.5, finer)
-    return batch.holding((own + colours).clamp(low, high))
+    return batch.with_values((own + colours).clamp(low, high))
 
 
 def mirrored_band(pool: Pool, sources: Tensor) -> Batch:

@@ -11,7 +11,7 @@ from torch import Tensor
 from vprobe.data.batch import Batch
 from vprobe.data.split import Split
 from vprobe.data.text import Texts
-from vprobe.errors import InputError, NotApplicable, UsageError, explained
+from vprobe.errors import InputError, NotApplicable, UsageError, as_input_error
 from vprobe.files import digest
 from vprobe.notes import Note
 from vprobe.runtime.progress import track
@@ -102,7 +102,7 @@ class Maker:
     def _by_function(self, function: OwnGenerator, most: int, seed: int) -> StandIns:
         positions, copies = self._positions(most, 1)
         sources = self.sample.subset(positions.repeat(copies))
-        with seeded("stand-ins", seed), explained("your generator of stand-ins failed", "Fix it.", Exception):
+        with seeded("stand-ins", seed), as_input_error("your generator of stand-ins failed", "Fix it.", Exception):
             if isinstance(sources.source, Texts):
                 source: Any = _own_texts(function, sources.source, sources)
             else:
@@ -129,9 +129,9 @@ class Maker:
     def _as_stored(self, x: Batch) -> Batch:
         """With the training set's type of number."""
         if self.sample.source.raw_images:
-            return x.holding((x.values * 255).round().clamp(0, 255).byte())
+            return x.with_values((x.values * 255).round().clamp(0, 255).byte())
         if x.values.is_floating_point() and not self._dtype.is_floating_point:
-            return x.holding(x.values.round().to(self._dtype))
+            return x.with_values(x.values.round().to(self._dtype))
         return x
 
     def _doubts(self, distinguishability: float) -> Iterator[str]:
@@ -188,4 +188,4 @@ def _own_values(function: OwnGenerator, sample: Split, part: Tensor) -> Batch:
     is_off_range = sample.source.raw_images and (made - made.clamp(0, 1)).abs().mean() > 0.05
     if is_off_range or not made.isfinite().all():
         raise InputError("your generator of stand-ins gave NaN, or pixels far outside 0 to 1. Keep its inputs' range.")
-    return batch.holding(made)
+    return batch.with_values(made)

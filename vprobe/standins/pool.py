@@ -32,7 +32,7 @@ class Pool:
     def read(self, positions: Tensor) -> Batch:
         """These inputs. Raw images are in [0, 1], and whole numbers that are no tokens come as floats."""
         batch = self.split.read(positions)
-        return batch if batch.is_tokens else batch.holding(batch.values.float())
+        return batch if batch.is_tokens else batch.with_values(batch.values.float())
 
     @cached_property
     def kind(self) -> str:

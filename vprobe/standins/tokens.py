@@ -31,7 +31,7 @@ def mix(pool: Pool, sources: Tensor, share: float = 0.5) -> Batch:
     """A random share of the tokens come from the same places in another example of the class."""
     own, other = pool.read(sources), pool.read(pool.classmates(sources))
     [chances] = own.token_chances(torch.default_generator)
-    return own.holding(own.aligned(other).where(chances < share, own.values))
+    return own.with_values(own.aligned(other).where(chances < share, own.values))
 
 
 def _fillers(pool: Pool) -> Tensor:
@@ -74,7 +74,7 @@ def _among(x: Batch, tokens: Tensor) -> Tensor:
 def _redrawn(x: Batch, places: Tensor, tokens: Tensor) -> Batch:
     if not places.any():
         return x
-    return x.holding(x.values.masked_scatter(places, tokens[torch.randint(len(tokens), (int(places.sum()),))]))
+    return x.with_values(x.values.masked_scatter(places, tokens[torch.randint(len(tokens), (int(places.sum()),))]))
 
 
 def _lengthened(x: Batch, extra: Tensor) -> tuple[Batch, Tensor]:

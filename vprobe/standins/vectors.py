@@ -18,14 +18,14 @@ def swap(pool: Pool, sources: Tensor) -> Batch:
     """Half the entries come from a near example of the class, and local noise is added."""
     own = pool.read(sources)
     other = own.aligned(pool.read(pool.neighbours(sources, NEIGHBOURS)))
-    return _with_noise(pool, sources, own.holding(own.values.where(torch.rand(other.shape) < 0.5, other)))
+    return _with_noise(pool, sources, own.with_values(own.values.where(torch.rand(other.shape) < 0.5, other)))
 
 
 def near(pool: Pool, sources: Tensor) -> Batch:
     """The mean of the example and a near one of its class, and local noise."""
     own = pool.read(sources)
     other = own.aligned(pool.read(pool.neighbours(sources, NEIGHBOURS)))
-    return _with_noise(pool, sources, own.holding((own.values + other) / 2))
+    return _with_noise(pool, sources, own.with_values((own.values + other) / 2))
 
 
 def _with_noise(pool: Pool, sources: Tensor, x: Batch) -> Batch:
@@ -34,6 +34,6 @@ def _with_noise(pool: Pool, sources: Tensor, x: Batch) -> Batch:
     step = x.aligned(pool.read(start)) - x.aligned(pool.read(pool.neighbours(start, NEIGHBOURS)))
     noisy = x.values + step / math.sqrt(2)
     if x.present is None:
-        return x.holding(pool.bounded(noisy))
+        return x.with_values(pool.bounded(noisy))
     noisy[x.present] = pool.bounded(noisy[x.present])
-    return x.holding(noisy)
+    return x.with_values(noisy)

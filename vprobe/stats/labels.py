@@ -34,7 +34,7 @@ class Worth:
         return f"{bound} {count:,.0f}" if (bound := self.bound(count)) else f"{float(f'{count:.2g}'):,.0f}"
 
 
-class Halves:
+class LabelTrials:
     """Random splits of a test set, for the models at `positions`. One half judges, and the other gives labels."""
 
     def __init__(self, answers: Sequence[Answers], positions: np.ndarray, seed: int) -> None:

@@ -19,24 +19,27 @@ MOST_ALL_TIED, LEADERS = 1000, 100
 class Standing:
     """Smaller is better. `position` is the model's in its table."""
 
+    is_measured_wrongly: bool
     tier: int
     cost: float
     position: int
 
 
 def standings(models: Sequence[Model], column: Column) -> list[Standing]:
-    """Those of the models that have a value, the best first.
+    """Those of the models that have a value, the best first, and those that were measured wrongly last.
 
     A drop in accuracy gives an expected accuracy, which alone decides. Any other measure predicts a gap, and a model
     that hardly fits has a small one, so tiers of training accuracy come first, each 0.05 wide.
     """
     values = column.signed_values(len(models))
     known = np.flatnonzero(~np.isnan(values)).tolist()
+    are_wrong = [models[position].is_measured_wrongly for position in known]
     if column.typical.accuracy_drop:
-        return sorted(Standing(0, -expected_accuracy(models[at], column.estimates[at]), at) for at in known)
+        costs = [-expected_accuracy(models[position], column.estimates[position]) for position in known]
+        return sorted(Standing(wrong, 0, cost, at) for wrong, cost, at in zip(are_wrong, costs, known, strict=True))
     fits = np.nan_to_num([models[position].number("train_accuracy") for position in known])
     tiers = ((fits.max() - fits) / FIT_MARGIN - 1e-9).clip(0).astype(int)
-    return sorted(map(Standing, tiers.tolist(), values[known].tolist(), known))
+    return sorted(map(Standing, are_wrong, tiers.tolist(), values[known].tolist(), known))
 
 
 def expected_accuracy(model: Model, drop: Estimate) -> float:

@@ -11,7 +11,7 @@ from vprobe.stats.conditional import Cells, partial_correlation
 from vprobe.stats.design import Design
 from vprobe.stats.intervals import Statistic
 from vprobe.stats.kendall import Floats
-from vprobe.stats.labels import Halves, Worth
+from vprobe.stats.labels import LabelTrials, Worth
 from vprobe.stats.pairs import Pairs, SignError, TooManyPairs
 from vprobe.tables.model import TEST_ACCURACY, Model, numbers_of
 
@@ -50,7 +50,7 @@ class Scorer:
         self._folds = intervals.random_folds(design.clusters, seed)
         self._taus: dict[tuple[str, bytes], Floats] = {}
         self._cells: dict[bytes, Cells] = {}
-        self._halves: dict[bytes, Halves | str] = {}
+        self._label_trials: dict[bytes, LabelTrials | str] = {}
 
     def score(self, x: Floats, target: str, reason: str | None) -> Score:
         """τ, Ψ and CMI."""
@@ -92,10 +92,10 @@ class Scorer:
         """In held-out labels."""
         if target not in IN_ACCURACY:
             return Worth(Statistic())
-        if isinstance(halves := self._halves_for(self._known(x, target)), str):
-            return Worth(Statistic(reason=halves))
+        if isinstance(trials := self._label_trials_for(self._known(x, target)), str):
+            return Worth(Statistic(reason=trials))
         y = self.targets[target]
-        return halves.worth(x, y, (y + self._test_accuracies).round(12), tau)
+        return trials.worth(x, y, (y + self._test_accuracies).round(12), tau)
 
     def ceiling(self) -> tuple[Statistic, bool]:
         """For the accuracy gap, and whether from each model's answers. Else their errors count as independent."""
@@ -103,8 +103,8 @@ class Scorer:
         known = ~np.isnan(self._test_sizes + gaps)
         if known.sum() < FEWEST_MODELS or not 0 < gaps[known].var() < np.inf:
             return Statistic(reason="it needs the test set's size (--test-size) and accuracy gaps that differ"), False
-        if isinstance(halves := self._halves_for(known), Halves):
-            return Statistic(labels.ceiling(gaps[halves.positions], halves.noise())), True
+        if isinstance(trials := self._label_trials_for(known), LabelTrials):
+            return Statistic(labels.ceiling(gaps[trials.positions], trials.noise())), True
         accuracies, draws = self._test_accuracies[known], max(3, min(200, 20_000 // known.sum()))
         errors = np.sqrt((accuracies * (1 - accuracies)).clip(0) / self._test_sizes[known])
         noise = np.random.default_rng(self.seed).normal(0, errors, (draws, len(errors)))
@@ -127,14 +127,14 @@ class Scorer:
             return str(error)
         return axes or "no hyperparameter is known to vary: name them with --hparams"
 
-    def _halves_for(self, known: np.ndarray) -> Halves | str:
-        if (key := known.tobytes()) not in self._halves:
+    def _label_trials_for(self, known: np.ndarray) -> LabelTrials | str:
+        if (key := known.tobytes()) not in self._label_trials:
             positions = np.flatnonzero(known)
             answers = [self.models[position].test_answers for position in positions.tolist()]
-            self._halves[key] = labels.why_not_comparable(answers) or Halves(
+            self._label_trials[key] = labels.why_not_comparable(answers) or LabelTrials(
                 list(filter(None, answers)), positions, self.seed
             )
-        return self._halves[key]
+        return self._label_trials[key]
 
     @cached_property
     def _usual_conditions(self) -> Floats:

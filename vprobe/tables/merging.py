@@ -56,60 +56,60 @@ class FoundRecord:
         return {mark.differs(self.file.parent.resolve()) for mark in marks} if self.file else set()
 
 
-def models_of(sightings: list[FoundRecord]) -> list[Model]:
+def models_of(records: list[FoundRecord]) -> list[Model]:
     """The newest record of a model leads. Older ones add their values only if they describe the same computation."""
-    present = _present(sorted(sightings, key=FoundRecord.age, reverse=True))
+    present = _present(sorted(records, key=FoundRecord.age, reverse=True))
     leaders: dict[object, list[FoundRecord]] = {}
     models: dict[FoundRecord, Model] = {}
     repeats = 0
-    for sighting in present:
-        record, rivals = sighting.record, leaders.setdefault(sameness.weights_of(sighting.record), [])
+    for found in present:
+        record, rivals = found.record, leaders.setdefault(sameness.weights_of(found.record), [])
         leader = next((rival for rival in rivals if sameness.same_model(rival.record, record)), None)
-        model = Model.of(record, sighting.name, sighting.source)
+        model = Model.of(record, found.name, found.source)
         if leader is None:
-            rivals.append(sighting)
-            models[sighting] = model
+            rivals.append(found)
+            models[found] = model
         elif sameness.same_computation(leader.record, record):
             models[leader].absorb(model)
             repeats += model.name != models[leader].name
         else:
-            warn("replaced", f"{sighting.name} is replaced by {leader.name}, which has other code, data or options")
+            warn("replaced", f"{found.name} is replaced by {leader.name}, which has other code, data or options")
     if edited := [models[s].name for s in models if s.record.origin and True in s.changes(s.record.origin.code)]:
         warn("code_changed", f"the model's code has changed since {listed(edited)} was measured. Measure again")
     _tell_apart(models)
     if repeats:
         warn("repeated_models", f"{repeats} more records describe models already counted")
-    return [models[sighting] for sighting in sightings if sighting in models]
+    return [models[found] for found in records if found in models]
 
 
 def _tell_apart(models: dict[FoundRecord, Model]) -> None:
     """Two sets of weights from one file are named by their keys."""
-    sets_in_file = Counter((model.name, sighting.record.checkpoint.sha256) for sighting, model in models.items())
-    for sighting, model in models.items():
-        about = sighting.record.checkpoint
+    sets_in_file = Counter((model.name, found.record.checkpoint.sha256) for found, model in models.items())
+    for found, model in models.items():
+        about = found.record.checkpoint
         if sets_in_file[model.name, about.sha256] > 1 and about.weights:
-            model.name += f" [{about.weights} on {sighting.record.data.name}]"
+            model.name += f" [{about.weights} on {found.record.data.name}]"
 
 
 def _present(newest_first: list[FoundRecord]) -> list[FoundRecord]:
     """Leave out records whose file now holds other weights. Without the file, its newest record says what it holds."""
-    states = {sighting: sighting.changes(sighting.weight_files) for sighting in newest_first}
-    unchanged = {sighting for sighting, changes in states.items() if changes == {False}}
-    accounted_for = {sighting.weights_path for sighting in unchanged}
+    states = {found: found.changes(found.weight_files) for found in newest_first}
+    unchanged = {found for found, changes in states.items() if changes == {False}}
+    accounted_for = {found.weights_path for found in unchanged}
     latest: dict[str, str | None] = {}
     kept = []
-    for sighting in newest_first:
-        origin, about = sighting.record.origin, sighting.record.checkpoint
+    for found in newest_first:
+        origin, about = found.record.origin, found.record.checkpoint
         is_outdated = origin is not None and latest.setdefault(origin.place, about.sha256) != about.sha256
-        has_changed = True in states[sighting]
+        has_changed = True in states[found]
         # Records that were copied beside another file of the same name have not been replaced by it.
-        is_replaced = has_changed and (sighting.is_at_home() or sighting.weights_path in accounted_for)
-        if is_replaced or (is_outdated and sighting not in unchanged):
-            warn("replaced", f"{sighting.name} is replaced and left out: {about.path} holds other weights now")
+        is_replaced = has_changed and (found.is_at_home() or found.weights_path in accounted_for)
+        if is_replaced or (is_outdated and found not in unchanged):
+            warn("replaced", f"{found.name} is replaced and left out: {about.path} holds other weights now")
             continue
         if has_changed:
-            warn("moved", f"{sighting.name} has been moved, and is not of the weights now in {sighting.weights_path}")
-        kept.append(sighting)
+            warn("moved", f"{found.name} has been moved, and is not of the weights now in {found.weights_path}")
+        kept.append(found)
     return kept
 
 

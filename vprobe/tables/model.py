@@ -2,14 +2,15 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from vprobe.files import digest
-from vprobe.notes import Note
+from vprobe.notes import MEASURED_WRONGLY, Note
 from vprobe.records.estimate import Answers, Estimate
 from vprobe.records.record import Record
 
@@ -37,7 +38,7 @@ TARGETS = GAPS | {TEST_ACCURACY: Target("test_error", "test error")}
 class Model:
     """`keys` are the names by which a table's row may be joined to it; a row that `joins` has only measures to add.
 
-    A measure has an estimate for each of its settings, the newest first.
+    A measure has an estimate for each of its settings and seeds, the newest first.
     """
 
     name: str
@@ -54,7 +55,9 @@ class Model:
     training_set: str | None = None
     test_set: str | None = None
     data_fingerprint: str | None = None
+    train_answers: Answers | None = None
     test_answers: Answers | None = None
+    notes: list[Note] = field(default_factory=list)
     joins: bool = False
 
     @classmethod
@@ -71,12 +74,19 @@ class Model:
         }
         model.hparams = dict(record.hparams)
         model.other = {"data": data.name, "architecture": about.architecture}
-        model.measures = {measure: [estimate] for measure, estimate in record.measures.items()}
-        model.converged, model.test_answers = record.run.converged if record.run else None, record.test_answers
+        model.measures = {measure: [replace(found, seed=record.seed)] for measure, found in record.measures.items()}
+        model.converged = record.run.converged if record.run else None
+        model.train_answers, model.test_answers = record.train_answers, record.test_answers
+        model.notes = list(record.notes)
         if record.identity:
             model.training_set, model.test_set = record.identity.train, record.identity.test
         model.train_size, model.test_size, model.data_fingerprint = data.train_size, data.test_size, data.fingerprint
         return model
+
+    @property
+    def is_measured_wrongly(self) -> bool:
+        """Whether its notes say that its numbers are probably not its real ones."""
+        return any(note.code in MEASURED_WRONGLY for note in self.notes)
 
     def absorb(self, older: "Model") -> None:
         """Take what an older record of the same computation adds. Full fits beat quick ones."""
@@ -87,10 +97,11 @@ class Model:
             known = self.measures.setdefault(name, [])
             # A plugin's new code replaces its old values, as a new setting does not.
             same = [own for own in known if _without_code(own) == _without_code(estimate)]
-            if not same or (
-                same[0].value is None and estimate.value is not None and same[0].settings == estimate.settings
-            ):
-                known[:] = [*(own for own in known if own not in same), estimate]
+            if same and same[0].settings != estimate.settings:
+                continue
+            rival = next((own for own in same if own.seed == estimate.seed), None)
+            if rival is None or (rival.value is None and estimate.value is not None):
+                known[:] = [*(own for own in known if own is not rival), estimate]
 
     def number(self, column: str) -> float:
         """A fit or a gap, of the model or of one of its new heads; NaN where it is not known."""
@@ -142,6 +153,11 @@ class Column:
         """One of them, for what all share: settings and direction."""
         return next(iter(self.estimates.values()))
 
+    @property
+    def has_values(self) -> bool:
+        """Whether any model has one."""
+        return any(estimate.value is not None for estimate in self.estimates.values())
+
     def signed_values(self, models: int) -> np.ndarray:
         """Larger predicts a larger gap. NaN where a model has no value."""
         values = np.full(models, np.nan)
@@ -151,20 +167,30 @@ class Column:
 
 def measure_columns(models: Iterable[Model]) -> list[Column]:
     """A column for each measure and each of its settings. Settings that gave no value at all get none."""
-    found: dict[str, dict[str, Column]] = {}
+    found: dict[str, dict[str, list[tuple[int, Estimate]]]] = {}
     for position, model in enumerate(models):
-        for name, estimate in ((name, estimate) for name, taken in model.measures.items() for estimate in taken):
-            key = digest([estimate.comparable_settings, estimate.larger_is_better])
-            found.setdefault(name, {}).setdefault(key, Column(name, name, {})).estimates[position] = estimate
+        for name, estimates in model.measures.items():
+            for estimate in estimates:
+                key = digest([estimate.comparable_settings, estimate.larger_is_better])
+                found.setdefault(name, {}).setdefault(key, []).append((position, estimate))
     columns = []
-    for variants in (list(by_key.values()) for by_key in found.values()):
-        variants = [c for c in variants if any(e.value is not None for e in c.estimates.values())] or variants[:1]
-        for column in variants:
-            settings, rivals = (
-                column.typical.comparable_settings,
-                [other.typical.comparable_settings for other in variants],
-            )
-            shown = [f"{key}={value}" for key, value in settings.items() if any(r.get(key) != value for r in rivals)]
-            column.title += f" [{', '.join(shown)}]" if shown else ""
-        columns += variants
+    for name, by_settings in found.items():
+        variants = [Column(name, name, _of_commonest_seed(taken)) for taken in by_settings.values()]
+        variants = [column for column in variants if column.has_values] or variants[:1]
+        columns += [replace(column, title=_title(column, variants)) for column in variants]
     return columns
+
+
+def _of_commonest_seed(taken: list[tuple[int, Estimate]]) -> dict[int, Estimate]:
+    """Another seed makes other stand-ins. So a model's estimate is of the seed that most have, if it has that one."""
+    models_with = Counter(estimate.seed for _, estimate in taken if estimate.value is not None)
+    places = {seed: place for place, (seed, _) in enumerate(models_with.most_common())}
+    last_is_best = sorted(taken, key=lambda pair: (pair[1].value is not None, -places.get(pair[1].seed, 0)))
+    return dict(sorted(dict(last_is_best).items()))
+
+
+def _title(column: Column, variants: list[Column]) -> str:
+    others = [other.typical.comparable_settings for other in variants]
+    settings = column.typical.comparable_settings.items()
+    shown = [f"{key}={value}" for key, value in settings if any(other.get(key) != value for other in others)]
+    return f"{column.measure} [{', '.join(shown)}]" if shown else column.measure

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from zipfile import BadZipFile
 
-from vprobe.errors import DAMAGE, InputError, explained
+from vprobe.errors import DAMAGE, InputError, as_input_error
 from vprobe.files import open_text, parse_json, read_text, uncompressed_name
 from vprobe.notes import warn
 
@@ -49,7 +49,7 @@ def tables_in(path: Path) -> list[Table]:
 def format_of(path: Path) -> Literal["parquet", "workbook", "json", "delimited"]:
     """By the file's first bytes, or else by its name."""
     suffix = uncompressed_name(path).suffix.lower()
-    with explained(f"{path}: unreadable", "Check the path.", OSError), path.open("rb") as stream:
+    with as_input_error(f"{path}: unreadable", "Check the path.", OSError), path.open("rb") as stream:
         start = stream.read(4)
     if start == b"PAR1" or suffix == ".parquet":
         return "parquet"
@@ -77,7 +77,7 @@ def parquet_errors(path: Path) -> AbstractContextManager[None]:
     """Blames the file for what goes wrong while it is read."""
     from pyarrow import ArrowException
 
-    return explained(f"{path}: unreadable Parquet", "Fetch or write it again.", ArrowException, *DAMAGE)
+    return as_input_error(f"{path}: unreadable Parquet", "Fetch or write it again.", ArrowException, *DAMAGE)
 
 
 def _parquet(path: Path) -> list[Table]:
@@ -131,7 +131,9 @@ def _of_objects(origin: str, name: str, rows: Rows) -> Table:
 def _workbook(path: Path) -> list[Table]:
     from openpyxl import load_workbook
 
-    with explained(f"{path}: not a readable workbook", "Save it again as .xlsx.", *DAMAGE, BadZipFile, SyntaxError):
+    with as_input_error(
+        f"{path}: not a readable workbook", "Save it again as .xlsx.", *DAMAGE, BadZipFile, SyntaxError
+    ):
         sheets = load_workbook(path, data_only=True).worksheets
     return [table for sheet in sheets for table in _of_grid(f"{path} ({sheet.title})", sheet.title, _sheet_rows(sheet))]
 
