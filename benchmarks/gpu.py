@@ -9,6 +9,7 @@ import vprobe
 from benchmarks import probes
 from benchmarks.meters import features, metered, plain_pass
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
+from vprobe.data.reader import DataReader
 from vprobe.data.split import ArraySource, Data, Split
 from vprobe.runtime.hardware import choose_device
 from vprobe.text_table import Table
@@ -68,7 +69,7 @@ def training(runs: dict[str, RunSpec], examples: int) -> Table:
     for name, spec in runs.items():
         trainer = Trainer(spec, _pictures(examples), choose_device())
         rate = examples / min(metered(trainer.train_epoch).seconds for _ in range(2))
-        rows.append([name, f"{rate:.0f}", f"{rate * counted(spec, None)[0] / 1e12:.1f}"])
+        rows.append([name, f"{rate:.0f}", f"{rate * counted(spec, DataReader())[0] / 1e12:.1f}"])
     return Table("Training", ["run", "images a second", "TFLOP/s"], rows)
 
 

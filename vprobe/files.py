@@ -56,7 +56,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
         with opener(path, "rb") as stream:
             start = stream.read(1024)
             # JSON's detector reads the BOM or the pattern of zero bytes, and suits any text that starts in ASCII.
-            encoding = json.detect_encoding(start)
+            encoding: str = json.detect_encoding(start)
             if encoding == "utf-8" and b"\0" in start:
                 raise InputError(f"{path}: not a text file. Save it as UTF-8.")
             stream.seek(0)

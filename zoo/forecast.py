@@ -46,7 +46,7 @@ class Forecast:
         share = fmean(forecast.shares or [1])
         names = [measure.name for measure in to_do[0].options.chosen]
         middling = sorted(to_do, key=lambda job: flops_of(job.spec, job.options.reader))[len(to_do) // 2]
-        rate = seconds_per_flop(middling.spec, middling.reader, device)
+        rate = seconds_per_flop(middling.spec, middling.options.reader, device)
         for job in to_do:
             run = job.spec
             if names:

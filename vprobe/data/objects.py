@@ -159,7 +159,7 @@ def as_part(given: Any, role: str) -> Part:
 def _from_examples(given: Any, role: str) -> Part:
     """A DataLoader, a Dataset, or a list of examples."""
     if not isinstance(given, DataLoader) and is_table_row(next(iter(given), None)):
-        if isinstance(given, Sized):
+        if hasattr(given, "__len__"):
             return _from_table(given.to_pandas() if hasattr(given, "to_pandas") else list(given), None, role)
         rows = list(islice(given, ENDLESS_EXAMPLES + 1))
         _require_end(given, len(rows), 0, role)

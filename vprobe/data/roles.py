@@ -55,6 +55,7 @@ def roles_of(cells: Cells, named: NamedColumns) -> Roles:
     label = column_called(cells, named.label, "--label") if named.label else _label(cells, columns)
     _require_header(cells, label)
     others = [name for name in columns if name != label]
+    kind: Kind
     kind, inputs = ("text", texts) if texts else _inputs(cells, others, named.is_parquet)
     count = f"{len(inputs)} " if kind == "features" else ""
     reading = f"label {label!r}; {count}{kind} from {listed(map(repr, inputs), 6)}"

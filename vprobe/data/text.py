@@ -100,8 +100,9 @@ def tokenized(data: Data, tokenizer: Any, most_tokens: int | None) -> Data:
     Without `most_tokens`, texts are cut at the length that the tokenizer was saved with.
     """
     is_function = not hasattr(tokenizer, "model_max_length")
-    if not most_tokens and getattr(tokenizer, "name_or_path", ""):
-        most_tokens = trained_length(tokenizer.name_or_path)
+    folder = getattr(tokenizer, "name_or_path", None)
+    if folder and not most_tokens:
+        most_tokens = trained_length(folder)
     limit = min(most_tokens or NO_LIMIT, NO_LIMIT if is_function else tokenizer.model_max_length)
 
     def encode(*columns: list[str]) -> dict[str, list[list[int]]]:

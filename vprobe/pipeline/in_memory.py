@@ -72,9 +72,8 @@ def measure(
     with plain_float32(here):
         loaded = Loaded(Plan(), None, data) if model is None else _loaded(model, data, head, tokenizer, here)
         if model is not None and init is not None:
-            loaded.began_from(
-                init.state_dict() if isinstance(init, nn.Module) else init.get("state_dict", init), "init"
-            )
+            start: Any = init.state_dict() if isinstance(init, nn.Module) else init.get("state_dict", init)
+            loaded.began_from(start, "init")
     loaded.record.data.fingerprint = data.train.fingerprint
     weights = None if model is None else model_digest(model)
     identity = Identity(weights, "", *data.fingerprints, head or "", quick, seed)

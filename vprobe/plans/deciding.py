@@ -83,14 +83,15 @@ def _search_networks(trials: Trials, plan: Plan) -> tuple[Option, dict[str, Opti
     given = {name: value for name, value in plan.preprocess.items() if plan.sources[f"preprocess.{name}"] != "file"}
     if Preprocess(**given) != Preprocess():
         raise InputError(
-            f"{trials.data.name} holds no raw images, so it is used as it is. Drop --normalize, --input-size and --decode."
+            f"{trials.data.name} holds no raw images, so it is used as it is. "
+            "Drop --normalize, --input-size and --decode."
         )
     first, *others = (Option(place, Preprocess()) for place in range(len(trials.candidates)))
     standing = contest(trials, [first], others, ROUNDS[2])
     if not standing:
         reading = trials.data.train.source.reading
         raise InputError(f"{trials.errors[first]}" + (f" The table was read as: {reading}." if reading else ""))
-    return standing[0], {"--arch": rival for rival in standing[1:2]}, tuple(plan.preprocess)
+    return standing[0], {"--arch": standing[1]} if len(standing) > 1 else {}, tuple(plan.preprocess)
 
 
 def _check_spare_outputs(trials: Trials, best: Option, order: Order) -> None:

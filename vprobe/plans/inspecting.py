@@ -62,7 +62,7 @@ def _head_of(candidate: Candidate, head: str | None) -> dict[str, Any]:
     layer = next((weight for weight in weights if weight.ndim > 1), torch.empty(1, 3))
     stored = tuple(candidate.args.get("shape", ()))
     sizes = [candidate.args.get("img_size", 32), 28, 224, 64, 299, 384]
-    shapes = [stored] if len(stored) == 3 else []
+    shapes: list[tuple[int, ...]] = [stored] if len(stored) == 3 else []
     if layer.ndim == 2:
         shapes.append((layer.shape[1],))
     shapes += [(layer.shape[1] if layer.ndim == 4 else 3, size, size) for size in sizes]

@@ -177,7 +177,8 @@ def _check_problem_type(config: Any) -> None:
         )
     if kind == "multi_label_classification" and config.num_labels > 1:
         raise InputError(
-            "its config says that it is a multi-label model, which is not supported. Give one with one label an example."
+            "its config says that it is a multi-label model, which is not supported. "
+            "Give a model with one label an example."
         )
 
 

@@ -52,7 +52,7 @@ def resolve(
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     resolver = Resolver(plan_of_flags(data, flags), DataReader(), choose_device(device), on_error)
-    return resolver.plans(map(os.fspath, given))
+    return resolver.plans(os.fspath(path) for path in given)
 
 
 class Resolver:

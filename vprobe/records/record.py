@@ -107,7 +107,7 @@ class Record:
 
     def metrics(self) -> dict[str, float]:
         """Its numbers by name, for a logger: the fits, each measure that has a value, and `stand_in_accuracy`."""
-        found = {}
+        found: dict[str, float] = {}
         for split, fit in (("train", self.train), ("test", self.test)):
             if fit is not None:
                 found |= {f"{split}_loss": fit.loss, f"{split}_accuracy": fit.accuracy}

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
+from functools import partial
 from logging.handlers import BufferingHandler
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
@@ -64,13 +65,13 @@ class Pool:
         running: dict[Future[_Report], tuple[int, J, int]] = {}
 
         def submit(worker: int, job: J, attempt: int) -> None:
-            call = _reported, function, job, os.getcwd(), worker % gpus if gpus else None
+            call = partial(_reported, function, job, os.getcwd(), worker % gpus if gpus else None)
             try:
-                future = pools[worker].submit(*call)
+                future = pools[worker].submit(call)
             except (KeyError, BrokenProcessPool):
                 spawn = multiprocessing.get_context("spawn")
                 pools[worker] = ProcessPoolExecutor(1, spawn, _become_worker, (workers_end, threads))
-                future = pools[worker].submit(*call)
+                future = pools[worker].submit(call)
             running[future] = worker, job, attempt
 
         waiting = deque(jobs)

@@ -110,7 +110,7 @@ def moments(models: Sequence[Model]) -> dict[int, Moment]:
     runs = {run: counts for run, counts in groups.items() if len(counts) > 1}
     namesakes = Counter((run.folder, run.name) for run in runs)
     with_setting = Counter((run.folder, run.name, setting) for run in runs for setting in run.settings)
-    found = {}
+    found: dict[int, Moment] = {}
     for run, counts in runs.items():
         own = [s for s in sorted(run.settings) if with_setting[run.folder, run.name, s] < namesakes[run[:2]]]
         title = " ".join(filter(None, [run.folder, run.name, ", ".join(own)])) or "in memory"
