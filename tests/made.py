@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from torch import nn
 from vprobe.models.architectures import build
 from vprobe.records.estimate import Estimate
 from vprobe.records.record import CheckpointInfo, DataInfo, Fit, Record
+
+SAMPLES = Path(__file__).parent / "samples"
 
 
 def blobs(examples=120, size=6, classes=3, spread=1.0, seed=0):

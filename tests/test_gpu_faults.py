@@ -132,11 +132,12 @@ def test_a_worker_whose_gpu_is_missing_raises_and_is_not_taken_for_dead(monkeypa
 def test_ray_is_asked_for_gpus_from_a_node_without_one_and_keeps_its_workers(cli, monkeypatch):
     torch.save(small_resnet().state_dict(), "m.pt")
     done = vprobe.measure(fitted(nn.Linear(6, 3), *blobs()), blobs(), measures="entropy"), Path("record.json")
-    ray = Mock(cluster_resources=lambda: {"GPU": 4}, wait=lambda pending: ([pending[0]], []), get=lambda _: done)
+    report = SimpleNamespace(replay=lambda: done)
+    ray = Mock(cluster_resources=lambda: {"GPU": 4}, wait=lambda pending: ([pending[0]], []), get=lambda _: report)
     ray.exceptions = SimpleNamespace(RayTaskError=(), RayError=())
     monkeypatch.setitem(sys.modules, "ray", ray)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    line = "measure", "m.pt", "--data", "digits", "--measures", "entropy", "--device", "cuda", "--json"
+    line = "measure", "m.pt", "--data", save_npz("data.npz"), "--measures", "entropy", "--device", "cuda", "--json"
     assert "torch finds 0 GPUs" in cli(*line, status=2).stderr
     assert len(json_lines(cli(*line, "--ray"))) == 1
     assert ray.remote.call_args.kwargs.items() >= {"num_gpus": 1, "max_calls": 0}.items()

@@ -71,7 +71,8 @@ def test_a_fine_tuned_timm_model_needs_no_flag(cli, tmp_path, require, name, opt
     )
     model.requires_grad_(False).get_classifier().requires_grad_()
     fitted(model, x, y, 12)
-    args = argparse.Namespace(model=name, img_size=64, lr=0.02)
+    args = argparse.Namespace(model=name, img_size=64, lr=0.02, mean=model.pretrained_cfg["mean"])
+    args.std = model.pretrained_cfg["std"]
     CheckpointSaver(model, torch.optim.SGD(model.parameters()), args, checkpoint_dir=".").save_checkpoint(0, 1.0)
     [record] = json_lines(
         cli("measure", "model_best.pth.tar", "--data", "images", "--measures", "path_norm,gap_score", "--json")

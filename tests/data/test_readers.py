@@ -18,7 +18,7 @@ from tests.made import pictures, save_folders, save_npz
 from vprobe.data import named, objects, split
 from vprobe.data.labels import with_label_noise
 from vprobe.data.loading import load_data, read_indices
-from vprobe.data.numbering import numberings
+from vprobe.data.numbering import renumbered, usual_orders
 from vprobe.data.preprocess import Preprocess
 from vprobe.errors import InputError
 
@@ -66,9 +66,11 @@ def test_labels_that_skip_numbers_fit_either_kind_of_head(tmp_path):
     np.savez(tmp_path / "a.npz", features=np.eye(4), labels=[0, 2, 5, 5])
     data = load_data(str(tmp_path / "a.npz"))
     for outputs, labels in ((3, [0, 1, 2, 2]), (6, [0, 2, 5, 5])):
-        assert [each.applied(data, outputs).train.labels.tolist() for each in numberings(data, outputs)] == [labels]
+        assert [renumbered(data, order).train.labels.tolist() for order in usual_orders(data, outputs, (), False)] == [
+            labels
+        ]
     with pytest.raises(InputError, match=r"4 classes and .* has 3"):
-        numberings(data, 4)
+        usual_orders(data, 4, (), False)
 
 
 def test_official_formats(tmp_path, monkeypatch):

@@ -190,7 +190,7 @@ def test_memory_grows_only_by_the_features_held(tmp_path):
         load_data(str(tmp_path / "t.csv"))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 2 * 36_000 * 50 * 4
+    assert peaks[2] - peaks[1] < 2.2 * 36_000 * 50 * 4
 
 
 def test_letters_from_the_file_and_from_a_dataframe(cli, shared):

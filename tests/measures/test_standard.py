@@ -14,8 +14,7 @@ from torch import nn
 from torch.nn import functional
 
 import vprobe
-from tests.made import blobs, fitted, json_lines, pictures
-from tests.released.surface import SAMPLES
+from tests.made import SAMPLES, blobs, fitted, json_lines, pictures
 from vprobe.checkpoints.contents import read_checkpoint
 from vprobe.checkpoints.initial import from_seed
 from vprobe.errors import NotApplicable

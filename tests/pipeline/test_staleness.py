@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,10 @@ import torch
 from PIL import Image
 
 import vprobe
-from tests.made import blobs, json_lines, record, small_mlp
+from tests.made import SAMPLES, blobs, json_lines, record, small_mlp
 from tests.pipeline import project
-from tests.released.surface import SAMPLES
 from vprobe.data.loading import load_data
+from vprobe.measures import registry
 from vprobe.models.architectures import build
 from vprobe.notes import Caution
 
@@ -162,7 +163,7 @@ def test_stored_embeddings_count_once_beside_their_released_record(cli):
 def test_a_hyperparameter_that_shapes_the_model_is_part_of_it_and_no_other_is(cli):
     torch.manual_seed(0)
     torch.save(build("mlp", 10, (1, 8, 8), width=16, z_dim=8).state_dict(), "m.pt")
-    line = "measure", "m.pt", "--arch", "mlp", "--data", "digits", "--train-size", 60
+    line = "measure", "m.pt", "--arch", "mlp", "--data", "digits", "--train-size", 60, "--normalize", "half"
     line += "--measures", "v_minimality_minus", "--json"
     found = []
     for text in ("lr: 1", "lr: 2", "dropout: 0.3"):
@@ -253,13 +254,13 @@ def test_a_plugins_direction_reaches_rank_correlate_and_the_model_table(cli, mea
         assert good == bad
 
 
-def test_auto_precision_on_two_machines_gives_two_columns(monkeypatch):
+def test_auto_precision_on_two_machines_gives_one_column(monkeypatch):
     records = []
     for index in range(2):
         monkeypatch.setattr("vprobe.runtime.hardware.has_bfloat16", lambda _, index=index: bool(index))
         [estimate] = vprobe.measure(None, blobs(30), measures="v_minimality_minus").measures.values()
         records.append(record(index, 0.1, {"v": estimate}))
-    assert list(vprobe.correlate(records).table.index) == ["v [precision=float32]", "v [precision=bfloat16]"]
+    assert list(vprobe.correlate(records).table.index) == ["v"]
 
 
 @pytest.mark.parametrize("repeats", [3, 30])
@@ -274,3 +275,25 @@ def test_ties_follow_welchs_t_test(repeats):
     for entry, own in zip(ranked, rows, strict=True):
         chances = [ttest_ind(own, other, equal_var=False).pvalue for other in rows]
         assert entry.tied_with == [place for place, p in enumerate(chances, 1) if p > 0.05 and place != entry.rank]
+
+
+def test_a_mended_formula_is_measured_again_and_never_pooled(measure, monkeypatch):
+    measure(of="ck")
+    monkeypatch.setitem(registry._measures, "entropy", replace(*registry.requested("entropy"), version=7))
+    [again] = measure()
+    assert again["measures"]["entropy"]["settings"]["version"] == 7
+    assert sorted(vprobe.correlate("results").table.n) == [1, 3]
+
+
+def test_an_out_that_cannot_be_written_is_found_before_any_work(measure, cli):
+    Path("taken").write_text("")
+    message = cli("measure", "missing.pt", "--data", "d.npz", "--out", "taken/results", status=1).stderr
+    assert "records cannot be written there" in message and "missing.pt" not in message
+
+
+def test_a_cut_record_of_other_settings_is_set_aside(measure, cli):
+    measure("--set", "gap_score.examples=20", measures="gap_score")
+    [path] = Path("results").glob("*.json")
+    path.write_text(path.read_text()[:200])
+    measure(measures="gap_score")
+    assert len(vprobe.rank("results")) == 1 and path.with_suffix(".damaged").exists()

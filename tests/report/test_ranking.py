@@ -1,14 +1,20 @@
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ttest_rel
+from torch import nn
 
 import vprobe
-from tests.made import record
+from tests.made import blobs, fitted, json_lines, record
+from tests.pipeline import project
+from vprobe.notes import Caution, collected_notes
 from vprobe.records.estimate import Answers, Estimate
 
 
@@ -20,6 +26,41 @@ def answering(name, correct, fit=1.0, hparams=None, inputs="same", copies=1):
 
 def right(share):
     return np.arange(100) < 100 * share
+
+
+def test_notes_stand_beside_their_rows_and_a_model_that_was_measured_wrongly_goes_last(cli):
+    wrong = replace(answering("wrong", right(0.9)), notes=[vprobe.Note("class_order", "give --classes")])
+    for place, each in enumerate([wrong, answering("plain", right(0.7))]):
+        each.save(f"results/{place}.json")
+    assert [entry["notes"] for entry in json_lines(cli("rank", "results", "--json"))] == [[], [vars(wrong.notes[0])]]
+    assert re.search(r"wrong.pt .*\[1\] not recommended\s+\[1\] give --classes", cli("rank", "results").stdout)
+    assert "no checkpoint is recommended" in cli("rank", "results/0.json").stderr
+    assert "on 1 of 2 models: give --classes" in vprobe.correlate("results").to_dict()["notes"]
+
+
+def test_a_seed_that_all_models_have_is_used(cli):
+    project.create()
+    flags = {"model": "nets.py:Net"}
+    vprobe.measure_files("ck", "d.npz", flags, measures="gap_score")
+    before = vprobe.rank("results")
+    again = vprobe.measure_files(["ck/a.pt", "ck/b.pt"], "d.npz", flags, measures="gap_score", seed=1)
+    assert vprobe.rank("results") == before
+    with pytest.warns(Caution, match="no seed is common"):
+        vprobe.rank([*again, *vprobe.measure_files("ck/c.pt", "d.npz", flags, measures="gap_score")])
+
+
+@pytest.mark.parametrize(("has_folds", "name"), [(True, "fold"), (True, "model"), (False, "model")])
+def test_models_of_different_folds_are_noticed(has_folds, name):
+    x, y = blobs(300, 20, spread=12)
+    records = []
+    for number in range(3):
+        torch.manual_seed(number)
+        seen = torch.arange(300) // 100 != (number if has_folds else 0)
+        model = fitted(nn.Sequential(nn.Linear(20, 64), nn.ReLU(), nn.Linear(64, 3)), x[seen], y[seen], 150)
+        records.append(vprobe.measure(model, (x, y), measures="entropy", hparams={name: number}))
+    with collected_notes() as notes:
+        vprobe.rank(records, "entropy")
+    assert ("different_folds" in [note.code for note in notes]) == has_folds
 
 
 def test_a_low_training_fit_is_no_cliff():

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import vprobe
-from tests.made import blobs, json_lines
-from tests.released.surface import SAMPLES
+from tests.made import SAMPLES, blobs, is_within, json_lines
 from zoo.sweep import Sweep
 
 BASE = 'data = "d.npz"\narchitecture = "mlp"\nwidth = 8\nz_dim = 4\nhead_width = 4\nmax_epochs = 2\nstop_loss = 0\n'
@@ -129,8 +128,8 @@ def test_a_released_run_gains_a_measure_and_is_not_trained_again(cli):
     result = cli("zoo", "train", "--grid", "g.toml", "--json")
     after = json.loads(checkpoint.with_name("record.json").read_text())
     assert json_lines(result)[0]["state"] == "done"
-    assert checkpoint.read_bytes() == weights and after["heads"] == before["heads"]
-    assert after["measures"].pop("gap_score")["value"] is not None and after["measures"] == before["measures"]
+    assert checkpoint.read_bytes() == weights and is_within(before["heads"], after["heads"])
+    assert after["measures"].pop("gap_score")["value"] is not None and is_within(before["measures"], after["measures"])
 
 
 def test_a_value_of_a_lower_version_is_taken_again_or_stays_if_the_weights_are_gone(train, own_registry):

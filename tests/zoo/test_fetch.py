@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from vprobe.checkpoints.contents import checkpoints_in, read_checkpoint
+from vprobe.checkpoints.contents import checkpoints_in
 from vprobe.checkpoints.recognition import candidates
 from vprobe.data.preprocess import Preprocess, parse_normalization
+from vprobe.plans.plan import Plan
+from vprobe.plans.stating import stated_plan
 from vprobe.usercode import load_callable
 
 FETCH = "zoo", "fetch", "public-cifar10"
@@ -67,13 +69,13 @@ def test_our_networks_compute_what_the_authors_did(cli, shared):
     cli(*FETCH, "--from", shared)
     images = torch.rand(3, 3, 32, 32, generator=torch.Generator().manual_seed(0))
     for row in csv.DictReader((shared / "public-zoo/models.csv").read_text().splitlines()):
-        checkpoint = read_checkpoint(Path("public-cifar10") / row["file"])
+        plan, checkpoint = stated_plan(f"public-cifar10/{row['file']}", Plan())
         arguments = (int(row["depth"]), row["residual"] == "true") if row["depth"] else ()
         theirs = load_callable(f"{shared}/public-zoo/nets.py:{row['network']}")(*arguments).eval()
         theirs.load_state_dict(checkpoint.weights)
         expected = theirs(Preprocess().normalized(parse_normalization(row["normalize"])).normalize(images))
-        [ours] = candidates(checkpoint)
-        found = ours.model(checkpoint.stated.preprocess.normalize(images))
+        [ours] = candidates(checkpoint, plan.architecture, None, plan.model_args)
+        found = ours.model(plan.preprocessing.normalize(images))
         torch.testing.assert_close(found.log_softmax(1), expected.log_softmax(1), atol=1e-4, rtol=1e-4)
 
 

@@ -111,6 +111,10 @@ data = _together(
     click.option(
         "--input-size", metavar="SIDE|HxW", help="A side crops the centre, and HxW squashes. [default: likewise]"
     ),
+    click.option(
+        "--crop", type=float, metavar="SHARE", help="The centre's share of the shorter side. [default: likewise]"
+    ),
+    click.option("--interpolation", type=click.Choice(["bilinear", "bicubic"]), help="[default: likewise]"),
 )
 
 sampling = _together(

@@ -12,7 +12,7 @@ from vprobe.checkpoints.contents import CARD_SUFFIX
 from vprobe.checkpoints.hparams import read_yaml
 from vprobe.checkpoints.hub import PREFIX
 from vprobe.data.named import NAMED
-from vprobe.data.preprocess import Preprocess
+from vprobe.data.preprocess import DECODINGS, Preprocess
 from vprobe.errors import InputError, UsageError, as_input_error, unknown
 from vprobe.files import jsonable, write_atomically
 
@@ -24,6 +24,11 @@ def _checked_steps(steps: dict[str, Any]) -> dict[str, Any]:
     if ("mean" in steps) != ("std" in steps):
         raise ValueError("mean and std go together")
     whole = asdict(TypeAdapter(Preprocess).validate_python(steps))
+    sides = Preprocess(**whole).shape or (1,)
+    if min(*whole["std"], *sides) <= 0 or not 0 < (1 if whole["crop"] is None else whole["crop"]) <= 1:
+        raise ValueError("std and size must be above 0, and crop between 0 and 1")
+    if len(whole["mean"]) != len(whole["std"]) or not set(whole["decoding"]) <= set(DECODINGS):
+        raise ValueError(f"mean and std must be equally long, and decoding among {', '.join(DECODINGS)}")
     return {name: whole[name] for name in steps}
 
 

@@ -16,6 +16,8 @@ MISMATCH_RATIO, SAMPLING_ERROR = 2.0, 0.4
 FITS = 0.9
 # A lead in loss is clear at this many standard errors, and this share of the loss.
 CLEAR_LEAD, CLEAR_SHARE = 3.0, 0.02
+# Bicubic resizing is sharper, which helps a model that memorized its images, whatever resizing it saw.
+SHARPER_SHARE = 0.25
 
 
 def contest(trials: Trials, usual: Sequence[Option], unusual: Sequence[Option], most: int) -> list[Option]:
@@ -90,4 +92,6 @@ def _without_unusual(
 
 def _is_clearly_ahead(trials: Trials, option: Option, rival: Option, count: int) -> bool:
     own, other = trials.losses(option, count), trials.losses(rival, count)
-    return lead(own, other) > CLEAR_LEAD and bool(other.mean() > (1 + CLEAR_SHARE) * own.mean())
+    is_sharper = (option.preprocess.interpolation, rival.preprocess.interpolation) == ("bicubic", "bilinear")
+    share = SHARPER_SHARE if is_sharper else CLEAR_SHARE
+    return lead(own, other) > CLEAR_LEAD and bool(other.mean() > (1 + share) * own.mean())

@@ -49,7 +49,7 @@ def decide(plan: Plan, candidates: list[Candidate], data: Data, stated: Order, d
     trials = Trials(candidates, data, device, plan.classes or stated, insist=plan.classes is not None)
     with seeded("trials"), full_float32(), collected_notes() as notes:
         search = _search_images if data.train.source.raw_images else _search_networks
-        best, rivals, unused = search(trials, plan)
+        (best, *rivals), unused = search(trials, plan)
         order = trials.class_order(best, ROUNDS[2])
         _check_spare_outputs(trials, best, order)
         check_wiring(trials, best)
@@ -67,31 +67,31 @@ def decide(plan: Plan, candidates: list[Candidate], data: Data, stated: Order, d
     return Decision(facts, unused, tuple(notes))
 
 
-def _search_images(trials: Trials, plan: Plan) -> tuple[Option, dict[str, Option], tuple[str, ...]]:
+def _search_images(trials: Trials, plan: Plan) -> tuple[list[Option], tuple[str, ...]]:
     """A size that only the file states is dropped if the network cannot take it, as it may mean something else."""
     may_drop_size = plan.sources.get("preprocess.size") == "file"
     for unused in ((), ("size",)) if may_drop_size else ((),):
         search = ImageSearch(trials, {name: value for name, value in plan.preprocess.items() if name not in unused})
         start = next(filter(trials.can_run, search.starts()), None)
         if start is not None:
-            return *search.run(start), unused
-    raise next(iter(trials.errors.values()))
+            return search.run(start), unused
+    raise InputError(f"{next(iter(trials.errors.values()))} Give the size of training with --input-size.")
 
 
-def _search_networks(trials: Trials, plan: Plan) -> tuple[Option, dict[str, Option], tuple[str, ...]]:
+def _search_networks(trials: Trials, plan: Plan) -> tuple[list[Option], tuple[str, ...]]:
     """Any other inputs are used as they are."""
     given = {name: value for name, value in plan.preprocess.items() if plan.sources[f"preprocess.{name}"] != "file"}
     if Preprocess(**given) != Preprocess():
         raise InputError(
             f"{trials.data.name} holds no raw images, so it is used as it is. "
-            "Drop --normalize, --input-size and --decode."
+            "Drop --normalize, --input-size and the other flags of images."
         )
     first, *others = (Option(place, Preprocess()) for place in range(len(trials.candidates)))
     standing = contest(trials, [first], others, ROUNDS[2])
     if not standing:
         reading = trials.data.train.source.reading
         raise InputError(f"{trials.errors[first]}" + (f" The table was read as: {reading}." if reading else ""))
-    return standing[0], {"--arch": standing[1]} if len(standing) > 1 else {}, tuple(plan.preprocess)
+    return standing, tuple(plan.preprocess)
 
 
 def _check_spare_outputs(trials: Trials, best: Option, order: Order) -> None:
@@ -116,14 +116,28 @@ def _source_of_order(trials: Trials, order: Order, stated: Order) -> Source:
     return "default" if order == trials.orders[0] else "trial"
 
 
-def _undecided(trials: Trials, best: Option, rivals: dict[str, Option]) -> str:
-    rival = next(iter(rivals.values()))
+def _flag_between(best: Option, rival: Option) -> str:
+    """The flag that tells the two apart."""
+    own, other = best.preprocess, rival.preprocess
+    differences = {
+        "--arch": best.network != rival.network,
+        "--decode": own.decoding != other.decoding,
+        "--input-size": own.size != other.size or own.squashes != other.squashes,
+        "--crop": own.crop != other.crop,
+        "--interpolation": own.interpolation != other.interpolation,
+    }
+    return next((flag for flag, differs in differences.items() if differs), "--normalize")
+
+
+def _undecided(trials: Trials, best: Option, rivals: list[Option]) -> str:
+    rival = rivals[0]
+    flags = dict.fromkeys(_flag_between(best, other) for other in rivals)
     same_network = rival.network == best.network
     one, other = (option.preprocess if same_network else trials.candidates[option.network] for option in (best, rival))
     accuracy = trials.accuracy(best, ROUNDS[1])
     message = (
         f"the training data does not show how the model was run: it may be {one}, or {other}, or neither.\n"
-        f"  Give {' and '.join(rivals)}, as in training."
+        f"  Give {' and '.join(flags)}, as in training."
     )
     if is_near_chance(accuracy, len(trials.data.class_names)):
         return f"{message} The model is near chance ({accuracy:.0%}), so check --data and --classes too."

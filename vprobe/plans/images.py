@@ -1,9 +1,9 @@
 """Decide what is still open of an image model's preprocessing, one question at a time."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import torch
@@ -39,23 +39,18 @@ class ImageSearch:
         self.are_square = all(height == width for height, width in shapes)
         self.are_small = self.has_one_size and max(self.height, self.width) <= SMALL_SIDE
 
-    def run(self, start: Option) -> tuple[Option, dict[str, Option]]:
-        """The best option, and by the flag that would settle it, each rival that the evidence leaves standing."""
-        questions: dict[str, Callable[[Option], Answers]] = {
-            "--normalize": self._normalizations,
-            "--input-size": self._sizes,
-            "--arch": self._networks,
-            "--decode": self._decodings,
-            "--input-size N, or NxN to squash": self._framings,
-        }
-        best, rivals = start, {}
+    def run(self, start: Option) -> list[Option]:
+        """The best option, and then each rival that the evidence leaves standing."""
+        questions = self._normalizations, self._sizes, self._networks, self._decodings, self._framings
+        best = start
+        rivals: dict[object, list[Option]] = {}
         # The best answer to each question depends on the others. So they are first sought on few examples.
         for most in (ROUNDS[0], ROUNDS[1], ROUNDS[-1], ROUNDS[-1]):
-            for flag, answers in questions.items():
-                best, *rivals[flag] = self._contest(answers(best), best, most)
-        for flag, decoys in (("--normalize", self._other_scales), ("--input-size", self._other_sizes)):
-            rivals[flag] += [option for option in self._contest(([best], decoys(best)), best) if option != best]
-        return best, {flag: others[0] for flag, others in rivals.items() if others}
+            for question in questions:
+                best, *rivals[question] = self._contest(question(best), best, most)
+        for decoys in (self._other_scales, self._other_sizes):
+            rivals[decoys] = [option for option in self._contest(([best], decoys(best)), best) if option != best]
+        return [best, *chain.from_iterable(rivals.values())]
 
     def starts(self) -> Iterator[Option]:
         """Options to begin with, the likeliest first. A network takes only some of them."""
@@ -103,9 +98,9 @@ class ImageSearch:
         small = Preprocess(size=min(self.height, self.width, SMALL_SIDE), channels=best.preprocess.channels)
         pixels = torch.cat([x.values for x in self.trials.sample.prepared(small).sample(ROUNDS[2]).batches(32)])
         std, mean = torch.std_mean(pixels, (0, 2, 3))
-        return tuple(round(value, 4) for value in mean.tolist()), tuple(
-            round(value, 4) or 1.0 for value in std.tolist()
-        )
+        means = tuple(round(value, 4) for value in mean.tolist())
+        deviations = tuple(round(value, 4) or 1.0 for value in std.tolist())
+        return means, deviations
 
     def _sizes(self, best: Option) -> Answers:
         """Only a library's network is usually given small images at another size."""

@@ -42,6 +42,8 @@ class Flags(TypedDict, total=False):
     max_tokens: int | None
     normalize: str | None
     input_size: int | str | None
+    crop: float | None
+    interpolation: str | None
     decode: str | None
 
 
@@ -64,20 +66,21 @@ def plan_of_flags(data: PathLike | None, flags: Flags | None) -> Plan:
         given["architecture"] = given.pop("arch")
     if isinstance(given.get("classes"), str):
         given["classes"] = parse_classes(given["classes"])
-    given["preprocess"] = _steps(given.pop("normalize", None), given.pop("input_size", None), given.pop("decode", None))
+    given["preprocess"] = _popped_steps(given)
     plan = Plan(data_dir=given.pop("data_dir", None), trust_code=given.pop("trust_code", False))
     with as_input_error("a flag is not valid", "Correct it.", ValueError, blame=UsageError):
         return plan.completed("flag", checked_facts(given))
 
 
-def _steps(normalize: str | None, input_size: int | str | None, decode: str | None) -> dict[str, Any]:
-    steps: dict[str, Any] = {}
-    if normalize is not None:
-        steps["mean"], steps["std"] = parse_normalization(normalize)
-    if input_size is not None:
-        steps["size"] = parse_size(str(input_size))
-    if decode is not None:
-        steps["decoding"] = parse_decoding(decode)
+def _popped_steps(given: dict[str, Any]) -> dict[str, Any]:
+    """The flags of images are taken out, and become fields of `Preprocess`."""
+    steps = {name: given.pop(name) for name in ("crop", "interpolation") if name in given}
+    if "normalize" in given:
+        steps["mean"], steps["std"] = parse_normalization(given.pop("normalize"))
+    if "input_size" in given:
+        steps["size"] = parse_size(str(given.pop("input_size")))
+    if "decode" in given:
+        steps["decoding"] = parse_decoding(given.pop("decode"))
     return steps
 
 

@@ -57,11 +57,11 @@ def _frame(sample: Split) -> Preprocess:
     """A model's own resizing of the square at an image's centre gives what its resizing of the image does."""
     own = sample.preprocess
     frame = Preprocess(channels=sample.channels(), decoding=tuple(step for step in own.decoding if step != "bgr"))
-    if own.size is None:
+    if own.shape is None:
         return frame
     sides = sorted(min(sample.prepared(frame).read(at).values.shape[2:]) for at in torch.arange(len(sample))[:9, None])
-    size = min(sides[len(sides) // 2], max(LARGEST_SIDE, own.size))
-    return replace(frame, size=size, crop=None if own.crop is None else 1.0)
+    size = min(sides[len(sides) // 2], max(LARGEST_SIDE, *own.shape))
+    return replace(frame, size=size, crop=None if own.squashes else 1.0)
 
 
 class Words:

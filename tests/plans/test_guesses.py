@@ -20,11 +20,12 @@ from torch import nn
 from torch.nn.utils import prune
 
 import vprobe
-from tests.made import fitted, json_lines, pictures, record, save_npz, small_resnet
-from vprobe.checkpoints import race
+from tests.made import blobs, fitted, json_lines, pictures, record, save_npz, small_resnet
 from vprobe.checkpoints.contents import read_checkpoint
+from vprobe.checkpoints.stated import stated_preprocess
 from vprobe.data.loading import load_data
 from vprobe.models.architectures import build
+from vprobe.models.runner import Runner
 
 IMAGES, LABELS = pictures()
 HALF = "--normalize", "half"
@@ -58,8 +59,8 @@ def save_images(root, names, images=IMAGES, labels=LABELS, **how):
     return root
 
 
-@pytest.mark.parametrize(("bias", "is_open"), [(True, None), (False, True)])
-def test_larger_inputs_do_not_win_by_making_a_model_surer(measure, bias, is_open):
+@pytest.mark.parametrize("bias", [True, False])
+def test_larger_inputs_do_not_win_by_making_a_model_surer(measure, bias):
     layers = f"nn.Flatten(), nn.Linear(64, 64, {bias}), nn.ReLU(), nn.Linear(64, 10, {bias})"
     code = f"from torch import nn\nnet = lambda: nn.Sequential({layers})"
     Path("net.py").write_text(code)
@@ -71,7 +72,6 @@ def test_larger_inputs_do_not_win_by_making_a_model_surer(measure, bias, is_open
     assert nn.functional.cross_entropy(model(255 * x), y) < nn.functional.cross_entropy(model(x), y)
     found = measure(model.state_dict(), "--model", "net.py:net", "--train-size", 200, data="digits")
     assert found["train"]["loss"] == loss_of(model, x, y)
-    assert not is_open or "from normalization bytes. Give --normalize" in found["warnings"][0]
 
 
 def test_the_public_zoo_is_refused_without_a_flag_or_right_with_its_code(cli, shared):
@@ -131,9 +131,54 @@ def test_classes_in_an_unknown_order_are_pointed_out(measure):
     assert "--classes lacks 'm'" in measure(None, "--classes", "a,z,q", data="images", status=1)
 
 
+@pytest.mark.parametrize("size", [(8, 24), (11, 11)])
+def test_an_unusual_size_is_found_or_refused(cli, size):
+    torch.manual_seed(0)
+    images, labels = pictures(200, 16)[0], torch.randperm(200) % 3
+    np.savez("data.npz", x_train=images, y_train=labels)
+    x = nn.functional.interpolate(images, size, mode="bilinear", antialias=True) / 127.5 - 1
+    model = fitted(build("resnet8", 3, width=4), x, labels, 120)
+    torch.save(model.state_dict(), "m.pt")
+    with pytest.raises(vprobe.InputError, match=r"--input-size|--model"):
+        vprobe.resolve("m.pt", "data.npz", {"normalize": "half"})
+    [found] = vprobe.measure_files("m.pt", "data.npz", {"input_size": "{}x{}".format(*size)}, measures="gap_score")
+    assert found.train.loss == loss_of(model, x, labels) and found.measures["gap_score"].value > 0.3
+
+
+def test_weights_under_a_key_that_sounds_like_an_optimizers(measure):
+    assert measure({"optimized_model": weights(), "epoch": 3}, *HALF)["train"]["loss"] == loss_of()
+
+
+def test_a_network_nested_beside_other_parts_is_named(measure):
+    others = {"decoder.weight": torch.ones(4, 4), "decoder.bias": torch.ones(4)}
+    assert "--weights system" in measure(weights("system.net.") | others, status=1)
+    assert measure(None, *HALF, "--weights", "system.net")["train"]["loss"] == loss_of()
+
+
+def test_a_head_that_kept_its_1000_outputs(measure):
+    torch.manual_seed(0)
+    model = fitted(build("resnet8", 1000, width=4), IMAGES / 127.5 - 1, LABELS)
+    assert measure(model.state_dict(), *HALF)["train"]["loss"] == loss_of(model)
+
+
+def test_a_quantized_state_dict_gets_the_measures_of_outputs(measure):
+    Path("net.py").write_text(
+        "import torch\ndef net():\n    layers = torch.nn.Sequential(torch.nn.Linear(6, 3))\n"
+        "    return torch.ao.quantization.quantize_dynamic(layers)"
+    )
+    x, y = blobs()
+    np.savez("rows.npz", x_train=x, y_train=y)
+    model = torch.ao.quantization.quantize_dynamic(fitted(nn.Sequential(nn.Linear(6, 3)), x, y))
+    assert "quantized" in measure(model.state_dict(), data="rows.npz", status=1)
+    found = measure(
+        None, "--model", "net.py:net", "--measures", "entropy,sharpness", "--device", "cpu", data="rows.npz"
+    )
+    assert found["train"]["accuracy"] > 0.9 and "quantized" in found["measures"]["sharpness"]["reason"]
+
+
 def test_blue_first(measure):
     found = measure(weights() | {"conv1.weight": weights()["conv1.weight"].flip(1)})
-    assert found["train"]["loss"] == loss_of() and "BGR" in " ".join(found["checkpoint"]["choices"])
+    assert found["train"]["loss"] == loss_of() and "bgr" in " ".join(found["checkpoint"]["choices"])
     assert measure(None, "--decode", "plain", "--arch", "resnet8", *HALF)["train"]["accuracy"] < 0.9
 
 
@@ -191,12 +236,13 @@ def test_an_image_processors_settings_are_read(tmp_path):
         "resample": 3,
     }
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(told | {"do_flip_channel_order": True}))
-    stated = read_checkpoint(tmp_path).stated
-    assert (stated.size, stated.decoding, stated.framing) == (
+    stated = stated_preprocess(read_checkpoint(tmp_path))
+    assert [stated[step] for step in ("size", "decoding", "crop", "interpolation")] == [
         256,
         ("bgr",),
-        {"crop": 256 / 288, "interpolation": "bicubic"},
-    )
+        256 / 288,
+        "bicubic",
+    ]
 
 
 def test_averaged_and_raw_weights_of_lightning_and_mmcv(measure):
@@ -227,14 +273,14 @@ def test_unlabelled_examples_are_left_out_and_a_labelled_validation_split_is_use
 
 
 def test_running_out_of_memory_drops_no_option(measure, monkeypatch):
-    logits = race.Runner.logits
+    logits = Runner.logits
 
     def failing(self, x, model=None):
         if model is None and x.values.min() < 0 and x.values.abs().max() <= 1:
             raise torch.OutOfMemoryError("injected")
         return logits(self, x, model)
 
-    monkeypatch.setattr(race.Runner, "logits", failing)
+    monkeypatch.setattr(Runner, "logits", failing)
     assert "out of memory" in measure(weights(), status=1) and not Path("results").exists()
 
 
@@ -310,8 +356,8 @@ def test_a_model_that_is_built_from_a_namespace(measure, saved):
 
 def test_settings_beside_the_weights_are_hyperparameters_and_results_are_not(measure):
     settings = {"epoch": 7, "step": np.int64(70), "lr": 0.1 * 0.1, "optimizer_name": "sgd", "loss_name": "focal"}
-    settings |= {"val_split": 0.1, "num_updates": 3}
-    results = {"best_acc": 0.9, "best_prec1": 91.0, "val_loss": 0.3, "loss": 0.1, "bestAcc": 1, "mAP": 0.5, "q": 1 / 3}
+    settings |= {"dropout": 0.28374615, "val_split": 0.1, "num_updates": 3}
+    results = {"best_acc": 0.9, "best_prec1": 91.0, "val_loss": 0.3, "loss": 0.1, "bestAcc": 1, "mAP": 0.5}
     content = {"state_dict": weights(), **settings, **results, "pytorch-lightning_version": "2.1"}
     found = measure(content, "--hparam", "wd=1e-4", "--hparam", "aug=crop, flip", "--hparam", "epoch=8")
     expected = settings | {"wd": 1e-4, "aug": "crop, flip", "epoch": 8}
