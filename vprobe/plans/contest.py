@@ -27,7 +27,9 @@ def contest(trials: Trials, usual: Sequence[Option], unusual: Sequence[Option], 
     """
     alive = [option for option in dict.fromkeys([*usual, *unusual]) if trials.can_run(option)]
     counts = [count for count in ROUNDS if count <= most]
-    for count in counts:
+    # The first BatchNorm sees the images' colours, and says little of their size or of the network after it.
+    differ_in_colours = len({(option.network, option.preprocess.shape) for option in alive}) == 1
+    for count in counts if differ_in_colours else ():
         if len(alive) > 1 and (count <= ROUNDS[1] or len(set(alive) & set(usual)) > 1):
             alive = _near_statistics(alive, trials.first_mismatch, count, len(trials.sample))
     for count in counts:

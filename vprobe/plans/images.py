@@ -1,7 +1,8 @@
 """Decide what is still open of an image model's preprocessing, one question at a time."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, product
 from typing import Any
@@ -14,11 +15,11 @@ from vprobe.data.images import EncodedImages
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess, Size, Statistics
 from vprobe.plans.contest import contest
-from vprobe.plans.trials import ROUNDS, Option, Trials
+from vprobe.plans.trials import ROUNDS, SMALL_SIDE, Option, Trials
 
 COMMON_SIZES = (32, 64, 96, 128, 160, 224)
 FURTHER_SIZES = (24, 28, 40, 48, 56, 72, 80, 112, 144, 176, 192, 256)
-SMALL_SIDE, LARGEST_STORED_SIDE = 64, 512
+LARGEST_STORED_SIDE = 512
 # A contest's sample ends at this many pixels.
 MOST_PIXELS = 2**24
 # The usual answers to a question, and the unusual ones, which must win clearly.
@@ -41,8 +42,10 @@ class ImageSearch:
 
     def run(self, start: Option) -> list[Option]:
         """The best option, and then each rival that the evidence leaves standing."""
-        questions = self._normalizations, self._sizes, self._networks, self._decodings, self._framings
+        questions = self._sizes, self._normalizations, self._networks, self._decodings, self._framings
         best = start
+        for _step in COMMON_SIZES:
+            best, *_ = self._contest(self._sizes(best), best, ROUNDS[0])
         rivals: dict[object, list[Option]] = {}
         # The best answer to each question depends on the others. So they are first sought on few examples.
         for most in (ROUNDS[0], ROUNDS[1], ROUNDS[-1], ROUNDS[-1]):
@@ -61,7 +64,7 @@ class ImageSearch:
         for count in channels:
             option = self._changed(Option(0, Preprocess()), channels=count)
             option = self._normalizations(option)[0][0]
-            usual, unusual = self._sizes(option)
+            usual, unusual = self._sizes(option, math.inf)
             yield from (*usual, *unusual)
 
     def _contest(self, answers: Answers, best: Option, most: int = ROUNDS[-1]) -> list[Option]:
@@ -75,6 +78,9 @@ class ImageSearch:
 
     def _shape(self, option: Option) -> tuple[int, int]:
         return option.preprocess.shape or (self.height, self.width)
+
+    def _side(self, option: Option) -> int:
+        return min(self._shape(option))
 
     def _normalizations(self, best: Option) -> Answers:
         """CIFAR's are usual for small images only."""
@@ -102,23 +108,23 @@ class ImageSearch:
         deviations = tuple(round(value, 4) or 1.0 for value in std.tolist())
         return means, deviations
 
-    def _sizes(self, best: Option) -> Answers:
-        """Only a library's network is usually given small images at another size."""
+    def _sizes(self, best: Option, reach: float = 2) -> Answers:
+        """Those within a factor of the best. Only a library's network is usually given small images at another size."""
         fixed = self.network.args.get("img_size")
         if fixed:
             return [self._changed(best, size=fixed)], []
-        stored = [self._stored_size()] if self.has_one_size else []
-        common: list[Size] = [*self.network.usual_sizes(), *COMMON_SIZES]
+
+        def options(sizes: Sequence[Size], factor: float) -> list[Option]:
+            resized = [self._resized(best, size) for size in sizes]
+            return [option for option in resized if 1 / factor <= self._side(option) / self._side(best) <= factor]
+
+        stored = options([self._stored_size()] if self.has_one_size else [], math.inf)
+        sizes: list[Size] = [*self.network.usual_sizes(), *COMMON_SIZES]
         if self.has_one_size and not self.are_square:
-            common += [(side, round(side * self.width / self.height)) for side in COMMON_SIZES[:2]]
-        usual = stored if self.are_small and not self.network.is_from_library else [*stored, *common]
-        side = min(self._shape(best))
-        near = [size for size in FURTHER_SIZES if max(size / side, side / size) <= 1.6]
-
-        def options(sizes: list[Any]) -> list[Option]:
-            return [self._resized(best, size) for size in sizes]
-
-        return options(usual), options([*common, *near, best.preprocess.size])
+            sizes += [(side, round(side * self.width / self.height)) for side in COMMON_SIZES[:2]]
+        common = options(sizes, reach)
+        usual = stored if self.are_small and not self.network.is_from_library else stored + common
+        return usual, [*common, *options(FURTHER_SIZES, 1.6), best]
 
     def _stored_size(self) -> Size:
         """None leaves arrays as they are. Files get their usual size by name, so that odd ones are brought to it."""

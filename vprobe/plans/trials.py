@@ -26,6 +26,8 @@ from vprobe.models.runner import Runner, WrongInput, blaming_input
 ROUNDS = (32, 128, 512, 2048)
 BATCH = 32
 LOGIT_SIZE = 4.0
+# Images up to this side are usually trained on at their own size, and with padded crops.
+SMALL_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Trials:
         self.orders: list[Order] = []
         self._device = device
         self._stated = stated, insist
+        self._error_by_form: dict[object, InputError | None] = {}
         self._runners: dict[int, Runner] = {}
         self._passes: dict[tuple[Option, int, str], tuple[list[Tensor], dict[nn.Module, Tensor]]] = {}
 
@@ -66,14 +69,13 @@ class Trials:
 
     def can_run(self, option: Option) -> bool:
         """Whether the network takes such inputs. If not, `errors` says why."""
-        try:
-            runner = self._runner(option)
-            x = self._example(option)
-            with blaming_input(x), torch.no_grad():
-                runner.logits(x)
-        except (WrongInput, MixedSizes) as error:
+        form = option.network, option.preprocess.shape, option.preprocess.channels
+        if form not in self._error_by_form:
+            self._error_by_form[form] = self._error_of(option)
+        error = self._error_by_form[form]
+        if error is not None:
             self.errors[option] = error
-        return option not in self.errors
+        return error is None
 
     def logits(self, option: Option, count: int) -> Tensor:
         """Those of the sample's first `count` examples."""
@@ -115,11 +117,23 @@ class Trials:
 
     def first_mismatch(self, option: Option, count: int) -> float:
         """That of the first BatchNorm, which is cheap to find: with or without random crops, whichever is less."""
-        return min(self._mismatch(option, count, "first"), self._mismatch(option, count, "first, cropped"))
+        is_small = max(option.preprocess.shape or (0,)) <= SMALL_SIDE
+        extents = ("first", "first, cropped") if is_small else ("first",)
+        return min(self._mismatch(option, count, extent) for extent in extents)
 
     def overall_mismatch(self, option: Option, count: int) -> float:
         """The mean over all BatchNorms, which also shows a wrong wiring."""
         return self._mismatch(option, count, "whole")
+
+    def _error_of(self, option: Option) -> InputError | None:
+        try:
+            runner = self._runner(option)
+            x = self._example(option)
+            with blaming_input(x), torch.no_grad():
+                runner.logits(x)
+        except (WrongInput, MixedSizes) as error:
+            return error
+        return None
 
     def _mismatch(self, option: Option, count: int, extent: str) -> float:
         """Infinite where there is no BatchNorm."""
@@ -190,9 +204,8 @@ def _has_statistics(module: nn.Module) -> bool:
 
 def _moments(inputs: Tensor) -> Tensor:
     """(3, units): the number of examples, times 1, each unit's mean, and its mean square."""
-    others = [0, *range(2, inputs.ndim)]
-    mean = inputs.mean(others)
-    return len(inputs) * torch.stack([torch.ones_like(mean), mean, inputs.square().mean(others)]).double()
+    mean, variance = torch.batch_norm_update_stats(inputs, None, None, 0)
+    return len(inputs) * torch.stack([torch.ones_like(mean), mean, variance + mean.square()]).double()
 
 
 def _distance(norm: Any, sums: Tensor) -> float:
