@@ -1,5 +1,6 @@
 """A run's records do not depend on the order of its checkpoints, on the workers, or on which are given."""
 
+import shutil
 import tempfile
 from dataclasses import replace
 
@@ -73,3 +74,10 @@ def test_a_checkpoint_alone_is_right_or_refused_with_a_flag(runs, truth, name):
         found.items() <= truth.items() if found else any(flag in str(errors[0]) for flag in ("--normalize", "--arch"))
     )
     assert found or not name.endswith("150.pt")
+
+
+def test_two_runs_under_one_name_keep_their_own_normalizations_and_best_joins_its_run(runs, tmp_path):
+    for old, new in {"a-epoch150": "epoch1", "b-epoch150": "epoch2", "b-epoch0": "best"}.items():
+        shutil.copy(runs / f"{old}.pt", tmp_path / f"{new}.pt")
+    means = [plan.preprocessing.mean for plan in vprobe.resolve(tmp_path, runs / "data.npz")]
+    assert means == [NORMALIZATIONS[name][0] for name in ("half", "imagenet", "half")]

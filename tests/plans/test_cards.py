@@ -50,12 +50,30 @@ def test_an_edited_card_is_obeyed_and_a_flag_goes_before_it(cli, checkpoint):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("trainsize: 5", "train_size"), ("train_size: many", "integer"), ("preprocess: {mean: [0]}", "go together")],
+    [
+        ("head: a\nhead: b", "twice"),
+        ("classes: [no, yes]", "quotes"),
+        ("trainsize: 5", "train_size"),
+        ("train_size: many", "integer"),
+        ("preprocess: {mean: [0]}", "go together"),
+    ],
 )
 def test_a_mistake_in_a_card_is_named(cli, checkpoint, text, cause):
     Path(f"{checkpoint}.vprobe.yaml").write_text(text)
     message = cli("measure", checkpoint, "--data", "data.npz", status=1).stderr
     assert "m.pt.vprobe.yaml" in message and cause in message
+
+
+def test_a_card_takes_the_spellings_of_the_flags_and_a_misnamed_one_is_pointed_out(checkpoint):
+    card = Path("my run/m.vprobe.yaml")
+    card.write_text("classes: 00,01,02\npreprocess: {size: 8x8, decoding: plain}")
+    with pytest.raises(vprobe.InputError, match=r"call it m\.pt\.vprobe\.yaml"):
+        vprobe.resolve(checkpoint, "data.npz")
+    card.rename(f"{checkpoint}.vprobe.yaml")
+    [plan] = vprobe.resolve(checkpoint, "data.npz")
+    assert (plan.classes, plan.preprocessing.size) == (("0", "1", "2"), (8, 8))
+    with pytest.raises(vprobe.InputError, match="measured as it is"):
+        vprobe.measure_files(plan, flags={"train_size": 10})
 
 
 def test_a_card_that_came_with_a_checkpoint_runs_no_code(cli):

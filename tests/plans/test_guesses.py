@@ -354,6 +354,14 @@ def test_a_model_that_is_built_from_a_namespace(measure, saved):
     assert measure({"state_dict": weights(), **saved}, *HALF, "--model", "own.py:net")["train"]["loss"] == loss_of()
 
 
+def test_a_saved_hyperparameter_replaces_an_arguments_default(measure):
+    Path("own.py").write_text(
+        "from vprobe.models.architectures import build\nnet = lambda width=9: build('resnet8', 3, width=width)"
+    )
+    content = {"state_dict": weights(), "hparams": {"width": 4}}
+    assert measure(content, *HALF, "--model", "own.py:net")["train"]["loss"] == loss_of()
+
+
 def test_settings_beside_the_weights_are_hyperparameters_and_results_are_not(measure):
     settings = {"epoch": 7, "step": np.int64(70), "lr": 0.1 * 0.1, "optimizer_name": "sgd", "loss_name": "focal"}
     settings |= {"dropout": 0.28374615, "val_split": 0.1, "num_updates": 3}

@@ -46,13 +46,13 @@ def build_own(
 
 
 def _saved_arguments(checkpoint: Checkpoint, builder: Callable[..., Any]) -> dict[str, Any]:
-    """Lightning stores a module's constructor arguments as its hyperparameters. Others give only required ones."""
-    saved, is_lightning = hparams_in(checkpoint.entries), "hyper_parameters" in checkpoint.entries
+    """The saved hyperparameters that the callable takes. Pretrained weights would only be overwritten."""
+    saved = hparams_in(checkpoint.entries)
     args = {}
     for name, parameter in inspect.signature(builder).parameters.items() if saved else ():
         is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
         is_required = parameter.default is parameter.empty and not is_variadic
-        if name in saved and (is_lightning or is_required):
+        if name in saved and not is_variadic and (is_required or name not in ("pretrained", "weights")):
             value = unwrapped(saved[name])
             was_namespace = isinstance(value, Mapping) and not isinstance(saved[name], Mapping)
             args[name] = Settings(**value) if was_namespace else value

@@ -66,6 +66,8 @@ def as_data_calls(stated: Sequence[str], data: Data) -> Order:
 
 
 def _loosely(name: str) -> str:
+    if name.isdecimal():
+        return str(int(name))
     return name if name == UNLABELLED else re.sub(r"[\s_-]+", " ", name.casefold())
 
 

@@ -115,7 +115,8 @@ class Preprocess:
         stored = images.shape[2], images.shape[3]
         target = self.shape
         if self.crop is not None and not self.squashes:
-            shorter = int(height / self.crop + 1e-9)
+            # As in timm it is rounded down, but 0.889 is taken for 32/36.
+            shorter = int(height / self.crop + 0.02)
             target = (shorter * stored[0] // min(stored), shorter * stored[1] // min(stored))
         if target != stored:
             images = self._resized(images, target)

@@ -82,6 +82,8 @@ def measure_files(
         The records, in the order in which they were finished.
     """
     given = [paths] if isinstance(paths, str | os.PathLike | Plan) else list(paths)
+    if (data or flags) and any(isinstance(path, Plan) for path in given):
+        raise UsageError("a plan is measured as it is. Give the data and the flags to `resolve`.")
     parse_device(device)
     here = choose_device(device if ray is None else None)
     options = _checked_options(measures, settings or {}, probes or {}, stand_ins, tuple(map(Path, plugins)))
@@ -93,7 +95,11 @@ def measure_files(
     on_error = on_error or errors.append
     files = [os.fspath(path) for path in given if not isinstance(path, Plan)]
     plans = [plan for plan in given if isinstance(plan, Plan)]
-    plans += Resolver(flagged, options.reader, here, on_error).plans(files) if given or data is None else [flagged]
+    plans += (
+        Resolver(flagged, options.reader, here, on_error).plans(files)
+        if given or data is None
+        else [_of_embeddings(flagged)]
+    )
     records = []
     for plan, result in track(
         Pool(workers, ray, device).run(partial(_work, options), plans), "checkpoints", len(plans)
@@ -110,6 +116,12 @@ def measure_files(
     if errors:
         raise InputError("\n".join(map(str, errors)))
     return records
+
+
+def _of_embeddings(flagged: Plan) -> Plan:
+    if flagged.architecture or flagged.model:
+        raise UsageError("no checkpoint is given for the model. Name one, or a folder of them.")
+    return flagged
 
 
 def _checked_options(

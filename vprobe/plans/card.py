@@ -12,15 +12,19 @@ from vprobe.checkpoints.contents import CARD_SUFFIX
 from vprobe.checkpoints.hparams import read_yaml
 from vprobe.checkpoints.hub import PREFIX
 from vprobe.data.named import NAMED
-from vprobe.data.preprocess import DECODINGS, Preprocess
+from vprobe.data.numbering import parse_classes
+from vprobe.data.preprocess import DECODINGS, Preprocess, parse_decoding, parse_size
 from vprobe.errors import InputError, UsageError, as_input_error, unknown
-from vprobe.files import jsonable, write_atomically
+from vprobe.files import jsonable, read_text, write_atomically
 
 _PATHS = ("checkpoint", "model", "init", "data", "train_indices", "tokenizer")
 
 
 def _checked_steps(steps: dict[str, Any]) -> dict[str, Any]:
     _refuse_unknown(steps, Preprocess)
+    for name, parse in (("size", parse_size), ("decoding", parse_decoding)):
+        if isinstance(steps.get(name), str):
+            steps[name] = parse(steps[name])
     if ("mean" in steps) != ("std" in steps):
         raise ValueError("mean and std go together")
     whole = asdict(TypeAdapter(Preprocess).validate_python(steps))
@@ -65,6 +69,13 @@ def checked_facts(given: Any) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise ValueError("it holds no names with values")
     _refuse_unknown(given, Facts)
+    if isinstance(given.get("classes"), str):
+        given["classes"] = parse_classes(given["classes"])
+    if any(isinstance(name, bool) for name in given.get("classes") or ()):
+        raise ValueError("classes: YAML reads yes, no, on and off as truth values. Put the names in quotes")
+    for name in ("text", "drop"):
+        if isinstance(given.get(name), list | tuple):
+            given[name] = ",".join(map(str, given[name]))
     try:
         return vars(TypeAdapter(Facts).validate_python(given))
     except ValidationError as error:
@@ -78,6 +89,17 @@ def _refuse_unknown(given: dict[str, Any], kind: type) -> None:
         raise ValueError(unknown("key", str(name), known))
 
 
+def _refuse_repeats(node: Any) -> None:
+    """YAML would silently keep the last."""
+    entries = node.value if isinstance(node, yaml.MappingNode) else []
+    keys = [key.value for key, _ in entries]
+    for key, value in entries:
+        if keys.count(key.value) > 1:
+            raise ValueError(f"{key.value} stands twice")
+        if key.value == "preprocess":
+            _refuse_repeats(value)
+
+
 def card_beside(checkpoint: str) -> Path:
     """Where a checkpoint's own card lies."""
     return Path(f"{Path(checkpoint)}{CARD_SUFFIX}")
@@ -86,6 +108,7 @@ def card_beside(checkpoint: str) -> Path:
 def read_card(path: Path) -> dict[str, Any]:
     """Its facts, with paths that start from the working folder."""
     with as_input_error(f"{path}: not a valid card", "Correct it, or delete it.", yaml.YAMLError, ValueError):
+        _refuse_repeats(yaml.compose(read_text(path), yaml.SafeLoader))
         facts = checked_facts(read_yaml(path))
     facts["checkpoint"] = facts["checkpoint"] or path.name.removesuffix(CARD_SUFFIX)
     return _with_paths(facts, path.parent, Path())

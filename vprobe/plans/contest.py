@@ -76,7 +76,9 @@ def _near_least_loss(trials: Trials, options: list[Option], count: int) -> list[
     options = sorted(options, key=lambda option: float(trials.losses(option, count).mean()))
     if trials.accuracy(options[0], count) < FITS:
         return options
-    return [option for option in options if not _is_clearly_ahead(trials, options[0], option, count)]
+    best = options[0]
+    behind = [option for option in options if _is_clearly_ahead(trials, best, option, count)]
+    return [option for option in options if option not in behind]
 
 
 def _without_unusual(
@@ -96,4 +98,10 @@ def _is_clearly_ahead(trials: Trials, option: Option, rival: Option, count: int)
     own, other = trials.losses(option, count), trials.losses(rival, count)
     is_sharper = (option.preprocess.interpolation, rival.preprocess.interpolation) == ("bicubic", "bilinear")
     share = SHARPER_SHARE if is_sharper else CLEAR_SHARE
-    return lead(own, other) > CLEAR_LEAD and bool(other.mean() > (1 + share) * own.mean())
+    if lead(own, other) <= CLEAR_LEAD or other.mean() <= (1 + share) * own.mean():
+        return False
+    # A slightly wrong input can lower the loss by making up for statistics that lag. So BatchNorm must not object.
+    is_same_form = (option.network, option.preprocess.shape) == (rival.network, rival.preprocess.shape)
+    mismatch = trials.first_mismatch if is_same_form else trials.overall_mismatch
+    rivals_mismatch = mismatch(rival, count)
+    return rivals_mismatch > MOST_MISMATCH or mismatch(option, count) <= rivals_mismatch

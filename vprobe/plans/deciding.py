@@ -67,6 +67,14 @@ def decide(plan: Plan, candidates: list[Candidate], data: Data, stated: Order, d
     return Decision(facts, unused, tuple(notes))
 
 
+def contradicts(plan: Plan, network: Candidate, data: Data, device: torch.device) -> bool:
+    """Whether a checkpoint's own evidence is against the normalization that trials gave its run."""
+    trials = Trials([network], data, device, plan.classes or (), insist=True)
+    known = {name: value for name, value in plan.preprocess.items() if name not in ("mean", "std")}
+    with seeded("trials"), full_float32():
+        return ImageSearch(trials, known).contradicts(Option(0, plan.preprocessing))
+
+
 def _search_images(trials: Trials, plan: Plan) -> tuple[list[Option], tuple[str, ...]]:
     """A size that only the file states is dropped if the network cannot take it, as it may mean something else."""
     may_drop_size = plan.sources.get("preprocess.size") == "file"
@@ -122,7 +130,8 @@ def _flag_between(best: Option, rival: Option) -> str:
     differences = {
         "--arch": best.network != rival.network,
         "--decode": own.decoding != other.decoding,
-        "--input-size": own.size != other.size or own.squashes != other.squashes,
+        "--input-size": own.size != other.size,
+        "either --input-size HEIGHTxWIDTH to squash the images or --crop 1 to cut them": own.squashes != other.squashes,
         "--crop": own.crop != other.crop,
         "--interpolation": own.interpolation != other.interpolation,
     }

@@ -55,6 +55,11 @@ class ImageSearch:
             rivals[decoys] = [option for option in self._contest(([best], decoys(best)), best) if option != best]
         return [best, *chain.from_iterable(rivals.values())]
 
+    def contradicts(self, option: Option) -> bool:
+        """Whether a short trial rules the option's normalization out."""
+        usual, _ = self._normalizations(option)
+        return self.trials.can_run(option) and option not in self._contest(([option, *usual], []), option, ROUNDS[0])
+
     def starts(self) -> Iterator[Option]:
         """Options to begin with, the likeliest first. A network takes only some of them."""
         first = next((layer for layer in self.network.model.modules() if isinstance(layer, nn.Conv2d)), None)
@@ -89,7 +94,7 @@ class ImageSearch:
         usual = ["mnist", "fashion-mnist"] if is_grey else ["imagenet", *(of_cifar if self.are_small else [])]
         usual = [*([NAMED[name].normalization] if name in NAMED else []), *usual, "half", "none"]
         of_library = statistics_in(getattr(self.network.model, "pretrained_cfg", {}))
-        unusual = [NORMALIZATIONS[name] for name in ("bytes", "clip", *of_cifar)]
+        unusual = [NORMALIZATIONS[name] for name in ("bytes", *of_cifar)]
 
         def options(normalizations: list[Statistics | None]) -> list[Option]:
             suited = [(mean, std) for mean, std in filter(None, normalizations) if len(mean) == 1 or not is_grey]

@@ -1,9 +1,12 @@
 """From paths to plans. The checkpoints of one run are decided together, whatever their order."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -16,17 +19,24 @@ from vprobe.data.text import Texts, trained_length
 from vprobe.errors import InputError, NoData, blaming
 from vprobe.files import digest
 from vprobe.plans.card import card_beside
-from vprobe.plans.deciding import Decision, decide
+from vprobe.plans.deciding import Decision, contradicts, decide
 from vprobe.plans.loading import PlanFiles
 from vprobe.plans.plan import Plan
 from vprobe.plans.stating import Flags, PathLike, plan_of_flags, stated_plan
 from vprobe.runtime.hardware import choose_device
 from vprobe.runtime.progress import track
-from vprobe.tables.runs import PROGRESS, run_of
+from vprobe.tables.runs import PROGRESS, Run, run_of
 
 CHANGED_DATA = "{} has changed since the model was trained on it. Restore it"
 MOST_MEMBERS_TRIED = 3
 OnError = Callable[[InputError], None]
+
+
+class Group(NamedTuple):
+    """A run, or the file of a checkpoint that shows none; and a hash of the network and all that is stated."""
+
+    run: Run | str
+    network: str
 
 
 def resolve(
@@ -72,11 +82,12 @@ class Resolver:
         if files and self.flagged.data:
             # Data that cannot be read is reported once, and not once a checkpoint.
             self.flagged.training_data(self.reader)
-        groups: dict[Hashable, dict[str, Plan]] = {}
+        groups: dict[Group, dict[str, Plan]] = {}
         for file in track(files, "reading checkpoints", len(files)):
             with blaming(file, self.on_error):
                 plan, group = self._stated(file)
                 groups.setdefault(group, {})[file] = plan
+        _add_best_and_last(groups)
         plans: dict[str, Plan] = {}
         for members in track(groups.values(), "working out the models' inputs", len(groups)):
             plans |= self._decided(members)
@@ -91,10 +102,10 @@ class Resolver:
         cards = {card_beside(file) for file in files if not file.endswith(CARD_SUFFIX)}
         return [file for file in dict.fromkeys(files) if Path(file) not in cards]
 
-    def _stated(self, file: str) -> tuple[Plan, Hashable]:
+    def _stated(self, file: str) -> tuple[Plan, Group]:
         """The plan before any trial, and a key that the members of its group share."""
         if file.lower().endswith(".npz") and self.flagged.data is None:
-            return self.flagged.completed("flag", {"data": file}), file
+            return self.flagged.completed("flag", {"data": file}), Group(file, "")
         plan, checkpoint = stated_plan(file, self.flagged)
         if plan.data is None:
             raise NoData(f"{file} does not say what it was trained on. Give --data NAME or --data PATH.")
@@ -102,7 +113,7 @@ class Resolver:
         run = None if checkpoint.from_zoo else run_of(os.path.abspath(plan.name), plan.hparams or {})
         shapes = {name: getattr(value, "shape", None) for name, value in checkpoint.weights.items()}
         shared = replace(plan, checkpoint=None, sha256=None, hparams=None, tokenizer=None).facts()
-        return plan, (run or file, digest([shared, shapes, checkpoint.model_args, stated_classes(checkpoint)]))
+        return plan, Group(run or file, digest([shared, shapes, checkpoint.model_args, stated_classes(checkpoint)]))
 
     def _with_zoo_classes(self, plan: Plan, checkpoint: Checkpoint) -> Plan:
         """A zoo numbers classes as the data does, if that is still the data that it was trained on."""
@@ -127,11 +138,23 @@ class Resolver:
         for plan in latest_first[:: -(-len(members) // MOST_MEMBERS_TRIED)]:
             with blaming(plan.name, errors.append):
                 decision = self._decision(plan)
-                return {file: decision.applied_to(member) for file, member in members.items()}
+                return {file: self._checked(member, decision, member is plan) for file, member in members.items()}
         others = f" The same goes for the {len(members) - 1} other checkpoints of its run." if len(members) > 1 else ""
         with blaming(latest_first[0].name, self.on_error):
             raise InputError(f"{errors[0]}{others}")
         return {}
+
+    def _checked(self, member: Plan, decision: Decision, has_decided: bool) -> Plan:
+        """Names may make two runs look like one. A member whose own trials clearly differ goes by those."""
+        plan = decision.applied_to(member)
+        if has_decided or plan.sources.get("preprocess.mean") != "trial":
+            return plan
+        # Whatever else is wrong with this member is reported when it is measured.
+        with suppress(InputError):
+            files = PlanFiles(plan, self.reader)
+            if contradicts(plan, files.candidates[0], files.data_for_model(), self.device):
+                return self._decision(member).applied_to(member)
+        return plan
 
     def _decision(self, plan: Plan) -> Decision:
         if plan.checkpoint is None:
@@ -139,6 +162,19 @@ class Resolver:
         files = PlanFiles(plan, self.reader)
         stated = stated_classes(files.checkpoint)
         return decide(plan, files.candidates, files.data_for_model(), stated, self.device)
+
+
+def _add_best_and_last(groups: dict[Group, dict[str, Plan]]) -> None:
+    """A bare best.pt or last.pt joins the run in its folder, if there is just one of its network."""
+    runs: dict[tuple[str, str], list[Group]] = {}
+    for group in groups:
+        if isinstance(group.run, Run):
+            runs.setdefault((group.run.folder, group.network), []).append(group)
+    for group in list(groups):
+        if isinstance(group.run, str) and re.search("best|last|latest|final", Path(group.run).name.lower()):
+            beside = runs.get((os.path.dirname(os.path.abspath(group.run)), group.network), [])
+            if len(beside) == 1:
+                groups[beside[0]] |= groups.pop(group)
 
 
 def _progress(plan: Plan) -> tuple[list[float], str]:

@@ -10,7 +10,6 @@ from vprobe.checkpoints.contents import CARD_SUFFIX, SUFFIXES, Checkpoint, read_
 from vprobe.checkpoints.hub import locate, with_hub_prefix
 from vprobe.checkpoints.stated import stated_preprocess
 from vprobe.data.loading import check_data_name
-from vprobe.data.numbering import parse_classes
 from vprobe.data.preprocess import Preprocess, parse_decoding, parse_normalization, parse_size
 from vprobe.errors import InputError, UsageError, as_input_error, unknown
 from vprobe.files import jsonable
@@ -64,8 +63,6 @@ def plan_of_flags(data: PathLike | None, flags: Flags | None) -> Plan:
     if "arch" in given:
         check_architecture(given["arch"])
         given["architecture"] = given.pop("arch")
-    if isinstance(given.get("classes"), str):
-        given["classes"] = parse_classes(given["classes"])
     given["preprocess"] = _popped_steps(given)
     plan = Plan(data_dir=given.pop("data_dir", None), trust_code=given.pop("trust_code", False))
     with as_input_error("a flag is not valid", "Correct it.", ValueError, blame=UsageError):
@@ -76,11 +73,11 @@ def _popped_steps(given: dict[str, Any]) -> dict[str, Any]:
     """The flags of images are taken out, and become fields of `Preprocess`."""
     steps = {name: given.pop(name) for name in ("crop", "interpolation") if name in given}
     if "normalize" in given:
-        steps["mean"], steps["std"] = parse_normalization(given.pop("normalize"))
+        steps["mean"], steps["std"] = parse_normalization(str(given.pop("normalize")))
     if "input_size" in given:
-        steps["size"] = parse_size(str(given.pop("input_size")))
+        steps["size"] = parse_size(str(given.pop("input_size")).strip("()[]"))
     if "decode" in given:
-        steps["decoding"] = parse_decoding(given.pop("decode"))
+        steps["decoding"] = parse_decoding(str(given.pop("decode")))
     return steps
 
 
@@ -101,6 +98,9 @@ def _with_card(path: str, flagged: Plan) -> Plan:
     if path.endswith(CARD_SUFFIX):
         return flagged.completed("card", read_card(Path(path)))
     plan, card = replace(flagged, checkpoint=path), card_beside(path)
+    misnamed = Path(path).with_suffix(CARD_SUFFIX) if Path(path).suffix else card
+    if not card.is_file() and misnamed.is_file() and not Path(read_card(misnamed)["checkpoint"]).exists():
+        raise InputError(f"{misnamed}: this card names no checkpoint. If it is for {path}, call it {card.name}.")
     if not card.is_file():
         return plan
     plan = plan.completed("card", read_card(card))
