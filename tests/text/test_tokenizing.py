@@ -4,6 +4,8 @@ import datasets
 import torch
 
 from tests.text import tiny
+from vprobe.checkpoints.contents import Checkpoint
+from vprobe.checkpoints.pretrained import tokenizer_source
 from vprobe.data import fields
 from vprobe.data.objects import as_data
 from vprobe.data.text import load_tokenizer, tokenized, tokenizer_files, trained_length
@@ -47,3 +49,9 @@ def test_other_texts_are_not_padded_to_a_very_long_one(monkeypatch):
     assert train.fingerprint == whole and train.source.with_mask().lengths.tolist() == [2] * 99 + [500]
     assert train.read(torch.arange(2)).values.shape == (2, 2)
     assert max(rows * width for rows, width in sizes) == 1000
+
+
+def test_a_config_cannot_name_code_as_its_tokenizer(tmp_path):
+    for config in ({"_name_or_path": "words.py:split"}, {"peft_type": "LORA", "base_model_name_or_path": "a.py:b"}):
+        assert tokenizer_source(Checkpoint(tmp_path, {}, config=config)) is None
+    assert tokenizer_source(Checkpoint(tmp_path, {}, config={"_name_or_path": "owner/name"})) == "owner/name"

@@ -36,9 +36,12 @@ def load_pretrained(checkpoint: Checkpoint) -> nn.Module:
 def tokenizer_source(checkpoint: Checkpoint) -> str | None:
     """The checkpoint's folder, or the run's above a Trainer's, or else the model that it was made from."""
     above = [checkpoint.folder.parent] if checkpoint.folder.name.startswith("checkpoint") else []
-    if folder := next(filter(tokenizer_files, [checkpoint.folder, *above]), None):
-        return str(folder)
-    return _base_of(checkpoint) if checkpoint.is_adapter else checkpoint.config.get("_name_or_path") or None
+    for folder in (checkpoint.folder, *above):
+        if tokenizer_files(folder):
+            return str(folder)
+    base = _base_of(checkpoint) if checkpoint.is_adapter else checkpoint.config.get("_name_or_path")
+    # FILE.py:CALLABLE would be run, and only the user may ask for that.
+    return base if base and ".py:" not in base else None
 
 
 def _merged(checkpoint: Checkpoint) -> nn.Module:
