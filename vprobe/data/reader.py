@@ -33,8 +33,9 @@ class DataReader:
         data_dir: str | None = None,
     ) -> Data:
         """The data as a model was trained on it. `columns` are a table's label, its text, and those to drop."""
+        label, text, drop = columns or (None, None, None)
         with stage("reading the data"):
-            whole = self._whole(known_name(name) or name, data_dir or self.data_dir, *columns)
+            whole = self._whole(known_name(name) or name, data_dir or self.data_dir, label, text, drop)
         return with_label_noise(training_part(whole, size, Path(indices) if indices else None), label_noise or 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
