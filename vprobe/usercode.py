@@ -7,6 +7,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -42,9 +43,10 @@ def import_file(path: Path) -> ModuleType:
         spec = importlib.util.spec_from_file_location(name, file, loader=loader, submodule_search_locations=None)
         assert spec is not None
         sys.modules[name] = importlib.util.module_from_spec(spec)
+        what = f"{path}: importing it failed"
         remedy = "Fix that, and keep script code under `if __name__ == '__main__':`."
         try:
-            with as_input_error(f"{path}: importing it failed", remedy, Exception, SystemExit):
+            with as_input_error(what, remedy, Exception, SystemExit), redirect_stdout(sys.stderr):
                 loader.exec_module(sys.modules[name])
         except BaseException:
             del sys.modules[name]

@@ -1,5 +1,7 @@
 """Bring one run to a record, whatever happened to earlier attempts."""
 
+import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -56,7 +58,7 @@ class Job:
         for plugin in self.options.plugins:
             import_file(plugin)
         require_locks(self.options.out)
-        with self.folder.claim(self.wait) as is_ours:
+        with self.folder.claim(self.wait) as is_ours, redirect_stdout(sys.stderr):
             state = self.state() if is_ours else "running"
             if state != "pending":
                 return Outcome(state, self.folder.failure_cause())

@@ -147,3 +147,31 @@ def test_one_python_call_trains_a_grid(cli):
     assert list(states.values()) == ["failed", "done"] and Sweep("g.toml", "runs").states == states
     [status] = json_lines(cli("zoo", "status", "runs", "--json"))
     assert (status["failed"], status["done"], status["total"]) == (1, 1, 2)
+
+
+TALKATIVE_DATA = """
+import torch
+print("importing the data")
+def load():
+    print("reading the data")
+    print("read", file=open("reads", "a"))
+    return torch.randn(30, 4, generator=torch.Generator().manual_seed(0)), torch.arange(30) % 3
+"""
+TALKATIVE_PLUGIN = """
+import vprobe
+print("importing the plugin")
+@vprobe.register_measure
+def talks(subject):
+    print("measuring")
+    return 1
+"""
+
+
+def test_data_is_read_once_and_what_a_users_code_prints_stays_out_of_the_json(cli, own_registry):
+    Path("talkative_data.py").write_text(TALKATIVE_DATA)
+    Path("talkative_plugin.py").write_text(TALKATIVE_PLUGIN)
+    Path("g.toml").write_text(BASE.replace("d.npz", "talkative_data.py:load") + 'measures = "talks"')
+    trained = cli("zoo", "train", "--grid", "g.toml", "--plugin", "talkative_plugin.py", "--json")
+    assert Path("reads").read_text().split() == ["read"]
+    measured = cli("measure", "results", "--data", "talkative_data.py:load", "--measures", "none", "--json")
+    assert len(json_lines(measured)) == len(json_lines(trained)) == 1

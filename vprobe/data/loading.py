@@ -2,6 +2,8 @@
 
 import multiprocessing
 import re
+import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -45,7 +47,8 @@ def load_data(
     tables = [] if known or ".py:" in name else _tables_at(path)
     if not tables and (label or text or drop):
         raise UsageError(f"--label, --text and --drop name a table's columns, and {name} is no table. Leave them out.")
-    with collected_notes() as notes:
+    # Standard output is for results, and a download or the user's code may print.
+    with collected_notes() as notes, redirect_stdout(sys.stderr):
         if tables:
             data = _from_tables(path, tables, label, _column_names(text), _column_names(drop))
         elif known:

@@ -1,9 +1,8 @@
 """Data sets known by name, in the folders that torchvision downloads them to."""
 
 import os
-import sys
 import urllib.request
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
@@ -114,8 +113,7 @@ def _stored_split(name: str, root: Path, train: bool) -> tuple[Tensor, Tensor]:
             # torchvision would wait without a limit where there is no network. Any answer shows that there is one.
             with suppress(HTTPError):
                 urllib.request.urlopen(urllib.request.Request(known.url, method="HEAD"), timeout=REACH_SECONDS).close()
-            with redirect_stdout(sys.stderr):
-                found = reader(str(root), split, download=True)
+            found = reader(str(root), split, download=True)
     images = found.data.transpose(0, 3, 1, 2) if name.startswith("cifar") else found.data
     labels = found.labels if name == "svhn" else found.targets
     return torch.as_tensor(np.ascontiguousarray(images)).reshape(-1, *known.shape), torch.as_tensor(labels)
