@@ -8,11 +8,18 @@ from dataclasses import dataclass
 # The codes that say that a model's numbers are probably not its real ones.
 NEAR_CHANCE, CLASS_ORDER = "near_chance", "class_order"
 MEASURED_WRONGLY = (NEAR_CHANCE, CLASS_ORDER)
+# The code of a doubt whose kind is not known.
+OTHER = "other"
 
 
 @dataclass(frozen=True)
 class Note:
-    """A doubt. `code` names its kind and stays the same between releases; `text` may be reworded."""
+    """A doubt about a result.
+
+    Args:
+        code: Its kind, for programs. It stays the same between releases.
+        text: What people read. It may be reworded.
+    """
 
     code: str
     text: str
@@ -24,7 +31,7 @@ class Note:
 class Caution(UserWarning):
     """A note on its way through Python's `warnings`."""
 
-    def __init__(self, text: str, code: str = "other") -> None:
+    def __init__(self, text: str, code: str = OTHER) -> None:
         super().__init__(text)
         self.note = Note(code, text)
 

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+import vprobe
 from tests.made import record
+from vprobe.records.identity import Identity
 from vprobe.report.fragment import fragment
 from vprobe.report.markup import latex_document
 from vprobe.text_table import Table
@@ -128,3 +130,17 @@ def test_the_terminal_has_the_conclusion_and_then_one_table(written, cli):
     short, long = (cli("correlate", "results", *flags).stdout for flags in ([], ["--all"]))
     assert " leads on " in short.splitlines()[0] and short.count("τ [95%]") == 1
     assert "behind the leader" in long and "behind the leader" not in short
+
+
+def test_folds_are_noticed_under_a_folder_that_counts_them():
+    records = [record(f"cv3/fold{fold}", fold / 10, {"m": fold}) for fold in range(3)]
+    for fold, each in enumerate(records):
+        each.identity = Identity(str(fold), "", "one training set", None, "", quick=False, seed=0)
+    assert any("different folds" in note for note in vprobe.correlate(records).to_dict()["notes"])
+
+
+def test_notes_without_a_code_of_their_own_are_not_taken_for_one():
+    records = [record(number, number / 10, {"m": number}) for number in range(3)]
+    for each, text in zip(records, ("one doubt", "one doubt", "another"), strict=True):
+        each.notes = [vprobe.Note("other", text)]
+    assert vprobe.correlate(records).to_dict()["notes"] == ["on 2 of 3 models: one doubt", "on 1 of 3 models: another"]

@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from vprobe.errors import listed
-from vprobe.notes import Note
+from vprobe.notes import OTHER, Note
 from vprobe.records.estimate import Answers
 from vprobe.stats.analysis import Analysis
 from vprobe.stats.ranking import Standing
@@ -68,11 +68,12 @@ def about_ranking(models: Sequence[Model], column: Column, order: list[Standing]
 
 def _about_folds(models: Sequence[Model]) -> Iterator[Note]:
     """Models that were measured on one training set, and seem to have been trained on different parts of it."""
-    folds: dict[object, dict[str, Model]] = {}
+    folds: dict[str, dict[tuple[str, ...], Model]] = {}
     for model in models:
-        numbers = _FOLD.findall(" ".join([model.name, *(f"{k}={v}" for k, v in model.hparams.items())]).lower())
+        settings = (f"{name}={value}" for name, value in model.hparams.items())
+        numbers = tuple(_FOLD.findall(" ".join([model.name, *settings]).lower()))
         if numbers and model.training_set:
-            folds.setdefault(model.training_set, {})[numbers[0]] = model
+            folds.setdefault(model.training_set, {})[numbers] = model
     groups = [list(group.values()) for group in folds.values() if len(group) > 1]
     pairs = combinations(models[:MOST_MODELS_COMPARED], 2)
     groups += [[one, other] for one, other in pairs if _miss_other_examples(one.train_answers, other.train_answers)]
@@ -106,11 +107,15 @@ def _about_column(column: Column) -> Iterator[str]:
 
 
 def _counted_notes(notes_by_model: list[list[Note]]) -> Iterator[str]:
-    """One line for each code, with one of its texts."""
-    counts = Counter(code for notes in notes_by_model for code in {note.code for note in notes})
-    texts = {note.code: note.text for notes in notes_by_model for note in notes}
-    for code, text in texts.items():
-        yield f"on {counts[code]} of {len(notes_by_model)} models: {text}"
+    """One line for each code, with one of its texts. Notes of no known kind each have their own."""
+    counts: Counter[str] = Counter()
+    texts = {}
+    for notes in notes_by_model:
+        by_kind = {note.text if note.code == OTHER else note.code: note.text for note in notes}
+        counts.update(by_kind.keys())
+        texts.update(by_kind)
+    for kind, text in texts.items():
+        yield f"on {counts[kind]} of {len(notes_by_model)} models: {text}"
 
 
 def unexplained_training_sets(models: Sequence[Model]) -> int:
