@@ -4,6 +4,20 @@ from dataclasses import dataclass, field
 from html import escape
 
 
+class NumberCell(str):
+    """A cell with a `number` of which more is better. `lead` is the start of the text, which spells that number."""
+
+    number: float
+    lead: str
+
+    @classmethod
+    def of(cls, number: float, lead: str, rest: str = "") -> "NumberCell":
+        """`rest` is what follows the number, such as its interval."""
+        cell = cls(lead + rest)
+        cell.number, cell.lead = number, lead
+        return cell
+
+
 @dataclass
 class Table:
     """Plain text in every cell. `notes` stand below it, and then `reasons`, which say why cells are empty."""

@@ -12,7 +12,7 @@ from tests.made import record
 from vprobe.records.identity import Identity
 from vprobe.report.fragment import fragment
 from vprobe.report.markup import latex_document
-from vprobe.text_table import Table
+from vprobe.text_table import NumberCell, Table
 
 NAMES = [
     "=SUM(A1)",
@@ -111,7 +111,11 @@ def test_a_fragment_compiles_inside_a_paper(written, program):
 
 
 def test_the_best_is_bold_and_names_are_readable():
-    rows = [["v_minimality", "-0.30 [-0.50, 0.90]", "900"], ["pac_bayes", "-0.10", "over 5,000"], ["models", "9", ""]]
+    rows = [
+        ["v_minimality", NumberCell.of(-0.3, "-0.30", " [-0.50, 0.90]"), NumberCell.of(900, "900")],
+        ["pac_bayes", NumberCell.of(-0.1, "-0.10"), NumberCell.of(5001, "over 5,000")],
+        ["models", "9", ""],
+    ]
     text = fragment(Table("t", ["", "τ", "worth"], rows), None, "tab:t")
     assert r"PAC-Bayes & \textbf{\boldmath $-$0.10} & \textbf{\boldmath over 5,000}" in text
     assert "V-minimality & $-$0.30" in text and text.count("textbf") == 2

@@ -61,7 +61,7 @@ def flat_scores(predictor: Predictor) -> dict[str, Any]:
             low, high = statistic.interval or (None, None)
             row |= {f"{name}_{target}": statistic.value, f"{name}_{target}_low": low, f"{name}_{target}_high": high}
         if target in IN_ACCURACY:
-            row[f"labels_worth_{target}_bound"] = score.worth.bound()
+            row[f"labels_worth_{target}_bound"] = score.worth.bound(score.worth.labels.value)
             errors = {name: value for name, value in vars(score.sign_error).items() if name != "reason"}
             row |= {f"sign_error_{target}_{name}": value for name, value in errors.items()}
     return row | {"seconds": predictor.seconds, "regret": predictor.regret}

@@ -1,5 +1,6 @@
 """The tables of a correlation report, as text that every format shares."""
 
+import math
 from statistics import mean
 from typing import Any
 
@@ -11,34 +12,43 @@ from vprobe.stats.intervals import Statistic
 from vprobe.stats.labels import Worth
 from vprobe.stats.pairs import SignError
 from vprobe.tables.model import TARGETS
-from vprobe.text_table import Table
+from vprobe.text_table import NumberCell, Table
 
 UNDEFINED = "n/a"
 COLUMNS_IN_A_TABLE = 8
 
 
-class _Cells:
+def _number(value: float, digits: int = 2, rest: str = "") -> NumberCell:
+    return NumberCell.of(round(value, digits), f"{value:z.{digits}f}", rest)
+
+
+class _Formatter:
     """Formats statistics, and gathers the notes that they need."""
 
     def __init__(self) -> None:
         self.reasons: dict[tuple[str, str], list[str]] = {}
         self.has_stars = False
 
-    def __call__(self, name: str, statistic: Statistic, digits: int = 2, interval: bool = True) -> str:
+    def __call__(self, name: str, statistic: Statistic, digits: int = 2, interval: bool = True, mark: str = "") -> str:
         if statistic.reason and (statistic.value is None or interval):
             lack = "Undefined" if statistic.value is None else "No interval"
             self.reasons.setdefault((lack, statistic.reason), []).append(name)
         if statistic.value is None:
             return UNDEFINED if statistic.reason else ""
-        value, *bounds = (f"{x:z.{digits}f}" for x in (statistic.value, *(statistic.interval or ())))
-        return f"{value} [{', '.join(bounds)}]" if interval and bounds else value
+        bounds = ", ".join(_number(bound, digits) for bound in statistic.interval or ())
+        return _number(statistic.value, digits, f" [{bounds}]{mark}" if interval and bounds else "")
 
     def difference(self, name: str, statistic: Statistic) -> str:
         self.has_stars |= statistic.excludes_zero
-        return self(name, statistic) + (" *" if statistic.excludes_zero else "")
+        return self(name, statistic, mark=" *" if statistic.excludes_zero else "")
 
     def worth(self, name: str, worth: Worth) -> str:
-        return self(name, worth.labels) if worth.labels.value is None else worth.words()
+        count, (fewest, most) = worth.labels.value, worth.limits
+        if count is None:
+            return self(name, worth.labels)
+        if count <= fewest:
+            return worth.words(count)  # It is never the best.
+        return NumberCell.of(math.inf if count >= most else worth.rounded(count), worth.words(count))
 
     def sign_error(self, name: str, error: SignError) -> str:
         if error.mean is None:
@@ -69,7 +79,7 @@ def table_two(analysis: Analysis) -> list[Table]:
     """The paper's layout: a column a measure."""
     tables = []
     for start in range(0, len(analysis.measures), COLUMNS_IN_A_TABLE):
-        cell, measures = _Cells(), analysis.measures[start : start + COLUMNS_IN_A_TABLE]
+        cell, measures = _Formatter(), analysis.measures[start : start + COLUMNS_IN_A_TABLE]
         rows = [
             [f"τ {TARGETS[gap].title}", *(cell(m.name, m.scores[gap].tau, interval=False) for m in measures)]
             for gap in analysis.gaps
@@ -88,7 +98,7 @@ def by_tau(analysis: Analysis, target: str) -> list[Predictor]:
 
 def scores(analysis: Analysis, target: str, prefix: str = "") -> Table:
     """The main table: a row for each predictor."""
-    cell, rows, notes = _Cells(), [], []
+    cell, rows, notes = _Formatter(), [], []
     is_ragged = len({p.count for p in analysis.predictors} - {0}) > 1
     for predictor in by_tau(analysis, target):
         score, name = predictor.scores[target], predictor.name
@@ -106,7 +116,7 @@ def scores(analysis: Analysis, target: str, prefix: str = "") -> Table:
 
 def details(analysis: Analysis, target: str) -> Table:
     """What the main table has no room for."""
-    cell, rows, notes = _Cells(), [], []
+    cell, rows, notes = _Formatter(), [], []
     for predictor in by_tau(analysis, target):
         score, name = predictor.scores[target], predictor.name
         behind = "leader" if predictor is analysis.leaders.get(target) else cell.difference(name, score.behind)
@@ -127,7 +137,7 @@ def details(analysis: Analysis, target: str) -> Table:
 
 def granulated(analysis: Analysis, target: str) -> list[Table]:
     """Ψ along each hyperparameter, if any has a value."""
-    cell, measures = _Cells(), [predictor for predictor in by_tau(analysis, target) if not predictor.hparam]
+    cell, measures = _Formatter(), [predictor for predictor in by_tau(analysis, target) if not predictor.hparam]
     rows = [
         {"": m.name} | {axis: cell(m.name, part, interval=False) for axis, part in m.scores[target].psi_by.items()}
         for m in measures
@@ -138,27 +148,27 @@ def granulated(analysis: Analysis, target: str) -> list[Table]:
 
 def grouped(result: Comparison, target: str) -> Table:
     """The paper's Table 4: a column a group. The means are over all groups, and blank if one lacks the measure."""
-    cell, rows, groups = _Cells(), [], result.groups.values()
+    cell, rows, groups = _Formatter(), [], result.groups.values()
     by_name = [{measure.name: measure.scores.get(target) for measure in group.measures} for group in groups]
     for name in dict.fromkeys(name for group in by_name for name in group):
         found = [group.get(name) for group in by_name]
         taus, psis = [s and s.tau.value for s in found], [s and s.psi.value for s in found]
         rows.append([name, *(cell(name, s.tau) if s else "" for s in found), _mean(taus), _mean(psis)])
-    rows.sort(key=lambda row: -float(row[-2] or -2))
+    rows.sort(key=lambda row: row[-2].number if isinstance(row[-2], NumberCell) else -math.inf, reverse=True)
     rivals = [[r.scores[target].tau.value or 0 for r in group.rivals if target in r.scores] for group in groups]
     if all(rivals):
         best = list(map(max, rivals))
-        rows.append(["best hyperparameter", *(f"{tau:z.2f}" for tau in best), _mean(best), ""])
+        rows.append(["best hyperparameter", *map(_number, best), _mean(best), ""])
     rows.append(["models", *(str(len(group.models)) for group in groups), "", ""])
     header = ["", *(f"{result.by} = {label}" if label[:1].isdigit() else label for label in result.groups)]
     header += ["mean τ", "mean Ψ"]
-    width = len(header) - (not any(row[-1] for row in rows))
-    title = f"τ [95%] with the {TARGETS[target].title}, by {result.by}"
-    return Table(title, header[:width], [row[:width] for row in rows], reasons=cell.why_empty())
+    if not any(row[-1] for row in rows):
+        header, rows = header[:-1], [row[:-1] for row in rows]
+    return Table(f"τ [95%] with the {TARGETS[target].title}, by {result.by}", header, rows, reasons=cell.why_empty())
 
 
 def _mean(values: list[Any]) -> str:
-    return "" if None in values else f"{mean(values):z.2f}"
+    return "" if None in values else _number(mean(values))
 
 
 def main_table(result: Comparison) -> Table:

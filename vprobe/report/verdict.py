@@ -38,11 +38,12 @@ def _lead(leader: Predictor, target: str) -> str:
 
 
 def _worth(leader: Predictor, target: str) -> list[str]:
-    if (worth := leader.scores[target].worth).labels.value is None:
+    worth = leader.scores[target].worth
+    if worth.labels.value is None:
         return []
     bounds = list(dict.fromkeys(map(worth.words, worth.labels.interval or ())))
     doubt = f" (roughly {' to '.join(bounds)})" if len(bounds) > 1 else ""
-    return [f"It orders these models as well as {worth.words()} held-out labels would{doubt}."]
+    return [f"It orders these models as well as {worth.words(worth.labels.value)} held-out labels would{doubt}."]
 
 
 def _against_reference(analysis: Analysis) -> list[str]:

@@ -22,16 +22,19 @@ class Worth:
     labels: Statistic
     limits: tuple[int, int] = (0, 0)
 
-    def bound(self, count: float | None = None) -> str | None:
-        """Where the value, or another count, is at a limit: "under" or "over"."""
-        if (count := self.labels.value if count is None else count) is None:
+    def bound(self, count: float | None) -> str | None:
+        """Where a count of labels is at a limit: "under" or "over"."""
+        if count is None or self.limits[0] < count < self.limits[1]:
             return None
-        return "under" if count <= self.limits[0] else "over" if count >= self.limits[1] else None
+        return "under" if count <= self.limits[0] else "over"
 
-    def words(self, count: float | None = None) -> str:
-        """The value, or another count, to two digits."""
-        count = (self.labels.value or 0) if count is None else count
-        return f"{bound} {count:,.0f}" if (bound := self.bound(count)) else f"{float(f'{count:.2g}'):,.0f}"
+    def rounded(self, count: float) -> float:
+        """To two digits, unless it is at a limit."""
+        return count if self.bound(count) else float(f"{count:.2g}")
+
+    def words(self, count: float) -> str:
+        """Such as "1,500" or "over 5,000"."""
+        return f"{self.bound(count) or ''} {self.rounded(count):,.0f}".lstrip()
 
 
 class LabelTrials:
@@ -58,17 +61,16 @@ class LabelTrials:
 
         `measured` is x's τ with y on all models. Its interval, and how it differs on these, are carried over.
         """
-        if (key := baseline.tobytes()) not in self._curves:
+        key = baseline.tobytes()
+        if key not in self._curves:
             truth = _directions(baseline[self.positions] - self.judging)
             guesses = (_directions(baseline[self.positions] - own) for own in self.labelled.swapaxes(0, 1))
             taus = [(guess * truth[:, 0]).sum(1).mean() for guess in guesses]
             self._curves[key] = truth.mean((0, 1)), np.maximum.accumulate(taus)
         truth, curve = self._curves[key]
         offsets = np.array([measured.value, *(measured.interval or ())]) - tau(x[self.positions], y[self.positions])
-        counts = np.exp(
-            np.interp(_directions(x[self.positions]) @ truth + np.nan_to_num(offsets), curve, np.log(self.sizes))
-        ).round()
-        value, *bounds = counts.tolist()
+        own_taus = _directions(x[self.positions]) @ truth + np.nan_to_num(offsets)
+        value, *bounds = np.exp(np.interp(own_taus, curve, np.log(self.sizes))).round().tolist()
         return Worth(Statistic(value, (bounds[0], bounds[1]) if bounds else None), (FEWEST_LABELS, int(self.sizes[-1])))
 
     def noise(self) -> Floats:
