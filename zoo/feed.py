@@ -1,10 +1,11 @@
-"""A run's training set, held on the device, so that a batch is one gather."""
+"""A run's training set, held on the device so that a batch is one gather, and its augmentations."""
 
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torchvision.transforms import InterpolationMode, v2
 
 from vprobe.data.batch import Batch
 from vprobe.data.named import NAMED
@@ -13,8 +14,10 @@ from vprobe.data.reader import DataReader
 from vprobe.data.split import Data, Split
 from vprobe.errors import InputError
 from vprobe.models.architectures import pretraining
-from zoo.recipe import randomly_augmented
 from zoo.spec import RunSpec
+
+# torchvision draws one pair of operations for all that it is given, and a call for each image would outlast the step.
+IMAGES_PER_DRAW = 8
 
 
 def raw_data(spec: RunSpec, reader: DataReader) -> Data:
@@ -83,8 +86,10 @@ class Feed:
             _, height, width = self.shape
             batch = self.stored.index_select(0, rows)[:, self.margin :, self.margin :][:, :height, :width]
         batch = batch.permute(0, 3, 1, 2)
-        batch = (randomly_augmented(batch, self.randaugment) if augment and self.randaugment else batch).float()
-        return batch if self.affine is None else batch.mul_(self.affine[0]).sub_(self.affine[1])
+        if augment and self.randaugment:
+            transform = v2.RandAugment(magnitude=self.randaugment, interpolation=InterpolationMode.BILINEAR)
+            batch = torch.cat([transform(part) for part in batch.split(IMAGES_PER_DRAW)])
+        return batch.float() if self.affine is None else batch.float().mul_(self.affine[0]).sub_(self.affine[1])
 
     def _augmented(self, rows: Tensor) -> Tensor:
         channels, height, width = self.shape
@@ -96,3 +101,12 @@ class Feed:
         lines = rows[:, None] * self.stored.shape[1] + down
         pixels = lines[:, :, None] * self.stored.shape[2] + across[:, None, :]
         return self.stored.view(-1, channels).index_select(0, pixels.flatten()).view(-1, height, width, channels)
+
+
+def mixed(inputs: Tensor, labels: Tensor, spec: RunSpec, classes: int) -> tuple[Tensor, Tensor]:
+    """Inputs after mixup or CutMix, and each class's share in them. With both on, each batch takes one at random."""
+    kinds = (v2.MixUp, spec.mixup), (v2.CutMix, spec.cutmix)
+    mix = v2.RandomChoice([kind(alpha=alpha, num_classes=classes) for kind, alpha in kinds if alpha])
+    # torchvision mixes only what has the axes of images.
+    images, shares = mix(inputs if inputs.ndim == 4 else inputs.reshape(len(inputs), 1, 1, -1), labels)
+    return images.reshape(inputs.shape), shares

@@ -15,8 +15,7 @@ from vprobe.records.record import RunInfo
 from vprobe.runtime.hardware import choose_precision, precision_name
 from vprobe.runtime.randomness import seeded
 from vprobe.training.dib import DIB
-from zoo.feed import Feed
-from zoo.recipe import mixed
+from zoo.feed import Feed, mixed
 from zoo.spec import RunSpec
 
 
@@ -66,24 +65,19 @@ class Trainer:
         started = time.perf_counter()
         for group in self.optimizer.param_groups:
             group["lr"] = self.spec.lr * self.spec.lr_decay ** (-self.epochs / self.spec.max_epochs)
+        self.model.train()
+        total = torch.zeros((), device=self.device)
         with seeded("epoch", self.spec.seed, self.epochs):
-            loss = self._running_loss()
-        self.loss = float(self._evaluation_loss() if self.spec.stop_on == "eval" else loss)
+            for inputs, labels, rows in self.feed.epoch(self.spec.batch_size):
+                total += self.step(inputs, labels, rows) * len(labels)
+        self.loss = float(self._evaluation_loss() if self.spec.stop_on == "eval" else total / len(self.feed))
         self.epochs += 1
         self.seconds += time.perf_counter() - started
         if not math.isfinite(self.loss):
             raise Diverged(f"diverged: the loss was {self.loss} in epoch {self.epochs}. Lower lr")
 
-    def _running_loss(self) -> Tensor:
-        """Take one pass of steps; the mean cross-entropy along the way, without any regularizer's term."""
-        self.model.train()
-        total = torch.zeros((), device=self.device)
-        for batch in self.feed.epoch(self.spec.batch_size):
-            total += self.step(*batch) * len(batch[1])
-        return total / len(self.feed)
-
     def step(self, inputs: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
-        """One update; the batch's cross-entropy."""
+        """One update. It returns the batch's cross-entropy, without any regularizer's term."""
         targets = labels
         if self.spec.mixup or self.spec.cutmix:
             inputs, targets = mixed(inputs, labels, self.spec, self.model_args["classes"])

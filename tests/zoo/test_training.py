@@ -13,8 +13,7 @@ from torch.nn import functional
 from tests.made import json_lines
 from vprobe import Record
 from vprobe.data.reader import DataReader
-from zoo.feed import Feed, data_for
-from zoo.recipe import mixed
+from zoo.feed import Feed, data_for, mixed
 from zoo.spec import RunSpec
 from zoo.training import Trainer
 

@@ -1,15 +1,34 @@
 """The shape of the representation: its collapse onto the classes, and its rank."""
 
-import torch
-from torch import Tensor
+from typing import Any
 
+import torch
+from torch import Tensor, nn
+
+from vprobe.data.batch import Batch
 from vprobe.errors import NotApplicable
-from vprobe.measures.layers import activations
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.models.networks import Network
 from vprobe.probes.nuisances import class_numbers
 from vprobe.records.estimate import Estimate
+
+
+@torch.no_grad()
+def activations(subject: Subject, x: Batch, layer: str, side: str) -> Tensor:
+    """A layer's "input" or "output", with one row an example."""
+    classifier = subject.classifier
+    seen = []
+    padded = x if len(x) > 1 else x[[0, 0]]
+
+    def keep(module: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:
+        seen.append((inputs[0] if side == "input" else output).float().clone())
+
+    with classifier.model.get_submodule(layer).register_forward_hook(keep):
+        classifier.logits(padded, classifier.model)
+    if len(seen[0]) != len(padded):
+        raise NotApplicable(f"layer {layer!r} does not see one row an example")
+    return seen[0][: len(x)]
 
 
 def centroids(features: Tensor, labels: Tensor) -> Tensor:
@@ -38,12 +57,12 @@ def nc1(subject: Subject) -> Estimate:
 def _last_layers_input(subject: Subject) -> Tensor:
     features = subject.features
     head = subject.classifier.head if subject.has_model else None
-    layers = [] if head is None or isinstance(head, torch.nn.Linear) else subject.function().layers()
+    layers = [] if head is None or isinstance(head, nn.Linear) else subject.function().layers()
     if head is None or not layers:
         return features
     if isinstance(subject.classifier.model, Network) and head is subject.classifier.model.head:
         # A Gaussian encoder's head runs on a dozen draws, and the features are their mean.
-        return torch.nn.Sequential(*list(head.children())[:-1])(features)
+        return nn.Sequential(*list(head.children())[:-1])(features)
     order = subject.by_length()
     inputs = [activations(subject, x, layers[-1], "input").flatten(1) for _, x in subject.inputs(order)]
     return torch.cat(inputs)[order.argsort().to(subject.device)]

@@ -6,8 +6,7 @@ from torch.nn import functional
 
 from vprobe.data.batch import Batch
 from vprobe.errors import NotApplicable
-from vprobe.measures.geometry import davies_bouldin
-from vprobe.measures.layers import activations
+from vprobe.measures.geometry import activations, davies_bouldin
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.probes.nuisances import class_numbers
