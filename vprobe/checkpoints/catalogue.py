@@ -9,7 +9,6 @@ import csv
 import math
 import sys
 from collections.abc import Iterator, Mapping
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -32,11 +31,12 @@ _LIBRARIES = ("timm", "torchvision")
 def check_architecture(name: str) -> None:
     """Refuse an unknown name. The libraries are slow to import, so they are asked only if they may know more."""
     library, _, bare = name.partition(".")[0].rpartition("/")
-    if name in OWN or any(f"{each}/{bare}" in _rows() for each in _LIBRARIES if library in ("", each)):
+    table = _table()
+    if name in OWN or any(f"{each}/{bare}" in table for each in _LIBRARIES if library in ("", each)):
         return
     # A user's file that has imported timm may have added a model to it.
     if "timm" not in sys.modules and TABLE.read_text().startswith(f"{_installed()},"):
-        raise UsageError(unknown("architecture", name, {*OWN, *(known.partition("/")[2] for known in _table())}))
+        raise UsageError(unknown("architecture", name, {*OWN, *(known.partition("/")[2] for known in table)}))
     qualified(name)
 
 
@@ -49,7 +49,8 @@ def lookup(weights: Mapping[str, Tensor]) -> Iterator[tuple[str, int, int]]:
     """The name, classes and input channels of each model that has these sizes."""
     count, matrices = _summary(weights)
     total, outputs = sum(map(math.prod, matrices)), {shape[0] for shape in matrices}
-    for name, (tensors, base, per_class, per_channel) in _table().items():
+    for name, sizes in _table().items():
+        tensors, base, per_class, per_channel = sizes or (0, 0, 0, 0)
         for channels in (3, 1, 2, 4) if tensors == count and per_class else ():
             classes, rest = divmod(total - base - per_channel * channels, per_class)
             if not rest and classes in outputs:
@@ -57,16 +58,17 @@ def lookup(weights: Mapping[str, Tensor]) -> Iterator[tuple[str, int, int]]:
                 break
 
 
-def nearest(weights: Mapping[str, Tensor], most: int = 3) -> list[str]:
-    """The models whose number of tensors and of weights come closest."""
+def nearest(weights: Mapping[str, Tensor]) -> list[str]:
+    """The three models whose number of tensors and of weights come closest."""
+    table = _table()
     count, matrices = _summary(weights)
     total = max(1, sum(map(math.prod, matrices)))
 
     def distance(name: str) -> float:
-        tensors, base, *_ = _table()[name]
+        tensors, base, *_ = table[name]
         return abs(math.log(tensors / max(count, 1))) + abs(math.log(max(base, 1) / total))
 
-    return sorted(_table(), key=distance)[:most]
+    return sorted(filter(table.get, table), key=distance)[:3]
 
 
 def _summary(weights: Mapping[str, Tensor]) -> tuple[int, list[torch.Size]]:
@@ -74,13 +76,7 @@ def _summary(weights: Mapping[str, Tensor]) -> tuple[int, list[torch.Size]]:
     return len(keys), [weights[key].shape for key in keys if key.endswith("weight") and weights[key].ndim > 1]
 
 
-@cache
 def _table() -> dict[str, list[int]]:
-    return {name: numbers for name, numbers in _rows().items() if numbers}
-
-
-@cache
-def _rows() -> dict[str, list[int]]:
     with TABLE.open(newline="") as stream:
         return {name: list(map(int, numbers)) for name, *numbers in list(csv.reader(stream))[1:]}
 
@@ -90,9 +86,8 @@ def rebuild() -> None:
     import timm
     from torchvision import models
 
-    names = [f"timm/{name}" for name in timm.list_models()] + [
-        f"torchvision/{name}" for name in models.list_models(models)
-    ]
+    names = [f"timm/{name}" for name in timm.list_models()]
+    names += [f"torchvision/{name}" for name in models.list_models(models)]
     lines = [f"{_installed()},tensors,base,per_class,per_channel"]
     for name in names:
         try:

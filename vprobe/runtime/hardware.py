@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import cache
 from typing import Any
 
 import torch
@@ -89,7 +88,6 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
     return PRECISIONS[name]
 
 
-@cache
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bfloat16."""
     if device.type == "cuda":
