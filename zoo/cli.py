@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vprobe.cli import options
-from vprobe.cli.display import print_table, say, warn
+from vprobe.cli.display import print_table, printable, say, warn
 from vprobe.cli.start import started
 from vprobe.runtime.progress import duration, showing
 
@@ -77,7 +77,7 @@ def train(dry_run: bool, no_measure: bool, tflops: float, yes: bool, as_json: bo
     summary = f"{sweep.name}: {len(sweep.jobs)} runs, {len(sweep.to_do)} to do. {forecast.in_words(tflops)}".strip()
     if dry_run:
         _list_runs(sweep, forecast, as_json)
-        (warn if as_json else say)(summary, label="")
+        click.echo(printable(summary), err=as_json)
         return
     warn(summary, label="")
     if forecast.seconds > ASK_ABOVE_SECONDS and given["ray"] is None and not yes and sys.stdin.isatty():

@@ -31,7 +31,7 @@ TIMED_STEPS, MOST_FLOPS_TIMED_ON_CPU = 3, 3e10
 def counted(run: RunSpec, reader: DataReader) -> tuple[float, int]:
     """The FLOPs of a training step for one example, as three forward passes, and the number of parameters."""
     names = ("architecture", "width", "depth", "z_dim", "head_width", "head_depth")
-    shape, classes, _ = _dimensions(run.data, run.input_size, reader)
+    shape, classes, _ = _dimensions(run, reader)
     return _count(RunSpec(**{name: getattr(run, name) for name in names}), shape, classes)
 
 
@@ -60,7 +60,7 @@ def measuring_flops(run: RunSpec, names: list[str], reader: DataReader) -> float
 
 def seconds_per_flop(run: RunSpec, reader: DataReader, device: torch.device) -> float:
     """From a few training steps on noise. It is 0 for a run that cannot be trained, which will record why."""
-    shape, classes, _ = _dimensions(run.data, run.input_size, reader)
+    shape, classes, _ = _dimensions(run, reader)
     flops = max(1, counted(run, reader)[0])
     size = min(run.batch_size, _train_size(run, reader))
     size = max(2, min(size, int(MOST_FLOPS_TIMED_ON_CPU / flops)) if device.type == "cpu" else size)
@@ -94,13 +94,13 @@ def _count(network: RunSpec, shape: tuple[int, ...], classes: int) -> tuple[floa
 
 
 def _train_size(run: RunSpec, reader: DataReader) -> int:
-    return run.train_size or _dimensions(run.data, run.input_size, reader)[2]
+    return run.train_size or _dimensions(run, reader)[2]
 
 
-def _dimensions(name: str, input_size: int | None, reader: DataReader) -> tuple[tuple[int, ...], int, int]:
+def _dimensions(run: RunSpec, reader: DataReader) -> tuple[tuple[int, ...], int, int]:
     """An input's shape, the number of classes, and the number of training examples."""
-    if name in NAMED:
-        named = NAMED[name]
-        return (named.shape[0], *(input_size or side for side in named.shape[1:])), named.classes, named.train_size
-    data = data_for(RunSpec(name, input_size=input_size), reader)
+    if run.data in NAMED:
+        named = NAMED[run.data]
+        return (named.shape[0], *(run.input_size or side for side in named.shape[1:])), named.classes, named.train_size
+    data = data_for(RunSpec(run.data, input_size=run.input_size), reader)
     return tuple(data.train.inputs(torch.arange(1)).shape[1:]), len(data.class_names), len(data.train)

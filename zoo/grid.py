@@ -12,7 +12,7 @@ from pydantic import PositiveInt
 from vprobe.data.loading import known_name
 from vprobe.data.named import NAMED
 from vprobe.data.preprocess import parse_normalization
-from vprobe.errors import InputError, unknown, validated
+from vprobe.errors import InputError, as_input_error, unknown, validated
 from vprobe.files import read_text
 from vprobe.measures.registry import requested
 from vprobe.models.architectures import OWN, PAPER_NETWORKS, pretraining, qualified
@@ -54,11 +54,10 @@ def load_grid(name: str) -> Grid:
         if path.suffix or len(path.parts) > 1:
             raise InputError(f"{name}: no such grid file. Check the path.")
         raise InputError(f"{unknown('grid', name, shipped_grids())} A .toml file works too.")
-    text = read_text(path)
+    with as_input_error(f"{name}: not valid TOML", "Fix that line.", tomllib.TOMLDecodeError, RecursionError):
+        content = tomllib.loads(read_text(path))
     try:
-        return parse_grid(path.stem, tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{name}: not valid TOML ({error}). Fix that line.") from error
+        return parse_grid(path.stem, content)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
 

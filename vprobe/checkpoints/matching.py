@@ -59,10 +59,10 @@ def pairing(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = Fal
     return {key: theirs[name] for name, key in ours.items()}
 
 
-def fits(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = False) -> bool:
+def fits(weights: Mapping[str, Tensor], model: nn.Module) -> bool:
     """Whether `pairing` succeeds."""
     with suppress(Mismatch):
-        return bool(pairing(weights, model, renamed))
+        return bool(pairing(weights, model))
     return False
 
 

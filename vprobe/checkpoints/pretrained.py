@@ -1,5 +1,6 @@
 """Models that `transformers` builds, whole or from a PEFT adapter and its base."""
 
+import re
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from vprobe.data.text import tokenizer_files
 from vprobe.errors import DAMAGE, InputError, as_input_error, hub_failures_explained, listed
 
 _HEADS = (".classifier.weight", ".score.weight", ".classifier.out_proj.weight")
+_OF_VISION = re.compile(r"\.(vit|deit|beit|swin|swinv2|dinov2|convnext|resnet)\.")
 
 
 def is_pretrained(checkpoint: Checkpoint) -> bool:
@@ -48,23 +50,18 @@ def _merged(checkpoint: Checkpoint) -> nn.Module:
     """An adapter does not say how many classes it has, but its head shows it."""
     base, config = _base_of(checkpoint), checkpoint.config
     heads = [weight for name, weight in checkpoint.weights.items() if name.endswith(_HEADS) and "lora_" not in name]
-    is_text = config.get("task_type") == "SEQ_CLS" or not any(_is_vision(name) for name in checkpoint.weights)
+    is_text = config.get("task_type") == "SEQ_CLS" or not any(map(_OF_VISION.search, checkpoint.weights))
     options = {"num_labels": len(heads[-1]), "ignore_mismatched_sizes": True} if heads else {}
     model, report = _from_pretrained(checkpoint, base, is_text, **options)
     fresh = [*report["missing_keys"], *(key if isinstance(key, str) else key[0] for key in report["mismatched_keys"])]
     _require_whole(checkpoint, [key for key in fresh if not any(name.endswith(key) for name in checkpoint.weights)])
     what, remedy = f"{checkpoint.path}: this adapter cannot be merged", "Give the PeftModel to vprobe.measure."
     with as_input_error(what, remedy, *DAMAGE, AttributeError):
-        adapted = _library("peft", checkpoint).PeftModel.from_pretrained(model.float(), checkpoint.folder)
-        wanted = _library("peft", checkpoint).get_peft_model_state_dict(adapted, save_embedding_layers=False)
+        peft = _library("peft", checkpoint)
+        adapted = peft.PeftModel.from_pretrained(model.float(), checkpoint.folder)
+        wanted = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
         _require_whole(checkpoint, sorted(wanted.keys() - checkpoint.weights.keys()))
         return adapted.merge_and_unload().eval()
-
-
-def _is_vision(name: str) -> bool:
-    return any(
-        f".{family}." in name for family in ("vit", "deit", "beit", "swin", "swinv2", "dinov2", "convnext", "resnet")
-    )
 
 
 def _base_of(checkpoint: Checkpoint) -> str:

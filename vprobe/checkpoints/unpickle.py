@@ -63,23 +63,23 @@ def read_file(path: Path, trust_code: bool = False) -> Any:
     """Whatever the file holds, with tensors on the CPU."""
     with path.open("rb") as stream:
         start = stream.read(1024)
-    _refuse_impostors(path, start)
-    if start[8:9] == b"{":
+    if start[8:9] == b"{":  # A length, and then a header in JSON.
         return _read_safetensors(path)
-    script = start.startswith(b"PK") and _checked_archive(path)
-    if not trust_code and (old_format := _unsafe_format(start)):
-        raise InputError(f"{path}: {old_format}, which cannot be read without running code. {ALLOW}")
-    if script and not trust_code:
+    _refuse_impostors(path, start)
+    unsafe_format = _unsafe_format(start)
+    if unsafe_format and not trust_code:
+        raise InputError(f"{path}: {unsafe_format}, which cannot be read without running code. {ALLOW}")
+    is_script = start.startswith(b"PK") and _checked_archive(path)
+    if is_script and not trust_code:
         raise InputError(f"{path}: a TorchScript archive, which holds code. {ALLOW}")
     try:
-        with warnings.catch_warnings(), path.open("rb") as stream:
-            warnings.simplefilter("ignore")
-            if script:
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as stream:
+            if is_script:
                 return torch.jit.load(stream, map_location="cpu")
             if trust_code:
                 is_bare = start.startswith(b"\x80") and _TORCH_MAGIC not in start[:32]
                 return pickle.load(stream) if is_bare else torch.load(stream, map_location="cpu", weights_only=False)
-            return _with_stand_ins(path, stream)
+            return _with_placeholders(path, stream)
     except Exception as error:  # With --trust-code, the user's code runs here.
         if isinstance(error, InputError) or is_out_of_memory(error):
             raise
@@ -98,11 +98,11 @@ def _refuse_impostors(path: Path, start: bytes) -> None:
         raise InputError(f"{path}: a Git LFS pointer, not the weights. Run `git lfs pull`.")
     if text.startswith((b"<!doctype", b"<html", b"<?xml", b"<head", b"<body")):
         raise InputError(f"{path}: an HTML page, probably a failed download. Download it again from the direct link.")
-    if start.startswith((b"\x1f\x8b", b"\xfd7zXZ", b"BZh")) and start[8:9] != b"{":
+    if start.startswith((b"\x1f\x8b", b"\xfd7zXZ", b"BZh")):
         raise InputError(f"{path}: a compressed archive. Unpack it first.")
     if len(start) < 16 and not start.isascii():
         raise InputError(f"{path}: the file is truncated. {COPY_AGAIN}")
-    if not start.startswith((b"PK", b"\x80")) and start[8:9] != b"{" and not _unsafe_format(start):
+    if not start.startswith((b"PK", b"\x80")) and not _unsafe_format(start):
         raise InputError(f"{path}: not a PyTorch or safetensors checkpoint. Give a file written by torch.save.")
 
 
@@ -111,7 +111,7 @@ def _unsafe_format(start: bytes) -> str | None:
         return "a tar archive, as torch's first format is"
     if start.startswith(b"L119547037146038801333356"):
         return "a pickle of protocol 0 or 1"
-    is_pickle = start[:1] == b"\x80" and start[1] <= 5 and start[8:9] != b"{"
+    is_pickle = start[:1] == b"\x80" and start[1] <= 5
     return "a plain pickle, not written by torch.save" if is_pickle and _TORCH_MAGIC not in start[:32] else None
 
 
@@ -141,31 +141,33 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
     return {"state_dict": content} | described if described else content
 
 
-def _with_stand_ins(path: Path, stream: Any) -> Any:
-    """torch's restricted reader stops at the first class that it does not know. Each gets a harmless stand-in."""
-    stand_ins: dict[str, Any] = {}
+def _with_placeholders(path: Path, stream: Any) -> Any:
+    """torch's restricted reader stops at the first class that it does not know. Each gets a harmless placeholder."""
+    placeholders: dict[str, Any] = {}
     for _ in range(MOST_CLASSES):
         stream.seek(0)
         try:
-            with torch.serialization.safe_globals([(kind, name) for name, kind in stand_ins.items()]):
+            with torch.serialization.safe_globals([(kind, name) for name, kind in placeholders.items()]):
                 return torch.load(stream, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
-            message = str(error)
-            if found := re.search(r"GLOBAL (\S+) whose module \S+ is blocked", message):
-                raise InputError(
-                    f"{path}: loading it would call {found[1]}. Do not trust it; get another copy."
-                ) from None
-            found = re.search(r"Unsupported global: GLOBAL (\S+)", message)
-            if found and (name := found[1] if "." in found[1] else f"builtins.{found[1]}") not in stand_ins:
-                stand_ins[name] = type(f"Inert{len(stand_ins)}", (Inert,), {"name": name})
-            elif found := re.search(r"Can only (SETITEM|append|extend).*Inert(\d+)", message):
-                container = OrderedDict if found[1] == "SETITEM" else list
-                name = list(stand_ins)[int(found[2])]
-                stand_ins[name] = type("Container", (), {"__new__": lambda *_, make=container: make()})
-            elif "Unsupported operand" in message:
-                raise InputError(
-                    f"{path}: it uses a pickle protocol that cannot be read safely, or is damaged. {ALLOW}"
-                ) from None
-            else:
-                raise
+            _add_placeholder(path, error, placeholders)
     raise InputError(f"{path}: it holds objects of over {MOST_CLASSES} classes. {ALLOW}")
+
+
+def _add_placeholder(path: Path, error: pickle.UnpicklingError, placeholders: dict[str, Any]) -> None:
+    """torch says only in its message which class it stopped at, or which placeholder was used as a container."""
+    blocked = re.search(r"GLOBAL (\S+) whose module \S+ is blocked", str(error))
+    if blocked:
+        raise InputError(f"{path}: loading it would call {blocked[1]}. Do not trust it; get another copy.")
+    if "Unsupported operand" in str(error):
+        raise InputError(f"{path}: it uses a pickle protocol that cannot be read safely, or is damaged. {ALLOW}")
+    stranger = re.search(r"Unsupported global: GLOBAL (\S+)", str(error))
+    name = stranger and (stranger[1] if "." in stranger[1] else f"builtins.{stranger[1]}")
+    filled = re.search(r"Can only (SETITEM|append|extend).*Inert(\d+)", str(error))
+    if name and name not in placeholders:
+        placeholders[name] = type(f"Inert{len(placeholders)}", (Inert,), {"name": name})
+    elif filled:
+        container = OrderedDict if filled[1] == "SETITEM" else list
+        placeholders[list(placeholders)[int(filled[2])]] = type("Container", (), {"__new__": lambda *_: container()})
+    else:
+        raise error

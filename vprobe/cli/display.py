@@ -19,9 +19,9 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
-def say(text: str, label: str = "") -> None:
+def say(text: str) -> None:
     """Print a result."""
-    click.echo(printable(label + text))
+    click.echo(printable(text))
 
 
 def warn(text: str, label: str = "warning: ") -> None:
@@ -95,7 +95,7 @@ def print_record(record: Record, path: Path, as_json: bool) -> None:
         warn(f"{record.checkpoint.path}: {text}")
 
 
-def _note(estimate: Estimate) -> str:
+def _remark(estimate: Estimate) -> str:
     details = estimate.details
     if STAND_IN_ACCURACY in details:
         kind = estimate.settings.get("stand_ins")
@@ -119,9 +119,7 @@ def _print_in_words(record: Record) -> None:
         gaps += f", loss gap {head.test.loss - head.train.loss:.4g}"
         say(f"  new head {name}: train accuracy {head.train.accuracy:.4f}, {gaps}")
     say("")
-    rows = []
-    for name, estimate in record.measures.items():
-        rows.append([name, *estimate.cells(), f"{estimate.seconds or 0:.1f}", _note(estimate)])
+    rows = [[name, *each.cells(), f"{each.seconds or 0:.1f}", _remark(each)] for name, each in record.measures.items()]
     if rows:
         print_table(["measure", "value", "error", "seconds", ""], rows)
     for name, estimate in record.measures.items():

@@ -35,9 +35,9 @@ class EncodedImages(Source):
         self._kept: dict[tuple[int, Preprocess], Tensor] = {}
         self._room = MOST_KEPT_BYTES
 
-    @abstractmethod
     def open(self, row: int) -> str | IO[bytes]:
-        """The image's path or bytes."""
+        """What Pillow opens: the image's bytes, or else its name as a path."""
+        return self.name(row)
 
     @abstractmethod
     def name(self, row: int) -> str:
@@ -71,8 +71,10 @@ class EncodedImages(Source):
         found = set()
         for row in rows.tolist():
             with suppress(OSError, ValueError, SyntaxError), Image.open(self.open(row)) as image:
-                found |= {"exif"} if image.getexif().get(ExifTags.Base.Orientation, 1) > 1 else set()
-                found |= {"clip"} if _has_16_bits(image) else set()
+                if image.getexif().get(ExifTags.Base.Orientation, 1) > 1:
+                    found.add("exif")
+                if _has_16_bits(image):
+                    found.add("clip")
         return sorted(found)
 
     def decode(self, row: int, preprocess: Preprocess) -> Tensor:
@@ -104,10 +106,6 @@ class ImageFiles(EncodedImages):
         super().__init__()
         self.root = root
         self.files = files
-
-    def open(self, row: int) -> str:
-        """Its path."""
-        return self.name(row)
 
     def name(self, row: int) -> str:
         """Its path."""

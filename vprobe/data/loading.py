@@ -50,7 +50,7 @@ def load_data(
     # Standard output is for results, and a download or the user's code may print.
     with collected_notes() as notes, redirect_stdout(sys.stderr):
         if tables:
-            data = _from_tables(path, tables, label, _column_names(text), _column_names(drop))
+            data = _from_tables(path, tables, label, text, drop)
         elif known:
             data = load_named(known, data_dir)
         else:
@@ -108,18 +108,13 @@ def _is_packed_copy(file: Path) -> bool:
     return plain != file and plain.is_file()
 
 
-def _column_names(given: str | None) -> tuple[str, ...]:
-    return tuple(name.strip() for name in given.split(",")) if given else ()
-
-
-def _from_tables(
-    path: Path, files: list[Path], label: str | None, text: tuple[str, ...], drop: tuple[str, ...]
-) -> Data:
+def _from_tables(path: Path, files: list[Path], label: str | None, text: str | None, drop: str | None) -> Data:
     from vprobe.data import roles, table  # They import pandas, which other data does without.
 
-    if len(text) > 2:
-        raise UsageError(f"--text {','.join(text)}: give one column, or two for pairs.")
-    return table.read_tables(path, files, roles.NamedColumns(label, text, drop))
+    texts, dropped = (tuple(map(str.strip, names.split(","))) if names else () for names in (text, drop))
+    if len(texts) > 2:
+        raise UsageError(f"--text {text}: give one column, or two for pairs.")
+    return table.read_tables(path, files, roles.NamedColumns(label, texts, dropped))
 
 
 def _from_callable(reference: str) -> Data:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import ceil
 
 import torch
 from torch import Tensor
@@ -29,19 +30,15 @@ class Schedule:
             raise UsageError(f"probes cannot be fitted in {epochs} epochs. Give 1 or more.")
         if protocol == "paper":
             return cls(protocol, epochs or 100, min(256, examples), 0.01)
-        batches = max(min(examples // 256, 8), -(-examples // 2048))
-        return cls(protocol, epochs or max(12, -(-240 // batches)), -(-examples // batches), 0.03)
-
-    def steps_per_epoch(self, examples: int) -> int:
-        """A last batch that is not full counts as a step."""
-        return -(-examples // self.batch_size)
+        batches = max(min(examples // 256, 8), ceil(examples / 2048))
+        return cls(protocol, epochs or max(12, ceil(240 / batches)), ceil(examples / batches), 0.03)
 
     def rates(self, examples: int) -> Tensor:
         """The learning rate of each step: the paper's decays 100-fold; ours warms up, then falls straight to 0."""
-        each = self.steps_per_epoch(examples)
-        step = torch.arange(self.epochs * each, dtype=torch.float64)
+        steps_per_epoch = ceil(examples / self.batch_size)
+        step = torch.arange(self.epochs * steps_per_epoch, dtype=torch.float64)
         if self.protocol == "paper":
-            return self.lr * 0.01 ** (step // each / self.epochs)
+            return self.lr * 0.01 ** (step // steps_per_epoch / self.epochs)
         return self.lr * torch.minimum((step + 1) / (0.05 * len(step)), (len(step) - step) / (0.95 * len(step)))
 
     def orders(self, examples: int, generator: torch.Generator) -> Iterator[Tensor]:

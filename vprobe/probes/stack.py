@@ -76,9 +76,8 @@ class Stack:
         # Once a probe is certain, its other chances would become subnormal numbers, which a CPU multiplies slowly.
         torch.threshold_(error, NEGLIGIBLE_CHANCE, 0)
         index = targets[None, :, None, :].expand(self.groups, -1, -1, -1)
-        error.view(self.groups, self.probes, -1, batch).scatter_add_(
-            2, index, error.new_full((), -1).expand(index.shape)
-        )
+        minus_ones = error.new_full((), -1).expand(index.shape)
+        error.view(self.groups, self.probes, -1, batch).scatter_add_(2, index, minus_ones)
         error = error.mul_(1 / batch if weights is None else weights / batch).to(x.dtype)
         for layer in range(len(outputs) - 1, 0, -1):
             torch.bmm(error, outputs[layer - 1].mT, out=gradients.weights[layer])

@@ -1,6 +1,7 @@
 """A table of text in Markdown, LaTeX and CSV. Whatever a cell holds stays text."""
 
 import csv
+import html
 import io
 import re
 import unicodedata
@@ -24,25 +25,18 @@ _ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308"
 
 def markdown_text(text: str) -> str:
     """An underscore inside a word is no markup, nor is a bracket that no link follows, so those stay readable."""
-    text = (
-        re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", text)
-        .replace("&", "&amp;")
-        .replace("<", "&lt;")
-        .replace(">", "&gt;")
-    )
+    text = html.escape(re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", text), quote=False)
     text = re.sub(
         r"[\\`*|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|^[#+=]|^-(?![\d.])|:(?=//)|(?<=www)\.", r"\\\g<0>", text
     )
     return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
 
 
-def markdown(table: Table, level: int = 2) -> str:
-    """The table under a heading of this level."""
+def markdown(table: Table) -> str:
+    """The table under its title, and above its notes."""
     lines = ["| " + " | ".join(map(markdown_text, row)) + " |" for row in (table.header, *table.rows)]
     lines.insert(1, "|---" + "|--:" * (len(table.header) - 1) + "|")
-    return "\n\n".join(
-        [f"{'#' * level} {markdown_text(table.title)}", "\n".join(lines), *map(markdown_text, table.footnotes)]
-    )
+    return "\n\n".join([f"## {markdown_text(table.title)}", "\n".join(lines), *map(markdown_text, table.footnotes)])
 
 
 def latex_text(text: str) -> str:
@@ -84,12 +78,8 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
 
     def guarded(cell: Any) -> Any:
-        formula = (
-            isinstance(cell, str)
-            and cell.lstrip().startswith(("=", "+", "-", "@"))
-            and not re.fullmatch(r"-?[\d.]+", cell)
-        )
-        return f"'{cell}" if formula else cell
+        is_text = isinstance(cell, str) and not re.fullmatch(r"-?[\d.]+", cell)
+        return f"'{cell}" if is_text and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
     stream = io.StringIO()
     # Python quotes a cell for the line ending's own characters only.

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Mapping, Sequence
+from math import ceil
 from pathlib import Path
 from textwrap import fill
 from typing import Any
@@ -41,7 +42,7 @@ def literal(text: object) -> str:
 def panels(count: int, width: float, height: float, across: int = 4) -> tuple[Figure, list[Any]]:
     """A figure of `count` axes, each of this size in inches."""
     columns = min(count, across)
-    rows = -(-count // columns)
+    rows = ceil(count / columns)
     figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
     axes = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
     for one in axes:
@@ -84,18 +85,17 @@ def scatters(analysis: Analysis, gap: str) -> Figure:
     hparam = next((predictor.hparam for predictor in by_tau(analysis, gap) if predictor.hparam), None)
     labels = analysis.design.values[hparam] if hparam else [None] * len(analysis.models)
     levels = in_order(labels)
-    places = np.array([levels.index(label) for label in labels])
+    palette = colormaps["viridis"](0.85 * np.arange(len(levels)) / max(1, len(levels) - 1))
+    colours = palette[[levels.index(label) for label in labels]]
     for one, measure in zip(axes, (p for p in by_tau(analysis, gap) if not p.hparam), strict=True):
-        colours = colormaps["viridis"](0.85 * places / max(1, len(levels) - 1))
         one.scatter(measure.values_for(gap), analysis.targets[gap], c=colours, s=12, alpha=0.8, linewidths=0)
         _round_ticks(one, measure.values_for(gap))
         tau = measure.scores[gap].tau.value
         one.set_title("no τ" if tau is None else f"τ = {tau:z.2f}", fontsize=10)
         one.set(xlabel=fill(literal(measure.name), 32), ylabel=TARGETS[gap].title)
     if hparam:
-        for place in range(0, len(levels), -(-len(levels) // 6)):
-            colour = colormaps["viridis"](0.85 * place / max(1, len(levels) - 1))
-            axes[0].scatter([], [], color=colour, label=" " + literal(f"{hparam} = {levels[place]}"))
+        for place in range(0, len(levels), ceil(len(levels) / 6)):
+            axes[0].scatter([], [], color=palette[place], label=" " + literal(f"{hparam} = {levels[place]}"))
         figure.legend(loc="outside upper center", ncols=min(6, len(axes) + 1), frameon=False)
     return figure
 
@@ -136,10 +136,12 @@ def heat_map(analysis: Analysis, gap: str) -> Figure:
 def families(found: Mapping[tuple[int, int, float], Estimate]) -> Figure:
     """`found` maps (depth, width, share of weights kept) to V-minimality. With one width, the shares make the axis."""
     figure, [axes] = panels(1, 6, 4)
-    by_share = len({width for _, width, _ in found}) == 1 < len({kept for *_, kept in found})
+    _, widths, shares = map(set, zip(*found, strict=True))
+    by_share = len(widths) == 1 and len(shares) > 1
     lines: dict[str, dict[float, Estimate]] = {}
     for (depth, width, kept), estimate in found.items():
-        other = f", width {width}" if by_share else f", {kept:g} of the weights" * (kept < 1)
+        pruning = f", {kept:g} of the weights" if kept < 1 else ""
+        other = f", width {width}" if by_share else pruning
         lines.setdefault(f"depth {depth}{other}", {})[kept if by_share else width] = estimate
     for label, line in lines.items():
         heights = [np.nan if estimate.value is None else estimate.value for estimate in line.values()]
