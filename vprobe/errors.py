@@ -106,7 +106,7 @@ def blaming(name: str, on_error: Callable[[InputError], None] | None = None) -> 
         else:
             blamed = InputError(f"{name}: it cannot be measured ({brief(error)}). Look at it with `vprobe inspect`.")
         if on_error is None:
-            raise blamed from error.__cause__ if blamed is error else error
+            raise blamed from (error.__cause__ if blamed is error else error)
         on_error(blamed)
 
 

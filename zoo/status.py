@@ -49,7 +49,8 @@ def status_of(out: Path) -> Status:
             elif state == "done" and record and record.run:
                 measuring = sum(estimate.seconds or 0 for estimate in record.measures.values())
                 seconds_of_done.append(record.run.seconds + measuring)
-                status.converged += bool(record.run.converged)
+                if record.run.converged:
+                    status.converged += 1
             elif folder.progress.exists():
                 with as_input_error(f"{folder.progress}: damaged", "Delete it.", KeyError, TypeError):
                     progress = load_yaml(folder.progress)

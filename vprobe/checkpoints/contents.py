@@ -23,7 +23,7 @@ TOP = "(top level)"
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net", "network", "model_state", "weights", "module")
 _EMA = re.compile(r"(^|[._-])ema($|[._-])", re.IGNORECASE)
 # Where Lightning's WeightAveraging and mmcv's hook keep the raw weights, while the usual place has the average.
-_RAW_BESIDE_AVERAGE = ("current_model_state", "before_averaging")
+_RAW_IN_LIGHTNING, _RAW_IN_MMCV = "current_model_state", "before_averaging"
 _OTHER_STATE = re.compile(r"optim(?!i[sz]ed|al)|sched|scaler|(^|\.)(opt|loops|callbacks)($|[._])", re.IGNORECASE)
 
 Weights = dict[str, Tensor]
@@ -164,7 +164,7 @@ def _split_ema(key: str, weights: Weights) -> Iterator[tuple[str, Weights]]:
     if flat and 4 * sum(copy in weights for copy in flat.values()) >= len(flat):
         # mmcv swaps the average into the model before saving, so the flat copies are the raw weights.
         yield key, {name: weights[name] for name in flat}
-        yield _RAW_BESIDE_AVERAGE[1], {name: weights.get(copy, weights[name]) for name, copy in flat.items()}
+        yield _RAW_IN_MMCV, {name: weights.get(copy, weights[name]) for name, copy in flat.items()}
         return
     averaged = {name for name in weights if _EMA.search(name.partition(".")[0])}
     if not 0.4 * len(weights) <= len(averaged) < len(weights):
@@ -178,10 +178,9 @@ def _split_ema(key: str, weights: Weights) -> Iterator[tuple[str, Weights]]:
 def _choose(path: Path, found: dict[str, Any], choice: str | None) -> tuple[str, Any]:
     if choice in found:
         return str(choice), found[str(choice)]
-    averaged = [key for key in found if _EMA.search(key)]
-    raw = [key for key in found if key not in averaged]
-    if named_raw := [key for key in raw if key in _RAW_BESIDE_AVERAGE]:
-        averaged, raw = [key for key in found if key not in named_raw], named_raw
+    named_raw = [key for key in found if key in (_RAW_IN_LIGHTNING, _RAW_IN_MMCV)]
+    raw = named_raw or [key for key in found if not _EMA.search(key)]
+    averaged = [key for key in found if key not in raw]
     keys = {None: averaged or raw, "ema": averaged, "raw": raw}.get(choice, [])
     if len(keys) > 1:
         keys = next(([key] for key in (TOP, *_USUAL_KEYS) if key in keys), keys)

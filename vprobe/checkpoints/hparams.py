@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -55,7 +55,8 @@ def unwrapped(value: Any) -> Any:
 
 def hparams_in(entries: Mapping[str, Any]) -> Mapping[Any, Any]:
     """The first mapping under one of the usual keys."""
-    return next((found for key in KEYS if isinstance(found := unwrapped(entries.get(key)), Mapping) and found), {})
+    values = (unwrapped(entries.get(key)) for key in KEYS)
+    return next((value for value in values if isinstance(value, Mapping) and value), {})
 
 
 def loose_hparams(entries: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,15 +92,14 @@ def flattened(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
             continue
         if key in _NOT_HPARAMS or len(flat) > MOST_HPARAMS or sum(getattr(value, "shape", ())) > 16:
             continue
+        name = f"{prefix}{key}"
         if isinstance(value, Mapping):
-            flat |= flattened(value, f"{prefix}{key}.") if prefix.count(".") < 3 else {}
+            flat |= flattened(value, f"{name}.") if prefix.count(".") < 3 else {}
         elif not isinstance(value, list | tuple):
-            flat[f"{prefix}{key}"] = str(value) if isinstance(value, PurePath) else jsonable(value)
+            flat[name] = jsonable(value)
         elif len(value) <= 16:
-            items = [unwrapped(item) for item in value]
-            flat[f"{prefix}{key}"] = [
-                jsonable(i) if not isinstance(i, list | tuple | Mapping) else "..." for i in items
-            ]
+            items = map(unwrapped, value)
+            flat[name] = ["..." if isinstance(item, list | tuple | Mapping) else jsonable(item) for item in items]
     return flat
 
 

@@ -16,8 +16,9 @@ _WEIGHTS = {
 
 def hub_files(folder: Path) -> list[Path]:
     """The weights of a Hugging Face folder; none for any other folder."""
-    patterns = (pattern for config, patterns in _WEIGHTS.items() if (folder / config).is_file() for pattern in patterns)
-    return next((files for pattern in patterns if (files := sorted(folder.glob(pattern)))), [])
+    patterns = (pattern for config in _WEIGHTS if (folder / config).is_file() for pattern in _WEIGHTS[config])
+    matches = (sorted(folder.glob(pattern)) for pattern in patterns)
+    return next(filter(None, matches), [])
 
 
 def hub_config(weights: Path) -> dict[str, Any]:

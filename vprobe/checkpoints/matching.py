@@ -54,7 +54,8 @@ def pairing(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = Fal
         if name in theirs and _shape(weights[theirs[name]]) != _shape(wanted[key])
     ]
     problems = {"missing keys": missing, "extra keys": extra, "other shapes": shapes}
-    if count := sum(map(len, problems.values())):
+    count = sum(map(len, problems.values()))
+    if count:
         raise Mismatch("; ".join(f"{kind}: {listed(items, 3)}" for kind, items in problems.items() if items), count)
     return {key: theirs[name] for name, key in ours.items()}
 

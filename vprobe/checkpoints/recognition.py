@@ -121,8 +121,8 @@ def _rounds(checkpoint: Checkpoint, arch: str | None, given: dict[str, Any]) -> 
         yield [(arch, given)], True
     weights = {name: checkpoint.weights[key] for name, key in bare_names(checkpoint.weights).items()}
     own = list(_own_guesses(weights, stated_dropout(checkpoint)))
-    listed = list(catalogue.lookup(weights))
-    classes, channels = listed[0][1:] if listed else _ends(weights)
+    in_catalogue = list(catalogue.lookup(weights))
+    classes, channels = in_catalogue[0][1:] if in_catalogue else _classes_and_channels(weights)
 
     def named(name: str) -> list[Guess]:
         plain: list[Guess] = [(name, {"classes": classes, "shape": (channels, 32, 32)})]
@@ -137,25 +137,21 @@ def _rounds(checkpoint: Checkpoint, arch: str | None, given: dict[str, Any]) -> 
     for hint in stated_architectures(checkpoint):
         with suppress(UsageError):
             yield named(hint), True
-    library = [
-        guess
-        for name, *ends in sorted(listed, key=lambda row: len(row[0]))
-        for guess in _library_guesses(name, ends[0], ends[1], checkpoint)
-    ]
-    if with_aux := next((name for start, name in _WITH_AUXILIARY_HEADS.items() if start in weights), None):
-        library += _library_guesses(with_aux, classes, channels, checkpoint)
-    yield own + library, False
+    rows = sorted(in_catalogue, key=lambda row: len(row[0]))
+    rows += [(name, classes, channels) for key, name in _WITH_AUXILIARY_HEADS.items() if key in weights]
+    yield own + [guess for row in rows for guess in _library_guesses(*row, checkpoint)], False
     nearest = catalogue.nearest(weights)
     yield [guess for name in nearest for guess in _library_guesses(name, classes, channels, checkpoint)], False
 
 
-def _ends(weights: Weights) -> tuple[int, int]:
-    """The number of classes and of input channels."""
+def _classes_and_channels(weights: Weights) -> tuple[int, int]:
     matrices = {name: value.shape for name, value in weights.items() if value.ndim > 1 and name.endswith("weight")}
     heads = [name for name in matrices if name.startswith(("fc.", "linear.", "head.", "heads.", "classifier."))]
     kernels = [shape[1] for shape in matrices.values() if len(shape) == 4 and 1 <= shape[1] <= 4]
     last = max(heads, key=lambda name: (len(name), name)) if heads else next(reversed(matrices), None)
-    return 10 if last is None else matrices[last][0], 3 if 3 in kernels or not kernels else kernels[0]
+    classes = 10 if last is None else matrices[last][0]
+    channels = 3 if 3 in kernels or not kernels else kernels[0]
+    return classes, channels
 
 
 def _own_guesses(weights: Weights, dropout: float) -> Iterator[Guess]:
@@ -172,7 +168,8 @@ def _own_guesses(weights: Weights, dropout: float) -> Iterator[Guess]:
         width, inputs, *_ = kernels[0] if kernels else next(iter(linear.values()))
         depth = spatial if kernels else len(linear) - len(head) - 1
         yield "nin" if kernels else "mlp", {**args, **noise, "shape": (inputs,), "width": width, "depth": depth}
-    if not kernels or (stem := min(kernels, key=lambda shape: (shape[1] not in (1, 3), shape[1])))[2] != 3:
+    stem = min(kernels, key=lambda shape: (shape[1] not in (1, 3), shape[1]), default=None)
+    if stem is None or stem[2] != 3:
         return
     *hidden, last = linear.values()
     common = {"classes": last[0], "shape": (stem[1], 32, 32), "width": stem[0]}
@@ -217,7 +214,8 @@ def _is_known(checkpoint: Checkpoint, arch: str | None) -> bool:
 
 def _nothing_fits(checkpoint: Checkpoint, arch: str | None, misses: dict[str, Mismatch]) -> str:
     """An architecture is worth naming only if nearly all of its weights match."""
-    if remedy := which_part(checkpoint, lambda part: _is_known(replace(checkpoint, weights=part), arch)):
+    remedy = which_part(checkpoint, lambda part: _is_known(replace(checkpoint, weights=part), arch))
+    if remedy:
         return f"{checkpoint.path}: no one architecture fits. {remedy}"
     if sum("lora_" in name for name in checkpoint.weights) >= len(checkpoint.weights) / 2:
         return f"{checkpoint.path}: an adapter without its adapter_config.json. Give the folder that PEFT saved."

@@ -76,12 +76,12 @@ def statistics_in(settings: Mapping[str, Any]) -> Statistics | None:
     if settings.get("do_normalize") is False or ("do_flip_channel_order" in settings and "image_mean" not in settings):
         return NORMALIZATIONS["bytes" if settings.get("do_rescale") is False else "none"]
     mean, std = (tuple(_first(settings, list | tuple, name, f"image_{name}") or ()) for name in ("mean", "std"))
-    valid = (
-        len(mean) == len(std) in (1, 3) and all(type(value) in (int, float) for value in mean + std) and min(std) > 0
-    )
+    are_numbers = all(type(value) in (int, float) for value in mean + std)
+    if not are_numbers or len(mean) != len(std) or len(std) not in (1, 3) or not min(std) > 0:
+        return None
     # Figures above 1 are for pixels from 0 to 255.
-    scale = 255 if valid and max(mean) > 1 else 1
-    return (tuple(value / scale for value in mean), tuple(value / scale for value in std)) if valid else None
+    scale = 255 if max(mean) > 1 else 1
+    return tuple(value / scale for value in mean), tuple(value / scale for value in std)
 
 
 def _size_and_framing(settings: Mapping[str, Any]) -> dict[str, Any]:

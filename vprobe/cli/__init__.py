@@ -33,12 +33,17 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from vprobe.cli.display import warn
 
+        show_as_usual = warnings.showwarning
+
+        def show(warning: Warning | str, *details: Any) -> None:
+            if isinstance(warning, Caution):
+                warn(str(warning))
+            else:
+                show_as_usual(warning, *details)
+
         try:
             with warnings.catch_warnings():
-                usual = warnings.showwarning
-                warnings.showwarning = lambda text, kind, *rest: (  # type: ignore[assignment]
-                    warn(str(text)) if kind is Caution else usual(text, kind, *rest)
-                )
+                warnings.showwarning = show  # type: ignore[assignment]
                 return super().invoke(ctx)
         except (InputError, NotApplicable) as error:
             warn(str(error), label="error: ")
@@ -46,10 +51,9 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except OSError as error:
-            full = error.errno in DISK_FULL
-            remedy = (
-                "Free some space and run the same command again." if full else "Check the path and its permissions."
-            )
+            remedy = "Check the path and its permissions."
+            if error.errno in DISK_FULL:
+                remedy = "Free some space and run the same command again."
             warn(f"{error.filename or 'a file'}: {error.strerror or error}. {remedy}", label="error: ")
             raise SystemExit(1) from error
         except RuntimeError as error:

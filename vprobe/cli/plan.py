@@ -48,9 +48,8 @@ def plan(
     for each in plans:
         card = each.save(out) if save or out else None
         if as_json:
-            click.echo(
-                json.dumps(jsonable(each.facts() | {"sources": each.sources, "notes": list(map(vars, each.notes))}))
-            )
+            content = each.facts() | {"sources": each.sources, "notes": list(map(vars, each.notes))}
+            click.echo(json.dumps(jsonable(content)))
         else:
             say(f"{each}\nCard: {card}\n" if card else f"{each}\n")
     errors.exit(has_results=bool(plans))

@@ -47,7 +47,8 @@ def _npz_part(archive: zipfile.ZipFile, path: Path, splits: tuple[str, ...]) -> 
                     f"{path}: {inputs_name} is {inputs.dtype} of shape {inputs.shape} and {labels_name} has shape "
                     f"{labels.shape}. Store a row of numbers and a label for each example."
                 )
-            _require_finite(inputs, f"{path}: {inputs_name.removesuffix('.npy')}", splits[0])
+            if inputs.dtype.kind == "f":
+                _require_finite(inputs, f"{path}: {inputs_name.removesuffix('.npy')}", splits[0])
             return _source(inputs), labels
         if inputs_name or labels_name:
             raise InputError(f"{path}: {inputs_name or labels_name} has no partner. Store both inputs and labels.")
@@ -55,7 +56,7 @@ def _npz_part(archive: zipfile.ZipFile, path: Path, splits: tuple[str, ...]) -> 
 
 
 def _require_finite(inputs: np.ndarray, origin: str, split: str) -> None:
-    for start in range(0, len(inputs) if inputs.dtype.kind == "f" else 0, 1024):
+    for start in range(0, len(inputs), 1024):
         is_finite = np.isfinite(inputs[start : start + 1024]).all(axis=tuple(range(1, inputs.ndim)))
         if not is_finite.all():
             raise InputError(

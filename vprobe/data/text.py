@@ -122,7 +122,8 @@ def tokenized(data: Data, tokenizer: Any, most_tokens: int | None) -> Data:
 
     data = data.with_splits(with_tokens)
     assert data.train.source.lengths is not None
-    if cut := int((data.train.source.lengths == limit).sum()):
+    cut = int((data.train.source.lengths == limit).sum())
+    if cut:
         text = f"{cut} training texts reach {limit} tokens, and are cut there. --max-tokens gives another limit"
         return replace(data, notes=(*data.notes, Note("texts_cut", text)))
     return data

@@ -44,9 +44,9 @@ def normalized_margin(subject: Subject, generator: torch.Generator, *, examples:
                 seen["(input)"] = x.real_values().requires_grad_()
             margins = margins_of(function.logits(x), subject.labels[rows])
             layers = {name: h for name, h in seen.items() if len(h) == len(x) and h.requires_grad}
-            gradients = (
-                torch.autograd.grad(margins.sum(), list(layers.values()), materialize_grads=True) if layers else []
-            )
+            if not layers:
+                continue
+            gradients = torch.autograd.grad(margins.sum(), list(layers.values()), materialize_grads=True)
             for (name, h), gradient in zip(layers.items(), gradients, strict=True):
                 distances.setdefault(name, []).append(margins.detach() / gradient.flatten(1).norm(dim=1))
                 moments.setdefault(name, _Moments()).add(x, h.detach())

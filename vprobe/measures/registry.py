@@ -157,8 +157,8 @@ def available_measures() -> list[str]:
 def requested(names: str | Iterable[str] | None, settings: Settings | None = None) -> list[Measure]:
     """The named measures, or those of a named group, with their settings checked."""
     known = available_measures()
-    asked = ["default"] if names is None else names.split(",") if isinstance(names, str) else names
-    chosen = expanded(asked, known)
+    names = "default" if names is None else names
+    chosen = expanded(names.split(",") if isinstance(names, str) else names, known)
     for name in (*chosen, *(settings or {})):
         if name not in _measures:
             raise UsageError(unknown("measure", name, [*known, *GROUPS]))
@@ -184,9 +184,13 @@ def _check_setting(measure: Measure, key: str, value: Any) -> None:
     default = measure.defaults[key]
     if default is None and (value is None or measure.code):
         return
-    kind: Any = int if default is None else tuple | list if isinstance(default, tuple) else type(default)
-    limits: dict[str, Any] = {"ge": 0} if key in ("depth", "draws") else {"gt": 0, "lt": 2**63}
-    validated(f"{measure.name}.{key}", value, kind, **limits if kind in (int, float) and not measure.code else {})
+    kind: Any = int if default is None else type(default)
+    limits: dict[str, Any] = {}
+    if isinstance(default, tuple):
+        kind = tuple | list
+    elif kind in (int, float) and not measure.code:
+        limits = {"ge": 0} if key in ("depth", "draws") else {"gt": 0, "lt": 2**63}
+    validated(f"{measure.name}.{key}", value, kind, **limits)
 
 
 @cache

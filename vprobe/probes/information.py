@@ -135,9 +135,13 @@ def minimality(features: Features, labels: Tensor, probing: Probing, snapshots: 
     baseline = surprise(targets, labels)
     ceiling = float(class_means(baseline, labels).mean())
     losses = torch.empty(len(features.clean), *targets.shape, dtype=torch.float64)
-    for rows in [(labels == y).nonzero()[:, 0] for y in range(classes)] if probing.per_class else [None]:
-        part, where = (features, slice(None)) if rows is None else (features.of_rows(rows), rows)
-        losses[:, :, where] = probe_losses(part, targets[:, where], outputs, probing, snapshots).cpu().double()
+    if probing.per_class:
+        for label in range(classes):
+            rows = (labels == label).nonzero()[:, 0]
+            own = probe_losses(features.of_rows(rows), targets[:, rows], outputs, probing, snapshots)
+            losses[:, :, rows] = own.cpu().double()
+    else:
+        losses.copy_(probe_losses(features, targets, outputs, probing, snapshots).cpu())
     estimates = [
         _judged(found, ceiling, features, group, labels, outputs, probing)
         for group, found in enumerate(baseline - losses)
@@ -167,7 +171,8 @@ def _judged(
         estimate = replace(estimate, notes=[Note("saturated_probe", SATURATED.format(value / ceiling, ceiling))])
     elif -deficit < negligible:
         # A probe that found more than this is plainly alive, so only low values pay for the control.
-        details["control"] = share = _control(features, group, outputs, probing)
+        share = _control(features, group, outputs, probing)
+        estimate = replace(estimate, details=details | {"control": share})
         is_dead = share is not None and not share >= DEAD_SHARE
         # A dead probe stays near guessing. One far below it has learned something false, which the floor would hide.
         if deficit > max(value, negligible * (5 if is_dead else 1)):

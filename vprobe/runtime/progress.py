@@ -59,7 +59,8 @@ def _occasional_lines(bars: Any) -> Iterator[None]:
                 sys.stderr.write(f"working: {'; '.join(map(_in_words, tasks))}\n")
                 pause = LOG_EVERY_SECONDS
 
-    (thread := threading.Thread(target=write, daemon=True)).start()
+    thread = threading.Thread(target=write, daemon=True)
+    thread.start()
     try:
         yield
     finally:
@@ -78,7 +79,8 @@ def _in_words(task: Any) -> str:
 @contextmanager
 def stage(description: str, total: int | None = None) -> Iterator[Any]:
     """Name the work that is being done. It gives the display's task, or None."""
-    if (bars := _display.get()) is None:
+    bars = _display.get()
+    if bars is None:
         yield None
         return
     task = bars.add_task(description, total=total, seconds=0)
@@ -104,5 +106,6 @@ def duration(seconds: float) -> str:
     """In the largest unit that gives 2 or more."""
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
-            return f"{seconds / size:,.{int(seconds < 100 * size)}f} {unit}"
+            decimals = 1 if seconds < 100 * size else 0
+            return f"{seconds / size:,.{decimals}f} {unit}"
     return f"{seconds:.0f} s"
