@@ -13,7 +13,7 @@ from scipy.stats import entropy, kendalltau, spearmanr
 import vprobe
 from tests.made import record
 from vprobe.records.estimate import Answers, Estimate
-from vprobe.stats.conditional import Cells
+from vprobe.stats.conditional import ConditionalInformation
 from vprobe.stats.intervals import by_jackknife, random_folds, resampling_weights, simultaneous
 from vprobe.stats.kendall import weighted_tau
 from vprobe.stats.pairs import Pairs, known_means
@@ -113,7 +113,7 @@ def test_a_measure_adds_what_it_knows_beyond_another():
 def test_intervals_of_psi_and_cmi_cover_their_mean_over_runs():
     random, levels = np.random.default_rng(0), np.array(list(itertools.product(range(2), repeat=6)))
     axes, folds = [Pairs(levels, axis) for axis in range(6)], random_folds(np.arange(64), 0)
-    cells, runs = Cells(levels, folds), []
+    cells, runs = ConditionalInformation(levels, folds), []
     for _ in range(100):
         gap = levels @ np.linspace(0.5, 2, 6) + random.normal(0, 0.5, 64)
         x = gap + random.normal(0, 1.5, 64)

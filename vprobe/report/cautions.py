@@ -25,14 +25,11 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
     for name, values in analysis.design.values.items():
         yield from _about_levels(name, values)
     for column in analysis.columns:
-        if column.typical.larger_is_better:
-            yield f"{column.title} is negated, since larger is better for it"
         yield from _about_column(column)
     for name, count in Counter(column.measure for column in analysis.columns).items():
         if count > 1:
-            yield f"{name} was taken with {count} different settings, which are kept apart" + one_kind(
-                analysis.columns, name
-            )
+            hint = one_kind(analysis.columns, name)
+            yield f"{name} was taken with {count} different settings, which are kept apart{hint}"
     yield from _counted_notes([model.notes for model in analysis.models])
     yield from map(str, _about_folds(analysis.models))
     if analysis.design.shares_runs and len(set(analysis.design.clusters)) == len(analysis.models):
@@ -43,10 +40,12 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
             f"the models fit their training sets very unequally (accuracy {min(fits):.2f} to {max(fits):.2f}), "
             "and a model that fits badly has a small gap. Consider --max-train-loss"
         )
-    if (count := unexplained_training_sets(analysis.models)) > 1:
-        yield f"the models come from {count} different data sets, and τ partly tells those apart. Consider --by data"
-    elif (count := len({model.test_set for model in analysis.models} - {None})) > 1:
-        yield f"the gaps were taken on {count} different test sets, and τ partly tells those apart"
+    sets = unexplained_training_sets(analysis.models)
+    test_sets = len({model.test_set for model in analysis.models} - {None})
+    if sets > 1:
+        yield f"the models come from {sets} different data sets, and τ partly tells those apart. Consider --by data"
+    elif test_sets > 1:
+        yield f"the gaps were taken on {test_sets} different test sets, and τ partly tells those apart"
 
 
 def about_ranking(models: Sequence[Model], column: Column, order: list[Standing]) -> Iterator[Note]:
@@ -102,8 +101,10 @@ def one_kind(columns: Sequence[Column], measure: str) -> str:
 
 
 def _about_column(column: Column) -> Iterator[str]:
-    notes = [estimate.notes for estimate in column.estimates.values()]
-    return (f"{column.title}, {text}" for text in _counted_notes(notes))
+    if column.typical.larger_is_better:
+        yield f"{column.title} is negated, since larger is better for it"
+    for text in _counted_notes([estimate.notes for estimate in column.estimates.values()]):
+        yield f"{column.title}, {text}"
 
 
 def _counted_notes(notes_by_model: list[list[Note]]) -> Iterator[str]:

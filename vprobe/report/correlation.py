@@ -46,7 +46,8 @@ class Correlation(Comparison):
 
     def save_fragment(self, path: str | Path, caption: str | None = None, label: str | None = None) -> None:
         """Write the main table for LaTeX's \\input. `caption` is LaTeX, and `label` defaults to tab:STEM."""
-        check_suffix(path := Path(path), (".tex",))
+        path = Path(path)
+        check_suffix(path, (".tex",))
         label = label or "tab:" + re.sub(r"[^\w.-]+", "-", path.stem, flags=re.ASCII)
         write_atomically(path, fragment(sections.main_table(self), caption, label))
 

@@ -10,6 +10,7 @@ from vprobe.errors import InputError, unknown
 from vprobe.files import check_suffix, write_atomically
 from vprobe.records.estimate import Estimate
 from vprobe.report import markup
+from vprobe.stats.comparison import require_known
 from vprobe.tables.model import Model, measure_columns
 from vprobe.text_table import Table
 
@@ -18,9 +19,7 @@ class Means:
     """For each combination of the hyperparameters `by`: the number of `runs`, and the `means` of the `columns`."""
 
     def __init__(self, models: Sequence[Model], by: list[str], columns: list[str]) -> None:
-        labels = {name for model in models for name in (*model.hparams, *model.other)}
-        if strangers := [name for name in by if name not in labels]:
-            raise InputError(unknown("hyperparameter", strangers[0], labels))
+        require_known("hyperparameter", by, {name for model in models for name in (*model.hparams, *model.other)})
         keys = [tuple(map(model.label, by)) for model in models]
         self.by, self.columns, self.runs = by, columns, Counter(keys)
         self.means: dict[tuple[Any, ...], list[Estimate]] = {key: [] for key in sorted(self.runs, key=_numbers_first)}
@@ -59,9 +58,7 @@ class Means:
         ticks = list(dict.fromkeys(tick for tick, *_ in self.means))
         for index, (one, column) in enumerate(zip(axes, self.columns, strict=True)):
             for line in dict.fromkeys(key[1:] for key in self.means):
-                points = {
-                    ticks.index(tick): row[index] for (tick, *rest), row in self.means.items() if tuple(rest) == line
-                }
+                points = {ticks.index(key[0]): row[index] for key, row in self.means.items() if key[1:] == line}
                 heights = [math.nan if point.value is None else point.value for point in points.values()]
                 errors = [point.stderr or 0 for point in points.values()]
                 label = ", ".join(f"{name} = {value}" for name, value in zip(self.by[1:], line, strict=True))
@@ -75,8 +72,8 @@ class Means:
 
 def _values(models: Sequence[Model], name: str) -> list[float]:
     measures = {column.title: column for column in measure_columns(models)}
-    if column := measures.get(name):
-        return (column.signed_values(len(models)) * (-1 if column.typical.larger_is_better else 1)).tolist()
+    if name in measures:
+        return measures[name].values(len(models)).tolist()
     values = [model.number(name) for model in models]
     if all(map(math.isnan, values)):
         fits = {fit for model in models for fit in model.fits}

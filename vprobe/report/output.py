@@ -30,7 +30,8 @@ def save_models(result: Comparison, path: Path) -> None:
     models = result.overall.models
     cells: dict[str, list[Any]] = {"checkpoint": [model.name for model in models]}
     for name in dict.fromkeys(name for model in models for name in model.hparams):
-        if len(set(labels := [model.label(name) for model in models])) > 1:
+        labels = [model.label(name) for model in models]
+        if len(set(labels)) > 1:
             cells[f"hparams.{name}"] = labels
     cells |= {name: [model.fits.get(name) for model in models] for name in FITS}
     cells["test_size"] = [model.test_size for model in models]
@@ -104,7 +105,8 @@ def _described(analysis: Analysis) -> dict[str, Any]:
 
 
 def _closing(result: Comparison) -> list[str]:
-    problems, notes = [f"Not read: {p}" for p in result.problems], [f"Note: {n}." for n in sections.cautions(result)]
+    problems = [f"Not read: {problem}" for problem in result.problems]
+    notes = [f"Note: {note}." for note in sections.cautions(result)]
     return problems + notes + sections.conclusions(result)
 
 
@@ -124,11 +126,9 @@ def _csv(result: Comparison) -> str:
     rows = []
     for label, analysis in [("", result.overall), *result.groups.items()]:
         for predictor in analysis.predictors:
-            row: dict[str, Any] = {
-                "measure": predictor.name,
-                "kind": "hyperparameter" if predictor.hparam else "measure",
-            }
-            row |= ({"group": label} if result.by else {}) | flat_scores(predictor)
+            kind = "hyperparameter" if predictor.hparam else "measure"
+            group = {"group": label} if result.by else {}
+            row = {"measure": predictor.name, "kind": kind, **group, **flat_scores(predictor)}
             for gap, score in predictor.scores.items():
                 row |= {f"psi_{gap}[{hparam}]": part.value for hparam, part in score.psi_by.items()}
             rows.append(row | {"undefined": "; ".join(f"{name}: {why}" for name, why in _reasons(predictor).items())})

@@ -70,7 +70,8 @@ def counted(analysis: Analysis) -> str:
     """How many models were kept, and why others were not."""
     why = ", ".join(f"{count} {reason}" for reason, count in analysis.left_out.items())
     text = f"{len(analysis.models)} models kept, {sum(analysis.left_out.values())} left out{why and f' ({why})'}."
-    if (configurations := int(analysis.design.clusters.max()) + 1) < len(analysis.models):
+    configurations = int(analysis.design.clusters.max()) + 1
+    if configurations < len(analysis.models):
         text += f" The bootstrap resamples their {configurations} configurations."
     return text
 
@@ -93,7 +94,12 @@ def table_two(analysis: Analysis) -> list[Table]:
 
 def by_tau(analysis: Analysis, target: str) -> list[Predictor]:
     """The predictors, the best first and the undefined last."""
-    return sorted(analysis.predictors, key=lambda p: 2 if (tau := p.scores[target].tau.value) is None else -tau)
+
+    def place(predictor: Predictor) -> float:
+        tau = predictor.scores[target].tau.value
+        return math.inf if tau is None else -tau
+
+    return sorted(analysis.predictors, key=place)
 
 
 def scores(analysis: Analysis, target: str, prefix: str = "") -> Table:

@@ -13,9 +13,11 @@ FEW_MODELS = 20
 
 def sentences(analysis: Analysis) -> list[str]:
     """Which measure leads, whether the lead is real, what it is worth, and whether a hyperparameter explains it."""
-    if (leader := analysis.leaders.get(target := analysis.target)) is None:
+    target = analysis.target
+    leader = analysis.leaders.get(target)
+    if leader is None:
         return ["No measure has a defined τ, so none leads."]
-    said = [_lead(leader, target), *_reality(analysis, leader, target), *_worth(leader, target)]
+    said = [_lead(leader, target), *_whether_lead_is_real(analysis, leader, target), *_worth(leader, target)]
     said += [*_explanation(analysis, leader, target), *_against_reference(analysis)]
     said += [_lead(other, name) for name, other in analysis.leaders.items() if name != target]
     if analysis.ceiling.value is not None and target == "accuracy":
@@ -51,14 +53,15 @@ def _against_reference(analysis: Analysis) -> list[str]:
         return []
     ahead = {measure.name: measure.scores[analysis.target].ahead for measure in analysis.measures}
     clear = {name: difference.value or 0 for name, difference in ahead.items() if difference.excludes_zero}
-    better, worse = ([name for name, value in clear.items() if value * side > 0] for side in (1, -1))
+    better = [name for name, value in clear.items() if value > 0]
+    worse = [name for name, value in clear.items() if value < 0]
     return [
         f"Clearly better than {analysis.reference.name}: {listed(better) or 'none'}. "
         f"Clearly worse: {listed(worse) or 'none'}."
     ]
 
 
-def _reality(analysis: Analysis, leader: Predictor, target: str) -> list[str]:
+def _whether_lead_is_real(analysis: Analysis, leader: Predictor, target: str) -> list[str]:
     """With a reference, its corrected differences are the verdict."""
     if analysis.reference or leader.scores[target].tau.interval is None:
         return []
@@ -80,8 +83,8 @@ def _explanation(analysis: Analysis, leader: Predictor, target: str) -> list[str
         f"The best single hyperparameter is {best.hparam}, with τ = {best.scores[target].tau.value:z.2f}: "
         f"{verdict} {leader.name}."
     ]
-    names = [str(rival.hparam) for rival in rivals]
-    fixed = {name: tau for name in names if (tau := _at_fixed(analysis, leader, target, name)) is not None}
+    taus = {rival.hparam: _tau_at_fixed(analysis, leader, target, str(rival.hparam)) for rival in rivals}
+    fixed = {name: tau for name, tau in taus.items() if tau is not None}
     overall = leader.scores[target].tau.value or 0
     if fixed and overall > 0:
         name = min(fixed, key=lambda hparam: fixed[hparam])
@@ -91,7 +94,7 @@ def _explanation(analysis: Analysis, leader: Predictor, target: str) -> list[str
     return said
 
 
-def _at_fixed(analysis: Analysis, predictor: Predictor, target: str, hparam: str) -> float | None:
+def _tau_at_fixed(analysis: Analysis, predictor: Predictor, target: str, hparam: str) -> float | None:
     levels = analysis.design.levels[:, list(analysis.design.values).index(hparam)]
     x, y, taus = predictor.values_for(target), analysis.targets[target], []
     for level in np.flatnonzero(np.bincount(levels) >= FEWEST_MODELS):

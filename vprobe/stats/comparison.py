@@ -29,7 +29,8 @@ class Comparison:
 def compare(table: ModelTable, question: Question, by: str | None) -> Comparison:
     """Analyse the whole table, and then each value of the column `by`."""
     _check_names(table, question, by)
-    if (overall := _analysed(table, question)) is None:
+    overall = _analysed(table, question)
+    if overall is None:
         causes = Counter(_why_left_out(model, question) for model in table)
         raise InputError(
             f"no model is left ({'; '.join(f'{count} {cause}' for cause, count in causes.items())}). "
@@ -41,28 +42,37 @@ def compare(table: ModelTable, question: Question, by: str | None) -> Comparison
             raise InputError(unknown("measure", name, [measure.name for measure in overall.measures]))
     if question.target not in (None, overall.target):
         raise InputError(f"these models do not have the target {question.target}. Choose {listed(overall.targets)}.")
-    groups, labels = {}, in_order([model.label(by) for model in table], by != "source") if by else []
-    for label, title in zip(labels, _short_paths(labels) if by == "source" else map(str, labels), strict=True):
-        if (group := _analysed([model for model in table if model.label(str(by)) == label], question)) is not None:
+    groups = {}
+    labels = in_order([model.label(by) for model in table]) if by else []
+    titles = _short_paths(labels) if by == "source" else map(str, labels)
+    for label, title in zip(labels, titles, strict=True):
+        group = _analysed([model for model in table if model.label(str(by)) == label], question)
+        if group is not None:
             groups[title] = group
         else:
             table.notes.append(Note("empty_group", f"no model is left with {by} = {label}"))
     return Comparison(overall, groups, by, list(map(str, table.notes)), table.problems)
 
 
-def in_order(labels: Sequence[Any], sort: bool = True) -> list[Any]:
+def in_order(labels: Sequence[Any]) -> list[Any]:
     """The distinct labels: by size if they are numbers, else as they first appear."""
     distinct = list(dict.fromkeys(labels))
-    return sorted(distinct) if sort and all(isinstance(label, int | float) for label in distinct) else distinct
+    return sorted(distinct) if all(isinstance(label, int | float) for label in distinct) else distinct
+
+
+def require_known(kind: str, names: Sequence[str], known: set[str]) -> None:
+    """Refuse the first name that the models do not have."""
+    for name in names:
+        if name not in known:
+            raise InputError(unknown(kind, name, known))
 
 
 def _check_names(table: ModelTable, question: Question, by: str | None) -> None:
     labels = {name for model in table for name in (*model.hparams, *model.other)}
     measured = {name for model in table for name in model.measures}
-    wanted = {"hyperparameter": question.hparams, "measure": question.measures, "column": by and [by]}
-    for kind, known in (("hyperparameter", labels), ("measure", measured), ("column", {*labels, "source"})):
-        if strangers := [name for name in wanted[kind] or () if name not in known]:
-            raise InputError(unknown(kind, strangers[0], known))
+    require_known("hyperparameter", question.hparams or (), labels)
+    require_known("measure", question.measures or (), measured)
+    require_known("column", [by] if by else (), {*labels, "source"})
     if len(table) > MOST_MODELS:
         raise InputError(f"{len(table):,} models are over the limit of {MOST_MODELS:,}. Give a random sample of them.")
     if question.measures is not None and not question.measures:
@@ -78,7 +88,8 @@ def _analysed(models: Sequence[Model], question: Question) -> Analysis | None:
 
 
 def _why_left_out(model: Model, question: Question) -> str | None:
-    max_train_loss, targets = question.max_train_loss, TARGETS if question.target == TEST_ACCURACY else GAPS
+    max_train_loss = question.max_train_loss
+    targets = TARGETS if question.target == TEST_ACCURACY else GAPS
     if all(math.isnan(model.number(target.column)) for target in targets.values()):
         return "without a training or a test result"
     if max_train_loss is None:

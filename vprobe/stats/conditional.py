@@ -13,7 +13,7 @@ MOST_HPARAMS = 12
 MOST_MODELS_TIMES_GROUPS = 8_000_000
 
 
-class Cells:
+class ConditionalInformation:
     """For each two hyperparameters, the groups of models that agree on both. A cell is an ordered pair of groups."""
 
     def __init__(self, levels: Ints, folds: Ints) -> None:
@@ -92,7 +92,8 @@ def partial_correlation(x: Floats, y: Floats, given: Floats, independent: int) -
     if len(x) < rank + 3 or (sizes <= 1e-6 * np.linalg.norm(targets, axis=0)).any():
         return Statistic(reason="nothing is left to correlate once the given columns are known")
     value = float((left[:, 0] @ left[:, 1] / sizes.prod()).clip(-1, 1))
-    if (freedom := independent - 3 - rank) < 1:
+    freedom = independent - 3 - rank
+    if freedom < 1:
         return Statistic(value, reason="too few models for an interval, for so many given columns")
     low, high = np.tanh(np.arctanh(value * (1 - 1e-12)) + np.array([-1.96, 1.96]) * np.sqrt(1.06 / freedom))
     return Statistic(value, (float(low), float(high)))
@@ -102,6 +103,6 @@ def _centred_ranks(columns: Floats) -> Floats:
     """Tied values share the mean of their places."""
     centred = np.empty(columns.shape)
     for index, column in enumerate(columns.T):
-        counts = np.bincount(places := ranks(column))
+        _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
         centred[:, index] = (counts.cumsum() - counts / 2)[places] - len(column) / 2
     return centred

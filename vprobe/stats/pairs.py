@@ -81,7 +81,7 @@ class Pairs:
         first, second = folds[self.first], folds[self.second]
         shape = int(self.group.max()) + 1, int(folds.max()) + 1
         lost = np.bincount(self.group * shape[1] + first, values, shape[0] * shape[1])
-        lost += np.bincount(self.group * shape[1] + second, values * (first != second), len(lost))
+        lost += np.bincount(self.group * shape[1] + second, np.where(first == second, 0, values), len(lost))
         return np.bincount(self.group, values)[:, None] - np.pad(lost.reshape(shape), ((0, 0), (1, 0)))
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from vprobe.stats import intervals, kendall, labels, pairs
-from vprobe.stats.conditional import Cells, partial_correlation
+from vprobe.stats.conditional import ConditionalInformation, partial_correlation
 from vprobe.stats.design import Design
 from vprobe.stats.intervals import Statistic
 from vprobe.stats.kendall import Floats
@@ -49,18 +49,19 @@ class Scorer:
         self._weights = intervals.resampling_weights(design.clusters, seed)
         self._folds = intervals.random_folds(design.clusters, seed)
         self._taus: dict[tuple[str, bytes], Floats] = {}
-        self._cells: dict[bytes, Cells] = {}
+        self._cmi: dict[bytes, ConditionalInformation] = {}
         self._label_trials: dict[bytes, LabelTrials | str] = {}
 
     def score(self, x: Floats, target: str, reason: str | None) -> Score:
         """τ, Ψ and CMI."""
         y, known = self.targets[target], self._known(x, target)
-        if reason := reason or _why_undefined(x[known], y[known]):
+        reason = reason or _why_undefined(x[known], y[known])
+        if reason:
             undefined = Statistic(reason=reason)
             return Score(undefined, undefined, dict.fromkeys(self.design.values, undefined), undefined, undefined)
-        if known.tobytes() not in self._cells:
-            self._cells[known.tobytes()] = Cells(self.design.levels[known], self._folds[known])
-        cmi = self._cells[known.tobytes()].information(x[known], y[known])
+        if known.tobytes() not in self._cmi:
+            self._cmi[known.tobytes()] = ConditionalInformation(self.design.levels[known], self._folds[known])
+        cmi = self._cmi[known.tobytes()].information(x[known], y[known])
         return Score(intervals.by_percentiles(self.taus(x, target, known), int(known.sum())), *self._psi(x, y), cmi)
 
     def taus(self, x: Floats, target: str, known: np.ndarray) -> Floats:
@@ -92,7 +93,8 @@ class Scorer:
         """In held-out labels."""
         if target not in IN_ACCURACY:
             return Worth(Statistic())
-        if isinstance(trials := self._label_trials_for(self._known(x, target)), str):
+        trials = self._label_trials_for(self._known(x, target))
+        if isinstance(trials, str):
             return Worth(Statistic(reason=trials))
         y = self.targets[target]
         return trials.worth(x, y, (y + self._test_accuracies).round(12), tau)
@@ -103,7 +105,8 @@ class Scorer:
         known = ~np.isnan(self._test_sizes + gaps)
         if known.sum() < FEWEST_MODELS or not 0 < gaps[known].var() < np.inf:
             return Statistic(reason="it needs the test set's size (--test-size) and accuracy gaps that differ"), False
-        if isinstance(trials := self._label_trials_for(known), LabelTrials):
+        trials = self._label_trials_for(known)
+        if isinstance(trials, LabelTrials):
             return Statistic(labels.ceiling(gaps[trials.positions], trials.noise())), True
         accuracies, draws = self._test_accuracies[known], max(3, min(200, 20_000 // known.sum()))
         errors = np.sqrt((accuracies * (1 - accuracies)).clip(0) / self._test_sizes[known])
@@ -128,12 +131,13 @@ class Scorer:
         return axes or "no hyperparameter is known to vary: name them with --hparams"
 
     def _label_trials_for(self, known: np.ndarray) -> LabelTrials | str:
-        if (key := known.tobytes()) not in self._label_trials:
+        """The trials on these models, or why there are none."""
+        key = known.tobytes()
+        if key not in self._label_trials:
             positions = np.flatnonzero(known)
             answers = [self.models[position].test_answers for position in positions.tolist()]
-            self._label_trials[key] = labels.why_not_comparable(answers) or LabelTrials(
-                list(filter(None, answers)), positions, self.seed
-            )
+            reason = labels.why_not_comparable(answers)
+            self._label_trials[key] = reason or LabelTrials(list(filter(None, answers)), positions, self.seed)
         return self._label_trials[key]
 
     @cached_property

@@ -120,7 +120,8 @@ def _measure_columns(cells: "Cells", layout: Layout, taken: set[str]) -> dict[st
     numeric = [name for name in free if cells.numeric_share(name) >= 0.5]
     suspects = {name for name in free if _is_no_measure(cells, name)} - {*layout.columns, *named.values()}
     unread = [name for name in free if name not in (*numeric, *suspects) and cells.mostly_has_digits(name)]
-    if passed := [name for name in numeric if name in suspects and not name.startswith("Unnamed")]:
+    passed = [name for name in numeric if name in suspects and not name.startswith("Unnamed")]
+    if passed:
         names = listed(map(repr, passed), 12)
         doubt = f"taken for test results or bookkeeping, and not for measures: {names}. --measures can name them"
         warn("passed_columns", f"{cells.origin}: {doubt}")

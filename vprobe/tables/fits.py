@@ -39,9 +39,8 @@ def words(name: str) -> str:
 
 def fit_of(name: str) -> str | None:
     """The fit that a column's name spells."""
-    return _FIT_SPELLINGS.get(
-        re.sub(r"^(metrics|summary|final|user_attrs)_|_(epoch|final|pct|percent)$", "", words(name))
-    )
+    bare = re.sub(r"^(metrics|summary|final|user_attrs)_|_(epoch|final|pct|percent)$", "", words(name))
+    return _FIT_SPELLINGS.get(bare)
 
 
 def keras_names(names: list[str]) -> dict[str, str]:

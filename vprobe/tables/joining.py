@@ -14,17 +14,21 @@ def add_rows(table: ModelTable, rows: list[Model], by_source: bool) -> None:
     """Where sources are analysed apart, a row that stands in several counts once in each."""
     known = {model.keys["sha256"]: model for model in table if "sha256" in model.keys}
     contents: set[str] = set()
-    own, before = [row for row in rows if not row.joins], len(table)
-    for row in own:
+    repeats = 0
+    for row in (row for row in rows if not row.joins):
         values = {name: estimate.value for name, [estimate] in row.measures.items()}
         content = repr((row.fits, row.hparams, values, row.keys, row.other, by_source and row.source))
-        if same := known.get(row.keys.get("sha256", "")):
-            same.measures = row.measures | same.measures
-        elif content not in contents or not row.fits:
-            table.append(row)
-            known |= {row.keys["sha256"]: row} if "sha256" in row.keys else {}
-            contents.add(content)
-    if repeats := len(own) - (len(table) - before):
+        sha256 = row.keys.get("sha256")
+        if sha256 in known:
+            known[sha256].measures = row.measures | known[sha256].measures
+        if sha256 in known or (row.fits and content in contents):
+            repeats += 1
+            continue
+        table.append(row)
+        contents.add(content)
+        if sha256:
+            known[sha256] = row
+    if repeats:
         warn("repeated_models", f"{repeats} rows repeat models already counted")
     _join(table, [row for row in rows if row.joins])
 
@@ -74,7 +78,8 @@ class _Index:
 
     def named(self, key: str) -> list[Model]:
         places = self.places.get(("exact", key))
-        if not places and (ends := _ends(PurePosixPath(key.replace("\\", "/")))):
+        ends = _ends(PurePosixPath(key.replace("\\", "/")))
+        if ends and not places:
             by_hash = self.places["hash", key[:SHORTEST_HASH]]
             places = {place for place in by_hash if self.models[place].keys["sha256"].startswith(key)}
             places = places.union(self.places["end", ends[0]], *(self.places["whole", end] for end in ends))

@@ -34,7 +34,8 @@ class FoundRecord:
         """The checkpoint's files, as far as they can be found from here."""
         if self.file is None:
             return []
-        if (origin := self.record.origin) is None:
+        origin = self.record.origin
+        if origin is None:
             return _weight_files(self.record, self.file)
         # The records may have moved while the checkpoint stayed.
         typed = str(located(Path(self.record.checkpoint.path or "")))
@@ -71,10 +72,13 @@ def models_of(records: list[FoundRecord]) -> list[Model]:
             models[found] = model
         elif sameness.same_computation(leader.record, record):
             models[leader].absorb(model)
-            repeats += model.name != models[leader].name
+            if model.name != models[leader].name:
+                repeats += 1
         else:
             warn("replaced", f"{found.name} is replaced by {leader.name}, which has other code, data or options")
-    if edited := [models[s].name for s in models if s.record.origin and True in s.changes(s.record.origin.code)]:
+    code = {found: found.record.origin.code for found in models if found.record.origin}
+    edited = [models[found].name for found, marks in code.items() if True in found.changes(marks)]
+    if edited:
         warn("code_changed", f"the model's code has changed since {listed(edited)} was measured. Measure again")
     _tell_apart(models)
     if repeats:
@@ -116,6 +120,7 @@ def _present(newest_first: list[FoundRecord]) -> list[FoundRecord]:
 def _weight_files(record: Record, file: Path) -> list[FileMark]:
     """The checkpoint, if its path leads to the same place from here. A hash of that place is in the file's name."""
     path, sha256 = record.checkpoint.path, record.checkpoint.sha256
-    if path and sha256 and "\0" not in path and f"-{digest(place := str(Path(path).resolve()), 6)}-" in file.name:
-        return [FileMark(place, sha256)]
-    return []
+    if not path or not sha256 or "\0" in path:
+        return []
+    place = str(Path(path).resolve())
+    return [FileMark(place, sha256)] if f"-{digest(place, 6)}-" in file.name else []

@@ -158,11 +158,15 @@ class Column:
         """Whether any model has one."""
         return any(estimate.value is not None for estimate in self.estimates.values())
 
-    def signed_values(self, models: int) -> np.ndarray:
-        """Larger predicts a larger gap. NaN where a model has no value."""
+    def values(self, models: int) -> np.ndarray:
+        """One for each of so many models: NaN where it has none."""
         values = np.full(models, np.nan)
         values[list(self.estimates)] = [np.nan if e.value is None else e.value for e in self.estimates.values()]
-        return -values if self.typical.larger_is_better else values
+        return values
+
+    def signed_values(self, models: int) -> np.ndarray:
+        """The same, so that larger predicts a larger gap."""
+        return -self.values(models) if self.typical.larger_is_better else self.values(models)
 
 
 def measure_columns(models: Iterable[Model]) -> list[Column]:

@@ -28,7 +28,7 @@ Rows = Iterator[tuple[int, Any]]
 Chunks = Iterator[tuple[Any, list[int]]]
 
 
-class Table(NamedTuple):
+class StoredTable(NamedTuple):
     """`origin` is what a message calls it. Only a workbook's sheets and the lists in a JSON object have a `name`."""
 
     origin: str
@@ -37,7 +37,7 @@ class Table(NamedTuple):
     chunks: Chunks
 
 
-def tables_in(path: Path) -> list[Table]:
+def tables_in(path: Path) -> list[StoredTable]:
     """A file's tables. Their rows are read as `chunks` is iterated."""
     readers = {"parquet": _parquet, "workbook": _workbook, "json": _json, "delimited": _delimited}
     tables = readers[format_of(path)](path)
@@ -80,7 +80,7 @@ def parquet_errors(path: Path) -> AbstractContextManager[None]:
     return as_input_error(f"{path}: unreadable Parquet", "Fetch or write it again.", ArrowException, *DAMAGE)
 
 
-def _parquet(path: Path) -> list[Table]:
+def _parquet(path: Path) -> list[StoredTable]:
     from pyarrow import parquet, types
 
     def chunks(file: Any) -> Chunks:
@@ -96,10 +96,10 @@ def _parquet(path: Path) -> list[Table]:
 
     with parquet_errors(path):
         file = parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
-    return [Table(str(path), "", file.schema_arrow.names, chunks(file))]
+    return [StoredTable(str(path), "", file.schema_arrow.names, chunks(file))]
 
 
-def _json(path: Path) -> list[Table]:
+def _json(path: Path) -> list[StoredTable]:
     """A lone object is no row, but may hold lists of rows by name."""
     rows = json_rows(path)
     head = list(islice(rows, 2))
@@ -113,7 +113,7 @@ def _json(path: Path) -> list[Table]:
     ]
 
 
-def _of_objects(origin: str, name: str, rows: Rows) -> Table:
+def _of_objects(origin: str, name: str, rows: Rows) -> StoredTable:
     import pandas as pd
 
     def chunks() -> Chunks:
@@ -125,10 +125,10 @@ def _of_objects(origin: str, name: str, rows: Rows) -> Table:
 
     frames = chunks()
     first, lines = next(frames)
-    return Table(origin, name, list(first.columns), chain([(first, lines)], frames))
+    return StoredTable(origin, name, list(first.columns), chain([(first, lines)], frames))
 
 
-def _workbook(path: Path) -> list[Table]:
+def _workbook(path: Path) -> list[StoredTable]:
     from openpyxl import load_workbook
 
     with as_input_error(
@@ -152,7 +152,7 @@ def _as_text(cell: object) -> str:
     return f"{cell:.17e}" if isinstance(cell, float) else "" if cell is None else str(cell)
 
 
-def _delimited(path: Path) -> list[Table]:
+def _delimited(path: Path) -> list[StoredTable]:
     csv.field_size_limit(2**31 - 1)
     with open_text(path) as stream:
         if stream.encoding == "cp1252":
@@ -193,7 +193,7 @@ def _csv_rows(path: Path, delimiter: str, has_quoting: bool) -> Rows:
             raise InputError(f"{path}, row {line}: {error}. Check for a stray quote or a cut line.") from error
 
 
-def _of_grid(origin: str, name: str, rows: Rows) -> list[Table]:
+def _of_grid(origin: str, name: str, rows: Rows) -> list[StoredTable]:
     """The table under the header, if there is one. Titles above it have two cells at most, or under half a row's."""
     rows = ((line, row) for line, row in rows if _width(row))
     head = list(islice(rows, 50))
@@ -202,7 +202,7 @@ def _of_grid(origin: str, name: str, rows: Rows) -> list[Table]:
         is_comment = row[0].startswith("# ") and len(row) != len(head[-1][1])
         if len(_filled(row)) >= max(2, usual / 2) and _width(row) >= min(3, usual) and not is_comment:
             header = row[: _width(row)]
-            return [Table(origin, name, header, _grid_chunks(origin, header, chain(head[place + 1 :], rows)))]
+            return [StoredTable(origin, name, header, _grid_chunks(origin, header, chain(head[place + 1 :], rows)))]
     return []
 
 
