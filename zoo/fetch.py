@@ -37,15 +37,13 @@ class PublicZoo:
         write_atomically(out / "CREDITS.md", self._credits())
         for name in self.models:
             self._write_card(name, out / name)
-        missing = [name for name in self.models if not self._is_whole(name, out / name)]
+        hashes = {name: file_sha256(out / name) for name in self.models if (out / name).is_file()}
+        missing = [name for name, model in self.models.items() if hashes.get(name) != model["sha256"]]
         if local is not None:
             self._copy(missing, local, out)
             return
         for name in track(missing, "downloading", len(missing)):
             write_atomically(out / name, _download(self._url(name, mirror or GITHUB), self.models[name]["sha256"]))
-
-    def _is_whole(self, name: str, path: Path) -> bool:
-        return path.is_file() and file_sha256(path) == self.models[name]["sha256"]
 
     def _copy(self, names: list[str], local: Path, out: Path) -> None:
         files = [path for path in local.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file()]

@@ -95,8 +95,6 @@ def _require_whole(checkpoint: Checkpoint, wrong_keys: list[Any]) -> None:
 
 
 def _library(name: str, checkpoint: Checkpoint) -> Any:
-    try:
+    kind = "a PEFT adapter" if checkpoint.is_adapter else "a transformers model"
+    with as_input_error(f"{checkpoint.path}: {kind}", f"Install the `huggingface` extra, or {name}.", ImportError):
         return import_module(name)
-    except ImportError as error:
-        kind = "a PEFT adapter" if checkpoint.is_adapter else "a transformers model"
-        raise InputError(f"{checkpoint.path}: {kind}. Install the `huggingface` extra, or {name}.") from error

@@ -8,11 +8,10 @@ import click
 from vprobe.cli import options
 from vprobe.cli.display import say, show, warn
 from vprobe.files import check_suffix
+from vprobe.tables.model import TARGETS
 
 if TYPE_CHECKING:
     from vprobe.stats.comparison import Comparison
-
-TARGETS = ("accuracy", "loglik", "worst_case", "test_accuracy")
 
 
 def _mapping(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -47,8 +46,6 @@ def _mapping(context: click.Context, parameter: click.Parameter, given: tuple[st
 def correlate(
     paths: tuple[Path, ...],
     out: tuple[Path, ...],
-    hparams: str | None,
-    measures: str | None,
     everything: bool,
     fragment: Path | None,
     caption: str | None,
@@ -74,13 +71,8 @@ def correlate(
     if (caption or label) and not fragment:
         raise click.UsageError("--caption and --label are a fragment's. Add --fragment FILE.tex.")
     wanted = [*((path, output.SUFFIXES) for path in out), (per_model, (".csv",)), (fragment, (".tex",))]
-    files = _checked_outputs([(path, suffixes) for path, suffixes in wanted if path], paths)
-    result = correlation.correlate(
-        paths,
-        hparams=None if hparams is None else options.names(hparams),
-        measures=None if measures is None else options.names(measures),
-        **question,
-    )
+    _check_outputs([(path, suffixes) for path, suffixes in wanted if path], paths)
+    result = correlation.correlate(paths, **question)
     # Files come first, since a closed pipe ends the command at its next line of output.
     for path in out:
         result.save(path)
@@ -93,12 +85,13 @@ def correlate(
 
         save_all(result.overall, plots, plot_format)
     _print(result, everything)
-    if written := [str(path) for path in (*files, plots) if path]:
+    written = [str(path) for path in (*out, per_model, fragment, plots) if path]
+    if written:
         say(f"Wrote {', '.join(written)}")
     raise SystemExit(1 if result.problems else 0)
 
 
-def _checked_outputs(outputs: list[tuple[Path, tuple[str, ...]]], inputs: tuple[Path, ...]) -> list[Path]:
+def _check_outputs(outputs: list[tuple[Path, tuple[str, ...]]], inputs: tuple[Path, ...]) -> None:
     for path, suffixes in outputs:
         check_suffix(path, suffixes)
     places = {path.resolve() for path, _ in outputs}
@@ -106,7 +99,6 @@ def _checked_outputs(outputs: list[tuple[Path, tuple[str, ...]]], inputs: tuple[
         raise click.UsageError("an output file is also an input. Give it another name.")
     if len(places) < len(outputs):
         raise click.UsageError("two outputs have one name. Give each its own.")
-    return [path for path, _ in outputs]
 
 
 def _print(result: "Comparison", everything: bool) -> None:

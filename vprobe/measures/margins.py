@@ -1,8 +1,6 @@
 """Distances to the decision boundary, in units of each layer's spread (Jiang et al. 2019)."""
 
 import math
-from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +11,7 @@ from vprobe.errors import NotApplicable
 from vprobe.measures.outcomes import margins_of
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
+from vprobe.models.outputs import hooked
 from vprobe.records.estimate import Estimate
 
 
@@ -29,16 +28,16 @@ def normalized_margin(subject: Subject, generator: torch.Generator, *, examples:
     names = list(dict.fromkeys(hidden[len(hidden) * quarter // 4] for quarter in (1, 2, 3))) if hidden else []
     seen: dict[str, Tensor] = {}
 
-    def keep(name: str, module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+    def keep(name: str, module: nn.Module, inputs: Any, output: Any) -> Any:
+        if name not in names:
+            return output
         seen[name] = output
         return output.clone()
 
     distances: dict[str, list[Tensor]] = {}
     moments: dict[str, _Moments] = {}
     sample = subject.by_length(subject.sample(examples, generator))
-    with ExitStack() as hooks:
-        for name in names:
-            hooks.enter_context(function.modules[name].register_forward_hook(partial(keep, name)))
+    with hooked(function.model, after=keep):
         for rows, x in subject.inputs(sample):
             if not x.is_tokens:
                 seen["(input)"] = x.real_values().requires_grad_()

@@ -102,13 +102,13 @@ def _body(name: str, outputs: int, shape: tuple[int, ...], options: dict[str, An
         options = {key: value for key, value in options.items() if key != "dropout" or value}
         quiet = {"init_weights": False} if bare in ("googlenet", "inception_v3") else {}
         return models.get_model(bare, weights=None, num_classes=outputs, **quiet, **options)
-    return _timm_model(bare, outputs, shape, dict(options))
+    return _timm_model(bare, outputs, shape, **options)
 
 
-def _timm_model(name: str, outputs: int, shape: tuple[int, ...], options: dict[str, Any]) -> nn.Module:
+def _timm_model(name: str, outputs: int, shape: tuple[int, ...], /, dropout: float = 0.0, **options: Any) -> nn.Module:
     import timm
 
-    if dropout := options.pop("dropout", 0.0):
+    if dropout:
         options["drop_rate"] = dropout
     settings = timm.models.get_pretrained_cfg(name)
     if settings is not None and settings.fixed_input_size and len(shape) == 3:

@@ -76,8 +76,8 @@ def correlate(
     Args:
         source: A folder of records, a table's path, a Record, a DataFrame, or a list of these.
         max_train_loss: Keep only models below it. By default, zoo runs that missed their stopping loss are left out.
-        hparams: The hyperparameters. By default, those that vary.
-        measures: Names of measures or of groups. By default all.
+        hparams: The hyperparameters, in a list or with commas between. By default, those that vary.
+        measures: Names of measures or of groups, likewise. By default all.
         columns: New names of a table's columns: `{"train_loss": "-train_loglike"}` also flips the sign.
         by: A column whose values are analysed apart, or "source" for each path.
         test_size: The size of the test set, where a table does not say it.
@@ -89,7 +89,7 @@ def correlate(
     Returns:
         The statistics, with a `table`, a `summary` and `save`.
     """
-    hparams, measures = (names.split(",") if isinstance(names, str) else names for names in (hparams, measures))
+    hparams, measures = _names(hparams), _names(measures)
     if measures is not None:
         measures = [*measures, *filter(None, (reference, given))]
     table = load_models(source, Layout(hparams, measures, columns or {}, by))
@@ -102,3 +102,7 @@ def correlate(
     for analysis in (comparison.overall, *comparison.groups.values()):
         analysis.notes += cautions.about_analysis(analysis)
     return Correlation(**vars(comparison))
+
+
+def _names(given: Sequence[str] | None) -> Sequence[str] | None:
+    return [name.strip() for name in given.split(",") if name.strip()] if isinstance(given, str) else given
