@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from vprobe.errors import listed
-from vprobe.notes import Note
+from vprobe.notes import OTHER, Note
 from vprobe.records.estimate import Answers
 from vprobe.stats.analysis import Analysis
 from vprobe.stats.ranking import Standing
@@ -25,14 +25,11 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
     for name, values in analysis.design.values.items():
         yield from _about_levels(name, values)
     for column in analysis.columns:
-        if column.typical.larger_is_better:
-            yield f"{column.title} is negated, since larger is better for it"
         yield from _about_column(column)
     for name, count in Counter(column.measure for column in analysis.columns).items():
         if count > 1:
-            yield f"{name} was taken with {count} different settings, which are kept apart" + one_kind(
-                analysis.columns, name
-            )
+            hint = one_kind(analysis.columns, name)
+            yield f"{name} was taken with {count} different settings, which are kept apart{hint}"
     yield from _counted_notes([model.notes for model in analysis.models])
     yield from map(str, _about_folds(analysis.models))
     if analysis.design.shares_runs and len(set(analysis.design.clusters)) == len(analysis.models):
@@ -43,10 +40,12 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
             f"the models fit their training sets very unequally (accuracy {min(fits):.2f} to {max(fits):.2f}), "
             "and a model that fits badly has a small gap. Consider --max-train-loss"
         )
-    if (count := unexplained_training_sets(analysis.models)) > 1:
-        yield f"the models come from {count} different data sets, and τ partly tells those apart. Consider --by data"
-    elif (count := len({model.test_set for model in analysis.models} - {None})) > 1:
-        yield f"the gaps were taken on {count} different test sets, and τ partly tells those apart"
+    sets = unexplained_training_sets(analysis.models)
+    test_sets = len({model.test_set for model in analysis.models} - {None})
+    if sets > 1:
+        yield f"the models come from {sets} different data sets, and τ partly tells those apart. Consider --by data"
+    elif test_sets > 1:
+        yield f"the gaps were taken on {test_sets} different test sets, and τ partly tells those apart"
 
 
 def about_ranking(models: Sequence[Model], column: Column, order: list[Standing]) -> Iterator[Note]:
@@ -68,11 +67,12 @@ def about_ranking(models: Sequence[Model], column: Column, order: list[Standing]
 
 def _about_folds(models: Sequence[Model]) -> Iterator[Note]:
     """Models that were measured on one training set, and seem to have been trained on different parts of it."""
-    folds: dict[object, dict[str, Model]] = {}
+    folds: dict[str, dict[tuple[str, ...], Model]] = {}
     for model in models:
-        numbers = _FOLD.findall(" ".join([model.name, *(f"{k}={v}" for k, v in model.hparams.items())]).lower())
+        settings = (f"{name}={value}" for name, value in model.hparams.items())
+        numbers = tuple(_FOLD.findall(" ".join([model.name, *settings]).lower()))
         if numbers and model.training_set:
-            folds.setdefault(model.training_set, {})[numbers[0]] = model
+            folds.setdefault(model.training_set, {})[numbers] = model
     groups = [list(group.values()) for group in folds.values() if len(group) > 1]
     pairs = combinations(models[:MOST_MODELS_COMPARED], 2)
     groups += [[one, other] for one, other in pairs if _miss_other_examples(one.train_answers, other.train_answers)]
@@ -101,16 +101,22 @@ def one_kind(columns: Sequence[Column], measure: str) -> str:
 
 
 def _about_column(column: Column) -> Iterator[str]:
-    notes = [estimate.notes for estimate in column.estimates.values()]
-    return (f"{column.title}, {text}" for text in _counted_notes(notes))
+    if column.typical.larger_is_better:
+        yield f"{column.title} is negated, since larger is better for it"
+    for text in _counted_notes([estimate.notes for estimate in column.estimates.values()]):
+        yield f"{column.title}, {text}"
 
 
 def _counted_notes(notes_by_model: list[list[Note]]) -> Iterator[str]:
-    """One line for each code, with one of its texts."""
-    counts = Counter(code for notes in notes_by_model for code in {note.code for note in notes})
-    texts = {note.code: note.text for notes in notes_by_model for note in notes}
-    for code, text in texts.items():
-        yield f"on {counts[code]} of {len(notes_by_model)} models: {text}"
+    """One line for each code, with one of its texts. Notes of no known kind each have their own."""
+    counts: Counter[str] = Counter()
+    texts = {}
+    for notes in notes_by_model:
+        by_kind = {note.text if note.code == OTHER else note.code: note.text for note in notes}
+        counts.update(by_kind.keys())
+        texts.update(by_kind)
+    for kind, text in texts.items():
+        yield f"on {counts[kind]} of {len(notes_by_model)} models: {text}"
 
 
 def unexplained_training_sets(models: Sequence[Model]) -> int:
