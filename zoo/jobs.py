@@ -109,7 +109,7 @@ class Job:
         return None
 
     def _measure(self) -> Outcome:
-        resolver = Resolver(Plan(), self.options.reader, choose_device(self.options.device))
+        resolver = Resolver(Plan(trust_code=True), self.options.reader, choose_device(self.options.device))
         failures = []
         for folder in self._saved():
             [plan] = resolver.plans([str(folder.checkpoint)])

@@ -58,10 +58,6 @@ class Batch:
         present, movable = (None if marks is None else change(marks) for marks in (self.present, self.movable))
         return Batch({name: change(tensor) for name, tensor in self.fields.items()}, self.positional, present, movable)
 
-    def repeated(self, count: int) -> "Batch":
-        """The whole batch several times over."""
-        return self.mapped(lambda tensor: torch.cat([tensor] * count))
-
     def with_values(self, values: Tensor) -> "Batch":
         """A batch of the same form with other values."""
         return replace(self, fields=self.fields | {next(iter(self.fields)): values})
@@ -94,12 +90,6 @@ class Batch:
         drawn = torch.rand(int(self.present.sum()), count, generator=generator).to(self.present.device)
         chances = drawn.new_ones(*self.present.shape, count).masked_scatter(self.present[:, :, None], drawn)
         return chances.permute(2, 0, 1)
-
-    def token_shares(self) -> Tensor:
-        """How far along its sequence each token is, from 0 to 1."""
-        assert self.present is not None
-        start, length = _extent(self.present)
-        return (self._places() - start + 0.5) / length.clamp_min(1)
 
     def by_token(self, hidden: Tensor) -> Tensor | None:
         """A layer's activations as (examples, places, units), or None if they have no axis of tokens."""

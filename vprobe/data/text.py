@@ -94,7 +94,7 @@ def trained_length(tokenizer_folder: str | Path) -> int | None:
     return (saved.get("truncation") or {}).get("max_length")
 
 
-def tokenized(data: Data, tokenizer: Any, most_tokens: int | None) -> Data:
+def tokenized(data: Data, tokenizer: Any, most_tokens: int | None, models_limit: int | None = None) -> Data:
     """`tokenizer` is one of transformers', or a function from a sentence, or a pair, to a list of token numbers.
 
     Without `most_tokens`, texts are cut at the length that the tokenizer was saved with.
@@ -103,7 +103,9 @@ def tokenized(data: Data, tokenizer: Any, most_tokens: int | None) -> Data:
     folder = getattr(tokenizer, "name_or_path", None)
     if folder and not most_tokens:
         most_tokens = trained_length(folder)
-    limit = min(most_tokens or NO_LIMIT, NO_LIMIT if is_function else tokenizer.model_max_length)
+    limit = min(
+        most_tokens or NO_LIMIT, models_limit or NO_LIMIT, NO_LIMIT if is_function else tokenizer.model_max_length
+    )
 
     def encode(*columns: list[str]) -> dict[str, list[list[int]]]:
         if is_function:

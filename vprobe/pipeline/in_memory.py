@@ -94,8 +94,9 @@ def _loaded(model: nn.Module, data: Data, head: str | None, tokenizer: Any, devi
     """Only the order of classes can be open, and only where the labels have names."""
     config = transformers_config(model)
     stated = classes_in(vars(config)) if config else ()
-    if tokenizer is None:
-        tokenizer = getattr(config, "name_or_path", None) or None
+    origin = getattr(config, "name_or_path", "")
+    if tokenizer is None and origin and ".py:" not in origin:
+        tokenizer = origin
     data = in_form(data, model, tokenizer, None)
     if not data.class_names and data.label_names and set(data.label_names) == set(stated):
         data = replace(data, class_names=tuple(map(str, range(len(data.label_names)))))

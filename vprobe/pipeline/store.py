@@ -29,10 +29,12 @@ class Store:
         """Those that can be read, with the one at `path` first. A damaged one is set aside."""
         found = {}
         for file in sorted(self.path.parent.glob(self.pattern), key=lambda file: (file != self.path, file)):
-            if record := readable(file):
+            record = readable(file)
+            if record is not None:
                 found[file] = record
             else:
-                with suppress(FileNotFoundError):
+                with suppress(OSError):
+                    file.read_bytes()  # One that cannot be read at all may be sound.
                     aside = file.replace(file.with_suffix(".damaged"))
                     warn("damaged_record", f"{file} is damaged. It is set aside as {aside.name}, and measured again")
         return found

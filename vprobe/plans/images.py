@@ -13,8 +13,8 @@ from torch import nn
 from vprobe.checkpoints.stated import statistics_in
 from vprobe.data.images import EncodedImages
 from vprobe.data.named import NAMED
-from vprobe.data.preprocess import NORMALIZATIONS, Preprocess, Size, Statistics
-from vprobe.plans.contest import contest
+from vprobe.data.preprocess import NORMALIZATIONS, Preprocess, Size, Statistics, parse_decoding
+from vprobe.plans.contest import FITS, MOST_MISMATCH, contest
 from vprobe.plans.trials import ROUNDS, SMALL_SIDE, Option, Trials
 
 COMMON_SIZES = (32, 64, 96, 128, 160, 224)
@@ -22,6 +22,8 @@ FURTHER_SIZES = (24, 28, 40, 48, 56, 72, 80, 112, 144, 176, 192, 256)
 LARGEST_STORED_SIDE = 512
 # A contest's sample ends at this many pixels.
 MOST_PIXELS = 2**24
+# Where the model does not fit yet, its first BatchNorm must be this close, and no other size much closer in all of them.
+CONFIRMING_MISMATCH, SIZE_LEAD = 0.15, 0.9
 # The usual answers to a question, and the unusual ones, which must win clearly.
 Answers = tuple[list[Option], list[Option]]
 
@@ -53,7 +55,7 @@ class ImageSearch:
                 best, *rivals[question] = self._contest(question(best), best, most)
         for decoys in (self._other_scales, self._other_sizes):
             rivals[decoys] = [option for option in self._contest(([best], decoys(best)), best) if option != best]
-        return [best, *chain.from_iterable(rivals.values())]
+        return [best, *chain.from_iterable(rivals.values())] if any(rivals.values()) else [best, *self._doubts(best)]
 
     def contradicts(self, option: Option) -> bool:
         """Whether a short trial rules the option's normalization out."""
@@ -71,6 +73,17 @@ class ImageSearch:
             option = self._normalizations(option)[0][0]
             usual, unusual = self._sizes(option, math.inf)
             yield from (*usual, *unusual)
+
+    def _doubts(self, best: Option) -> list[Option]:
+        """A model that does not fit may be early, or have its right answer on no list. BatchNorm must show which."""
+        trials = self.trials
+        if trials.accuracy(best, ROUNDS[1]) >= FITS:
+            return []
+        if "mean" not in self.known and trials.first_mismatch(best, ROUNDS[2]) > CONFIRMING_MISMATCH:
+            return self._other_scales(best)
+        sizes = filter(trials.can_run, self._sizes(best, 1)[1])
+        enough = min(MOST_MISMATCH, SIZE_LEAD * trials.overall_mismatch(best, ROUNDS[1]))
+        return [option for option in sizes if trials.overall_mismatch(option, ROUNDS[1]) < enough]
 
     def _contest(self, answers: Answers, best: Option, most: int = ROUNDS[-1]) -> list[Option]:
         height, width = self._shape(best)
@@ -91,7 +104,7 @@ class ImageSearch:
         """CIFAR's are usual for small images only."""
         is_grey, name = best.preprocess.channels == 1, self.trials.data.name
         of_cifar = ["cifar10", "cifar10-per-image", "cifar10-red"]
-        usual = ["mnist", "fashion-mnist"] if is_grey else ["imagenet", *(of_cifar if self.are_small else [])]
+        usual = ["mnist"] if is_grey else ["imagenet", *(of_cifar if self.are_small else [])]
         usual = [*([NAMED[name].normalization] if name in NAMED else []), *usual, "half", "none"]
         of_library = statistics_in(getattr(self.network.model, "pretrained_cfg", {}))
         unusual = [NORMALIZATIONS[name] for name in ("bytes", *of_cifar)]
@@ -162,7 +175,7 @@ class ImageSearch:
         source, own = self.trials.sample.source, best.preprocess
         steps = source.open_questions(self.trials.sample.rows[: ROUNDS[2]]) if isinstance(source, EncodedImages) else []
         steps += ["bgr"] if own.channels == 3 else []
-        others = [self._changed(best, decoding=tuple(sorted({*own.decoding, step}))) for step in steps]
+        others = [self._changed(best, decoding=parse_decoding(",".join([*own.decoding, step]))) for step in steps]
         if own.channels == 3 and "bgr" not in own.decoding:
             others.append(self._changed(others[-1], mean=own.mean[::-1], std=own.std[::-1]))
         return [self._changed(best, decoding=())], others

@@ -164,7 +164,7 @@ def in_form(data: Data, model: nn.Module, tokenizer: Any, max_tokens: int | None
     tokenizer = getattr(model, "tokenizer", None) if tokenizer is None else tokenizer
     if isinstance(data.train.source, Texts) and tokenizer is not None:
         tokenizer = load_tokenizer(tokenizer) if isinstance(tokenizer, str) else tokenizer
-        data = tokenized(data, tokenizer, min(filter(None, (max_tokens, _most_tokens(config))), default=None))
+        data = tokenized(data, tokenizer, max_tokens, _most_tokens(config))
     return in_models_form(data, model)
 
 

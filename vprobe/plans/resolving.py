@@ -141,7 +141,7 @@ class Resolver:
                 return {file: self._checked(member, decision, member is plan) for file, member in members.items()}
         others = f" The same goes for the {len(members) - 1} other checkpoints of its run." if len(members) > 1 else ""
         with blaming(latest_first[0].name, self.on_error):
-            raise InputError(f"{errors[0]}{others}")
+            raise InputError(f"{errors[0]}{others}") from errors[0].__cause__
         return {}
 
     def _checked(self, member: Plan, decision: Decision, has_decided: bool) -> Plan:

@@ -71,7 +71,7 @@ def plan_of_flags(data: PathLike | None, flags: Flags | None) -> Plan:
 
 def _popped_steps(given: dict[str, Any]) -> dict[str, Any]:
     """The flags of images are taken out, and become fields of `Preprocess`."""
-    steps = {name: given.pop(name) for name in ("crop", "interpolation") if name in given}
+    steps: dict[str, Any] = {name: given.pop(name) for name in ("crop", "interpolation") if name in given}
     if "normalize" in given:
         steps["mean"], steps["std"] = parse_normalization(str(given.pop("normalize")))
     if "input_size" in given:
@@ -90,7 +90,10 @@ def stated_plan(path: str, flagged: Plan) -> tuple[Plan, Checkpoint]:
         raise InputError(
             f"{plan.name}: these are not the weights that its card describes. Fetch them, or delete the card."
         )
-    return replace(plan, notes=tuple(notes)).completed("file", _facts_in(checkpoint)), checkpoint
+    plan = replace(plan, notes=tuple(notes)).completed("file", _facts_in(checkpoint))
+    if plan.sources.get("data") == "file" and ".py:" in str(plan.data) and not plan.trust_code:
+        raise InputError(f"{plan.name}: it names the code {plan.data} as its data. To run that, add --trust-code.")
+    return plan, checkpoint
 
 
 def _with_card(path: str, flagged: Plan) -> Plan:

@@ -47,6 +47,23 @@ class Optimizer:
             self.stack.values.flat.mul_(self.stack.mask)
 
 
+class Adam:
+    """torch's fused AdamW for a module. Its own class imports the compiler, which takes seconds."""
+
+    def __init__(self, module: torch.nn.Module, lr: float, decay: float = 0.0) -> None:
+        self.options = ADAM | {"lr": lr, "weight_decay": decay, "decoupled_weight_decay": True, "fused": True}
+        self._weights: list[Tensor] = list(module.parameters())
+        self._means = list(map(torch.zeros_like, self._weights))
+        self._squares = list(map(torch.zeros_like, self._weights))
+        self._steps = [torch.zeros(()) for _ in self._weights]
+
+    def step(self, loss: Tensor) -> None:
+        """One step down the loss."""
+        gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss, self._weights)]
+        with torch.no_grad():
+            adam(self._weights, gradients, self._means, self._squares, [], self._steps, **self.options)
+
+
 def orthogonalized(matrices: Tensor) -> Tensor:
     """Newton-Schulz iterations towards U·Vᵀ of each matrix's singular value decomposition."""
     if matrices.shape[1] > matrices.shape[2]:

@@ -30,6 +30,8 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
         if count > 1:
             hint = one_kind(analysis.columns, name)
             yield f"{name} was taken with {count} different settings, which are kept apart{hint}"
+    if any(map(_has_several_seeds, analysis.columns)):
+        yield "no seed is common to all models, so their values differ by chance too. Measure them with one --seed"
     yield from _counted_notes([model.notes for model in analysis.models])
     yield from map(str, _about_folds(analysis.models))
     if analysis.design.shares_runs and len(set(analysis.design.clusters)) == len(analysis.models):
@@ -58,11 +60,15 @@ def about_ranking(models: Sequence[Model], column: Column, order: list[Standing]
     if unexplained_training_sets(models) > 1:
         text = "the checkpoints were measured on different training data sets, so their order means little"
         yield Note("different_data", text)
-    if len({estimate.seed for estimate in column.estimates.values()} - {None}) > 1:
+    if _has_several_seeds(column):
         yield Note("different_seeds", "no seed is common to all checkpoints. Measure them with one --seed")
     if ranked[0].is_measured_wrongly:
         yield Note("none_recommended", "no checkpoint is recommended: each is near chance or has its classes mixed up")
     yield from _about_folds(ranked)
+
+
+def _has_several_seeds(column: Column) -> bool:
+    return len({estimate.seed for estimate in column.estimates.values()} - {None}) > 1
 
 
 def _about_folds(models: Sequence[Model]) -> Iterator[Note]:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from vprobe.data.batch import Batch
 from vprobe.data.split import ArraySource, Split
 from vprobe.models.networks import mlp
+from vprobe.probes.optimizer import Adam
 from vprobe.runtime.randomness import seeded
 from vprobe.standins import images, tokens, vectors
 from vprobe.standins.neighbours import BLOCK
@@ -109,10 +110,8 @@ class Trials:
 def _fitted_probe(pairs: Tensor) -> nn.Module:
     """An MLP that scores the first of each pair below 0, and the second above."""
     probe = mlp([pairs.shape[2], PROBE_WIDTH, 1])
-    optimizer = torch.optim.Adam(probe.parameters(), PROBE_LR, fused=True)
+    optimizer = Adam(probe, PROBE_LR)
     signs = torch.tensor([[1.0], [-1.0]])
     for rows in torch.randint(len(pairs), (PROBE_STEPS, PROBE_BATCH)):
-        optimizer.zero_grad()
-        functional.softplus(signs * probe(pairs[rows])).mean().backward()
-        optimizer.step()
+        optimizer.step(functional.softplus(signs * probe(pairs[rows])).mean())
     return probe.requires_grad_(False)
