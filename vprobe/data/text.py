@@ -103,9 +103,8 @@ def tokenized(data: Data, tokenizer: Any, most_tokens: int | None, models_limit:
     folder = getattr(tokenizer, "name_or_path", None)
     if folder and not most_tokens:
         most_tokens = trained_length(folder)
-    limit = min(
-        most_tokens or NO_LIMIT, models_limit or NO_LIMIT, NO_LIMIT if is_function else tokenizer.model_max_length
-    )
+    own_limit = NO_LIMIT if is_function else tokenizer.model_max_length
+    limit = min(filter(None, (most_tokens, models_limit, own_limit)))
 
     def encode(*columns: list[str]) -> dict[str, list[list[int]]]:
         if is_function:

@@ -22,7 +22,7 @@ FURTHER_SIZES = (24, 28, 40, 48, 56, 72, 80, 112, 144, 176, 192, 256)
 LARGEST_STORED_SIDE = 512
 # A contest's sample ends at this many pixels.
 MOST_PIXELS = 2**24
-# Where the model does not fit yet, its first BatchNorm must be this close, and no other size much closer in all of them.
+# Where a model does not fit yet, its first BatchNorm must be this close, and no other size much closer overall.
 CONFIRMING_MISMATCH, SIZE_LEAD = 0.15, 0.9
 # The usual answers to a question, and the unusual ones, which must win clearly.
 Answers = tuple[list[Option], list[Option]]
@@ -183,7 +183,7 @@ class ImageSearch:
     def _other_scales(self, best: Option) -> list[Option]:
         """Normalizations near the best. If one of them wins, the right one is on no list."""
         mean, std = best.preprocess.mean, best.preprocess.std
-        scaled = [self._changed(best, std=tuple(factor * s for s in std)) for factor in (1 / 1.4, 1.4)]
+        scaled = [self._changed(best, std=tuple(factor * s for s in std)) for factor in (0.5, 0.7, 1.4, 2)]
         return scaled + [self._changed(best, mean=tuple(m + shift for m in mean)) for shift in (-0.1, 0.1)]
 
     def _other_sizes(self, best: Option) -> list[Option]:
