@@ -104,7 +104,7 @@ def tokenized(data: Data, tokenizer: Any, most_tokens: int | None, models_limit:
     if folder and not most_tokens:
         most_tokens = trained_length(folder)
     own_limit = NO_LIMIT if is_function else tokenizer.model_max_length
-    limit = min(filter(None, (most_tokens, models_limit, own_limit)))
+    limit = min(filter(None, (most_tokens, models_limit, own_limit, NO_LIMIT)))
 
     def encode(*columns: list[str]) -> dict[str, list[list[int]]]:
         if is_function:
