@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -16,8 +17,9 @@ MISMATCH_RATIO, SAMPLING_ERROR = 2.0, 0.4
 FITS = 0.9
 # A lead in loss is clear at this many standard errors, and this share of the loss.
 CLEAR_LEAD, CLEAR_SHARE = 3.0, 0.02
-# Bicubic resizing is sharper, which helps a model that memorized its images, whatever resizing it saw.
-SHARPER_SHARE = 0.25
+# Some changes help a model whatever it saw in training, and must win by this share: bicubic resizing, which is
+# sharper; and without BatchNorm, another scale of the inputs.
+SUSPECT_SHARE = 0.25
 
 
 def contest(trials: Trials, usual: Sequence[Option], unusual: Sequence[Option], most: int) -> list[Option]:
@@ -96,12 +98,18 @@ def _without_unusual(
 
 def _is_clearly_ahead(trials: Trials, option: Option, rival: Option, count: int) -> bool:
     own, other = trials.losses(option, count), trials.losses(rival, count)
-    is_sharper = (option.preprocess.interpolation, rival.preprocess.interpolation) == ("bicubic", "bilinear")
-    share = SHARPER_SHARE if is_sharper else CLEAR_SHARE
-    if lead(own, other) <= CLEAR_LEAD or other.mean() <= (1 + share) * own.mean():
-        return False
-    # A slightly wrong input can lower the loss by making up for statistics that lag. So BatchNorm must not object.
     is_same_form = (option.network, option.preprocess.shape) == (rival.network, rival.preprocess.shape)
     mismatch = trials.first_mismatch if is_same_form else trials.overall_mismatch
-    rivals_mismatch = mismatch(rival, count)
-    return rivals_mismatch > MOST_MISMATCH or mismatch(option, count) <= rivals_mismatch
+    if lead(own, other) <= CLEAR_LEAD:
+        return False
+    has_statistics = mismatch(rival, count) <= MOST_MISMATCH
+    is_sharper = (option.preprocess.interpolation, rival.preprocess.interpolation) == ("bicubic", "bilinear")
+    is_suspect = is_sharper or (not has_statistics and _differ_in_scale_alone(option, rival))
+    if other.mean() <= (1 + (SUSPECT_SHARE if is_suspect else CLEAR_SHARE)) * own.mean():
+        return False
+    # A slightly wrong input can lower the loss by making up for statistics that lag. So BatchNorm must not object.
+    return not has_statistics or mismatch(option, count) <= mismatch(rival, count)
+
+
+def _differ_in_scale_alone(option: Option, rival: Option) -> bool:
+    return option.network == rival.network and replace(option.preprocess, std=rival.preprocess.std) == rival.preprocess
