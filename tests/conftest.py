@@ -1,9 +1,12 @@
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 # Small tensors gain nothing from threads, and the tests themselves run in parallel.
 os.environ["OMP_NUM_THREADS"] = "1"
+# The self-checks of earlier code must not answer for this code.
+os.environ.setdefault("VPROBE_CACHE_DIR", tempfile.mkdtemp(prefix="vprobe-tests-"))
 
 import pytest
 import torch

@@ -14,6 +14,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+from platformdirs import user_cache_path
+
 from vprobe.errors import InputError, UsageError, as_input_error
 
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -33,6 +35,11 @@ def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    """For what can always be computed again."""
+    return Path(os.environ.get("VPROBE_CACHE_DIR") or user_cache_path("vprobe"))
 
 
 def check_suffix(path: Path, suffixes: Sequence[str]) -> str:

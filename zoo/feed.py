@@ -14,6 +14,7 @@ from vprobe.data.reader import DataReader
 from vprobe.data.split import Data, Split
 from vprobe.errors import InputError
 from vprobe.models.architectures import pretraining
+from vprobe.models.estimators import suited_to_table
 from zoo.spec import RunSpec
 
 # torchvision draws one pair of operations for all that it is given, and a call for each image would outlast the step.
@@ -22,7 +23,9 @@ IMAGES_PER_DRAW = 8
 
 def raw_data(spec: RunSpec, reader: DataReader) -> Data:
     """The run's data, cut and relabelled as its settings say."""
-    return reader.read(spec.data, spec.train_size, None, spec.label_noise or None)
+    data = reader.read(spec.data, spec.train_size, None, spec.label_noise or None)
+    suited_to_table(None, data)
+    return data
 
 
 def data_for(spec: RunSpec, reader: DataReader) -> Data:

@@ -17,6 +17,7 @@ import vprobe
 from tests.made import blobs, fitted, json_lines, save_folders
 from vprobe.data.loading import load_data
 from vprobe.errors import InputError
+from vprobe.models.estimators import suited_to_table
 
 
 def workbook(table):
@@ -63,7 +64,7 @@ def test_every_way_of_saving_gives_the_clean_result(tmp_path, name):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (TABLE.assign(b=TABLE.b.mask(TABLE.index == 3)), "row 5: '' in column 'b' is empty"),
+        (TABLE.assign(b=TABLE.b.mask(TABLE.index == 3)), "row 5: the cell in column 'b' is empty"),
         (TABLE.assign(b=TABLE.b.astype(object).mask(TABLE.index == 3, "high")), "row 5: 'high' in column 'b'"),
         (TABLE.assign(b=TABLE.b.mask(TABLE.index == 3, np.inf)), "row 5: 'inf' in column 'b'"),
         (TABLE.assign(colour="red").rename(columns={"kind": "label"}), "row 2: 'red' in column 'colour'"),
@@ -80,7 +81,7 @@ def test_every_way_of_saving_gives_the_clean_result(tmp_path, name):
 def test_what_cannot_be_read_is_named_by_row_and_column(tmp_path, table, message):
     content = table.to_csv(index=False) if isinstance(table, pd.DataFrame) else table
     with pytest.raises(InputError, match=rf"t\.csv.*{message}"):
-        load_data(written(tmp_path, "t.csv", content))
+        suited_to_table(None, load_data(written(tmp_path, "t.csv", content)))
 
 
 def test_text_is_kept_as_written_with_or_without_quoting(tmp_path):
@@ -122,7 +123,7 @@ def test_an_id_or_a_date_is_named_and_can_be_dropped(tmp_path, extra, suffix):
     [name], file = extra, str(tmp_path / f"t.{suffix}")
     getattr(TABLE.assign(**extra), f"to_{suffix}")(file)
     with pytest.raises(InputError, match=f"--drop '{name}'"):
-        load_data(file)
+        suited_to_table(None, load_data(file))
     assert torch.equal(load_data(file, drop=name).train.inputs(torch.arange(12)), X)
 
 
@@ -190,7 +191,7 @@ def test_memory_grows_only_by_the_features_held(tmp_path):
         load_data(str(tmp_path / "t.csv"))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 2.2 * 36_000 * 50 * 4
+    assert peaks[2] - peaks[1] < 2.2 * 36_000 * 50 * 8
 
 
 def test_letters_from_the_file_and_from_a_dataframe(cli, shared):
@@ -228,7 +229,7 @@ def test_a_listing_beside_class_folders_is_not_the_data(tmp_path):
 
 def test_a_dataframes_mistakes_are_named():
     features, model = TABLE.drop(columns="kind"), nn.Linear(3, 3)
-    with pytest.raises(InputError, match=r"row 4: 'nan' in column 'b' is empty"):
+    with pytest.raises(InputError, match=r"row 4: the cell in column 'b' is empty"):
         vprobe.measure(model, (features.assign(b=features.b.mask(TABLE.index == 3)), TABLE.kind))
     with pytest.raises(InputError, match="another order"):
         vprobe.measure(model, (features, TABLE.kind[::-1]))

@@ -1,3 +1,4 @@
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -63,6 +64,12 @@ def test_models_of_different_folds_are_noticed(has_folds, name):
     assert ("different_folds" in [note.code for note in notes]) == has_folds
 
 
+def test_the_best_of_eight_equal_models_is_rarely_told_apart_from_any():
+    draws = np.random.default_rng(0).random((100, 8, 1000)) < 0.8
+    winners = [vprobe.rank([answering(name, row) for name, row in enumerate(draw)])[0] for draw in draws]
+    assert sum(len(winner.tied_with) < 7 for winner in winners) <= 8
+
+
 def test_a_low_training_fit_is_no_cliff():
     ranking = vprobe.rank([answering("late", right(0.7)), answering("early", right(0.9), fit=0.6)])
     assert [(entry.checkpoint, entry.stand_in_accuracy) for entry in ranking] == [
@@ -80,7 +87,9 @@ def test_ties_are_those_of_a_paired_t_test(seed):
     shares = {entry.rank: correct[entry.checkpoint].reshape(2, -1).mean(0) for entry in ranking}
     for entry in ranking:
         others = (other for other in shares if other != entry.rank)
-        assert entry.tied_with == [o for o in others if ttest_rel(shares[entry.rank], shares[o]).pvalue >= 0.05]
+        assert entry.tied_with == [
+            o for o in others if ttest_rel(shares[entry.rank], shares[o]).pvalue >= 0.05 / math.comb(len(shares), 2)
+        ]
 
 
 def test_answers_to_other_inputs_are_not_paired():

@@ -10,9 +10,9 @@ import vprobe
 from tests.made import blobs
 from tests.text.tiny import CUES, reviews
 from vprobe.data.split import ArraySource, Split
-from vprobe.standins import making, material
-from vprobe.standins.choice import Trials
+from vprobe.standins import making, neutral
 from vprobe.standins.pool import Pool
+from vprobe.standins.telling import Trials
 
 
 def pool_of(x, y):
@@ -39,17 +39,17 @@ def test_neighbours_are_those_of_scikit_learn():
     assert found.tolist() == NearestNeighbors(n_neighbors=1).fit(standardized).kneighbors()[1][:, 0].tolist()
 
 
-def test_wrong_labels_are_not_passed_on_and_each_class_keeps_its_share():
-    x, truth = blobs(600, spread=0.3)
-    given = torch.where(torch.arange(600) % 7 == 0, (truth + 1) % 3, truth)
-    sources = pool_of(x, given).trusted(torch.arange(600))
-    assert torch.equal(given[sources], given)
-    assert (truth[sources] != given[sources]).float().mean() < 0.05 < 0.14 < (truth != given).float().mean()
+def test_a_teacher_does_not_pass_wrong_labels_on():
+    x, truth = blobs(200, spread=0.3)
+    given = torch.where(torch.arange(200) % 7 == 0, (truth + 1) % 3, truth)
+    made = vprobe.stand_ins((x, given), "swap+teacher").made
+    assert (made.probabilities.argmax(1) == truth[made.sources.rows]).float().mean() > 0.98
+    assert made.probabilities.amax(1).mean().item() == pytest.approx(6 / 7, abs=0.04)
 
 
 def test_aligned_digits_get_swaps_and_photographs_get_mirrored_bands():
     digits = load_digits()
-    assert vprobe.stand_ins((torch.tensor(digits.images[:, None]), digits.target)).name == "swap"
+    assert vprobe.stand_ins((torch.tensor(digits.images[:, None]), digits.target)).name.startswith("swap")
     found = vprobe.stand_ins(patches())
     assert found.name == "mirrored-band"
     assert found.trials["mirrored-band"]["traceability"] < found.trials["swap"]["traceability"]
@@ -102,7 +102,7 @@ def test_sentences_are_reframed_and_codes_of_one_length_keep_their_columns():
     assert vprobe.stand_ins(reviews()).name == "reframe"
     codes = 10 * torch.arange(4) + torch.randint(10, (200, 4), generator=torch.Generator().manual_seed(0))
     found = vprobe.stand_ins((codes, torch.arange(200) % 2))
-    assert found.name == "mix"
+    assert found.name.startswith("swap")
     assert (found.made.split.inputs(torch.arange(800)) // 10 == torch.arange(4)).all()
 
 
@@ -114,8 +114,8 @@ def test_pairs_stay_pairs_and_get_a_warning():
 
 
 def test_work_is_bounded_however_many_examples_there_are(monkeypatch):
-    monkeypatch.setattr(material, "MOST_EXAMPLES", 100)
-    monkeypatch.setattr(making, "MOST_BYTES", 90 * 6 * 4)
+    monkeypatch.setattr(neutral, "MOST_EXAMPLES", 100)
+    monkeypatch.setattr(making, "MOST_BYTES", 90 * 6 * 8)
     sizes, cdist = [], torch.cdist
     monkeypatch.setattr(torch, "cdist", lambda a, b: sizes.append(len(b)) or cdist(a, b))
     assert len(vprobe.stand_ins(blobs(5000)).made.split) == 90 and max(sizes) == 100

@@ -17,7 +17,7 @@ from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import ArraySource, Split
 from vprobe.data.text import tokenized
 from vprobe.records.estimate import Answers
-from vprobe.standins.making import maker_for
+from vprobe.standins.choice import chooser_for
 
 
 def gap_score(model, data, **options):
@@ -33,20 +33,20 @@ def test_the_value_is_training_accuracy_less_accuracy_on_what_the_preview_shows(
     assert record.metrics()["stand_in_accuracy"] == pytest.approx(correct.mean().item())
     assert found.value == pytest.approx(record.train.accuracy - correct.mean().item())
     assert found.stderr == pytest.approx(correct.view(4, 120).mean(0).std().item() / 120**0.5)
-    assert found.settings == {"examples": 15000, "stand_ins": "swap", "version": 1}
+    assert found.settings == {"examples": 15000, "stand_ins": "swap", "version": 2}
 
 
 @pytest.mark.parametrize(
     "options", [{}, {"settings": {"gap_score": {"examples": 50}}}, {"stand_ins": lambda x, y: 2 * x}]
 )
 def test_each_answer_names_its_source(options):
-    labels = torch.randint(3, (150,), generator=torch.Generator().manual_seed(0))
-    x = 20 * torch.eye(6)[labels] + blobs(150)[0].sin()
+    labels = torch.randint(3, (140,), generator=torch.Generator().manual_seed(0))
+    x = 20 * torch.eye(6)[labels] + blobs(140)[0].sin()
     model = nn.Linear(6, 3, bias=False)
     model.weight.data = torch.eye(3, 6) * torch.tensor([[1], [-1], [1]])
     answers = gap_score(model, (x, labels), **options).answers
     assert answers.by_example().tolist() == (labels[answers.sources] != 1).tolist()
-    assert "settings" in options or answers.sources.tolist() == list(range(150))
+    assert "settings" in options or answers.sources.tolist() == list(range(140))
 
 
 def test_answers_to_a_ready_made_set_are_in_its_order():
@@ -113,23 +113,23 @@ def test_the_gap_is_found_on_sequences_of_vectors_and_on_whole_numbers(make, net
 def test_stand_ins_are_made_once_for_the_forms_of_one_split():
     images, labels = pictures()
     split = Split.of(ArraySource(images, raw_images=True), labels)
-    first, second = (maker_for(split.prepared(form)) for form in (Preprocess(), Preprocess((0.5,), (0.2,))))
-    assert first.make("band", 100, 0) is second.make("band", 100, 0)
-    assert maker_for(split.subset(torch.arange(30))) is not first
+    first, second = (chooser_for(split.prepared(form)) for form in (Preprocess(), Preprocess((0.5,), (0.2,))))
+    assert first.chosen("band", 100, 0) is second.chosen("band", 100, 0)
+    assert chooser_for(split.subset(torch.arange(30))) is not first
 
 
 def test_models_with_other_preprocessing_face_the_same_images():
     images, labels = pictures(side=12)
     split = Split.of(ArraySource(images, raw_images=True), labels)
     forms = Preprocess(), Preprocess((0.5,), (0.2,), size=8), Preprocess(size=40, crop=0.875, decoding=("bgr",))
-    first, *others = (maker_for(split.prepared(form)).make("band", 100, 0).split.fingerprint for form in forms)
+    first, *others = (chooser_for(split.prepared(form)).chosen("band", 100, 0).made.split.fingerprint for form in forms)
     assert others == [first, first]
 
 
 def test_models_with_other_tokenizers_face_the_same_sentences():
     data = as_data(tiny.reviews(), None)
     splits = [tokenized(data, each, None).train for each in (tiny.tokenizer(), lambda text: list(text.encode()))]
-    assert maker_for(splits[0]) is maker_for(splits[1])
+    assert chooser_for(splits[0]) is chooser_for(splits[1])
 
 
 def test_the_best_epoch_is_chosen_under_wrong_labels():

@@ -18,6 +18,8 @@ from vprobe.records.identity import FileMark
 from vprobe.usercode import files_of_classes
 
 SUFFIXES = {".pt", ".pth", ".th", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl", ".t7", ".model", ".torch"}
+ESTIMATOR_SUFFIXES = (".joblib", ".skops", ".ubj", ".cbm", ".sav")
+SUFFIXES |= {*ESTIMATOR_SUFFIXES, ".pickle"}
 CARD_SUFFIX = ".vprobe.yaml"
 TOP = "(top level)"
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net", "network", "model_state", "weights", "module")

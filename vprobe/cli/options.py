@@ -59,7 +59,7 @@ init = click.option("--init", metavar="CKPT", help="The weights that training be
 stand_ins = click.option(
     "--stand-ins",
     metavar="NAME|PATH|FILE.py:CALLABLE",
-    help="What gap_score tests on: a generator, a ready-made set or your own function. [default: chosen from the data]",
+    help="What gap_score tests on: a recipe, held-out, a set or your own function. [default: chosen from the data]",
 )
 
 computing = _together(
@@ -77,7 +77,7 @@ computing = _together(
 
 model = _together(
     click.option("--arch", metavar="NAME", help="One of ours, timm's or torchvision's. [default: recognized]"),
-    click.option("--model", metavar="FILE.py:CALLABLE", help="Your own code that builds the model."),
+    click.option("--model", metavar="FILE.py:CALLABLE", help="Your code that builds a network or loads an estimator."),
     click.option("--model-args", metavar="JSON", callback=_json_object, help="[default: the checkpoint's model_args]"),
     click.option("--head", metavar="MODULE", help="The module whose input is the representation. [default: found]"),
     click.option("--weights", metavar="ema|raw|KEY", help="Which weights in the file. [default: EMA if present]"),
@@ -104,6 +104,7 @@ training_set = _together(
 data = _together(
     training_set,
     click.option("--classes", metavar="A,B|FILE", help="The classes, in the order of the model's outputs."),
+    click.option("--scaler", metavar="FILE.py:CALLABLE|standard|minmax|none", help="What scaled a table in training."),
     click.option("--tokenizer", metavar="NAME|DIR|FILE.py:CALLABLE", help="[default: the checkpoint's own]"),
     click.option("--max-tokens", type=click.IntRange(min=4), metavar="N", help="[default: as trained]"),
     click.option("--decode", metavar="plain|bgr,exif,clip", help="How the model's images were read. [default: found]"),

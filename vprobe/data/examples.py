@@ -22,6 +22,13 @@ def inputs_and_labels(batch: Any) -> tuple[Batch, Any]:
         if label is None:
             raise InputError(f"an example has {listed(batch, 8)}, and no label. Call its key 'label'.")
         batch = {key: value for key, value in batch.items() if key != label}, batch[label]
+    if (
+        isinstance(batch, tuple | list)
+        and len(batch) == 2
+        and isinstance(batch[0], tuple | list)
+        and _are_parts(batch[0])
+    ):
+        return _in_order(batch[0]), batch[1]
     if not isinstance(batch, tuple | list) or len(batch) < 2 or not _tensors_in(batch[0]):
         raise InputError("each example must be (input tensor, label). Add a transform that makes tensors.")
     if isinstance(batch[0], Mapping):
@@ -66,9 +73,33 @@ def _by_position(items: list[Any]) -> tuple[Batch, Any]:
     """The label is the second item. After tokens it may be a later one, and is left to `with_roles` as None."""
     first, *rest = items
     is_tokens = first.ndim == 2 and not first.is_floating_point()
+    if len(rest) > 1 and _are_parts(items) and _is_further_input(rest[0], first) and rest[-1].ndim == 1:
+        return _in_order(items[:-1]), rest[-1]
     if is_tokens and len(rest) > 1 and all(isinstance(item, Tensor) for item in rest):
         return Batch({"input": first} | {str(place): item for place, item in enumerate(rest)}), None
     return Batch({"input": first}), rest[0]
+
+
+def _are_parts(items: Sequence[Any]) -> bool:
+    return len(items) > 0 and all(isinstance(_as_tensor(item), Tensor) for item in items)
+
+
+def _in_order(parts: Sequence[Any]) -> Batch:
+    fields = {f"input{place or ''}": _as_tensor(part).detach().cpu() for place, part in enumerate(parts)}
+    return Batch(fields, len(fields))
+
+
+def _is_further_input(item: Tensor, first: Tensor) -> bool:
+    """Whether a second item is neither labels, nor one-hot labels, nor the mask of the tokens before it."""
+    if item.ndim < 2:
+        return False
+    is_binary = bool(((item == 0) | (item == 1)).all())
+    is_one_hot = is_binary and item.is_floating_point() and bool((item.sum(1) == 1).all())
+    is_mask = (
+        not first.is_floating_point() and item.shape == first.shape and (is_binary or not item.is_floating_point())
+    )
+    is_column_of_labels = item.shape[1] == 1 and first.is_floating_point() and bool((item == item.round()).all())
+    return not (is_one_hot or is_mask or is_column_of_labels)
 
 
 def _role(key: str, batches: list[Batch], has_mask: bool) -> str | None:

@@ -61,6 +61,11 @@ class Fields(Source):
         """Whether the input proper is tokens, or anything else with a length or a mask."""
         values = next(iter(self.fields.values()))
         is_tokens = values.ndim == 2 and not values.is_floating_point()
+        # Category codes come with numbers, or with further codes of another width. Tokens come with masks.
+        others = (tensor for name, tensor in list(self.fields.items())[1:] if name not in (*MASKS, "lengths"))
+        has_other_columns = any(tensor.is_floating_point() or tensor.shape != values.shape for tensor in others)
+        if has_other_columns and "input_ids" not in self.fields and self._mask(self.fields) is None:
+            is_tokens = False
         return self.lengths is not None or is_tokens or (values.ndim == 3 and self._mask(self.fields) is not None)
 
     def trimmed(self) -> "Fields":

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from vprobe.data.frames import in_columns_of
 from vprobe.data.split import Data, Source, Split, check_size
 from vprobe.errors import InputError, as_input_error, listed
 from vprobe.notes import warn
@@ -55,7 +56,10 @@ def assemble(name: str, train: Part, tests: Iterable[Part | None]) -> Data:
     if len(classes) < 2:
         raise InputError(f"{name}: the training split has one class, {classes[0]}. A classifier needs two or more.")
     names = tuple(classes.astype(str).tolist())
-    test = next(filter(None, (_test_split(name, part, names) for part in tests if part)), None)
+    test = next(
+        filter(None, (_test_split(name, (in_columns_of(source, part[0]), part[1]), names) for part in tests if part)),
+        None,
+    )
     return Data(name, Split.of(source, numbers), test, names)
 
 

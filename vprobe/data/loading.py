@@ -39,6 +39,7 @@ def load_data(
     label: str | None = None,
     text: str | None = None,
     drop: str | None = None,
+    features: tuple[str, ...] | None = None,
 ) -> Data:
     """Read a named set, a path, or FILE.py:CALLABLE. `label`, `text` and `drop` name a table's columns, with commas."""
     check_data_name(name)
@@ -50,7 +51,7 @@ def load_data(
     # Standard output is for results, and a download or the user's code may print.
     with collected_notes() as notes, redirect_stdout(sys.stderr):
         if tables:
-            data = _from_tables(path, tables, label, text, drop)
+            data = _from_tables(path, tables, label, text, drop, features or ())
         elif known:
             data = load_named(known, data_dir)
         else:
@@ -108,13 +109,15 @@ def _is_packed_copy(file: Path) -> bool:
     return plain != file and plain.is_file()
 
 
-def _from_tables(path: Path, files: list[Path], label: str | None, text: str | None, drop: str | None) -> Data:
+def _from_tables(
+    path: Path, files: list[Path], label: str | None, text: str | None, drop: str | None, features: tuple[str, ...]
+) -> Data:
     from vprobe.data import roles, table  # They import pandas, which other data does without.
 
     texts, dropped = (tuple(map(str.strip, names.split(","))) if names else () for names in (text, drop))
     if len(texts) > 2:
         raise UsageError(f"--text {text}: give one column, or two for pairs.")
-    return table.read_tables(path, files, roles.NamedColumns(label, texts, dropped))
+    return table.read_tables(path, files, roles.NamedColumns(label, texts, dropped, features))
 
 
 def _from_callable(reference: str) -> Data:

@@ -17,9 +17,10 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Ra
 from vprobe.data.batch import MAIN_INPUTS, Batch
 from vprobe.data.examples import LABEL_KEYS, collated, inputs_and_labels, is_table_row, with_roles
 from vprobe.data.fields import Fields
+from vprobe.data.frames import in_columns_of
 from vprobe.data.labels import Part, assemble, clean_labels
 from vprobe.data.preprocess import Preprocess
-from vprobe.data.split import ArraySource, Data, Source, Split, bytes_of, check_size, in_columns_of
+from vprobe.data.split import ArraySource, Data, Source, Split, bytes_of, check_size
 from vprobe.errors import InputError, UsageError
 from vprobe.notes import collected_notes, warn
 from vprobe.runtime.randomness import seeded
@@ -76,8 +77,11 @@ class DatasetSource(Source):
         return self._whole_hash if self._whole_hash and len(rows) == len(self.keys) else super().fingerprint(rows)
 
 
-def as_data(train: Any, test: Any) -> Data:
-    """Labels are the model's class numbers. They may also be names, and then the data has `class_names`."""
+def as_data(train: Any, test: Any, features: tuple[str, ...] = (), labels_are_names: bool = False) -> Data:
+    """Labels are the model's class numbers. They may also be names, and then the data has `class_names`.
+
+    `features` are the columns to take of a table.
+    """
     if isinstance(train, Data):
         return train
     if isinstance(train, Split):
@@ -85,12 +89,12 @@ def as_data(train: Any, test: Any) -> Data:
     if train is None:
         raise UsageError("the training data is None. Measures are taken on it, so give it before any test data.")
     with collected_notes() as notes:
-        parts = [as_part(train, "training")]
+        parts = [as_part(train, "training", features)]
         if test is not None:
-            source, labels = as_part(test, "test")
+            source, labels = as_part(test, "test", features)
             parts.append((in_columns_of(parts[0][0], source), labels))
         parts = [(source, clean_labels(labels, "the data")) for source, labels in parts]
-        has_numbers = parts[0][1].dtype.kind == "i"
+        has_numbers = parts[0][1].dtype.kind == "i" and not labels_are_names
         data = _with_class_numbers(parts, train) if has_numbers else assemble("the data", parts[0], parts[1:])
     return replace(data, notes=tuple(notes))
 
@@ -131,19 +135,30 @@ def is_pair(given: Any) -> bool:
     if isinstance(inputs, Mapping) or hasattr(inputs, "iloc"):
         is_another_table = hasattr(labels, "columns") and list(labels.columns) == list(getattr(inputs, "columns", ()))
         return not isinstance(labels, Mapping) and not is_another_table
-    return isinstance(inputs, Tensor | np.ndarray) or _are_sentences(inputs)
+    has_parts = isinstance(inputs, tuple | list) and all(isinstance(part, Tensor | np.ndarray) for part in inputs)
+    if has_parts and not isinstance(labels, tuple) and not (isinstance(labels, list) and _is_array(labels[0])):
+        return len(inputs) > 0 and all(part.shape[:1] == (len(labels),) for part in inputs)
+    return _is_array(inputs) or hasattr(inputs, "toarray") or _are_sentences(inputs)
 
 
-def as_part(given: Any, role: str) -> Part:
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Tensor | np.ndarray) and value.ndim > 0
+
+
+def as_part(given: Any, role: str, features: tuple[str, ...] = ()) -> Part:
     """A source of inputs, and the labels as they were given. `role` is "training" or "test"."""
     given = with_lists(given)
     if isinstance(given, Mapping) and "train" in given:
         raise InputError(f"the {role} data holds several splits. Give one of them, such as data['train'].")
     inputs, labels = given if is_pair(given) else (given, None)
-    if hasattr(inputs, "iloc") or (is_pair(given) and _are_sentences(inputs)):
-        return _from_table(inputs, labels, role)
+    inputs = _dense(inputs, role) if hasattr(inputs, "toarray") else inputs
+    has_words = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "OU"
+    if hasattr(inputs, "iloc") or has_words or (is_pair(given) and _are_sentences(inputs)):
+        return _from_table(inputs, labels, role, features if hasattr(inputs, "columns") else ())
     if isinstance(inputs, Mapping):
         return _from_columns({**inputs, "labels": labels} if is_pair(given) else inputs, role)
+    if is_pair(given) and isinstance(inputs, tuple | list):
+        return _from_columns((inputs, labels), role)
     if is_pair(given):
         return _counted(ArraySource(inputs), len(inputs), labels, role)
     if isinstance(given, tuple) and isinstance(given[0], Tensor):
@@ -176,10 +191,16 @@ def _are_sentences(inputs: Any) -> bool:
     return isinstance(inputs, list | np.ndarray) and len(inputs) > 0 and all(isinstance(i, str) for i in inputs[:9])
 
 
-def _from_table(rows: Any, labels: Any, role: str) -> Part:
+def _dense(matrix: Any, role: str) -> np.ndarray:
+    if matrix.shape[0] * matrix.shape[1] * matrix.dtype.itemsize > ENDLESS_BYTES:
+        raise InputError(f"the {role} data is a sparse matrix of over 4 GiB. Give the whole pipeline its raw inputs.")
+    return matrix.toarray()
+
+
+def _from_table(rows: Any, labels: Any, role: str, features: tuple[str, ...] = ()) -> Part:
     from vprobe.data.table import frame_part  # It imports pandas, which other data does without.
 
-    return frame_part(rows, labels, f"the {role} data")
+    return frame_part(rows, labels, f"the {role} data", features)
 
 
 def _counted(source: Source, count: int, labels: Any, role: str) -> Part:

@@ -1,6 +1,7 @@
 """Data is read once for all the checkpoints of one call."""
 
 import uuid
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -29,14 +30,15 @@ class DataReader:
         size: int | None = None,
         indices: str | None = None,
         label_noise: float | None = None,
-        columns: tuple[str | None, ...] = (),
+        columns: tuple[Any, ...] = (),
         data_dir: str | None = None,
     ) -> Data:
-        """The data as a model was trained on it. `columns` are a table's label, its text, and those to drop."""
-        label, text, drop = columns or (None, None, None)
+        """The data as a model was trained on it. `columns` are the last arguments of `load_data`."""
+        label, text, drop, features = columns or (None,) * 4
         with stage("reading the data"):
-            whole = self._whole(known_name(name) or name, data_dir or self.data_dir, label, text, drop)
-        return with_label_noise(training_part(whole, size, Path(indices) if indices else None), label_noise or 0)
+            whole = self._whole(known_name(name) or name, data_dir or self.data_dir, label, text, drop, features)
+        data = training_part(whole, size, Path(indices) if indices else None)
+        return with_label_noise(replace(data, left_over=len(whole.train) - len(data.train)), label_noise or 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reader_in_this_worker, (self.data_dir, self._call)

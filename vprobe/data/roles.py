@@ -26,44 +26,56 @@ Kind = Literal["features", "vectors", "text", "images", "image files"]
 
 @dataclass(frozen=True)
 class NamedColumns:
-    """What --label, --text and --drop say. `is_parquet` allows Hugging Face's layout, of one input among others."""
+    """What --label, --text and --drop say. `is_parquet` allows Hugging Face's layout, of one input among others.
+
+    `features` are the columns that the model itself says it takes.
+    """
 
     label: str | None = None
     text: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
     is_parquet: bool = False
 
 
 @dataclass(frozen=True)
 class Roles:
-    """`split` is a column that says which rows are for training. `reading` says all this to the user."""
+    """`split` is a column that says which rows are for training. `reading` says all this to the user.
+
+    `flaw` says why the features would not suit a network.
+    """
 
     label: str
     kind: Kind
     inputs: list[str]
     split: str | None
     reading: str
+    flaw: str | None = None
 
 
 def roles_of(cells: Cells, named: NamedColumns) -> Roles:
     """Judged by the table's first rows."""
     dropped = [column_called(cells, name, "--drop") for name in named.drop]
     texts = [column_called(cells, name, "--text") for name in named.text]
-    columns = [name for name in cells.frame if name not in (*dropped, *texts) and not _is_index(cells, name)]
+    features = [column_called(cells, name.strip(), "the model's own") for name in named.features]
+    columns = [name for name in cells.frame if name not in (*dropped, *texts, *features) and not _is_index(cells, name)]
     split = next((name for name in columns if _marks_splits(cells, name)), None)
     columns = [name for name in columns if name != split]
     label = column_called(cells, named.label, "--label") if named.label else _label(cells, columns)
     _require_header(cells, label)
     others = [name for name in columns if name != label]
     kind: Kind
-    kind, inputs = ("text", texts) if texts else _inputs(cells, others, named.is_parquet)
+    if features:
+        kind, inputs = "features", features
+    else:
+        kind, inputs = ("text", texts) if texts else _inputs(cells, others, named.is_parquet)
     count = f"{len(inputs)} " if kind == "features" else ""
     reading = f"label {label!r}; {count}{kind} from {listed(map(repr, inputs), 6)}"
-    if kind == "features" and _holds_serial_numbers(cells, inputs[0]):
+    if kind == "features" and not features and _holds_serial_numbers(cells, inputs[0]):
         doubt = f"{inputs[0]!r} may be an ID or an index. If the model does not take it, give --drop {inputs[0]!r}"
         warn("id_column", f"{cells.origin}: the feature {doubt}")
         reading += f"; {doubt}"
-    return Roles(label, kind, inputs, split, reading)
+    return Roles(label, kind, inputs, split, reading, _flaw_of(cells, inputs) if kind == "features" else None)
 
 
 def column_called(cells: Cells, name: str, purpose: str) -> str:
@@ -76,6 +88,8 @@ def column_called(cells: Cells, name: str, purpose: str) -> str:
 
 def _label(cells: Cells, columns: list[str]) -> str:
     """By its name; or else the one column of short, repeated words; or else the number beside a text."""
+    if len(columns) == 1:
+        return columns[0]
     lower = {name.lower(): name for name in columns}
     by_name = [lower[name] for name in LABELS if name in lower]
     if by_name and by_name[0].lower() in LABELS[:3]:
@@ -116,18 +130,19 @@ def _inputs(cells: Cells, columns: list[str], is_parquet: bool) -> tuple[Kind, l
         if unused := [name for name in worded if name not in texts and _holds_sentences(cells, name)]:
             warn("unused_columns", f"{cells.origin}: only {listed(texts)} is read, not {listed(unused)}. See --text")
         return "text", texts
-    _require_features(cells, columns, worded)
     return "features", columns
 
 
-def _require_features(cells: Cells, columns: list[str], worded: list[str]) -> None:
-    wrong = [name for name in columns if name in worded or cells.frame[name].dtype.kind in "Mm" or _is_id(cells, name)]
-    if wrong:
-        raise InputError(
-            f"{cells.origin}, row {cells.frame.index[0]}: {cells.texts(wrong[0])[0]!r} in column {wrong[0]!r} is an "
-            f"ID, a date or a word, and no feature. Leave such columns out with --drop {','.join(wrong)!r}. "
-            "If the model takes one, save it as the numbers that the model saw, under a name that is not an ID's."
-        )
+def _flaw_of(cells: Cells, columns: list[str]) -> str | None:
+    is_date = {name: cells.frame[name].dtype.kind in "Mm" for name in columns}
+    wrong = [name for name in columns if is_date[name] or _holds_words(cells, name) or _is_id(cells, name)]
+    if not wrong:
+        return None
+    return (
+        f"{cells.origin}, row {cells.frame.index[0]}: {cells.texts(wrong[0])[0]!r} in column {wrong[0]!r} is an "
+        f"ID, a date or a word, and this model needs numbers. Leave such columns out with --drop {','.join(wrong)!r}, "
+        "or give the encoding of training with --scaler."
+    )
 
 
 def _texts(cells: Cells, worded: list[str]) -> list[str]:

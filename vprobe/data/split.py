@@ -27,14 +27,13 @@ class Source(ABC):
     """Stored inputs. Only those with `raw_images` are resized and normalized.
 
     Sequences have `lengths`. Unless they `may_pad`, a batch holds only sequences of one length.
-    For a table, `reading` says which columns were taken for what, and `features` names them.
+    For a table, `reading` says which columns were taken for what.
     """
 
     raw_images = False
     lengths: Tensor | None = None
     may_pad = True
     reading: str | None = None
-    features: tuple[str, ...] = ()
 
     @abstractmethod
     def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor | Batch:
@@ -200,7 +199,8 @@ class Split:
 class Data:
     """A data set's splits. `class_names[i]` is what the files call label i.
 
-    Where they call it by a number, `label_names` may give each number's name.
+    Where they call it by a number, `label_names` may give each number's name. `left_over` counts the examples of
+    the training file that the model was not trained on.
     """
 
     name: str
@@ -209,6 +209,7 @@ class Data:
     class_names: tuple[str, ...]
     notes: tuple[Note, ...] = ()
     label_names: tuple[str, ...] = ()
+    left_over: int = 0
 
     @property
     def fingerprint(self) -> str:
@@ -227,13 +228,6 @@ class Data:
     def with_splits(self, change: Callable[[Split], Split]) -> "Data":
         """The same change to both splits."""
         return replace(self, train=change(self.train), test=None if self.test is None else change(self.test))
-
-
-def in_columns_of(first: Source, other: Source) -> Source:
-    """Another table's features, in the first's order if they have the same names."""
-    if not (isinstance(other, ArraySource) and other.features and set(other.features) == set(first.features)):
-        return other
-    return ArraySource(other.inputs[:, list(map(other.features.index, first.features))])
 
 
 def bytes_of(values: Tensor) -> memoryview:

@@ -4,7 +4,6 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -14,10 +13,11 @@ import numpy as np
 import pandas as pd
 from pyarrow import parquet
 
+from vprobe.data.features import Features
 from vprobe.data.folders import TEST_NAMES, TRAIN_NAMES, files_by_split
 from vprobe.data.images import ImageFiles, SpooledImages
 from vprobe.data.labels import Part, assemble, clean_labels
-from vprobe.data.roles import TRUTHS, NamedColumns, Roles, column_called, roles_of
+from vprobe.data.roles import NamedColumns, Roles, column_called, roles_of
 from vprobe.data.split import ArraySource, Data, Source, check_size
 from vprobe.data.text import Texts
 from vprobe.errors import InputError, as_input_error, listed
@@ -43,10 +43,10 @@ def read_tables(root: Path, files: list[Path], named: NamedColumns) -> Data:
     return replace(data, label_names=_class_names_in(train[0])) if named.is_parquet else data
 
 
-def frame_part(rows: Any, labels: Any, origin: str) -> Part:
+def frame_part(rows: Any, labels: Any, origin: str, features: tuple[str, ...] = ()) -> Part:
     """Whatever makes a DataFrame, with its labels beside it, or with `labels=None`, in one of its columns."""
     frame = pd.DataFrame(rows)
-    named = NamedColumns()
+    named = NamedColumns(features=features)
     check_size(len(frame), origin)
     if labels is not None:
         if len(labels) != len(frame):
@@ -54,12 +54,12 @@ def frame_part(rows: Any, labels: Any, origin: str) -> Part:
         index = labels.index if isinstance(labels, pd.Series) else frame.index
         if not index.equals(frame.index) and index.sort_values().equals(frame.index.sort_values()):
             raise InputError(f"{origin}: its labels are in another order than its rows. Use labels.loc[frame.index].")
-        is_text = frame.shape[1] == 1 and isinstance(frame.iat[0, 0], str)
-        named = NamedColumns("(label)", (str(frame.columns[0]),) if is_text else ())
+        is_text = frame.shape[1] == 1 and isinstance(frame.iat[0, 0], str) and not features
+        named = replace(named, label="(label)", text=(str(frame.columns[0]),) if is_text else ())
         frame = frame.assign(**{"(label)": clean_labels(labels, origin)})
     cells = Cells.of_frame(origin, frame.reset_index(drop=True))
     roles = roles_of(cells, named)
-    parts = _parts([("train", cells)], roles, Path(), is_parquet=False)
+    parts = _parts([("train", cells)], roles, Path(), is_parquet=False, has_types=True)
     if len(parts) != 1:
         raise InputError(f"{origin}: column {roles.split!r} must name one split. Give each split's rows apart.")
     return next(iter(parts.values()))
@@ -109,7 +109,9 @@ def _with_image_bytes(frame: pd.DataFrame, file: Path) -> pd.DataFrame:
     return frame
 
 
-def _parts(chunks: Iterable[tuple[str, Cells]], roles: Roles, root: Path, is_parquet: bool) -> dict[str, Part]:
+def _parts(
+    chunks: Iterable[tuple[str, Cells]], roles: Roles, root: Path, is_parquet: bool, has_types: bool = False
+) -> dict[str, Part]:
     """Each split's examples. A column of splits goes before the split that a chunk comes with."""
     found: dict[str, _Examples] = {}
     for given_split, cells in chunks:
@@ -122,7 +124,7 @@ def _parts(chunks: Iterable[tuple[str, Cells]], roles: Roles, root: Path, is_par
                 warn("unused_split", f"{cells.origin}: test rows have no {roles.label!r}, so they are not used")
                 continue
             if split not in found:
-                found[str(split)] = _Examples(rows, roles, is_parquet)
+                found[str(split)] = _Examples(rows, roles, is_parquet, has_types or is_parquet)
             found[str(split)].add(rows)
     return {split: examples.part(root) for split, examples in found.items()}
 
@@ -130,7 +132,7 @@ def _parts(chunks: Iterable[tuple[str, Cells]], roles: Roles, root: Path, is_par
 class _Examples:
     """What is kept of a split's rows while they are read."""
 
-    def __init__(self, first: Cells, roles: Roles, is_parquet: bool) -> None:
+    def __init__(self, first: Cells, roles: Roles, is_parquet: bool, has_types: bool) -> None:
         self.roles = roles
         self.first_row = f"{first.origin}, row {first.frame.index[0]}"
         first_label = first.frame[column_called(first, roles.label, "it lacks the label")].iloc[0]
@@ -141,20 +143,24 @@ class _Examples:
         self.numbers: list[np.ndarray] = []
         self.texts: list[list[str]] = [[] for _ in roles.inputs]
         self.images = SpooledImages() if roles.kind == "images" else None
+        self.features = Features(first, self._names(first), has_types, roles.flaw) if roles.kind == "features" else None
 
     def add(self, cells: Cells) -> None:
         self._add_labels(cells)
-        names = [column_called(cells, name, "it lacks a column") for name in self.roles.inputs]
+        names = self._names(cells)
         if self.images is not None:
             self.images.extend(cells.frame[names[0]], cells.origin)
-        elif self.roles.kind == "features":
-            self.numbers.append(_features(cells, names))
+        elif self.features is not None:
+            self.features.add(cells, names)
         elif self.roles.kind == "vectors":
             self.numbers.append(self._vectors(cells, names[0]))
         else:
             for kept, name in zip(self.texts, names, strict=True):
                 _filled(cells, name)
                 kept += map(str, cells.frame[name])
+
+    def _names(self, cells: Cells) -> list[str]:
+        return [column_called(cells, name, "it lacks a column") for name in self.roles.inputs]
 
     def _add_labels(self, cells: Cells) -> None:
         label = column_called(cells, self.roles.label, "it lacks the label")
@@ -177,7 +183,6 @@ class _Examples:
     def part(self, root: Path) -> Part:
         source = self._source(root)
         source.reading = self.roles.reading
-        source.features = tuple(self.roles.inputs) if self.roles.kind == "features" else ()
         return source, self.labels if self.keeps_types else _as_labels(self.labels)
 
     def _source(self, root: Path) -> Source:
@@ -186,6 +191,8 @@ class _Examples:
         if self.roles.kind == "image files":
             files = [name.strip().replace("\\", "/") for name in self.texts[0]]
             return ImageFiles(_folder_of(files[0], root, self.first_row), files)
+        if self.features is not None:
+            return self.features.source()
         return self.images or ArraySource(np.concatenate(self.numbers))
 
 
@@ -197,22 +204,6 @@ def _filled(cells: Cells, name: Any) -> list[str]:
             f"{cells.origin}, row {line}: the cell in column {name!r} is empty. Fill it, or remove the row."
         )
     return list(filter(None, texts))
-
-
-def _features(cells: Cells, names: list[str]) -> np.ndarray:
-    """Plain numbers are converted at once. Anything else is read a column at a time, which can say what is wrong."""
-    with suppress(ValueError, TypeError), np.errstate(over="ignore"):
-        matrix = cells.frame[names].to_numpy().astype(np.float64).astype(np.float32)
-        if np.isfinite(matrix).all():
-            return matrix
-    columns = []
-    for name in names:
-        truths = cells.frame[name].map(lambda cell: TRUTHS.get(str(cell).strip().lower()))
-        numbers = truths if truths.notna().all() else cells.numbers(name)
-        cells.refuse(name, numbers.isna(), "is empty, and a feature must be a number")
-        cells.refuse(name, numbers.abs() > np.finfo(np.float32).max, "is not finite")
-        columns.append(numbers.to_numpy(np.float32))
-    return np.stack(columns, 1)
 
 
 def _as_labels(texts: list[str]) -> np.ndarray:

@@ -13,6 +13,7 @@ from vprobe.errors import InputError, NotApplicable
 from vprobe.measures.outcomes import Outcomes, refuse_squared_error
 from vprobe.models.classifier import NO_HEAD, Classifier
 from vprobe.models.effective import clone
+from vprobe.models.estimators import Estimator
 from vprobe.models.function import WeightFunction
 from vprobe.models.runner import blaming_input
 from vprobe.probes.information import as_matrix
@@ -64,10 +65,26 @@ class Subject:
 
     @property
     def classifier(self) -> Classifier:
-        """The model, split into an encoder and a head."""
+        """The network, split into an encoder and a head."""
+        classifier = self.require_model()
+        if isinstance(classifier.model, Estimator):
+            raise NotApplicable(f"it needs a network, and of a {classifier.model.name} only the probabilities are seen")
+        return classifier
+
+    def require_model(self) -> Classifier:
+        """A network, or an estimator that gives only outputs."""
         if self._classifier is None:
             raise NotApplicable("it needs the model, and only stored embeddings were given")
         return self._classifier
+
+    @property
+    def classes(self) -> int:
+        """The number of the model's outputs."""
+        return self.require_model().classes
+
+    def scoring(self, examples: Split) -> "Subject":
+        """The same model on examples that it was not trained on."""
+        return Subject(self._classifier, examples, self.device, self.seed, is_trained_on=False)
 
     @property
     def has_model(self) -> bool:
@@ -193,7 +210,7 @@ class Subject:
         return self.train.by_length(torch.arange(len(self)) if positions is None else positions)
 
     def _features_fit(self) -> bool:
-        example = self.classifier.example_features
+        example = self.require_model().example_features
         return example is not None and example[0].nbytes * len(self) <= most_bytes(self.device)
 
     def _too_large(self, what: str) -> Exception:
@@ -210,23 +227,24 @@ class Subject:
 
     @cached_property
     def _shared_pass(self) -> tuple[Outcomes, dict[str, Tensor]]:
-        classes, needed = self.classifier.classes, int(self.train.labels.max()) + 1
+        classes, needed = self.classes, int(self.train.labels.max()) + 1
         if needed > classes:
             raise InputError(f"the head has {classes} classes and the data has {needed}. Give the model's data.")
         keeps = {"features": self._is_trained_on and self._features_fit(), "logits": len(self) * classes <= MOST_LOGITS}
         outcomes, kept = self._run_model([name for name in keeps if keeps[name]])
-        if self._is_trained_on and self.classifier.has_one_raw_output:
+        if self._is_trained_on and self.require_model().has_one_raw_output:
             refuse_squared_error(outcomes.margins * (2 * self.labels - 1), self.labels)
         return outcomes, kept
 
     @torch.no_grad()
     def _run_model(self, keep: list[str]) -> tuple[Outcomes, dict[str, Tensor]]:
         """One pass over the examples. `keep` names which of "features" and "logits" are returned whole."""
+        classifier = self.require_model()
         columns: dict[str, Tensor] = {}
         with seeded("encoding", self.seed):
-            for rows, x in self.inputs(self.by_length(), description="running the model"):
+            for rows, x in self.inputs(self.by_length(), classifier.batch_size, "running the model"):
                 with blaming_input(x):
-                    features, logits = self.classifier.encode(x)
+                    features, logits = classifier.encode(x)
                 outputs: dict[str, Any] = {"features": features, "logits": logits}
                 found = Outcomes.of(logits, self.labels[rows])._asdict() | {name: outputs[name] for name in keep}
                 for name, part in found.items():
@@ -236,7 +254,5 @@ class Subject:
             kept = {name: columns.pop(name) for name in keep}
             outcomes = Outcomes(**columns)
             if not outcomes.is_finite.all():
-                self.classifier.refuse_not_finite(
-                    self.train.read((~outcomes.is_finite).nonzero()[0].cpu(), self.device)
-                )
+                classifier.refuse_not_finite(self.train.read((~outcomes.is_finite).nonzero()[0].cpu(), self.device))
         return outcomes, kept

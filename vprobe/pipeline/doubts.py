@@ -27,14 +27,14 @@ def doubts_about(subject: Subject, class_names: Sequence[str]) -> Iterator[Note]
             f"{1 / classes:.1%}. It has learned little, or the data, the preprocessing or the class order is wrong",
         )
     if swapped := _swapped(labels, predicted):
-        names = class_names or range(subject.classifier.classes)
+        names = class_names or range(subject.classes)
         pairs = listed(f"{names[label]!r} as {names[other]!r}" for label, other in swapped.items())
         yield Note(
             CLASS_ORDER,
             f"whole classes are predicted as others: {pairs}. Their order is probably wrong: give --classes",
         )
-    if classes != subject.classifier.classes:
-        yield Note("class_count", f"the head has {subject.classifier.classes} classes and the training data {classes}")
+    if classes != subject.classes:
+        yield Note("class_count", f"the head has {subject.classes} classes and the training data {classes}")
 
 
 def _swapped(labels: torch.Tensor, predicted: torch.Tensor) -> dict[int, int]:

@@ -94,12 +94,12 @@ def measure_files(
     errors: list[InputError] = []
     on_error = on_error or errors.append
     files = [os.fspath(path) for path in given if not isinstance(path, Plan)]
+    if not given and flagged.model:
+        files = [flagged.model.rpartition(":")[0]]  # An estimator needs no file but the code that gives it.
     plans = [plan for plan in given if isinstance(plan, Plan)]
-    plans += (
-        Resolver(flagged, options.reader, here, on_error).plans(files)
-        if given or data is None
-        else [_of_embeddings(flagged)]
-    )
+    plans += Resolver(flagged, options.reader, here, on_error).plans(files)
+    if data is not None and not given and not files:
+        plans = [_of_embeddings(flagged)]
     records = []
     for plan, result in track(
         Pool(workers, ray, device).run(partial(_work, options), plans), "checkpoints", len(plans)
@@ -119,7 +119,7 @@ def measure_files(
 
 
 def _of_embeddings(flagged: Plan) -> Plan:
-    if flagged.architecture or flagged.model:
+    if flagged.architecture:
         raise UsageError("no checkpoint is given for the model. Name one, or a folder of them.")
     return flagged
 

@@ -1,5 +1,6 @@
 """Measure a model and data that are Python objects."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,8 +12,10 @@ from vprobe.checkpoints.recognition import Candidate
 from vprobe.checkpoints.stated import classes_in
 from vprobe.data.objects import as_data
 from vprobe.data.split import Data
+from vprobe.data.transformed import outputs_digest
 from vprobe.errors import InputError
 from vprobe.measures.registry import Settings, requested
+from vprobe.models.estimators import Estimator, suited_to_table
 from vprobe.models.feeding import transformers_config
 from vprobe.models.fingerprint import model_digest
 from vprobe.pipeline.measurement import Measurement, plain_float32
@@ -27,7 +30,7 @@ from vprobe.runtime.hardware import choose_device
 
 
 def measure(
-    model: nn.Module | None,
+    model: Any,
     train: Any,
     test: Any = None,
     measures: str | Iterable[str] | None = None,
@@ -45,7 +48,7 @@ def measure(
     """Measure a classifier on its training data. The model is left unchanged.
 
     Args:
-        model: The classifier. With None, the inputs are stored embeddings.
+        model: A torch module, or a fitted estimator with `predict_proba`. With None, the inputs are stored embeddings.
         train: `(inputs, labels)`, a Dataset or a DataLoader, already preprocessed. Inputs may be a tensor, a mapping
             of tensors, a DataFrame, or sentences.
         test: Test data in any of those forms. It gives the gap, and no measure sees it.
@@ -64,18 +67,22 @@ def measure(
         The record.
     """
     chosen = requested(measures, settings)
+    if isinstance(model, str | os.PathLike):
+        raise InputError("the model is a path. Give a torch.nn.Module or an estimator, or call measure_files.")
     if model is not None and not isinstance(model, nn.Module):
-        raise InputError(f"the model is a {type(model).__name__}. Give a torch.nn.Module, or files to measure_files.")
+        model = Estimator.of(model)
     if not isinstance(init, nn.Module | Mapping | None):
         raise InputError(f"init is a {type(init).__name__}. Give a torch.nn.Module or its state dict.")
-    here, data = choose_device(device), as_data(train, test)
+    here = choose_device(device)
+    data = as_data(train, test, model.features, True) if isinstance(model, Estimator) else as_data(train, test)
+    model = suited_to_table(model, data)
     with plain_float32(here):
         loaded = Loaded(Plan(), None, data) if model is None else _loaded(model, data, head, tokenizer, here)
         if model is not None and init is not None:
             start: Any = init.state_dict() if isinstance(init, nn.Module) else init.get("state_dict", init)
             loaded.began_from(start, "init")
     loaded.record.data.fingerprint = data.train.fingerprint
-    weights = None if model is None else model_digest(model)
+    weights = None if model is None else _digest_of(model, loaded.data)
     identity = Identity(weights, "", *data.fingerprints, head or "", quick, seed)
     options = MeasureOptions(
         measures=[entry.name for entry in chosen],
@@ -90,15 +97,23 @@ def measure(
     )
 
 
+def _digest_of(model: nn.Module, data: Data) -> str:
+    """An estimator is known by its outputs."""
+    return outputs_digest(data.train) if isinstance(model, Estimator) else model_digest(model)
+
+
 def _loaded(model: nn.Module, data: Data, head: str | None, tokenizer: Any, device: torch.device) -> Loaded:
     """Only the order of classes can be open, and only where the labels have names."""
     config = transformers_config(model)
-    stated = classes_in(vars(config)) if config else ()
+    stated = model.classes if isinstance(model, Estimator) else classes_in(vars(config) if config else None)
     origin = getattr(config, "name_or_path", "")
     if tokenizer is None and origin and ".py:" not in origin:
         tokenizer = origin
     data = in_form(data, model, tokenizer, None)
     if not data.class_names and data.label_names and set(data.label_names) == set(stated):
         data = replace(data, class_names=tuple(map(str, range(len(data.label_names)))))
-    network, plan = Candidate(type(model).__name__, model), Plan(head=head)
+    network, plan = (
+        Candidate(model.name if isinstance(model, Estimator) else type(model).__name__, model),
+        Plan(head=head),
+    )
     return Loaded.of(decide(plan, [network], data, stated, device).applied_to(plan), network, data)

@@ -105,7 +105,7 @@ class Measurement:
             options.seed,
             options.quick,
             initial_model=self.loaded.initial,
-            own_stand_ins=own_stand_ins(options.stand_ins, self.data, plan.columns, options.reader),
+            own_stand_ins=own_stand_ins(options.stand_ins, self.data, plan, options.reader),
         )
 
     def _continued(self, known: dict[Path, Record], store: Store) -> Record:
@@ -125,6 +125,7 @@ class Measurement:
         record.environment = hardware.describe(self.device)
         record.data.train_size = len(data.train)
         record.data.test_size = len(data.test) if data.test else None
+        record.data.left_over = data.left_over
         record.data.classes = len(data.train.labels.unique())
         record.data.preprocess = data.train.preprocess.to_dict() if data.train.source.raw_images else None
         record.notes += data.notes

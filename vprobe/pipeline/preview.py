@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from vprobe.data.frames import Frame
 from vprobe.data.objects import as_data
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.reader import DataReader
@@ -17,10 +18,12 @@ from vprobe.models.feeding import in_models_form
 from vprobe.pipeline.pictures import save_images
 from vprobe.pipeline.stand_ins import own_stand_ins, with_stand_ins
 from vprobe.plans.stating import Flags, plan_of_flags
+from vprobe.records.check import Check
 from vprobe.runtime.randomness import generator_for
-from vprobe.standins.choice import MOST_DISTINGUISHABLE, Trials
-from vprobe.standins.making import StandIns, maker_for, ready_made
-from vprobe.standins.material import LARGEST_SIDE, MOST_EXAMPLES
+from vprobe.standins.choice import chooser_for
+from vprobe.standins.making import StandIns
+from vprobe.standins.neutral import LARGEST_SIDE, MOST_EXAMPLES
+from vprobe.standins.telling import MOST_DISTINGUISHABLE, Trials
 from vprobe.text_table import Table
 
 LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW, NUMBERS_IN_A_LINE = 6, 3, 8, 12
@@ -28,13 +31,18 @@ LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW, NUMBERS_IN_A_LINE = 6, 3, 8, 12
 
 @dataclass
 class Preview:
-    """`name` is the generator that `gap_score` would use. `trials` has the scores of each that applies."""
+    """`name` is the recipe that `gap_score` would use, and `check` its self-check.
+
+    `trials` has the scores of each generator that applies, and `checks` the self-check of each recipe that was tried.
+    """
 
     name: str
     trials: dict[str, dict[str, float]]
     notes: list[str]
     made: StandIns
     class_names: tuple[str, ...]
+    check: Check
+    checks: dict[str, Check]
 
     @property
     def has_images(self) -> bool:
@@ -45,10 +53,25 @@ class Preview:
     def tables(self) -> list[Table]:
         """How the generators did, and unless the inputs are images, a few of them."""
         rows = [
-            [name, *(f"{score:.2f}" for score in trial.values()), "chosen" if name == self.name else ""]
+            [
+                name,
+                *(f"{score:.2f}" for score in trial.values()),
+                "chosen" if name == self.name.partition("+")[0] else "",
+            ]
             for name, trial in self.trials.items()
         ]
         tables = [Table("", ["generator", "distinguishability", "traceability", ""], rows, self.notes)] if rows else []
+        checked = [
+            [
+                name,
+                f"{check.tau or 0:z.2f}",
+                f"{100 * (check.accuracy_error or 0):.1f}",
+                "chosen" if name == self.name else "",
+            ]
+            for name, check in self.checks.items()
+            if check.pilots
+        ]
+        tables.append(Table("", ["recipe", "τ on pilots", "points off", ""], checked, [str(self.check)]))
         return tables if self.has_images else [*tables, Table("", ["class", "", "input"], self._lines())]
 
     def save(self, path: str | Path) -> None:
@@ -106,20 +129,21 @@ def stand_ins(train: Any, using: Any = None, seed: int = 0, *, flags: Flags | No
         size = None if isinstance(data.train.source, ArraySource) else LARGEST_SIDE
         data = data.prepared(Preprocess(size=size, channels=data.train.channels()))
     data = in_models_form(data, torch.nn.Identity())
-    own = own_stand_ins(using, data, plan.columns, reader)
-    maker = maker_for(data.train)
+    own = own_stand_ins(using, data, plan, reader)
+    chooser = chooser_for(data.train)
     if isinstance(own, StandIns):
-        made = ready_made(replace(own, split=own.split.prepared(maker.sample.preprocess)), MOST_EXAMPLES)
-    else:
-        made = maker.make(own or using or "auto", MOST_EXAMPLES, seed)
+        own = replace(own, split=own.split.prepared(chooser.maker.sample.preprocess))
+    chosen = chooser.chosen(own or using or "auto", MOST_EXAMPLES, seed)
+    preview = Preview(chosen.made.name, {}, [], chosen.made, data.class_names, chosen.checks["accuracy"], {})
     if own is not None:
-        return Preview(made.name, {}, [], made, data.class_names)
-    trials = maker.trials
+        return replace(preview, checks={preview.name: preview.check})
+    trials = chooser.trials
     scores = {
         name: {"distinguishability": trials.distinguishability(name), "traceability": trials.traceability(name)}
         for name in trials.names
     }
-    return Preview(made.name, scores, _notes(trials), made, data.class_names)
+    checks = {recipe: by_metric["accuracy"] for recipe, by_metric in chooser.checked.items()}
+    return replace(preview, trials=scores, notes=_notes(trials), checks=checks)
 
 
 def _notes(trials: Trials) -> list[str]:
@@ -128,7 +152,12 @@ def _notes(trials: Trials) -> list[str]:
         "traceability: how often a stand-in's nearest training example is its source.",
     ]
     if trials.kind == "text":
-        return [*notes, "Text always gets reframe: made-up sentences are easy to distinguish, whatever makes them."]
+        return [
+            *notes,
+            "Text gets reframe, unless only mix passes the self-check. Any made-up sentence is easy to tell.",
+        ]
+    if trials.kind == "rows":
+        return [*notes, "Rows get swap, unless only near passes the self-check."]
     notes.append(f"The choice is the first with distinguishability under {MOST_DISTINGUISHABLE}, or else the lowest.")
     if trials.kind == "images" and not trials.is_symmetric():
         notes.append("A probe can tell mirrored images here, which rules out mirrored-band.")
@@ -140,6 +169,8 @@ def _is_picture(values: torch.Tensor) -> bool:
 
 
 def _as_line(split: Split, position: torch.Tensor) -> str:
+    if isinstance(split.source, Frame):
+        return listed(split.source.frame(split.rows[position]).iloc[0], NUMBERS_IN_A_LINE)
     if isinstance(split.source, Texts):
         return " | ".join(*split.source.of_rows(split.rows[position]))[:140]
     return listed((f"{number:.6g}" for number in split.read(position).values.flatten().tolist()), NUMBERS_IN_A_LINE)

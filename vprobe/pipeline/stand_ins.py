@@ -8,16 +8,19 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from vprobe.data.frames import in_columns_of
 from vprobe.data.objects import as_data
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.reader import DataReader
-from vprobe.data.split import ArraySource, Data, Split, in_columns_of
+from vprobe.data.split import ArraySource, Data, Split
 from vprobe.data.text import Texts
+from vprobe.data.transformed import Transformed
 from vprobe.errors import InputError, UsageError, listed, unknown
 from vprobe.measures.gap_score import NAMES
 from vprobe.measures.registry import OWN_STAND_INS, Measure, Settings
-from vprobe.standins.making import REAL_EXAMPLES, StandIns
-from vprobe.standins.material import MOST_EXAMPLES
+from vprobe.plans.plan import Plan
+from vprobe.standins.making import HELD_OUT, REAL_EXAMPLES, StandIns
+from vprobe.standins.neutral import MOST_EXAMPLES
 from vprobe.usercode import load_callable
 
 
@@ -30,8 +33,10 @@ def with_stand_ins(settings: Settings, measures: Iterable[Measure], given: Any) 
     """The settings, with this choice for each measure that takes stand-ins."""
     if given is None:
         return settings
-    if isinstance(given, str) and not is_named(given) and ".py:" not in given and not Path(given).exists():
-        raise UsageError(f"{unknown('kind of stand-ins', given, NAMES)} A path or FILE.py:CALLABLE works too.")
+    if isinstance(given, str) and given not in (*NAMES, HELD_OUT) and ".py:" not in given and not Path(given).exists():
+        raise UsageError(
+            f"{unknown('kind of stand-ins', given, [*NAMES, HELD_OUT])} A path or FILE.py:CALLABLE works too."
+        )
     takers = [measure.name for measure in measures if "stand_ins" in measure.defaults]
     if not takers:
         raise UsageError("stand-ins are given, and no measure that is being taken uses them. Add gap_score.")
@@ -39,7 +44,7 @@ def with_stand_ins(settings: Settings, measures: Iterable[Measure], given: Any) 
     return {**settings, **{name: {**settings.get(name, {}), **choice} for name in takers}}
 
 
-def own_stand_ins(given: Any, data: Data, columns: tuple[str | None, ...], reader: DataReader) -> Any:
+def own_stand_ins(given: Any, data: Data, plan: Plan, reader: DataReader) -> Any:
     """A function; or a ready-made set, with the class numbers of `data`; or None where vprobe makes them."""
     if given is None or is_named(given):
         return None
@@ -47,10 +52,15 @@ def own_stand_ins(given: Any, data: Data, columns: tuple[str | None, ...], reade
         return load_callable(given)
     if callable(given) and not isinstance(given, Dataset | DataLoader):
         return given
-    if isinstance(given, str | Path):
-        ready = reader.read(str(given), columns=columns if Path(given).is_file() else ())
+    train = data.train
+    if isinstance(train.source, Transformed):
+        data = replace(data, train=replace(train, source=train.source.original))
+    if isinstance(given, str) and given == HELD_OUT:
+        ready = replace(plan.left_over(reader), name=HELD_OUT)
+    elif isinstance(given, str | Path):
+        ready = reader.read(str(given), columns=plan.columns if Path(given).is_file() else ())
     else:
-        ready = replace(as_data(given, None), name="the stand-ins")
+        ready = replace(as_data(given, None, labels_are_names=bool(data.class_names)), name="the stand-ins")
     split = _numbered(ready, data)
     split = replace(split, source=in_columns_of(data.train.source, split.source))
     rows = split.rows

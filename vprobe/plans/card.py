@@ -17,7 +17,7 @@ from vprobe.data.preprocess import DECODINGS, Preprocess, parse_decoding, parse_
 from vprobe.errors import InputError, UsageError, as_input_error, unknown
 from vprobe.files import jsonable, read_text, write_atomically
 
-_PATHS = ("checkpoint", "model", "init", "data", "train_indices", "tokenizer")
+_PATHS = ("checkpoint", "model", "init", "data", "train_indices", "tokenizer", "scaler")
 
 
 def _checked_steps(steps: dict[str, Any]) -> dict[str, Any]:
@@ -54,6 +54,8 @@ class Facts:
     label: str | None = None
     text: str | None = None
     drop: str | None = None
+    features: tuple[str, ...] | None = None
+    scaler: str | None = None
     train_size: PositiveInt | None = None
     train_indices: str | None = None
     label_noise: Annotated[float, Field(ge=0, lt=1)] | None = None

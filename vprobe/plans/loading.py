@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -18,12 +18,15 @@ from vprobe.data.numbering import renumbered
 from vprobe.data.reader import DataReader
 from vprobe.data.split import Data
 from vprobe.data.text import Texts, load_tokenizer, tokenized, tokenizer_files
+from vprobe.data.transformed import Transformed, outputs_digest
 from vprobe.errors import InputError, listed
 from vprobe.files import digest, jsonable
+from vprobe.models.estimators import Estimator, suited_to_table
 from vprobe.models.feeding import in_models_form, transformers_config
 from vprobe.models.fingerprint import model_digest
 from vprobe.notes import Note
 from vprobe.plans.plan import Plan
+from vprobe.plans.scaling import scaled
 from vprobe.records.identity import FileMark, Identity
 from vprobe.records.record import CheckpointInfo, DataInfo, Record, RunInfo
 from vprobe.usercode import files_behind, load_callable
@@ -68,6 +71,8 @@ def _choices_in(plan: Plan, data: Data) -> list[str]:
     if plan.preprocess:
         sources = dict.fromkeys(plan.sources.get(f"preprocess.{name}", "flag") for name in ("mean", "size"))
         choices.append(f"{plan.preprocessing}: {', then '.join(_SOURCES_IN_WORDS[source] for source in sources)}")
+    if plan.scaler not in (None, "none"):
+        choices.append(f"features scaled by {plan.scaler}")
     if plan.classes not in (None, data.class_names):
         choices.append(f"classes in the order {listed(plan.classes or (), 10)}")
     return choices
@@ -83,16 +88,23 @@ class PlanFiles:
     @cached_property
     def checkpoint(self) -> Checkpoint:
         """The file as it was when the plan was made."""
-        plan = self.plan
-        checkpoint = read_checkpoint(locate(plan.name), plan.weights, plan.trust_code)
-        if checkpoint.sha256 != plan.sha256:
+        checkpoint = self.plan.read_checkpoint()
+        if checkpoint.sha256 != self.plan.sha256:
             raise InputError("it has changed since its plan was made. Measure it again.")
         return checkpoint
 
     @cached_property
     def candidates(self) -> list[Candidate]:
         """The networks that take the weights. Once the plan is decided, the first is the one."""
-        return candidates(self.checkpoint, self.plan.architecture, self.plan.model, self.plan.model_args)
+        plan, module = self.plan, self.checkpoint.module
+        if isinstance(module, Estimator):
+            return [Candidate(module.name, module)]
+        first, *others = candidates(self.checkpoint, plan.architecture, plan.model, plan.model_args)
+        return [replace(first, model=suited_to_table(first.model, self._scaled_data)), *others]
+
+    @cached_property
+    def _scaled_data(self) -> Data:
+        return scaled(self.data, self.plan.scaler)
 
     @cached_property
     def initial_checkpoint(self) -> Checkpoint | None:
@@ -106,7 +118,7 @@ class PlanFiles:
         if self.plan.checkpoint is None:
             return []
         files = self.checkpoint.class_files
-        for name in filter(None, (self.plan.model, self.plan.tokenizer)):
+        for name in filter(None, (self.plan.model, self.plan.tokenizer, self.plan.scaler)):
             if ".py:" in name:
                 load_callable(name)
             files += files_behind(Path(name.rpartition(":")[0])) if ".py:" in name else tokenizer_files(Path(name))
@@ -114,7 +126,7 @@ class PlanFiles:
 
     def data_for_model(self) -> Data:
         """The data in the form that the network takes."""
-        return in_form(self.data, self.candidates[0].model, self.plan.tokenizer, self.plan.max_tokens)
+        return in_form(self._scaled_data, self.candidates[0].model, self.plan.tokenizer, self.plan.max_tokens)
 
     def identity(self, quick: bool, seed: int) -> Identity:
         """The plan's hash, with each file that it names replaced by its content. Where a fact came from is no part."""
@@ -131,7 +143,10 @@ class PlanFiles:
         )
         tokenizer = plan.tokenizer if plan.tokenizer and not Path(plan.tokenizer.split(":")[0]).exists() else None
         outputs = plan.classes, self.data.class_names
-        inputs = plan.preprocess, tokenizer, plan.max_tokens
+        inputs: tuple[Any, ...] = plan.preprocess, tokenizer, plan.max_tokens
+        train = self.data_for_model().train if plan.scaler or isinstance(self.checkpoint.module, Estimator) else None
+        if train is not None and isinstance(train.source, Transformed):
+            inputs += (outputs_digest(train),)
         model = digest([plan.weights, network, [mark.sha256 for mark in self.code], inputs, outputs])
         options = digest([plan.head, self.initial_checkpoint and self.initial_checkpoint.sha256])
         return Identity(plan.sha256, model, *train_and_test, options, quick, seed)
@@ -140,6 +155,7 @@ class PlanFiles:
         """Build the model, and prepare the data for it."""
         plan = self.plan
         if plan.checkpoint is None:
+            suited_to_table(None, self.data)
             return Loaded(plan, None, self.data, Record(data=DataInfo(fingerprint=self.data.fingerprint)))
         checkpoint = self.checkpoint
         loaded = Loaded.of(plan, self.candidates[0], self.data_for_model())
@@ -159,6 +175,8 @@ class PlanFiles:
 
 def in_form(data: Data, model: nn.Module, tokenizer: Any, max_tokens: int | None) -> Data:
     """Tokens for text, and only the fields that the model takes. `tokenizer` is one, or its name, or None."""
+    if isinstance(model, Estimator):
+        return model.applied_to(data)
     config = transformers_config(model)
     _check_problem_type(config)
     tokenizer = getattr(model, "tokenizer", None) if tokenizer is None else tokenizer

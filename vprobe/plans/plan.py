@@ -5,10 +5,15 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
+
+from vprobe.checkpoints.contents import Checkpoint
+from vprobe.checkpoints.estimator_files import read_model_file
+from vprobe.checkpoints.hub import locate
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.reader import DataReader
 from vprobe.data.split import Data
-from vprobe.errors import listed
+from vprobe.errors import InputError, UsageError, listed
 from vprobe.notes import Note
 from vprobe.plans.card import Facts, write_card
 
@@ -45,15 +50,29 @@ class Plan(Facts):
         return Preprocess(**self.preprocess)
 
     @property
-    def columns(self) -> tuple[str | None, ...]:
-        """A table's label, its text, and the columns to drop."""
-        return self.label, self.text, self.drop
+    def columns(self) -> tuple[Any, ...]:
+        """A table's label, its text, the columns to drop, and those that an estimator takes."""
+        return self.label, self.text, self.drop, self.features
 
     def training_data(self, reader: DataReader) -> Data:
         """The examples that the model was trained on, and any test split, before preprocessing."""
         return reader.read(
             str(self.data), self.train_size, self.train_indices, self.label_noise, self.columns, self.data_dir
         )
+
+    def left_over(self, reader: DataReader) -> Data:
+        """The examples of the training file that the model was not trained on, as its training split."""
+        if not self.train_size and not self.train_indices:
+            raise UsageError("held-out stand-ins are what --train-size or --train-indices leaves over. Give either.")
+        whole = replace(self, train_size=None, train_indices=None, label_noise=None).training_data(reader)
+        is_left = ~torch.isin(whole.train.rows, self.training_data(reader).train.rows)
+        if not is_left.any():
+            raise InputError(f"the model was trained on all of {whole.name}, so nothing is held out. Drop --stand-ins.")
+        return replace(whole, train=whole.train.subset(is_left.nonzero()[:, 0]))
+
+    def read_checkpoint(self) -> Checkpoint:
+        """The file's weights, or the estimator that `model` loads from it."""
+        return read_model_file(locate(self.name), self.model, self.model_args, self.weights, self.trust_code)
 
     def facts(self) -> dict[str, Any]:
         """Those that are settled, by name."""

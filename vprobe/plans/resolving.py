@@ -16,12 +16,14 @@ from vprobe.checkpoints.stated import stated_classes
 from vprobe.data.numbering import natural_order
 from vprobe.data.reader import DataReader
 from vprobe.data.text import Texts, trained_length
-from vprobe.errors import InputError, NoData, blaming
+from vprobe.errors import InputError, NoData, UsageError, blaming
 from vprobe.files import digest
+from vprobe.models.estimators import Estimator
 from vprobe.plans.card import card_beside
 from vprobe.plans.deciding import Decision, contradicts, decide
 from vprobe.plans.loading import PlanFiles
 from vprobe.plans.plan import Plan
+from vprobe.plans.scaling import SCALER_FILE, is_table, refuse_missing_scaler, refuse_saved_scaler
 from vprobe.plans.stating import Flags, PathLike, plan_of_flags, stated_plan
 from vprobe.runtime.hardware import choose_device
 from vprobe.runtime.progress import track
@@ -85,7 +87,7 @@ class Resolver:
         groups: dict[Group, dict[str, Plan]] = {}
         for file in track(files, "reading checkpoints", len(files)):
             with blaming(file, self.on_error):
-                plan, group = self._stated(file)
+                plan, group = self._stated(file, is_alone=len(files) == 1)
                 groups.setdefault(group, {})[file] = plan
         _add_best_and_last(groups)
         plans: dict[str, Plan] = {}
@@ -98,15 +100,19 @@ class Resolver:
         files = []
         for path in paths:
             with blaming(path, self.on_error):
-                files += checkpoints_in(path)
+                files += [file for file in checkpoints_in(path) if file == path or not _is_scaler(file)]
         cards = {card_beside(file) for file in files if not file.endswith(CARD_SUFFIX)}
         return [file for file in dict.fromkeys(files) if Path(file) not in cards]
 
-    def _stated(self, file: str) -> tuple[Plan, Group]:
+    def _stated(self, file: str, is_alone: bool) -> tuple[Plan, Group]:
         """The plan before any trial, and a key that the members of its group share."""
         if file.lower().endswith(".npz") and self.flagged.data is None:
             return self.flagged.completed("flag", {"data": file}), Group(file, "")
         plan, checkpoint = stated_plan(file, self.flagged)
+        if not is_alone and checkpoint.entries.get("is_loaded_by_path") is False:
+            raise UsageError(
+                f"{plan.model} takes no path, so every file would get one estimator. Give it that argument."
+            )
         if plan.data is None:
             raise NoData(f"{file} does not say what it was trained on. Give --data NAME or --data PATH.")
         plan = self._with_tokenizer(self._with_zoo_classes(plan, checkpoint), checkpoint)
@@ -125,7 +131,8 @@ class Resolver:
         return plan.completed("file", {"classes": data.class_names})
 
     def _with_tokenizer(self, plan: Plan, checkpoint: Checkpoint) -> Plan:
-        if not isinstance(plan.training_data(self.reader).train.source, Texts):
+        has_text = isinstance(plan.training_data(self.reader).train.source, Texts)
+        if not has_text or isinstance(checkpoint.module, Estimator):
             return plan
         plan = plan.completed("file", {"tokenizer": tokenizer_source(checkpoint)})
         is_saved = plan.tokenizer is not None and Path(plan.tokenizer).is_dir()
@@ -160,8 +167,18 @@ class Resolver:
         if plan.checkpoint is None:
             return Decision()
         files = PlanFiles(plan, self.reader)
-        stated = stated_classes(files.checkpoint)
-        return decide(plan, files.candidates, files.data_for_model(), stated, self.device)
+        may_lack_scaler = plan.scaler is None and is_table(files.data) and not files.checkpoint.from_zoo
+        if may_lack_scaler and not isinstance(files.checkpoint.module, Estimator):
+            refuse_saved_scaler(files.checkpoint.folder)
+        data = files.data_for_model()
+        decision = decide(plan, files.candidates, data, stated_classes(files.checkpoint), self.device)
+        if may_lack_scaler and is_table(data):
+            refuse_missing_scaler(files.candidates[0], data, decision.applied_to(plan).classes or (), self.device)
+        return decision
+
+
+def _is_scaler(file: str) -> bool:
+    return bool(SCALER_FILE.fullmatch(Path(file).name))
 
 
 def _add_best_and_last(groups: dict[Group, dict[str, Plan]]) -> None:

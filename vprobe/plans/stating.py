@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from vprobe.checkpoints.catalogue import check_architecture
-from vprobe.checkpoints.contents import CARD_SUFFIX, SUFFIXES, Checkpoint, read_checkpoint
-from vprobe.checkpoints.hub import locate, with_hub_prefix
+from vprobe.checkpoints.contents import CARD_SUFFIX, SUFFIXES, Checkpoint
+from vprobe.checkpoints.hub import with_hub_prefix
 from vprobe.checkpoints.stated import stated_preprocess
 from vprobe.data.loading import check_data_name
 from vprobe.data.preprocess import Preprocess, parse_decoding, parse_normalization, parse_size
 from vprobe.errors import InputError, UsageError, as_input_error, unknown
 from vprobe.files import jsonable
+from vprobe.models.estimators import Estimator
 from vprobe.notes import collected_notes
 from vprobe.plans.card import card_beside, checked_facts, read_card
 from vprobe.plans.plan import Plan
@@ -34,6 +35,7 @@ class Flags(TypedDict, total=False):
     label: str | None
     text: str | None
     drop: str | None
+    scaler: str | None
     train_size: int | None
     train_indices: PathLike | None
     classes: str | list[str] | None
@@ -85,7 +87,7 @@ def stated_plan(path: str, flagged: Plan) -> tuple[Plan, Checkpoint]:
     """`path` is a checkpoint or a card. What no one states stays open."""
     plan = _with_card(with_hub_prefix(path, SUFFIXES), flagged)
     with collected_notes() as notes:
-        checkpoint = read_checkpoint(locate(plan.name), plan.weights, plan.trust_code)
+        checkpoint = plan.read_checkpoint()
     if plan.sha256 not in (None, checkpoint.sha256):
         raise InputError(
             f"{plan.name}: these are not the weights that its card describes. Fetch them, or delete the card."
@@ -107,7 +109,7 @@ def _with_card(path: str, flagged: Plan) -> Plan:
     if not card.is_file():
         return plan
     plan = plan.completed("card", read_card(card))
-    for name in ("model", "data", "tokenizer"):
+    for name in ("model", "data", "tokenizer", "scaler"):
         if plan.sources.get(name) == "card" and ".py:" in getattr(plan, name) and not plan.trust_code:
             raise InputError(
                 f"{path}: its card names the code {getattr(plan, name)}. "
@@ -119,6 +121,8 @@ def _with_card(path: str, flagged: Plan) -> Plan:
 def _facts_in(checkpoint: Checkpoint) -> dict[str, Any]:
     """A zoo's checkpoint describes itself in full."""
     facts = {"sha256": checkpoint.sha256, "weights": checkpoint.key, "hparams": checkpoint.hparams}
+    if isinstance(checkpoint.module, Estimator):
+        return facts | {"features": checkpoint.module.features or None}
     if not checkpoint.from_zoo:
         return facts | {"preprocess": stated_preprocess(checkpoint)}
     entries = checkpoint.entries

@@ -51,7 +51,7 @@ class Adam:
     """torch's fused AdamW for a module. Its own class imports the compiler, which takes seconds."""
 
     def __init__(self, module: torch.nn.Module, lr: float, decay: float = 0.0) -> None:
-        self.options = ADAM | {"lr": lr, "weight_decay": decay, "decoupled_weight_decay": True, "fused": True}
+        self.options: dict[str, Any] = ADAM | {"lr": lr, "weight_decay": decay}
         self._weights: list[Tensor] = list(module.parameters())
         self._means = list(map(torch.zeros_like, self._weights))
         self._squares = list(map(torch.zeros_like, self._weights))
@@ -61,7 +61,17 @@ class Adam:
         """One step down the loss."""
         gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss, self._weights)]
         with torch.no_grad():
-            adam(self._weights, gradients, self._means, self._squares, [], self._steps, **self.options)
+            adam(
+                self._weights,
+                gradients,
+                self._means,
+                self._squares,
+                [],
+                self._steps,
+                fused=True,
+                decoupled_weight_decay=True,
+                **self.options,
+            )
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:

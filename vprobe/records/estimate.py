@@ -10,13 +10,25 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, PlainSerializer, model_serializer
 
+from vprobe.errors import UsageError, unknown
 from vprobe.files import jsonable
 from vprobe.notes import Note
+from vprobe.records.check import Check
 
-STAND_IN_ACCURACY = "stand_in_accuracy"
+METRIC_NAMES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro F1"}
+METRICS = tuple(METRIC_NAMES)
+# The key of each in an estimate's details.
+ON_STAND_INS = {metric: f"stand_in_{metric}" for metric in METRICS}
+STAND_IN_ACCURACY = ON_STAND_INS["accuracy"]
 # Names with values of any type, such as a user's NumPy scalars, which are stored as JSON's nearest.
 Entries = Annotated[dict[str, Any], PlainSerializer(jsonable)]
 Number = Annotated[float | None, PlainSerializer(jsonable)]
+
+
+def check_metric(name: str) -> None:
+    """Refuse a name that is no metric's."""
+    if name not in METRICS:
+        raise UsageError(unknown("metric", name, METRICS))
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,7 @@ class Answers:
     """Which of `count` inputs a model got right, packed. Answers with one `inputs` hash can be compared one by one.
 
     Input i is one of `copies` that were made from the example in row `sources[i % (count / copies)]`.
+    Where labels are probabilities, an answer has 8 `bits`, and is the probability of the predicted class in 255ths.
     """
 
     packed: str
@@ -31,19 +44,23 @@ class Answers:
     inputs: str
     copies: int = 1
     packed_sources: str | None = None
+    bits: Literal[1, 8] = 1
 
     @classmethod
     def of(cls, correct: Any, inputs: str, copies: int = 1, sources: Any = None) -> "Answers":
-        """From a flat array of booleans, and one of rising row numbers."""
-        packed = base64.b64encode(np.packbits(np.asarray(correct)).data).decode()
-        if sources is None:
-            return cls(packed, len(correct), inputs, copies)
-        # The steps between rows are small, so all their bytes but the first are runs of zeros.
-        steps = np.diff(np.asarray(sources), prepend=0).astype("<u4").view(np.uint8).reshape(-1, 4)
-        return cls(packed, len(correct), inputs, copies, base64.b64encode(zlib.compress(steps.tobytes("F"))).decode())
+        """From a flat array of booleans or of probabilities, and one of rising row numbers."""
+        correct = np.asarray(correct)
+        bits: Literal[1, 8] = 8 if (correct % 1).any() else 1
+        stored = np.packbits(correct > 0) if bits == 1 else (255 * correct).round().astype(np.uint8)
+        rows = None
+        if sources is not None:
+            # The steps between rows are small, so all their bytes but the first are runs of zeros.
+            steps = np.diff(np.asarray(sources), prepend=0).astype("<u4").view(np.uint8).reshape(-1, 4)
+            rows = base64.b64encode(zlib.compress(steps.tobytes("F"))).decode()
+        return cls(base64.b64encode(stored.data).decode(), len(correct), inputs, copies, rows, bits)
 
     def __post_init__(self) -> None:
-        is_whole = len(base64.b64decode(self.packed, validate=True)) == (self.count + 7) // 8
+        is_whole = len(base64.b64decode(self.packed, validate=True)) == (self.count * self.bits + 7) // 8
         if not is_whole or min(self.count, self.copies) < 1 or self.count % self.copies:
             raise ValueError(f"they are not {self.count} answers")
 
@@ -57,7 +74,8 @@ class Answers:
 
     def by_example(self) -> np.ndarray:
         """The share of each example's copies that the model got right, in the order of `sources`."""
-        correct = np.unpackbits(np.frombuffer(base64.b64decode(self.packed), np.uint8), count=self.count)
+        stored = np.frombuffer(base64.b64decode(self.packed), np.uint8)
+        correct = np.unpackbits(stored, count=self.count) if self.bits == 1 else stored / 255
         return correct.reshape(self.copies, -1).mean(0, dtype=np.float32)
 
 
@@ -78,6 +96,8 @@ class Estimate:
         larger_is_better: Whether a larger value predicts a smaller gap.
         accuracy_drop: Whether the value is training accuracy less an estimate of test accuracy.
         answers: Which stand-ins the model got right.
+        checks: The self-check of those stand-ins, in each metric.
+        jackknife: For each metric, independent values whose mean is about the metric. Models are compared by them.
         scores: Each training example's share of the value. They are not stored.
         seed: That of its record, once that is read into a table. It is not stored twice.
         status: "failed" where the measure raised an error. Otherwise it follows from `value`.
@@ -95,6 +115,8 @@ class Estimate:
     larger_is_better: bool = False
     accuracy_drop: bool = False
     answers: Answers | None = field(default=None, repr=False)
+    checks: dict[str, Check] = field(default_factory=dict, repr=False)
+    jackknife: dict[str, list[float]] = field(default_factory=dict, repr=False)
     scores: Annotated[list[float] | None, Field(exclude=True)] = field(default=None, repr=False, compare=False)
     seed: Annotated[int | None, Field(exclude=True)] = field(default=None, repr=False, compare=False)
     status: Literal["measured", "not_applicable", "failed"] = "measured"

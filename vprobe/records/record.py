@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError, computed_field
 from vprobe.errors import InputError, as_input_error
 from vprobe.files import parse_json, read_text, write_atomically
 from vprobe.notes import Note
-from vprobe.records.estimate import STAND_IN_ACCURACY, Answers, Entries, Estimate
+from vprobe.records.estimate import ON_STAND_INS, Answers, Entries, Estimate
 from vprobe.records.identity import Identity, Origin
 from vprobe.records.upgrade import upgrade
 from vprobe.text_table import Table
@@ -54,7 +54,10 @@ class CheckpointInfo:
 
 @dataclass
 class DataInfo:
-    """The data. `fingerprint` is a hash of its content, before preprocessing."""
+    """The data. `fingerprint` is a hash of its content, before preprocessing.
+
+    `left_over` counts the examples of the training file that the model was not trained on.
+    """
 
     name: str | None = None
     train_size: int | None = None
@@ -62,6 +65,7 @@ class DataInfo:
     classes: int | None = None
     fingerprint: str | None = None
     preprocess: dict[str, Any] | None = None
+    left_over: int = 0
 
 
 @dataclass
@@ -106,7 +110,7 @@ class Record:
         return [note.text for note in self.notes]
 
     def metrics(self) -> dict[str, float]:
-        """Its numbers by name, for a logger: the fits, each measure that has a value, and `stand_in_accuracy`."""
+        """Its numbers by name, for a logger: the fits, each measure that has a value, and those on stand-ins."""
         found: dict[str, float] = {}
         for split, fit in (("train", self.train), ("test", self.test)):
             if fit is not None:
@@ -114,8 +118,7 @@ class Record:
         for name, estimate in self.measures.items():
             if estimate.value is not None:
                 found[name] = estimate.value
-            if STAND_IN_ACCURACY in estimate.details:
-                found[STAND_IN_ACCURACY] = estimate.details[STAND_IN_ACCURACY]
+            found |= {key: estimate.details[key] for key in ON_STAND_INS.values() if key in estimate.details}
         return found
 
     def _repr_html_(self) -> str:

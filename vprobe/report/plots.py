@@ -13,7 +13,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from vprobe.files import check_suffix, write_atomically
-from vprobe.records.estimate import Estimate
+from vprobe.records.estimate import METRIC_NAMES, Estimate
 from vprobe.report.sections import by_tau
 from vprobe.stats.analysis import Analysis
 from vprobe.stats.comparison import in_order
@@ -165,9 +165,12 @@ def along_runs(runs: Mapping[str, Sequence[Any]]) -> Figure:
             axes.plot(progress, [entry.value for entry in run], "o-", color=BLUE)
         else:
             axes.plot(progress, [entry.train_accuracy for entry in run], "o-", color="grey", label="training set")
-            axes.plot(progress, [entry.stand_in_accuracy for entry in run], "o-", color=BLUE, label="stand-ins")
+            axes.plot(progress, [entry.score for entry in run], "o-", color=BLUE, label="stand-ins")
         axes.axvline(best.progress, color=ORANGE, linestyle=":", label=f"best: {best.unit} {best.progress:g}")
-        axes.set(xlabel=best.unit, ylabel=literal(best.measure) if best.stand_in_accuracy is None else "accuracy")
+        axes.set(
+            xlabel=best.unit,
+            ylabel=literal(best.measure) if best.stand_in_accuracy is None else METRIC_NAMES[best.metric],
+        )
         axes.set_title(literal(name[-48:]), fontsize=10)
         axes.locator_params("x", integer=True, nbins=6, steps=[1, 2, 5, 10])
         axes.legend(frameon=False)

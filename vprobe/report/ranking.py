@@ -1,6 +1,7 @@
 """Order checkpoints by expected test performance, from training data alone."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from vprobe.errors import InputError, listed
 from vprobe.notes import MEASURED_WRONGLY, Note, warn
-from vprobe.records.estimate import Estimate
+from vprobe.records.check import Check
+from vprobe.records.estimate import METRIC_NAMES, ON_STAND_INS, Estimate, check_metric
 from vprobe.report import cautions
-from vprobe.stats.ranking import LEADERS, MOST_ALL_TIED, Standing, standings, ties
+from vprobe.stats.ranking import LEADERS, MOST_ALL_TIED, Standing, expected_accuracy, standings, ties
 from vprobe.tables.model import Column, ModelTable, measure_columns
 from vprobe.tables.runs import moments
 from vprobe.tables.sources import load_models
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 NEAR_THE_BEST_FIT = 0.2
 MOST_RUNS_SHOWN = 4
+# Classes are imbalanced where one is this many times as large as another.
+IMBALANCE = 2
 
 
 @dataclass
@@ -28,7 +32,8 @@ class Ranked:
     """`fits` is whether its training accuracy is near the best. `tied_with` holds the ranks it cannot be told from.
 
     A checkpoint that is one of several from a `run` was saved after `progress` epochs or steps, as `unit` says.
-    `notes` are the doubts about its record and its value.
+    `notes` are the doubts about its record and its value. Only the first can be `recommended`, and only if
+    `self_check` has passed or there is none.
     """
 
     rank: int
@@ -40,6 +45,11 @@ class Ranked:
     fits: bool
     tied_with: list[int]
     stand_in_accuracy: float | None = None
+    stand_in_balanced_accuracy: float | None = None
+    stand_in_macro_f1: float | None = None
+    metric: str = "accuracy"
+    recommended: bool = False
+    self_check: Check | None = None
     run: str | None = None
     unit: str | None = None
     progress: float | None = None
@@ -50,16 +60,35 @@ class Ranked:
         """Whether a note says that its numbers are probably not its real ones."""
         return any(note.code in MEASURED_WRONGLY for note in self.notes)
 
-    def cells(self) -> dict[str, str]:
+    @property
+    def score(self) -> float | None:
+        """Its `metric` on stand-ins."""
+        return getattr(self, ON_STAND_INS[self.metric])
+
+    def cells(self, metrics: Sequence[str] = ("accuracy",)) -> dict[str, str]:
         """Its numbers as text, by heading."""
         mark = " *" if not self.fits and self.stand_in_accuracy is None else ""
-        cells = {} if self.stand_in_accuracy is None else {"stand-in accuracy": f"{self.stand_in_accuracy:.4f}"}
+        scores = {METRIC_NAMES[metric]: getattr(self, ON_STAND_INS[metric]) for metric in metrics}
+        cells = {f"stand-in {name}": f"{score:.4f}" for name, score in scores.items() if score is not None}
         cells["train accuracy"] = "n/a" if self.train_accuracy is None else f"{self.train_accuracy:.4f}{mark}"
         return cells | {self.measure: " ".join(Estimate(self.value, self.stderr).cells())}
 
 
 class Ranking(list[Ranked]):
-    """The result of `rank`, the best first."""
+    """The result of `rank`, the best first.
+
+    Attributes:
+        metrics: Those that its table shows, the one that it is ordered by first.
+        left_over: The number of real examples that none of the models was trained on, and that were not used.
+    """
+
+    metrics: tuple[str, ...] = ("accuracy",)
+    left_over = 0
+
+    @property
+    def check(self) -> Check | None:
+        """The self-check of the stand-ins, in the metric. None for a measure without stand-ins, or an old record."""
+        return self[0].self_check
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -67,6 +96,11 @@ class Ranking(list[Ranked]):
         import pandas as pd
 
         return pd.DataFrame(map(asdict, self)).set_index("rank")
+
+    def warn_unless_checked(self) -> None:
+        """For those who do not see the table."""
+        if self.check is not None and not self.check.passed:
+            warn("self_check_failed", str(self.check))
 
     def runs(self) -> dict[str, list[Ranked]]:
         """The checkpoints of each run in the order of training, the run of the best one first."""
@@ -86,21 +120,35 @@ class Ranking(list[Ranked]):
 
     def tables(self) -> list[Table]:
         """The order, and then the leading runs along their epochs."""
-        rows = [[str(entry.rank), entry.checkpoint, *entry.cells().values(), _span(entry)] for entry in self]
-        order = Table("", ["rank", "checkpoint", *self[0].cells(), "cannot tell apart"], rows)
+        rows = [
+            [str(entry.rank), entry.checkpoint, *entry.cells(self.metrics).values(), _span(entry)] for entry in self
+        ]
+        order = Table("", ["rank", "checkpoint", *self[0].cells(self.metrics), "cannot tell apart"], rows)
         _add_notes(order, self)
         if any(not entry.fits and entry.stand_in_accuracy is None for entry in self):
             order.notes.append("* Well below the best training accuracy, so ranked after those that fit better.")
         if len(self) > MOST_ALL_TIED:
             order.notes.append(f"Among so many checkpoints, only ties with the first {LEADERS} are judged.")
         runs = self.runs()
-        tables = [order, *(_along(name, runs[name]) for name in list(runs)[:MOST_RUNS_SHOWN])]
+        tables = [order, *(_along(name, runs[name], self.metrics) for name in list(runs)[:MOST_RUNS_SHOWN])]
         if len(runs) > MOST_RUNS_SHOWN:
             tables[-1].notes.append(f"{len(runs) - MOST_RUNS_SHOWN} more runs rank lower.")
         tables[-1].notes.append(
             "Ties count the measure's own sampling error only. Its error as a predictor is larger: see docs/trust.md."
         )
+        tables[-1].notes += self._verdict()
         return tables
+
+    def _verdict(self) -> list[str]:
+        lines = [] if self.check is None else [str(self.check)]
+        if self.metrics == ("accuracy", "balanced_accuracy"):
+            lines.append("The classes differ in size. To count each alike, give --metric balanced_accuracy.")
+        if self.left_over:
+            lines.append(
+                f"{self.left_over:,} real examples were not trained on, so they are a validation set. "
+                "To rank by them, measure with --stand-ins held-out."
+            )
+        return [*lines, f"Recommended: {self[0].checkpoint}" if self[0].recommended else "No model is recommended."]
 
     def _repr_html_(self) -> str:
         return "".join(table.html() for table in self.tables())
@@ -125,19 +173,22 @@ def _span(entry: Ranked) -> str:
     return listed(f"{part[0]} to {part[-1]}" if len(part) > 1 else part[0] for part in stretches)
 
 
-def _along(name: str, run: list[Ranked]) -> Table:
+def _along(name: str, run: list[Ranked], metrics: Sequence[str]) -> Table:
     best = min(run, key=lambda entry: entry.rank)
     verdicts = dict.fromkeys(best.tied_with, "tied with the best") | {best.rank: "best"}
-    rows = [[f"{e.progress:g}", *e.cells().values(), str(e.rank), verdicts.get(e.rank, "")] for e in run]
-    return Table(f"Along the run {name}", [str(best.unit), *best.cells(), "rank", ""], rows)
+    if best.self_check and not best.self_check.passed:
+        verdicts = {}
+    rows = [[f"{e.progress:g}", *e.cells(metrics).values(), str(e.rank), verdicts.get(e.rank, "")] for e in run]
+    return Table(f"Along the run {name}", [str(best.unit), *best.cells(metrics), "rank", ""], rows)
 
 
-def rank(source: Any, by: str = "gap_score") -> Ranking:
+def rank(source: Any, by: str = "gap_score", *, metric: str | None = None) -> Ranking:
     """Order measured models by expected test performance. Test results in the records are never read.
 
     Args:
         source: A record, a folder of records, or a list of these.
         by: The measure to order by.
+        metric: "accuracy", "balanced_accuracy" or "macro_f1", on stand-ins. The default is accuracy.
 
     Returns:
         An entry for each model, the best first.
@@ -145,17 +196,20 @@ def rank(source: Any, by: str = "gap_score") -> Ranking:
     table = load_models(source)
     for problem in table.problems:
         warn("unreadable", problem)
-    return rank_models(table, by)
+    ranking = rank_models(table, by, metric)
+    ranking.warn_unless_checked()
+    return ranking
 
 
-def rank_models(table: ModelTable, by: str) -> Ranking:
+def rank_models(table: ModelTable, by: str, metric: str | None = None) -> Ranking:
     """The same for models that are loaded already."""
     column = _column_for(table, by)
-    order = standings(table, column)
+    metrics = _metrics_shown(column, metric)
+    order = standings(table, column, metrics[0])
     for note in (*table.notes, *cautions.about_ranking(table, column, order)):
         warn(note.code, note.text)
     ranking, saved_at = Ranking(), moments(table)
-    fits, tied = _fit_well(table, order, column), ties(order, column)
+    fits, tied = _fit_well(table, order, column), ties(order, column, metrics[0])
     for place, standing in enumerate(order):
         model, estimate = table[standing.position], column.estimates[standing.position]
         accuracy = model.fits.get("train_accuracy", math.nan)
@@ -169,13 +223,34 @@ def rank_models(table: ModelTable, by: str) -> Ranking:
             fits=fits[place],
             tied_with=[other + 1 for other in tied[place]],
             notes=[*model.notes, *estimate.notes],
+            metric=metrics[0],
+            self_check=estimate.checks.get(metrics[0]),
         )
         if column.typical.accuracy_drop and entry.train_accuracy is not None:
-            entry.stand_in_accuracy = -standing.cost
+            entry.stand_in_accuracy = expected_accuracy(model, estimate)
+            entry.stand_in_balanced_accuracy = estimate.details.get(ON_STAND_INS["balanced_accuracy"])
+            entry.stand_in_macro_f1 = estimate.details.get(ON_STAND_INS["macro_f1"])
         if standing.position in saved_at:
             entry.run, entry.unit, entry.progress = saved_at[standing.position]
         ranking.append(entry)
+    ranking[0].recommended = not ranking[0].is_measured_wrongly and (ranking.check is None or ranking.check.passed)
+    ranking.metrics = metrics
+    if ranking.check is not None and (ranking.check.pilots or not ranking.check.passed):
+        ranking.left_over = min(model.left_over for model in table)
     return ranking
+
+
+def _metrics_shown(column: Column, metric: str | None) -> tuple[str, ...]:
+    """The one to order by, and another beside it."""
+    estimates = [estimate for estimate in column.estimates.values() if estimate.value is not None]
+    if metric is None:
+        shares = [share for share in estimates[0].details.get("by_class", {}).get("share", ()) if share]
+        is_imbalanced = shares and max(shares) >= IMBALANCE * min(shares)
+        return ("accuracy", "balanced_accuracy") if is_imbalanced else ("accuracy",)
+    check_metric(metric)
+    if metric != "accuracy" and not all(metric in estimate.jackknife for estimate in estimates):
+        raise InputError(f"these values of {column.measure} have no {metric}. Measure gap_score again, and rank by it.")
+    return tuple(dict.fromkeys([metric, "accuracy"]))
 
 
 def _fit_well(table: ModelTable, order: list[Standing], column: Column) -> list[bool]:

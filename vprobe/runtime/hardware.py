@@ -117,3 +117,14 @@ def describe(device: torch.device) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "model_precision": "float32",
     }
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Small models gain nothing from threads, and with one, their last bits do not depend on the number of workers."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

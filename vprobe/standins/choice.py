@@ -1,117 +1,143 @@
-"""The generators, and the choice among them by what a fresh probe cannot tell from the real data."""
+"""A training set's stand-ins, chosen and checked once for all its checkpoints."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from pydantic import TypeAdapter
 
-from vprobe.data.batch import Batch
-from vprobe.data.split import ArraySource, Split
-from vprobe.models.networks import mlp
-from vprobe.probes.optimizer import Adam
-from vprobe.runtime.randomness import seeded
-from vprobe.standins import images, tokens, vectors
-from vprobe.standins.neighbours import BLOCK
-from vprobe.standins.pool import Pool, shrunk
+from vprobe import __version__
+from vprobe.data.split import Split
+from vprobe.data.text import Texts
+from vprobe.files import cache_folder, digest, write_atomically
+from vprobe.notes import Note
+from vprobe.records.check import Check
+from vprobe.records.estimate import METRICS
+from vprobe.standins.checking import STAND_INS, SelfCheck
+from vprobe.standins.generators import recipes_of
+from vprobe.standins.making import HELD_OUT, Maker, OwnGenerator, StandIns, ready_made
+from vprobe.standins.neutral import neutral_sample
+from vprobe.standins.telling import Trials
 
-MOST_DISTINGUISHABLE = 0.7
-HELD_OUT = 0.25
-TRIAL_EXAMPLES, TRIAL_CLASSES = 2000, 20
-PROBE_WIDTH, PROBE_STEPS, PROBE_BATCH, PROBE_LR = 128, 200, 64, 3e-3
+# Raise it when stand-ins or their check change. It is the version of the measures that use them.
+VERSION = 2
+EASILY_DISTINGUISHED = 0.9
+# In choosing, a point of error in accuracy weighs as much as this much τ.
+TAU_PER_POINT = 0.05
+# A teacher cannot credit a model that is better than itself, and pilots rarely are. So it must lead by this much τ.
+HANDICAPS = {"": 0.0, "both": 0.15, "teacher": 0.2}
+RARE = 5
+Checks = dict[str, Check]
+_STORED_CHECKS = TypeAdapter(Checks)
 
 
 @dataclass(frozen=True)
-class Generator:
-    """`make` gives a stand-in for each of a pool's positions. Those that stay `near` them need labels to be right."""
+class Chosen:
+    """Stand-ins with their check in each metric, and how often a fresh probe tells them from real inputs."""
 
-    make: Callable[[Pool, Tensor], Batch]
-    kinds: tuple[str, ...]
-    near: bool = False
-
-
-# For each kind of input, those whose stand-ins are harder to trace to their sources come first.
-GENERATORS = {
-    "mirrored-band": Generator(images.mirrored_band, ("images",)),
-    "band": Generator(images.band, ("images",)),
-    "swap": Generator(vectors.swap, ("images", "vectors", "sequences"), near=True),
-    "near": Generator(vectors.near, ("images", "vectors", "sequences"), near=True),
-    "reframe": Generator(tokens.reframe, ("text",)),
-    "mix": Generator(tokens.mix, ("text", "codes")),
-}
+    made: StandIns
+    checks: Checks
+    distinguishability: float | None = None
 
 
-class Trials:
-    """Generators tried on a small part of a pool, with images made small. No seed of the user's enters."""
+class Chooser:
+    """It knows the training set and nothing of any model. `key` is a hash of the sample."""
 
-    def __init__(self, pool: Pool) -> None:
-        largest = pool.labels.bincount().argsort(descending=True, stable=True)[:TRIAL_CLASSES]
-        part = pool.split.subset(torch.isin(pool.labels, largest).nonzero()[:, 0]).sample(TRIAL_EXAMPLES, "trials")
-        self.kind = pool.kind
-        if self.kind in ("images", "vectors"):
-            part = Split.of(
-                ArraySource(torch.cat([shrunk(x.values.float()) for x in part.batches(BLOCK)])), part.labels
-            )
-        self.pool = Pool(part)
-        self.names = [name for name, generator in GENERATORS.items() if self.kind in generator.kinds]
-        self._distinguishability: dict[str, float] = {}
+    def __init__(self, sample: Split, key: str) -> None:
+        self.maker = Maker.counting_copies_once(sample)
+        self.checked: dict[str, Checks] = {}
+        self._key = key
+        self._last: dict[object, Chosen] = {}
 
-    def choice(self) -> str:
-        """The first generator that a probe hardly tells from the real data, or else the one that it tells least.
+    @cached_property
+    def trials(self) -> Trials:
+        """How like the data each generator's stand-ins are."""
+        return Trials(self.maker.pool)
 
-        Any made-up sentence is easily told, and being told less has not meant a better order of models.
+    def chosen(self, using: str | OwnGenerator | StandIns, most: int, seed: int) -> Chosen:
+        """At most `most` stand-ins: by "auto", by a recipe's name, by the user's function, or of a ready-made set."""
+        if isinstance(using, StandIns) and using.name == HELD_OUT:
+            return Chosen(ready_made(using, most), dict.fromkeys(METRICS, Check(True)))
+        if isinstance(using, StandIns):
+            return Chosen(ready_made(using, most), self._self_check.of(lambda _: ready_made(using, STAND_INS)))
+        if not isinstance(using, str):
+            made = self.maker.make(using, most, seed)
+            return Chosen(made, self._self_check.of(lambda half: half.make(using, STAND_INS, 0)))
+        if (using, most, seed) not in self._last:
+            self._last = {(using, most, seed): self._by_recipe(using, most, seed)}
+        return self._last[using, most, seed]
+
+    def checks(self, recipe: str) -> Checks:
+        """They depend on no seed of the user's, and are kept on disk."""
+        if recipe not in self.checked:
+            self.checked[recipe] = self._stored_or_new_checks(recipe)
+        return self.checked[recipe]
+
+    def _stored_or_new_checks(self, recipe: str) -> Checks:
+        file = cache_folder() / "checks" / f"{digest([self._key, recipe, VERSION, __version__], 32)}.json"
+        with suppress(OSError, ValueError):
+            return _STORED_CHECKS.validate_json(file.read_bytes())
+        checks = self._self_check.of(lambda half: half.make(recipe, STAND_INS, 0))
+        with suppress(OSError):
+            write_atomically(file, _STORED_CHECKS.dump_json(checks))
+        return checks
+
+    def best_recipe(self) -> str:
+        """The generator that is most like the data, with the labels that check best. Or another, if only that passes.
+
+        Pilots are far weaker than good models of images or text, so a small lead among generators means little.
         """
-        if self.kind == "text":
-            return self.names[0]
-        names = [name for name in self.names if name != "mirrored-band" or self.is_symmetric()]
-        for name in names:
-            if self.distinguishability(name) < MOST_DISTINGUISHABLE:
-                return name
-        return min(names, key=self.distinguishability)
+        usual = self.trials.choice()
+        recipes = self.recipes_of(usual)
+        best = max(recipes, key=lambda recipe: _merit(self.checks(recipe)) - HANDICAPS[recipe.partition("+")[2]])
+        if self.checks(best)["accuracy"].passed:
+            return best
+        others = (*recipes, *self.trials.usable_names())
+        return next((recipe for recipe in others if self.checks(recipe)["accuracy"].passed), best)
 
-    def is_symmetric(self) -> bool:
-        """Whether a probe does no better than chance on mirrored images. A mirror may change a letter's class."""
-        chance_error = 0.5 / math.sqrt(HELD_OUT * len(self.pool))
-        real = self.pool.read(torch.arange(len(self.pool)))
-        return self._accuracy(real, real.with_values(real.values.flip(3))) < 0.5 + 2.5 * chance_error
+    def recipes_of(self, generator: str) -> list[str]:
+        """With the sources' own labels, and where it may help, with a teacher's."""
+        recipes = recipes_of(generator) if self.maker.may_have_teacher else [generator]
+        sizes = self.maker.sample.labels.unique(return_counts=True)[1]
+        # In a rare class, a source's own label would flatter a model that memorized it, even as a hint.
+        return [recipe for recipe in recipes if not recipe.endswith("+both") or sizes.max() < RARE * sizes.min()]
 
-    def distinguishability(self, name: str) -> float:
-        """The held-out accuracy of a probe that learns to tell this generator's stand-ins from their sources."""
-        if name not in self._distinguishability:
-            self._distinguishability[name] = self._accuracy(*self._made(name)[1:])
-        return self._distinguishability[name]
+    @cached_property
+    def _self_check(self) -> SelfCheck:
+        return SelfCheck(self.maker)
 
-    def traceability(self, name: str) -> float:
-        """How often a stand-in's nearest example is its source."""
-        sources, _, made = self._made(name)
-        return float((self.pool.nearest(made) == sources).float().mean())
+    def _by_recipe(self, recipe: str, most: int, seed: int) -> Chosen:
+        recipe = self.best_recipe() if recipe == "auto" else recipe
+        made = self.maker.make(recipe, most, seed)
+        distinguishability = self.trials.distinguishability(recipe.partition("+")[0])
+        doubts = self._doubts(distinguishability)
+        notes = tuple(Note("doubtful_stand_ins", f"{text}. See `vprobe stand-ins`") for text in doubts)
+        return Chosen(replace(made, notes=notes), self.checks(recipe), distinguishability)
 
-    def _made(self, name: str) -> tuple[Tensor, Batch, Batch]:
-        generator = GENERATORS[name]
-        sources = torch.arange(len(self.pool))
-        with seeded("trial"):
-            sources = self.pool.trusted(sources) if generator.near else sources
-            real = self.pool.read(sources)
-            return sources, real, generator.make(self.pool, sources)
-
-    def _accuracy(self, real: Batch, made: Batch) -> float:
-        """The probe sees each input with its class."""
-        classes = functional.one_hot(self.pool.labels.unique(return_inverse=True)[1]).float()
-        pairs = torch.stack([torch.cat([self.pool.standardized(x), classes], 1) for x in (real, made)], 1)
-        held_out, seen = pairs.tensor_split([math.ceil(HELD_OUT * len(pairs))])
-        with seeded("telling"):
-            scores = _fitted_probe(seen)(held_out)[:, :, 0]
-        return float(torch.cat([scores[:, 0] < 0, scores[:, 1] >= 0]).float().mean())
+    def _doubts(self, distinguishability: float) -> Iterator[str]:
+        source = self.maker.sample.source
+        if distinguishability > EASILY_DISTINGUISHED and self.maker.pool.kind != "text":
+            yield f"unlike the data: a probe tells {distinguishability:.0%} of the stand-ins from real inputs"
+        if isinstance(source, Texts) and len(source.columns) > 1:
+            yield "made from pairs: a changed pair of sentences may not keep its label"
 
 
-@torch.enable_grad()
-def _fitted_probe(pairs: Tensor) -> nn.Module:
-    """An MLP that scores the first of each pair below 0, and the second above."""
-    probe = mlp([pairs.shape[2], PROBE_WIDTH, 1])
-    optimizer = Adam(probe, PROBE_LR)
-    signs = torch.tensor([[1.0], [-1.0]])
-    for rows in torch.randint(len(pairs), (PROBE_STEPS, PROBE_BATCH)):
-        optimizer.step(functional.softplus(signs * probe(pairs[rows])).mean())
-    return probe.requires_grad_(False)
+def _merit(checks: Checks) -> float:
+    """Rare classes count through balanced accuracy."""
+    both = checks["accuracy"], checks["balanced_accuracy"]
+    return sum((check.tau or 0) - TAU_PER_POINT * 100 * (check.accuracy_error or 0) for check in both) / 2
+
+
+def chooser_for(train: Split) -> Chooser:
+    """The split keeps its last one, which serves again while the examples' content and form stay the same."""
+    sample = neutral_sample(train)
+    fields = None if isinstance(sample.source, Texts) else list(sample.read(torch.arange(1)).fields)
+    padding = getattr(sample.source, "pad_id", None), sample.source.lengths is None
+    categories = [getattr(column, "is_category", None) for column in getattr(sample.source, "columns", ())]
+    form = sample.preprocess.to_dict(), sample.source.raw_images, fields, padding, categories
+    key = digest([sample.fingerprint, sample.rows.tolist(), form], 32)
+    if key not in train.derived.get("stand-ins", {}):
+        train.derived["stand-ins"] = {key: Chooser(sample, key)}
+    return train.derived["stand-ins"][key]

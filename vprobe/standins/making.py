@@ -1,6 +1,6 @@
-"""One set of stand-ins for a training set, made once for all its checkpoints."""
+"""Stand-ins from a sample of a training set, by a recipe or by a user's function. No model of the user's enters."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,21 +9,27 @@ import torch
 from torch import Tensor
 
 from vprobe.data.batch import Batch
-from vprobe.data.split import Split
+from vprobe.data.frames import Frame
+from vprobe.data.split import Source, Split
 from vprobe.data.text import Texts
 from vprobe.errors import InputError, NotApplicable, UsageError, as_input_error
-from vprobe.files import digest
 from vprobe.notes import Note
+from vprobe.runtime.hardware import one_thread
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import generator_for, seeded
-from vprobe.standins.choice import GENERATORS, Trials
-from vprobe.standins.material import Words, neutral_sample, stored
-from vprobe.standins.pool import Pool
+from vprobe.standins.generators import GENERATORS, TAUGHT
+from vprobe.standins.neighbours import copies_among, firsts_of
+from vprobe.standins.pool import Pool, projected
+from vprobe.standins.rows import RowPool, are_rows
+from vprobe.standins.teacher import MOST_CLASSES, Teacher
+from vprobe.standins.words import Words
 
 MOST_COPIES = 4
 MOST_BYTES = 2**31
+MOST_FEATURES = 1024
+FEW_COPIES = 0.05
 BATCH = 64
-EASILY_DISTINGUISHED = 0.9
+HELD_OUT = "held-out"
 REAL_EXAMPLES = Note("real_stand_ins", "no stand-ins: they are the training or the test examples themselves")
 
 OwnGenerator = Callable[[Any, Tensor], Any]
@@ -36,7 +42,7 @@ class StandIns:
     Attributes:
         source_rows: Rows of the training data, or for a ready-made set, its own.
         sources: The training example that each stand-in was made from.
-        distinguishability: How often a fresh probe tells them from real inputs.
+        probabilities: A teacher's label for each. They then count, and not the labels of `split`.
     """
 
     name: str
@@ -44,73 +50,122 @@ class StandIns:
     source_rows: Tensor
     copies: int = 1
     sources: Split | None = None
-    distinguishability: float | None = None
+    probabilities: Tensor | None = None
     notes: tuple[Note, ...] = ()
+
+    @property
+    def labels(self) -> Tensor:
+        """Class numbers, or probabilities."""
+        return self.split.labels if self.probabilities is None else self.probabilities
 
     def in_row_order(self) -> "StandIns":
         """The same, sorted by source. Answers then follow the user's own order, and their rows pack small."""
         rows, order = self.source_rows.sort(stable=True)
         positions = torch.arange(len(self.split)).view(self.copies, -1)[:, order].flatten()
-        sources = None if self.sources is None else self.sources.subset(positions)
-        return replace(self, split=self.split.subset(positions), source_rows=rows, sources=sources)
+        return replace(
+            self,
+            split=self.split.subset(positions),
+            source_rows=rows,
+            sources=None if self.sources is None else self.sources.subset(positions),
+            probabilities=None if self.probabilities is None else self.probabilities[positions],
+        )
 
 
 class Maker:
-    """It knows the training set and nothing of any model."""
+    """Copies of an example share their number in `groups`."""
 
-    def __init__(self, sample: Split) -> None:
+    def __init__(self, sample: Split, groups: Tensor | None = None) -> None:
         self.sample = sample
-        self.words = Words(sample) if isinstance(sample.source, Texts) else None
-        self.pool = Pool(self.words.split if self.words else sample)
-        self._dtype = self.pool.split.read(torch.arange(1)).values.dtype
-        self._last: dict[object, StandIns] = {}
+        self._words = Words(sample) if isinstance(sample.source, Texts) else None
+        if self._words is not None:
+            self.pool = Pool(self._words.numbered(sample), groups)
+        else:
+            self.pool = RowPool(sample, groups) if are_rows(sample) else Pool(sample, groups)
 
-    @cached_property
-    def trials(self) -> Trials:
-        """How each generator does on this data."""
-        return Trials(self.pool)
+    @classmethod
+    def counting_copies_once(cls, sample: Split) -> "Maker":
+        """Copies that arose by nature, or that are few, stay as a group. Of any others, one stays for each label."""
+        maker = cls(sample)
+        groups, are_natural = copies_among(maker.pool.sketches, sample.labels, may_be_near=maker.pool.kind != "text")
+        kept = firsts_of(groups + len(groups) * sample.labels)
+        if are_natural or len(kept) > (1 - FEW_COPIES) * len(sample):
+            maker.pool.groups = groups
+            return maker
+        return cls(sample.subset(kept), groups[kept])
+
+    def part(self, positions: Tensor) -> "Maker":
+        """One that knows only these examples."""
+        return Maker(self.sample.subset(positions), self.pool.groups[positions])
+
+    def features(self, split: Split) -> Tensor:
+        """(examples, size): what the teacher and the pilots see of any inputs in the sample's form."""
+        batches = self.pool.batches_of(self._words.numbered(split) if self._words else split)
+        return torch.cat([projected(self.pool.standardized(x), MOST_FEATURES) for x in batches])
+
+    @property
+    def may_have_teacher(self) -> bool:
+        """Each fold needs examples, and the teacher's probabilities must fit in memory."""
+        return len(self.pool.groups.unique()) >= 20 and int(self.sample.labels.max()) < MOST_CLASSES
 
     def make(self, using: str | OwnGenerator, most: int, seed: int) -> StandIns:
-        """At most `most` stand-ins, by a generator's name, by "auto", or by the user's function."""
-        if not isinstance(using, str):
-            return self._by_function(using, most, seed).in_row_order()
-        if (using, most, seed) not in self._last:
-            self._last = {(using, most, seed): self._by_name(using, most, seed).in_row_order()}
-        return self._last[using, most, seed]
+        """At most `most` stand-ins, by a recipe's name or by the user's function."""
+        with seeded("stand-ins", seed):
+            made = self._by_recipe(using, most) if isinstance(using, str) else self._by_function(using, most)
+        return made.in_row_order()
 
-    def _by_name(self, name: str, most: int, seed: int) -> StandIns:
-        positions, copies = self._positions(most, 2)
-        name = self.trials.choice() if name == "auto" else name
-        generator = GENERATORS[name]
+    def _by_recipe(self, name: str, most: int) -> StandIns:
+        generator_name, _, labelling = name.partition("+")
+        generator = GENERATORS[generator_name]
         if self.pool.kind not in generator.kinds:
             raise UsageError(f"{name} stand-ins need {' or '.join(generator.kinds)}. Leave the choice to vprobe.")
-        with seeded("stand-ins", seed):
-            positions = self.pool.trusted(positions) if generator.near else positions
-            batches = self._batches(positions.repeat(copies), lambda part: generator.make(self.pool, part))
+        if labelling and not self.may_have_teacher:
+            raise UsageError(f"a teacher needs 20 examples, in {MOST_CLASSES} classes at most. Drop +{labelling}.")
+        positions, copies = self._positions(most, 2)
+        parts = positions.repeat(copies).split(BATCH)
+        pool = self._pool_by_teacher if labelling else self.pool
+        shown = track(parts, "making stand-ins", len(parts))
+        batches = [self.pool.in_stored_type(generator.make(pool, part)) for part in shown]
         sources = self.sample.subset(positions.repeat(copies))
-        made = Split.of(
-            self.words.texts(batches) if self.words else stored(batches, self.sample.source), sources.labels
-        )
-        distinguishability = self.trials.distinguishability(name)
-        if self.pool.kind == "text" and self.words is None:
-            name += "-tokens"  # Those made from a model's tokens are other stand-ins than those made from the words.
-        notes = tuple(
-            Note("doubtful_stand_ins", f"{text}. See `vprobe stand-ins`") for text in self._doubts(distinguishability)
-        )
-        return StandIns(name, made, self.sample.rows[positions], copies, sources, distinguishability, notes)
+        split = Split.of(self._words.texts(batches) if self._words else self.pool.stored(batches), sources.labels)
+        made = StandIns(name, split, self.sample.rows[positions], copies, sources)
+        if labelling:
+            with one_thread():
+                labels = self._teacher.probabilities(self.features(split), positions.repeat(copies))
+            labels[torch.arange(len(labels)), split.labels] *= TAUGHT[labelling]
+            return replace(made, probabilities=labels / labels.sum(1, keepdim=True))
+        # Those made from a model's tokens are other stand-ins than those made from the words.
+        return replace(made, name=f"{name}-tokens") if self.pool.kind == "text" and not self._words else made
 
-    def _by_function(self, function: OwnGenerator, most: int, seed: int) -> StandIns:
+    @cached_property
+    def _teacher(self) -> Teacher:
+        with seeded("teacher"):
+            return Teacher(self.features(self.sample), self.sample.labels, self.pool.groups)
+
+    @cached_property
+    def _pool_by_teacher(self) -> Pool:
+        """Partners are sought in the class that the teacher sees. A mislabelled example's would be far from it."""
+        with one_thread():
+            labels = self._teacher.probabilities(self.features(self.sample), torch.arange(len(self.pool))).argmax(1)
+        return type(self.pool)(replace(self.pool.split, labels=labels), self.pool.groups)
+
+    def _by_function(self, function: OwnGenerator, most: int) -> StandIns:
         positions, copies = self._positions(most, 1)
         sources = self.sample.subset(positions.repeat(copies))
-        with seeded("stand-ins", seed), as_input_error("your generator of stand-ins failed", "Fix it.", Exception):
-            if isinstance(sources.source, Texts):
-                source: Any = _own_texts(function, sources.source, sources)
-            else:
-                batches = self._batches(positions.repeat(copies), lambda part: _own_values(function, self.sample, part))
-                source = stored(batches, self.sample.source)
-        made = Split.of(source, sources.labels)
+        with as_input_error("your generator of stand-ins failed", "Fix it.", Exception):
+            made = Split.of(self._own_source(function, sources), sources.labels)
         notes = (REAL_EXAMPLES,) if made.fingerprint == sources.fingerprint else ()
         return StandIns(_own_name(made), made, self.sample.rows[positions], copies, sources, notes=notes)
+
+    def _own_source(self, function: OwnGenerator, sources: Split) -> Source:
+        like = sources.source
+        if isinstance(like, Texts):
+            return _own_texts(function, like, sources)
+        if isinstance(like, Frame) and (like.flaw or any(column.is_category for column in like.columns)):
+            return _own_frame(function, like, sources)
+        plain = Pool(sources)
+        parts = torch.arange(len(sources)).split(BATCH)
+        batches = [plain.in_stored_type(_own_values(function, sources, part)) for part in parts]
+        return self.pool.stored(batches) if isinstance(like, Frame) else plain.stored(batches)
 
     def _positions(self, most: int, fewest_in_class: int) -> tuple[Tensor, int]:
         """The examples to start from, and how often. Blended with itself, an example would lose nothing."""
@@ -118,51 +173,32 @@ class Maker:
         usable = (labels.bincount()[labels] >= fewest_in_class).nonzero()[:, 0]
         if not len(usable):
             raise NotApplicable("every class has one example, so there is nothing to blend it with")
-        if self.pool.kind not in ("text", "codes"):
-            most = min(most, max(1, MOST_BYTES // self._as_stored(self.pool.split.read(usable[:1])).values.nbytes))
+        if self.pool.kind != "text":
+            size = self.pool.in_stored_type(self.pool.read(usable[:1])).values.nbytes
+            most = min(most, max(1, MOST_BYTES // size))
         return usable[:most], max(1, min(MOST_COPIES, most // len(usable)))
-
-    def _batches(self, positions: Tensor, make: Callable[[Tensor], Batch]) -> list[Batch]:
-        parts = positions.split(BATCH)
-        return [self._as_stored(make(part)) for part in track(parts, "making stand-ins", len(parts))]
-
-    def _as_stored(self, x: Batch) -> Batch:
-        """With the training set's type of number."""
-        if self.sample.source.raw_images:
-            return x.with_values((x.values * 255).round().clamp(0, 255).byte())
-        if x.values.is_floating_point() and not self._dtype.is_floating_point:
-            return x.with_values(x.values.round().to(self._dtype))
-        return x
-
-    def _doubts(self, distinguishability: float) -> Iterator[str]:
-        if distinguishability > EASILY_DISTINGUISHED and self.pool.kind != "text":
-            yield f"unlike the data: a probe tells {distinguishability:.0%} of the stand-ins from real inputs"
-        if isinstance(self.sample.source, Texts) and len(self.sample.source.columns) > 1:
-            yield "made from pairs: a changed pair of sentences may not keep its label"
-
-
-def maker_for(train: Split) -> Maker:
-    """The split keeps its last one, which serves again while the examples' content and form stay the same."""
-    sample = neutral_sample(train)
-    fields = None if isinstance(sample.source, Texts) else list(sample.read(torch.arange(1)).fields)
-    padding = getattr(sample.source, "pad_id", None), sample.source.lengths is None
-    form = sample.preprocess.to_dict(), sample.source.raw_images, fields, padding
-    key = digest([sample.fingerprint, sample.rows.tolist(), form])
-    if key not in train.derived.get("stand-ins", {}):
-        train.derived["stand-ins"] = {key: Maker(sample)}
-    return train.derived["stand-ins"][key]
 
 
 def ready_made(given: StandIns, most: int) -> StandIns:
     """A fixed sample of a user's set."""
     positions = torch.randperm(len(given.split), generator=generator_for("stand-ins"))[:most]
     sample = given.split.subset(positions)
-    return replace(given, name=_own_name(sample), split=sample, source_rows=given.source_rows[positions]).in_row_order()
+    name = _own_name(sample, HELD_OUT) if given.name == HELD_OUT else _own_name(sample)
+    return replace(given, name=name, split=sample, source_rows=given.source_rows[positions]).in_row_order()
 
 
-def _own_name(split: Split) -> str:
+def _own_name(split: Split, kind: str = "own") -> str:
     """A user's stand-ins are named by their content."""
-    return f"own-{split.fingerprint[:8]}"
+    return f"{kind}-{split.fingerprint[:8]}"
+
+
+def _own_frame(function: OwnGenerator, like: Frame, sources: Split) -> Source:
+    from vprobe.data.table import frame_part
+
+    made = function(like.frame(sources.rows), sources.labels)
+    source, _ = frame_part(made, sources.labels, "your stand-ins", like.features)
+    assert isinstance(source, Frame)
+    return source.in_columns_of(like)
 
 
 def _own_texts(function: OwnGenerator, texts: Texts, sources: Split) -> Texts:

@@ -1,67 +1,76 @@
-"""Which examples lie near each other, and whose labels their neighbours outvote."""
-
-import math
-from collections.abc import Iterator
-from functools import cached_property
+"""Which examples lie near each other, and which are copies. `sketches` are a few numbers that keep their distances."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 BLOCK = 256
-VOTERS = 10
-CLEAREST, LEAST_NOISE = 0.25, 0.05
+NEAREST = 10
+# A near-copy is closer than this share of the usual distance to an example's 30th neighbour.
+NEAR_COPY, USUAL_NEIGHBOUR = 0.1, 30
 
 
-class Neighbours:
-    """`sketches` has a few numbers for each example, which keep the distances between them."""
+def nearest_in_class(sketches: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
+    """(examples, NEAREST) positions, with one of each group of copies and none of the example's own.
 
-    def __init__(self, sketches: Tensor, labels: Tensor) -> None:
-        self._sketches, self.labels = sketches, labels
-
-    def _distances(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Blocks of positions, with their distances to every other example."""
-        for rows in torch.arange(len(self.labels)).split(BLOCK):
-            yield rows, torch.cdist(self._sketches[rows], self._sketches).scatter_(1, rows[:, None], torch.inf)
-
-    @cached_property
-    def _votes(self) -> tuple[Tensor, Tensor]:
-        """Among each example's nearest ones, how many have its label, and how many the commonest other label."""
-        count = min(VOTERS, len(self.labels) - 1)
-        voters = torch.cat([distances.topk(count, largest=False).indices for _, distances in self._distances()])
-        labels = self.labels[voters]
-        agrees = labels == self.labels[:, None]
-        support = (labels[:, :, None] == labels[:, None, :]).sum(2)
-        return agrees.sum(1), support.masked_fill(agrees, 0).amax(1)
-
-    def label_noise(self) -> float:
-        """The share of wrong labels, as seen among the examples whose neighbours agree most with each other."""
-        own, rival = self._votes
-        clearest = own.maximum(rival).argsort(descending=True, stable=True)[: math.ceil(CLEAREST * len(self.labels))]
-        return float((rival > own)[clearest].float().mean())
-
-    @cached_property
-    def doubted(self) -> Tensor:
-        """Where labels are noisy: whether an example is outvoted, and more so than is usual in its class.
-
-        A stand-in that kept a wrong label would reward a model for memorizing it. Where labels are clean, outvoted
-        examples are the hard ones, which tell good models apart.
-        """
-        own, rival = self._votes
-        if self.label_noise() < LEAST_NOISE:
-            return torch.zeros(len(self.labels), dtype=torch.bool)
-        lead = own - rival
-        by_class = lead[self.labels.argsort(stable=True)].split(self.labels.bincount().tolist())
-        usual = torch.tensor([int(leads.median()) if len(leads) else 0 for leads in by_class])
-        return lead < usual[self.labels].clamp_max(0)
-
-    @cached_property
-    def nearest_in_class(self) -> Tensor:
-        """(examples, VOTERS). Where a class has too few, the nearest stands again, or the example itself."""
-        found = []
-        for rows, distances in self._distances():
-            distances.masked_fill_((self.labels[rows, None] != self.labels) | self.doubted, torch.inf)
-            gaps, nearest = functional.pad(distances, (0, VOTERS), value=torch.inf).topk(VOTERS, largest=False)
+    Where a class has too few, the nearest stands again, or the example itself.
+    """
+    found = torch.empty(len(labels), NEAREST, dtype=torch.long)
+    for members in labels.argsort(stable=True).split(labels.bincount().tolist()):
+        distinct = members[firsts_of(groups[members])]
+        for rows in members.split(BLOCK) if len(members) else ():
+            distances = torch.cdist(sketches[rows], sketches[distinct])
+            distances.masked_fill_(groups[rows, None] == groups[distinct], torch.inf)
+            gaps, places = functional.pad(distances, (0, NEAREST), value=torch.inf).topk(NEAREST, largest=False)
+            nearest = distinct[places.clamp_max(len(distinct) - 1)]
             spare = nearest[:, :1].where(gaps[:, :1].isfinite(), rows[:, None])
-            found.append(nearest.where(gaps.isfinite(), spare))
-        return torch.cat(found)
+            found[rows] = nearest.where(gaps.isfinite(), spare)
+    return found
+
+
+def firsts_of(keys: Tensor) -> Tensor:
+    """The position at which each key first stands, in rising order."""
+    distinct, places = keys.unique(return_inverse=True)
+    positions = torch.arange(len(keys))
+    return torch.full(distinct.shape, len(keys)).scatter_reduce(0, places, positions, "amin").sort().values
+
+
+def copies_among(sketches: Tensor, labels: Tensor, may_be_near: bool) -> tuple[Tensor, bool]:
+    """A number for each example, which its copies and near-copies share; and whether the copies arose by nature.
+
+    Two people may give the same answers, and so will people in the test data. A join or oversampling makes copies
+    that the test data lacks. Those arise anywhere, and not where the data is dense.
+    """
+    distinct, places, counts = sketches.unique(dim=0, return_inverse=True, return_counts=True)
+    if len(distinct) < 3 or (not may_be_near and len(distinct) == len(sketches)):
+        return places, True
+    count = min(USUAL_NEIGHBOUR, len(distinct) - 1)
+    parts = [torch.cdist(block, distinct).topk(count + 1, largest=False) for block in distinct.split(BLOCK)]
+    distances = torch.cat([part.values[:, 1:] for part in parts])
+    neighbours = torch.cat([part.indices[:, 1:] for part in parts])
+    is_near = distances < (NEAR_COPY if may_be_near else 0) * distances[:, -1].median()
+    # In few dimensions, or among a few whole numbers, close examples are no copies: the next one is nearly as close.
+    before_a_gap = functional.pad(4 * distances[:, :-1] < distances[:, 1:], (0, 1))
+    is_near &= before_a_gap.flip(1).cumsum(1).flip(1) > 0
+    classes = torch.zeros_like(counts).scatter_reduce(0, places, labels, "amax")
+    return _joined(is_near, neighbours)[places], _are_natural(counts, distances[:, :NEAREST].mean(1), classes)
+
+
+def _joined(is_near: Tensor, neighbours: Tensor) -> Tensor:
+    """Each example takes the lowest number among those that it is linked to, until none changes."""
+    rows, columns = is_near.nonzero().T
+    ends = torch.stack([rows, neighbours[rows, columns]])
+    groups = torch.arange(len(is_near))
+    while (groups[ends[0]] != groups[ends[1]]).any():
+        groups = groups.scatter_reduce(0, ends.flatten(), groups[ends].amin(0).repeat(2), "amin")
+    return groups
+
+
+def _are_natural(counts: Tensor, spacings: Tensor, labels: Tensor) -> bool:
+    """Whether, within their classes, the examples that stand more often clearly have nearer neighbours."""
+
+    def within_class(values: Tensor) -> Tensor:
+        return values - (labels.bincount(values) / labels.bincount())[labels]
+
+    pair = torch.stack([within_class(counts.double().log()), within_class(spacings.double())])
+    return bool(counts.max() > counts.min() and torch.corrcoef(pair)[0, 1] * len(counts) ** 0.5 < -3)

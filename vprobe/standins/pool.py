@@ -8,18 +8,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from vprobe.data.batch import Batch
-from vprobe.data.split import Split
+from vprobe.data.fields import Fields
+from vprobe.data.split import ArraySource, Source, Split
 from vprobe.runtime.randomness import generator_for
-from vprobe.standins.neighbours import BLOCK, Neighbours
+from vprobe.standins.neighbours import BLOCK, nearest_in_class
 
 SMALL_SIDE, SKETCH_SIZE, TOKEN_BINS = 16, 256, 1021
 
 
 class Pool:
-    """A sample of the training set, bounded in size, so that no work here grows with the whole set."""
+    """A sample of the training set, bounded in size, so that no work here grows with the whole set.
 
-    def __init__(self, split: Split) -> None:
-        self.split, self.labels = split, split.labels
+    Copies of an example share their number in `groups`.
+    """
+
+    def __init__(self, split: Split, groups: Tensor | None = None) -> None:
+        self.split = split
+        self.labels = split.labels
+        self.groups = torch.arange(len(split)) if groups is None else groups
         self._sizes = self.labels.bincount()
         self._by_class = self.labels.argsort(stable=True)
         self._places = self._by_class.argsort()
@@ -34,12 +40,32 @@ class Pool:
         batch = self.split.read(positions)
         return batch if batch.is_tokens else batch.with_values(batch.values.float())
 
+    def batches_of(self, split: Split) -> Iterator[Batch]:
+        """Other examples of the same kind, in the form that `read` gives."""
+        return split.batches(BLOCK)
+
+    def stored(self, batches: list[Batch]) -> Source:
+        """A source like the pool's own that holds these inputs."""
+        like = self.split.source
+        if isinstance(like, Fields):
+            join = Fields.joined if like.lengths is None else Fields.of_present
+            return join(batches, like.pad_id)
+        return ArraySource(torch.cat([batch.values for batch in batches]), like.raw_images)
+
+    def in_stored_type(self, x: Batch) -> Batch:
+        """With the training set's type of number."""
+        if self.split.source.raw_images:
+            return x.with_values((x.values * 255).round().clamp(0, 255).byte())
+        if x.values.is_floating_point() and not self._dtype.is_floating_point:
+            return x.with_values(x.values.round().to(self._dtype))
+        return x
+
     @cached_property
     def kind(self) -> str:
-        """Which generators apply. "codes" are tokens that each have their column, and "sequences" hold real numbers."""
+        """Which generators apply. "sequences" hold real numbers, and "vectors" are too wide to be rows of a table."""
         batch = self.read(torch.arange(1))
         if batch.is_tokens:
-            return "codes" if int(self.lengths.min()) == self.longest else "text"
+            return "text"
         if batch.present is not None:
             return "sequences"
         return "images" if batch.values.ndim == 4 else "vectors"
@@ -52,15 +78,8 @@ class Pool:
         return self._by_class[starts + (self._places[positions] - starts + steps) % sizes]
 
     def neighbours(self, positions: Tensor, among: int) -> Tensor:
-        """For each, one of the `among` nearest examples of its class whose label is trusted."""
-        return self.neighbourhood.nearest_in_class[positions, torch.randint(among, positions.shape)]
-
-    def trusted(self, positions: Tensor) -> Tensor:
-        """The same, with a trusted example of its class in the place of each whose label is doubted."""
-        positions = positions.clone()
-        while (doubted := self.neighbourhood.doubted[positions]).any():
-            positions[doubted] = self.classmates(positions[doubted])
-        return positions
+        """For each, one of the `among` nearest examples of its class that are no copies of it."""
+        return self._nearest_in_class[positions, torch.randint(among, positions.shape)]
 
     def bounded(self, values: Tensor) -> Tensor:
         """Each entry within the range that it has in the pool, whole where it always is, and one-hot likewise."""
@@ -92,12 +111,20 @@ class Pool:
 
     def nearest(self, batch: Batch) -> Tensor:
         """The position of the example that is nearest to each input."""
-        return torch.cdist(self._sketch(batch), self._sketches).argmin(1)
+        return torch.cdist(projected(self.standardized(batch), SKETCH_SIZE), self.sketches).argmin(1)
 
-    def _sketch(self, batch: Batch) -> Tensor:
-        """Few numbers that keep the distances between inputs."""
-        flat = self.standardized(batch)
-        return flat if flat.shape[1] <= SKETCH_SIZE else _projected(flat)
+    @cached_property
+    def sketches(self) -> Tensor:
+        """Few numbers for each example, which keep the distances between them."""
+        return torch.cat([projected(self.standardized(x), SKETCH_SIZE) for x in self.batches_of(self.split)])
+
+    @cached_property
+    def _nearest_in_class(self) -> Tensor:
+        return nearest_in_class(self.sketches, self.labels, self.groups)
+
+    @cached_property
+    def _dtype(self) -> torch.dtype:
+        return self.split.read(torch.arange(1)).values.dtype
 
     def _vectors(self) -> Iterator[Tensor]:
         """Blocks of the inputs, or of the steps of sequences."""
@@ -120,31 +147,29 @@ class Pool:
 
     @cached_property
     def _one_hot(self) -> list[tuple[slice, bool]]:
-        """Stretches of columns of 0 and 1 with at most one 1 in a row, and whether a row may have none."""
+        """Each one-hot group of columns, and whether a row may have no 1 in it."""
         low, high, is_whole = self._ranges
         is_binary = is_whole & (low == 0) & (high <= 1)
         if is_binary.ndim != 1 or not is_binary.any():
             return []
-        ones = torch.cat([values > 0 for values in self._vectors()]).T
-        stretches = []
-        start, taken = 0, ones[0]
-        for column in range(1, len(ones) + 1):
-            if column < len(ones) and is_binary[start] and is_binary[column] and not (taken & ones[column]).any():
-                taken = taken | ones[column]
-                continue
-            if column - start > 1:
-                stretches.append((slice(start, column), not taken.all()))
-            start, taken = column, ones[column % len(ones)]
-        return stretches
+        ones = torch.cat([values > 0 for values in self._vectors()])
+        return [(columns, not ones[:, columns].any(1).all()) for columns in one_hot_groups(ones, is_binary)]
 
-    @cached_property
-    def _sketches(self) -> Tensor:
-        return torch.cat([self._sketch(batch) for batch in self.split.batches(BLOCK)])
 
-    @cached_property
-    def neighbourhood(self) -> Neighbours:
-        """Who is near whom."""
-        return Neighbours(self._sketches, self.labels)
+def one_hot_groups(ones: Tensor, is_binary: Tensor) -> list[slice]:
+    """Stretches of binary columns in which no row has two ones. `ones` is (rows, columns)."""
+    columns = ones.T.contiguous()
+    groups = []
+    start, taken = 0, columns[0]
+    for end in range(1, len(columns) + 1):
+        goes_on = end < len(columns) and is_binary[start] and is_binary[end]
+        if goes_on and not (taken & columns[end]).any():
+            taken = taken | columns[end]
+            continue
+        if end - start > 1:
+            groups.append(slice(start, end))
+        start, taken = end, columns[end % len(columns)]
+    return groups
 
 
 def shrunk(values: Tensor) -> Tensor:
@@ -152,6 +177,16 @@ def shrunk(values: Tensor) -> Tensor:
     if values.ndim != 4:
         return values
     return functional.adaptive_avg_pool2d(values, (min(values.shape[2], SMALL_SIDE), min(values.shape[3], SMALL_SIDE)))
+
+
+def projected(flat: Tensor, size: int) -> Tensor:
+    """At most `size` numbers a row: each entry is added, with a random sign, to one of so many sums."""
+    if flat.shape[1] <= size:
+        return flat
+    generator = generator_for("sketch")
+    signs = torch.randint(2, flat.shape[1:], generator=generator) * 2 - 1
+    sums = torch.randperm(flat.shape[1], generator=generator) % size
+    return flat.new_zeros(len(flat), size).index_add_(1, sums, flat * signs)
 
 
 def _flat(batch: Batch) -> Tensor:
@@ -171,11 +206,3 @@ def _token_counts(batch: Batch) -> Tensor:
     counts = torch.zeros(len(batch), TOKEN_BINS).scatter_add_(1, tokens % TOKEN_BINS, present)
     pairs = (tokens[:, :-1] * 31 + tokens[:, 1:] * 17 + 7) % TOKEN_BINS
     return counts.scatter_add_(1, pairs, present[:, :-1] * present[:, 1:])
-
-
-def _projected(flat: Tensor) -> Tensor:
-    """Add each entry, with a random sign, to one of a few sums."""
-    generator = generator_for("sketch")
-    signs = torch.randint(2, flat.shape[1:], generator=generator) * 2 - 1
-    sums = torch.randperm(flat.shape[1], generator=generator) % SKETCH_SIZE
-    return flat.new_zeros(len(flat), SKETCH_SIZE).index_add_(1, sums, flat * signs)

@@ -52,6 +52,7 @@ class Model:
     test_size: int | None = None
     quick: bool = False
     train_size: int | None = None
+    left_over: int = 0
     training_set: str | None = None
     test_set: str | None = None
     data_fingerprint: str | None = None
@@ -80,6 +81,7 @@ class Model:
         model.notes = list(record.notes)
         if record.identity:
             model.training_set, model.test_set = record.identity.train, record.identity.test
+        model.left_over = data.left_over
         model.train_size, model.test_size, model.data_fingerprint = data.train_size, data.test_size, data.fingerprint
         return model
 

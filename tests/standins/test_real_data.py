@@ -1,0 +1,173 @@
+"""Copies, categories, overlap and imbalance; and the self-check."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import norm
+from sklearn import metrics
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import vprobe
+from tests.made import blobs, fitted, json_lines
+from tests.pipeline import project
+from tests.text.tiny import reviews
+from vprobe.data.objects import as_data
+from vprobe.notes import Caution
+from vprobe.standins import choice
+from vprobe.standins.choice import chooser_for
+from vprobe.standins.scoring import Tally
+
+
+def network(inputs, width, classes):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, classes))
+
+
+def overlapping(count, seed=0, share=0.5):
+    """Two unit Gaussians whose means are 2 apart."""
+    generator = torch.Generator().manual_seed(seed)
+    labels = (torch.rand(count, generator=generator) < share).long()
+    return torch.randn(count, 4, generator=generator) + labels[:, None], labels
+
+
+def maker_of(data):
+    return chooser_for(as_data(data, None).train).maker
+
+
+@given(st.integers(0, 99), st.integers(2, 6))
+def test_metrics_are_those_of_scikit_learn(seed, classes):
+    labels, predictions = torch.randint(classes, (2, 200), generator=torch.Generator().manual_seed(seed))
+    expected = {
+        "accuracy": metrics.accuracy_score(labels, predictions),
+        "balanced_accuracy": metrics.balanced_accuracy_score(labels, predictions),
+        "macro_f1": metrics.f1_score(labels, predictions, average="macro"),
+    }
+    for form in (labels, torch.eye(classes)[labels]):
+        tally = Tally.of(predictions, form, classes + 1)
+        assert tally.metrics() == pytest.approx(expected)
+        assert (
+            tally.by_class()["recall"][:classes].tolist()
+            == metrics.recall_score(labels, predictions, average=None).tolist()
+        )
+        assert tally.pseudo_values()["accuracy"].mean().item() == pytest.approx(expected["accuracy"])
+
+
+@pytest.mark.parametrize("jitter", [0, 0.01])
+@pytest.mark.parametrize("oversampled", [False, True])
+def test_copies_and_near_copies_count_once(jitter, oversampled):
+    x, y = blobs(120, 20, spread=6)
+    again = ((y == 0) | (not oversampled)).nonzero()[:, 0].repeat(3)
+    copied = torch.cat([x, x[again] + jitter * torch.randn(len(again), 20)]), torch.cat([y, y[again]])
+    model = fitted(network(20, 64, 3), x, y, 200)
+    plain, found = (
+        vprobe.measure(model, rows, measures="gap_score").measures["gap_score"] for rows in ((x, y), copied)
+    )
+    assert len(maker_of(copied).sample) == 120
+    assert found.value == pytest.approx(plain.value, abs=0.06) and plain.value > 0.08
+
+
+def test_repeated_sentences_count_once():
+    assert len(maker_of(pd.concat([reviews()] * 3)).sample) == len(maker_of(reviews()).sample) > 80
+
+
+def test_rows_that_are_equal_by_nature_keep_their_weight_and_are_not_each_others_neighbours():
+    x, y = overlapping(1500)
+    pool = maker_of((x.round(), y)).pool
+    assert len(pool) == 1500 and len(pool.groups.unique()) == len(x.round().unique(dim=0))
+    assert (pool.groups[pool.neighbours(torch.arange(1500), 10)] != pool.groups).all()
+
+
+class TwoInputs(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.out = nn.Embedding(30, 3), nn.Linear(3 * 3 + 2, 2)
+
+    def forward(self, codes, numbers):
+        return self.out(torch.cat([self.table(codes).flatten(1), numbers], 1))
+
+
+def test_codes_and_numbers_give_one_value_in_any_form_and_codes_are_never_averaged():
+    torch.manual_seed(0)
+    codes, numbers, model = 10 * torch.randint(3, (120, 3)), torch.randn(120, 2), TwoInputs()
+    y = (numbers[:, 0] > 0).long()
+    forms = [
+        ({"codes": codes, "numbers": numbers}, y),
+        ({"numbers": numbers, "codes": codes}, y),
+        ((codes, numbers), y),
+    ]
+    forms += [
+        TensorDataset(codes, numbers, y),
+        [((c, n), label) for c, n, label in zip(codes, numbers, y, strict=True)],
+    ]
+    assert len({vprobe.measure(model, form, measures="gap_score").metrics()["gap_score"] for form in forms}) == 1
+    for recipe in ("swap", "near"):
+        made = vprobe.stand_ins(forms[1], recipe).made.split.inputs(torch.arange(480))
+        assert set(made["codes"].flatten().tolist()) == {0, 10, 20} and not torch.isin(made["numbers"], numbers).all()
+
+
+def test_where_classes_overlap_stand_in_accuracy_is_near_the_real_one():
+    train, test = overlapping(600), overlapping(20_000, 1)
+    records = [
+        vprobe.measure(fitted(network(4, 128, 2), *train, steps), train, test, "gap_score") for steps in (10, 900)
+    ]
+    assert records[0].test.accuracy == pytest.approx(norm.cdf(1), abs=0.015)
+    for record in records:
+        assert record.metrics()["stand_in_accuracy"] == pytest.approx(record.test.accuracy, abs=0.04)
+    ranking = vprobe.rank(records)
+    assert ranking[0].checkpoint == "record 0" and ranking[0].recommended and ranking.check.tau > 0.5
+    answers = records[1].measures["gap_score"].answers
+    assert answers.by_example().mean() == pytest.approx(ranking[1].stand_in_accuracy, abs=1e-3)
+
+
+def test_the_metric_decides_among_thresholds(cli):
+    train = overlapping(800, share=0.08)
+    # With the priors' log odds, the best rule for accuracy; without them, the best for balanced accuracy.
+    for name, shift in {"plain": np.log(0.08 / 0.92), "balanced": 0}.items():
+        model = nn.Linear(4, 2)
+        model.weight.data = torch.tensor([[0.0] * 4, [1.0] * 4])
+        model.bias.data = torch.tensor([0, shift - 2.0]).float()
+        record = vprobe.measure(model, train, measures="gap_score")
+        record.checkpoint.path = name
+        record.save(f"results/{name}.json")
+    first, second = json_lines(cli("rank", "results", "--metric", "balanced_accuracy", "--json"))
+    assert (first["checkpoint"], first["tied_with"]) == ("balanced", [])
+    assert first["stand_in_balanced_accuracy"] == pytest.approx(norm.cdf(1), abs=0.05)
+    assert second["stand_in_accuracy"] > first["stand_in_accuracy"]
+    shown = cli("rank", "results").stdout
+    assert "stand-in balanced accuracy" in shown and "Recommended: plain" in shown and "Self-check passed" in shown
+    assert len(record.measures["gap_score"].details["by_class"]["recall"]) == 2
+
+
+def test_stand_ins_that_are_the_examples_themselves_fail_the_check(cli):
+    train = overlapping(600)
+    model = fitted(network(4, 16, 2), *train)
+    record = vprobe.measure(model, train, measures="gap_score", stand_ins=lambda x, y: x + 1e-3)
+    with pytest.warns(Caution, match="cannot tell which model is best: hold out about"):
+        ranking = vprobe.rank(record)
+    assert not ranking.check.passed and ranking.check.tau < 0 < ranking.check.bias and not ranking[0].recommended
+    record.save("results/record.json")
+    assert "No model is recommended" in cli("rank", "results").stdout
+
+
+def test_the_check_is_kept_on_disk(monkeypatch, tmp_path):
+    monkeypatch.setenv("VPROBE_CACHE_DIR", str(tmp_path))
+    first = vprobe.stand_ins(blobs(160), "swap").check
+    monkeypatch.setattr(choice, "SelfCheck", None)
+    assert vprobe.stand_ins(blobs(160), "swap").check == first and first.pilots > 20
+
+
+def test_examples_that_are_left_over_are_offered_and_give_their_own_accuracy(cli):
+    project.create()
+    line = "measure", "ck", "--data", "d.npz", *project.MODEL, "--train-size", 30, "--measures", "gap_score", "--json"
+    cli(*line)
+    assert "15 real examples were not trained on" in cli("rank", "results").stdout
+    [found, *_] = json_lines(cli(*line, "--stand-ins", "held-out"))
+    model, (x, y) = network(6, 8, 3), blobs(45, spread=3)
+    model.load_state_dict(torch.load("ck/a.pt"))
+    real = (model(x[30:]).argmax(1) == y[30:]).double().mean().item()
+    assert found["measures"]["gap_score"]["details"]["stand_in_accuracy"] == pytest.approx(real)
+    assert "real held-out examples" in cli("rank", "results").stdout

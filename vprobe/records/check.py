@@ -1,0 +1,44 @@
+"""What the self-check found of one kind of stand-ins, in one metric."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Check:
+    """Pilots are small models that vprobe trains on half of the training set, so that the other half can judge them.
+
+    Attributes:
+        passed: Whether the stand-ins can be trusted to order models.
+        tau: How well they order the pilots, from -1 to 1: Kendall's τ over the pairs that real labels tell apart.
+            None where there are too few such pairs.
+        accuracy_error: How far the pilots' scores on stand-ins are from the real ones, on average.
+        bias: The same with its sign. Above 0, stand-ins flatter.
+        pilots: Their number, which is 0 where there were too few examples, or the stand-ins are real ones.
+        examples: The number of distinct examples that the check drew on.
+        hold_out: About how many real examples would tell apart models that differ by two points.
+    """
+
+    passed: bool
+    tau: float | None = None
+    accuracy_error: float | None = None
+    bias: float | None = None
+    pilots: int = 0
+    examples: int = 0
+    hold_out: int = 1000
+
+    def __str__(self) -> str:
+        advice = f"vprobe cannot tell which model is best: hold out about {self.hold_out:,} examples, and train again"
+        if self.passed and not self.pilots:
+            return "The scores are on real held-out examples, and need no self-check."
+        if self.accuracy_error is None or self.bias is None:
+            return f"No self-check: {self.examples} distinct examples are too few for one. So {advice}."
+        order = "found them too alike to order" if self.tau is None else f"ordered them with τ = {self.tau:z.2f}"
+        if self.tau is not None:
+            order += " (1 is perfect, and 0 is chance)"
+        side = "high" if self.bias > 0 else "low"
+        mostly = f", mostly too {side}" if abs(self.bias) > self.accuracy_error / 2 else ""
+        found = (
+            f"on {self.pilots} small pilot models with known real scores, these stand-ins {order}, "
+            f"and were off by {100 * self.accuracy_error:.1f} points on average{mostly}"
+        )
+        return f"Self-check passed: {found}." if self.passed else f"Self-check FAILED: {found}. So {advice}."

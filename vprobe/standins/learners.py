@@ -1,0 +1,94 @@
+"""Small models of several kinds that train in a second. Each is a function from features to class probabilities."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vprobe.models.networks import mlp
+from vprobe.probes.optimizer import Adam
+from vprobe.standins.neighbours import BLOCK
+
+Learner = Callable[[Tensor], Tensor]
+BATCH = 128
+
+
+def networks(
+    network: nn.Module,
+    x: Tensor,
+    y: Tensor,
+    steps: Sequence[int],
+    lr: float = 0.01,
+    decay: float = 0.0,
+    augment: Callable[[Tensor], Tensor] | None = None,
+) -> Iterator[Learner]:
+    """One network after each of these numbers of steps. Its rate falls to a tenth on the way."""
+    optimizer = Adam(network, lr, decay)
+    for step, rows in enumerate(torch.randint(len(y), (max(steps), BATCH)), 1):
+        optimizer.options["lr"] = lr * (1 - 0.9 * step / max(steps))
+        with torch.enable_grad():
+            inputs = augment(x[rows]) if augment else x[rows]
+            optimizer.step(functional.cross_entropy(network(inputs), y[rows]))
+        if step in steps:
+            yield partial(_probabilities, copy.deepcopy(network).eval())
+
+
+def perceptrons(
+    x: Tensor, y: Tensor, classes: int, hidden: Sequence[int], steps: Sequence[int], decay: float = 0.0
+) -> Iterator[Learner]:
+    """Without hidden layers, logistic regressions."""
+    return networks(mlp([x.shape[1], *hidden, classes]), x, y, steps, 0.01 if hidden else 0.05, decay)
+
+
+def convolutional(shape: Sequence[int], width: int, classes: int) -> nn.Module:
+    """A network for flattened small images."""
+    layers: list[nn.Module] = [nn.Unflatten(1, tuple(shape))]
+    for inputs, outputs in ((shape[0], width), (width, 2 * width), (2 * width, 4 * width)):
+        layers += [nn.Conv2d(inputs, outputs, 3, 2, 1), nn.GroupNorm(2, outputs), nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16 * width, classes))
+
+
+def forest(x: Tensor, y: Tensor, classes: int, trees: int, **options: Any) -> Learner:
+    """Extremely randomized trees (Geurts et al. 2006), with scikit-learn's options."""
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    fitted = ExtraTreesClassifier(trees, random_state=0, **options).fit(x.numpy(), y.numpy())
+
+    def predict(features: Tensor) -> Tensor:
+        probabilities = torch.zeros(len(features), classes)
+        probabilities[:, fitted.classes_] = torch.tensor(fitted.predict_proba(features.numpy())).float()
+        return probabilities
+
+    return predict
+
+
+def nearest_mean(x: Tensor, y: Tensor, classes: int) -> Learner:
+    """The smoothest of all, which wrong labels disturb least. Its logits have a deviation of 1."""
+    sizes = y.bincount(minlength=classes)
+    means = torch.zeros(classes, x.shape[1]).index_add_(0, y, x) / sizes.clamp_min(1)[:, None]
+
+    def closeness(features: Tensor) -> Tensor:
+        return features @ means.T - means.square().sum(1) / 2
+
+    scale = closeness(x).std(1).mean().nan_to_num().clamp_min(1e-9)
+    return lambda features: (closeness(features) / scale).masked_fill(sizes == 0, -torch.inf).softmax(1)
+
+
+def nearest_neighbours(x: Tensor, y: Tensor, classes: int, count: int) -> Learner:
+    """The votes of the nearest examples."""
+
+    def predict(features: Tensor) -> Tensor:
+        nearest = [torch.cdist(block, x).topk(count, largest=False).indices for block in features.split(BLOCK)]
+        votes = y[torch.cat(nearest)]
+        return torch.zeros(len(features), classes).scatter_add_(1, votes, torch.ones(votes.shape)) / count
+
+    return predict
+
+
+@torch.no_grad()
+def _probabilities(network: nn.Module, features: Tensor) -> Tensor:
+    return torch.cat([network(block).softmax(1) for block in features.split(BLOCK)])
