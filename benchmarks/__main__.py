@@ -21,6 +21,7 @@ NAMES = (
     "agreement",
     "packages",
     "guesses",
+    "stand_ins",
 )
 
 
