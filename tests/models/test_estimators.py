@@ -13,6 +13,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
@@ -97,6 +98,29 @@ def test_categories_reach_the_model_as_categories():
     table = table.astype({"town": "category", "visits": "category"})
     model = HistGradientBoostingClassifier(max_iter=5).fit(table, labels)
     assert_fit(vprobe.measure(model, (table, labels), measures="gap_score").train, model, table, labels)
+
+
+def test_none_truth_values_and_lists_reach_the_model_as_they_were(cli):
+    cells = {"word": ["a", None, "b"], "flag": [True, False, None], "tags": [[], ["a"], ["a", "b"]]}
+    table, labels = pd.DataFrame({name: own * 9 for name, own in cells.items()}, dtype=object), [0, 1, 1] * 9
+    encoder = make_column_transformer((OneHotEncoder(), ["word", "flag"]))
+    model = make_pipeline(encoder, LogisticRegression()).fit(table, labels)
+    assert_fit(vprobe.measure(model, (table, labels), measures="gap_score").train, model, table, labels)
+    table.drop(columns="tags").assign(label=labels).to_csv("t.csv", index=False)
+    table = pd.read_csv("t.csv").drop(columns="label")
+    joblib.dump(model.fit(table, labels), "m.joblib")
+    Path("own.py").write_text(LOADER)
+    assert_fit(vprobe.measure_files("m.joblib", "t.csv", {"model": "own.py:load"})[0].train, model, table, labels)
+
+
+def test_a_decision_threshold_is_followed():
+    x, y = (part.numpy() for part in blobs(classes=2, spread=4))
+    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.97).fit(x, y)
+    assert (
+        vprobe.measure(model, (x, y), measures="none").train.accuracy
+        == model.score(x, y)
+        < model.estimator_.score(x, y)
+    )
 
 
 def test_a_pipeline_on_sentences():

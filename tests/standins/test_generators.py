@@ -11,8 +11,8 @@ from tests.made import blobs
 from tests.text.tiny import CUES, reviews
 from vprobe.data.split import ArraySource, Split
 from vprobe.standins import making, neutral
+from vprobe.standins.distinguishing import Trials
 from vprobe.standins.pool import Pool
-from vprobe.standins.telling import Trials
 
 
 def pool_of(x, y):

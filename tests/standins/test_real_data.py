@@ -81,6 +81,18 @@ def test_rows_that_are_equal_by_nature_keep_their_weight_and_are_not_each_others
     assert (pool.groups[pool.neighbours(torch.arange(1500), 10)] != pool.groups).all()
 
 
+@pytest.mark.parametrize("noise", [0, 0.15])
+def test_a_few_columns_of_categories_repeat_by_chance(noise):
+    torch.manual_seed(0)
+    codes = torch.randint(6, (2000, 3))
+    assert len(maker_of((codes.float(), ((codes[:, 0] > 2) ^ (torch.rand(2000) < noise)).long())).sample) == 2000
+
+
+def test_a_teacher_knows_no_class_that_the_data_lacks():
+    x, y = overlapping(100)
+    assert (vprobe.stand_ins((x, 2 * y), "swap+teacher").made.probabilities[:, 1] == 0).all()
+
+
 class TwoInputs(nn.Module):
     def __init__(self):
         super().__init__()
@@ -146,7 +158,7 @@ def test_stand_ins_that_are_the_examples_themselves_fail_the_check(cli):
     train = overlapping(600)
     model = fitted(network(4, 16, 2), *train)
     record = vprobe.measure(model, train, measures="gap_score", stand_ins=lambda x, y: x + 1e-3)
-    with pytest.warns(Caution, match="cannot tell which model is best: hold out about"):
+    with pytest.warns(Caution, match="cannot tell which model is best: hold out"):
         ranking = vprobe.rank(record)
     assert not ranking.check.passed and ranking.check.tau < 0 < ranking.check.bias and not ranking[0].recommended
     record.save("results/record.json")

@@ -46,13 +46,19 @@ class Features:
         if _truths(own).notna().all():
             return Column(name, own.dtype if self._has_types else np.dtype(bool))
         dtype = own.dtype if self._has_types else np.dtype(object)
+        if not self._has_types and _truths(own).notna().any() and (_truths(own).notna() | own.isin(EMPTY)).all():
+            return Column(name, dtype, spellings={0.0: False, 1.0: True})
         if cells.numeric_share(name) < 1 and any(cells.texts(name)):
             try:
                 cells.numbers(name)
             except InputError as error:
                 self._flaw = self._flaw or str(error)
-            return Column(name, dtype, words={})
+            return Column(name, dtype, words={}, empty=self._empty_cell_of(own))
         return Column(name, dtype if self._has_types else np.dtype(int))
+
+    def _empty_cell_of(self, cells: pd.Series) -> object:
+        """scikit-learn tells None from NaN."""
+        return next(iter(cells[cells.isna()]), np.nan) if self._has_types else np.nan
 
     def _is_spelled(self, column: Column) -> bool:
         """Whether its numbers are held as strings or as categories."""

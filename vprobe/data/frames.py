@@ -24,6 +24,7 @@ class Column:
     dtype: Any
     words: dict[Any, int] | None = None
     spellings: dict[float, Any] = field(default_factory=dict)
+    empty: Any = np.nan
 
     @property
     def is_category(self) -> bool:
@@ -34,7 +35,7 @@ class Column:
         """For a Series of words. An empty cell is NaN."""
         words = self.words
         assert words is not None
-        places, distinct = cells.astype(object).factorize()
+        places, distinct = cells.astype(object).map(_hashable).factorize()
         return np.array([*(words.setdefault(word, len(words)) for word in distinct), np.nan])[places]
 
     def cells(self, values: np.ndarray) -> Any:
@@ -45,7 +46,14 @@ class Column:
         if self.is_category:
             numbers = numbers.map(self.spellings or dict(enumerate(self.words or ())))
         is_for_whole_numbers = isinstance(self.dtype, np.dtype) and self.dtype.kind in "biu"
-        return numbers if is_for_whole_numbers and (numbers % 1 != 0).any() else numbers.astype(self.dtype)
+        if is_for_whole_numbers and (numbers % 1 != 0).any():
+            return numbers
+        cells = numbers.astype(self.dtype)
+        return cells.where(cells.notna(), self.empty) if cells.dtype == object else cells
+
+
+def _hashable(cell: Any) -> Any:
+    return tuple(cell) if isinstance(cell, list | np.ndarray) else str(cell) if isinstance(cell, dict | set) else cell
 
 
 class Frame(ArraySource):

@@ -57,7 +57,7 @@ def roles_of(cells: Cells, named: NamedColumns) -> Roles:
     """Judged by the table's first rows."""
     dropped = [column_called(cells, name, "--drop") for name in named.drop]
     texts = [column_called(cells, name, "--text") for name in named.text]
-    features = [column_called(cells, name.strip(), "the model's own") for name in named.features]
+    features = [column_called(cells, name.strip(), "it lacks a column of the model's") for name in named.features]
     columns = [name for name in cells.frame if name not in (*dropped, *texts, *features) and not _is_index(cells, name)]
     split = next((name for name in columns if _marks_splits(cells, name)), None)
     columns = [name for name in columns if name != split]
@@ -80,10 +80,15 @@ def roles_of(cells: Cells, named: NamedColumns) -> Roles:
 
 def column_called(cells: Cells, name: str, purpose: str) -> str:
     """A column by its name, in any case."""
-    found = [name] if name in cells.frame else [own for own in cells.frame if own.lower() == name.lower()]
+    found = [name] if name in cells.frame else [own for own in cells.frame if _loosely(own) == _loosely(name)]
     if len(found) != 1:
         raise InputError(f"{cells.origin}: {purpose}: {unknown('column', name, cells.frame)}")
     return found[0]
+
+
+def _loosely(name: str) -> str:
+    """LightGBM writes a space as an underscore."""
+    return name.lower().replace(" ", "_")
 
 
 def _label(cells: Cells, columns: list[str]) -> str:

@@ -110,6 +110,10 @@ class Split:
         labels = torch.as_tensor(labels).long().cpu()
         return cls(source, labels, torch.arange(len(labels)))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What is derived holds trained models, which a copy can make again."""
+        return vars(self) | {"derived": {}}
+
     def __len__(self) -> int:
         return len(self.rows)
 

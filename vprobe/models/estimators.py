@@ -43,16 +43,27 @@ class Estimator(nn.Module):
         if not hasattr(fitted, "predict_proba"):
             raise InputError(
                 f"the model is a {name}, without predict_proba. Give a torch.nn.Module, or a fitted classifier "
-                "with probabilities, such as CalibratedClassifierCV gives."
+                "with probabilities. A function can wrap any other in an object that has that method."
             )
         features = features_of(fitted)
 
+        last_step = fitted.steps[-1][1] if hasattr(fitted, "steps") else fitted
+        has_threshold = hasattr(last_step, "threshold") or hasattr(last_step, "best_threshold_")
+        remedy = "Give it the columns that it was fitted on, with their types. Parquet keeps those, and CSV does not."
+
         def logits_of(rows: Any) -> np.ndarray:
-            with as_input_error(f"{name} fails on the data", "Give it the columns that it was fitted on.", Exception):
+            with as_input_error(f"{name} fails on the data", remedy, Exception):
                 probabilities = fitted.predict_proba(as_fitted(rows, fitted))
+                predicted = fitted.predict(as_fitted(rows, fitted)) if has_threshold else None
             if getattr(probabilities, "ndim", 0) != 2:
                 raise InputError(f"{name} has several targets, which is not supported. Give a model of one.")
-            return np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
+            logits = np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
+            if predicted is None:
+                return logits
+            # Where its own threshold overrules the likelier class, its answer is put just ahead.
+            is_answer = predicted[:, None] == fitted.classes_
+            is_overruled = is_answer & (logits.argmax(1)[:, None] != np.arange(logits.shape[1]))
+            return np.where(is_overruled, logits.max(1, keepdims=True) + 1e-3, logits)
 
         return cls(name, logits_of, tuple(map(_class_name, getattr(fitted, "classes_", ()))), features)
 
@@ -110,10 +121,11 @@ def as_fitted(rows: Any, fitted: Any) -> Any:
     if list(rows) == list(map(str, range(len(features)))):
         return rows.set_axis(features, axis=1)
     # Names and words are read without the spaces after a comma, which pandas keeps.
-    lacking = [name for name in features if name.strip() not in rows]
+    own = {name.replace(" ", "_"): name for name in rows} | {name: name for name in rows}
+    lacking = [name for name in features if name.strip() not in own]
     if lacking:
         raise InputError(f"the data lacks the model's columns {listed(lacking)}. Give the table that it was fitted on.")
-    rows = rows[[name.strip() for name in features]].set_axis(features, axis=1)
+    rows = rows[[own[name.strip()] for name in features]].set_axis(features, axis=1)
     spaced = {word.strip(): word for word in _words_known_to(fitted) if word != word.strip()}
     return rows.replace(spaced) if spaced else rows
 

@@ -160,7 +160,8 @@ class CheckedLookups(EagerMode):
             if len(outside):
                 raise WrongInput(
                     f"token or position {int(outside[0])} is outside the model's vocabulary of {len(table)} "
-                    "embeddings. Use the model's own tokenizer (--tokenizer), or cut long texts (--max-tokens)."
+                    "embeddings. Use the model's own tokenizer (--tokenizer), or cut long texts (--max-tokens). "
+                    "For a table, check the order of the inputs."
                 )
         return operation(*args, **(kwargs or {}))
 

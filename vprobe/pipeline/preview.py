@@ -21,9 +21,9 @@ from vprobe.plans.stating import Flags, plan_of_flags
 from vprobe.records.check import Check
 from vprobe.runtime.randomness import generator_for
 from vprobe.standins.choice import chooser_for
+from vprobe.standins.distinguishing import MOST_DISTINGUISHABLE, Trials
 from vprobe.standins.making import StandIns
 from vprobe.standins.neutral import LARGEST_SIDE, MOST_EXAMPLES
-from vprobe.standins.telling import MOST_DISTINGUISHABLE, Trials
 from vprobe.text_table import Table
 
 LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW, NUMBERS_IN_A_LINE = 6, 3, 8, 12

@@ -28,11 +28,17 @@ class Check:
 
     def __str__(self) -> str:
         advice = f"vprobe cannot tell which model is best: hold out about {self.hold_out:,} examples, and train again"
+        if self.hold_out > self.examples / 2 and self.examples < 2000:
+            advice = f"vprobe cannot tell which model is best: hold out {self.examples // 5} at a time, in five folds"
         if self.passed and not self.pilots:
-            return "The scores are on real held-out examples, and need no self-check."
+            return f"The scores are on {self.examples:,} real held-out examples, and need no self-check."
         if self.accuracy_error is None or self.bias is None:
             return f"No self-check: {self.examples} distinct examples are too few for one. So {advice}."
-        order = "found them too alike to order" if self.tau is None else f"ordered them with τ = {self.tau:z.2f}"
+        order = (
+            "could not order them, as they are too alike"
+            if self.tau is None
+            else f"ordered them with τ = {self.tau:z.2f}"
+        )
         if self.tau is not None:
             order += " (1 is perfect, and 0 is chance)"
         side = "high" if self.bias > 0 else "low"

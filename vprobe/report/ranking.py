@@ -33,7 +33,7 @@ class Ranked:
 
     A checkpoint that is one of several from a `run` was saved after `progress` epochs or steps, as `unit` says.
     `notes` are the doubts about its record and its value. Only the first can be `recommended`, and only if
-    `self_check` has passed or there is none.
+    `self_check` has passed.
     """
 
     rank: int
@@ -140,7 +140,7 @@ class Ranking(list[Ranked]):
         return tables
 
     def _verdict(self) -> list[str]:
-        lines = [] if self.check is None else [str(self.check)]
+        lines = [str(self.check)]
         if self.metrics == ("accuracy", "balanced_accuracy"):
             lines.append("The classes differ in size. To count each alike, give --metric balanced_accuracy.")
         if self.left_over:
@@ -148,6 +148,8 @@ class Ranking(list[Ranked]):
                 f"{self.left_over:,} real examples were not trained on, so they are a validation set. "
                 "To rank by them, measure with --stand-ins held-out."
             )
+        if self.check is None:
+            return ["These values have no self-check, so no model is recommended."]
         return [*lines, f"Recommended: {self[0].checkpoint}" if self[0].recommended else "No model is recommended."]
 
     def _repr_html_(self) -> str:
@@ -233,7 +235,7 @@ def rank_models(table: ModelTable, by: str, metric: str | None = None) -> Rankin
         if standing.position in saved_at:
             entry.run, entry.unit, entry.progress = saved_at[standing.position]
         ranking.append(entry)
-    ranking[0].recommended = not ranking[0].is_measured_wrongly and (ranking.check is None or ranking.check.passed)
+    ranking[0].recommended = not ranking[0].is_measured_wrongly and ranking.check is not None and ranking.check.passed
     ranking.metrics = metrics
     if ranking.check is not None and (ranking.check.pilots or not ranking.check.passed):
         ranking.left_over = min(model.left_over for model in table)

@@ -88,7 +88,15 @@ class SelfCheck:
         size = float(error.abs().mean())
         tau = sum(agreements) / len(agreements) if len(agreements) >= FEWEST_PAIRS else None
         passed = size <= MOST_ERROR_AMONG_EQUALS if tau is None else tau >= LEAST_TAU and size <= MOST_ERROR
-        return Check(passed, tau, size, float(error.mean()), len(error), self.examples, self._examples_to_hold_out())
+        return Check(
+            passed,
+            tau,
+            accuracy_error=size,
+            bias=float(error.mean()),
+            pilots=len(error),
+            examples=self.examples,
+            hold_out=self._examples_to_hold_out(),
+        )
 
     def _examples_to_hold_out(self) -> int:
         """From how often the best pilots differ, since two models are compared on the same examples."""
@@ -99,6 +107,6 @@ class SelfCheck:
 
 
 def _clearly_ahead(values: Tensor, pseudo_values: Tensor) -> Tensor:
-    """(pilots, pilots): whether the first is."""
+    """(pilots, pilots): whether the row's pilot is ahead of the column's by more than chance."""
     errors = (pseudo_values[:, None] - pseudo_values).std(2) / math.sqrt(pseudo_values.shape[1])
     return values[:, None] - values > CLEAR_DIFFERENCE * errors

@@ -1,6 +1,6 @@
 """A training set's stand-ins, chosen and checked once for all its checkpoints."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,10 +16,10 @@ from vprobe.notes import Note
 from vprobe.records.check import Check
 from vprobe.records.estimate import METRICS
 from vprobe.standins.checking import STAND_INS, SelfCheck
+from vprobe.standins.distinguishing import Trials
 from vprobe.standins.generators import recipes_of
-from vprobe.standins.making import HELD_OUT, Maker, OwnGenerator, StandIns, ready_made
+from vprobe.standins.making import FEW_COPIES, HELD_OUT, Maker, OwnGenerator, StandIns, ready_made
 from vprobe.standins.neutral import neutral_sample
-from vprobe.standins.telling import Trials
 
 # Raise it when stand-ins or their check change. It is the version of the measures that use them.
 VERSION = 2
@@ -27,7 +27,7 @@ EASILY_DISTINGUISHED = 0.9
 # In choosing, a point of error in accuracy weighs as much as this much τ.
 TAU_PER_POINT = 0.05
 # A teacher cannot credit a model that is better than itself, and pilots rarely are. So it must lead by this much τ.
-HANDICAPS = {"": 0.0, "both": 0.15, "teacher": 0.2}
+HANDICAPS = {"": 0.0, "hinted": 0.15, "teacher": 0.2}
 RARE = 5
 Checks = dict[str, Check]
 _STORED_CHECKS = TypeAdapter(Checks)
@@ -59,12 +59,12 @@ class Chooser:
     def chosen(self, using: str | OwnGenerator | StandIns, most: int, seed: int) -> Chosen:
         """At most `most` stand-ins: by "auto", by a recipe's name, by the user's function, or of a ready-made set."""
         if isinstance(using, StandIns) and using.name == HELD_OUT:
-            return Chosen(ready_made(using, most), dict.fromkeys(METRICS, Check(True)))
+            return self._held_out(using, most)
         if isinstance(using, StandIns):
-            return Chosen(ready_made(using, most), self._self_check.of(lambda _: ready_made(using, STAND_INS)))
+            small = ready_made(replace(using, split=using.split.prepared(self.maker.sample.preprocess)), STAND_INS)
+            return self._checked(ready_made(using, most), lambda _: small)
         if not isinstance(using, str):
-            made = self.maker.make(using, most, seed)
-            return Chosen(made, self._self_check.of(lambda half: half.make(using, STAND_INS, 0)))
+            return self._checked(self.maker.make(using, most, seed), lambda half: half.make(using, STAND_INS, 0))
         if (using, most, seed) not in self._last:
             self._last = {(using, most, seed): self._by_recipe(using, most, seed)}
         return self._last[using, most, seed]
@@ -72,14 +72,14 @@ class Chooser:
     def checks(self, recipe: str) -> Checks:
         """They depend on no seed of the user's, and are kept on disk."""
         if recipe not in self.checked:
-            self.checked[recipe] = self._stored_or_new_checks(recipe)
+            self.checked[recipe] = self._cached_checks(recipe, lambda half: half.make(recipe, STAND_INS, 0))
         return self.checked[recipe]
 
-    def _stored_or_new_checks(self, recipe: str) -> Checks:
-        file = cache_folder() / "checks" / f"{digest([self._key, recipe, VERSION, __version__], 32)}.json"
+    def _cached_checks(self, name: str, make: Callable[[Maker], StandIns]) -> Checks:
+        file = cache_folder() / "checks" / f"{digest([self._key, name, VERSION, __version__], 32)}.json"
         with suppress(OSError, ValueError):
             return _STORED_CHECKS.validate_json(file.read_bytes())
-        checks = self._self_check.of(lambda half: half.make(recipe, STAND_INS, 0))
+        checks = self._self_check.of(make)
         with suppress(OSError):
             write_atomically(file, _STORED_CHECKS.dump_json(checks))
         return checks
@@ -102,11 +102,26 @@ class Chooser:
         recipes = recipes_of(generator) if self.maker.may_have_teacher else [generator]
         sizes = self.maker.sample.labels.unique(return_counts=True)[1]
         # In a rare class, a source's own label would flatter a model that memorized it, even as a hint.
-        return [recipe for recipe in recipes if not recipe.endswith("+both") or sizes.max() < RARE * sizes.min()]
+        return [recipe for recipe in recipes if not recipe.endswith("+hinted") or sizes.max() < RARE * sizes.min()]
 
     @cached_property
     def _self_check(self) -> SelfCheck:
         return SelfCheck(self.maker)
+
+    def _checked(self, made: StandIns, make: Callable[[Maker], StandIns]) -> Chosen:
+        """A user's stand-ins are named by their content, so that their check is made once too."""
+        return Chosen(made, self._cached_checks(made.name, make))
+
+    def _held_out(self, examples: StandIns, most: int) -> Chosen:
+        """Real examples need no check, but copies of training examples among them flatter a model."""
+        made = ready_made(examples, most)
+        sample = self.maker.sample
+        own, others = self.maker.features(sample), self.maker.features(made.split.prepared(sample.preprocess))
+        known = {row.numpy().tobytes() for row in own}
+        share = sum(row.numpy().tobytes() in known for row in others) / len(others)
+        text = f"{share:.0%} of the held-out examples equal training examples. Unless new data does too, they flatter"
+        notes = (Note("held_out_copies", text),) if share > FEW_COPIES else ()
+        return Chosen(replace(made, notes=notes), dict.fromkeys(METRICS, Check(True, examples=len(others))))
 
     def _by_recipe(self, recipe: str, most: int, seed: int) -> Chosen:
         recipe = self.best_recipe() if recipe == "auto" else recipe
@@ -126,8 +141,8 @@ class Chooser:
 
 def _merit(checks: Checks) -> float:
     """Rare classes count through balanced accuracy."""
-    both = checks["accuracy"], checks["balanced_accuracy"]
-    return sum((check.tau or 0) - TAU_PER_POINT * 100 * (check.accuracy_error or 0) for check in both) / 2
+    judged = checks["accuracy"], checks["balanced_accuracy"]
+    return sum((check.tau or 0) - TAU_PER_POINT * 100 * (check.accuracy_error or 0) for check in judged) / 2
 
 
 def chooser_for(train: Split) -> Chooser:

@@ -10,7 +10,7 @@ from vprobe.standins import images, tokens, vectors
 from vprobe.standins.pool import Pool
 
 # Labellings by a teacher. Each multiplies the teacher's odds of the source's own label by so much.
-TAUGHT = {"both": 3.0, "teacher": 1.0}
+SOURCE_LABEL_ODDS = {"hinted": 3.0, "teacher": 1.0}
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ GENERATORS = {
 
 def recipes_of(generator: str) -> list[str]:
     """With each labelling that suits it."""
-    return [generator, *(f"{generator}+{labelling}" for labelling in TAUGHT if GENERATORS[generator].near)]
+    return [generator, *(f"{generator}+{labelling}" for labelling in SOURCE_LABEL_ODDS if GENERATORS[generator].near)]
 
 
 RECIPES = [recipe for generator in GENERATORS for recipe in recipes_of(generator)]

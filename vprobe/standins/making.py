@@ -17,7 +17,7 @@ from vprobe.notes import Note
 from vprobe.runtime.hardware import one_thread
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import generator_for, seeded
-from vprobe.standins.generators import GENERATORS, TAUGHT
+from vprobe.standins.generators import GENERATORS, SOURCE_LABEL_ODDS
 from vprobe.standins.neighbours import copies_among, firsts_of
 from vprobe.standins.pool import Pool, projected
 from vprobe.standins.rows import RowPool, are_rows
@@ -86,9 +86,13 @@ class Maker:
     def counting_copies_once(cls, sample: Split) -> "Maker":
         """Copies that arose by nature, or that are few, stay as a group. Of any others, one stays for each label."""
         maker = cls(sample)
-        groups, are_natural = copies_among(maker.pool.sketches, sample.labels, may_be_near=maker.pool.kind != "text")
+        groups, are_dense = copies_among(maker.pool.sketches, sample.labels, may_be_near=maker.pool.kind != "text")
         kept = firsts_of(groups + len(groups) * sample.labels)
-        if are_natural or len(kept) > (1 - FEW_COPIES) * len(sample):
+        copies = len(sample) - len(kept)
+        # A join or oversampling gives no copy another label, and makes more copies than chance would.
+        disagreements = len(kept) - len(groups.unique())
+        are_natural = are_dense or disagreements > FEW_COPIES * copies or maker.pool.copies_by_chance() > copies / 4
+        if are_natural or copies < FEW_COPIES * len(sample):
             maker.pool.groups = groups
             return maker
         return cls(sample.subset(kept), groups[kept])
@@ -131,7 +135,7 @@ class Maker:
         if labelling:
             with one_thread():
                 labels = self._teacher.probabilities(self.features(split), positions.repeat(copies))
-            labels[torch.arange(len(labels)), split.labels] *= TAUGHT[labelling]
+            labels[torch.arange(len(labels)), split.labels] *= SOURCE_LABEL_ODDS[labelling]
             return replace(made, probabilities=labels / labels.sum(1, keepdim=True))
         # Those made from a model's tokens are other stand-ins than those made from the words.
         return replace(made, name=f"{name}-tokens") if self.pool.kind == "text" and not self._words else made
@@ -196,6 +200,8 @@ def _own_frame(function: OwnGenerator, like: Frame, sources: Split) -> Source:
     from vprobe.data.table import frame_part
 
     made = function(like.frame(sources.rows), sources.labels)
+    if not hasattr(made, "columns"):
+        raise InputError("your generator of stand-ins gets a DataFrame, and must return one.")
     source, _ = frame_part(made, sources.labels, "your stand-ins", like.features)
     assert isinstance(source, Frame)
     return source.in_columns_of(like)

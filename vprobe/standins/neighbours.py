@@ -8,6 +8,9 @@ BLOCK = 256
 NEAREST = 10
 # A near-copy is closer than this share of the usual distance to an example's 30th neighbour.
 NEAR_COPY, USUAL_NEIGHBOUR = 0.1, 30
+# And the nearest example that is no copy is at least this many times as far.
+GAP = 4
+STANDARD_ERRORS = 3
 
 
 def nearest_in_class(sketches: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
@@ -36,7 +39,7 @@ def firsts_of(keys: Tensor) -> Tensor:
 
 
 def copies_among(sketches: Tensor, labels: Tensor, may_be_near: bool) -> tuple[Tensor, bool]:
-    """A number for each example, which its copies and near-copies share; and whether the copies arose by nature.
+    """A number for each example, which its copies and near-copies share; and whether equal ones lie in dense parts.
 
     Two people may give the same answers, and so will people in the test data. A join or oversampling makes copies
     that the test data lacks. Those arise anywhere, and not where the data is dense.
@@ -50,10 +53,11 @@ def copies_among(sketches: Tensor, labels: Tensor, may_be_near: bool) -> tuple[T
     neighbours = torch.cat([part.indices[:, 1:] for part in parts])
     is_near = distances < (NEAR_COPY if may_be_near else 0) * distances[:, -1].median()
     # In few dimensions, or among a few whole numbers, close examples are no copies: the next one is nearly as close.
-    before_a_gap = functional.pad(4 * distances[:, :-1] < distances[:, 1:], (0, 1))
-    is_near &= before_a_gap.flip(1).cumsum(1).flip(1) > 0
+    before_a_gap = functional.pad(GAP * distances[:, :-1] < distances[:, 1:], (0, 1))
+    gaps_further_on = before_a_gap.flip(1).cumsum(1).flip(1)
+    is_near &= gaps_further_on > 0
     classes = torch.zeros_like(counts).scatter_reduce(0, places, labels, "amax")
-    return _joined(is_near, neighbours)[places], _are_natural(counts, distances[:, :NEAREST].mean(1), classes)
+    return _joined(is_near, neighbours)[places], _are_dense(counts, distances[:, :NEAREST].mean(1), classes)
 
 
 def _joined(is_near: Tensor, neighbours: Tensor) -> Tensor:
@@ -66,11 +70,12 @@ def _joined(is_near: Tensor, neighbours: Tensor) -> Tensor:
     return groups
 
 
-def _are_natural(counts: Tensor, spacings: Tensor, labels: Tensor) -> bool:
+def _are_dense(counts: Tensor, spacings: Tensor, labels: Tensor) -> bool:
     """Whether, within their classes, the examples that stand more often clearly have nearer neighbours."""
 
     def within_class(values: Tensor) -> Tensor:
         return values - (labels.bincount(values) / labels.bincount())[labels]
 
     pair = torch.stack([within_class(counts.double().log()), within_class(spacings.double())])
-    return bool(counts.max() > counts.min() and torch.corrcoef(pair)[0, 1] * len(counts) ** 0.5 < -3)
+    correlation, standard_error = torch.corrcoef(pair)[0, 1], len(counts) ** -0.5
+    return bool(counts.max() > counts.min() and correlation < -STANDARD_ERRORS * standard_error)

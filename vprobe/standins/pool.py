@@ -81,6 +81,10 @@ class Pool:
         """For each, one of the `among` nearest examples of its class that are no copies of it."""
         return self._nearest_in_class[positions, torch.randint(among, positions.shape)]
 
+    def copies_by_chance(self) -> int:
+        """How many examples would repeat others if their entries were independent. Only among rows do any."""
+        return 0
+
     def bounded(self, values: Tensor) -> Tensor:
         """Each entry within the range that it has in the pool, whole where it always is, and one-hot likewise."""
         low, high, is_whole = self._ranges

@@ -12,12 +12,14 @@ from vprobe.data.batch import Batch
 from vprobe.data.fields import Fields
 from vprobe.data.frames import Frame
 from vprobe.data.split import ArraySource, Source, Split
+from vprobe.runtime.randomness import generator_for
 from vprobe.standins.neighbours import BLOCK
 from vprobe.standins.pool import Pool, one_hot_groups
 
 MOST_COLUMNS = 4096
 # A column with no more values than this never gets a value that it does not have.
 FEW_VALUES = 32
+FEWEST_AMOUNTS, MOST_PEAKS = 5, 1.4
 # A value with this share of a column, such as the 0 of an income, stays exact.
 POINT_MASS = 0.1
 
@@ -36,7 +38,8 @@ def are_rows(sample: Split) -> bool:
 def _are_amounts(counts: Tensor) -> bool:
     """How often each of a column's values occurs rises and falls about once for amounts, and at random for codes."""
     edge = counts.new_zeros(1)
-    return len(counts) >= 5 and bool(counts.diff(prepend=edge, append=edge).abs().sum() < 2.8 * counts.max())
+    peaks = counts.diff(prepend=edge, append=edge).abs().sum() / (2 * counts.max())
+    return len(counts) >= FEWEST_AMOUNTS and bool(peaks < MOST_PEAKS)
 
 
 class RowPool(Pool):
@@ -80,6 +83,11 @@ class RowPool(Pool):
     def cells(self, positions: Tensor) -> Tensor:
         """For (rows, columns) positions, the cell that each has in its column."""
         return self._matrix.gather(0, positions)
+
+    def copies_by_chance(self) -> int:
+        """How many rows repeat others once each unit is shuffled by itself."""
+        orders = torch.rand(self._matrix.shape, generator=generator_for("shuffling")).argsort(0)[:, self.units]
+        return len(self) - len(self.cells(orders).nan_to_num(torch.inf).unique(dim=0))
 
     def batches_of(self, split: Split) -> Iterator[Batch]:
         """Other examples as such rows."""

@@ -20,6 +20,7 @@ class Teacher:
 
     def __init__(self, x: Tensor, y: Tensor, groups: Tensor) -> None:
         self._classes = int(y.max()) + 1
+        self._is_absent = y.bincount() == 0
         self._folds = (torch.randperm(int(groups.max()) + 1) % FOLDS)[groups]
         others = (self._folds != fold for fold in track(range(FOLDS), "training a teacher", FOLDS))
         self._members = [_members(x[seen], y[seen], self._classes) for seen in others]
@@ -27,7 +28,8 @@ class Teacher:
 
     def probabilities(self, x: Tensor, sources: Tensor) -> Tensor:
         """(inputs, classes), for inputs that were made from the examples at the positions `sources`."""
-        return (self._opinions(x, sources) @ self._weights + self._biases).softmax(1)
+        logits = self._opinions(x, sources) @ self._weights + self._biases
+        return logits.masked_fill(self._is_absent, -torch.inf).softmax(1)
 
     def _opinions(self, x: Tensor, sources: Tensor) -> Tensor:
         """(inputs, classes, members): log probabilities. No member may rule a class out."""

@@ -16,7 +16,7 @@ from vprobe.standins.neighbours import BLOCK
 from vprobe.standins.pool import Pool, shrunk
 
 MOST_DISTINGUISHABLE = 0.7
-HELD_OUT = 0.25
+PROBE_TEST_SHARE = 0.25
 TRIAL_EXAMPLES, TRIAL_CLASSES = 2000, 20
 PROBE_WIDTH, PROBE_STEPS, PROBE_BATCH, PROBE_LR = 128, 200, 64, 3e-3
 
@@ -56,7 +56,7 @@ class Trials:
 
     def is_symmetric(self) -> bool:
         """Whether a probe does no better than chance on mirrored images. A mirror may change a letter's class."""
-        chance_error = 0.5 / math.sqrt(HELD_OUT * len(self.pool))
+        chance_error = 0.5 / math.sqrt(PROBE_TEST_SHARE * len(self.pool))
         real = self.pool.read(torch.arange(len(self.pool)))
         return self._accuracy(real, real.with_values(real.values.flip(3))) < 0.5 + 2.5 * chance_error
 
@@ -82,7 +82,7 @@ class Trials:
         """The probe sees each input with its class."""
         classes = functional.one_hot(self.pool.labels.unique(return_inverse=True)[1]).float()
         pairs = torch.stack([torch.cat([self.pool.standardized(x), classes], 1) for x in (real, made)], 1)
-        held_out, seen = pairs.tensor_split([math.ceil(HELD_OUT * len(pairs))])
+        held_out, seen = pairs.tensor_split([math.ceil(PROBE_TEST_SHARE * len(pairs))])
         with seeded("telling"):
             scores = _fitted_probe(seen)(held_out)[:, :, 0]
         return float(torch.cat([scores[:, 0] < 0, scores[:, 1] >= 0]).float().mean())
