@@ -27,20 +27,17 @@ class Check:
     hold_out: int = 1000
 
     def __str__(self) -> str:
-        advice = f"vprobe cannot tell which model is best: hold out about {self.hold_out:,} examples, and train again"
+        advice = f"hold out about {self.hold_out:,} examples, and train again"
         if self.hold_out > self.examples / 2 and self.examples < 2000:
-            advice = f"vprobe cannot tell which model is best: hold out {self.examples // 5} at a time, in five folds"
+            advice = f"hold out {self.examples // 5} at a time, in five folds"
+        advice = f"vprobe cannot tell which model is best: {advice}"
         if self.passed and not self.pilots:
             return f"The scores are on {self.examples:,} real held-out examples, and need no self-check."
         if self.accuracy_error is None or self.bias is None:
             return f"No self-check: {self.examples} distinct examples are too few for one. So {advice}."
-        order = (
-            "could not order them, as they are too alike"
-            if self.tau is None
-            else f"ordered them with τ = {self.tau:z.2f}"
-        )
+        order = "could not order them, as they are too alike"
         if self.tau is not None:
-            order += " (1 is perfect, and 0 is chance)"
+            order = f"ordered them with τ = {self.tau:z.2f} (1 is perfect, and 0 is chance)"
         side = "high" if self.bias > 0 else "low"
         mostly = f", mostly too {side}" if abs(self.bias) > self.accuracy_error / 2 else ""
         found = (

@@ -28,6 +28,8 @@ MOST_COPIES = 4
 MOST_BYTES = 2**31
 MOST_FEATURES = 1024
 FEW_COPIES = 0.05
+# Where a row stands so often on average, new rows will be the same ones again, and copies are not kept apart.
+EXHAUSTIVE = 10
 BATCH = 64
 HELD_OUT = "held-out"
 REAL_EXAMPLES = Note("real_stand_ins", "no stand-ins: they are the training or the test examples themselves")
@@ -92,6 +94,8 @@ class Maker:
         # A join or oversampling gives no copy another label, and makes more copies than chance would.
         disagreements = len(kept) - len(groups.unique())
         are_natural = are_dense or disagreements > FEW_COPIES * copies or maker.pool.copies_by_chance() > copies / 4
+        if are_natural and len(sample) > EXHAUSTIVE * len(groups.unique()):
+            return maker
         if are_natural or copies < FEW_COPIES * len(sample):
             maker.pool.groups = groups
             return maker
