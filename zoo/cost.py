@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
-from vprobe.standins.material import MOST_EXAMPLES
+from vprobe.standins.neutral import MOST_EXAMPLES
 
 from vprobe.checkpoints.catalogue import UNBUILDABLE, skeleton
 from vprobe.data.named import NAMED
