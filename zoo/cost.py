@@ -7,7 +7,6 @@ from itertools import pairwise
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
-from vprobe.standins.neutral import MOST_EXAMPLES
 
 from vprobe.checkpoints.catalogue import UNBUILDABLE, skeleton
 from vprobe.data.named import NAMED
@@ -20,6 +19,7 @@ from vprobe.probes.schedule import Schedule
 from vprobe.runtime.hardware import synchronize
 from vprobe.runtime.randomness import seeded
 from vprobe.standins.making import MOST_COPIES
+from vprobe.standins.neutral import MOST_EXAMPLES
 from zoo.feed import data_for
 from zoo.spec import RunSpec
 from zoo.training import Trainer

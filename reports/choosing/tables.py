@@ -26,7 +26,7 @@ def per_model(models: list[Model]) -> pd.DataFrame:
         [estimate] = model.measures["gap_score"]
         name = model.keys.get("run") or Path(model.name).name
         numbers: dict[str, object] = {"gap_score": estimate.value, "gap_score_stderr": estimate.stderr}
-        numbers["gap_score_stand_ins"], numbers["gap_score_accuracy_drop"] = estimate.settings["stand_ins"], True
+        numbers["gap_score_stand_ins"], numbers["gap_score_accuracy_drop"] = estimate.recipe, True
         rows.append({"name": name, **model.fits, **numbers})
     hparams = pd.DataFrame([model.hparams for model in models]).astype(str)
     return pd.DataFrame(rows).join(hparams.loc[:, hparams.nunique() > 1].add_prefix("hparams."))

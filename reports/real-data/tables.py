@@ -103,7 +103,7 @@ def choosing(measured: Measured, out: Path) -> dict[str, Any]:
         "zoo": measured.zoo.name,
         "models": str(len(truth)),
         "real score, %": f"{100 * truth.min():.1f} to {100 * truth.max():.1f}",
-        "stand-ins": estimates[0].settings["stand_ins"],
+        "stand-ins": estimates[0].recipe,
         "τ": kendalltau(found, truth)[0],
         "τ of labels": labels_tau,
         "points lost": 100 * (truth.max() - truth[found.argmax()]),
@@ -119,7 +119,7 @@ def checking(measured: Measured, stand_ins: Any) -> dict[str, Any]:
     check = estimates[0].checks[measured.zoo.metric]
     return {
         "data": measured.zoo.name,
-        "stand-ins": getattr(stand_ins, "__name__", estimates[0].settings["stand_ins"]),
+        "stand-ins": getattr(stand_ins, "__name__", estimates[0].recipe),
         "τ on pilots": check.tau,
         "points off on pilots": 100 * (check.accuracy_error or 0),
         "self-check": "passed" if check.passed else "failed",

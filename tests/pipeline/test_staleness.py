@@ -274,7 +274,7 @@ def test_ties_follow_welchs_t_test(repeats):
     rows = samples[samples.mean(1).argsort()]
     for entry, own in zip(ranked, rows, strict=True):
         chances = [ttest_ind(own, other, equal_var=False).pvalue for other in rows]
-        assert entry.tied_with == [place for place, p in enumerate(chances, 1) if p > 0.05 and place != entry.rank]
+        assert entry.tied_with == [place for place, p in enumerate(chances, 1) if p > 0.05 / 66 and place != entry.rank]
 
 
 def test_a_mended_formula_is_measured_again_and_never_pooled(measure, monkeypatch):

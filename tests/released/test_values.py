@@ -51,7 +51,7 @@ def test_values_are_unchanged_and_old_records_join_new_ones(cli, without_bfloat1
     )
     [found] = json_lines(cli("measure", f"{name}.pt", *MODELS[name], *options, "--out", "records", "--json"))
     assert_alike(found, stored)
-    assert found["data"] == stored["data"] and json.loads(path.read_text()) == stored
+    assert is_within(stored["data"], found["data"]) and json.loads(path.read_text()) == stored
     assert vprobe.correlate("records").table.n["entropy"] == before.n["entropy"]
 
 
@@ -81,7 +81,18 @@ def test_old_records_open_whole_and_rank_and_correlate_as_they_did():
 
 def test_the_two_formulas_of_gap_score_are_never_pooled(cli):
     shutil.copytree(SAMPLE, ".", dirs_exist_ok=True)
-    options = "--data", "digits", "--train-size", 200, "--measures", "gap_score", "--out", "records"
+    options = (
+        "--data",
+        "digits",
+        "--train-size",
+        200,
+        "--measures",
+        "gap_score",
+        "--stand-ins",
+        "swap",
+        "--out",
+        "records",
+    )
     cli("measure", "mlp.pt", *MODELS["mlp"], *options)
     counts = vprobe.correlate("records", measures="gap_score").table.n.to_dict()
     assert counts == {

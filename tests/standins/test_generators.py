@@ -49,9 +49,9 @@ def test_a_teacher_does_not_pass_wrong_labels_on():
 
 def test_aligned_digits_get_swaps_and_photographs_get_mirrored_bands():
     digits = load_digits()
-    assert vprobe.stand_ins((torch.tensor(digits.images[:, None]), digits.target)).name.startswith("swap")
-    found = vprobe.stand_ins(patches())
-    assert found.name == "mirrored-band"
+    assert Trials(pool_of(torch.tensor(digits.images[:, None]), digits.target)).choice() == "swap"
+    found = vprobe.stand_ins(patches(400))
+    assert found.check.passed and found.name == "mirrored-band"
     assert found.trials["mirrored-band"]["traceability"] < found.trials["swap"]["traceability"]
 
 

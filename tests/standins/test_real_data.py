@@ -117,7 +117,7 @@ def test_codes_and_numbers_give_one_value_in_any_form_and_codes_are_never_averag
     ]
     assert len({vprobe.measure(model, form, measures="gap_score").metrics()["gap_score"] for form in forms}) == 1
     for recipe in ("swap", "near"):
-        made = vprobe.stand_ins(forms[1], recipe).made.split.inputs(torch.arange(480))
+        made = vprobe.stand_ins(forms[1], recipe).made.split.read(torch.arange(480)).fields
         assert set(made["codes"].flatten().tolist()) == {0, 10, 20} and not torch.isin(made["numbers"], numbers).all()
 
 

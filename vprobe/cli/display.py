@@ -98,7 +98,7 @@ def print_record(record: Record, path: Path, as_json: bool) -> None:
 def _remark(estimate: Estimate) -> str:
     details = estimate.details
     if STAND_IN_ACCURACY in details:
-        kind = estimate.settings.get("stand_ins")
+        kind = estimate.recipe
         return f"accuracy {details[STAND_IN_ACCURACY]:.4f} on stand-ins" + (f" ({kind})" if kind else "")
     return f"ceiling {details['ceiling']:.3f} nats" if "ceiling" in details and not estimate.reason else ""
 

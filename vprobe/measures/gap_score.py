@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vprobe.errors import UsageError, unknown
-from vprobe.files import digest
+from vprobe.files import digest, jsonable
 from vprobe.measures.registry import OWN_STAND_INS, register_measure
 from vprobe.measures.subject import MOST_LOGITS, QUICK_EXAMPLES, Subject
 from vprobe.records.estimate import ON_STAND_INS, Answers, Estimate
@@ -66,12 +66,15 @@ def _stand_ins(subject: Subject, examples: int | None, name: str) -> tuple[Chose
         using = subject.own_stand_ins if name == OWN_STAND_INS else name
         chosen = chooser_for(subject.train).chosen(using, examples, subject.seed)
         on_stand_ins = subject.scoring(as_inputs(chosen.made.split, subject.train))
-        subject.shared[key] = chosen, on_stand_ins, {"examples": examples, "stand_ins": chosen.made.name}
+        generator, _, labelling = chosen.made.name.partition("+")
+        settings = {"examples": examples, "stand_ins": generator} | ({"labels": labelling} if labelling else {})
+        subject.shared[key] = chosen, on_stand_ins, settings
     return subject.shared[key]
 
 
-def _rounded(values: Tensor) -> list[float]:
-    return values.round(decimals=5).tolist()
+def _rounded(values: Tensor) -> list[Any]:
+    """NaN becomes None, as it does in a stored record."""
+    return list(jsonable(values.round(decimals=5)))
 
 
 def _mean_over_sources(lost: Tensor, made: StandIns, **fields: Any) -> Estimate:

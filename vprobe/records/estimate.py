@@ -150,6 +150,11 @@ class Estimate:
         """Values may be pooled where these agree. A precision that was left to the machine sets none apart."""
         return self.settings | {"precision": "auto"} if self.asked.get("precision") == "auto" else self.settings
 
+    @property
+    def recipe(self) -> str:
+        """Its stand-ins as --stand-ins names them, or "" if it has none."""
+        return "+".join(filter(None, [self.settings.get("stand_ins"), self.settings.get("labels")]))
+
     def cells(self) -> tuple[str, str]:
         """The value and its error, as text."""
         value = "n/a" if self.value is None else f"{self.value:.4g}"
