@@ -109,6 +109,11 @@ class Preview:
         ]
 
 
+class _TakesEveryField(torch.nn.Module):
+    def forward(self, *parts: Any, **named_parts: Any) -> None:
+        """Only its signature is read."""
+
+
 def stand_ins(train: Any, using: Any = None, seed: int = 0, *, flags: Flags | None = None) -> Preview:
     """Make the stand-ins for a training set, to look at.
 
@@ -128,7 +133,7 @@ def stand_ins(train: Any, using: Any = None, seed: int = 0, *, flags: Flags | No
     if data.train.source.raw_images:
         size = None if isinstance(data.train.source, ArraySource) else LARGEST_SIDE
         data = data.prepared(Preprocess(size=size, channels=data.train.channels()))
-    data = in_models_form(data, torch.nn.Identity())
+    data = in_models_form(data, _TakesEveryField())
     own = own_stand_ins(using, data, plan, reader)
     chooser = chooser_for(data.train)
     if isinstance(own, StandIns):
