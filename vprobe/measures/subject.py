@@ -244,7 +244,7 @@ class Subject:
         with seeded("encoding", self.seed):
             for rows, x in self.inputs(self.by_length(), classifier.batch_size, "running the model"):
                 with blaming_input(x):
-                    features, logits = classifier.encode(x)
+                    features, logits = classifier.encode(x, classifier.fastest)
                 outputs: dict[str, Any] = {"features": features, "logits": logits}
                 found = Outcomes.of(logits, self.labels[rows])._asdict() | {name: outputs[name] for name in keep}
                 for name, part in found.items():

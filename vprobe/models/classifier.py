@@ -1,6 +1,6 @@
 """Any classifier as an encoder and a head."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -16,6 +16,7 @@ from vprobe.models.folding import folded
 from vprobe.models.networks import Network
 from vprobe.models.outputs import Operations, find_head, predicts_alike
 from vprobe.models.runner import Runner, WrongInput, blaming_input
+from vprobe.models.small_maps import with_small_maps_as_matrices
 from vprobe.runtime.randomness import seeded
 
 LAST_PRODUCT = "(the last matrix product)"
@@ -36,6 +37,7 @@ class Classifier(Runner):
         fixed_weights: bool = False,
     ) -> None:
         super().__init__(model, example, classes, fixed_weights)
+        self._has_fixed_weights = fixed_weights
         with torch.no_grad(), seeded("splitting"):
             self.head_name = self._find_head(head, self._first_call)
             self.try_channels_last()
@@ -55,16 +57,27 @@ class Classifier(Runner):
     @cached_property
     def folded(self) -> nn.Module:
         """The same function with BatchNorms folded, or `model` itself where that cannot be done."""
-        if isinstance(self.model, torch.jit.ScriptModule):
-            return self.model
+        return self._if_alike(self.model, lambda model: folded(model, self.example))
+
+    @cached_property
+    def fastest(self) -> nn.Module:
+        """The same function again, for passes over many examples."""
+        if self._has_fixed_weights and self.channels_last:
+            return self._if_alike(self.folded, with_small_maps_as_matrices)
+        return self.folded
+
+    def _if_alike(self, model: nn.Module, rewritten: Callable[[nn.Module], nn.Module]) -> nn.Module:
+        """The rewritten model if it gives the example's features and logits, and else `model`."""
+        if isinstance(model, torch.jit.ScriptModule):
+            return model
         with suppress(WrongInput), blaming_input(self.example), torch.no_grad(), seeded("splitting"):
-            candidate = with_gradients(folded(self.model, self.example), False)
+            candidate = with_gradients(rewritten(model), False)
             features, logits = self.encode(self.example, candidate)
             expected = self.example_features
             same = features is None or expected is None or (features - expected).norm() <= 2e-3 * expected.norm()
             if same and predicts_alike(logits, self.example_logits):
                 return candidate
-        return self.model
+        return model
 
     def logits(self, x: Batch | Tensor, model: nn.Module | None = None) -> Tensor:
         """(examples, classes), from the folded model or from `model`, a copy of either."""

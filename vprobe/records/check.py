@@ -44,4 +44,6 @@ class Check:
             f"on {self.pilots} small pilot models with known real scores, these stand-ins {order}, "
             f"and were off by {100 * self.accuracy_error:.1f} points on average{mostly}"
         )
-        return f"Self-check passed: {found}." if self.passed else f"Self-check FAILED: {found}. So {advice}."
+        if self.passed:
+            return f"Self-check passed: {found}. A far better model than the pilots may be further off."
+        return f"Self-check FAILED: {found}. So {advice}."
