@@ -7,7 +7,7 @@ demo: $(VENV)/.has-vprobe
 	$(VENV)/bin/vprobe demo
 
 test: $(VENV)/.has-test
-	$(VENV)/bin/python -m pytest -n 2 --dist loadfile
+	$(VENV)/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.has-lint
 	$(VENV)/bin/ruff check .
