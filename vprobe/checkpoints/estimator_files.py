@@ -8,7 +8,7 @@ from torch import nn
 
 from vprobe.checkpoints.contents import ESTIMATOR_SUFFIXES, Checkpoint, read_checkpoint
 from vprobe.errors import InputError, as_input_error
-from vprobe.models.estimators import Estimator
+from vprobe.models.estimators import Estimator, last_step_of
 from vprobe.records.identity import FileMark
 from vprobe.usercode import load_callable
 
@@ -54,7 +54,7 @@ def _loaded(path: Path, loader: str, arguments: dict[str, Any]) -> Checkpoint:
 
 def _hparams_of(fitted: Any) -> dict[str, Any]:
     """The plain settings of a pipeline's last step."""
-    last = fitted.steps[-1][1] if hasattr(fitted, "steps") else fitted
+    last = last_step_of(fitted)
     settings = last.get_params(deep=False) if hasattr(last, "get_params") else {}
     plain = {name: value for name, value in settings.items() if isinstance(value, int | float | str) and value == value}
     return {"estimator": type(last).__name__} | plain

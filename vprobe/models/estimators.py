@@ -46,24 +46,19 @@ class Estimator(nn.Module):
                 "with probabilities. A function can wrap any other in an object that has that method."
             )
         features = features_of(fitted)
-
-        last_step = fitted.steps[-1][1] if hasattr(fitted, "steps") else fitted
+        last_step = last_step_of(fitted)
         has_threshold = hasattr(last_step, "threshold") or hasattr(last_step, "best_threshold_")
         remedy = "Give it the columns that it was fitted on, with their types. Parquet keeps those, and CSV does not."
 
         def logits_of(rows: Any) -> np.ndarray:
             with as_input_error(f"{name} fails on the data", remedy, Exception):
-                probabilities = fitted.predict_proba(as_fitted(rows, fitted))
-                predicted = fitted.predict(as_fitted(rows, fitted)) if has_threshold else None
+                inputs = as_fitted(rows, fitted)
+                probabilities = fitted.predict_proba(inputs)
+                predicted = fitted.predict(inputs) if has_threshold else None
             if getattr(probabilities, "ndim", 0) != 2:
                 raise InputError(f"{name} has several targets, which is not supported. Give a model of one.")
             logits = np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
-            if predicted is None:
-                return logits
-            # Where its own threshold overrules the likelier class, its answer is put just ahead.
-            is_answer = predicted[:, None] == fitted.classes_
-            is_overruled = is_answer & (logits.argmax(1)[:, None] != np.arange(logits.shape[1]))
-            return np.where(is_overruled, logits.max(1, keepdims=True) + 1e-3, logits)
+            return logits if predicted is None else _with_answers_ahead(logits, predicted[:, None] == fitted.classes_)
 
         return cls(name, logits_of, tuple(map(_class_name, getattr(fitted, "classes_", ()))), features)
 
@@ -102,6 +97,17 @@ def suited_to_table(model: Any, data: Data) -> Any:
         logits_of(table.frame(torch.arange(2)))
         return Estimator(type(model).__name__, logits_of)
     raise InputError(str(table.flaw))
+
+
+def last_step_of(fitted: Any) -> Any:
+    """A pipeline's classifier, or else the estimator itself."""
+    return fitted.steps[-1][1] if hasattr(fitted, "steps") else fitted
+
+
+def _with_answers_ahead(logits: np.ndarray, is_answer: np.ndarray) -> np.ndarray:
+    """Where an estimator's own threshold overrules the likelier class, its answer is put just ahead."""
+    is_overruled = is_answer & (logits.argmax(1)[:, None] != np.arange(logits.shape[1]))
+    return np.where(is_overruled, logits.max(1, keepdims=True) + 1e-3, logits)
 
 
 def features_of(fitted: Any) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """From paths to plans. The checkpoints of one run are decided together, whatever their order."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -142,7 +143,8 @@ class Resolver:
         """The latest checkpoint has fitted best, so it decides for all. If it cannot, a few earlier ones are tried."""
         latest_first = sorted(members.values(), key=_progress, reverse=True)
         errors: list[InputError] = []
-        for plan in latest_first[:: -(-len(members) // MOST_MEMBERS_TRIED)]:
+        spacing = math.ceil(len(members) / MOST_MEMBERS_TRIED)
+        for plan in latest_first[::spacing]:
             with blaming(plan.name, errors.append):
                 decision = self._decision(plan)
                 return {file: self._checked(member, decision, member is plan) for file, member in members.items()}
