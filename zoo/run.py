@@ -41,6 +41,7 @@ def train(spec: RunSpec, folder: RunFolder, reader: DataReader, device: torch.de
         _train_and_save(trainer, folder, fingerprint)
     finally:
         torch.set_num_threads(threads)
+    trainer.keep_best()
     if spec.setting == "two-stage":
         replace_head(trainer.network, data.train, NewHead(spec.head_width, spec.head_depth), spec.seed, device)
     _save_checkpoint(trainer, folder, fingerprint)

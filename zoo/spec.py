@@ -10,6 +10,7 @@ from vprobe.models.architectures import PAPER_NETWORKS
 SHARE, FROM_ZERO = {"ge": 0, "lt": 1}, {"ge": 0, "lt": 2**63}
 # In a DIB run's id and hyperparameters, it keeps the run apart from stored ones that were trained by another loss.
 DIB_MARK = {"dib_revision": 2}
+DIB_SETTINGS = ("dib_width", "dib_method", "dib_lr", "dib_optimizer", "dib_redraw")
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class RunSpec:
     stop_on: Literal["running", "eval"] = "running"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     seed: int = field(default=0, metadata=FROM_ZERO)
+    keep: Literal["last", "best"] = "last"
     save_epochs: tuple[int, ...] = ()
 
     regularizer: Literal["none", "vib", "dib"] = "none"
@@ -59,6 +61,8 @@ class RunSpec:
     dib_method: Literal["unrolled", "reversal"] = "unrolled"
     dib_steps: int = 5
     dib_lr: float = 0.5
+    dib_optimizer: Literal["sgd", "adam"] = "sgd"
+    dib_redraw: bool = True
     setting: Literal["joint", "two-stage"] = "joint"
 
     @property
@@ -79,7 +83,7 @@ class RunSpec:
             "stochastic": self.regularizer != "none",
             "head_width": self.head_depth == 0,
             "stop_on": self.stop_loss == 0,
-            **dict.fromkeys(("dib_width", "dib_method", "dib_lr"), self.regularizer != "dib"),
+            **dict.fromkeys(DIB_SETTINGS, self.regularizer != "dib"),
             "dib_steps": self.regularizer != "dib" or self.dib_method != "unrolled",
             **dict.fromkeys(("normalize", "input_size"), not has_images),
         }

@@ -1,5 +1,6 @@
 """One run's training, an epoch at a time. Each epoch has its own seed, so that a run can stop and go on exactly."""
 
+import copy
 import math
 import time
 from typing import Any
@@ -32,13 +33,14 @@ class Trainer:
         self.feed = Feed(data.train, spec, device)
         self.model_args = spec.model_args(len(data.class_names), self.feed.shape)
         self.precision = choose_precision(spec.precision, device)
-        self.dib: nn.Module | None = None
+        self.dib: DIB | None = None
         with starting(spec.seed):
             start: dict[str, Any] = {"pretrained": True} if spec.pretrained else {}
             self.model = build(spec.architecture, **self.model_args, **start).to(device)
             if spec.regularizer == "dib":
                 heads: dict[str, Any] = {"width": spec.dib_width, "depth": spec.head_depth, "seed": spec.seed}
                 heads |= {"method": spec.dib_method, "steps": spec.dib_steps, "lr": spec.dib_lr}
+                heads |= {"optimizer": spec.dib_optimizer}
                 self.dib = DIB(self.network.z_dim, data.train.labels, spec.beta, **heads).to(device)
         self.initial_signature = signature(self.model).tolist()
         self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -48,6 +50,7 @@ class Trainer:
         kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[spec.optimizer]
         self.optimizer = kind(self.model.parameters(), **shared)
         self.epochs, self.loss, self.seconds = 0, math.inf, 0.0
+        self.best: dict[str, Any] = {"objective": math.inf}
 
     @property
     def network(self) -> Network:
@@ -63,21 +66,27 @@ class Trainer:
     def train_epoch(self) -> None:
         """One pass over the data, at this epoch's learning rate."""
         started = time.perf_counter()
+        decay = self.spec.lr_decay ** (-self.epochs / self.spec.max_epochs)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.spec.lr * self.spec.lr_decay ** (-self.epochs / self.spec.max_epochs)
+            group["lr"] = self.spec.lr * decay
+        if self.dib is not None and self.dib.optimizer == "adam":
+            self.dib.lr = self.spec.dib_lr * decay
         self.model.train()
-        total = torch.zeros((), device=self.device)
+        totals = torch.zeros(2, device=self.device)
         with seeded("epoch", self.spec.seed, self.epochs):
             for inputs, labels, rows in self.feed.epoch(self.spec.batch_size):
-                total += self.step(inputs, labels, rows) * len(labels)
-        self.loss = float(self._evaluation_loss() if self.spec.stop_on == "eval" else total / len(self.feed))
+                totals += self.step(inputs, labels, rows) * len(labels)
+        cross_entropy, objective = (totals / len(self.feed)).tolist()
+        self.loss = float(self._evaluation_loss()) if self.spec.stop_on == "eval" else cross_entropy
+        if self.spec.keep == "best" and objective < self.best["objective"]:
+            self.best = {"objective": objective, "weights": copy.deepcopy(self.model.state_dict())}
         self.epochs += 1
         self.seconds += time.perf_counter() - started
         if not math.isfinite(self.loss):
             raise Diverged(f"diverged: the loss was {self.loss} in epoch {self.epochs}. Lower lr")
 
     def step(self, inputs: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
-        """One update. It returns the batch's cross-entropy, without any regularizer's term."""
+        """One update. It returns the batch's cross-entropy, and the same with any regularizer's term."""
         targets = labels
         if self.spec.mixup or self.spec.cutmix:
             inputs, targets = mixed(inputs, labels, self.spec, self.model_args["classes"])
@@ -85,9 +94,15 @@ class Trainer:
             logits, penalty = self._forward(inputs, labels, rows)
         loss = functional.cross_entropy(logits.float(), targets, label_smoothing=self.spec.label_smoothing)
         self.optimizer.zero_grad()
-        (loss if penalty is None else loss + penalty).backward()
+        objective = loss if penalty is None else loss + penalty
+        objective.backward()
         self.optimizer.step()
-        return loss.detach()
+        return torch.stack([loss, objective]).detach()
+
+    def keep_best(self) -> None:
+        """Go back to the epoch of the lowest objective, where the run asks for that."""
+        if "weights" in self.best:
+            self.model.load_state_dict(self.best["weights"])
 
     def _forward(self, inputs: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         if self.spec.regularizer == "none":
@@ -96,7 +111,7 @@ class Trainer:
         mean, deviation = self.network.encode(inputs)
         z = self.network.represent(mean, deviation)
         if self.dib is not None:
-            redrawn = self.network.represent(mean, deviation)
+            redrawn = self.network.represent(mean, deviation) if self.spec.dib_redraw else None
             return self.network.head(z), self.dib(z, labels, rows, redrawn)
         assert deviation is not None
         divergence = (mean.square() + deviation.square() - 1) / 2 - deviation.clamp_min(1e-20).log()
@@ -118,13 +133,16 @@ class Trainer:
     def state(self) -> dict[str, Any]:
         """All that is needed to go on."""
         parts = {name: part.state_dict() for name, part in self._parts().items()}
-        return parts | {"progress": (self.epochs, self.loss, self.seconds), "threads": torch.get_num_threads()}
+        progress = self.epochs, self.loss, self.seconds
+        return parts | {"progress": progress, "threads": torch.get_num_threads(), "best": self.best}
 
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from a saved `state`."""
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         self.epochs, self.loss, self.seconds = state["progress"]
+        if self.spec.keep == "best":
+            self.best = state["best"]
 
     def _parts(self) -> dict[str, Any]:
         return {"model": self.model, "optimizer": self.optimizer} | ({} if self.dib is None else {"dib": self.dib})

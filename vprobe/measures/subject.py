@@ -163,13 +163,18 @@ class Subject:
         if ("draws", count) not in self.shared:
             if (1 + count) * self.features.nbytes > most_bytes(self.device):
                 raise self._too_large(f"the representation, with {count} noisy draws,")
-            drawn = self.features.new_empty(count, *self.features.shape)
-            with seeded("noise", self.seed), self.classifier.noise_on(), torch.no_grad():
-                for rows, x in self.inputs(self.by_length(), description="drawing noisy features"):
-                    for draw in drawn:
-                        draw[rows] = self.classifier.features(x)
-            self.shared["draws", count] = drawn
+            with seeded("noise", self.seed):
+                self.shared["draws", count] = self.new_draws(count)
         return self.shared["draws", count]
+
+    def new_draws(self, count: int) -> Tensor:
+        """Like `draws`, with other noise at each call."""
+        drawn = self.features.new_empty(count, *self.features.shape)
+        with self.classifier.noise_on(), torch.no_grad():
+            for rows, x in self.inputs(self.by_length(), description="drawing noisy features"):
+                for draw in drawn:
+                    draw[rows] = self.classifier.features(x)
+        return drawn
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         """The positions of random training examples, without repeats.

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -20,7 +21,7 @@ DRAWS = 4
 ROUNDING = 1e-6
 
 
-@register_measure(quick=QUICK)
+@register_measure(quick=QUICK, version=2)
 def v_minimality(
     subject: Subject,
     *,
@@ -37,7 +38,8 @@ def v_minimality(
 ) -> Estimate:
     """I_V[Z→Dec(X,Y)] in nats: how well probes tell the training examples of one class apart.
 
-    An encoder with dropout or sampling is run `draws` times with that noise on, to fit the probes.
+    An encoder with dropout is run `draws` times with that noise on, to fit the probes. Probes would memorize so few
+    draws of a Gaussian encoder, which is therefore run anew for each of their epochs.
     """
     family = Family.like(subject.classifier.head) if own_head else Family.of_size(width, depth)
     probing = Probing(family, protocol, epochs, repeats, nuisance, per_class, precision, subject.seed)
@@ -49,6 +51,8 @@ def minimality_under(subject: Subject, probing: Probing, draws: int = DRAWS, own
     clean = subject.features[None]
     if probing.protocol == "paper" and draws and subject.has_model and _training_mode_matters(subject):
         features = Features(clean, redraw=partial(_in_training_mode, subject, subject.model().train()))
+    elif draws and subject.has_model and subject.classifier.is_gaussian:
+        features = Features(clean, cast(Tensor, subject.draws(1))[None], partial(subject.new_draws, 1))
     else:
         noisy = subject.draws(draws)
         features = Features(clean, None if noisy is None else noisy[None])

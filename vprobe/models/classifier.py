@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from vprobe.data.batch import Batch
 from vprobe.errors import InputError, NotApplicable, unknown
@@ -23,6 +24,14 @@ LAST_PRODUCT = "(the last matrix product)"
 NO_HEAD = "no module of the model turns a representation into the logits: name one with --head"
 NUMBERS_IN_A_BATCH = {"cpu": 2**20, "cuda": 2**25}
 SEQUENCES_IN_A_BATCH = {"cpu": 128, "cuda": 2048}
+
+
+class _NormalDraws(TorchFunctionMode):
+    were_made = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.were_made |= func in (torch.randn, torch.randn_like, torch.normal, Tensor.normal_)
+        return func(*args, **(kwargs or {}))
 
 
 class Classifier(Runner):
@@ -121,6 +130,13 @@ class Classifier(Runner):
         with torch.no_grad(), seeded("noise check"), self.noise_on():
             first, *others = (self.features(self.example) for _ in range(4))
         return any((first - other).norm() > 1e-6 * first.norm() for other in others)
+
+    @cached_property
+    def is_gaussian(self) -> bool:
+        """Whether the encoder's noise includes draws from a normal distribution."""
+        with torch.no_grad(), seeded("noise check"), self.noise_on(), _NormalDraws() as watched:
+            self.features(self.example)
+        return watched.were_made and self.has_noise
 
     def _find_head(self, given: str | None, watched: Operations) -> str | None:
         if given is None and isinstance(self.model, Network):

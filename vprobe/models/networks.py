@@ -77,6 +77,12 @@ class Network(nn.Module):
         """The head's input: one draw in training mode, and the mean in evaluation mode."""
         return self.norm(mean + deviation * torch.randn_like(mean) if self.training and deviation is not None else mean)
 
+    def feature_deviations(self, x: Tensor) -> Tensor:
+        """How far a Gaussian encoder's draws lie from their mean, in the units of the head's input."""
+        mean, deviation = self.encode(x)
+        assert deviation is not None
+        return self.norm(mean + deviation) - self.norm(mean)
+
     def features_and_logits(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The head's input, without any draw in evaluation mode; and the logits."""
         mean, deviation = self.encode(x)

@@ -1,7 +1,7 @@
 """What to measure, how, and where to keep it. What to measure it on is a plan."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +50,8 @@ class MeasureOptions:
         """What is stored with a new head. Labels from a user's file are known by their content."""
         head = self.heads[name]
         if head.data is None or head.data in NAMED:
-            return asdict(head)
-        return asdict(head) | {"fingerprint": self.reader.read(head.data).fingerprint}
+            return head.settings()
+        return head.settings() | {"fingerprint": self.reader.read(head.data).fingerprint}
 
     def missing_from(self, records: Sequence[Record]) -> list[str]:
         """The measures and heads that none of these records has."""

@@ -102,6 +102,7 @@ def probe_losses(features: Features, targets: Tensor, outputs: int, probing: Pro
     clean, device = features.clean, features.clean.device
     fitted = clean[:, None] if features.draws is None else features.draws
     precision, (groups, examples, size) = probing.dtype(device), clean.shape
+    redraw = features.redraw
     if probing.protocol == "fast":
         mean, factor = standardization(fitted)
         clean = (clean - mean[:, 0]).mul_(factor[:, 0])
@@ -109,13 +110,13 @@ def probe_losses(features: Features, targets: Tensor, outputs: int, probing: Pro
     generator, targets = generator_for("probes", probing.seed), targets.to(device)
     stack = Stack(probing.family, size, outputs, groups, len(targets), generator, device, precision)
     schedule = Schedule.of(probing.protocol, examples, probing.epochs)
-    fitter = Fitter(stack, fitted.to(precision, copy=features.redraw is not None), targets, schedule)
+    fitter = Fitter(stack, fitted.to(precision, copy=redraw is not None), targets, schedule)
     moments = {schedule.epochs * part // snapshots for part in range(1, snapshots)}
     losses = []
 
     def before_epoch(epoch: int) -> None:
-        if features.redraw is not None:
-            fitter.features.copy_(features.redraw())
+        if redraw is not None:
+            fitter.features.copy_((redraw() - mean[:, 0]) * factor[:, 0] if probing.protocol == "fast" else redraw())
         if epoch in moments:
             losses.append(stack.losses(clean, targets))
 

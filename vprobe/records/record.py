@@ -32,11 +32,15 @@ class Fit:
 
 @dataclass
 class HeadFit:
-    """How a new head, trained on the frozen encoder, does on both splits."""
+    """How a new head, trained on the frozen encoder, does on both splits.
+
+    `search` has the same at evenly spaced moments of its fit, under the paper's protocol.
+    """
 
     train: Fit
     test: Fit
     settings: dict[str, Any] | None = None
+    search: list[tuple[Fit, Fit]] = field(default_factory=list)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The Decodable Information Bottleneck as a loss term (Dubois et al. 2020, section 3.3 and appendices E.2 to E.6)."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,13 +14,15 @@ from vprobe.probes.stack import Layers, Stack
 from vprobe.runtime.randomness import generator_for
 
 METHODS = ("unrolled", "reversal")
+OPTIMIZERS = ("sgd", "adam")
+ADAM_DECAYS, ADAM_EPSILON = (0.9, 0.999), 1e-8
 FULL_RATE_FEATURES, FULL_RATE_WIDTH = 24, 128
 
 
 class DIB(nn.Module):
     """β times the mean over digits of the information that adversarial heads find about the nuisances.
 
-    Add `dib(features, labels, indices)` to the loss. The heads train themselves, by SGD, in each call in training mode.
+    Add `dib(features, labels, indices)` to the loss. The heads train themselves in each call in training mode.
 
     Args:
         z_dim: The number of features.
@@ -30,7 +33,8 @@ class DIB(nn.Module):
         method: With "unrolled", the heads first take `steps` steps on the batch, and the encoder's gradient flows
             through these. With "reversal", encoder and heads step at once along opposite gradients of one loss.
         steps: The number of unrolled steps.
-        lr: The heads' learning rate. It is scaled down for layers with many inputs.
+        lr: The heads' learning rate. Under SGD it is scaled down for layers with many inputs.
+        optimizer: The heads' steps: "sgd", or "adam" as in the paper, where `lr` is 50 times the encoder's.
         seed: Fixes the nuisances and the heads' initial weights.
     """
 
@@ -38,6 +42,8 @@ class DIB(nn.Module):
     targets: Tensor
     baseline: Tensor
     weights: Tensor
+    moments: Tensor
+    steps_taken: Tensor
 
     def __init__(
         self,
@@ -50,14 +56,18 @@ class DIB(nn.Module):
         method: str = "unrolled",
         steps: int = 5,
         lr: float = 0.5,
+        optimizer: str = "sgd",
         seed: int = 0,
     ) -> None:
         super().__init__()
         if method not in METHODS:
             raise UsageError(unknown("method", method, METHODS))
+        if optimizer not in OPTIMIZERS:
+            raise UsageError(unknown("optimizer", optimizer, OPTIMIZERS))
         if steps < 1:
             raise UsageError(f"steps is {steps}. Give 1 or more.")
         self.beta, self.method, self.steps, self.lr = beta, method, steps, lr
+        self.optimizer = optimizer
         numbers = class_numbers(labels)
         targets = base_expansion(numbers, generator_for("bottleneck numbering", seed)).T
         family = Family.of_size(width, depth)
@@ -67,6 +77,9 @@ class DIB(nn.Module):
         # Without this, the encoder could beat its heads by growing or shrinking the features (E.3).
         self.norm = nn.BatchNorm1d(z_dim, affine=False)
         self.register_buffer("heads", stack.values.flat)
+        if optimizer == "adam":
+            self.register_buffer("moments", torch.zeros(2, len(self.heads)))
+            self.register_buffer("steps_taken", torch.zeros(()))
         self.register_buffer("targets", targets.contiguous())
         self.register_buffer("baseline", surprise(targets, numbers).float())
         # Each class counts alike, whatever its size.
@@ -101,8 +114,7 @@ class DIB(nn.Module):
         with torch.autocast(features.device.type, enabled=False):
             z = self.norm(features.to(self.heads.dtype))
             targets, weights = self.targets[:, indices], self.weights[indices]
-            layers = Layers(self.heads.clone(), len(targets), self.sizes)
-            parts = [*layers.weights, *layers.biases]
+            parts = self._parts_of(self.heads.clone())
             if self.training and torch.is_grad_enabled():
                 parts = self._train_heads(parts, z, targets, weights)
             z = z if redrawn is None else self.norm(redrawn.flatten(1).to(z.dtype))
@@ -110,22 +122,49 @@ class DIB(nn.Module):
         # V holds the constant predictors, so making a head worse than they are hides nothing.
         return self.beta * found.clamp_min(0).mean()
 
+    def _parts_of(self, flat: Tensor) -> list[Tensor]:
+        """Views of each layer's weights, and then of each layer's biases."""
+        layers = Layers(flat, len(self.targets), self.sizes)
+        return [*layers.weights, *layers.biases]
+
     def _train_heads(self, parts: list[Tensor], z: Tensor, targets: Tensor, weights: Tensor) -> list[Tensor]:
         """Store the heads after their steps, and return those that the encoder is to face."""
         unrolled = self.method == "unrolled"
+        step = self._sgd_step if self.optimizer == "sgd" else self._adam_steps()
+        moved = [part.detach().requires_grad_() for part in parts]
+        for _ in range(self.steps if unrolled else 1):
+            loss = self._losses(moved, z if unrolled else z.detach(), targets, weights).sum()
+            moved = step(moved, torch.autograd.grad(loss, moved, create_graph=unrolled))
+        self.heads.copy_(torch.cat([part.detach().flatten() for part in moved]))
+        return moved if unrolled else parts
+
+    def _sgd_step(self, parts: list[Tensor], gradients: Sequence[Tensor]) -> list[Tensor]:
         # A wide layer sums many inputs, so the same rate would make its steps overshoot.
         scales = [FULL_RATE_FEATURES / self.sizes[0], *(FULL_RATE_WIDTH / size for size in self.sizes[1:-1])]
         weight_rates = [self.lr * min(1, scale) for scale in scales]
         rates = weight_rates + [self.lr] * len(weight_rates)  # The biases follow the weights.
-        moved = [part.detach().requires_grad_() for part in parts]
-        for _ in range(self.steps if unrolled else 1):
-            loss = self._losses(moved, z if unrolled else z.detach(), targets, weights).sum()
-            gradients = torch.autograd.grad(loss, moved, create_graph=unrolled)
-            moved = [
-                torch.add(part, slope, alpha=-rate) for part, slope, rate in zip(moved, gradients, rates, strict=True)
-            ]
-        self.heads.copy_(torch.cat([part.detach().flatten() for part in moved]))
-        return moved if unrolled else parts
+        return [torch.add(part, slope, alpha=-rate) for part, slope, rate in zip(parts, gradients, rates, strict=True)]
+
+    def _adam_steps(self) -> Callable[[list[Tensor], Sequence[Tensor]], list[Tensor]]:
+        """Adam's step for one batch. The encoder's gradient flows through the momentum, and not through the scale."""
+        stored_means, squares = map(self._parts_of, self.moments)
+        means = [mean.clone() for mean in stored_means]
+        first, second = ADAM_DECAYS
+
+        def step(parts: list[Tensor], gradients: Sequence[Tensor]) -> list[Tensor]:
+            count = self.steps_taken.add_(1)
+            moved = []
+            for index, (part, slope) in enumerate(zip(parts, gradients, strict=True)):
+                means[index] = means[index].lerp(slope, 1 - first)
+                with torch.no_grad():
+                    stored_means[index].copy_(means[index])
+                    squares[index].lerp_(slope.square(), 1 - second)
+                    scale = (squares[index] / (1 - second**count)).sqrt_().add_(ADAM_EPSILON)
+                    rates = scale.reciprocal_().mul_(-self.lr / (1 - first**count))
+                moved.append(part.addcmul(means[index], rates))
+            return moved
+
+        return step
 
     def _losses(self, parts: list[Tensor], z: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """Each digit's mean cross-entropy."""

@@ -4,6 +4,7 @@ The worst-case head reads test labels, so its gap is a thing to predict and neve
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,19 +20,30 @@ from vprobe.probes.schedule import Schedule
 from vprobe.probes.stack import Stack
 from vprobe.records.record import Fit, HeadFit
 from vprobe.runtime.randomness import generator_for
+from vprobe.training.search import NoisySplit, search_by_adam
 
 DRAWS = 8
 
 
 @dataclass(frozen=True)
 class NewHead:
-    """An MLP fitted to the training loss less `gamma` times the test loss. `data` has other labels of the examples."""
+    """An MLP fitted to the training loss less `gamma` times the test loss. `data` has other labels of the examples.
+
+    With `steps`, it takes that many of Adam from the rate `lr`, as in the paper. Else it is fitted as probes are.
+    """
 
     width: int = field(default=128, metadata={"gt": 0})
     depth: int = field(default=2, metadata={"ge": 0})
     gamma: float = field(default=0.0, metadata={"ge": 0, "allow_inf_nan": False})
     epochs: int | None = field(default=None, metadata={"gt": 0})
     data: str | None = None
+    steps: int | None = field(default=None, metadata={"ge": 10})
+    lr: float = 5e-5
+
+    def settings(self) -> dict[str, Any]:
+        """Those that decide its fit."""
+        unused = ("steps", "lr") if self.steps is None else ("epochs",)
+        return {name: value for name, value in vars(self).items() if name not in unused}
 
 
 WORST_CASE = {"ordinary": NewHead(), "worst_case": NewHead(gamma=0.1)}
@@ -41,6 +53,11 @@ def new_head_fit(train: Subject, test: Subject, head: NewHead, labels: tuple[Ten
     """Fit a head on the frozen encoder, to the subjects' own labels or to others."""
     targets = [part.to(train.device) for part in labels or (train.labels, test.labels)]
     classes = max(int(part.max()) for part in targets) + 1
+    if head.steps is not None:
+        sizes = [train.features.shape[1], *[head.width] * head.depth, classes]
+        splits = NoisySplit(train, targets[0]), NoisySplit(test, targets[1])
+        search = search_by_adam(*splits, sizes, head.gamma, head.steps, head.lr)
+        return HeadFit(*search[-1], search=search)
     fitted = _fitted([train, test] if head.gamma else [train], targets, classes, head)
     return HeadFit(_fit_of(fitted, train.features, targets[0]), _fit_of(fitted, test.features, targets[1]))
 
