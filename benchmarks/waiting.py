@@ -31,7 +31,7 @@ with started():
     import vprobe.pipeline.from_files, pydantic.main
     vprobe.models.architectures.qualified("resnet18")
 """
-RANK_IMPORTS = "import vprobe.cli.rank, vprobe.report.ranking, pydantic.main"
+RANK_IMPORTS = "import vprobe.cli.rank, vprobe.pipeline.rank, pydantic.main"
 
 
 def run(shared: str, **_: object) -> Iterator[Table]:

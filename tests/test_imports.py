@@ -5,9 +5,20 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-BASE = ["errors", "notes", "files", "text_table", "usercode", "runtime", "records"]
+BASE = ["errors", "notes", "files", "cache", "text_table", "usercode", "runtime", "records"]
 READING = [*BASE, "tables", "stats", "report"]
-MEASURING = [*BASE, "data", "models", "checkpoints", "plans", "probes", "standins", "measures", "training"]
+MEASURING = [
+    *BASE,
+    "data",
+    "models",
+    "checkpoints",
+    "plans",
+    "probes",
+    "standins",
+    "measures",
+    "assessment",
+    "training",
+]
 MAY_IMPORT = {name: set(chain[:place]) for chain in (READING, MEASURING) for place, name in enumerate(chain)}
 MAY_IMPORT["data"].add("tables")  # Numbers in cells are read in one way.
 MAY_IMPORT["plans"].add("tables")  # So are the runs that checkpoints belong to.

@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from vprobe.measures.registry import available_measures as available_measures
     from vprobe.measures.registry import register_measure as register_measure
     from vprobe.notes import Note as Note
+    from vprobe.pipeline.assess import assess as assess
     from vprobe.pipeline.families import families as families
     from vprobe.pipeline.from_files import measure_files as measure_files
     from vprobe.pipeline.in_memory import measure as measure
     from vprobe.pipeline.preview import stand_ins as stand_ins
+    from vprobe.pipeline.rank import rank as rank
     from vprobe.plans.inspecting import inspect as inspect
     from vprobe.plans.plan import Plan as Plan
     from vprobe.plans.resolving import resolve as resolve
@@ -28,7 +30,6 @@ if TYPE_CHECKING:
     from vprobe.records.estimate import Estimate as Estimate
     from vprobe.records.record import Record as Record
     from vprobe.report.correlation import correlate as correlate
-    from vprobe.report.ranking import rank as rank
     from vprobe.training.dib import DIB as DIB
 
 _HOMES = {
@@ -39,6 +40,7 @@ _HOMES = {
     "Note": "notes",
     "Plan": "plans.plan",
     "Record": "records.record",
+    "assess": "pipeline.assess",
     "available_measures": "measures.registry",
     "correlate": "report.correlation",
     "families": "pipeline.families",
@@ -46,7 +48,7 @@ _HOMES = {
     "measure": "pipeline.in_memory",
     "measure_files": "pipeline.from_files",
     "nuisances": "probes.nuisances",
-    "rank": "report.ranking",
+    "rank": "pipeline.rank",
     "register_measure": "measures.registry",
     "resolve": "plans.resolving",
     "stand_ins": "pipeline.preview",

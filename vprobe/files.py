@@ -7,14 +7,13 @@ import json
 import lzma
 import math
 import os
+import tempfile
 import uuid
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
-
-from platformdirs import user_cache_path
 
 from vprobe.errors import InputError, UsageError, as_input_error
 
@@ -37,16 +36,24 @@ def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
         partial.unlink(missing_ok=True)
 
 
-def cache_folder() -> Path:
-    """For what can always be computed again."""
-    return Path(os.environ.get("VPROBE_CACHE_DIR") or user_cache_path("vprobe"))
-
-
 def check_suffix(path: Path, suffixes: Sequence[str]) -> str:
     """The format that an output file's name asks for."""
     if path.suffix.lower() not in suffixes:
         raise UsageError(f"{path}: vprobe does not write this format here. End the name in {', '.join(suffixes)}.")
     return path.suffix.lower()
+
+
+def check_output(path: Path, suffixes: Sequence[str]) -> None:
+    """Refuse, before any work, a file that could not be written."""
+    check_suffix(path, suffixes)
+    check_writable(path.parent)
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse, before any work, a folder that cannot be written to. It is not made yet."""
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    with as_input_error(f"{folder}: nothing can be written there", "Choose another --out.", OSError):
+        tempfile.TemporaryFile(dir=nearest).close()
 
 
 def uncompressed_name(path: Path) -> Path:

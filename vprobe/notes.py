@@ -42,6 +42,20 @@ def warn(code: str, text: str) -> None:
 
 
 @contextmanager
+def ignored_notes(code: str) -> Iterator[None]:
+    """Notes of this kind are not shown meanwhile."""
+    show_as_usual = warnings.showwarning
+
+    def show(warning: Warning | str, *details: object) -> None:
+        if not isinstance(warning, Caution) or warning.note.code != code:
+            show_as_usual(warning, *details)  # type: ignore[arg-type]
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
+
+
+@contextmanager
 def collected_notes() -> Iterator[list[Note]]:
     """A list that gains each note issued meanwhile, once. Other warnings are shown as usual."""
     notes: list[Note] = []

@@ -33,6 +33,12 @@ class Table:
         """All that stands below it."""
         return self.notes + self.reasons
 
+    def __str__(self) -> str:
+        cells = [[" ".join(cell.split()) for cell in row] for row in (self.header, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+        return "\n".join(filter(None, [self.title, *(f"  {line}" for line in (*lines, *self.footnotes))]))
+
     def html(self) -> str:
         """For a notebook, which would read what stands between dollar signs as a formula unless told not to."""
         head = _row(self.header, "th")

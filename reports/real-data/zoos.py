@@ -92,13 +92,17 @@ def census(shared: Path) -> tuple[pd.DataFrame, pd.Series]:
     return table.drop(columns=["employed", "id", "year", "prediction", "predicted_probability"]), table["employed"]
 
 
+def codes_and_ages(table: pd.DataFrame) -> tuple[Tensor, Tensor]:
+    """The census as a network takes it. A category that 2015 lacks gets the first code."""
+    codes = torch.tensor(table.drop(columns="AGEP").apply(lambda column: column.cat.codes).to_numpy()).long()
+    return codes.clamp_min(0), (torch.tensor(table[["AGEP"]].to_numpy()).float() - 40) / 23
+
+
 def census_networks(shared: Path) -> Zoo:
     """Category codes and a number, as two inputs."""
     table, employed = census(shared)
-    categories = table.drop(columns="AGEP")
-    levels = [len(column.cat.categories) for _, column in categories.items()]
-    codes = torch.tensor(categories.apply(lambda column: column.cat.codes).to_numpy()).long()
-    ages = (torch.tensor(table[["AGEP"]].to_numpy()).float() - 40) / 23
+    levels = [len(column.cat.categories) for _, column in table.drop(columns="AGEP").items()]
+    codes, ages = codes_and_ages(table)
     labels = torch.tensor(employed.to_numpy())
     train, test = (((codes[rows], ages[rows]), labels[rows]) for rows in (slice(3000), slice(3000, None)))
 

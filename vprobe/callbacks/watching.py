@@ -1,8 +1,8 @@
 """What the callbacks share: measuring a model in mid-training, without changing that training."""
 
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import Any
-from uuid import uuid4
 
 import torch
 from torch import nn
@@ -15,6 +15,8 @@ from vprobe.pipeline.in_memory import measure
 from vprobe.records.estimate import ON_STAND_INS, check_metric
 from vprobe.records.record import Record
 from vprobe.runtime.randomness import seeded
+
+_RUNS = count(1)
 
 
 class Watcher:
@@ -42,7 +44,7 @@ class Watcher:
     def begin_run(self) -> None:
         """A callback may serve several runs, each on its own data."""
         self._data: Data | None = None
-        self._run = uuid4().hex[:8]
+        self._run = next(_RUNS)
 
     def take(self, model: nn.Module, loader: Any, epoch: float, step: int) -> dict[str, float]:
         """The numbers to log. The loop's own `loader` serves where no data was given."""

@@ -11,9 +11,8 @@ from vprobe import __version__
 from vprobe.errors import DISK_FULL, InputError, NotApplicable, UsageError, brief, is_gpu_fault
 from vprobe.notes import Caution
 
-_COMMANDS = {
-    name: f"vprobe.cli.{name}" for name in ("demo", "measure", "plan", "inspect", "correlate", "rank", "families")
-}
+_OWN = ("rank", "assess", "demo", "measure", "plan", "inspect", "correlate", "families")
+_COMMANDS = {name: f"vprobe.cli.{name}" for name in _OWN}
 _COMMANDS |= {"stand-ins": "vprobe.cli.stand_ins", "zoo": "zoo.cli"}
 _AFTER_A_GPU_FAULT = (
     "Nothing is lost: the same command goes on from what is saved. If it fails again, --device cpu shows whether the "
@@ -74,8 +73,9 @@ def main() -> None:
     \b
     Examples:
       vprobe demo
+      vprobe rank checkpoints/ --data cifar10
+      vprobe assess best.pt --data cifar10
       vprobe measure checkpoints/ --data cifar10
-      vprobe rank results/
       vprobe zoo train --grid jiang-mini
       vprobe correlate results/ --out table2.md
     """

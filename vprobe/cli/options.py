@@ -123,9 +123,17 @@ sampling = _together(
     click.option("--seed", default=0, show_default=True),
 )
 
+unlabelled = click.option("--unlabelled", metavar="PATH", help="New inputs, in any form that --data takes.")
+one_pass = _together(data, model, stand_ins, sampling, data_dir, device)
+
+_FLAGS = (
+    "arch", "model", "model_args", "head", "weights", "init", "trust_code", "data_dir", "label", "text", "drop",
+    "scaler", "train_size", "train_indices", "classes", "tokenizer", "max_tokens", "normalize", "input_size", "crop",
+    "interpolation", "decode",
+)  # fmt: skip
+
 
 def popped_flags(given: dict[str, Any]) -> Any:
-    """Take those of a command's options out that describe the model and its data."""
-    from vprobe.plans.stating import Flags
-
-    return {name: given.pop(name) for name in Flags.__annotations__ if name in given}
+    """Take those of a command's options out that describe the model and its data. It returns those that are set."""
+    flags = {name: given.pop(name) for name in _FLAGS if name in given}
+    return {name: value for name, value in flags.items() if value is not None and value is not False}

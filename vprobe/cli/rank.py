@@ -1,45 +1,64 @@
 """vprobe rank."""
 
 import json
-from dataclasses import asdict
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import click
 
 from vprobe.cli import options
-from vprobe.cli.display import show, warn
+from vprobe.cli.display import Errors, say, show
+from vprobe.cli.start import started
+from vprobe.files import check_output
+from vprobe.notes import ignored_notes
 from vprobe.records.estimate import METRICS
 
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=click.Path(path_type=Path))
-@click.option("--by", default="gap_score", show_default=True, metavar="MEASURE")
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @click.option("--metric", type=click.Choice(METRICS), help="What to order by, on stand-ins. [default: accuracy]")
+@options.unlabelled
+@click.option("--out", "outs", multiple=True, type=click.Path(path_type=Path), help="A .html, .md, .csv or .json file.")
 @click.option("--plot", type=click.Path(path_type=Path), help="A .png or .pdf of each run along its epochs.")
+@click.option("--by", default="gap_score", metavar="MEASURE", help="For records, the measure. [default: gap_score]")
+@options.one_pass
 @options.as_json
-def rank(paths: tuple[Path, ...], by: str, metric: str | None, plot: Path | None, as_json: bool) -> None:
-    """Order measured checkpoints by expected test performance, without test data.
+def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_json: bool, **given: Any) -> None:
+    """Say which checkpoint to keep, without a validation set.
+
+    PATH is a checkpoint, a folder of them, or a folder of the records that `vprobe measure` wrote.
 
     \b
     Examples:
-      vprobe rank results/
-      vprobe rank results/ --metric balanced_accuracy
-      vprobe rank results/ --plot epochs.png
+      vprobe rank checkpoints/ --data cifar10
+      vprobe rank checkpoints/ --data train.csv --model nets.py:Net --out ranking.html
+      vprobe rank checkpoints/ --data images/ --unlabelled new-images/
       vprobe rank results/ --by sharpness --json
     """
-    from vprobe.report.ranking import rank_models
-    from vprobe.tables.sources import load_models
+    from vprobe.pipeline.rank import is_of_records, rank
+    from vprobe.report.ranking import SUFFIXES
 
-    models = load_models(paths)
-    for problem in models.problems:
-        warn(problem, label="error: ")
-    ranking = rank_models(models, by, metric)
+    for out in outs:
+        check_output(out, SUFFIXES)
     if plot is not None:
-        ranking.plot(plot)
+        check_output(plot, (".png", ".pdf"))
+    errors, flags, train = Errors(), options.popped_flags(given), given.pop("data")
+    needs_torch = not is_of_records(paths, train, given["unlabelled"], flags, given["stand_ins"])
+    # The table holds the self-check.
+    with (
+        started(given["device"]) if needs_torch else nullcontext(),
+        ignored_notes("" if as_json else "self_check_failed"),
+    ):
+        ranking = rank(paths, train=train, flags=flags, on_error=errors.report, **given)
     if as_json:
-        ranking.warn_unless_checked()
-        click.echo("\n".join(json.dumps(asdict(entry)) for entry in ranking))
+        click.echo("\n".join(map(json.dumps, ranking.to_dicts())))
     else:
         for table in ranking.tables():
             show(table)
-    raise SystemExit(1 if models.problems else 0)
+        say("\n".join([*ranking.closing(), "", ranking.verdict()]))
+    for out in outs:
+        ranking.save(out)
+    if plot is not None:
+        ranking.plot(plot)
+    errors.exit(has_results=True)

@@ -8,7 +8,7 @@ from vprobe.runtime.progress import showing, stage
 
 
 @contextmanager
-def started() -> Iterator[None]:
+def started(device: str | None = None) -> Iterator[None]:
     """Show progress from the first second, which goes to loading PyTorch."""
     with showing():
         with stage("loading PyTorch"):

@@ -4,6 +4,8 @@ import shutil
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,32 +16,55 @@ from vprobe.errors import DAMAGE, InputError, as_input_error, listed
 
 INPUT_NAMES = ("x", "images", "inputs", "data", "features", "embeddings", "z")
 LABEL_NAMES = ("y", "labels", "targets", "label", "target")
+TEST_SPLITS = ("test", "val", "valid", "validation")
 MAP_ABOVE_BYTES = 1 << 28
 CIFAR_PIXELS = 3 * 32 * 32
 
 
 def read_npz(path: Path) -> Data:
     """Arrays x_train and y_train (or train_images, features, labels, …), and their like for test or val."""
-    remedy = "Save plain arrays again with numpy.savez."
-    unreadable = as_input_error(f"{path}: unreadable .npz", remedy, zipfile.BadZipFile, zlib.error, *DAMAGE)
-    with unreadable, zipfile.ZipFile(path) as archive:
+    with _opened(path) as archive:
         train = _npz_part(archive, path, ("train", ""))
-        test = _npz_part(archive, path, ("test", "val", "valid", "validation"))
+        test = _npz_part(archive, path, TEST_SPLITS)
         held = [name.removesuffix(".npy") for name in archive.namelist()]
     if train is None:
         raise InputError(f"{path}: no training arrays among {listed(held, 8)}. Name them x_train and y_train.")
     return assemble(str(path), train, [test])
 
 
-def _npz_part(archive: zipfile.ZipFile, path: Path, splits: tuple[str, ...]) -> Part | None:
+def read_npz_inputs(path: Path) -> tuple[ArraySource, int]:
+    """The inputs alone, and their number: the array x, or else a test split's, or the only one."""
+    with _opened(path) as archive:
+        members = archive.namelist()
+        names = (_member(archive, split, INPUT_NAMES) for split in ("", *TEST_SPLITS, "train"))
+        name = next(filter(None, names), members[0] if len(members) == 1 else None)
+        if name is None:
+            raise InputError(f"{path}: no inputs among {listed(members, 8)}. Name their array x.")
+        inputs = _array(archive, name, path)
+    if inputs.ndim < 2 or inputs.dtype.kind not in "biuf":
+        raise InputError(f"{path}: {name} is {inputs.dtype} of shape {inputs.shape}. Store a row of numbers an input.")
+    if inputs.dtype.kind == "f":
+        _require_finite(inputs, f"{path}: {name.removesuffix('.npy')}", "unlabelled")
+    return _source(inputs), len(inputs)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    remedy = "Save plain arrays again with numpy.savez."
+    unreadable = as_input_error(f"{path}: unreadable .npz", remedy, zipfile.BadZipFile, zlib.error, *DAMAGE)
+    with unreadable, zipfile.ZipFile(path) as archive:
+        yield archive
+
+
+def _member(archive: zipfile.ZipFile, split: str, kinds: tuple[str, ...]) -> str | None:
     members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
+    forms = (form.strip("_") for kind in kinds for form in (f"{kind}_{split}", f"{split}_{kind}"))
+    return next((members[form] for form in forms if form in members), None)
 
-    def find(split: str, kinds: tuple[str, ...]) -> str | None:
-        forms = (form.strip("_") for kind in kinds for form in (f"{kind}_{split}", f"{split}_{kind}"))
-        return next((members[form] for form in forms if form in members), None)
 
+def _npz_part(archive: zipfile.ZipFile, path: Path, splits: tuple[str, ...]) -> Part | None:
     for split in splits:
-        inputs_name, labels_name = find(split, INPUT_NAMES), find(split, LABEL_NAMES)
+        inputs_name, labels_name = _member(archive, split, INPUT_NAMES), _member(archive, split, LABEL_NAMES)
         if inputs_name and labels_name:
             inputs, labels = _array(archive, inputs_name, path), _array(archive, labels_name, path)
             if inputs.ndim < 2 or inputs.dtype.kind not in "biuf" or inputs.shape[:1] != labels.shape[:1]:

@@ -35,7 +35,7 @@ def files_by_split(root: Path, files: list[Path]) -> tuple[list[Path], list[list
     """The training files, and those of each split that may serve as the test split, by the words in their paths."""
 
     def of_split(name: str) -> list[Path]:
-        return [file for file in files if name in re.split(r"[^a-z]+", str(file.relative_to(root)).lower())]
+        return [file for file in files if name in words_in(str(file.relative_to(root)))]
 
     train = next(filter(None, map(of_split, TRAIN_NAMES)), [])
     if not train:
@@ -50,6 +50,11 @@ def files_by_split(root: Path, files: list[Path]) -> tuple[list[Path], list[list
         if any(re.sub(r"\d+", "", file.name) != re.sub(r"\d+", "", first.name) for file in others if not shards):
             raise InputError(f"{root}: {listed(f.name for f in (first, *others))} are all of one split. Keep only one.")
     return train, groups[1:]
+
+
+def words_in(path: str) -> list[str]:
+    """One of them may name a split."""
+    return re.split(r"[^a-z]+", path.lower())
 
 
 def _test_part(folder: Path, classes: set[str]) -> Part | None:

@@ -85,11 +85,11 @@ def _from_path(path: Path) -> Data:
 def _tables_at(path: Path) -> list[Path]:
     """A table, or a folder's tables, unless it also has class folders of images, which go first."""
     if not path.is_dir():
-        return [path] if _is_table(path) else []
+        return [path] if is_table(path) else []
     nested = (file for pattern in ("*", "*/*", "*/*/*") for file in path.glob(pattern + ".parquet"))
     if found := sorted(file for file in nested if not is_hidden(file, path)):
         return found
-    tables = sorted(file for file in path.iterdir() if _is_table(file) and not is_hidden(file, path))
+    tables = sorted(file for file in path.iterdir() if is_table(file) and not is_hidden(file, path))
     tables = [file for file in tables if not _is_packed_copy(file)]
     training = [file for file in map(uncompressed_name, tables) if _TRAINING_TABLE.fullmatch(file.stem.lower())]
     if not training or arrays.cifar_binary_folder(path) or (path / "cifar-10-batches-py").is_dir():
@@ -99,7 +99,8 @@ def _tables_at(path: Path) -> list[Path]:
     return [] if has_classes or (may_be_listing and any(map(Path.is_dir, path.iterdir()))) else tables
 
 
-def _is_table(file: Path) -> bool:
+def is_table(file: Path) -> bool:
+    """By its name."""
     return uncompressed_name(file).suffix.lower() in SUFFIXES and file.is_file()
 
 

@@ -78,6 +78,13 @@ def roles_of(cells: Cells, named: NamedColumns) -> Roles:
     return Roles(label, kind, inputs, split, reading, _flaw_of(cells, inputs) if kind == "features" else None)
 
 
+def roles_of_inputs(cells: Cells, is_parquet: bool) -> Roles:
+    """For a table whose labels do not matter, and may be missing."""
+    columns = [name for name in cells.frame if name.lower() not in (*LABELS, "y") and not _is_index(cells, name)]
+    kind, inputs = _inputs(cells, columns, is_parquet)
+    return Roles("", kind, inputs, None, "", _flaw_of(cells, inputs) if kind == "features" else None)
+
+
 def column_called(cells: Cells, name: str, purpose: str) -> str:
     """A column by its name, in any case."""
     found = [name] if name in cells.frame else [own for own in cells.frame if _loosely(own) == _loosely(name)]

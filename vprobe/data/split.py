@@ -27,12 +27,13 @@ class Source(ABC):
     """Stored inputs. Only those with `raw_images` are resized and normalized.
 
     Sequences have `lengths`. Unless they `may_pad`, a batch holds only sequences of one length.
-    For a table, `reading` says which columns were taken for what.
+    For a table, `roles` says which columns were taken for what, and `reading` says it in words.
     """
 
     raw_images = False
     lengths: Tensor | None = None
     may_pad = True
+    roles: Any = None
     reading: str | None = None
 
     @abstractmethod

@@ -13,13 +13,11 @@ import numpy as np
 import pandas as pd
 from pyarrow import parquet
 
-from vprobe.data.features import Features
 from vprobe.data.folders import TEST_NAMES, TRAIN_NAMES, files_by_split
-from vprobe.data.images import ImageFiles, SpooledImages
 from vprobe.data.labels import Part, assemble, clean_labels
-from vprobe.data.roles import NamedColumns, Roles, column_called, roles_of
-from vprobe.data.split import ArraySource, Data, Source, check_size
-from vprobe.data.text import Texts
+from vprobe.data.roles import NamedColumns, Roles, column_called, roles_of, roles_of_inputs
+from vprobe.data.split import Data, Source, check_size
+from vprobe.data.table_inputs import TableInputs, filled
 from vprobe.errors import InputError, as_input_error, listed
 from vprobe.notes import warn
 from vprobe.tables.cells import Cells
@@ -63,6 +61,44 @@ def frame_part(rows: Any, labels: Any, origin: str, features: tuple[str, ...] = 
     if len(parts) != 1:
         raise InputError(f"{origin}: column {roles.split!r} must name one split. Give each split's rows apart.")
     return next(iter(parts.values()))
+
+
+def read_table_inputs(root: Path, files: list[Path], roles: Roles | None) -> tuple[Source, int]:
+    """The inputs alone, and their number. `roles` are those of the training table, if there is one."""
+    chunks = (cells for file in files for cells in _test_chunks(file))
+    return _inputs_in(chunks, roles, root, has_types=format_of(files[0]) == "parquet")
+
+
+def frame_inputs(rows: Any, origin: str, roles: Roles) -> tuple[Source, int]:
+    """Likewise, from whatever makes a DataFrame. Columns without names are taken in order."""
+    frame = pd.DataFrame(rows)
+    is_unnamed = isinstance(frame.columns, pd.RangeIndex) or (roles.kind == "text" and frame.shape[1] == 1)
+    if is_unnamed and frame.shape[1] == len(roles.inputs):
+        frame = frame.set_axis(roles.inputs, axis=1)
+    check_size(len(frame), origin)
+    return _inputs_in(iter([Cells.of_frame(origin, frame.reset_index(drop=True))]), roles, Path(), has_types=True)
+
+
+def _test_chunks(file: Path) -> Iterator[Cells]:
+    """All rows, unless sheets or JSON lists name a training split."""
+    return (cells for split, cells in _chunks([file], "test") if split not in TRAIN_NAMES)
+
+
+def _inputs_in(chunks: Iterator[Cells], roles: Roles | None, root: Path, has_types: bool) -> tuple[Source, int]:
+    first = next(chunks, None)
+    if first is None:
+        raise InputError(f"{root}: the table has no rows. Give an input a row.")
+    roles = replace(roles, flaw=None) if roles else roles_of_inputs(first, has_types)
+    inputs, count = TableInputs(first, roles, has_types), 0
+    for cells in chain([first], chunks):
+        if roles.split in cells.frame:
+            is_training = [str(name).lower() in TRAIN_NAMES for name in cells.texts(roles.split)]
+            cells = Cells(cells.origin, cells.frame[~np.array(is_training)])
+        if len(cells.frame):
+            inputs.add(cells)
+            count += len(cells.frame)
+    check_size(count, root)
+    return inputs.source(root), count
 
 
 def _chunks(files: list[Path], split: str) -> Iterator[tuple[str, Cells]]:
@@ -115,7 +151,7 @@ def _parts(
     """Each split's examples. A column of splits goes before the split that a chunk comes with."""
     found: dict[str, _Examples] = {}
     for given_split, cells in chunks:
-        splits = _filled(cells, roles.split) if roles.split in cells.frame else [given_split] * len(cells.frame)
+        splits = filled(cells, roles.split) if roles.split in cells.frame else [given_split] * len(cells.frame)
         names = np.array(["train" if name in TRAIN_NAMES else name for name in map(str.lower, splits)])
         for split, frame in cells.frame.groupby(names):
             rows = Cells(cells.origin, frame)
@@ -134,76 +170,24 @@ class _Examples:
 
     def __init__(self, first: Cells, roles: Roles, is_parquet: bool, has_types: bool) -> None:
         self.roles = roles
-        self.first_row = f"{first.origin}, row {first.frame.index[0]}"
         first_label = first.frame[column_called(first, roles.label, "it lacks the label")].iloc[0]
         # Labels are read as text, but for lists and for those of Hugging Face's layout, which keep their type.
         is_hugging_face = is_parquet and roles.kind in ("images", "vectors")
         self.keeps_types = is_hugging_face or isinstance(first_label, list | np.ndarray)
         self.labels: list[Any] = []
-        self.numbers: list[np.ndarray] = []
-        self.texts: list[list[str]] = [[] for _ in roles.inputs]
-        self.images = SpooledImages() if roles.kind == "images" else None
-        self.features = Features(first, self._names(first), has_types, roles.flaw) if roles.kind == "features" else None
+        self.inputs = TableInputs(first, roles, has_types)
 
     def add(self, cells: Cells) -> None:
-        self._add_labels(cells)
-        names = self._names(cells)
-        if self.images is not None:
-            self.images.extend(cells.frame[names[0]], cells.origin)
-        elif self.features is not None:
-            self.features.add(cells, names)
-        elif self.roles.kind == "vectors":
-            self.numbers.append(self._vectors(cells, names[0]))
-        else:
-            for kept, name in zip(self.texts, names, strict=True):
-                _filled(cells, name)
-                kept += map(str, cells.frame[name])
-
-    def _names(self, cells: Cells) -> list[str]:
-        return [column_called(cells, name, "it lacks a column") for name in self.roles.inputs]
-
-    def _add_labels(self, cells: Cells) -> None:
         label = column_called(cells, self.roles.label, "it lacks the label")
-        texts = _filled(cells, label)
+        texts = filled(cells, label)
         self.labels += cells.frame[label].tolist() if self.keeps_types else map(sys.intern, texts)
         check_size(len(self.labels), cells.origin)
         if texts[-1].lower().rstrip(":") in SUMMARIES and self.labels.count(texts[-1]) == 1:
             raise InputError(f"{cells.origin}, row {cells.frame.index[-1]}: a summary, not an example. Remove it.")
-
-    def _vectors(self, cells: Cells, name: str) -> np.ndarray:
-        what = f"{cells.origin}: column {name!r} is not all vectors"
-        with as_input_error(what, "Give each one length.", ValueError, TypeError):
-            vectors = np.array(cells.frame[name].tolist(), np.float32)
-            if self.numbers and vectors.shape[1:] != self.numbers[0].shape[1:]:
-                raise ValueError("their lengths differ")
-        is_finite = np.isfinite(vectors).reshape(len(vectors), -1).all(1)
-        cells.refuse(name, pd.Series(~is_finite, cells.frame.index), "holds a number that is not finite")
-        return vectors
+        self.inputs.add(cells)
 
     def part(self, root: Path) -> Part:
-        source = self._source(root)
-        source.reading = self.roles.reading
-        return source, self.labels if self.keeps_types else _as_labels(self.labels)
-
-    def _source(self, root: Path) -> Source:
-        if self.roles.kind == "text":
-            return Texts(self.texts, f"{self.first_row}: column {self.roles.inputs[0]!r}")
-        if self.roles.kind == "image files":
-            files = [name.strip().replace("\\", "/") for name in self.texts[0]]
-            return ImageFiles(_folder_of(files[0], root, self.first_row), files)
-        if self.features is not None:
-            return self.features.source()
-        return self.images or ArraySource(np.concatenate(self.numbers))
-
-
-def _filled(cells: Cells, name: Any) -> list[str]:
-    texts = cells.texts(name)
-    if None in texts:
-        line = cells.frame.index[texts.index(None)]
-        raise InputError(
-            f"{cells.origin}, row {line}: the cell in column {name!r} is empty. Fill it, or remove the row."
-        )
-    return list(filter(None, texts))
+        return self.inputs.source(root), self.labels if self.keeps_types else _as_labels(self.labels)
 
 
 def _as_labels(texts: list[str]) -> np.ndarray:
@@ -212,11 +196,3 @@ def _as_labels(texts: list[str]) -> np.ndarray:
     if all(re.fullmatch(r"[-+]?\d{1,9}([.,]0*)?", name) for name in names):
         return np.array([int(re.split("[.,]", name)[0]) for name in names])[codes]
     return np.array(names, dtype=object)[codes]
-
-
-def _folder_of(file: str, table: Path, where: str) -> Path:
-    beside = table if table.is_dir() else table.parent
-    for folder in (beside, Path(), *sorted(child for child in beside.iterdir() if child.is_dir())):
-        if (folder / file).is_file():
-            return folder
-    raise InputError(f"{where}: no image {file!r} beside the table or in the working folder. Correct the paths.")

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vprobe.errors import UsageError, unknown
-from vprobe.files import digest, jsonable
+from vprobe.files import jsonable
 from vprobe.measures.registry import OWN_STAND_INS, register_measure
 from vprobe.measures.subject import MOST_LOGITS, QUICK_EXAMPLES, Subject
 from vprobe.records.estimate import ON_STAND_INS, Answers, Estimate
@@ -34,13 +34,12 @@ def gap_score(subject: Subject, *, examples: int | None = None, stand_ins: str =
     details["by_class"] = {name: _rounded(values) for name, values in tally.by_class().items()}
     if chosen.distinguishability is not None:
         details["distinguishability"] = chosen.distinguishability
-    inputs = digest([made.name, subject.seed, made.split.labels.tolist()])
     return _mean_over_sources(
         subject.fit().accuracy - tally.hits,
         made,
         settings=settings,
         details=details,
-        answers=Answers.of(tally.hits, inputs, made.copies, made.source_rows),
+        answers=Answers.of(tally.hits, made.key(subject.seed), made.copies, made.source_rows),
         checks=chosen.checks,
         jackknife={metric: _rounded(values) for metric, values in tally.pseudo_values().items()},
     )
@@ -55,16 +54,25 @@ def v_information_lost(subject: Subject, *, examples: int | None = None, stand_i
     return _mean_over_sources(lost, made, settings=settings)
 
 
-def _stand_ins(subject: Subject, examples: int | None, name: str) -> tuple[Chosen, Subject, dict[str, Any]]:
-    """The stand-ins; the model with them as its examples; and the settings that were really used."""
+def chosen_stand_ins(subject: Subject, examples: int | None, name: str) -> Chosen:
+    """Those that the settings `examples` and `stand_ins` ask for."""
     if name not in NAMES and not (name == OWN_STAND_INS and subject.own_stand_ins is not None):
         raise UsageError(f"{unknown('kind of stand-ins', name, NAMES)} Give your own with --stand-ins.")
     subject.require_model()
-    examples = examples or (QUICK_EXAMPLES if subject.quick else MOST_EXAMPLES)
+    using = subject.own_stand_ins if name == OWN_STAND_INS else name
+    return chooser_for(subject.train).chosen(using, examples or _usual_count(subject), subject.seed)
+
+
+def _usual_count(subject: Subject) -> int:
+    return QUICK_EXAMPLES if subject.quick else MOST_EXAMPLES
+
+
+def _stand_ins(subject: Subject, examples: int | None, name: str) -> tuple[Chosen, Subject, dict[str, Any]]:
+    """The stand-ins; the model with them as its examples; and the settings that were really used."""
+    examples = examples or _usual_count(subject)
     key = "stand-ins", examples, name
     if key not in subject.shared:
-        using = subject.own_stand_ins if name == OWN_STAND_INS else name
-        chosen = chooser_for(subject.train).chosen(using, examples, subject.seed)
+        chosen = chosen_stand_ins(subject, examples, name)
         on_stand_ins = subject.scoring(as_inputs(chosen.made.split, subject.train))
         generator, _, labelling = chosen.made.name.partition("+")
         settings = {"examples": examples, "stand_ins": generator} | ({"labels": labelling} if labelling else {})

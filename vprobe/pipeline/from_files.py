@@ -13,12 +13,12 @@ from typing import Any
 
 from vprobe.checkpoints.hub import PREFIX
 from vprobe.errors import InputError, UsageError, blaming
-from vprobe.files import digest, located
+from vprobe.files import check_writable, digest, located
 from vprobe.measures.registry import Settings, probe_settings, requested
 from vprobe.pipeline.measurement import Measurement, plain_float32
 from vprobe.pipeline.options import MeasureOptions
 from vprobe.pipeline.stand_ins import with_stand_ins
-from vprobe.pipeline.store import Store, check_writable
+from vprobe.pipeline.store import Store
 from vprobe.plans.loading import PlanFiles
 from vprobe.plans.plan import Plan
 from vprobe.plans.resolving import OnError, Resolver

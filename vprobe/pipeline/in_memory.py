@@ -67,34 +67,56 @@ def measure(
         The record.
     """
     chosen = requested(measures, settings)
-    if isinstance(model, str | os.PathLike):
-        raise InputError("the model is a path. Give a torch.nn.Module or an estimator, or call measure_files.")
-    if model is not None and not isinstance(model, nn.Module):
-        model = Estimator.of(model)
     if not isinstance(init, nn.Module | Mapping | None):
         raise InputError(f"init is a {type(init).__name__}. Give a torch.nn.Module or its state dict.")
-    here = choose_device(device)
-    data = as_data(train, test, model.features, True) if isinstance(model, Estimator) else as_data(train, test)
-    model = suited_to_table(model, data)
-    with plain_float32(here):
-        loaded = Loaded(Plan(), None, data) if model is None else _loaded(model, data, head, tokenizer, here)
-        if model is not None and init is not None:
-            start: Any = init.state_dict() if isinstance(init, nn.Module) else init.get("state_dict", init)
-            loaded.began_from(start, "init")
-    loaded.record.data.fingerprint = data.train.fingerprint
-    weights = None if model is None else _digest_of(model, loaded.data)
-    identity = Identity(weights, "", *data.fingerprints, head or "", quick, seed)
     options = MeasureOptions(
         measures=[entry.name for entry in chosen],
         settings=with_stand_ins(settings or {}, chosen, stand_ins),
         stand_ins=stand_ins,
         quick=quick,
         seed=seed,
-        device=str(here),
+        device=str(choose_device(device)),
     )
-    return Measurement(identity, lambda: loaded, options).run(
-        lambda record: replace(record, hparams=dict(hparams or {}))
-    )
+    measurement = InMemory(train, test, tokenizer).measurement(model, options, head, init)
+    return measurement.run(lambda record: replace(record, hparams=dict(hparams or {})))
+
+
+class InMemory:
+    """Data as Python objects, which is read once for any number of models."""
+
+    def __init__(self, train: Any, test: Any = None, tokenizer: Any = None) -> None:
+        self._splits = train, test
+        self._tokenizer = tokenizer
+        self._read: dict[tuple[str, ...] | None, Data] = {}
+
+    def measurement(
+        self, model: Any, options: MeasureOptions, head: str | None = None, init: Any = None
+    ) -> Measurement:
+        """Of one model on this data."""
+        if isinstance(model, str | os.PathLike):
+            raise InputError("the model is a path. Give a torch.nn.Module or an estimator, or call measure_files.")
+        if model is not None and not isinstance(model, nn.Module):
+            model = Estimator.of(model)
+        data, device = self._data_for(model), choose_device(options.device)
+        model = suited_to_table(model, data)
+        with plain_float32(device):
+            loaded = (
+                Loaded(Plan(), None, data) if model is None else _loaded(model, data, head, self._tokenizer, device)
+            )
+            if model is not None and init is not None:
+                start = init.state_dict() if isinstance(init, nn.Module) else init.get("state_dict", init)
+                loaded.began_from(start, "init")
+        loaded.record.data.fingerprint = data.train.fingerprint
+        weights = None if model is None else _digest_of(model, loaded.data)
+        identity = Identity(weights, "", *data.fingerprints, head or "", options.quick, options.seed)
+        return Measurement(identity, lambda: loaded, options)
+
+    def _data_for(self, model: Any) -> Data:
+        """An estimator names its columns, and has the labels themselves as its classes."""
+        features = model.features if isinstance(model, Estimator) else None
+        if features not in self._read:
+            self._read[features] = as_data(*self._splits, features or (), labels_are_names=features is not None)
+        return self._read[features]
 
 
 def _digest_of(model: nn.Module, data: Data) -> str:

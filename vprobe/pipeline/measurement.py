@@ -118,8 +118,8 @@ class Measurement:
             _, record.test_answers = self._test_results()
         return record
 
-    def _new_record(self) -> Record:
-        """Everything but the measures."""
+    def description(self) -> Record:
+        """What is known before the model is run on the data."""
         subject, data, record = self.subject, self.data, self.loaded.record
         record = replace(record, quick=subject.quick, seed=subject.seed, identity=self.identity)
         record.environment = hardware.describe(self.device)
@@ -128,7 +128,12 @@ class Measurement:
         record.data.left_over = data.left_over
         record.data.classes = len(data.train.labels.unique())
         record.data.preprocess = data.train.preprocess.to_dict() if data.train.source.raw_images else None
-        record.notes += data.notes
+        record.notes = [*record.notes, *data.notes]
+        return record
+
+    def _new_record(self) -> Record:
+        """Everything but the measures."""
+        subject, data, record = self.subject, self.data, self.description()
         if self.classifier is None:
             record.checkpoint.representation_size = subject.features.shape[1]
             return record

@@ -6,13 +6,12 @@ from typing import Any
 
 import torch
 
-from vprobe.data.frames import Frame
 from vprobe.data.objects import as_data
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.reader import DataReader
+from vprobe.data.showing import as_line, is_picture
 from vprobe.data.split import ArraySource, Split
-from vprobe.data.text import Texts
-from vprobe.errors import InputError, listed
+from vprobe.errors import InputError
 from vprobe.measures.registry import requested
 from vprobe.models.feeding import in_models_form
 from vprobe.pipeline.pictures import save_images
@@ -26,10 +25,10 @@ from vprobe.standins.making import StandIns
 from vprobe.standins.neutral import LARGEST_SIDE, MOST_EXAMPLES
 from vprobe.text_table import Table
 
-LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW, NUMBERS_IN_A_LINE = 6, 3, 8, 12
+LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW = 6, 3, 8
 
 
-@dataclass
+@dataclass(repr=False)
 class Preview:
     """`name` is the recipe that `gap_score` would use, and `check` its self-check.
 
@@ -47,8 +46,7 @@ class Preview:
     @property
     def has_images(self) -> bool:
         """Whether there is anything to draw."""
-        split = self.made.split
-        return not isinstance(split.source, Texts) and _is_picture(split.read(torch.arange(1)).values)
+        return is_picture(self.made.split)
 
     def tables(self) -> list[Table]:
         """How the generators did, and unless the inputs are images, a few of them."""
@@ -86,6 +84,9 @@ class Preview:
                 titles += [f"{role}\n{name}" for name in self._classes(row)]
         save_images(torch.cat(images), titles, Path(path), min(len(positions), PICTURES_IN_A_ROW))
 
+    def __repr__(self) -> str:
+        return "\n\n".join(map(str, self.tables()))
+
     def _repr_html_(self) -> str:
         return "".join(table.html() for table in self.tables())
 
@@ -103,7 +104,7 @@ class Preview:
     def _lines(self) -> list[list[str]]:
         positions = self._shown(LINES)
         return [
-            [name, role, _as_line(split, position)]
+            [name, role, as_line(split, position)]
             for name, position in zip(self._classes(positions), positions[:, None], strict=True)
             for role, split in self._sides().items()
         ]
@@ -167,15 +168,3 @@ def _notes(trials: Trials) -> list[str]:
     if trials.kind == "images" and not trials.is_symmetric():
         notes.append("A probe can tell mirrored images here, which rules out mirrored-band.")
     return notes
-
-
-def _is_picture(values: torch.Tensor) -> bool:
-    return values.ndim == 4 and values.shape[1] in (1, 3)
-
-
-def _as_line(split: Split, position: torch.Tensor) -> str:
-    if isinstance(split.source, Frame):
-        return listed(split.source.frame(split.rows[position]).iloc[0], NUMBERS_IN_A_LINE)
-    if isinstance(split.source, Texts):
-        return " | ".join(*split.source.of_rows(split.rows[position]))[:140]
-    return listed((f"{number:.6g}" for number in split.read(position).values.flatten().tolist()), NUMBERS_IN_A_LINE)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from vprobe.data.frames import in_columns_of
@@ -61,20 +62,25 @@ def own_stand_ins(given: Any, data: Data, plan: Plan, reader: DataReader) -> Any
         ready = reader.read(str(given), columns=plan.columns if Path(given).is_file() else ())
     else:
         ready = replace(as_data(given, None, labels_are_names=bool(data.class_names)), name="the stand-ins")
-    split = _numbered(ready, data)
-    split = replace(split, source=in_columns_of(data.train.source, split.source))
-    rows = split.rows
-    if _needs_resizing(split, data.train):
-        split = split.sample(MOST_EXAMPLES, "stand-ins")
-        rows = split.rows
-        channels, side, _ = data.train.read(torch.arange(1)).values.shape[1:]
-        batches = split.prepared(Preprocess(size=side, channels=channels)).batches(256)
-        images = torch.cat([(255 * batch.values).round().byte() for batch in batches])
-        split = Split.of(ArraySource(images, raw_images=True), split.labels)
-    found, wanted = _form(split.prepared(data.train.preprocess)), _form(data.train)
-    if found != wanted:
-        raise InputError(f"{ready.name} holds {found}, and the training data {wanted}. Give stand-ins in its form.")
+    split, rows = in_form_of(data.train, _numbered(ready, data), ready.name)
     return StandIns(ready.name, split, rows, notes=(REAL_EXAMPLES,) if split.fingerprint in data.fingerprints else ())
+
+
+def in_form_of(train: Split, other: Split, name: str) -> tuple[Split, Tensor]:
+    """Other examples with the training set's columns or size, and their rows. Those of another kind are refused."""
+    other = replace(other, source=in_columns_of(train.source, other.source))
+    rows = other.rows
+    if _needs_resizing(other, train):
+        other = other.sample(MOST_EXAMPLES, "stand-ins")
+        rows = other.rows
+        channels, side, _ = train.read(torch.arange(1)).values.shape[1:]
+        batches = other.prepared(Preprocess(size=side, channels=channels)).batches(256)
+        images = torch.cat([(255 * batch.values).round().byte() for batch in batches])
+        other = Split.of(ArraySource(images, raw_images=True), other.labels)
+    found, wanted = _form(other.prepared(train.preprocess)), _form(train)
+    if found != wanted:
+        raise InputError(f"{name} holds {found}, and the training data {wanted}. Give inputs in its form.")
+    return other, rows
 
 
 def _needs_resizing(ready: Split, train: Split) -> bool:

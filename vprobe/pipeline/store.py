@@ -1,6 +1,5 @@
 """The files that hold one model's records. No measured value is ever lost from them."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -65,13 +64,6 @@ class Store:
             # Scripts take every file in this folder for a record.
             with suppress(OSError):
                 lock.unlink()
-
-
-def check_writable(folder: Path) -> None:
-    """Refuse, before any work, a folder that records cannot be written to. It is not made yet."""
-    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
-    with as_input_error(f"{folder}: records cannot be written there", "Choose another --out.", OSError):
-        tempfile.TemporaryFile(dir=nearest).close()
 
 
 def readable(path: Path) -> Record | None:

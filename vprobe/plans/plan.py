@@ -21,7 +21,7 @@ Source = Literal["flag", "card", "file", "trial", "default"]
 _NETWORK = ("architecture", "model")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Plan(Facts):
     """All that measuring needs to know of one checkpoint. `print` shows it, and `save` writes it as a card.
 
@@ -109,7 +109,7 @@ class Plan(Facts):
         """
         return write_card(self.facts(), path)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         facts = self.facts()
         facts |= {f"preprocess.{name}": value for name, value in facts.pop("preprocess", {}).items()}
         shown = [name for name in facts if name in self.sources and name not in ("checkpoint", "sha256")]

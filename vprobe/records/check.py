@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Check:
     """Pilots are small models that vprobe trains on half of the training set, so that the other half can judge them.
 
@@ -16,6 +16,9 @@ class Check:
         pilots: Their number, which is 0 where there were too few examples, or the stand-ins are real ones.
         examples: The number of distinct examples that the check drew on.
         hold_out: About how many real examples would tell apart models that differ by two points.
+        spread: The standard deviation of the pilots' errors.
+        best_pilot: The best real score among them.
+        confidence_error: How far a typical pilot's confidence is from its real accuracy, at the stand-ins' temperature.
     """
 
     passed: bool
@@ -25,13 +28,21 @@ class Check:
     pilots: int = 0
     examples: int = 0
     hold_out: int = 1000
+    spread: float | None = None
+    best_pilot: float | None = None
+    confidence_error: float | None = None
 
-    def __str__(self) -> str:
+    @property
+    def is_of_real_examples(self) -> bool:
+        """Whether held-out examples took the stand-ins' place."""
+        return self.passed and not self.pilots
+
+    def __repr__(self) -> str:
         advice = f"hold out about {self.hold_out:,} examples, and train again"
         if self.hold_out > self.examples / 2 and self.examples < 2000:
             advice = f"hold out {self.examples // 5} at a time, in five folds"
         advice = f"vprobe cannot tell which model is best: {advice}"
-        if self.passed and not self.pilots:
+        if self.is_of_real_examples:
             return f"The scores are on {self.examples:,} real held-out examples, and need no self-check."
         if self.accuracy_error is None or self.bias is None:
             return f"No self-check: {self.examples} distinct examples are too few for one. So {advice}."

@@ -79,7 +79,7 @@ class Answers:
         return correct.reshape(self.copies, -1).mean(0, dtype=np.float32)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Estimate:
     """A measure's value, or the reason why it has none. `dataclasses.replace` makes a changed copy.
 
@@ -159,6 +159,9 @@ class Estimate:
         """The value and its error, as text."""
         value = "n/a" if self.value is None else f"{self.value:.4g}"
         return value, f"± {self.stderr:.2g}" if self.stderr else ""
+
+    def __repr__(self) -> str:
+        return "; ".join(filter(None, [" ".join(self.cells()).strip(), self.reason, *self.warnings]))
 
     @model_serializer(mode="wrap")
     def _without_empty_fields(self, serialize: Callable[["Estimate"], dict[str, Any]]) -> dict[str, Any]:

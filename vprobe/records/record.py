@@ -85,7 +85,7 @@ class RunInfo:
     precision: str = "float32"
 
 
-@dataclass
+@dataclass(repr=False)
 class Record:
     """All that was measured of one model. Its attributes are its JSON keys, which docs/formats.md explains."""
 
@@ -125,12 +125,18 @@ class Record:
             found |= {key: estimate.details[key] for key in ON_STAND_INS.values() if key in estimate.details}
         return found
 
+    def __repr__(self) -> str:
+        return str(self._table())
+
     def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _table(self) -> Table:
         rows = [[name, f"{value:.4g}", "", ""] for name, value in self.metrics().items() if name not in self.measures]
         for name, estimate in self.measures.items():
             rows.append([name, *estimate.cells(), "; ".join(filter(None, [estimate.reason, *estimate.warnings]))])
         title = self.checkpoint.path or self.checkpoint.architecture or "stored embeddings"
-        return Table(title, ["", "value", "error", "note"], rows, self.warnings).html()
+        return Table(title, ["", "value", "error", "note"], rows, self.warnings)
 
     def to_json(self, indent: int | None = None) -> str:
         """Strict JSON, with no NaN.

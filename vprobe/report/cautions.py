@@ -50,21 +50,24 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
         yield f"the gaps were taken on {test_sets} different test sets, and τ partly tells those apart"
 
 
-def about_ranking(models: Sequence[Model], column: Column, order: list[Standing]) -> Iterator[Note]:
-    """Doubts about the order as a whole. Those about one model stand beside its row."""
-    ranked = [models[standing.position] for standing in order]
+def about_stored_values(models: Sequence[Model], column: Column, order: list[Standing]) -> Iterator[Note]:
+    """Doubts about the stored values that a ranking is made from."""
     absent = sorted(set(range(len(models))) - {standing.position for standing in order})
     if absent:
         names = listed((models[position].name for position in absent), 10)
         yield Note("not_ranked", f"not ranked, for lack of {column.measure}: {names}")
+    if _has_several_seeds(column):
+        yield Note("different_seeds", "no seed is common to all checkpoints. Measure them with one --seed")
+
+
+def about_ranked(models: Sequence[Model]) -> Iterator[Note]:
+    """Doubts about an order as a whole. Those about one model stand beside its row."""
     if unexplained_training_sets(models) > 1:
         text = "the checkpoints were measured on different training data sets, so their order means little"
         yield Note("different_data", text)
-    if _has_several_seeds(column):
-        yield Note("different_seeds", "no seed is common to all checkpoints. Measure them with one --seed")
-    if ranked[0].is_measured_wrongly:
+    if models[0].is_measured_wrongly:
         yield Note("none_recommended", "no checkpoint is recommended: each is near chance or has its classes mixed up")
-    yield from _about_folds(ranked)
+    yield from _about_folds(models)
 
 
 def _has_several_seeds(column: Column) -> bool:

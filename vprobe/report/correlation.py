@@ -15,6 +15,7 @@ from vprobe.stats.analysis import Question
 from vprobe.stats.comparison import Comparison, compare
 from vprobe.tables.columns import Layout
 from vprobe.tables.sources import load_models
+from vprobe.text_table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,10 +52,16 @@ class Correlation(Comparison):
         label = label or "tab:" + re.sub(r"[^\w.-]+", "-", path.stem, flags=re.ASCII)
         write_atomically(path, fragment(sections.main_table(self), caption, label))
 
+    def __repr__(self) -> str:
+        return str(self._shown())
+
     def _repr_html_(self) -> str:
+        return self._shown().html()
+
+    def _shown(self) -> Table:
         table = sections.main_table(self)
         table.notes += [*self.problems, *sections.cautions(self), *sections.conclusions(self, 1)]
-        return table.html()
+        return table
 
 
 def correlate(

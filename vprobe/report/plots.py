@@ -164,7 +164,8 @@ def along_runs(runs: Mapping[str, Sequence[Any]]) -> Figure:
         if best.stand_in_accuracy is None:
             axes.plot(progress, [entry.value for entry in run], "o-", color=BLUE)
         else:
-            axes.plot(progress, [entry.train_accuracy for entry in run], "o-", color="grey", label="training set")
+            if best.train_accuracy is not None:
+                axes.plot(progress, [entry.train_accuracy for entry in run], "o-", color="grey", label="training set")
             axes.plot(progress, [entry.score for entry in run], "o-", color=BLUE, label="stand-ins")
         axes.axvline(best.progress, color=ORANGE, linestyle=":", label=f"best: {best.unit} {best.progress:g}")
         axes.set(

@@ -1,6 +1,6 @@
-"""Order checkpoints by expected test performance, from training data alone."""
+"""Models in the order of their expected test performance, in words, tables and files."""
 
-import math
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
@@ -8,52 +8,72 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vprobe.errors import InputError, listed
+from vprobe.files import check_suffix, write_atomically
 from vprobe.notes import MEASURED_WRONGLY, Note, warn
 from vprobe.records.check import Check
-from vprobe.records.estimate import METRIC_NAMES, ON_STAND_INS, Estimate, check_metric
-from vprobe.report import cautions
-from vprobe.stats.ranking import LEADERS, MOST_ALL_TIED, Standing, expected_accuracy, standings, ties
-from vprobe.tables.model import Column, ModelTable, measure_columns
-from vprobe.tables.runs import moments
-from vprobe.tables.sources import load_models
+from vprobe.records.estimate import METRIC_NAMES, ON_STAND_INS, Estimate
+from vprobe.report.markup import csv_text
+from vprobe.report.summary import Summary
+from vprobe.stats.ranking import LEADERS, MOST_ALL_TIED
 from vprobe.text_table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-NEAR_THE_BEST_FIT = 0.2
+SUFFIXES = (".html", ".md", ".csv", ".json")
 MOST_RUNS_SHOWN = 4
-# Classes are imbalanced where one is this many times as large as another.
-IMBALANCE = 2
 
 
-@dataclass
+@dataclass(repr=False)
 class Ranked:
-    """`fits` is whether its training accuracy is near the best. `tied_with` holds the ranks it cannot be told from.
+    """One model's entry in a ranking. `rank --json` prints its attributes.
 
-    A checkpoint that is one of several from a `run` was saved after `progress` epochs or steps, as `unit` says.
-    `notes` are the doubts about its record and its value. Only the first can be `recommended`, and only if
-    `self_check` has passed.
+    Attributes:
+        rank: Its place, from 1.
+        checkpoint: Its file, or its key in the dict of models.
+        name: The same, or for a zoo's run, the settings that set it apart.
+        stand_in_accuracy: Its accuracy on stand-ins. One that stopped early in a race has the winner's, less its own
+            deficit on the stand-ins that both saw.
+        stand_in_balanced_accuracy: Likewise, with each class counted alike.
+        stand_in_macro_f1: Likewise.
+        stand_ins_seen: How many it answered.
+        unlabelled_accuracy: Its estimated accuracy on the unlabelled inputs, if any were given.
+        metric: The one that the order is by.
+        tied_with: The ranks that it cannot be told from.
+        recommended: True only for the first, and only if `self_check` has passed.
+        self_check: How well the stand-ins ordered small models whose real scores are known.
+        notes: Doubts about its numbers.
+        train_accuracy: From its record. A race takes none.
+        fits: Whether that is near the best.
+        measure: The name of the record's measure that the order is by.
+        value: That measure's value.
+        stderr: The sampling error of that value, or in a race, of its score on stand-ins.
+        run: The training run, where several of the checkpoints are from one.
+        progress: How far that had come.
+        unit: Whether that counts epochs or steps.
     """
 
     rank: int
     checkpoint: str
-    train_accuracy: float | None
-    measure: str
-    value: float
-    stderr: float | None
-    fits: bool
-    tied_with: list[int]
+    name: str = ""
     stand_in_accuracy: float | None = None
     stand_in_balanced_accuracy: float | None = None
     stand_in_macro_f1: float | None = None
+    stand_ins_seen: int | None = None
+    unlabelled_accuracy: float | None = None
     metric: str = "accuracy"
+    tied_with: list[int] = field(default_factory=list)
     recommended: bool = False
     self_check: Check | None = None
-    run: str | None = None
-    unit: str | None = None
-    progress: float | None = None
     notes: list[Note] = field(default_factory=list)
+    train_accuracy: float | None = None
+    fits: bool = True
+    measure: str | None = None
+    value: float | None = None
+    stderr: float | None = None
+    run: str | None = None
+    progress: float | None = None
+    unit: str | None = None
 
     @property
     def is_measured_wrongly(self) -> bool:
@@ -70,8 +90,16 @@ class Ranked:
         mark = " *" if not self.fits and self.stand_in_accuracy is None else ""
         scores = {METRIC_NAMES[metric]: getattr(self, ON_STAND_INS[metric]) for metric in metrics}
         cells = {f"stand-in {name}": f"{score:.4f}" for name, score in scores.items() if score is not None}
+        if self.unlabelled_accuracy is not None:
+            cells = {"unlabelled accuracy": f"{self.unlabelled_accuracy:.4f}"} | cells
+        if self.measure is None:
+            return cells | {"stand-ins seen": f"{self.stand_ins_seen:,}"}
         cells["train accuracy"] = "n/a" if self.train_accuracy is None else f"{self.train_accuracy:.4f}{mark}"
         return cells | {self.measure: " ".join(Estimate(self.value, self.stderr).cells())}
+
+    def __repr__(self) -> str:
+        numbers = ", ".join(f"{heading} {cell}" for heading, cell in self.cells([self.metric]).items())
+        return f"{self.rank}. {self.name}: {numbers}"
 
 
 class Ranking(list[Ranked]):
@@ -80,10 +108,12 @@ class Ranking(list[Ranked]):
     Attributes:
         metrics: Those that its table shows, the one that it is ordered by first.
         left_over: The number of real examples that none of the models was trained on, and that were not used.
+        cautions: Doubts about the order as a whole, which were also issued as warnings.
     """
 
     metrics: tuple[str, ...] = ("accuracy",)
     left_over = 0
+    cautions: Sequence[str] = ()
 
     @property
     def check(self) -> Check | None:
@@ -95,7 +125,20 @@ class Ranking(list[Ranked]):
         """A row for each checkpoint."""
         import pandas as pd
 
-        return pd.DataFrame(map(asdict, self)).set_index("rank")
+        return pd.DataFrame(self.to_dicts()).set_index("rank")
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """What `--json` prints."""
+        return list(map(asdict, self))
+
+    def save(self, path: str | Path) -> None:
+        """Write the ranking. A page needs no other file.
+
+        Args:
+            path: A name that ends in .html, .md, .csv or .json.
+        """
+        writers = {".html": self.summary().page, ".md": self.summary().markdown, ".csv": self._csv, ".json": self._json}
+        write_atomically(Path(path), writers[check_suffix(Path(path), SUFFIXES)]())
 
     def warn_unless_checked(self) -> None:
         """For those who do not see the table."""
@@ -120,40 +163,72 @@ class Ranking(list[Ranked]):
 
     def tables(self) -> list[Table]:
         """The order, and then the leading runs along their epochs."""
-        rows = [
-            [str(entry.rank), entry.checkpoint, *entry.cells(self.metrics).values(), _span(entry)] for entry in self
-        ]
-        order = Table("", ["rank", "checkpoint", *self[0].cells(self.metrics), "cannot tell apart"], rows)
+        rows = [[str(entry.rank), entry.name, *entry.cells(self.metrics).values(), _span(entry)] for entry in self]
+        order = Table("The best first", ["rank", "checkpoint", *self[0].cells(self.metrics), "cannot tell apart"], rows)
         _add_notes(order, self)
         if any(not entry.fits and entry.stand_in_accuracy is None for entry in self):
             order.notes.append("* Well below the best training accuracy, so ranked after those that fit better.")
-        if len(self) > MOST_ALL_TIED:
+        if self[0].measure is None and len({entry.stand_ins_seen for entry in self}) > 1:
+            order.notes.append("Clear losers stop early. Each has the leader's score, less its deficit up to there.")
+        if len(self) > MOST_ALL_TIED and self[0].measure is not None:
             order.notes.append(f"Among so many checkpoints, only ties with the first {LEADERS} are judged.")
         runs = self.runs()
         tables = [order, *(_along(name, runs[name], self.metrics) for name in list(runs)[:MOST_RUNS_SHOWN])]
         if len(runs) > MOST_RUNS_SHOWN:
             tables[-1].notes.append(f"{len(runs) - MOST_RUNS_SHOWN} more runs rank lower.")
-        tables[-1].notes.append(
-            "Ties count the measure's own sampling error only. Its error as a predictor is larger: see docs/trust.md."
-        )
-        tables[-1].notes += self._verdict()
         return tables
 
-    def _verdict(self) -> list[str]:
-        lines = [str(self.check)]
-        if self.metrics == ("accuracy", "balanced_accuracy"):
+    def verdict(self) -> str:
+        """Which model to keep, with its ties and the self-check."""
+        best, check = self[0], self.check
+        if check is None:
+            return "These values have no self-check, so no model is recommended."
+        if not best.recommended:
+            cause = "each seems to be run wrongly" if check.passed else "the self-check failed"
+            return f"No model is recommended, since {cause}."
+        score = f"{METRIC_NAMES[best.metric]} on stand-ins is {best.score:.1%}"
+        if best.unlabelled_accuracy is not None:
+            score = f"estimated accuracy on the unlabelled data is {best.unlabelled_accuracy:.1%}"
+        tied = [self[rank - 1].name for rank in best.tied_with]
+        rivals = f", and it cannot be told from {listed(tied, 3)}" if tied else ", clearly ahead of the rest"
+        settings = f" ({best.name})" if best.name != best.checkpoint else ""
+        checked = "" if check.is_of_real_examples else " The self-check passed."
+        return f"Recommended: {best.checkpoint}{settings}. Its {score}{rivals if len(self) > 1 else ''}.{checked}"
+
+    def closing(self) -> list[str]:
+        """How far to trust the order, and how to get a better one."""
+        lines = ["Ties count sampling error only. The error as a predictor is larger: see docs/trust.md."]
+        if self.check is not None:
+            lines.append(str(self.check))
+        if self.metrics == ("accuracy", "balanced_accuracy") and self[0].unlabelled_accuracy is None:
             lines.append("The classes differ in size. To count each alike, give --metric balanced_accuracy.")
         if self.left_over:
             lines.append(
                 f"{self.left_over:,} real examples were not trained on, so they are a validation set. "
-                "To rank by them, measure with --stand-ins held-out."
+                "To use them, give --stand-ins held-out."
             )
-        if self.check is None:
-            return ["These values have no self-check, so no model is recommended."]
-        return [*lines, f"Recommended: {self[0].checkpoint}" if self[0].recommended else "No model is recommended."]
+        return lines
+
+    def summary(self) -> Summary:
+        """The verdict above the tables."""
+        return Summary("Which model should be kept?", [self.verdict()], self.cautions, self.tables(), self.closing())
+
+    def _json(self) -> str:
+        return json.dumps(self.to_dicts(), indent=1) + "\n"
+
+    def _csv(self) -> str:
+        rows = self.to_dicts()
+        for row, entry in zip(rows, self, strict=True):
+            row["tied_with"] = " ".join(map(str, entry.tied_with))
+            row["self_check"] = entry.self_check and ("passed" if entry.self_check.passed else "failed")
+            row["notes"] = "; ".join([*map(str, entry.notes), *self.cautions])
+        return csv_text([list(rows[0]), *(list(row.values()) for row in rows)])
+
+    def __repr__(self) -> str:
+        return self.summary().text()
 
     def _repr_html_(self) -> str:
-        return "".join(table.html() for table in self.tables())
+        return self.summary().fragment()
 
 
 def _add_notes(order: Table, ranking: Ranking) -> None:
@@ -182,106 +257,3 @@ def _along(name: str, run: list[Ranked], metrics: Sequence[str]) -> Table:
         verdicts = {}
     rows = [[f"{e.progress:g}", *e.cells(metrics).values(), str(e.rank), verdicts.get(e.rank, "")] for e in run]
     return Table(f"Along the run {name}", [str(best.unit), *best.cells(metrics), "rank", ""], rows)
-
-
-def rank(source: Any, by: str = "gap_score", *, metric: str | None = None) -> Ranking:
-    """Order measured models by expected test performance. Test results in the records are never read.
-
-    Args:
-        source: A record, a folder of records, or a list of these.
-        by: The measure to order by.
-        metric: "accuracy", "balanced_accuracy" or "macro_f1", on stand-ins. The default is accuracy.
-
-    Returns:
-        An entry for each model, the best first.
-    """
-    table = load_models(source)
-    for problem in table.problems:
-        warn("unreadable", problem)
-    ranking = rank_models(table, by, metric)
-    ranking.warn_unless_checked()
-    return ranking
-
-
-def rank_models(table: ModelTable, by: str, metric: str | None = None) -> Ranking:
-    """The same for models that are loaded already."""
-    column = _column_for(table, by)
-    metrics = _metrics_shown(column, metric)
-    order = standings(table, column, metrics[0])
-    for note in (*table.notes, *cautions.about_ranking(table, column, order)):
-        warn(note.code, note.text)
-    ranking, saved_at = Ranking(), moments(table)
-    fits, tied = _fit_well(table, order, column), ties(order, column, metrics[0])
-    for place, standing in enumerate(order):
-        model, estimate = table[standing.position], column.estimates[standing.position]
-        accuracy = model.fits.get("train_accuracy", math.nan)
-        entry = Ranked(
-            rank=place + 1,
-            checkpoint=model.name,
-            train_accuracy=None if math.isnan(accuracy) else accuracy,
-            measure=column.title,
-            value=float(estimate.value or 0),
-            stderr=estimate.stderr,
-            fits=fits[place],
-            tied_with=[other + 1 for other in tied[place]],
-            notes=[*model.notes, *estimate.notes],
-            metric=metrics[0],
-            self_check=estimate.checks.get(metrics[0]),
-        )
-        if column.typical.accuracy_drop and entry.train_accuracy is not None:
-            entry.stand_in_accuracy = expected_accuracy(model, estimate)
-            entry.stand_in_balanced_accuracy = estimate.details.get(ON_STAND_INS["balanced_accuracy"])
-            entry.stand_in_macro_f1 = estimate.details.get(ON_STAND_INS["macro_f1"])
-        if standing.position in saved_at:
-            entry.run, entry.unit, entry.progress = saved_at[standing.position]
-        ranking.append(entry)
-    ranking[0].recommended = not ranking[0].is_measured_wrongly and ranking.check is not None and ranking.check.passed
-    ranking.metrics = metrics
-    if ranking.check is not None and (ranking.check.pilots or not ranking.check.passed):
-        ranking.left_over = min(model.left_over for model in table)
-    return ranking
-
-
-def _metrics_shown(column: Column, metric: str | None) -> tuple[str, ...]:
-    """The one to order by, and another beside it."""
-    estimates = [estimate for estimate in column.estimates.values() if estimate.value is not None]
-    if metric is None:
-        shares = [share for share in estimates[0].details.get("by_class", {}).get("share", ()) if share]
-        is_imbalanced = shares and max(shares) >= IMBALANCE * min(shares)
-        return ("accuracy", "balanced_accuracy") if is_imbalanced else ("accuracy",)
-    check_metric(metric)
-    if metric != "accuracy" and not all(metric in estimate.jackknife for estimate in estimates):
-        raise InputError(f"these values of {column.measure} have no {metric}. Measure gap_score again, and rank by it.")
-    return tuple(dict.fromkeys([metric, "accuracy"]))
-
-
-def _fit_well(table: ModelTable, order: list[Standing], column: Column) -> list[bool]:
-    """Whether each is in the top tier; or for a drop in accuracy, which has no tiers, near the best fit."""
-    if not column.typical.accuracy_drop:
-        return [not standing.tier for standing in order]
-    accuracies = [table[standing.position].fits.get("train_accuracy", 0) for standing in order]
-    least = max(accuracies) - NEAR_THE_BEST_FIT
-    return [accuracy >= least for accuracy in accuracies]
-
-
-def _column_for(table: ModelTable, by: str) -> Column:
-    """Of settings that every model has, full ones go before quick ones, and then the newest."""
-    columns = measure_columns(table)
-    variants = [column for column in columns if by in (column.title, column.measure)]
-    if not variants:
-        present = f"They hold {listed((column.title for column in columns), 40)}: name one with --by, or take"
-        raise InputError(
-            f"no record has the measure {by!r}. {present if columns else 'Take'} it with "
-            f"`vprobe measure --measures {by}`."
-        )
-    complete = [column for column in variants if len(column.estimates) == len(table)]
-    if len(variants) > 1 and not complete:
-        titles = listed(column.title for column in variants)
-        hint = cautions.one_kind(variants, by)
-        raise InputError(f"{by} was taken with different settings ({titles}). Measure all checkpoints alike{hint}.")
-    column = min(complete or variants, key=lambda column: "quick" in column.typical.settings)
-    if not column.has_values:
-        raise InputError(
-            f"no checkpoint has a value of {by} ({column.typical.reason}). Choose another measure with --by."
-        )
-    return column

@@ -1,8 +1,9 @@
 """The self-check: how well stand-ins order pilot models whose accuracy on real examples is known."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from vprobe.records.estimate import METRICS
 from vprobe.runtime.hardware import one_thread
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import generator_for, seeded
+from vprobe.standins.calibration import confidence, matching_temperature
 from vprobe.standins.learners import Learner
 from vprobe.standins.making import MOST_FEATURES, Maker, StandIns
 from vprobe.standins.pilots import pilots
@@ -35,6 +37,7 @@ class _Half:
     maker: Maker
     pilots: list[Learner]
     truth: list[Tally]
+    real_logits: list[Tensor]
 
 
 class SelfCheck:
@@ -56,12 +59,17 @@ class SelfCheck:
         """For each metric, the check of the stand-ins that `make` gives for a half."""
         if not self._halves:
             return dict.fromkeys(METRICS, Check(False, examples=self.examples))
-        estimated = []
+        estimated, confidence_errors = [], []
         for half in self._halves:
             made = make(half.maker)
             with one_thread():
-                estimated.append(self._tallies(half.pilots, half.maker, made.split, made.labels))
-        return {metric: self._judged(metric, estimated) for metric in METRICS}
+                logits = _logits(half.pilots, half.maker, made.split)
+                estimated.append(self._tallies(logits, made.split, made.labels))
+                confidence_errors += _confidence_errors(half, logits, estimated[-1])
+        confidence_error = statistics.median(confidence_errors)
+        return {
+            metric: replace(self._judged(metric, estimated), confidence_error=confidence_error) for metric in METRICS
+        }
 
     def _half(self, whole: Maker, seen: Tensor, held_out: Tensor) -> _Half:
         maker = whole.part(seen)
@@ -70,12 +78,12 @@ class SelfCheck:
         labels = torch.searchsorted(self._classes, maker.sample.labels)
         trained = list(pilots(maker.features(maker.sample), labels, len(self._classes), image_shape))
         real = whole.sample.subset(held_out)
-        return _Half(maker, trained, self._tallies(trained, maker, real, real.labels))
+        logits = _logits(trained, maker, real)
+        return _Half(maker, trained, self._tallies(logits, real, real.labels), logits)
 
-    def _tallies(self, trained: list[Learner], maker: Maker, split: Split, labels: Tensor) -> list[Tally]:
-        x = maker.features(split)
+    def _tallies(self, logits: list[Tensor], split: Split, labels: Tensor) -> list[Tally]:
         classes = int(max(self._classes.max(), split.labels.max())) + 1
-        return [Tally.of(self._classes[pilot(x).argmax(1)], labels, classes) for pilot in trained]
+        return [Tally.of(self._classes[own.argmax(1)], labels, classes) for own in logits]
 
     def _judged(self, metric: str, estimated: list[list[Tally]]) -> Check:
         agreements, errors = [], []
@@ -96,6 +104,8 @@ class SelfCheck:
             pilots=len(error),
             examples=self.examples,
             hold_out=self._examples_to_hold_out(),
+            spread=float(error.std()),
+            best_pilot=max(tally.metrics()[metric] for half in self._halves for tally in half.truth),
         )
 
     def _examples_to_hold_out(self) -> int:
@@ -104,6 +114,17 @@ class SelfCheck:
         best = hits[hits.mean(1).topk(4).indices]
         disagreement = max(RESOLUTION, float((best[0] != best[1:]).double().mean()))
         return 100 * math.ceil(disagreement * (1.96 / RESOLUTION) ** 2 / 100)
+
+
+def _logits(trained: list[Learner], maker: Maker, split: Split) -> list[Tensor]:
+    x = maker.features(split)
+    return [pilot(x).clamp_min(1e-15).log() for pilot in trained]
+
+
+def _confidence_errors(half: _Half, logits: list[Tensor], tallies: list[Tally]) -> Iterator[float]:
+    """How far each pilot's confidence on real examples is from its accuracy, at a temperature from stand-ins."""
+    for own, tally, real, truth in zip(logits, tallies, half.real_logits, half.truth, strict=True):
+        yield abs(confidence(real, matching_temperature(own, tally.hits)) - truth.metrics()["accuracy"])
 
 
 def _clearly_ahead(values: Tensor, pseudo_values: Tensor) -> Tensor:

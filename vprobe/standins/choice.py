@@ -1,17 +1,16 @@
 """A training set's stand-ins, chosen and checked once for all its checkpoints."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
-from pydantic import TypeAdapter
 
-from vprobe import __version__
+from vprobe.cache import Cache
 from vprobe.data.split import Split
 from vprobe.data.text import Texts
-from vprobe.files import cache_folder, digest, write_atomically
+from vprobe.files import digest
 from vprobe.notes import Note
 from vprobe.records.check import Check
 from vprobe.records.estimate import METRICS
@@ -30,7 +29,8 @@ TAU_PER_POINT = 0.05
 HANDICAPS = {"": 0.0, "hinted": 0.15, "teacher": 0.2}
 RARE = 5
 Checks = dict[str, Check]
-_STORED_CHECKS = TypeAdapter(Checks)
+MOST_CHOOSERS = 3
+_CHECKS = Cache("self-checks", Checks)
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,11 @@ class Chooser:
         return self.checked[recipe]
 
     def _cached_checks(self, name: str, make: Callable[[Maker], StandIns]) -> Checks:
-        file = cache_folder() / "checks" / f"{digest([self._key, name, VERSION, __version__], 32)}.json"
-        with suppress(OSError, ValueError):
-            return _STORED_CHECKS.validate_json(file.read_bytes())
-        checks = self._self_check.of(make)
-        with suppress(OSError):
-            write_atomically(file, _STORED_CHECKS.dump_json(checks))
+        key = self._key, name, VERSION
+        checks = _CHECKS.get(key)
+        if checks is None:
+            checks = self._self_check.of(make)
+            _CHECKS.put(key, checks)
         return checks
 
     def best_recipe(self) -> str:
@@ -126,7 +125,7 @@ class Chooser:
     def _by_recipe(self, recipe: str, most: int, seed: int) -> Chosen:
         recipe = self.best_recipe() if recipe == "auto" else recipe
         made = self.maker.make(recipe, most, seed)
-        distinguishability = self.trials.distinguishability(recipe.partition("+")[0])
+        distinguishability = self.trials.distinguishability(made.generator)
         doubts = self._doubts(distinguishability)
         notes = tuple(Note("doubtful_stand_ins", f"{text}. See `vprobe stand-ins`") for text in doubts)
         return Chosen(replace(made, notes=notes), self.checks(recipe), distinguishability)
@@ -146,13 +145,24 @@ def _merit(checks: Checks) -> float:
 
 
 def chooser_for(train: Split) -> Chooser:
-    """The split keeps its last one, which serves again while the examples' content and form stay the same."""
+    """The split keeps its last few, which serve again for examples of the same content and form."""
     sample = neutral_sample(train)
     fields = None if isinstance(sample.source, Texts) else list(sample.read(torch.arange(1)).fields)
     padding = getattr(sample.source, "pad_id", None), sample.source.lengths is None
     categories = [getattr(column, "is_category", None) for column in getattr(sample.source, "columns", ())]
     form = sample.preprocess.to_dict(), sample.source.raw_images, fields, padding, categories
-    key = digest([sample.fingerprint, sample.rows.tolist(), form], 32)
-    if key not in train.derived.get("stand-ins", {}):
-        train.derived["stand-ins"] = {key: Chooser(sample, key)}
-    return train.derived["stand-ins"][key]
+    key = digest([_fingerprint(sample, train.derived), sample.rows.tolist(), form], 32)
+    kept: dict[str, Chooser] = train.derived.setdefault("choosers", {})
+    kept[key] = kept.pop(key, None) or Chooser(sample, key)
+    if len(kept) > MOST_CHOOSERS:
+        del kept[next(iter(kept))]
+    return kept[key]
+
+
+def _fingerprint(sample: Split, derived: dict[object, Any]) -> str:
+    """The same examples are hashed once for all checkpoints, since that may mean reading their files."""
+    last = derived.get("sample")
+    is_same = last is not None and last.source is sample.source
+    if not is_same or not (torch.equal(last.rows, sample.rows) and torch.equal(last.labels, sample.labels)):
+        derived["sample"] = sample
+    return derived["sample"].fingerprint

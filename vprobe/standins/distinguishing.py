@@ -82,10 +82,15 @@ class Trials:
         """The probe sees each input with its class."""
         classes = functional.one_hot(self.pool.labels.unique(return_inverse=True)[1]).float()
         pairs = torch.stack([torch.cat([self.pool.standardized(x), classes], 1) for x in (real, made)], 1)
-        held_out, seen = pairs.tensor_split([math.ceil(PROBE_TEST_SHARE * len(pairs))])
-        with seeded("telling"):
-            scores = _fitted_probe(seen)(held_out)[:, :, 0]
-        return float(torch.cat([scores[:, 0] < 0, scores[:, 1] >= 0]).float().mean())
+        return probe_accuracy(pairs, PROBE_TEST_SHARE)
+
+
+def probe_accuracy(pairs: Tensor, test_share: float) -> float:
+    """How often a fresh probe tells the first of a held-out pair from the second. `pairs` is (pairs, 2, features)."""
+    held_out, seen = pairs.tensor_split([math.ceil(test_share * len(pairs))])
+    with seeded("telling"):
+        scores = _fitted_probe(seen)(held_out)[:, :, 0]
+    return float(torch.cat([scores[:, 0] < 0, scores[:, 1] >= 0]).float().mean())
 
 
 @torch.enable_grad()

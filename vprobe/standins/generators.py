@@ -30,6 +30,7 @@ GENERATORS = {
     "near": Generator(vectors.near, ("rows", "images", "vectors", "sequences"), near=True),
     "reframe": Generator(tokens.reframe, ("text",)),
     "mix": Generator(tokens.mix, ("text",)),
+    "unfamiliar": Generator(tokens.unfamiliar, ("text",)),
 }
 
 

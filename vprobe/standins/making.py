@@ -1,6 +1,6 @@
 """Stand-ins from a sample of a training set, by a recipe or by a user's function. No model of the user's enters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from vprobe.data.frames import Frame
 from vprobe.data.split import Source, Split
 from vprobe.data.text import Texts
 from vprobe.errors import InputError, NotApplicable, UsageError, as_input_error
+from vprobe.files import digest
 from vprobe.notes import Note
 from vprobe.runtime.hardware import one_thread
 from vprobe.runtime.progress import track
@@ -31,7 +32,7 @@ FEW_COPIES = 0.05
 # Where a row stands so often on average, new rows will be the same ones again, and copies are not kept apart.
 EXHAUSTIVE = 10
 BATCH = 64
-HELD_OUT = "held-out"
+HELD_OUT, OF_TOKENS = "held-out", "-tokens"
 REAL_EXAMPLES = Note("real_stand_ins", "no stand-ins: they are the training or the test examples themselves")
 
 OwnGenerator = Callable[[Any, Tensor], Any]
@@ -59,6 +60,20 @@ class StandIns:
     def labels(self) -> Tensor:
         """Class numbers, or probabilities."""
         return self.split.labels if self.probabilities is None else self.probabilities
+
+    @property
+    def generator(self) -> str:
+        """Its name without the labelling."""
+        return self.name.partition("+")[0].removesuffix(OF_TOKENS)
+
+    def key(self, seed: int) -> str:
+        """A hash that is equal where two models' answers can be compared one by one."""
+        return digest([self.name, seed, self.split.labels.tolist()])
+
+    def spread_order(self) -> Tensor:
+        """Their positions, with one from each source in a fixed random order, and then the next copy of each."""
+        sources = torch.randperm(len(self.source_rows), generator=generator_for("order of stand-ins"))
+        return torch.arange(len(self.split)).view(self.copies, -1)[:, sources].flatten()
 
     def in_row_order(self) -> "StandIns":
         """The same, sorted by source. Answers then follow the user's own order, and their rows pack small."""
@@ -105,10 +120,13 @@ class Maker:
         """One that knows only these examples."""
         return Maker(self.sample.subset(positions), self.pool.groups[positions])
 
+    def batches(self, split: Split) -> Iterator[Batch]:
+        """Any inputs in the sample's form, as the pool holds its own."""
+        return self.pool.batches_of(self._words.numbered(split) if self._words else split)
+
     def features(self, split: Split) -> Tensor:
         """(examples, size): what the teacher and the pilots see of any inputs in the sample's form."""
-        batches = self.pool.batches_of(self._words.numbered(split) if self._words else split)
-        return torch.cat([projected(self.pool.standardized(x), MOST_FEATURES) for x in batches])
+        return torch.cat([projected(self.pool.standardized(x), MOST_FEATURES) for x in self.batches(split)])
 
     @property
     def may_have_teacher(self) -> bool:
@@ -142,7 +160,7 @@ class Maker:
             labels[torch.arange(len(labels)), split.labels] *= SOURCE_LABEL_ODDS[labelling]
             return replace(made, probabilities=labels / labels.sum(1, keepdim=True))
         # Those made from a model's tokens are other stand-ins than those made from the words.
-        return replace(made, name=f"{name}-tokens") if self.pool.kind == "text" and not self._words else made
+        return replace(made, name=name + OF_TOKENS) if self.pool.kind == "text" and not self._words else made
 
     @cached_property
     def _teacher(self) -> Teacher:

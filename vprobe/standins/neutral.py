@@ -17,13 +17,16 @@ LARGEST_SIDE = 256
 LONG, MOST_MEDIANS = 10_000, 100
 
 
+def neutral_form(split: Split) -> Split:
+    """Sentences as they were written, and a table before any scaler."""
+    if isinstance(split.source, Transformed):
+        return replace(split, source=split.source.original)
+    return split if split.wording is None else replace(split, source=split.wording.texts, wording=None)
+
+
 def neutral_sample(train: Split) -> Split:
-    """A fixed sample: sentences as written, a table before any scaler, and raw images near their stored size."""
-    sample = replace(train.sample(MOST_EXAMPLES, "stand-ins"), derived={})
-    if isinstance(sample.source, Transformed):
-        sample = replace(sample, source=sample.source.original)
-    if sample.wording is not None:
-        sample = replace(sample, source=sample.wording.texts, wording=None)
+    """A fixed sample in that form, with raw images near their stored size."""
+    sample = replace(neutral_form(train).sample(MOST_EXAMPLES, "stand-ins"), derived={})
     lengths = _lengths(sample)
     if lengths is not None:
         sample = sample.subset((lengths <= max(LONG, MOST_MEDIANS * int(lengths.median()))).nonzero()[:, 0])

@@ -15,9 +15,7 @@ COMMON, NEUTRAL = 0.55, 0.75
 
 def reframe(pool: Pool, sources: Tensor) -> Batch:
     """A sentence's informative words in a new frame: its fillers are drawn again, and more are added at one end."""
-    if "fillers" not in pool.derived:
-        pool.derived["fillers"] = _fillers(pool)
-    fillers = pool.derived["fillers"]
+    fillers = _fillers_of(pool)
     own = mix(pool, sources, BORROWED)
     own = _redrawn(own, _among(own, fillers), fillers)
     if not _may_lengthen(pool):
@@ -27,11 +25,34 @@ def reframe(pool: Pool, sources: Tensor) -> Batch:
     return _redrawn(*_lengthened(own, extra), fillers)
 
 
+def unfamiliar(pool: Pool, sources: Tensor) -> Batch:
+    """As `reframe`, with a filler for each word that stands once in its class. A new sentence would not have it."""
+    if "familiar" not in pool.derived:
+        parts = ((pool.read(part), pool.labels[part]) for part in pool.split.parts(torch.arange(len(pool)), BLOCK))
+        pairs, counts = torch.cat([_paired(x, labels)[_movable(x)] for x, labels in parts]).unique(return_counts=True)
+        pool.derived["familiar"] = pairs[counts > 1]
+    made, fillers = reframe(pool, sources), _fillers_of(pool)
+    is_familiar = torch.isin(_paired(made, pool.labels[sources]), pool.derived["familiar"])
+    is_new = _movable(made) & ~is_familiar & ~_among(made, fillers)
+    return _redrawn(made, is_new, fillers) if len(fillers) else made
+
+
 def mix(pool: Pool, sources: Tensor, share: float = 0.5) -> Batch:
     """A random share of the tokens come from the same places in another example of the class."""
     own, other = pool.read(sources), pool.read(pool.classmates(sources))
     [chances] = own.token_chances(torch.default_generator)
     return own.with_values(own.aligned(other).where(chances < share, own.values))
+
+
+def _paired(x: Batch, labels: Tensor) -> Tensor:
+    """One number for each pair of a token and its sequence's class."""
+    return x.values.long() * 2**24 + labels[:, None]
+
+
+def _fillers_of(pool: Pool) -> Tensor:
+    if "fillers" not in pool.derived:
+        pool.derived["fillers"] = _fillers(pool)
+    return pool.derived["fillers"]
 
 
 def _fillers(pool: Pool) -> Tensor:

@@ -2,29 +2,34 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from vprobe.errors import InputError, listed
-from vprobe.files import is_hidden
+from vprobe.files import is_hidden, uncompressed_name
 from vprobe.notes import collected_notes, warn
 from vprobe.records.record import Record, is_record
 from vprobe.tables.columns import Layout, models_in
 from vprobe.tables.joining import add_rows
 from vprobe.tables.merging import FoundRecord, models_of
 from vprobe.tables.model import Model, ModelTable
-from vprobe.tables.reading import format_of, json_rows, tables_in
+from vprobe.tables.naming import by_settings
+from vprobe.tables.reading import SUFFIXES, format_of, json_rows, tables_in
 
 
 def load_models(given: Any, layout: Layout | None = None) -> ModelTable:
-    """`given` is a path, a Record, a DataFrame, or a list of these."""
+    """`given` is a path, a Record, a DataFrame, a list of these, or records by their names."""
     table = ModelTable()
     layout = layout or Layout()
+    if isinstance(given, Mapping) and all(isinstance(record, Record) for record in given.values()):
+        given = [replace(each, checkpoint=replace(each.checkpoint, path=str(name))) for name, each in given.items()]
     single = isinstance(given, str | os.PathLike | Record | Mapping) or hasattr(given, "columns")
     items = [given] if single or not isinstance(given, Iterable) else list(given)
     with collected_notes() as table.notes:
         found = list(_contents(items, layout, table))
         table += models_of([part for part in found if isinstance(part, FoundRecord)])
+        _name_those_in_memory(table)
         add_rows(table, [part for part in found if isinstance(part, Model)], layout.by == "source")
     if not table:
         causes = [*table.problems, *map(str, table.notes)]
@@ -32,11 +37,24 @@ def load_models(given: Any, layout: Layout | None = None) -> ModelTable:
     return table
 
 
+def holds_records(path: Path) -> bool:
+    """Whether it is a record or a table of models, or a folder with a record in it, be that damaged or not."""
+    if path.is_dir():
+        return any(b'"measures"' in file.read_bytes() for file in _files(path))
+    return uncompressed_name(path).suffix.lower() in SUFFIXES
+
+
+def _name_those_in_memory(table: ModelTable) -> None:
+    unnamed = [model for model in table if not model.source and "checkpoint" not in model.keys]
+    for model, name in zip(unnamed, by_settings(unnamed), strict=True):
+        model.name = name
+
+
 def _contents(items: list[Any], layout: Layout, table: ModelTable) -> Iterator[FoundRecord | Model]:
     seen: set[Path] = set()
     for position, item in enumerate(items):
         if isinstance(item, Record | Mapping):
-            name = f"record {position}"
+            name = f"model no. {position + 1}"
             yield FoundRecord(item if isinstance(item, Record) else Record.from_dict(dict(item), name), name)
         elif hasattr(item, "columns"):
             from vprobe.tables.summaries import model_cells

@@ -1,0 +1,80 @@
+"""A model's accuracy on unlabelled inputs, which may differ from the training set."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from vprobe.assessment.answering import Answering
+from vprobe.assessment.differences import Difference
+from vprobe.assessment.transport import matched_probabilities, shares_behind, under_other_shares, within_chance
+from vprobe.data.split import Split
+from vprobe.notes import Note
+from vprobe.records.assessment import OnUnlabelled
+
+MOST_ROWS, FEW_ROWS = 5000, 200
+# Shares have plainly moved where this much of the data lies in other classes than chance allows.
+PLAINLY_MOVED = 0.05
+
+
+@dataclass(frozen=True)
+class Shift:
+    """How unlabelled inputs differ from the training set. `moved_shares` are their classes', where those have moved."""
+
+    differs: bool | None
+    distinguishability: float
+    moved_shares: list[float] | None
+
+
+class Unlabelled:
+    """One model on a fixed sample of the inputs, which have the form of its stand-ins."""
+
+    def __init__(self, answering: Answering, inputs: Split) -> None:
+        self._answering = answering
+        self.inputs = inputs.sample(MOST_ROWS, "unlabelled")
+        self.logits = answering.on(self.inputs).logits.cpu()
+        self._probabilities = (self.logits / answering.fitted_temperature).softmax(1)
+        self._shares = shares_behind(self._probabilities, answering.probabilities_by_class())
+
+    def shift(self) -> Shift:
+        """Damaged inputs also crowd into a few predicted classes. So the inputs themselves must bear new shares out."""
+        maker = self._answering.maker
+        difference = Difference(maker, self.inputs.prepared(maker.sample.preprocess))
+        has_moved = self._seems_moved() and difference.is_explained_by(self._shares)
+        differs = has_moved or difference.is_clear
+        return Shift(differs, difference.distinguishability, self._shares.tolist() if has_moved else None)
+
+    def chances(self, shift: Shift) -> Tensor:
+        """A number for each input, whose mean estimates the accuracy."""
+        if shift.moved_shares is not None:
+            return self._under(self._shares.new_tensor(shift.moved_shares))
+        return matched_probabilities(self._probabilities, self._within_chance(self._probabilities.mean(0)))
+
+    def result(self) -> tuple[OnUnlabelled, list[Note]]:
+        """The estimate, and the doubts about it."""
+        shift = self.shift()
+        value = float(self.chances(shift).mean().clamp(0, 1))
+        found = OnUnlabelled(value, len(self.inputs), shift.differs, shift.distinguishability, shift.moved_shares)
+        return found, self.doubts(shift)
+
+    def doubts(self, shift: Shift) -> list[Note]:
+        """What could make the estimate wrong."""
+        notes = []
+        if len(self.inputs) < FEW_ROWS:
+            notes.append(Note("few_unlabelled", f"{len(self.inputs)} unlabelled inputs give only a rough estimate"))
+        if shift.differs is not False and shift.moved_shares is None and self._seems_moved():
+            text = (
+                "on the unlabelled data, the predictions crowd into other classes than in training, which counts as "
+                f"errors. If the classes' shares really are so, the accuracy is {self._under(self._shares).mean():.0%}"
+            )
+            notes.append(Note("crowded_predictions", text))
+        return notes
+
+    def _seems_moved(self) -> bool:
+        return float((self._shares - self._within_chance(self._shares)).abs().sum()) / 2 > PLAINLY_MOVED
+
+    def _within_chance(self, found: Tensor) -> Tensor:
+        answering = self._answering
+        return within_chance(found, answering.usual_shares, len(self.inputs), len(answering.maker.sample))
+
+    def _under(self, shares: Tensor) -> Tensor:
+        return under_other_shares(self._probabilities, self._answering.usual_shares, shares)

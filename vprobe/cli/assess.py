@@ -1,0 +1,44 @@
+"""vprobe assess."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vprobe.cli import options
+from vprobe.cli.display import say
+from vprobe.cli.start import started
+from vprobe.files import check_output
+
+
+@click.command()
+@click.argument("checkpoint", metavar="CKPT")
+@options.unlabelled
+@click.option("--out", "outs", multiple=True, type=click.Path(path_type=Path), help="A .html or .json file.")
+@options.one_pass
+@options.as_json
+def assess(checkpoint: str, outs: tuple[Path, ...], as_json: bool, **given: Any) -> None:
+    """Say how good one checkpoint is: its accuracy, its temperature, its weak classes and its doubtful labels.
+
+    \b
+    Examples:
+      vprobe assess best.pt --data cifar10
+      vprobe assess best.pt --data train.csv --model nets.py:Net --out report.html
+      vprobe assess best.pt --data images/ --unlabelled new-images/
+    """
+    from vprobe.report.assessment import SUFFIXES
+
+    for out in outs:
+        check_output(out, SUFFIXES)
+    flags, train = options.popped_flags(given), given.pop("data")
+    with started(given["device"]):
+        from vprobe.pipeline.assess import assess
+
+        result = assess(checkpoint, train, flags=flags, **given)
+    if as_json:
+        click.echo(json.dumps(result.to_dict()))
+    else:
+        say(str(result))
+    for out in outs:
+        result.save(out)

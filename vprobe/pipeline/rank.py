@@ -1,0 +1,115 @@
+"""`rank`: from records, checkpoints or models to their order. Records alone need no torch."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from vprobe.errors import InputError, UsageError
+from vprobe.notes import warn
+from vprobe.records.estimate import check_metric
+from vprobe.report.ordering import rank_models
+from vprobe.report.ranking import Ranking
+from vprobe.tables.sources import holds_records, load_models
+
+if TYPE_CHECKING:
+    from vprobe.plans.stating import Flags
+
+RACED_BY = "gap_score"
+
+
+def rank(
+    source: Any,
+    by: str = RACED_BY,
+    *,
+    metric: str | None = None,
+    train: Any = None,
+    unlabelled: Any = None,
+    flags: "Flags | None" = None,
+    tokenizer: Any = None,
+    stand_ins: Any = None,
+    quick: bool = False,
+    seed: int = 0,
+    device: Any = None,
+    on_error: Callable[[InputError], None] | None = None,
+) -> Ranking:
+    """Order models by expected test performance. No test label is ever read.
+
+    Models and checkpoints race: all answer a few stand-ins, clear losers stop, and the rest answer twice as many.
+
+    Args:
+        source: Models by their names, in a dict. Or paths of checkpoints. Or records, or folders of them.
+        by: For records, the measure to order by.
+        metric: "accuracy", "balanced_accuracy" or "macro_f1", on stand-ins. The default is accuracy.
+        train: The training data: for models as `measure` takes it, and for checkpoints as `--data` does.
+        unlabelled: Inputs alone. The order is then that of the estimated accuracy on them.
+        flags: What else is known of checkpoints and their data, as for `resolve`.
+        tokenizer: For models of sentences, as for `measure`.
+        stand_ins: As for `measure`.
+        quick: Make the stand-ins from a fixed sample of 5,000 examples.
+        seed: It fixes every random draw.
+        device: Where to compute. By default a GPU, if there is one.
+        on_error: It gets the error of each file that fails, and the others go on. Without it, a checkpoint's error
+            is raised, and a record's is a warning.
+
+    Returns:
+        An entry for each model, the best first.
+    """
+    if metric is not None:
+        check_metric(metric)
+    if is_of_records(source, train, unlabelled, flags, stand_ins):
+        table = load_models(source)
+        for problem in table.problems:
+            on_error(InputError(problem)) if on_error else warn("unreadable", problem)
+        ranking = rank_models(table, by, metric)
+    else:
+        from vprobe.pipeline import entrants, racing
+
+        _check_raceable(by, metric, unlabelled)
+        options = entrants.options_for(stand_ins, quick, seed, device)
+        items = _items_of(source)
+        if not isinstance(source, Mapping) and all(isinstance(item, str | os.PathLike) for item in items):
+            field = entrants.from_checkpoints(list(map(os.fspath, items)), train, flags, options, on_error)
+        else:
+            field = entrants.from_models(_by_name(source), train, tokenizer, options)
+        ranking = racing.rank_by_racing(field, metric, unlabelled, on_error)
+    ranking.warn_unless_checked()
+    return ranking
+
+
+def is_of_records(source: Any, *about_models: Any) -> bool:
+    """Whether stored values are to be ranked. A zoo's folder holds checkpoints too, which race if anything is given."""
+    items = _items_of(source)
+    if any(_is_model(item) for item in items):
+        return False
+    paths = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
+    if any(given is not None and not (isinstance(given, dict) and not given) for given in about_models):
+        if len(paths) < len(items) or any(path.is_file() and holds_records(path) for path in paths):
+            raise UsageError("records are ranked as they are. Give checkpoints or models, or leave the data out.")
+        return False
+    return len(paths) < len(items) or any(map(holds_records, paths))
+
+
+def _items_of(source: Any) -> list[Any]:
+    if isinstance(source, Mapping):
+        return list(source.values())
+    is_one = isinstance(source, str) or hasattr(source, "columns") or _is_model(source)
+    return [source] if is_one or not isinstance(source, Iterable) else list(source)
+
+
+def _is_model(item: Any) -> bool:
+    return hasattr(item, "state_dict") or hasattr(item, "predict_proba") or hasattr(item, "predict")
+
+
+def _by_name(source: Any) -> Mapping[Any, Any]:
+    """Models in a list go by their kind and their place in it."""
+    if isinstance(source, Mapping):
+        return source
+    return {f"{type(model).__name__} no. {place}": model for place, model in enumerate(_items_of(source), 1)}
+
+
+def _check_raceable(by: str, metric: str | None, unlabelled: Any) -> None:
+    if by != RACED_BY:
+        raise UsageError(f"models race on stand-ins. To order by {by}, take it with `measure`, and rank the records.")
+    if unlabelled is not None and metric not in (None, "accuracy"):
+        raise UsageError(f"on unlabelled data only accuracy is estimated. Leave out the metric {metric}.")
