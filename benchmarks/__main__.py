@@ -7,7 +7,8 @@ import click
 import torch
 
 from vprobe.report.markup import markdown
-from vprobe.runtime.hardware import choose_device, has_bfloat16
+from vprobe.runtime.devices import choose_device
+from vprobe.runtime.hardware import has_bfloat16
 
 NAMES = (
     "probes",

@@ -11,7 +11,7 @@ from benchmarks.meters import features, metered, plain_pass
 from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.data.reader import DataReader
 from vprobe.data.split import ArraySource, Data, Split
-from vprobe.runtime.hardware import choose_device
+from vprobe.runtime.devices import choose_device
 from vprobe.text_table import Table
 from zoo.cost import counted
 from zoo.spec import RunSpec

@@ -20,7 +20,8 @@ from torch import Tensor
 from vprobe.pipeline.from_files import measurement_of
 from vprobe.pipeline.measurement import Measurement
 from vprobe.pipeline.options import MeasureOptions
-from vprobe.runtime.hardware import choose_device, synchronize
+from vprobe.runtime.devices import choose_device
+from vprobe.runtime.hardware import synchronize
 
 # A child's peak starts from its parent's size, so a small process stands between us and the command.
 _LAUNCHER = (

@@ -14,7 +14,8 @@ from torch.utils.data import DataLoader, TensorDataset
 import vprobe
 from benchmarks.meters import Metered, metered, on_cifar
 from vprobe.probes.nuisances import class_means, surprise
-from vprobe.runtime.hardware import choose_device, has_bfloat16
+from vprobe.runtime.devices import choose_device
+from vprobe.runtime.hardware import has_bfloat16
 from vprobe.text_table import Table
 
 EXAMPLES, SIZE, CLASSES, EPOCHS = 50_000, 64, 10, 100

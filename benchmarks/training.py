@@ -20,7 +20,7 @@ from vprobe.data.reader import DataReader
 from vprobe.data.split import ArraySource, Data, Split
 from vprobe.models.architectures import build
 from vprobe.models.networks import Dropout
-from vprobe.runtime.hardware import choose_device
+from vprobe.runtime.devices import choose_device
 from vprobe.runtime.progress import duration
 from vprobe.text_table import Table
 from zoo.cost import counted

@@ -107,9 +107,10 @@ def _refuse_backward(output):
 
 @contextmanager
 def pretend_gpu(memory=2**36):
-    answers = {"is_available": True, "device_count": 1, "get_device_name": "pretend", "get_device_capability": (7, 0)}
+    answers = {"is_available": True, "device_count": 1, "get_device_name": "pretend", "get_device_capability": (6, 0)}
     answers |= {"get_device_properties": SimpleNamespace(total_memory=memory), "is_bf16_supported": True}
     answers |= {"synchronize": None, "_lazy_init": None, "is_current_stream_capturing": False, "device": ExitStack()}
+    answers |= {"mem_get_info": (memory, memory), "memory_reserved": 0, "memory_allocated": 0}
     with ExitStack() as stack:
         for name, answer in answers.items():
             stack.enter_context(patch.object(torch.cuda, name, lambda *_, answer=answer, **__: answer))

@@ -9,7 +9,8 @@ import pytest
 
 from vprobe.errors import InputError
 from vprobe.notes import Note, collected_notes
-from vprobe.runtime.parallel import ATTEMPTS, Pool, WorkerDied
+from vprobe.runtime.parallel import Pool
+from vprobe.runtime.workers import ATTEMPTS, WorkerDied
 
 # A worker must be able to import what it runs, so each job is an expression.
 SAYS = """(

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from vprobe.errors import NotApplicable as NotApplicable
     from vprobe.measures.registry import available_measures as available_measures
     from vprobe.measures.registry import register_measure as register_measure
+    from vprobe.models.plain import plain_model as plain_model
     from vprobe.notes import Note as Note
     from vprobe.pipeline.assess import assess as assess
     from vprobe.pipeline.families import families as families
@@ -48,6 +49,7 @@ _HOMES = {
     "measure": "pipeline.in_memory",
     "measure_files": "pipeline.from_files",
     "nuisances": "probes.nuisances",
+    "plain_model": "models.plain",
     "rank": "pipeline.rank",
     "register_measure": "measures.registry",
     "resolve": "plans.resolving",

@@ -102,7 +102,9 @@ def blaming(name: str, on_error: Callable[[InputError], None] | None = None) -> 
         if isinstance(error, InputError):
             blamed = error
         elif is_out_of_memory(error):
-            blamed = InputError(f"{name}: out of memory ({brief(error)}). Use --quick or another --device.")
+            blamed = InputError(
+                f"{name}: out of memory ({brief(error)}). Use --quick, a smaller --batch-size or another --device."
+            )
         else:
             blamed = InputError(f"{name}: it cannot be measured ({brief(error)}). Look at it with `vprobe inspect`.")
         if on_error is None:

@@ -8,15 +8,17 @@ import lzma
 import math
 import os
 import tempfile
+import time
 import uuid
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
 from vprobe.errors import InputError, UsageError, as_input_error
 
+REPLACING_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2)
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -29,11 +31,21 @@ def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
             stream.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
             stream.flush()
             os.fsync(stream.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(new: Path, path: Path) -> None:
+    """Windows refuses for as long as a reader or a virus scanner holds either file."""
+    for pause in REPLACING_PAUSES:
+        with suppress(PermissionError):
+            new.replace(path)
+            return
+        time.sleep(pause)
+    new.replace(path)
 
 
 def check_suffix(path: Path, suffixes: Sequence[str]) -> str:

@@ -69,7 +69,7 @@ def train(dry_run: bool, no_measure: bool, tflops: float, yes: bool, as_json: bo
       vprobe zoo train --grid my-grid.toml --workers 4
       vprobe zoo train --grid jiang --shard $SLURM_ARRAY_TASK_ID/81
     """
-    with started():
+    with started(given["device"], given["ray"]):
         from zoo.sweep import Sweep
 
         sweep = Sweep(measure=not no_measure, **given)
@@ -84,7 +84,7 @@ def train(dry_run: bool, no_measure: bool, tflops: float, yes: bool, as_json: bo
         click.confirm("That is more than a day of work. Start?", abort=True, err=True)
     with showing():
         counts = Counter(sweep.train(_print_json if as_json else None).values())
-    incomplete = f", {counts['incomplete']} incomplete" if counts["incomplete"] else ""
+    incomplete = "".join(f", {counts[state]} {state}" for state in ("incomplete", "pending") if counts[state])
     if not as_json:
         command = shlex.join(["vprobe", "correlate", str(given["out"])])
         say(f"{counts['done']} done, {counts['failed']} failed{incomplete}. Next: {command}")

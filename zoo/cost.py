@@ -70,7 +70,7 @@ def seconds_per_flop(run: RunSpec, reader: DataReader, device: torch.device) -> 
         split = Split.of(ArraySource(torch.randn(count, *shape)), torch.arange(count) % classes)
         noise = Data("noise", split, None, tuple(map(str, range(classes))))
         try:
-            trainer = Trainer(replace(run, pretrained=False, randaugment=0), noise, device)
+            trainer = Trainer(replace(run, pretrained=False, randaugment=0, max_epochs=1), noise, device)
             batch = next(trainer.feed.epoch(size))
             for _ in range(TIMED_STEPS):
                 started = time.perf_counter()

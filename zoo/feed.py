@@ -1,4 +1,4 @@
-"""A run's training set, held on the device so that a batch is one gather, and its augmentations."""
+"""A run's training set, held on the device if it fits, so that a batch is one gather; and its augmentations."""
 
 from collections.abc import Iterator
 
@@ -15,10 +15,12 @@ from vprobe.data.split import Data, Split
 from vprobe.errors import InputError
 from vprobe.models.architectures import pretraining
 from vprobe.models.estimators import suited_to_table
+from vprobe.runtime.hardware import free_bytes
 from zoo.spec import RunSpec
 
 # torchvision draws one pair of operations for all that it is given, and a call for each image would outlast the step.
 IMAGES_PER_DRAW = 8
+MOST_OF_FREE_MEMORY = 0.4
 
 
 def raw_data(spec: RunSpec, reader: DataReader) -> Data:
@@ -49,7 +51,8 @@ class Feed:
 
     def __init__(self, split: Split, spec: RunSpec, device: torch.device) -> None:
         parts = split.source.stream(list(split.rows.split(1024)), split.preprocess)
-        stored = torch.cat([Batch.of(part).values for part in parts]).to(device)
+        stored = torch.cat([Batch.of(part).values for part in parts])
+        self.device = device
         self.shape = tuple(stored.shape[1:])
         self.labels = split.labels.to(device)
         self.images = stored.ndim == 4
@@ -67,7 +70,8 @@ class Feed:
             self.affine = 1 / (std * (255 if stored.dtype == torch.uint8 else 1)), mean / std
         if self.images:
             stored = functional.pad(stored, (self.margin,) * 4).permute(0, 2, 3, 1)
-        self.stored = stored.contiguous()
+        has_room = device.type == "cpu" or stored.nbytes <= MOST_OF_FREE_MEMORY * free_bytes(device)
+        self.stored = stored.contiguous().to(device if has_room else "cpu")
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -78,17 +82,17 @@ class Feed:
         order = (torch.randperm if shuffle else torch.arange)(count, device=self.labels.device)
         # BatchNorm cannot train on one example, so a last batch of one joins the batch before it.
         for rows in order.tensor_split(list(range(batch_size, count - 1, batch_size))):
-            yield self._inputs(rows, shuffle), self.labels[rows], rows
+            yield self._inputs(rows.to(self.stored.device), shuffle), self.labels[rows], rows
 
     def _inputs(self, rows: Tensor, augment: bool) -> Tensor:
         if not self.images:
-            return self.stored.index_select(0, rows).float()
+            return self.stored.index_select(0, rows).to(self.device).float()
         if augment and self.augmentation != "none":
             batch = self._augmented(rows)
         else:
             _, height, width = self.shape
             batch = self.stored.index_select(0, rows)[:, self.margin :, self.margin :][:, :height, :width]
-        batch = batch.permute(0, 3, 1, 2)
+        batch = batch.to(self.device).permute(0, 3, 1, 2)
         if augment and self.randaugment:
             transform = v2.RandAugment(magnitude=self.randaugment, interpolation=InterpolationMode.BILINEAR)
             batch = torch.cat([transform(part) for part in batch.split(IMAGES_PER_DRAW)])

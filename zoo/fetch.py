@@ -2,6 +2,7 @@
 
 import hashlib
 import tomllib
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import quote
@@ -18,7 +19,7 @@ from vprobe.runtime.progress import track
 
 LISTS = Path(__file__).parent / "public"
 GITHUB = "https://raw.githubusercontent.com"
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS, TRIES_AFTER_A_DROP = 60, 3
 RETRIES = Retry(total=4, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504))
 
 
@@ -82,12 +83,20 @@ class PublicZoo:
         return "".join(["# Credits\n\nThese files are as their authors published them.\n\n", *lines])
 
 
+def _whole_response(session: requests.Session, url: str) -> requests.Response:
+    """The session's own retries do not cover a connection that drops in the middle of the file."""
+    for _ in range(TRIES_AFTER_A_DROP):
+        with suppress(requests.exceptions.ChunkedEncodingError):
+            return session.get(url, timeout=PATIENCE_SECONDS)
+    return session.get(url, timeout=PATIENCE_SECONDS)
+
+
 def _download(url: str, sha256: str) -> bytes:
     what, remedy = f"{url}: no whole download", "Run the command again, or give local copies with --from."
     with requests.Session() as session, as_input_error(what, remedy, requests.RequestException):
         for scheme in ("http://", "https://"):
             session.mount(scheme, HTTPAdapter(max_retries=RETRIES))
-        response = session.get(url, timeout=PATIENCE_SECONDS)
+        response = _whole_response(session, url)
         response.raise_for_status()
     if hashlib.sha256(response.content).hexdigest() != sha256:
         raise InputError(f"{what} (its hash is not the listed one). {remedy}")

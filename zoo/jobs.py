@@ -13,7 +13,7 @@ from vprobe.pipeline.store import Store, readable
 from vprobe.plans.plan import Plan
 from vprobe.plans.resolving import CHANGED_DATA, Resolver
 from vprobe.records.record import Record
-from vprobe.runtime.hardware import choose_device
+from vprobe.runtime.devices import choose_device
 from vprobe.usercode import import_file
 from zoo.feed import raw_data
 from zoo.run import train

@@ -50,7 +50,7 @@ class RunSpec:
     max_epochs: int = 300
     stop_loss: float = field(default=0.01, metadata=FROM_ZERO)
     stop_on: Literal["running", "eval"] = "running"
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     seed: int = field(default=0, metadata=FROM_ZERO)
     keep: Literal["last", "best"] = "last"
     save_epochs: tuple[int, ...] = ()

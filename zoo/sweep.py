@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from vprobe.data.named import NAMED
 from vprobe.data.reader import DataReader
 from vprobe.errors import UsageError, listed
 from vprobe.notes import warn
-from vprobe.runtime.hardware import choose_device, parse_device
-from vprobe.runtime.parallel import Pool, WorkerDied
+from vprobe.runtime.parallel import Pool
 from vprobe.runtime.progress import log, stage, track
+from vprobe.runtime.workers import NodeLost, WorkerDied
 from vprobe.usercode import import_file
 from zoo.feed import raw_data
 from zoo.forecast import Forecast, shard_of
@@ -55,9 +56,8 @@ class Sweep:
     ) -> None:
         if drop_weights and not measure:
             raise UsageError("--no-measure with --drop-weights would leave nothing to measure. Drop one.")
-        parse_device(device)
-        self._own_device = choose_device(device if ray is None else "cpu")
         self._pool = Pool(workers, ray, device)
+        self._own_device = self._pool.own_device()
         reader = DataReader(data_dir)
         files = tuple(map(Path, plugins))
         for file in files:
@@ -82,7 +82,8 @@ class Sweep:
     def forecast(self) -> Forecast:
         """The time and disk space that they will take."""
         with stage("estimating the cost"):
-            return Forecast.of(self.to_do, list(self._of_all_shards.values()), self._own_device)
+            whole_grid = list(self._of_all_shards.values())
+            return self._pool.prepare(partial(Forecast.of, self.to_do, whole_grid, self._own_device))
 
     def train(self, report: Callable[[RunSpec, Outcome], None] | None = None) -> dict[str, State]:
         """Train and measure what is left. After an interruption, the same call goes on.
@@ -91,7 +92,7 @@ class Sweep:
             report: Called with each run and its outcome, as it ends.
 
         Returns:
-            Each run's state by its id: "done", "failed" or "incomplete".
+            Each run's state by its id: "done", "failed", "incomplete", or "pending" if its node was lost.
         """
         self._check_data()
         to_do = self.to_do
@@ -104,7 +105,7 @@ class Sweep:
         for run, outcome in track(self._outcomes(to_do), "runs", len(to_do)):
             self.states[run.id] = outcome.state
             if outcome.cause:
-                log.info(f"run {run.id} failed: {outcome.cause}")
+                log.info(f"run {run.id} {outcome.state}: {outcome.cause}")
             if report is not None:
                 report(run, outcome)
         return self.states
@@ -120,6 +121,9 @@ class Sweep:
         while jobs:
             held = []
             for job, result in self._pool.run(Job.work, jobs):
+                if isinstance(result, NodeLost):
+                    yield job.spec, Outcome("pending", str(result))
+                    continue
                 outcome = job.fail(str(result)) if isinstance(result, WorkerDied) else result
                 if outcome.state == "running":
                     held.append(replace(job, wait=True, retry_failed=False))

@@ -3,21 +3,27 @@
 import copy
 import math
 import time
+from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from vprobe.data.split import Data
+from vprobe.errors import brief
 from vprobe.models.architectures import build, signature, starting
 from vprobe.models.networks import Network
+from vprobe.notes import warn
 from vprobe.records.record import RunInfo
-from vprobe.runtime.hardware import choose_precision, precision_name
+from vprobe.runtime.hardware import choose_precision, full_float32, precision_name, tuned_convolutions
 from vprobe.runtime.randomness import seeded
 from vprobe.training.dib import DIB
 from zoo.feed import Feed, mixed
 from zoo.spec import RunSpec
+
+# Compiling takes about a minute.
+STEPS_WORTH_COMPILING = 30_000
 
 
 class Diverged(Exception):
@@ -32,7 +38,7 @@ class Trainer:
         self.preprocess = data.train.preprocess
         self.feed = Feed(data.train, spec, device)
         self.model_args = spec.model_args(len(data.class_names), self.feed.shape)
-        self.precision = choose_precision(spec.precision, device)
+        self.precision = _precision(spec.precision, device)
         self.dib: DIB | None = None
         with starting(spec.seed):
             start: dict[str, Any] = {"pretrained": True} if spec.pretrained else {}
@@ -49,6 +55,9 @@ class Trainer:
             shared["momentum"] = spec.momentum
         kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[spec.optimizer]
         self.optimizer = kind(self.model.parameters(), **shared)
+        # Without it, small gradients would vanish in float16.
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.precision == torch.float16)
+        self._fast_model = _compiled(self.model) if self._is_worth_compiling() else None
         self.epochs, self.loss, self.seconds = 0, math.inf, 0.0
         self.best: dict[str, Any] = {"objective": math.inf}
 
@@ -73,11 +82,12 @@ class Trainer:
             self.dib.lr = self.spec.dib_lr * decay
         self.model.train()
         totals = torch.zeros(2, device=self.device)
-        with seeded("epoch", self.spec.seed, self.epochs):
+        exactness = full_float32() if self.precision == torch.float32 else nullcontext()
+        with seeded("epoch", self.spec.seed, self.epochs), exactness, tuned_convolutions():
             for inputs, labels, rows in self.feed.epoch(self.spec.batch_size):
                 totals += self.step(inputs, labels, rows) * len(labels)
-        cross_entropy, objective = (totals / len(self.feed)).tolist()
-        self.loss = float(self._evaluation_loss()) if self.spec.stop_on == "eval" else cross_entropy
+            cross_entropy, objective = (totals / len(self.feed)).tolist()
+            self.loss = float(self._evaluation_loss()) if self.spec.stop_on == "eval" else cross_entropy
         if self.spec.keep == "best" and objective < self.best["objective"]:
             self.best = {"objective": objective, "weights": copy.deepcopy(self.model.state_dict())}
         self.epochs += 1
@@ -90,13 +100,14 @@ class Trainer:
         targets = labels
         if self.spec.mixup or self.spec.cutmix:
             inputs, targets = mixed(inputs, labels, self.spec, self.model_args["classes"])
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
+        with torch.autocast(self.device.type, self.precision) if self.precision != torch.float32 else nullcontext():
             logits, penalty = self._forward(inputs, labels, rows)
         loss = functional.cross_entropy(logits.float(), targets, label_smoothing=self.spec.label_smoothing)
         self.optimizer.zero_grad()
         objective = loss if penalty is None else loss + penalty
-        objective.backward()
-        self.optimizer.step()
+        self.scaler.scale(objective).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         return torch.stack([loss, objective]).detach()
 
     def keep_best(self) -> None:
@@ -106,7 +117,7 @@ class Trainer:
 
     def _forward(self, inputs: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         if self.spec.regularizer == "none":
-            output = self.model(inputs)
+            output = self._output(inputs)
             return (output[0] if isinstance(output, tuple) else output), None
         mean, deviation = self.network.encode(inputs)
         z = self.network.represent(mean, deviation)
@@ -116,6 +127,20 @@ class Trainer:
         assert deviation is not None
         divergence = (mean.square() + deviation.square() - 1) / 2 - deviation.clamp_min(1e-20).log()
         return self.network.head(z), self.spec.beta * divergence.sum(1).mean()
+
+    def _is_worth_compiling(self) -> bool:
+        steps = self.spec.max_epochs * len(self.feed) / self.spec.batch_size
+        return self.device.type == "cuda" and self.spec.regularizer == "none" and steps >= STEPS_WORTH_COMPILING
+
+    def _output(self, inputs: Tensor) -> Any:
+        """A machine may lack what compiling needs."""
+        if self._fast_model is not None:
+            try:
+                return self._fast_model(inputs)
+            except torch._dynamo.exc.TorchDynamoException as error:
+                warn("not_compiled", f"torch.compile is not used ({brief(error)}), so training is slower")
+                self._fast_model = None
+        return self.model(inputs)
 
     @torch.no_grad()
     def _evaluation_loss(self) -> Tensor:
@@ -139,10 +164,29 @@ class Trainer:
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from a saved `state`."""
         for name, part in self._parts().items():
-            part.load_state_dict(state[name])
+            if (
+                name != "scaler" or name in state
+            ):  # A run may go on on a GPU that needs a scaler, from one that did not.
+                part.load_state_dict(state[name])
         self.epochs, self.loss, self.seconds = state["progress"]
         if self.spec.keep == "best":
             self.best = state["best"]
 
     def _parts(self) -> dict[str, Any]:
-        return {"model": self.model, "optimizer": self.optimizer} | ({} if self.dib is None else {"dib": self.dib})
+        parts = {"model": self.model, "optimizer": self.optimizer, "dib": self.dib}
+        parts["scaler"] = self.scaler if self.scaler.is_enabled() else None
+        return {name: part for name, part in parts.items() if part is not None}
+
+
+def _precision(name: str, device: torch.device) -> torch.dtype:
+    """A GPU with tensor cores and no bfloat16, such as a V100 or a T4, has float16."""
+    if name == "auto" and device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 7:
+        return torch.float16
+    return torch.float16 if name == "float16" else choose_precision(name, device)
+
+
+def _compiled(model: nn.Module) -> Any:
+    """With CUDA graphs, so that Python no longer launches each small kernel."""
+    # torch compiles one function only a few times, and each run's model needs its own.
+    torch.compiler.reset()
+    return torch.compile(model, mode="reduce-overhead", dynamic=False)

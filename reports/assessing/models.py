@@ -28,11 +28,13 @@ from vprobe.data.frames import in_columns_of
 from vprobe.data.objects import as_data
 from vprobe.data.split import Split
 from vprobe.errors import NotApplicable
+from vprobe.pipeline.contestant import counts_of, score_of
 from vprobe.pipeline.entrants import from_checkpoints, options_for
 from vprobe.pipeline.in_memory import InMemory
 from vprobe.pipeline.measurement import Measurement
 from vprobe.standins.calibration import confidence, matching_temperature
 from vprobe.standins.neutral import neutral_form
+from vprobe.stats.racing import Lane, Race, Score
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "real-data"))
@@ -104,14 +106,10 @@ def all_zoos(shared: Path, work: Path) -> dict[str, Zoo]:
     real = partial(of_real_data, shared=shared, work=work)
     return {
         "vgg-zoo": Zoo(
-            partial(of_files, shared / "vgg-zoo", 5, model=f"{shared}/vgg-zoo/nets.py:Vgg", **small), shifts.OF_IMAGES
+            partial(of_files, shared / "vgg-zoo", 6, model=f"{shared}/vgg-zoo/nets.py:Vgg", **small), shifts.OF_IMAGES
         ),
         "nin-zoo": Zoo(
-            partial(of_files, shared / "nin-zoo", 5, model=f"{shared}/nin-zoo/nets.py:Nin", **small), shifts.OF_IMAGES
-        ),
-        "develop-words": Zoo(partial(bags_of_words, work / "banking77-develop"), shifts.OF_TEXT),
-        "develop-text": Zoo(
-            partial(of_files, work / "develop-text", 2, work / "banking77-develop", **MINILM), shifts.OF_TEXT
+            partial(of_files, shared / "nin-zoo", 6, model=f"{shared}/nin-zoo/nets.py:Nin", **small), shifts.OF_IMAGES
         ),
         "public": Zoo(partial(of_files, work / "public", 1, quick=True)),
         "recipes": Zoo(partial(of_files, work / "recipes", 1), shifts.OF_IMAGES),
@@ -131,10 +129,9 @@ def calibration_error(logits: Tensor, labels: Tensor, temperature: float) -> flo
     return float(torch.stack([part.mean() for part in excess.tensor_split(BINS)]).abs().mean())
 
 
-def rows_of(measurement: Measurement, zoo: Zoo) -> Iterator[dict[str, Any]]:
+def rows_of(answering: Answering, test: Split, zoo: Zoo) -> Iterator[dict[str, Any]]:
     """A row for the test set, and one for each shift. The real labels are no part of any."""
-    answering = Answering(measurement.subject, "auto")
-    test = neutral_form(measurement.data.test).sample(LABELS + TEST_EXAMPLES, "report")
+    test = neutral_form(test).sample(LABELS + TEST_EXAMPLES, "report")
     labelled, test = (test.subset(part) for part in torch.arange(len(test)).tensor_split([LABELS]))
     with_labels, on_test = answering.on(labelled), answering.on(test)
     real_temperature = matching_temperature(with_labels.logits, with_labels.outcomes.correct)
@@ -169,13 +166,40 @@ def under_shift(answering: Answering, shifted: Split, real_temperature: float) -
     }
 
 
+def raced(scores: dict[str, list[Score]]) -> pd.DataFrame:
+    """The race that `rank` runs, on answers that are known already."""
+    names = {Lane("same", len(own), own[:1]): name for name, own in scores.items()}
+
+    def advance(lane: Lane) -> bool:
+        lane.scores.append(scores[names[lane]][len(lane.scores)])
+        return True
+
+    race = Race(list(names), "accuracy")
+    race.run(advance)
+    rows = (
+        {"model": name, "share_seen": lane.scores[-1].count / scores[name][-1].count, "wins": lane is race.leader()}
+        for lane, name in names.items()
+    )
+    return pd.DataFrame(rows).assign(shift="test set")
+
+
+def table_of(zoo: Zoo) -> pd.DataFrame:
+    """All rows of all its models."""
+    rows, scores = [], {}
+    for name, measurement in zoo.models():
+        answering = Answering(measurement.subject, "auto")
+        rows += [{"model": name} | row for row in rows_of(answering, measurement.data.test, zoo)]
+        made, classes = answering.made, answering.subject.classes
+        in_order = answering.predictions[made.spread_order()]
+        scores[name] = [score_of(in_order[:count], made, classes) for count in counts_of(made)]
+    return pd.DataFrame(rows).merge(raced(scores), how="left", on=["model", "shift"])
+
+
 def main(shared: Path, work: Path, names: list[str]) -> None:
     """Write a CSV for each of these zoos."""
     (HERE / "models").mkdir(exist_ok=True)
     for name in names:
-        zoo = all_zoos(shared, work)[name]
-        rows = [{"model": model} | row for model, measurement in zoo.models() for row in rows_of(measurement, zoo)]
-        pd.DataFrame(rows).to_csv(HERE / f"models/{name}.csv", index=False, float_format="%.4f")
+        table_of(all_zoos(shared, work)[name]).to_csv(HERE / f"models/{name}.csv", index=False, float_format="%.4f")
 
 
 if __name__ == "__main__":

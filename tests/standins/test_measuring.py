@@ -139,9 +139,9 @@ def test_the_best_epoch_is_chosen_under_wrong_labels():
     model, records = nn.Sequential(nn.Linear(20, 128), nn.ReLU(), nn.Linear(128, 3)), []
     for step in (5, 20, 100, 400):
         records.append(vprobe.measure(fitted(model, x, given, step, 0.003), (x, given), test, "gap_score"))
-    accuracies = {f"record {place}": record.test.accuracy for place, record in enumerate(records)}
+    accuracies = {f"Sequential no. {place + 1}": record.test.accuracy for place, record in enumerate(records)}
     best = max(accuracies.values())
-    assert accuracies[vprobe.rank(records)[0].checkpoint] > best - 0.02 and accuracies["record 3"] < best - 0.15
+    assert accuracies[vprobe.rank(records)[0].checkpoint] > best - 0.02 and accuracies["Sequential no. 4"] < best - 0.15
 
 
 def test_a_ready_made_set_gives_its_own_accuracy():

@@ -130,7 +130,7 @@ def test_where_classes_overlap_stand_in_accuracy_is_near_the_real_one():
     for record in records:
         assert record.metrics()["stand_in_accuracy"] == pytest.approx(record.test.accuracy, abs=0.04)
     ranking = vprobe.rank(records)
-    assert ranking[0].checkpoint == "record 0" and ranking[0].recommended and ranking.check.tau > 0.5
+    assert ranking[0].checkpoint == "Sequential no. 1" and ranking[0].recommended and ranking.check.tau > 0.5
     answers = records[1].measures["gap_score"].answers
     assert answers.by_example().mean() == pytest.approx(ranking[1].stand_in_accuracy, abs=1e-3)
 

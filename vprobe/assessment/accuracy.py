@@ -7,9 +7,6 @@ the drop from them to a second generation, which is made from them in the same w
 import math
 from collections.abc import Callable
 
-import torch
-from torch import nn
-
 from vprobe.assessment.answering import Answering
 from vprobe.data.split import Split
 from vprobe.errors import NotApplicable
@@ -25,7 +22,7 @@ FAR_AHEAD = 0.2
 # The first generation costs such a model about this share of what the second does.
 DAMAGE_SHARE, DAMAGE_DOUBT = 2 / 3, 0.3
 # Of its seeming lead over word counting, a pretrained model of text keeps about this share on real sentences.
-PRETRAINED_SHARE, PRETRAINED_DOUBT = 0.35, 0.25
+PRETRAINED_SHARE, PRETRAINED_DOUBT = 0.7, 0.25
 LEAST_DOUBT, LEAST_DOUBT_ON_TEXT, WIDEST = 0.015, 0.05, 0.3
 
 
@@ -61,30 +58,18 @@ def corrected(on_stand_ins: float, check: Check, second_drop: Callable[[], float
 
 def _of_text(on_stand_ins: float, answering: Answering) -> tuple[float, float]:
     """Without the flaws' damage, the truth lies between no flattery and as much as word counting gets."""
-    from vprobe.assessment.word_counting import WordCounting  # It imports scikit-learn, which is slow.
-
     first, second = _generations(answering)
     drop = _second_drop(answering, (first, second))
     undamaged = on_stand_ins + DAMAGE_SHARE * drop
-    counting = WordCounting(answering.maker)
+    counting = answering.word_counting
     on_first, on_second = counting.accuracy_on(first), counting.accuracy_on(second)
     most_flattery = max(0.0, on_first + DAMAGE_SHARE * (on_first - on_second) - counting.real_accuracy)
     lead = undamaged - counting.real_accuracy
     if lead <= 0:
         return undamaged, math.hypot(LEAST_DOUBT_ON_TEXT, DAMAGE_DOUBT * drop)
-    share, doubt = (PRETRAINED_SHARE, PRETRAINED_DOUBT) if _knows_other_words(answering) else (0, 0)
+    share, doubt = (PRETRAINED_SHARE, PRETRAINED_DOUBT) if answering.is_pretrained else (0, 0)
     value = max(undamaged - most_flattery, counting.real_accuracy + share * lead)
-    return value, math.hypot(LEAST_DOUBT_ON_TEXT, doubt * lead)
-
-
-def _knows_other_words(answering: Answering) -> bool:
-    """Whether most of the model's vocabulary never occurs in the training set, as is so if it was pretrained."""
-    modules = answering.subject.require_model().model.modules()
-    sizes = [module.num_embeddings for module in modules if isinstance(module, nn.Embedding | nn.EmbeddingBag)]
-    if not sizes:
-        return False
-    sample = answering.subject.train.sample(SECOND_GENERATION, "vocabulary")
-    return max(sizes) > 4 * len(torch.cat([batch.values.flatten() for batch in sample.batches(256)]).unique())
+    return value, math.hypot(LEAST_DOUBT_ON_TEXT, doubt * lead, NORMAL_90 * counting.stderr)
 
 
 def _generations(answering: Answering) -> tuple[Split, Split]:

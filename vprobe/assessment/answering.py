@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vprobe.assessment.pretraining import knows_other_words
+from vprobe.assessment.word_counting import WordCounting
 from vprobe.data.split import Split
 from vprobe.measures.gap_score import chosen_stand_ins
 from vprobe.measures.subject import Subject
 from vprobe.standins.calibration import confidence, matching_temperature
 from vprobe.standins.choice import chooser_for
 from vprobe.standins.generators import GENERATORS
+from vprobe.standins.making import StandIns
 from vprobe.standins.neutral import as_inputs
 from vprobe.standins.scoring import Tally
 
@@ -88,18 +91,45 @@ class Answering:
         return torch.sparse_coo_tensor(places, amounts, (classes, classes), check_invariants=True).coalesce()
 
     @cached_property
-    def _calibrating(self) -> tuple[Split, Tensor]:
-        """Stand-ins and their labels. Sentences must hold unfamiliar words, as real ones do."""
-        made = self.made
-        if self.is_of_made_up_text:
-            made = self.maker.make("unfamiliar", CALIBRATING, self.subject.seed)
-        some = made.spread_order()[:CALIBRATING]
-        return made.split.subset(some), made.labels[some]
+    def is_pretrained(self) -> bool:
+        """For a model of text."""
+        return knows_other_words(self.subject)
+
+    @property
+    def word_counting(self) -> WordCounting:
+        """For a training set of text. It serves all of its models."""
+        derived = self.maker.sample.derived
+        if "word counting" not in derived:
+            derived["word counting"] = WordCounting(self.maker)
+        return derived["word counting"]
 
     @cached_property
+    def _calibrating(self) -> tuple[Tensor, Tensor]:
+        """Logits and labels of some stand-ins.
+
+        A model that knows no other words is flattered by familiar ones. So it gets sentences with unfamiliar words
+        among the rest, as many as bring its accuracy down to the real one of word counting.
+        """
+        usual = self._answers_to(self.made)
+        if not self.is_of_made_up_text or self.is_pretrained:
+            return usual
+        harder = self._answers_to(self.maker.make("unfamiliar", CALIBRATING, self.subject.seed))
+        on_usual, on_harder = (float(self._hits_of(*answers).mean()) for answers in (usual, harder))
+        share = (on_usual - self.word_counting.real_accuracy) / max(1e-9, on_usual - on_harder)
+        count = round(min(1, max(0, share)) * min(len(usual[1]), len(harder[1])))
+        return torch.cat([harder[0][:count], usual[0][count:]]), torch.cat([harder[1][:count], usual[1][count:]])
+
+    def _answers_to(self, made: StandIns) -> tuple[Tensor, Tensor]:
+        some = made.spread_order()[:CALIBRATING]
+        return self.on(made.split.subset(some)).logits.cpu(), made.labels[some]
+
+    def _hits_of(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return Tally.of(logits.argmax(1), labels, self.subject.classes).hits
+
+    @property
     def _logits(self) -> Tensor:
-        return self.on(self._calibrating[0]).logits.cpu()
+        return self._calibrating[0]
 
     @cached_property
     def _hits(self) -> Tensor:
-        return Tally.of(self._logits.argmax(1), self._calibrating[1], self.subject.classes).hits
+        return self._hits_of(*self._calibrating)

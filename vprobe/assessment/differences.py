@@ -9,12 +9,14 @@ from torch import Tensor
 from vprobe.data.batch import Batch
 from vprobe.data.split import Split
 from vprobe.runtime.hardware import one_thread
+from vprobe.runtime.randomness import generator_for
 from vprobe.standins.distinguishing import probe_accuracy
 from vprobe.standins.making import Maker
 
 MOST_PAIRS, FEWEST_PAIRS, TEST_SHARE = 2000, 20, 0.5
 STANDARD_ERRORS = 3
 MOST_REWEIGHTED, EXPLAINED_SHARE = 5000, 0.3
+HARDLY_TOLD = 0.62
 
 
 class Difference:
@@ -30,7 +32,7 @@ class Difference:
     def distinguishability(self) -> float:
         """The accuracy of the better of two probes. One sees the content, and one the surface."""
         surfaces = [_surfaces(list(self._maker.batches(split))) for split in (self._own, self._others)]
-        return max(_told_apart(self._maker.features(self._own), self._features_of_others), _told_apart(*surfaces))
+        return max(self._by_content(self._own), _told_apart(*surfaces))
 
     @property
     def is_clear(self) -> bool | None:
@@ -40,7 +42,26 @@ class Difference:
         return self.distinguishability > 0.5 + STANDARD_ERRORS * _chance_error(self._pairs)
 
     def is_explained_by(self, shares: Tensor) -> bool:
-        """Whether these shares of the classes clearly account for how the inputs' mean has moved, or much of it."""
+        """Whether the inputs are like training examples in these shares of the classes, and not in their own."""
+        return self._explains_the_mean(shares) and self._leaves_little_to_tell(shares)
+
+    def _leaves_little_to_tell(self, shares: Tensor) -> bool:
+        labels = self._maker.sample.labels
+        sizes = labels.bincount(minlength=len(shares))
+        most = (sizes / shares)[(shares > 0.05 * shares.max()) & (sizes > 0)].min()
+        count = min(self._pairs, max(FEWEST_PAIRS, int(most)))
+        drawn = torch.multinomial((shares / sizes)[labels] + 1e-12, count, generator=generator_for("shares"))
+        # Drawn without replacement, the likeliest classes come first.
+        drawn = drawn[torch.randperm(count, generator=generator_for("shares"))]
+        return self._by_content(self._maker.sample.subset(drawn)) < max(
+            HARDLY_TOLD, 0.5 + STANDARD_ERRORS * _chance_error(count)
+        )
+
+    def _by_content(self, own: Split) -> float:
+        return _told_apart(self._maker.features(own), self._features_of_others[: len(own)])
+
+    def _explains_the_mean(self, shares: Tensor) -> bool:
+        """Whether they clearly account for how the inputs' mean has moved, or for much of that."""
         sample = self._maker.sample.subset(torch.arange(min(len(self._maker.sample), MOST_REWEIGHTED)))
         own, others = _whitened(self._maker.features(sample), self._features_of_others)
         weights = (shares / sample.labels.bincount(minlength=len(shares)))[sample.labels]

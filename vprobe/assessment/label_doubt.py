@@ -1,6 +1,6 @@
 """Which training labels are disputed, by small models that never saw the example, and by the model itself."""
 
-from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -37,7 +37,7 @@ def label_doubts(answering: Answering) -> Doubts:
     blocks = subject.by_length().split(BLOCK)
     with seeded("label doubt", subject.seed), torch.no_grad():
         for positions in track(blocks, "checking the labels", len(blocks)):
-            opinions = [torch.cat(list(_own_probabilities(answering, positions)))]
+            opinions = [subject.within_memory(partial(_own_probabilities, answering, positions))]
             if teacher is not None:
                 theirs = teacher.probabilities(positions)
                 opinions.append(functional.pad(theirs, (0, subject.classes - theirs.shape[1])))
@@ -47,14 +47,16 @@ def label_doubts(answering: Answering) -> Doubts:
     return Doubts(losses, preferred)
 
 
-def _own_probabilities(answering: Answering, positions: Tensor) -> Iterator[Tensor]:
+def _own_probabilities(answering: Answering, positions: Tensor) -> Tensor:
     """A photograph is moved a little first. A wrong label that was memorized seldom survives that."""
     classifier = answering.subject.require_model()
     generator = answering.made.generator
-    for _, x in answering.subject.inputs(positions, classifier.batch_size):
+    parts = []
+    for _, x in answering.subject.inputs(positions):
         if generator.endswith("band") and x.values.ndim == 4:
             x = x.with_values(moved(x.values.cpu(), generator == "mirrored-band").to(x.values))
-        yield (classifier.logits(x, classifier.fastest) / answering.fitted_temperature).softmax(1).cpu()
+        parts.append((classifier.logits(x, classifier.fastest) / answering.fitted_temperature).softmax(1).cpu())
+    return torch.cat(parts)
 
 
 class _Teaching:

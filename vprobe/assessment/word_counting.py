@@ -8,8 +8,6 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import SGDClassifier
 
 from vprobe.data.split import Split, place_in_class
 from vprobe.data.text import Texts
@@ -24,6 +22,9 @@ class WordCounting:
     """`real_accuracy` is cross-validated on the maker's sample. Copies share a fold."""
 
     def __init__(self, maker: Maker) -> None:
+        from sklearn.feature_extraction.text import TfidfVectorizer
+        from sklearn.linear_model import SGDClassifier
+
         self._maker = maker
         labels = maker.sample.labels.numpy()
         self._counter = TfidfVectorizer(analyzer=list)
@@ -37,7 +38,7 @@ class WordCounting:
             hits += (self._model.predict(x[folds == fold]) == labels[folds == fold]).tolist()
             if len(hits) >= ENOUGH_HELD_OUT:
                 break
-        self.real_accuracy = float(np.mean(hits))
+        self.real_accuracy, self.stderr = float(np.mean(hits)), float(np.std(hits) / len(hits) ** 0.5)
 
     def accuracy_on(self, split: Split) -> float:
         """On other texts in the sample's form."""

@@ -15,9 +15,14 @@ Callback: Any = _LIGHTNING.Callback
 
 
 class MeasureCallback(Watcher, Callback):
-    """Logs measures after `every` so many epochs, and whenever Lightning validates or saves by steps.
+    """Logs measures after each epoch, and whenever Lightning validates or saves by steps.
 
-    `submodule` names the classifier.
+    Args:
+        train: The training data, as `vprobe.measure` takes it. By default the trainer's own.
+        measures: Names of measures or of groups.
+        every: The number of epochs from one measurement to the next.
+        submodule: The classifier's name, where the module has no `forward` of its own.
+        **options: Those of `vprobe.measure`; and `metric`, which is logged on stand-ins beside accuracy.
     """
 
     def __init__(
@@ -60,6 +65,6 @@ class MeasureCallback(Watcher, Callback):
 
     def _log(self, trainer: Any, module: Any) -> None:
         if (step := trainer.global_step) not in self._by_step:
-            model = module.get_submodule(self.submodule)
-            self._by_step[step] = self.take(model, trainer.train_dataloader, trainer.current_epoch, step)
+            moment, model = {"epoch": trainer.current_epoch, "step": step}, trainer.strategy.model
+            self._by_step[step] = self.take(model, trainer.train_dataloader, moment, trainer.world_size, self.submodule)
         module.log_dict(self._by_step[step], sync_dist=True)

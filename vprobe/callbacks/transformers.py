@@ -1,44 +1,105 @@
 """A callback for the Trainer of `transformers` (docs/in-the-loop.md)."""
 
+from collections.abc import Iterator, Mapping, Sized
+from itertools import permutations
 from typing import Any
 
-from torch.utils.data import DataLoader
+import torch
+from torch import nn
 from transformers import TrainerCallback
 
 from vprobe.callbacks.watching import Watcher
+from vprobe.data.detokenizing import with_wording
+from vprobe.data.split import Data
+from vprobe.models.feeding import most_tokens
 from vprobe.notes import warn
+
+MOST_TEXT_COLUMNS = 4
 
 
 class MeasureCallback(Watcher, TrainerCallback):
-    """Adds measures to each of the Trainer's evaluations, with `eval_` before their names."""
+    """Adds measures to each of the Trainer's evaluations, with `eval_` before their names.
 
+    Args:
+        train: The training data, as `vprobe.measure` takes it. By default the Trainer's own.
+        measures: Names of measures or of groups.
+        metric: "balanced_accuracy" or "macro_f1" is logged on stand-ins, beside accuracy.
+        **options: Those of `vprobe.measure`.
+    """
+
+    _trainer: Any = None
+    _tokenizer: Any = None
     _first_set: str | None = None
+    _random_state: torch.Tensor | None = None
 
     def add_to(self, trainer: Any) -> "MeasureCallback":
-        """Go before the Trainer's loggers, so that they see the measures too."""
+        """Go before the Trainer's loggers, so that they see the measures too.
+
+        Args:
+            trainer: A `transformers.Trainer`.
+        """
         trainer.callback_handler.callbacks.insert(0, self)
+        self._trainer = trainer
         return self
+
+    def read(self, train: Any, model: nn.Module) -> Data:
+        """Stand-ins are made from the sentences, as they are from files."""
+        dataset = getattr(self._trainer, "train_dataset", None) if self.train is None else self.train
+        tokenizer = self.options.get("tokenizer", self._tokenizer)
+        return with_wording(super().read(train, model), tokenizer, _text_columns(dataset), most_tokens(model))
 
     def on_train_begin(self, args: Any, *_: Any, **held: Any) -> None:
         """Without evaluations there would be nothing to add to."""
         self.begin_run()
         self._first_set = None
+        self._random_state = torch.get_rng_state()
         if args.eval_strategy == "no":
             warn("no_evaluation", "vprobe measures when the Trainer evaluates: set eval_strategy")
+
+    def on_step_end(self, *_: Any, **held: Any) -> None:
+        """An evaluation may follow."""
+        self._random_state = torch.get_rng_state()
+
+    on_epoch_end = on_step_end
+
+    def on_train_end(self, *_: Any, **held: Any) -> None:
+        """Later evaluations are the user's own."""
+        self._random_state = None
+
+    def on_evaluate(self, *_: Any, **held: Any) -> None:
+        """Even an empty set's loader draws a seed, which would change training. It is there only for this callback."""
+        loader = held["eval_dataloader"]
+        is_empty = loader is not None and isinstance(loader.dataset, Sized) and not len(loader.dataset)
+        if is_empty and self._random_state is not None:
+            torch.set_rng_state(self._random_state)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **held: Any) -> None:
         """An evaluation logs the very dict that early stopping and the choice of the best checkpoint then read."""
         evaluated = next((name for name in logs if name.startswith("eval_") and name.endswith("runtime")), None)
         # Several sets are evaluated in turn, and each would use up the patience of early stopping.
         self._first_set = self._first_set or evaluated
-        if evaluated is None or evaluated != self._first_set:
+        loader = held["train_dataloader"]
+        if evaluated is None or evaluated != self._first_set or (loader is None and self.train is None):
             return
-        if (loader := held["train_dataloader"]) is not None:
-            # The Trainer's own loader is sharded, and counts its passes to seed its shuffling.
-            loader = DataLoader(loader.dataset, args.per_device_train_batch_size, collate_fn=loader.collate_fn)
-        elif self.train is None:
-            return
-        found = self.take(held["model"], loader, state.epoch or 0, state.global_step)
+        self._tokenizer = held.get("processing_class") or getattr(
+            getattr(loader, "collate_fn", None), "tokenizer", None
+        )
+        model = held["model"] if self._trainer is None else self._trainer.model_wrapped
+        found = self.take(model, loader, {"epoch": state.epoch or 0, "step": state.global_step}, args.world_size)
         added = {f"eval_{name}": value for name, value in found.items()}
         logs |= added
         state.log_history[-1] |= added
+
+
+def _text_columns(dataset: Any) -> Iterator[list[list[str]]]:
+    """Each column of strings, and then each pair. The Trainer hides those that the model does not take."""
+    if not isinstance(dataset, list) and not hasattr(dataset, "to_pandas"):
+        return
+    first = next(iter(dataset))
+    names = [name for name, cell in first.items() if isinstance(cell, str)] if isinstance(first, Mapping) else []
+    columns = [
+        list(map(str, (row[name] for row in dataset) if isinstance(dataset, list) else dataset[name]))
+        for name in names[:MOST_TEXT_COLUMNS]
+    ]
+    for count in (1, 2):
+        yield from map(list, permutations(columns, count))

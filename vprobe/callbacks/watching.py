@@ -1,15 +1,17 @@
 """What the callbacks share: measuring a model in mid-training, without changing that training."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import Any
 
 import torch
-from torch import nn
+from torch import distributed, nn
 
 from vprobe.data.objects import as_data
 from vprobe.data.split import Data
+from vprobe.errors import InputError, brief
 from vprobe.measures.registry import requested
+from vprobe.models.plain import is_sharded, plain_model
 from vprobe.notes import MEASURED_WRONGLY, Note, warn
 from vprobe.pipeline.in_memory import measure
 from vprobe.records.estimate import ON_STAND_INS, check_metric
@@ -46,21 +48,54 @@ class Watcher:
         self._data: Data | None = None
         self._run = next(_RUNS)
 
-    def take(self, model: nn.Module, loader: Any, epoch: float, step: int) -> dict[str, float]:
-        """The numbers to log. The loop's own `loader` serves where no data was given."""
-        device = next(model.parameters(), torch.empty(0)).device
-        options: dict[str, Any] = {"device": device if device.type == "cuda" else "cpu"} | self.options
-        options["hparams"] = {"run": self._run} | self.options.get("hparams", {}) | {"epoch": epoch, "step": step}
-        with seeded("callback"):
-            self._data = self._data or as_data(loader if self.train is None else self.train, None)
-            record = measure(model, self._data, measures=self.measures, **options)
+    def take(
+        self, model: nn.Module, loader: Any, moment: dict[str, float], processes: int, submodule: str = ""
+    ) -> dict[str, float]:
+        """The numbers to log. Every process calls this: the first measures, and all get its record.
+
+        `model` is the outermost wrapper. The loop's own `loader` serves where no data was given.
+        """
+        is_first = processes == 1 or distributed.get_rank() == 0
+        plain = plain_model(model) if is_first or is_sharded(model) else model
+
+        def measured() -> Record:
+            return self._measured(plain.get_submodule(submodule), loader, moment)
+
+        record = measured() if processes == 1 else _from_first_process(measured, is_first)
         self.records.append(record)
-        for note in _notes_of(record, self.metric):
+        for note in _notes_of(record, self.metric) if is_first else ():
             warn(note.code, note.text)
         unwanted = [key for metric, key in ON_STAND_INS.items() if metric not in ("accuracy", self.metric)]
         values = {name: value for name, value in record.metrics().items() if name not in unwanted}
         # A loop logs its own training loss, which is another number: a mean along the epoch, with dropout on.
         return {f"vprobe_{name}" if name.startswith("train_") else name: value for name, value in values.items()}
+
+    def read(self, train: Any, model: nn.Module) -> Data:
+        """The training set. It is read once a run."""
+        return as_data(train, None)
+
+    def _measured(self, model: nn.Module, loader: Any, moment: dict[str, float]) -> Record:
+        device = next(model.parameters(), torch.empty(0)).device
+        options: dict[str, Any] = {"device": device if device.type == "cuda" else "cpu"} | self.options
+        options["hparams"] = {"run": self._run} | self.options.get("hparams", {}) | moment
+        with seeded("callback"):
+            self._data = self._data or self.read(loader if self.train is None else self.train, model)
+            return measure(model, self._data, measures=self.measures, **options)
+
+
+def _from_first_process(measured: Callable[[], Record], is_first: bool) -> Record:
+    """A failure is sent too, or the other processes would wait for ever."""
+    message: list[Any] = [None]
+    try:
+        message = [measured() if is_first else None]
+    except Exception as error:
+        message = [brief(error)]
+        raise
+    finally:
+        distributed.broadcast_object_list(message)
+    if not isinstance(message[0], Record):
+        raise InputError(f"the first process could not measure the model ({message[0]}).")
+    return message[0]
 
 
 def _notes_of(record: Record, metric: str) -> Iterator[Note]:

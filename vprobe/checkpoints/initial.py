@@ -11,7 +11,7 @@ from vprobe.checkpoints.contents import Checkpoint
 from vprobe.checkpoints.matching import Mismatch, bare_names, load_weights
 from vprobe.errors import InputError, NotApplicable, listed
 from vprobe.models.architectures import build, signature, starting
-from vprobe.models.effective import clone, unwrapped
+from vprobe.models.plain import clone, unwrapped
 
 
 def from_seed(checkpoint: Checkpoint) -> nn.Module:

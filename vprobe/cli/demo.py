@@ -1,30 +1,96 @@
 """vprobe demo."""
 
+import json
+import shlex
+import shutil
+import tempfile
+from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
 
 import click
 
 from vprobe.cli.display import say
+from vprobe.records.record import Record
+
+TRAINING_EXAMPLES = 900
+CANDIDATES = """
+architecture = "mlp"
+depth = 1
+z_dim = 32
+lr = 3e-3
+lr_decay = 3
+stop_loss = 0
+
+[sweep]
+width = [8, 128]
+max_epochs = [3, 10, 40]
+"""
 
 
 @click.command()
 @click.option("--out", default="demo-results", show_default=True, type=click.Path(path_type=Path, file_okay=False))
 def demo(out: Path) -> None:
-    """Train, measure and compare 24 small classifiers on scikit-learn's digits. Needs no download.
+    """Compare the measures on 24 small classifiers of digits. Then choose among six more, and assess the choice.
+
+    It needs no download.
 
     \b
     Example:
       vprobe demo
     """
+    _show_and_run("zoo", "train", "--grid", "demo", "--out", out)
+    _show_and_run("correlate", out, "--out", out / "table2.md", "--out", out / "report.html")
+    folder, data = out / "checkpoints", out / "digits.npz"
+    truth = _train_candidates(folder, data)
+    _show_and_run("rank", folder, "--data", data, "--out", out / "ranking.html")
+    best = json.loads(_output_of("rank", folder, "--data", data, "--json").splitlines()[0])["checkpoint"]
+    _show_and_run("assess", best, "--data", data, "--out", out / "assessment.html")
+    say("\nThe truth, from test images that neither command used:")
+    say(f"  The chosen checkpoint has an accuracy of {truth[best]:.1%}.")
+    say(f"  The best of the six has {max(truth.values()):.1%}, and the worst {min(truth.values()):.1%}.")
+
+
+def _train_candidates(folder: Path, data: Path) -> dict[str, float]:
+    """Each checkpoint's test accuracy, by its path. The digits are shuffled, since they are stored by writer."""
+    import numpy as np
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    order = np.random.default_rng(0).permutation(len(digits.target))
+    images, labels = (digits.images[order] * 255 / 16).astype(np.uint8), digits.target[order]
+    (x_train, x_test), (y_train, y_test) = (np.split(part, [TRAINING_EXAMPLES]) for part in (images, labels))
+    np.savez(data, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
+    folder.mkdir(exist_ok=True)
+    truth = {}
+    with tempfile.TemporaryDirectory() as runs:
+        grid = Path(runs, "candidates.toml")
+        grid.write_text(f"data = {json.dumps(str(data), ensure_ascii=False)}{CANDIDATES}", encoding="utf-8")
+        _output_of("zoo", "train", "--grid", grid, "--out", runs, "--no-measure")
+        for file in Path(runs).glob("*/record.json"):
+            record = Record.load(file)
+            assert record.test is not None
+            name = "{width}-units-{max_epochs}-epochs.pt".format(**record.hparams)
+            truth[str(shutil.copy(file.with_name("checkpoint.pt"), folder / name))] = record.test.accuracy
+    return truth
+
+
+def _show_and_run(*arguments: object) -> None:
+    say(f"\n$ vprobe {shlex.join(map(str, arguments))}")
+    _run(*arguments)
+
+
+def _output_of(*arguments: object) -> str:
+    with redirect_stdout(StringIO()) as output:
+        _run(*arguments)
+    return output.getvalue()
+
+
+def _run(*arguments: object) -> None:
     from vprobe.cli import main
 
-    for arguments in (
-        ["zoo", "train", "--grid", "demo", "--out", str(out)],
-        ["correlate", str(out), "--out", str(out / "table2.md"), "--out", str(out / "report.html")],
-    ):
-        say(f"$ vprobe {' '.join(arguments)}")
-        try:
-            main(arguments, standalone_mode=False)
-        except SystemExit as stop:
-            if stop.code:
-                raise
+    try:
+        main(list(map(str, arguments)), standalone_mode=False)
+    except SystemExit as stop:
+        if stop.code:
+            raise

@@ -52,7 +52,7 @@ def families(checkpoint: str, out: Path, **given: Any) -> None:
     from vprobe.report import plots
 
     check_suffix(out, plots.SUFFIXES)
-    with started():
+    with started(given["device"]):
         from vprobe.pipeline import families as library
 
         found = library.families(checkpoint, flags=options.popped_flags(given), **given)

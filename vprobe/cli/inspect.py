@@ -24,7 +24,7 @@ def inspect(checkpoint: str, as_json: bool, **given: Any) -> None:
       vprobe inspect ckpt.pt
       vprobe inspect hf-hub:timm/resnet18.a1_in1k
     """
-    with started(), redirect_stdout(sys.stderr):
+    with started("cpu"), redirect_stdout(sys.stderr):
         from vprobe.plans import inspecting
 
         facts = inspecting.inspect(checkpoint, options.popped_flags(given))

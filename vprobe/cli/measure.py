@@ -42,6 +42,7 @@ def _settings(context: click.Context, parameter: click.Parameter, given: tuple[s
 @click.option("--worst-case", is_flag=True, help="Also fit an ordinary and a worst-case head. Needs test data.")
 @click.option("--scores", is_flag=True, help="Save per-example scores, and a picture of the top examples.")
 @options.computing
+@options.batch_size
 @options.as_json
 def measure(checkpoints: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Measure checkpoints on their training data, and write a record for each.
@@ -60,7 +61,7 @@ def measure(checkpoints: tuple[str, ...], as_json: bool, **given: Any) -> None:
         raise click.UsageError("give a checkpoint, such as: vprobe measure ckpt.pt --data cifar10")
     errors = Errors()
     probes = {"width": given.pop("probe_width"), "depth": given.pop("probe_depth"), "protocol": given.pop("protocol")}
-    with started():
+    with started(given["device"], given["ray"]):
         from vprobe.pipeline.from_files import measure_files
 
         flags, on_record = options.popped_flags(given), partial(print_record, as_json=as_json)

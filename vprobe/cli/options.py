@@ -55,6 +55,12 @@ data_dir = click.option(
     "--data-dir", metavar="DIR", help="Where named sets are. [default: $VPROBE_DATA_DIR, or a cache]"
 )
 device = click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N. [default: CUDA where there is one]")
+batch_size = click.option(
+    "--batch-size",
+    type=POSITIVE,
+    metavar="N",
+    help="The most examples to run at once. [default: what suits the device]",
+)
 init = click.option("--init", metavar="CKPT", help="The weights that training began from. [default: a zoo run's own]")
 stand_ins = click.option(
     "--stand-ins",
@@ -124,7 +130,7 @@ sampling = _together(
 )
 
 unlabelled = click.option("--unlabelled", metavar="PATH", help="New inputs, in any form that --data takes.")
-one_pass = _together(data, model, stand_ins, sampling, data_dir, device)
+one_pass = _together(data, model, stand_ins, sampling, data_dir, device, batch_size)
 
 _FLAGS = (
     "arch", "model", "model_args", "head", "weights", "init", "trust_code", "data_dir", "label", "text", "drop",

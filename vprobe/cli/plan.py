@@ -39,7 +39,7 @@ def plan(
       vprobe plan ckpt.pt --data cifar10 --save    # then edit ckpt.pt.vprobe.yaml, and: vprobe measure ckpt.pt
     """
     errors = Errors()
-    with started():
+    with started(device):
         from vprobe.plans.resolving import resolve
 
         plans = resolve(checkpoints, data, options.popped_flags(given), device=device, on_error=errors.report)

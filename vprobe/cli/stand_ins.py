@@ -29,7 +29,7 @@ def stand_ins(out: Path | None, **given: Any) -> None:
         raise click.UsageError("give the training data, such as: vprobe stand-ins --data cifar10")
     picture = out or Path("stand-ins.png")
     check_suffix(picture, (".png", ".pdf"))
-    with started():
+    with started("cpu"):
         from vprobe.pipeline import preview
 
         found = preview.stand_ins(given["data"], given["stand_ins"], given["seed"], flags=options.popped_flags(given))

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 
-from vprobe.runtime.progress import showing, stage
+from vprobe.runtime.progress import log, showing, stage
 
 
 @contextmanager
-def started(device: str | None = None) -> Iterator[None]:
-    """Show progress from the first second, which goes to loading PyTorch."""
+def started(device: str | None, ray: str | None = None) -> Iterator[None]:
+    """Show progress from the first second, which goes to loading PyTorch. Then say where the work will be done."""
     with showing():
         with stage("loading PyTorch"):
-            import_module("torch")
+            from vprobe.runtime.devices import choose_device, device_in_words
+        if ray is None:
+            log.info(f"device: {device_in_words(choose_device(device))}")
+        else:
+            log.info(f"device: {device or 'a GPU where there is one, or else the CPU,'} on each node of Ray's")
         yield

@@ -1,10 +1,13 @@
-"""Encoded images, decoded a batch at a time. The first gibibyte of them is kept, for later passes and checkpoints."""
+"""Encoded images, decoded a batch at a time. Up to a gibibyte of them is kept, for later passes and checkpoints."""
 
 import hashlib
 import io
 import os
 import tempfile
+import threading
 from abc import abstractmethod
+from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +23,7 @@ from vprobe.errors import InputError, as_input_error
 
 # Each kept image costs the process about this much beyond its pixels (`python -m benchmarks images`).
 MOST_KEPT_BYTES, BYTES_BESIDE = 2**30, 13_000
+LARGE_IMAGE = 3 * 96 * 96
 
 
 class MixedSizes(InputError):
@@ -32,7 +36,8 @@ class EncodedImages(Source):
     raw_images = True
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[int, Preprocess], Tensor] = {}
+        self._kept: OrderedDict[tuple[int, Preprocess], Tensor] = OrderedDict()
+        self._are_large = False
         self._room = MOST_KEPT_BYTES
 
     def open(self, row: int) -> str | IO[bytes]:
@@ -46,7 +51,7 @@ class EncodedImages(Source):
     def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
         """Grey images gain channels where they share a batch with coloured ones."""
         shape = preprocess.normalized(NORMALIZATIONS["none"])
-        images = [self._reshaped(row, shape) for row in rows.tolist()]
+        images = self._reshaped(rows.tolist(), shape)
         channels = max(image.shape[1] for image in images)
         for row, image in zip(rows.tolist(), images, strict=True):
             if image.shape[2:] != images[0].shape[2:]:
@@ -56,15 +61,33 @@ class EncodedImages(Source):
                 )
         return torch.cat([image.expand(-1, channels, -1, -1) for image in images])
 
-    def _reshaped(self, row: int, shape: Preprocess) -> Tensor:
-        if (row, shape) in self._kept:
-            return self._kept[row, shape]
-        image = shape.reshape(self.decode(row, shape)[None])
-        size = image.untyped_storage().nbytes() + BYTES_BESIDE
-        if size <= self._room:
+    def _reshaped(self, rows: list[int], shape: Preprocess) -> list[Tensor]:
+        """Threads share the decoding, unless the images are so small that starting them would cost more."""
+
+        def image_in(row: int) -> Tensor:
+            decoded = self.decode(row, shape)
+            self._are_large = decoded.numel() >= LARGE_IMAGE
+            return shape.reshape(decoded[None])
+
+        images = {row: self._kept[row, shape] for row in rows if (row, shape) in self._kept}
+        missing = [row for row in dict.fromkeys(rows) if row not in images]
+        threads = min(torch.get_num_threads(), len(missing)) if self._are_large else 1
+        with ThreadPoolExecutor(max(1, threads)) as pool:
+            images |= zip(missing, (pool.map if threads > 1 else map)(image_in, missing), strict=True)
+        for row in missing:
+            self._keep(row, shape, images[row])
+        return [images[row] for row in rows]
+
+    def _keep(self, row: int, shape: Preprocess, image: Tensor) -> None:
+        """The oldest images of other shapes make room. Those of its own stay, or a long pass would find none again."""
+        while _cost(image) > self._room and self._kept:
+            oldest = next(iter(self._kept))
+            if oldest[1] == shape:
+                return
+            self._room += _cost(self._kept.pop(oldest))
+        if _cost(image) <= self._room:
             self._kept[row, shape] = image
-            self._room -= size
-        return image
+            self._room -= _cost(image)
 
     def open_questions(self, rows: Tensor) -> list[str]:
         """The steps of decoding that would change some of these images."""
@@ -93,6 +116,10 @@ class EncodedImages(Source):
             grey = channels == 1 or (channels is None and image.mode in ("1", "L", "LA"))
             pixels = torch.from_numpy(np.array(image.convert("L" if grey else "RGB")))
         return pixels[None] if grey else pixels.permute(2, 0, 1)
+
+
+def _cost(image: Tensor) -> int:
+    return image.untyped_storage().nbytes() + BYTES_BESIDE
 
 
 def _has_16_bits(image: Image.Image) -> bool:
@@ -127,6 +154,7 @@ class SpooledImages(EncodedImages):
     def __init__(self) -> None:
         super().__init__()
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this source)
+        self._reading = threading.Lock()
         self._ends = [0]
         self._places: list[tuple[str, int]] = []
 
@@ -138,8 +166,9 @@ class SpooledImages(EncodedImages):
 
     def open(self, row: int) -> io.BytesIO:
         """Its bytes."""
-        self._spool.seek(self._ends[row])
-        return io.BytesIO(self._spool.read(self._ends[row + 1] - self._ends[row]))
+        with self._reading:
+            self._spool.seek(self._ends[row])
+            return io.BytesIO(self._spool.read(self._ends[row + 1] - self._ends[row]))
 
     def name(self, row: int) -> str:
         """Its file and row."""

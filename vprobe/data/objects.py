@@ -1,6 +1,5 @@
 """Python objects as splits: tensors, mappings of them, a DataFrame, a Dataset or a DataLoader, already preprocessed."""
 
-import copy
 import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, RandomSampler, WeightedRandomSampler
+from torch.utils.data import DataLoader, IterableDataset
 
 from vprobe.data.batch import MAIN_INPUTS, Batch
 from vprobe.data.examples import LABEL_KEYS, collated, inputs_and_labels, is_table_row, with_roles
@@ -20,6 +19,7 @@ from vprobe.data.fields import Fields
 from vprobe.data.frames import in_columns_of
 from vprobe.data.labels import Part, assemble, clean_labels
 from vprobe.data.preprocess import Preprocess
+from vprobe.data.samplers import keys_of, whole_stream
 from vprobe.data.split import ArraySource, Data, Source, Split, bytes_of, check_size
 from vprobe.errors import InputError, UsageError
 from vprobe.notes import collected_notes, warn
@@ -183,8 +183,9 @@ def _from_examples(given: Any, role: str) -> Part:
         return _from_stream(given, role)
     loader = given if isinstance(given, DataLoader) else DataLoader(given, 256, collate_fn=collated)
     if isinstance(loader.dataset, IterableDataset) or loader.batch_sampler is None:
-        return _from_stream(loader, role)
-    return _from_dataset(DatasetSource(loader, _keys(loader, role)), role)
+        return _from_stream(whole_stream(loader), role)
+    check_size(len(loader.dataset), f"the {role} data")  # type: ignore[arg-type]
+    return _from_dataset(DatasetSource(loader, keys_of(loader)), role)
 
 
 def _are_sentences(inputs: Any) -> bool:
@@ -240,23 +241,6 @@ def _must_stay_in_memory(batches: list[Batch]) -> bool:
 def _held(pairs: Iterable[tuple[Batch, Any]]) -> Part:
     batches, labels = with_roles(list(pairs))
     return Fields.joined(batches), np.concatenate([np.atleast_1d(part) for part in labels])
-
-
-def _keys(loader: DataLoader, role: str) -> list[Any]:
-    """Every example that the loader can give, once: shuffling, reweighting and drop_last lose none."""
-    sampler = getattr(loader.batch_sampler, "sampler", None)
-    size = len(loader.dataset)  # type: ignore[arg-type]
-    check_size(size, f"the {role} data")
-    if isinstance(sampler, WeightedRandomSampler):
-        return sampler.weights.nonzero().flatten().tolist()
-    if isinstance(sampler, RandomSampler | DistributedSampler):
-        return list(range(size))
-    # Drawing from a sampler may advance its own generator, and so change the user's training. A copy is drawn from.
-    copied: Any = copy.deepcopy(
-        loader.batch_sampler if sampler is None else sampler, {id(loader.dataset): loader.dataset}
-    )
-    drawn = copied if sampler is not None else (key for batch in copied for key in batch)
-    return sorted({int(key) for key in drawn})
 
 
 def _from_stream(stream: DataLoader | IterableDataset, role: str) -> Part:

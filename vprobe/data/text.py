@@ -1,5 +1,6 @@
 """Sentences, and how a model's tokenizer turns them into its inputs."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Callable
@@ -99,24 +100,7 @@ def tokenized(data: Data, tokenizer: Any, most_tokens: int | None, models_limit:
 
     Without `most_tokens`, texts are cut at the length that the tokenizer was saved with.
     """
-    is_function = not hasattr(tokenizer, "model_max_length")
-    folder = getattr(tokenizer, "name_or_path", None)
-    if folder and not most_tokens:
-        most_tokens = trained_length(folder)
-    own_limit = NO_LIMIT if is_function else tokenizer.model_max_length
-    limit = min(filter(None, (most_tokens, models_limit, own_limit, NO_LIMIT)))
-
-    def encode(*columns: list[str]) -> dict[str, list[list[int]]]:
-        if is_function:
-            rows = zip(*columns, strict=True)
-            return {"input_ids": [[int(token) for token in tokenizer(*row)][:limit] for row in rows]}
-        return dict(tokenizer(*columns, truncation=True, max_length=limit, padding=False))
-
-    pad_id = None if is_function else tokenizer.pad_token_id
-
-    def as_tokens(texts: Any) -> Fields:
-        with as_input_error(f"{data.name}: the tokenizer failed", "Check --tokenizer and --text.", Exception):
-            return _as_tokens(texts, encode, int(is_function), pad_id)
+    as_tokens, limit = encoder_of(tokenizer, most_tokens, models_limit, data.name)
 
     def with_tokens(split: Any) -> Split:
         return replace(split, source=as_tokens(split.source), wording=Wording(split.source, as_tokens))
@@ -128,6 +112,36 @@ def tokenized(data: Data, tokenizer: Any, most_tokens: int | None, models_limit:
         text = f"{cut} training texts reach {limit} tokens, and are cut there. --max-tokens gives another limit"
         return replace(data, notes=(*data.notes, Note("texts_cut", text)))
     return data
+
+
+def encoder_of(
+    tokenizer: Any, most_tokens: int | None, models_limit: int | None, origin: str
+) -> tuple[Callable[[Texts], Fields], int]:
+    """The way from sentences to a model's inputs, and the number of tokens at which it cuts them."""
+    is_function = not hasattr(tokenizer, "model_max_length")
+    own_limit = NO_LIMIT if is_function else tokenizer.model_max_length
+    limit = min(filter(None, (most_tokens or _last_limit(tokenizer), models_limit, own_limit, NO_LIMIT)))
+    # A tokenizer remembers its last limit, and is saved with it. The user's own must not learn ours.
+    tokenizer = tokenizer if is_function else copy.deepcopy(tokenizer)
+
+    def encode(*columns: list[str]) -> dict[str, list[list[int]]]:
+        if is_function:
+            rows = zip(*columns, strict=True)
+            return {"input_ids": [[int(token) for token in tokenizer(*row)][:limit] for row in rows]}
+        return dict(tokenizer(*columns, truncation=True, max_length=limit, padding=False))
+
+    def as_tokens(texts: Texts) -> Fields:
+        with as_input_error(f"{origin}: the tokenizer failed", "Check --tokenizer and --text.", Exception):
+            return _as_tokens(texts, encode, int(is_function), None if is_function else tokenizer.pad_token_id)
+
+    return as_tokens, limit
+
+
+def _last_limit(tokenizer: Any) -> int | None:
+    """That at which it last cut a text, or else that which it was saved with."""
+    truncation = getattr(getattr(tokenizer, "backend_tokenizer", None), "truncation", None)
+    folder = getattr(tokenizer, "name_or_path", None)
+    return truncation["max_length"] if truncation else trained_length(folder) if folder else None
 
 
 def _as_tokens(texts: Texts, encode: Callable[..., dict[str, Any]], positional: int, pad_id: int | None) -> Fields:

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from vprobe.errors import NotApplicable
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
-from vprobe.models.effective import clone
 from vprobe.models.folding import BATCH_NORMS, scale_and_shift
 from vprobe.models.networks import Network
 from vprobe.models.outputs import EagerMode
+from vprobe.models.plain import clone
 from vprobe.records.estimate import Estimate
 
 _WITHOUT_PATHS = {"attention": "attention layers", "layernorm": "LayerNorm layers", "rmsnorm": "RMSNorm layers"}

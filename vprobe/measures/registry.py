@@ -60,7 +60,7 @@ class Measure:
         started = time.perf_counter()
         asked = self.asked(given, subject.quick)
         try:
-            estimate = self._call(subject, self._arguments(given, subject.quick))
+            estimate = subject.within_memory(lambda: self._call(subject, self._arguments(given, subject.quick)))
         except NotApplicable as error:
             estimate = Estimate(reason=str(error))
         except Exception as error:  # Every measure runs the user's model, and some are the user's code.

@@ -1,8 +1,8 @@
 """What a measure may see: a model and its training set. It holds no test data."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +12,9 @@ from vprobe.data.split import Split
 from vprobe.errors import InputError, NotApplicable
 from vprobe.measures.outcomes import Outcomes, refuse_squared_error
 from vprobe.models.classifier import NO_HEAD, Classifier
-from vprobe.models.effective import clone
 from vprobe.models.estimators import Estimator
 from vprobe.models.function import WeightFunction
+from vprobe.models.plain import clone
 from vprobe.models.runner import blaming_input
 from vprobe.probes.information import as_matrix
 from vprobe.records.record import Fit
@@ -22,6 +22,7 @@ from vprobe.runtime.hardware import MOST_BYTES, most_bytes
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import seeded
 
+T = TypeVar("T")
 QUICK_EXAMPLES, QUICK_PER_CLASS = 5000, 20
 # No more logits than this are held at once, unless a plugin asks for all.
 MOST_LOGITS = 2**24
@@ -205,10 +206,14 @@ class Subject:
     ) -> Iterator[tuple[Tensor, Batch]]:
         """Like `batches`, with the inputs as a `Batch`."""
         positions = torch.arange(len(self)) if positions is None else positions.cpu()
-        parts = self.train.parts(positions, size or self.classifier.batch_size)
+        parts = self.train.parts(positions, size or self.require_model().batch.examples)
         on_device = positions.to(self.device).split([len(part) for part in parts])
         pairs = zip(on_device, self.train.stream(parts, self.device), strict=True)
         return pairs if description is None else track(pairs, description, len(parts))
+
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """Do work that reads batches of the default size, and again with smaller ones if memory runs out."""
+        return work() if self._classifier is None else self._classifier.batch.halved_until_done(work)
 
     def by_length(self, positions: Tensor | None = None) -> Tensor:
         """These positions, or all, in the order that needs least padding."""
@@ -219,10 +224,10 @@ class Subject:
         return example is not None and example[0].nbytes * len(self) <= most_bytes(self.device)
 
     def _too_large(self, what: str) -> Exception:
-        """A small GPU's refusal is a failure, so that another device tries again."""
+        """A small GPU's refusal is a failure, so that another device tries again. No smaller batch would help."""
         limit = most_bytes(self.device)
         cause = f"{what} needs over {limit / 2**30:.3g} GiB: use --quick, or a later layer as --head"
-        return NotApplicable(cause) if limit == MOST_BYTES else MemoryError(f"{cause}, or --device cpu")
+        return NotApplicable(cause) if limit == MOST_BYTES else RuntimeError(f"{cause}, or --device cpu")
 
     def _large_output(self, name: str) -> Tensor:
         _, kept = self._shared_pass
@@ -241,13 +246,16 @@ class Subject:
             refuse_squared_error(outcomes.margins * (2 * self.labels - 1), self.labels)
         return outcomes, kept
 
-    @torch.no_grad()
     def _run_model(self, keep: list[str]) -> tuple[Outcomes, dict[str, Tensor]]:
         """One pass over the examples. `keep` names which of "features" and "logits" are returned whole."""
+        return self.within_memory(partial(self._one_pass, keep))
+
+    @torch.no_grad()
+    def _one_pass(self, keep: list[str]) -> tuple[Outcomes, dict[str, Tensor]]:
         classifier = self.require_model()
         columns: dict[str, Tensor] = {}
         with seeded("encoding", self.seed):
-            for rows, x in self.inputs(self.by_length(), classifier.batch_size, "running the model"):
+            for rows, x in self.inputs(self.by_length(), description="running the model"):
                 with blaming_input(x):
                     features, logits = classifier.encode(x, classifier.fastest)
                 outputs: dict[str, Any] = {"features": features, "logits": logits}

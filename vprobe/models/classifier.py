@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from vprobe.data.batch import Batch
 from vprobe.errors import InputError, NotApplicable, unknown
+from vprobe.models.batching import BatchSize
 from vprobe.models.effective import is_linear, with_gradients
 from vprobe.models.folding import folded
 from vprobe.models.networks import Network
@@ -22,8 +23,6 @@ from vprobe.runtime.randomness import seeded
 
 LAST_PRODUCT = "(the last matrix product)"
 NO_HEAD = "no module of the model turns a representation into the logits: name one with --head"
-NUMBERS_IN_A_BATCH = {"cpu": 2**20, "cuda": 2**25}
-SEQUENCES_IN_A_BATCH = {"cpu": 128, "cuda": 2048}
 
 
 class _NormalDraws(TorchFunctionMode):
@@ -50,7 +49,7 @@ class Classifier(Runner):
         with torch.no_grad(), seeded("splitting"):
             self.head_name = self._find_head(head, self._first_call)
             self.try_channels_last()
-            self.batch_size = _batch_size(self.model, self.example, self._first_call.most_numbers)
+            self.batch = BatchSize.suiting(self.model, self.example, self._first_call.most_numbers)
 
     @property
     def head(self) -> nn.Module | None:
@@ -172,13 +171,3 @@ class Classifier(Runner):
     def _as_batch(self, x: Any) -> Batch:
         """A plugin hands back the plain form that it was given."""
         return x if isinstance(x, Batch) else replace(Batch.of(x), positional=self.example.positional)
-
-
-def _batch_size(model: nn.Module, example: Batch, largest_result: int) -> int:
-    """A batch's largest activation should fit the cache, unless reading the weights anew for each batch costs more."""
-    device = example.values.device.type
-    if example.is_tokens:
-        return SEQUENCES_IN_A_BATCH[device]
-    room = max(NUMBERS_IN_A_BATCH[device], sum(weight.numel() for weight in model.parameters()) // 2)
-    each = max(largest_result, example.values.numel()) // len(example)
-    return max(4, min(1024, room // each))

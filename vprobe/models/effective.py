@@ -1,14 +1,14 @@
 """A copy of a model in which each layer holds the weights that it really computes with."""
 
-import copy
 from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.utils import parametrize, prune
 
 from vprobe.errors import InputError, as_input_error
+from vprobe.models.plain import plain_copy
 
 # torch's older reparametrizations, by how the name of one of their tensors ends.
 _REMOVERS: dict[str, Any] = {"mask": prune.remove, "g": nn.utils.remove_weight_norm, "u": nn.utils.remove_spectral_norm}
@@ -16,23 +16,9 @@ PACKED_WEIGHTS = ("_packed_params", "_all_weight_values", "_packed_weight_ih", "
 
 
 @torch.no_grad()
-def clone(model: nn.Module, share_weights: bool = False) -> nn.Module:
-    """A deep copy, also of a model that holds computed tensors, as weight normalization and pruning leave.
-
-    With `share_weights` it is for replacing weights, never for changing them in place.
-    """
-    attributes = [value for module in model.modules() for value in vars(module).values()]
-    computed = (value for value in attributes if isinstance(value, Tensor) and not value.is_leaf)
-    made: dict[int, Any] = {id(value): value.detach().clone() for value in computed}
-    if share_weights:
-        made |= {id(weight): nn.Parameter(weight.data, False) for weight in model.parameters()}
-    return copy.deepcopy(model, made)
-
-
-@torch.no_grad()
 def effective_copy(model: Any, share_weights: bool = False) -> nn.Module:
     """The same function in float32 and evaluation mode, without wrappers, reparametrizations or low-rank adapters."""
-    model = clone(unwrapped(model), share_weights).float().eval()
+    model = plain_copy(model, share_weights)
     for module in list(model.modules()):
         _allow_batches(module)
         _store_computed_weights(module)
@@ -41,13 +27,6 @@ def effective_copy(model: Any, share_weights: bool = False) -> nn.Module:
         if merged is not None:
             model.set_submodule(name, merged)
     return with_gradients(model, False)
-
-
-def unwrapped(model: Any) -> nn.Module:
-    """The model inside torch's wrappers for compiling and for several GPUs."""
-    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
-        model = model._orig_mod if hasattr(model, "_orig_mod") else model.module
-    return model
 
 
 def transformers_config(model: nn.Module) -> Any:

@@ -1,6 +1,7 @@
 """Fit data of several fields, or of sequences, to what one model takes."""
 
 import inspect
+import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,7 @@ from vprobe.data.fields import Fields
 from vprobe.data.split import ArraySource, Data, Split
 from vprobe.models.classifier import Classifier
 from vprobe.models.effective import transformers_config as transformers_config
-from vprobe.models.effective import unwrapped
+from vprobe.models.plain import unwrapped
 from vprobe.models.runner import WrongInput, blaming_input
 
 TOKENIZERS_GIVE = ("input_ids", "attention_mask", "token_type_ids")
@@ -21,6 +22,16 @@ TOKENIZERS_GIVE = ("input_ids", "attention_mask", "token_type_ids")
 def _is_transformers(model: nn.Module) -> bool:
     """Whether it is such a model itself, which a wrapper around one is not."""
     return hasattr(getattr(unwrapped(model), "config", None), "model_type")
+
+
+def most_tokens(model: nn.Module) -> int | None:
+    """The longest input of a model from `transformers`. RoBERTa and its kin keep two positions for padding."""
+    config = transformers_config(model)
+    places = getattr(config, "max_position_embeddings", None)
+    if not places or places < 0:
+        return None
+    is_offset = re.search("roberta|camembert|mpnet|longformer|data2vec|luke", getattr(config, "model_type", ""))
+    return places - 2 if is_offset else places
 
 
 def in_models_form(data: Data, model: nn.Module) -> Data:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from vprobe.data.batch import Batch
-from vprobe.models.effective import clone
 from vprobe.models.outputs import hooked
+from vprobe.models.plain import clone
 
 WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from vprobe.data.batch import Batch
 from vprobe.errors import NotApplicable
 from vprobe.models.classifier import Classifier
-from vprobe.models.effective import clone, is_quantized, with_gradients
+from vprobe.models.effective import is_quantized, with_gradients
 from vprobe.models.folding import WEIGHTED
 from vprobe.models.outputs import hooked
+from vprobe.models.plain import clone
 from vprobe.notes import warn
 
 _LAYERS = (*WEIGHTED, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)

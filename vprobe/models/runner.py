@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from vprobe.data.batch import Batch
 from vprobe.errors import InputError, as_input_error
-from vprobe.models.effective import clone, effective_copy, is_quantized, transformers_config
+from vprobe.models.effective import effective_copy, is_quantized, transformers_config
 from vprobe.models.outputs import CheckedLookups, Operations, Reading, as_logits, hooked, predicts_alike
 from vprobe.models.outputs import WrongInput as WrongInput
+from vprobe.models.plain import clone
 from vprobe.runtime.hardware import without_cudnn
 from vprobe.runtime.randomness import seeded
 

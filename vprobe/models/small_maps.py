@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vprobe.models.effective import clone
+from vprobe.models.plain import clone
 
 # The matrix grows with the square of the number of pixels.
 MOST_PIXELS = 4

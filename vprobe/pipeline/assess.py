@@ -33,6 +33,7 @@ def assess(
     tokenizer: Any = None,
     stand_ins: Any = None,
     quick: bool = False,
+    batch_size: int | None = None,
 ) -> Assessment:
     """Estimate one model's accuracy, calibration and weak spots from its training data. The model is left unchanged.
 
@@ -46,11 +47,12 @@ def assess(
         tokenizer: For a model of sentences, as for `measure`.
         stand_ins: As for `measure`.
         quick: Use a fixed sample of 5,000 examples. The `label_doubt` of the others is then NaN.
+        batch_size: As for `measure`.
 
     Returns:
         The estimates.
     """
-    options = options_for(stand_ins, quick, seed, device)
+    options = options_for(stand_ins, quick, seed, device, batch_size)
     if isinstance(model, str | os.PathLike):
         entrant, *others = from_checkpoints([os.fspath(model)], train, flags, options, None)
         if others:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import torch
+from torch import Tensor
 
 from vprobe.cache import Cache
 from vprobe.measures.gap_score import chosen_stand_ins
@@ -83,19 +84,20 @@ class Contestant:
         """Answer the stand-ins up to the end of this round."""
         sheet, subject = self.sheet, measurement.subject
         made = chosen_stand_ins(subject, None, self.entrant.recipe).made
-        order = made.spread_order()
-        new = made.split.subset(order[len(sheet.predictions) : sheet.counts[last_round]])
+        new = made.split.subset(made.spread_order()[len(sheet.predictions) : sheet.counts[last_round]])
         sheet.predictions += subject.scoring(as_inputs(new, subject.train)).predictions.tolist()
         for count in sheet.counts[len(sheet.scores) : last_round + 1]:
-            copies = max(1, count // len(made.source_rows))
-            tally = Tally.of(
-                torch.tensor(sheet.predictions[:count]), made.labels[order[:count]], subject.classes, copies
-            )
-            jackknife = {metric: values.tolist() for metric, values in tally.pseudo_values().items()}
-            metrics = {metric: round(value, 12) for metric, value in tally.metrics().items()}
-            sheet.scores.append(Score(count, metrics, jackknife))
+            sheet.scores.append(score_of(torch.tensor(sheet.predictions[:count]), made, subject.classes))
         if self.entrant.key:
             _SHEETS.put(self.entrant.key, sheet)
+
+
+def score_of(predictions: Tensor, made: StandIns, classes: int) -> Score:
+    """From the predictions for the first stand-ins in their spread order."""
+    labels = made.labels[made.spread_order()[: len(predictions)]]
+    tally = Tally.of(predictions, labels, classes, copies=max(1, len(predictions) // len(made.source_rows)))
+    metrics = {metric: round(value, 12) for metric, value in tally.metrics().items()}
+    return Score(len(predictions), metrics, {name: values.tolist() for name, values in tally.pseudo_values().items()})
 
 
 def _new_sheet(measurement: Measurement, recipe: str) -> Sheet:
@@ -106,7 +108,7 @@ def _new_sheet(measurement: Measurement, recipe: str) -> Sheet:
     record.train_answers = Answers.of(sample.outcomes.correct.cpu(), f"a sample of {measurement.identity.train}")
     record.notes = [*doubts, *record.notes, *made.notes]
     shares = made.split.labels.unique(return_counts=True)[1] / len(made.split)
-    return Sheet(record, made.key(subject.seed), _counts(made), shares.tolist(), chosen.checks)
+    return Sheet(record, made.key(subject.seed), counts_of(made), shares.tolist(), chosen.checks)
 
 
 def checked_sample(measurement: Measurement) -> tuple[Subject, list[Note]]:
@@ -121,8 +123,8 @@ def checked_sample(measurement: Measurement) -> tuple[Subject, list[Note]]:
     return sample, doubts
 
 
-def _counts(made: StandIns) -> list[int]:
-    """Each is about twice the last. Beyond one stand-in from each source, a round takes whole copies."""
+def counts_of(made: StandIns) -> list[int]:
+    """The stand-ins seen by the end of each round. Beyond one from each source, a round takes whole copies."""
     sources = len(made.source_rows)
     doubling = (FIRST_ROUND * 2**power for power in range(16))
     whole_copies = {sources * min(copies, made.copies) for copies in (1, 2, made.copies)}

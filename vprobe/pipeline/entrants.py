@@ -18,7 +18,7 @@ from vprobe.plans.plan import Plan
 from vprobe.plans.resolving import OnError, Resolver
 from vprobe.plans.stating import Flags, plan_of_flags
 from vprobe.records.identity import Identity
-from vprobe.runtime.hardware import choose_device
+from vprobe.runtime.devices import choose_device
 from vprobe.standins.choice import VERSION
 
 
@@ -51,11 +51,13 @@ class Entrant:
             yield self.load()
 
 
-def options_for(stand_ins: Any, quick: bool, seed: int, device: Any) -> MeasureOptions:
+def options_for(stand_ins: Any, quick: bool, seed: int, device: Any, batch_size: int | None = None) -> MeasureOptions:
     """Those of gap_score alone."""
     settings = with_stand_ins({}, requested("gap_score"), stand_ins)
     here = str(choose_device(device))
-    return MeasureOptions("gap_score", settings, stand_ins=stand_ins, quick=quick, seed=seed, device=here)
+    return MeasureOptions(
+        "gap_score", settings, stand_ins=stand_ins, quick=quick, seed=seed, device=here, batch_size=batch_size
+    )
 
 
 def from_checkpoints(

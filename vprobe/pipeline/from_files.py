@@ -11,7 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from vprobe.checkpoints.hub import PREFIX
+from vprobe.data.reader import DataReader
 from vprobe.errors import InputError, UsageError, blaming
 from vprobe.files import check_writable, digest, located
 from vprobe.measures.registry import Settings, probe_settings, requested
@@ -25,7 +28,7 @@ from vprobe.plans.resolving import OnError, Resolver
 from vprobe.plans.stating import Flags, PathLike, plan_of_flags
 from vprobe.records.identity import Origin
 from vprobe.records.record import Record
-from vprobe.runtime.hardware import choose_device, parse_device
+from vprobe.runtime.devices import choose_device
 from vprobe.runtime.parallel import Pool
 from vprobe.runtime.progress import stage, track
 from vprobe.training.heads import WORST_CASE
@@ -48,6 +51,7 @@ def measure_files(
     quick: bool = False,
     seed: int = 0,
     device: str | None = None,
+    batch_size: int | None = None,
     out: PathLike = "results",
     workers: int = 1,
     ray: str | None = None,
@@ -71,6 +75,7 @@ def measure_files(
         quick: Use a fixed sample of 5,000 examples, and less effort in each measure.
         seed: It fixes every random draw.
         device: Where to compute. By default a GPU, if there is one.
+        batch_size: As for `measure`.
         out: The folder of records.
         workers: The number of local processes; with `ray`, of checkpoints to a GPU.
         ray: The address of a Ray cluster, or "" for a running or a new local one.
@@ -84,11 +89,11 @@ def measure_files(
     given = [paths] if isinstance(paths, str | os.PathLike | Plan) else list(paths)
     if (data or flags) and any(isinstance(path, Plan) for path in given):
         raise UsageError("a plan is measured as it is. Give the data and the flags to `resolve`.")
-    parse_device(device)
-    here = choose_device(device if ray is None else None)
+    pool = Pool(workers, ray, device)
+    here = pool.own_device()
     options = _checked_options(measures, settings or {}, probes or {}, stand_ins, tuple(map(Path, plugins)))
     options = replace(options, heads=WORST_CASE if worst_case else {}, hparams=dict(hparams or {}), scores=scores)
-    options = replace(options, quick=quick, seed=seed, device=device, out=Path(out))
+    options = replace(options, quick=quick, seed=seed, device=device, batch_size=batch_size, out=Path(out))
     flagged = plan_of_flags(data, flags)
     check_writable(options.out)
     errors: list[InputError] = []
@@ -97,13 +102,14 @@ def measure_files(
     if not given and flagged.model:
         files = [flagged.model.rpartition(":")[0]]  # An estimator needs no file but the code that gives it.
     plans = [plan for plan in given if isinstance(plan, Plan)]
-    plans += Resolver(flagged, options.reader, here, on_error).plans(files)
+    resolved, unresolved = pool.prepare(partial(_resolved, flagged, options.reader, here, files))
+    plans += resolved
+    for error in unresolved:
+        on_error(error)
     if data is not None and not given and not files:
         plans = [_of_embeddings(flagged)]
     records = []
-    for plan, result in track(
-        Pool(workers, ray, device).run(partial(_work, options), plans), "checkpoints", len(plans)
-    ):
+    for plan, result in track(pool.run(partial(_work, options), plans), "checkpoints", len(plans)):
         if isinstance(result, Exception):
             on_error(result if isinstance(result, InputError) else InputError(f"{plan.name}: {result}."))
             continue
@@ -116,6 +122,13 @@ def measure_files(
     if errors:
         raise InputError("\n".join(map(str, errors)))
     return records
+
+
+def _resolved(
+    flagged: Plan, reader: DataReader, device: torch.device, files: list[str]
+) -> tuple[list[Plan], list[InputError]]:
+    errors: list[InputError] = []
+    return Resolver(flagged, reader, device, errors.append).plans(files), errors
 
 
 def _of_embeddings(flagged: Plan) -> Plan:

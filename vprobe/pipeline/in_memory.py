@@ -10,14 +10,17 @@ from torch import Tensor, nn
 
 from vprobe.checkpoints.recognition import Candidate
 from vprobe.checkpoints.stated import classes_in
+from vprobe.data.detokenizing import with_wording
 from vprobe.data.objects import as_data
 from vprobe.data.split import Data
+from vprobe.data.text import load_tokenizer
 from vprobe.data.transformed import outputs_digest
 from vprobe.errors import InputError
 from vprobe.measures.registry import Settings, requested
 from vprobe.models.estimators import Estimator, suited_to_table
-from vprobe.models.feeding import transformers_config
+from vprobe.models.feeding import most_tokens, transformers_config
 from vprobe.models.fingerprint import model_digest
+from vprobe.models.plain import is_sharded, plain_model, unwrapped
 from vprobe.pipeline.measurement import Measurement, plain_float32
 from vprobe.pipeline.options import MeasureOptions
 from vprobe.pipeline.stand_ins import with_stand_ins
@@ -26,7 +29,7 @@ from vprobe.plans.loading import Loaded, in_form
 from vprobe.plans.plan import Plan
 from vprobe.records.identity import Identity
 from vprobe.records.record import Record
-from vprobe.runtime.hardware import choose_device
+from vprobe.runtime.devices import choose_device
 
 
 def measure(
@@ -44,6 +47,7 @@ def measure(
     tokenizer: Any = None,
     stand_ins: Any = None,
     init: nn.Module | Mapping[str, Tensor] | None = None,
+    batch_size: int | None = None,
 ) -> Record:
     """Measure a classifier on its training data. The model is left unchanged.
 
@@ -60,8 +64,10 @@ def measure(
         settings: Each measure's settings under its name: `{"v_minimality": {"width": 8}}`.
         hparams: Names and values to store in the record.
         tokenizer: For sentences: one of `transformers`, its name, or a function from a sentence to token numbers.
+            Given with tokens, it turns them back into sentences, so that the stand-ins are those of the sentences.
         stand_ins: A generator's name, a function from `(inputs, labels)` to new inputs, or data like `train`.
         init: The model before training, or its state dict, for the measures of distance from it.
+        batch_size: The most examples to run at once. By default it suits the device, and halves if memory runs out.
 
     Returns:
         The record.
@@ -75,6 +81,7 @@ def measure(
         stand_ins=stand_ins,
         quick=quick,
         seed=seed,
+        batch_size=batch_size,
         device=str(choose_device(device)),
     )
     measurement = InMemory(train, test, tokenizer).measurement(model, options, head, init)
@@ -97,6 +104,8 @@ class InMemory:
             raise InputError("the model is a path. Give a torch.nn.Module or an estimator, or call measure_files.")
         if model is not None and not isinstance(model, nn.Module):
             model = Estimator.of(model)
+        if model is not None:
+            model = plain_model(model) if is_sharded(model) else model
         data, device = self._data_for(model), choose_device(options.device)
         model = suited_to_table(model, data)
         with plain_float32(device):
@@ -115,7 +124,11 @@ class InMemory:
         """An estimator names its columns, and has the labels themselves as its classes."""
         features = model.features if isinstance(model, Estimator) else None
         if features not in self._read:
-            self._read[features] = as_data(*self._splits, features or (), labels_are_names=features is not None)
+            data = as_data(*self._splits, features or (), labels_are_names=features is not None)
+            if self._tokenizer is not None and model is not None and features is None:
+                tokenizer = load_tokenizer(self._tokenizer) if isinstance(self._tokenizer, str) else self._tokenizer
+                data = with_wording(data, tokenizer, (), most_tokens(model))
+            self._read[features] = data
         return self._read[features]
 
 
@@ -135,7 +148,7 @@ def _loaded(model: nn.Module, data: Data, head: str | None, tokenizer: Any, devi
     if not data.class_names and data.label_names and set(data.label_names) == set(stated):
         data = replace(data, class_names=tuple(map(str, range(len(data.label_names)))))
     network, plan = (
-        Candidate(model.name if isinstance(model, Estimator) else type(model).__name__, model),
+        Candidate(model.name if isinstance(model, Estimator) else type(unwrapped(model)).__name__, model),
         Plan(head=head),
     )
     return Loaded.of(decide(plan, [network], data, stated, device).applied_to(plan), network, data)

@@ -22,6 +22,7 @@ from vprobe.records.estimate import Answers
 from vprobe.records.identity import Identity
 from vprobe.records.record import Fit, HeadFit, Record
 from vprobe.runtime import hardware
+from vprobe.runtime.devices import choose_device
 from vprobe.runtime.progress import log, stage, track
 from vprobe.runtime.randomness import seeded
 from vprobe.training.heads import new_head_fit
@@ -40,7 +41,7 @@ class Measurement:
     def __init__(self, identity: Identity, load: Callable[[], Loaded], options: MeasureOptions) -> None:
         self.identity = identity
         self.options = options
-        self.device = hardware.choose_device(options.device)
+        self.device = choose_device(options.device)
         self._load = load
 
     def run(self, label: Callable[[Record], Record], store: Store | None = None) -> Record:
@@ -85,7 +86,9 @@ class Measurement:
             positions = torch.linspace(0, len(train) - 1, min(5, len(train))).long()
             example = train.read(train.by_length(positions), self.device)
             classes = int(train.labels.max()) + 1
-            return Classifier(network.model, example, self.loaded.plan.head, classes, network.fixed_weights)
+            classifier = Classifier(network.model, example, self.loaded.plan.head, classes, network.fixed_weights)
+        classifier.batch.examples = self.options.batch_size or classifier.batch.examples
+        return classifier
 
     @cached_property
     def data(self) -> Data:

@@ -7,6 +7,7 @@ from typing import Any
 
 from vprobe.data.named import NAMED
 from vprobe.data.reader import DataReader
+from vprobe.errors import validated
 from vprobe.measures.registry import Measure, Settings, requested
 from vprobe.records.estimate import Estimate
 from vprobe.records.record import HeadFit, Record
@@ -27,8 +28,13 @@ class MeasureOptions:
     quick: bool = False
     seed: int = 0
     device: str | None = None
+    batch_size: int | None = None
     out: Path = Path("results")
     reader: DataReader = field(default_factory=DataReader, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.batch_size is not None:
+            validated("batch_size", self.batch_size, int, gt=0)
 
     @property
     def chosen(self) -> list[Measure]:

@@ -31,6 +31,7 @@ def rank(
     quick: bool = False,
     seed: int = 0,
     device: Any = None,
+    batch_size: int | None = None,
     on_error: Callable[[InputError], None] | None = None,
 ) -> Ranking:
     """Order models by expected test performance. No test label is ever read.
@@ -49,6 +50,7 @@ def rank(
         quick: Make the stand-ins from a fixed sample of 5,000 examples.
         seed: It fixes every random draw.
         device: Where to compute. By default a GPU, if there is one.
+        batch_size: As for `measure`.
         on_error: It gets the error of each file that fails, and the others go on. Without it, a checkpoint's error
             is raised, and a record's is a warning.
 
@@ -66,7 +68,7 @@ def rank(
         from vprobe.pipeline import entrants, racing
 
         _check_raceable(by, metric, unlabelled)
-        options = entrants.options_for(stand_ins, quick, seed, device)
+        options = entrants.options_for(stand_ins, quick, seed, device, batch_size)
         items = _items_of(source)
         if not isinstance(source, Mapping) and all(isinstance(item, str | os.PathLike) for item in items):
             field = entrants.from_checkpoints(list(map(os.fspath, items)), train, flags, options, on_error)

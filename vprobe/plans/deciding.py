@@ -12,6 +12,7 @@ from vprobe.data.split import Data
 from vprobe.errors import InputError, listed
 from vprobe.files import jsonable
 from vprobe.notes import Note, collected_notes, warn
+from vprobe.plans.card import checked_facts
 from vprobe.plans.contest import contest, is_near_chance
 from vprobe.plans.images import ImageSearch
 from vprobe.plans.plan import Plan, Source
@@ -28,6 +29,12 @@ class Decision:
     facts: list[tuple[Source, dict[str, Any]]] = field(default_factory=list)
     unused: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
+
+    def __post_init__(self) -> None:
+        """JSON gives tuples back as lists."""
+        for _, facts in self.facts:
+            typed = checked_facts(dict(facts))
+            facts |= {name: typed[name] for name in ("classes", "preprocess") if name in facts}
 
     def applied_to(self, plan: Plan) -> Plan:
         """A member's plan, with nothing left open."""

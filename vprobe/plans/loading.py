@@ -1,6 +1,5 @@
 """A plan becomes a model with its data, and the hashes of all that it names. Nothing is guessed here."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -22,7 +21,7 @@ from vprobe.data.transformed import Transformed, outputs_digest
 from vprobe.errors import InputError, listed
 from vprobe.files import digest, jsonable
 from vprobe.models.estimators import Estimator, suited_to_table
-from vprobe.models.feeding import in_models_form, transformers_config
+from vprobe.models.feeding import in_models_form, most_tokens, transformers_config
 from vprobe.models.fingerprint import model_digest
 from vprobe.notes import Note
 from vprobe.plans.plan import Plan
@@ -182,7 +181,7 @@ def in_form(data: Data, model: nn.Module, tokenizer: Any, max_tokens: int | None
     tokenizer = getattr(model, "tokenizer", None) if tokenizer is None else tokenizer
     if isinstance(data.train.source, Texts) and tokenizer is not None:
         tokenizer = load_tokenizer(tokenizer) if isinstance(tokenizer, str) else tokenizer
-        data = tokenized(data, tokenizer, max_tokens, _most_tokens(config))
+        data = tokenized(data, tokenizer, max_tokens, most_tokens(model))
     return in_models_form(data, model)
 
 
@@ -198,12 +197,3 @@ def _check_problem_type(config: Any) -> None:
             "its config says that it is a multi-label model, which is not supported. "
             "Give a model with one label an example."
         )
-
-
-def _most_tokens(config: Any) -> int | None:
-    """RoBERTa and its kin keep two of their positions for padding."""
-    places = getattr(config, "max_position_embeddings", None)
-    if not places or places < 0:
-        return None
-    is_offset = re.search("roberta|camembert|mpnet|longformer|data2vec|luke", getattr(config, "model_type", ""))
-    return places - 2 if is_offset else places

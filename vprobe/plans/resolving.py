@@ -5,12 +5,13 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
+from vprobe.cache import Cache
 from vprobe.checkpoints.contents import CARD_SUFFIX, Checkpoint, checkpoints_in
 from vprobe.checkpoints.pretrained import tokenizer_source
 from vprobe.checkpoints.stated import stated_classes
@@ -26,13 +27,14 @@ from vprobe.plans.loading import PlanFiles
 from vprobe.plans.plan import Plan
 from vprobe.plans.scaling import SCALER_FILE, is_table, refuse_missing_scaler, refuse_saved_scaler
 from vprobe.plans.stating import Flags, PathLike, plan_of_flags, stated_plan
-from vprobe.runtime.hardware import choose_device
+from vprobe.runtime.devices import choose_device
 from vprobe.runtime.progress import track
 from vprobe.tables.runs import PROGRESS, Run, run_of
 
 CHANGED_DATA = "{} has changed since the model was trained on it. Restore it"
 MOST_MEMBERS_TRIED = 3
 OnError = Callable[[InputError], None]
+_DECISIONS, _CONTRADICTIONS = Cache("decisions", Decision), Cache("contradictions", bool)
 
 
 class Group(NamedTuple):
@@ -161,7 +163,12 @@ class Resolver:
         # Whatever else is wrong with this member is reported when it is measured.
         with suppress(InputError):
             files = PlanFiles(plan, self.reader)
-            if contradicts(plan, files.candidates[0], files.data_for_model(), self.device):
+            key = _key_of_trials(files)
+            differs = _CONTRADICTIONS.get(key)
+            if differs is None:
+                differs = contradicts(plan, files.candidates[0], files.data_for_model(), self.device)
+                _CONTRADICTIONS.put(key, differs)
+            if differs:
                 return self._decision(member).applied_to(member)
         return plan
 
@@ -173,10 +180,20 @@ class Resolver:
         if may_lack_scaler and not isinstance(files.checkpoint.module, Estimator):
             refuse_saved_scaler(files.checkpoint.folder)
         data = files.data_for_model()
-        decision = decide(plan, files.candidates, data, stated_classes(files.checkpoint), self.device)
+        key = _key_of_trials(files)
+        decision = _DECISIONS.get(key) or decide(
+            plan, files.candidates, data, stated_classes(files.checkpoint), self.device
+        )
+        _DECISIONS.put(key, decision)
         if may_lack_scaler and is_table(data):
             refuse_missing_scaler(files.candidates[0], data, decision.applied_to(plan).classes or (), self.device)
         return decision
+
+
+def _key_of_trials(files: PlanFiles) -> list[object]:
+    """All that trials depend on. Names are in it too, since notes quote them."""
+    plan = files.plan
+    return [asdict(files.identity(quick=False, seed=0)), plan.facts(), plan.sources, files.data.label_names]
 
 
 def _is_scaler(file: str) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +19,7 @@ from vprobe.data.numbering import Order, outputs_of, usual_orders
 from vprobe.data.preprocess import Preprocess
 from vprobe.data.split import Data
 from vprobe.errors import InputError
+from vprobe.models.batching import BatchSize
 from vprobe.models.folding import BATCH_NORMS
 from vprobe.models.outputs import hooked
 from vprobe.models.runner import Runner, WrongInput, blaming_input
@@ -57,6 +59,7 @@ class Trials:
         self.errors: dict[Option, InputError] = {}
         self.orders: list[Order] = []
         self._device = device
+        self._batch = BatchSize(BATCH)
         self._stated = stated, insist
         self._error_by_form: dict[object, InputError | None] = {}
         self._runners: dict[int, Runner] = {}
@@ -148,7 +151,9 @@ class Trials:
         for start, end in pairwise((0, *ROUNDS)):
             if start < min(count, len(self.sample)):
                 if (option, start, extent) not in self._passes:
-                    self._passes[option, start, extent] = self._run(option, slice(start, end), extent)
+                    self._passes[option, start, extent] = self._batch.halved_until_done(
+                        partial(self._run, option, slice(start, end), extent)
+                    )
                 found.append(self._passes[option, start, extent])
         return found
 
@@ -167,7 +172,7 @@ class Trials:
 
         examples = self.sample.subset(torch.arange(len(self.sample))[rows]).prepared(option.preprocess)
         with hooked(runner.model, add_moments):
-            for x in examples.batches(BATCH, self._device):
+            for x in examples.batches(self._batch.examples, self._device):
                 inputs = _randomly_cropped(x, option.preprocess) if extent == "first, cropped" else x
                 with blaming_input(x), suppress(_FirstBatchNormReached):
                     logits.append(runner.logits(inputs).cpu())

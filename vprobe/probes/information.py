@@ -17,7 +17,8 @@ from vprobe.probes.nuisances import base_expansion, class_means, class_numbers, 
 from vprobe.probes.schedule import Schedule
 from vprobe.probes.stack import Stack
 from vprobe.records.estimate import Estimate
-from vprobe.runtime.hardware import choose_device, choose_precision, precision_name
+from vprobe.runtime.devices import choose_device
+from vprobe.runtime.hardware import choose_precision, precision_name
 from vprobe.runtime.randomness import generator_for
 
 Protocol = Literal["fast", "paper"]

@@ -69,7 +69,8 @@ def completed(
     for place, moment in moments(models).items():
         ranking[place].run, ranking[place].unit, ranking[place].progress = moment
     for entry, model, name in zip(ranking, models, by_settings(models), strict=True):
-        entry.name = name if "run" in model.keys else model.name
+        is_hash = "run" in model.keys and model.keys["run"] in model.name
+        entry.name = name if is_hash and len(models) > 1 else model.name
     check = ranking.check
     ranking[0].recommended = not ranking[0].is_measured_wrongly and check is not None and check.passed
     if check is not None and not check.is_of_real_examples:

@@ -1,4 +1,4 @@
-"""The device to compute on, and the precision that it is fast in."""
+"""A device's memory, and the precision that it is fast in."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -11,28 +11,6 @@ from vprobe.errors import UsageError, unknown
 
 MOST_BYTES = 2**34
 PRECISIONS = {"float64": torch.float64, "float32": torch.float32, "bfloat16": torch.bfloat16}
-
-
-def parse_device(name: str | torch.device | None) -> torch.device | None:
-    """The named device, which may be on another machine; None for the default."""
-    if name is None or name == "auto":
-        return None
-    try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise UsageError(f"unknown device {name!r}. Use cpu, cuda or cuda:N.") from error
-    if device.type not in ("cpu", "cuda"):
-        cause = ", since Apple's GPUs have no float64" if device.type == "mps" else ""
-        raise UsageError(f"device {name!r} is not supported{cause}. Use cpu, cuda or cuda:N.")
-    return device
-
-
-def choose_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device, or CUDA where there is one."""
-    device = parse_device(name) or torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise UsageError(f"no device {name}: torch finds {torch.cuda.device_count()} GPUs here. Use --device cpu.")
-    return device
 
 
 @contextmanager
@@ -71,6 +49,17 @@ def _setting(backend: Any, name: str, value: Any) -> Iterator[None]:
         yield
     finally:
         setattr(backend, name, before)
+
+
+def tuned_convolutions() -> AbstractContextManager[None]:
+    """cuDNN times its algorithms on each new shape, which pays where one shape comes again and again."""
+    return _setting(torch.backends.cudnn, "benchmark", True)
+
+
+def free_bytes(device: torch.device) -> int:
+    """On a GPU, with what torch holds there unused."""
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + unused
 
 
 def most_bytes(device: torch.device) -> int:

@@ -1,0 +1,136 @@
+"""`rank` from models and from checkpoints."""
+
+import csv
+import gc
+import json
+import weakref
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import vprobe
+from tests.made import blobs, fitted, json_lines
+from vprobe.measures.subject import Subject
+from vprobe.pipeline.measurement import Measurement
+
+TRAIN = blobs(1200, 8, 4, spread=2.2)
+NETS = "from torch.nn import *\ndef Net(): return Sequential(Linear(8, 12), ReLU(), Linear(12, 4))"
+FLAGS = "--model", "nets.py:Net", "--data", "d.npz"
+
+
+@cache
+def after(steps):
+    torch.manual_seed(0)
+    return fitted(nn.Sequential(nn.Linear(8, 12), nn.ReLU(), nn.Linear(12, 4)), *TRAIN, steps, 0.01)
+
+
+def models():
+    return {f"steps-{steps}": after(steps) for steps in (6, 9, 80, 100)}
+
+
+@pytest.fixture
+def folder(cli):
+    Path("nets.py").write_text(NETS)
+    np.savez("d.npz", x=TRAIN[0], y=TRAIN[1])
+    Path("ck").mkdir()
+    for name, model in models().items():
+        torch.save(model.state_dict(), f"ck/{name}.pt")
+    return "ck"
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "macro_f1"])
+def test_those_that_finish_have_the_values_of_measure_and_losers_stop(metric):
+    ranking = vprobe.rank(models(), train=TRAIN, metric=metric)
+    records = {name: vprobe.measure(model, TRAIN, measures="gap_score") for name, model in models().items()}
+    unraced = vprobe.rank(records, metric=metric)
+    assert [entry.checkpoint for entry in ranking] == [entry.checkpoint for entry in unraced]
+    assert (ranking[0].score, ranking[0].stand_ins_seen) == (unraced[0].score, 4800)
+    assert ranking[-1].stand_ins_seen == 250 and ranking[-1].score == pytest.approx(unraced[-1].score, abs=0.06)
+    assert ranking.check.passed and ranking[0].tied_with == [2]
+    assert f"cannot be told from {ranking[1].checkpoint}" in repr(ranking) and "Ranked(" not in repr(list(ranking))
+
+
+def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_twice(cli, folder, monkeypatch):
+    passes, alive, most_alive = [], weakref.WeakSet(), []
+    one_pass, begin = Subject._one_pass, Measurement.__init__
+
+    def counted(subject, keep):
+        passes.append((subject._is_trained_on, len(subject)))
+        return one_pass(subject, keep)
+
+    def begun(measurement, *arguments):
+        gc.collect(1)
+        most_alive.append(len(alive))
+        alive.add(measurement)
+        begin(measurement, *arguments)
+
+    monkeypatch.setenv("VPROBE_CACHE_DIR", "cache")
+    monkeypatch.setattr(Subject, "_one_pass", counted)
+    monkeypatch.setattr(Measurement, "__init__", begun)
+    first = json_lines(cli("rank", folder, *FLAGS, "--json"))
+    assert {size for is_training, size in passes if is_training} == {250} and max(most_alive) <= 1
+    assert sum(size for is_training, size in passes if not is_training) == sum(row["stand_ins_seen"] for row in first)
+    passes.clear()
+    monkeypatch.setattr("vprobe.plans.resolving.decide", None)
+    assert json_lines(cli("rank", *sorted(Path(folder).iterdir(), reverse=True), *FLAGS, "--json")) == first
+    assert not passes and first[0]["stand_in_accuracy"] == vprobe.rank(models(), train=TRAIN)[0].stand_in_accuracy
+
+
+def test_changed_weights_and_changed_code_are_raced_again(cli, folder):
+    best = json_lines(cli("rank", folder, *FLAGS, "--json"))[0]
+    torch.save(after(6).state_dict(), best["checkpoint"])
+    second = json_lines(cli("rank", folder, *FLAGS, "--json"))[0]
+    assert second["checkpoint"] != best["checkpoint"]
+    Path("nets.py").write_text(NETS.replace("ReLU", "GELU"))
+    assert json_lines(cli("rank", folder, *FLAGS, "--json"))[0]["stand_in_accuracy"] != second["stand_in_accuracy"]
+
+
+def test_a_broken_file_stops_no_other_and_each_format_keeps_names_as_text(cli, folder):
+    Path("ck/broken.pt").write_bytes(b"")
+    Path("ck/steps-6.pt").rename("=a|<b>.pt")
+    outs = [part for suffix in ("md", "csv", "json") for part in ("--out", f"r.{suffix}")]
+    result = cli("rank", folder, "=a|<b>.pt", *FLAGS, *outs, status=1)
+    assert "broken.pt" in result.stderr and "device: " in result.stderr
+    assert result.stdout.splitlines()[-1].startswith("Recommended: ck/steps-")
+    assert json.loads(Path("r.json").read_text())[-1]["checkpoint"] == "=a|<b>.pt"
+    assert list(csv.DictReader(Path("r.csv").read_text().splitlines()))[-1]["checkpoint"] == "'=a|<b>.pt"
+    assert r"a\|&lt;b&gt;.pt" in Path("r.md").read_text()
+    assert "End the name in" in cli("rank", folder, *FLAGS, "--out", "r.pdf", status=2).stderr
+
+
+def test_a_model_with_its_classes_mixed_up_is_noted_and_goes_last():
+    mixed = nn.Sequential(after(100), nn.Linear(4, 4, bias=False))
+    mixed[1].weight.data = torch.eye(4)[[1, 0, 2, 3]]
+    ranking = vprobe.rank({"mixed": mixed, "weak": after(6)}, train=TRAIN)
+    assert ranking[1].checkpoint == "mixed" and "class_order" in [note.code for note in ranking[1].notes]
+
+
+def test_unlabelled_data_puts_the_model_first_that_survives_its_shift():
+    def reading(columns):
+        torch.manual_seed(0)
+        mask = nn.Linear(8, 8, bias=False).requires_grad_(False)
+        mask.weight.data = torch.diag((torch.arange(8) < columns).float())
+        return fitted(nn.Sequential(mask, nn.Linear(8, 4)), *TRAIN, 150)
+
+    both, (x, y) = {"all": reading(8), "most": reading(6)}, blobs(2000, 8, 4, spread=2.2, seed=1)
+    x[:, 6:] = 15
+    ranking = vprobe.rank(both, train=TRAIN, unlabelled=x)
+    assert [entry.checkpoint for entry in ranking] == ["most", "all"]
+    assert ranking[0].stand_in_accuracy < ranking[1].stand_in_accuracy
+    assert ranking[0].unlabelled_accuracy == pytest.approx(
+        (both["most"](x).argmax(1) == y).float().mean().item(), abs=0.05
+    )
+    assert ranking[0].unlabelled_accuracy == pytest.approx(
+        vprobe.assess(both["most"], TRAIN, x).unlabelled_accuracy.value
+    )
+
+
+def test_records_in_memory_go_by_their_settings():
+    records = [vprobe.measure(after(n), TRAIN, measures="gap_score", hparams={"steps": n, "lr": 1}) for n in (6, 80)]
+    assert [entry.checkpoint for entry in vprobe.rank(records)] == ["steps=80", "steps=6"]
+    with pytest.raises(vprobe.InputError, match="records are ranked as they are"):
+        vprobe.rank(records, train=TRAIN)

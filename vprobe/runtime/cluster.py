@@ -1,0 +1,74 @@
+"""Jobs on a Ray cluster: a running one, or a new one that stays on this machine."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+from unittest.mock import patch
+
+from vprobe.errors import as_input_error
+from vprobe.runtime.workers import ATTEMPTS, NodeLost, WorkerDied, reported
+
+QUIET = {"log_to_driver": False, "logging_level": "error", "include_dashboard": False, "ignore_reinit_error": True}
+# Jobs that wait are what makes a cluster grow.
+WAITING_JOBS = 16
+
+
+def on_ray(
+    function: Callable[[Any], Any], jobs: Sequence[Any], address: str, jobs_to_a_gpu: int, device: str | None
+) -> Iterator[tuple[Any, Any]]:
+    """Each job with its result. The cluster's resources are read anew for each, since it may grow."""
+    ray = _connected(address)
+    # Without max_calls=0, Ray ends a worker that has a GPU after each job.
+    task = ray.remote(num_cpus=1, max_retries=ATTEMPTS - 1, max_calls=0)(reported)
+    waiting, running = deque(jobs), {}
+    try:
+        while waiting or running:
+            resources = ray.cluster_resources()
+            uses_gpus = str(device).startswith("cuda") or (device != "cpu" and resources.get("GPU"))
+            options = task.options(num_gpus=1 / jobs_to_a_gpu if uses_gpus else 0)
+            while waiting and len(running) < resources.get("CPU", 0) + WAITING_JOBS:
+                job = waiting.popleft()
+                running[options.remote(function, job, os.getcwd())] = job
+            [ready], _ = ray.wait(list(running))
+            yield running.pop(ready), _result(ray, ready)
+    finally:
+        ray.shutdown()
+
+
+def _result(ray: Any, ready: Any) -> Any:
+    try:
+        return ray.get(ready).replay()
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError):
+        return WorkerDied()
+    except ray.exceptions.RayError:
+        return NodeLost()
+
+
+def _connected(address: str) -> Any:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    with as_input_error("--ray needs Ray", "Run `pip install ray`.", ImportError):
+        import ray
+    address = address or os.environ.get("RAY_ADDRESS", "")
+    if address not in ("", "local"):
+        with as_input_error(
+            f"no Ray cluster answers at {address!r}", "Check the address.", ConnectionError, ValueError
+        ):
+            ray.init(address, **QUIET)
+        return ray
+    if not address:
+        with suppress(ConnectionError):
+            ray.init("auto", **QUIET)
+            return ray
+    # With clusters off, Ray listens on the loopback address alone. Its API server, which jobs do not need, would ask
+    # the cloud providers' metadata addresses where it is, whatever the setting for usage statistics.
+    with (
+        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        patch("ray._private.services.start_api_server", return_value=("", None)),
+    ):
+        ray.init("local", **QUIET)
+    return ray
