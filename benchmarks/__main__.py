@@ -11,6 +11,8 @@ from vprobe.runtime.devices import choose_device
 from vprobe.runtime.hardware import has_bfloat16
 
 NAMES = (
+    "rank",
+    "callback",
     "probes",
     "scaling",
     "gpu",

@@ -1,82 +1,70 @@
-"""All that a GPU is for: probes, every default measure on a ResNet-18, and training. It needs no data."""
+"""All that a GPU is for, in under ten minutes and with no data: the measures, the probes and the zoo's trainer."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
 
 import vprobe
 from benchmarks import probes
-from benchmarks.meters import features, metered, plain_pass
-from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
+from benchmarks.meters import made_up_pictures, metered
 from vprobe.data.reader import DataReader
-from vprobe.data.split import ArraySource, Data, Split
 from vprobe.runtime.devices import choose_device
 from vprobe.text_table import Table
 from zoo.cost import counted
 from zoo.spec import RunSpec
 from zoo.training import Trainer
 
-MODELS, EXAMPLES = 562, 50_000
+EXAMPLES, TEXTBOOK_EPOCHS = 10_000, 3
 JIANG = {
     "the smallest of jiang": RunSpec(width=192, depth=2, z_dim=32, batch_size=32),
-    "a middling one": RunSpec(width=384, depth=4, z_dim=128, dropout=0.25),
     "the largest": RunSpec(width=768, depth=8, z_dim=512, dropout=0.25, batch_size=128),
 }
 
 
 def run(**_: object) -> Iterator[Table]:
-    if not torch.cuda.is_available():
+    if choose_device().type != "cuda":
         yield Table("On a GPU", ["seconds"], [], ["Not run: there is no GPU."])
         return
+    yield default_measures(RunSpec(architecture="resnet20", batch_size=256), EXAMPLES)
     z, labels = probes.gaussian()
-    yield probes.compared("Standardized Gaussian features", z, labels, probes.textbook_loops(z, labels, 3))
-    yield many_representations(MODELS, EXAMPLES)
-    yield default_measures(RunSpec(architecture="cifar_resnet18", batch_size=256), EXAMPLES)
-    yield training(JIANG, EXAMPLES // 5)
-
-
-def many_representations(models: int, examples: int) -> Table:
-    """The paper's Table 2 needs one estimate for each of its models."""
-    labels = features(examples, 128)[1]
-    representations = [features(examples, 128, seed=seed)[0] for seed in range(models)]
-    vprobe.v_minimality(representations[0], labels, repeats=1)
-    found = metered(lambda: vprobe.v_minimality_many(representations, labels, repeats=1))
-    nats = sum(estimate.value for estimate in found.result) / models
-    row = [f"{found.seconds:.1f}", f"{found.megabytes:.0f}", f"{nats:.3f}", found.result[0].details["precision"]]
-    header = ["seconds", "peak MB", "mean nats found", "precision"]
-    return Table(f"V-minimality of {models} representations of {examples:,} × 128", header, [row])
+    yield probes.compared("Probes on Gaussian features", z, labels, probes.textbook_loops(z, labels, TEXTBOOK_EPOCHS))
+    yield training(JIANG, EXAMPLES)
 
 
 def default_measures(spec: RunSpec, examples: int) -> Table:
-    """The network is first trained for an epoch, since sharpness means nothing at chance."""
-    data = _pictures(examples)
-    trainer = Trainer(spec, data, choose_device())
-    trainer.train_epoch()
-    model, inputs = trainer.model.eval(), data.train.inputs(torch.arange(examples))
-    one_pass = plain_pass(model, inputs, 256)
-    whole = metered(partial(vprobe.measure, model, (inputs, data.train.labels)))
-    seconds = {"one plain forward pass": one_pass, "vprobe.measure": whole.seconds}
-    seconds |= {f"of which {name}": estimate.seconds for name, estimate in whole.result.measures.items()}
-    rows = [[name, f"{took:.2f}", f"{took / one_pass:.2f}"] for name, took in seconds.items()]
-    notes = [f"{name}: {estimate.reason}" for name, estimate in whole.result.measures.items() if estimate.reason]
+    """The network is first trained a little, since sharpness means nothing at chance."""
+    data = made_up_pictures(examples)
+    trainer = Trainer(replace(spec, max_epochs=3), data, choose_device())
+    while trainer.epochs < 3:
+        trainer.train_epoch()
+    measure = partial(vprobe.measure, trainer.model, replace(data, class_names=()))
+    measure(device="cuda")  # It loads the kernels, and makes the stand-ins and their check, which both runs then share.
+    cpu, gpu = (metered(partial(measure, device=device)) for device in ("cpu", "cuda"))
+    rows = [["the whole call", "", "", *_times(cpu.seconds, gpu.seconds)]]
+    for name, on_cpu in cpu.result.measures.items():
+        on_gpu = gpu.result.measures[name]
+        values = (" ".join(estimate.cells()).strip() for estimate in (on_cpu, on_gpu))
+        rows.append([name, *values, *_times(on_cpu.seconds, on_gpu.seconds)])
+    header = ["", "CPU's value", "GPU's value", "CPU seconds", "GPU seconds", "speed-up"]
     title = f"Every default measure on {spec.architecture} and {examples:,} images"
-    return Table(title, ["", "seconds", "forward passes"], rows, [f"Peak: {whole.megabytes:.0f} MB.", *notes])
+    return Table(title, header, rows, [f"The GPU's peak: {gpu.megabytes:.0f} MB."])
+
+
+def _times(on_cpu: float, on_gpu: float) -> list[str]:
+    return [f"{on_cpu:.2f}", f"{on_gpu:.2f}", f"{on_cpu / on_gpu:.1f}"]
 
 
 def training(runs: dict[str, RunSpec], examples: int) -> Table:
+    """The first epoch has the compiling, and the rate is that of the better of the next two."""
     rows = []
     for name, spec in runs.items():
-        trainer = Trainer(spec, _pictures(examples), choose_device())
-        rate = examples / min(metered(trainer.train_epoch).seconds for _ in range(2))
-        rows.append([name, f"{rate:.0f}", f"{rate * counted(spec, DataReader())[0] / 1e12:.1f}"])
-    return Table("Training", ["run", "images a second", "TFLOP/s"], rows)
-
-
-def _pictures(count: int) -> Data:
-    """Noise over a pattern for each of ten classes."""
-    generator, labels = torch.Generator().manual_seed(0), torch.arange(count) % 10
-    patterns = torch.randint(32, (10, 3, 32, 32), generator=generator, dtype=torch.uint8)
-    images = patterns[labels] + torch.randint(224, (count, 3, 32, 32), generator=generator, dtype=torch.uint8)
-    data = Data("made-up", Split.of(ArraySource(images, raw_images=True), labels), None, tuple("0123456789"))
-    return data.prepared(Preprocess().normalized(NORMALIZATIONS["cifar10"]))
+        trainer = Trainer(replace(spec, max_epochs=10_000), made_up_pictures(examples), choose_device())
+        first, *later = (metered(trainer.train_epoch).seconds for _ in range(3))
+        rate = examples / min(later)
+        tflops = rate * counted(spec, DataReader())[0] / 1e12
+        rows.append([name, trainer.outcome().precision, f"{first:.1f}", f"{rate:.0f}", f"{tflops:.1f}"])
+        del trainer
+        torch.cuda.empty_cache()
+    return Table("Training", ["run", "precision", "first epoch, seconds", "images a second", "TFLOP/s"], rows)

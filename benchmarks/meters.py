@@ -17,6 +17,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
+from vprobe.data.split import ArraySource, Data, Split
 from vprobe.pipeline.from_files import measurement_of
 from vprobe.pipeline.measurement import Measurement
 from vprobe.pipeline.options import MeasureOptions
@@ -108,3 +110,12 @@ def _resident() -> int:
 def on_cifar(checkpoint: object, **flags: Any) -> Measurement:
     known: Any = flags
     return measurement_of(str(checkpoint), "cifar10", known, MeasureOptions())
+
+
+def made_up_pictures(count: int) -> Data:
+    """Noise over a pattern for each of ten classes."""
+    generator, labels = torch.Generator().manual_seed(0), torch.arange(count) % 10
+    patterns = torch.randint(32, (10, 3, 32, 32), generator=generator, dtype=torch.uint8)
+    images = patterns[labels] + torch.randint(224, (count, 3, 32, 32), generator=generator, dtype=torch.uint8)
+    data = Data("made-up", Split.of(ArraySource(images, raw_images=True), labels), None, tuple("0123456789"))
+    return data.prepared(Preprocess().normalized(NORMALIZATIONS["cifar10"]))

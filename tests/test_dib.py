@@ -58,6 +58,44 @@ def test_reversal_steps_the_heads_down_the_loss_that_the_encoder_climbs():
     torch.testing.assert_close(dib.heads, heads - 0.3 * 2 * to_heads)
 
 
+def test_heads_under_adam_take_torchs_own_steps():
+    x, y = blobs(27)
+    dib, rows = vprobe.DIB(6, y, depth=0, lr=0.03, optimizer="adam"), torch.arange(27)
+    heads, z = dib.heads.clone().requires_grad_(), nn.functional.batch_norm(x, None, None, training=True)
+    optimizer = torch.optim.Adam([heads], 0.03)
+    for _ in range(10):
+        logits = z @ heads[:36].view(2, 3, 6).mT + heads[36:].view(2, 1, 3)
+        optimizer.zero_grad()
+        (2 * nn.functional.cross_entropy(logits.mT, dib.targets)).backward()
+        optimizer.step()
+    for _ in range(2):
+        dib(x.requires_grad_(), y, rows).backward()
+    torch.testing.assert_close(dib.heads, heads.detach(), atol=1e-4, rtol=0)
+
+
+class Sampling(nn.Linear):
+    def forward(self, x):
+        return x + torch.randn_like(x) if self.training else x
+
+
+def test_probes_cannot_memorize_a_gaussian_encoders_noise():
+    """Within a class, the features differ by far less than the noise, so there is next to nothing to find."""
+    x, y = blobs(150, 32, spread=0.05)
+    model = nn.Sequential(Sampling(1, 1), nn.Linear(32, 3))
+    settings = {"v_minimality": {"width": 32, "depth": 1, "repeats": 1}}
+    estimate = vprobe.measure(model, (x, y), measures="v_minimality", settings=settings).measures["v_minimality"]
+    assert 0 <= estimate.value < 0.02 and estimate.details["noisy"]
+
+
+def test_the_papers_search_shows_the_test_loss_rising_while_the_training_set_stays_fitted():
+    parts = (blobs(60, 20, spread=4, seed=seed) for seed in (0, 1))
+    train, test = (Subject(None, Split.of(ArraySource(x), y), torch.device("cpu")) for x, y in parts)
+    ordinary, worst = (new_head_fit(train, test, NewHead(32, 1, gamma, steps=200, lr=0.01)) for gamma in (0, 0.02))
+    losses = [test.loss for _, test in worst.search]
+    assert len(losses) == 10 and losses == sorted(losses) and losses[-1] == worst.test.loss > 2 * ordinary.test.loss
+    assert worst.train.accuracy == 1
+
+
 def test_a_fresh_probe_finds_less_after_training_with_it():
     x, y = blobs(120, 10, spread=2.5)
     found = []

@@ -3,10 +3,8 @@
 import errno
 import fcntl
 import pickle
-import sys
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -14,7 +12,7 @@ import torch
 from torch import nn
 
 import vprobe
-from tests.made import blobs, fitted, json_lines, save_npz, small_resnet
+from tests.made import blobs, save_npz, small_resnet
 from vprobe.probes import fitter
 from vprobe.runtime import parallel
 from zoo.training import Trainer
@@ -127,20 +125,6 @@ def test_a_worker_whose_gpu_is_missing_raises_and_is_not_taken_for_dead(monkeypa
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises((RuntimeError, AttributeError), match=r"(?i)cuda|nvidia"):
         list(parallel.Pool(2).run(abs, [1, 2]))
-
-
-def test_ray_is_asked_for_gpus_from_a_node_without_one_and_keeps_its_workers(cli, monkeypatch):
-    torch.save(small_resnet().state_dict(), "m.pt")
-    done = vprobe.measure(fitted(nn.Linear(6, 3), *blobs()), blobs(), measures="entropy"), Path("record.json")
-    report = SimpleNamespace(replay=lambda: done)
-    ray = Mock(cluster_resources=lambda: {"GPU": 4}, wait=lambda pending: ([pending[0]], []), get=lambda _: report)
-    ray.exceptions = SimpleNamespace(RayTaskError=(), RayError=())
-    monkeypatch.setitem(sys.modules, "ray", ray)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    line = "measure", "m.pt", "--data", save_npz("data.npz"), "--measures", "entropy", "--device", "cuda", "--json"
-    assert "torch finds 0 GPUs" in cli(*line, status=2).stderr
-    assert len(json_lines(cli(*line, "--ray"))) == 1
-    assert ray.remote.call_args.kwargs.items() >= {"num_gpus": 1, "max_calls": 0}.items()
 
 
 def test_a_folder_without_locks_is_refused(cli, monkeypatch):

@@ -1,4 +1,4 @@
-"""Imports run one way, as docs/architecture.md draws it. Those inside functions count too."""
+"""Imports run one way, as docs/reference/architecture.md draws it. Those inside functions count too."""
 
 import ast
 from graphlib import TopologicalSorter

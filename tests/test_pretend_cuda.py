@@ -157,5 +157,5 @@ def test_noisy_draws_count_against_the_memory():
 def test_the_gpu_benchmark_runs():
     spec = RunSpec(width=8, z_dim=8, lr=0.02, batch_size=20)
     with pretend_gpu(), patch.multiple(torch.cuda, reset_peak_memory_stats=int, max_memory_allocated=int):
-        tables = gpu.many_representations(2, 50), gpu.default_measures(spec, 60), gpu.training({"small": spec}, 60)
+        tables = gpu.default_measures(spec, 60), gpu.training({"small": spec}, 60)
     assert [len(table.rows) for table in tables] == [1, 8, 1] and len(tables[1].notes) == 1

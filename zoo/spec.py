@@ -1,4 +1,4 @@
-"""The settings of one training run (docs/zoo.md)."""
+"""The settings of one training run (docs/guides/zoo.md)."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal

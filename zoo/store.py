@@ -1,4 +1,4 @@
-"""The folder of a sweep: a subfolder a run, whose files alone give its state (docs/formats.md)."""
+"""The folder of a sweep: a subfolder a run, whose files alone give its state (docs/reference/formats.md)."""
 
 import io
 import sys

@@ -97,6 +97,17 @@ def test_the_trainer_stops_early_and_loads_the_best_checkpoint(tmp_path):
     assert trainer.evaluate()["eval_stand_in_accuracy"] == trainer.state.best_metric == max(accuracies)
 
 
+def test_a_large_set_is_watched_on_a_sample_unless_told_otherwise(tmp_path, monkeypatch):
+    monkeypatch.setattr("vprobe.callbacks.watching.MOST_IN_FULL", 100)
+    monkeypatch.setattr("vprobe.callbacks.watching.SAMPLE", 60)
+    callbacks = [for_lightning.MeasureCallback(submodule="net", **options) for options in ({}, {"sample": None})]
+    net, _ = fit(callbacks, 1, tmp_path)
+    sampled, whole = (callback.records[0].measures["gap_score"] for callback in callbacks)
+    assert whole.answers == vprobe.measure(net.net, (X, Y), measures="gap_score").measures["gap_score"].answers
+    assert (sampled.answers.count, sampled.settings["sample"], whole.answers.count) == (150, 60, 600)
+    assert sampled.details["stand_in_accuracy"] == pytest.approx(whole.details["stand_in_accuracy"], abs=0.06)
+
+
 class Validating(Net):
     def validation_step(self, batch):
         pass

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import kendalltau
+from scipy.stats import binomtest, kendalltau
 
 import vprobe
 from tests.made import record
@@ -180,3 +180,14 @@ def test_the_epochs_of_a_run_are_resampled_together(runs):
 def test_a_missing_value_hides_no_earlier_one():
     records = [record(i, i / 50, {"m": value}) for i in range(4) for value in (Estimate(reason="no --init"), i, None)]
     assert vprobe.correlate(records).table.n["m"] == 4
+
+
+def test_no_interval_has_no_width():
+    gaps = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8]
+    hparams = [{"a": place % 2, "b": place // 2} for place in range(8)]
+    records = [record(n, gap, {"perfect": gap, "twin": 2 * gap}, hparams[n]) for n, gap in enumerate(gaps)]
+    row = vprobe.correlate(records, reference="twin").to_dict()["measures"]["perfect"]
+    lows = {key: value for key, value in row.items() if key.endswith("_low") and value is not None}
+    assert all(value < row[key.replace("_low", "_high")] for key, value in lows.items())
+    assert row["psi_accuracy_low"] == pytest.approx(2 * binomtest(7, 7).proportion_ci().low - 1)
+    assert 0 < row["tau_accuracy_low"] < 0.9

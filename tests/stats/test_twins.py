@@ -118,7 +118,7 @@ def test_intervals_of_psi_and_cmi_cover_their_mean_over_runs():
         gap = levels @ np.linspace(0.5, 2, 6) + random.normal(0, 0.5, 64)
         x = gap + random.normal(0, 1.5, 64)
         along = np.array([axis.granulated(x, gap, folds) for axis in axes])
-        runs.append((by_jackknife(known_means(along), -1, 1), cells.information(x, gap)))
+        runs.append((by_jackknife(known_means(along), -1, 1, len(x)), cells.information(x, gap)))
     for statistics in zip(*runs, strict=True):
         values, (low, high) = [s.value for s in statistics], np.array([s.interval for s in statistics]).T
         assert ((low <= np.mean(values)) & (np.mean(values) <= high)).mean() >= 0.92

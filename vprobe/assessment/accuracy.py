@@ -1,4 +1,4 @@
-"""From accuracy on stand-ins to an estimate of test accuracy, with an interval (docs/method.md).
+"""From accuracy on stand-ins to an estimate of test accuracy, with an interval (docs/guides/assessing.md).
 
 Stand-ins flatter a model that memorized their sources, and their flaws hurt a good one. How much they hurt shows in
 the drop from them to a second generation, which is made from them in the same way.

@@ -1,4 +1,4 @@
-"""A callback for Lightning (docs/in-the-loop.md)."""
+"""A callback for Lightning (docs/guides/in-the-loop.md)."""
 
 import sys
 from collections.abc import Iterable

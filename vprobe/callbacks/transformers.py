@@ -1,4 +1,4 @@
-"""A callback for the Trainer of `transformers` (docs/in-the-loop.md)."""
+"""A callback for the Trainer of `transformers` (docs/guides/in-the-loop.md)."""
 
 from collections.abc import Iterator, Mapping, Sized
 from itertools import permutations

@@ -18,6 +18,8 @@ from vprobe.records.estimate import ON_STAND_INS, check_metric
 from vprobe.records.record import Record
 from vprobe.runtime.randomness import seeded
 
+# On a larger set, all of it and all its stand-ins would add half to each epoch.
+MOST_IN_FULL, SAMPLE = 5000, 1000
 _RUNS = count(1)
 
 
@@ -80,6 +82,8 @@ class Watcher:
         options["hparams"] = {"run": self._run} | self.options.get("hparams", {}) | moment
         with seeded("callback"):
             self._data = self._data or self.read(loader if self.train is None else self.train, model)
+            if self.measures == ["gap_score"] and len(self._data.train) > MOST_IN_FULL and not options.get("quick"):
+                options = {"sample": SAMPLE} | options
             return measure(model, self._data, measures=self.measures, **options)
 
 

@@ -36,7 +36,11 @@ def _settings(context: click.Context, parameter: click.Parameter, given: tuple[s
 )
 @click.option("--probe-width", type=options.POSITIVE, help="Hidden units of the family V. [default: 128]")
 @click.option("--probe-depth", type=click.IntRange(min=0), help="Hidden layers of the family V. [default: 2]")
-@click.option("--protocol", type=click.Choice(["fast", "paper"]), help="How probes are fitted. [default: fast]")
+@click.option(
+    "--protocol",
+    type=click.Choice(["fast", "paper"]),
+    help="How probes are fitted. paper follows its text, not its code. [default: fast]",
+)
 @options.stand_ins
 @options.init
 @click.option("--worst-case", is_flag=True, help="Also fit an ordinary and a worst-case head. Needs test data.")

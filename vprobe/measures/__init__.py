@@ -1,1 +1,1 @@
-"""Predictors of the generalization gap, and their registry (docs/measures.md)."""
+"""Predictors of the generalization gap, and their registry (docs/reference/measures.md)."""

@@ -21,6 +21,8 @@ from vprobe.standins.neutral import MOST_EXAMPLES, as_inputs
 from vprobe.standins.scoring import Tally
 
 NAMES = ("auto", *RECIPES)
+# Where only a sample is measured.
+STAND_INS_PER_EXAMPLE = 3
 
 
 @register_measure(accuracy_drop=True, version=VERSION)
@@ -60,7 +62,7 @@ def chosen_stand_ins(subject: Subject, examples: int | None, name: str) -> Chose
         raise UsageError(f"{unknown('kind of stand-ins', name, NAMES)} Give your own with --stand-ins.")
     subject.require_model()
     using = subject.own_stand_ins if name == OWN_STAND_INS else name
-    return chooser_for(subject.train).chosen(using, examples or _usual_count(subject), subject.seed)
+    return chooser_for(subject.stand_in_sources).chosen(using, examples or _usual_count(subject), subject.seed)
 
 
 def _usual_count(subject: Subject) -> int:
@@ -73,6 +75,8 @@ def _stand_ins(subject: Subject, examples: int | None, name: str) -> tuple[Chose
     key = "stand-ins", examples, name
     if key not in subject.shared:
         chosen = chosen_stand_ins(subject, examples, name)
+        if subject.sample_size:
+            chosen = replace(chosen, made=chosen.made.part(STAND_INS_PER_EXAMPLE * subject.sample_size))
         on_stand_ins = subject.scoring(as_inputs(chosen.made.split, subject.train))
         generator, _, labelling = chosen.made.name.partition("+")
         settings = {"examples": examples, "stand_ins": generator} | ({"labels": labelling} if labelling else {})

@@ -58,7 +58,7 @@ class Measure:
     def compute(self, subject: "Subject", given: Mapping[str, Any]) -> Estimate:
         """A finished estimate that says how it was taken, whatever the function returned or raised."""
         started = time.perf_counter()
-        asked = self.asked(given, subject.quick)
+        asked = self.asked(given, subject.quick) | ({"sample": subject.sample_size} if subject.sample_size else {})
         try:
             estimate = subject.within_memory(lambda: self._call(subject, self._arguments(given, subject.quick)))
         except NotApplicable as error:

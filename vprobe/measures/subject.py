@@ -37,6 +37,7 @@ class Subject:
         initial_model: Makes the model as it was before training, where that is known.
         own_stand_ins: The user's generator of stand-ins, or a ready-made set of them.
         is_trained_on: False for examples that are only scored, such as stand-ins. Their features take a second pass.
+        sample_size: The measures see only so many examples. Stand-ins are still made from all.
     """
 
     def __init__(
@@ -50,10 +51,15 @@ class Subject:
         initial_model: Callable[[], nn.Module] | None = None,
         own_stand_ins: Any = None,
         is_trained_on: bool = True,
+        sample_size: int | None = None,
     ) -> None:
         self.train_size = len(train)
         if quick:
             train = train.stratified_sample(max(QUICK_EXAMPLES, QUICK_PER_CLASS * (int(train.labels.max()) + 1)))
+        self.stand_in_sources = train
+        self.sample_size = sample_size if sample_size and sample_size < len(train) else None
+        if self.sample_size:
+            train = train.stratified_sample(max(self.sample_size, int(train.labels.max()) + 1))
         self.train = train
         self.labels = train.labels.to(device)
         self._classifier, self.device, self.seed, self.quick = classifier, device, seed, quick

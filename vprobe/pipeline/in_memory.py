@@ -48,6 +48,7 @@ def measure(
     stand_ins: Any = None,
     init: nn.Module | Mapping[str, Tensor] | None = None,
     batch_size: int | None = None,
+    sample: int | None = None,
 ) -> Record:
     """Measure a classifier on its training data. The model is left unchanged.
 
@@ -68,6 +69,7 @@ def measure(
         stand_ins: A generator's name, a function from `(inputs, labels)` to new inputs, or data like `train`.
         init: The model before training, or its state dict, for the measures of distance from it.
         batch_size: The most examples to run at once. By default it suits the device, and halves if memory runs out.
+        sample: Run the model on only so many training examples, and three times as many of the usual stand-ins.
 
     Returns:
         The record.
@@ -80,6 +82,7 @@ def measure(
         settings=with_stand_ins(settings or {}, chosen, stand_ins),
         stand_ins=stand_ins,
         quick=quick,
+        sample=sample,
         seed=seed,
         batch_size=batch_size,
         device=str(choose_device(device)),

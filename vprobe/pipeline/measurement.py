@@ -107,6 +107,7 @@ class Measurement:
             self.device,
             options.seed,
             options.quick,
+            sample_size=options.sample,
             initial_model=self.loaded.initial,
             own_stand_ins=own_stand_ins(options.stand_ins, self.data, plan, options.reader),
         )
@@ -124,7 +125,9 @@ class Measurement:
     def description(self) -> Record:
         """What is known before the model is run on the data."""
         subject, data, record = self.subject, self.data, self.loaded.record
-        record = replace(record, quick=subject.quick, seed=subject.seed, identity=self.identity)
+        record = replace(
+            record, quick=subject.quick or bool(subject.sample_size), seed=subject.seed, identity=self.identity
+        )
         record.environment = hardware.describe(self.device)
         record.data.train_size = len(data.train)
         record.data.test_size = len(data.test) if data.test else None

@@ -26,6 +26,7 @@ class MeasureOptions:
     hparams: dict[str, Any] = field(default_factory=dict)
     scores: bool = False
     quick: bool = False
+    sample: int | None = None
     seed: int = 0
     device: str | None = None
     batch_size: int | None = None
@@ -33,8 +34,8 @@ class MeasureOptions:
     reader: DataReader = field(default_factory=DataReader, compare=False)
 
     def __post_init__(self) -> None:
-        if self.batch_size is not None:
-            validated("batch_size", self.batch_size, int, gt=0)
+        for name in ("batch_size", "sample"):
+            validated(name, getattr(self, name), int | None, gt=0)
 
     @property
     def chosen(self) -> list[Measure]:

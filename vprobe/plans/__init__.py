@@ -1,1 +1,1 @@
-"""Every guess about a checkpoint is made here, before anything is measured (docs/architecture.md)."""
+"""Every guess about a checkpoint is made here, before anything is measured (docs/reference/architecture.md)."""

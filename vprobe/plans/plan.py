@@ -25,7 +25,7 @@ _NETWORK = ("architecture", "model")
 class Plan(Facts):
     """All that measuring needs to know of one checkpoint. `print` shows it, and `save` writes it as a card.
 
-    Its facts are a card's keys, which docs/plans.md explains. A fact that is None is open, or does not apply.
+    Its facts are a card's keys, which docs/reference/plans.md explains. A fact that is None is open, or does not apply.
 
     Attributes:
         sources: Where each fact came from. Those of the preprocessing are called "preprocess.mean" and so on.

@@ -1,4 +1,4 @@
-"""V-minimality and V-sufficiency of stored features, in nats (docs/method.md)."""
+"""V-minimality and V-sufficiency of stored features, in nats (docs/reference/method.md)."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -160,6 +160,8 @@ def _judged(
     if outputs < by_class.shape[1]:
         settings["outputs"] = outputs
     details: dict[str, Any] = {"ceiling": ceiling, "precision": settings["precision"]}
+    if probing.protocol == "paper":
+        details["follows"] = "the paper's text, where the authors' code differs"
     estimate = Estimate.mean_of(
         by_class.clamp_min(0).view(probing.repeats, -1).mean(1), settings=settings, details=details
     )
@@ -235,7 +237,7 @@ def v_minimality(
         seed: The seed of the numbering and of the probes.
         width: The units in each hidden layer of a probe.
         depth: The number of hidden layers.
-        protocol: How probes are fitted: our way or the paper's (docs/method.md).
+        protocol: How probes are fitted: our way or the paper's (docs/reference/method.md).
         epochs: In place of the protocol's own number.
         nuisance: Whether probes learn the digits of each example's number, or random labels.
         per_class: Whether each class gets probes of its own.

@@ -1,1 +1,1 @@
-"""What was measured of a model, and its stored form (docs/formats.md). Nothing here imports torch."""
+"""What was measured of a model, and its stored form (docs/reference/formats.md). Nothing here imports torch."""

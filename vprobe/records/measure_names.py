@@ -16,13 +16,16 @@ _GROUPS = {
 }
 GROUPS = tuple(_GROUPS)
 _WRITTEN = {
+    r"^v minimality minus$": "V-minimality, narrow probes",
+    r"^v minimality noiseless$": "V-minimality without noise",
+    r"^gi score intra$": "Gi score within classes",
     r"^v ": "V-",
     r"^dz (.*)": r"\1 (Dziugaite)",
     r"\bpac bayes\b": "PAC-Bayes",
     r"\bfrobenius\b": "Frobenius",
     r"^kv\b": "k-variance",
     r"^db mixup$": "Davies-Bouldin × mixup",
-    r"^nc1$": "NC1",
+    r"^nc1$": "Neural collapse (NC1)",
     r"^rankme$": "RankMe",
     r"^weightwatcher\b": "WeightWatcher",
 }

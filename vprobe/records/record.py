@@ -87,7 +87,7 @@ class RunInfo:
 
 @dataclass(repr=False)
 class Record:
-    """All that was measured of one model. Its attributes are its JSON keys, which docs/formats.md explains."""
+    """All that was measured of one model. Its attributes are its JSON keys, as in docs/reference/formats.md."""
 
     format: int = FORMAT
     checkpoint: CheckpointInfo = field(default_factory=CheckpointInfo)

@@ -77,12 +77,20 @@ class StandIns:
 
     def in_row_order(self) -> "StandIns":
         """The same, sorted by source. Answers then follow the user's own order, and their rows pack small."""
-        rows, order = self.source_rows.sort(stable=True)
-        positions = torch.arange(len(self.split)).view(self.copies, -1)[:, order].flatten()
+        return self._of_sources(self.source_rows.argsort(stable=True), self.copies)
+
+    def part(self, count: int) -> "StandIns":
+        """About so many, from as many sources as can be."""
+        sources = self.spread_order()[: min(count, len(self.source_rows))].sort().values
+        return self._of_sources(sources, min(self.copies, max(1, count // len(sources))))
+
+    def _of_sources(self, sources: Tensor, copies: int) -> "StandIns":
+        positions = torch.arange(len(self.split)).view(self.copies, -1)[:copies, sources].flatten()
         return replace(
             self,
             split=self.split.subset(positions),
-            source_rows=rows,
+            source_rows=self.source_rows[sources],
+            copies=copies,
             sources=None if self.sources is None else self.sources.subset(positions),
             probabilities=None if self.probabilities is None else self.probabilities[positions],
         )

@@ -1,4 +1,4 @@
-"""Every statistic of one group of models (docs/statistics.md)."""
+"""Every statistic of one group of models (docs/reference/statistics.md)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -31,7 +31,7 @@ class ConditionalInformation:
         groups = self._groupings[shares.argmin()]
         if groups.max() * self._kept.size > MOST_MODELS_TIMES_GROUPS:
             return Statistic(100 * float(shares.min()), reason="too many models and groups for an interval")
-        return by_jackknife(100 * _explained(a, b, [groups], self._kept)[0], 0, 100)
+        return by_jackknife(100 * _explained(a, b, [groups], self._kept)[0], 0, 100, len(x))
 
     @cached_property
     def _groupings(self) -> list[Ints]:

@@ -1,5 +1,6 @@
 """A statistic with its 95% interval, and the ways to one. In an array of replicates, the sample itself comes first."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from vprobe.stats.kendall import Floats, Ints
 FEWEST_FOR_INTERVAL = 5
 FOLDS = 20
 MOST_RESAMPLES, FEWEST_RESAMPLES = 1000, 200
+NO_WIDTH = 1e-6
+_NO_SPREAD = "every resample gives the same value"
 _TOO_FEW = f"an interval needs {FEWEST_FOR_INTERVAL} models"
 
 
@@ -47,7 +50,18 @@ def by_percentiles(resampled: Floats, models: int) -> Statistic:
     if models < FEWEST_FOR_INTERVAL:
         return Statistic(float(resampled[0]), reason=_TOO_FEW)
     low, high = np.nanpercentile(resampled[1:], [2.5, 97.5])
+    if high - low < NO_WIDTH:
+        return _of_perfect_order(float(resampled[0]), models)
     return Statistic(float(resampled[0]), (float(low), float(high)))
+
+
+def _of_perfect_order(value: float, models: int) -> Statistic:
+    """Every resample of a perfect order is perfect. So its τ gets the interval of one swap (Fieller et al. 1957)."""
+    if abs(abs(value) - 1) > NO_WIDTH:
+        return Statistic(value, reason=_NO_SPREAD)
+    after_a_swap = 1 - 4 / (models * (models - 1))
+    bound = math.copysign(1, value) * math.tanh(math.atanh(after_a_swap) - 1.96 * math.sqrt(0.437 / (models - 4)))
+    return Statistic(value, (min(bound, value), max(bound, value)))
 
 
 def simultaneous(resampled: Floats) -> list[Statistic]:
@@ -55,11 +69,14 @@ def simultaneous(resampled: Floats) -> list[Statistic]:
     values, errors = resampled[:, 0], np.nanstd(resampled[:, 1:], axis=1)
     misses = np.nan_to_num(np.abs(resampled[:, 1:] - values[:, None])) / np.maximum(errors, 1e-12)[:, None]
     margins = np.percentile(misses.max(0), 95) * errors
-    return [Statistic(v, (v - margin, v + margin)) for v, margin in zip(values.tolist(), margins.tolist(), strict=True)]
+    return [
+        Statistic(value, (value - margin, value + margin)) if margin > NO_WIDTH else Statistic(value, reason=_NO_SPREAD)
+        for value, margin in zip(values.tolist(), margins.tolist(), strict=True)
+    ]
 
 
-def by_jackknife(left_out: Floats, low: float, high: float) -> Statistic:
-    """From the values without each fold, for a statistic between `low` and `high`.
+def by_jackknife(left_out: Floats, low: float, high: float, cases: int) -> Statistic:
+    """From the values without each fold, for a statistic between `low` and `high` that rests on so many `cases`.
 
     A bootstrap would set a model against its own copies, which biases statistics of small groups.
     """
@@ -67,4 +84,8 @@ def by_jackknife(left_out: Floats, low: float, high: float) -> Statistic:
     if len(others) < FEWEST_FOR_INTERVAL or np.isnan(others).any():
         return Statistic(value, reason="too few pairs of models for an interval")
     margin = float(stdtrit(len(others) - 1, 0.975) * np.sqrt((len(others) - 1) * others.var()))
+    if margin < NO_WIDTH:
+        # All cases agree, and yet so large a share of others could have been missed (Clopper and Pearson 1934).
+        unseen = 1 - 0.025 ** (1 / max(1, cases))
+        return Statistic(value, (value - unseen * (value - low), value + unseen * (high - value)))
     return Statistic(value, (max(low, value - margin), min(high, value + margin)))

@@ -45,6 +45,11 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.first)
 
+    @cached_property
+    def independent(self) -> int:
+        """About how many of them say anything that the others do not."""
+        return len(np.unique(self.first))
+
     def agreement(self, x: Floats, y: Floats) -> Floats:
         """sign(Δx)·sign(Δy), or NaN where a value is missing."""
         signs = [np.where(np.isnan(values), np.nan, ranks(values)).astype(np.float32) for values in (x, y)]
@@ -91,11 +96,11 @@ def known_means(rows: Floats) -> Floats:
     return np.nansum(rows, 0) / np.where(counts > 0, counts, np.nan)
 
 
-def psi(left_out: Floats, differing_in: str) -> Statistic:
-    """From what `granulated` gave."""
+def psi(left_out: Floats, differing_in: str, cases: int) -> Statistic:
+    """From what `granulated` gave, on so many independent pairs."""
     if np.isnan(left_out[0]):
         return Statistic(reason=f"no two models differ in {differing_in} alone")
-    return by_jackknife(left_out, -1, 1)
+    return by_jackknife(left_out, -1, 1, cases)
 
 
 def sign_error(axes: list[Pairs], x: Floats, y: Floats, test_sizes: Floats) -> SignError:

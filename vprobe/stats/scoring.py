@@ -118,8 +118,9 @@ class Scorer:
         if isinstance(self._axes, str):
             return Statistic(reason=self._axes), dict.fromkeys(names, Statistic(reason=self._axes))
         along = np.array([axis.granulated(x, y, self._folds) for axis in self._axes])
-        by = {name: pairs.psi(row, name) for name, row in zip(names, along, strict=True)}
-        return pairs.psi(pairs.known_means(along), "one hyperparameter"), by
+        counts = [axis.independent for axis in self._axes]
+        by = {name: pairs.psi(row, name, count) for name, row, count in zip(names, along, counts, strict=True)}
+        return pairs.psi(pairs.known_means(along), "one hyperparameter", min(sum(counts), len(x) - 1)), by
 
     @cached_property
     def _axes(self) -> list[Pairs] | str:

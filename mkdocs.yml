@@ -1,0 +1,47 @@
+# `make docs` first gathers the pages, and what they link to, in build/pages.
+site_name: vprobe
+docs_dir: build/pages
+site_dir: build/site
+use_directory_urls: false
+theme:
+  name: readthedocs
+  highlightjs: false
+markdown_extensions: [tables, pymdownx.superfences]
+validation:
+  anchors: warn
+  nav: {omitted_files: ignore}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options: {show_root_heading: true, heading_level: 3, show_source: false, filters: ["!^_"]}
+nav:
+  - README.md
+  - docs/tutorial.md
+  - docs/trust.md
+  - Guides:
+      - docs/guides/choosing.md
+      - docs/guides/assessing.md
+      - docs/guides/tables.md
+      - docs/guides/text.md
+      - docs/guides/in-the-loop.md
+      - docs/guides/new-measure.md
+      - docs/guides/zoo.md
+      - docs/guides/dib.md
+      - docs/gpu.md
+  - Reference:
+      - docs/reference/python.md
+      - docs/reference/checkpoints.md
+      - docs/reference/data.md
+      - docs/reference/plans.md
+      - docs/reference/stand-ins.md
+      - docs/reference/measures.md
+      - docs/reference/method.md
+      - docs/reference/statistics.md
+      - docs/reference/formats.md
+      - docs/reference/performance.md
+      - docs/reference/architecture.md
+  - reports/README.md
+  - CHANGELOG.md
+  - CONTRIBUTING.md
