@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: $(VENV)/.has-vprobe
 	$(VENV)/bin/vprobe demo
@@ -13,6 +13,12 @@ lint: $(VENV)/.has-lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+docs: $(VENV)/.has-docs
+	rm -rf build/pages && mkdir -p build/pages
+	git ls-files README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs reports zoo/grids vprobe/measures \
+		| tar -cf - -T - | tar -xf - -C build/pages
+	$(VENV)/bin/mkdocs build --strict
 
 $(VENV)/.has-vprobe: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

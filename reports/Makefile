@@ -16,7 +16,7 @@ OTHERS = dziugaite curvature margins db_mixup frobenius_product gi_score gi_scor
 	pac_bayes_magnitude rankme spectral_product v_description_length v_minimality_minus \
 	v_minimality_noiseless v_sufficiency weightwatcher_alpha
 
-.PHONY: public public-tables jiang-mnist table2 one-axis-mlp table4 paper dib dib-tables
+.PHONY: public public-tables jiang-mnist table2 one-axis-mlp table4 paper authors-code dib dib-tables
 
 public:
 	vprobe zoo fetch public-cifar10 $(FROM)
@@ -24,8 +24,7 @@ public:
 	vprobe measure public-cifar10 --measures "$$(echo $(OTHERS) | tr ' ' ,)" --quick --out reports/public-cifar10
 
 public-tables:
-	vprobe correlate reports/public-cifar10 --by family --reference gap_score \
-		--out reports/leaderboard/public-cifar10.md --out reports/leaderboard/public-cifar10.html
+	python reports/leaderboard/table.py
 
 jiang-mnist:
 	vprobe zoo train --grid jiang-mnist --workers 2 --out results/jiang-mnist
@@ -54,12 +53,19 @@ paper:
 		--column gradient_variance=train_var_grad_toagg \
 		--measures V,V-,V+,entropy,path_norm,gradient_variance,sharpness --hparams datasize,lr,dropout,encoder,zdim \
 		--max-train-loss 0.01 --test-size 10000 --out reports/paper/table2.md --plots reports/paper/plots
+	for sweep in nin-sweep nin-sweep-2; do \
+		vprobe correlate $(SHARED)/tables/$$sweep.csv $(AUTHORS) --measures V,sharpness --hparams datasize,lr,dropout,encoder \
+			--by dropout --max-train-loss 0.01 --out reports/paper/$$sweep-by-dropout.md; \
+	done
 	for limit in 0.01 0.02; do \
 		vprobe correlate $(foreach axis,weight-decay z-dim vib lr dropout,$(SHARED)/tables/one-axis-$(axis).csv) \
 			$(AUTHORS) --measures V,sharpness --by source --max-train-loss $$limit \
 			--out reports/paper/table4-below-$$limit.md; \
 	done
-	$(LABEL) reports/paper/*.md
+	$(LABEL) reports/paper/table*.md reports/paper/*-by-dropout.md
+
+authors-code:
+	python reports/paper/authors_code.py $(SHARED)
 
 dib:
 	for name in beta mnist sufficiency; do \

@@ -5,7 +5,7 @@ from pathlib import Path
 
 # Small tensors gain nothing from threads, and the tests themselves run in parallel.
 os.environ["OMP_NUM_THREADS"] = "1"
-# The self-checks of earlier code must not answer for this code.
+# The user's own cache is left alone.
 os.environ.setdefault("VPROBE_CACHE_DIR", tempfile.mkdtemp(prefix="vprobe-tests-"))
 
 import pytest

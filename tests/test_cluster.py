@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import pytest
 
 from tests.made import json_lines
+from vprobe import InputError
 from vprobe.runtime import cluster
 from vprobe.runtime.parallel import Pool
 
@@ -38,9 +39,15 @@ def test_a_cluster_that_has_no_gpu_yet_is_asked_for_one(ray):
     assert ray.options.call_args.kwargs == {"num_gpus": 0.5} and ray.remote.call_args.kwargs["max_calls"] == 0
 
 
+def test_a_local_cluster_does_not_wait_for_a_gpu_that_the_machine_lacks(ray, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(InputError, match="--device cpu"):
+        list(Pool(1, "local", "cuda").run(abs, [1]))
+
+
 def test_gpus_that_join_later_are_used(ray, monkeypatch):
     monkeypatch.setattr(cluster, "WAITING_JOBS", 0)
-    ray.cluster_resources = Mock(side_effect=[{"CPU": 1}, {"CPU": 1, "GPU": 1}])
+    ray.cluster_resources = Mock(side_effect=[{"CPU": 1}, {"CPU": 1}, {"CPU": 1, "GPU": 1}])
     list(Pool(1, "head:6379").run(abs, [1, 2]))
     assert [call.kwargs["num_gpus"] for call in ray.options.call_args_list] == [0, 1]
 

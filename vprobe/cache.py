@@ -2,13 +2,13 @@
 
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from platformdirs import user_cache_path
 from pydantic import TypeAdapter
 
-from vprobe import __version__
 from vprobe.files import digest, write_atomically
 
 T = TypeVar("T")
@@ -34,4 +34,10 @@ class Cache(Generic[T]):
 
     def _file(self, key: object) -> Path:
         folder = Path(os.environ.get("VPROBE_CACHE_DIR") or user_cache_path("vprobe"))
-        return folder / self._name / f"{digest([key, __version__], 32)}.json"
+        return folder / self._name / f"{digest([key, _own_code()], 32)}.json"
+
+
+@cache
+def _own_code() -> str:
+    """A hash of vprobe's source, so that no result outlives the code that made it."""
+    return digest([file.read_text(encoding="utf-8") for file in sorted(Path(__file__).parent.rglob("*.py"))])

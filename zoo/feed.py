@@ -101,10 +101,11 @@ class Feed:
     def _augmented(self, rows: Tensor) -> Tensor:
         channels, height, width = self.shape
         device = rows.device
-        top, left = torch.randint(2 * self.margin + 1, (2, len(rows), 1), device=device)
+        # Drawn on the training device, so that a seed's weights do not depend on where the images found room.
+        top, left = torch.randint(2 * self.margin + 1, (2, len(rows), 1), device=self.device).to(device)
         down, across = top + torch.arange(height, device=device), left + torch.arange(width, device=device)
         if "flip" in self.augmentation:
-            across = torch.where(torch.rand(len(rows), 1, device=device) < 0.5, across.flip(1), across)
+            across = torch.where(torch.rand(len(rows), 1, device=self.device).to(device) < 0.5, across.flip(1), across)
         lines = rows[:, None] * self.stored.shape[1] + down
         pixels = lines[:, :, None] * self.stored.shape[2] + across[:, None, :]
         return self.stored.view(-1, channels).index_select(0, pixels.flatten()).view(-1, height, width, channels)

@@ -89,7 +89,7 @@ class Trainer:
             cross_entropy, objective = (totals / len(self.feed)).tolist()
             self.loss = float(self._evaluation_loss()) if self.spec.stop_on == "eval" else cross_entropy
         if self.spec.keep == "best" and objective < self.best["objective"]:
-            self.best = {"objective": objective, "weights": copy.deepcopy(self.model.state_dict())}
+            self.best = {"objective": objective, "loss": self.loss, "weights": copy.deepcopy(self.model.state_dict())}
         self.epochs += 1
         self.seconds += time.perf_counter() - started
         if not math.isfinite(self.loss):
@@ -114,6 +114,7 @@ class Trainer:
         """Go back to the epoch of the lowest objective, where the run asks for that."""
         if "weights" in self.best:
             self.model.load_state_dict(self.best["weights"])
+            self.loss = self.best["loss"]
 
     def _forward(self, inputs: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         if self.spec.regularizer == "none":
@@ -164,9 +165,8 @@ class Trainer:
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from a saved `state`."""
         for name, part in self._parts().items():
-            if (
-                name != "scaler" or name in state
-            ):  # A run may go on on a GPU that needs a scaler, from one that did not.
+            # A run may move to a GPU that needs a scaler, from one that did not.
+            if name != "scaler" or name in state:
                 part.load_state_dict(state[name])
         self.epochs, self.loss, self.seconds = state["progress"]
         if self.spec.keep == "best":

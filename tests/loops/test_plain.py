@@ -38,6 +38,21 @@ def test_the_copy_never_calls_the_live_model(how):
     assert torch.equal(plain(x), expected) and live.training
 
 
+class OnlyEven:
+    def __init__(self, sampler):
+        self.sampler = sampler
+
+    def __iter__(self):
+        return (index for index in self.sampler if index % 2 == 0)
+
+
+def test_what_a_users_sampler_leaves_out_is_no_training_data():
+    dataset = TensorDataset(torch.arange(30.0)[:, None], torch.arange(30) % 3)
+    loader = DataLoader(dataset, 4, sampler=OnlyEven(DistributedSampler(dataset, 3, 1)))
+    train = as_data(loader, None).train
+    assert train.inputs(torch.arange(len(train))).flatten().tolist() == list(range(0, 30, 2))
+
+
 def test_a_loader_gives_the_examples_of_all_processes():
     dataset = TensorDataset(torch.arange(30.0)[:, None], torch.arange(30) % 2)
     subset = DataLoader(dataset, 4, sampler=SubsetRandomSampler(range(10, 30)), drop_last=True)

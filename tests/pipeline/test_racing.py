@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from sklearn.ensemble import ExtraTreesClassifier
 from torch import nn
 
 import vprobe
@@ -69,15 +70,23 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
         begin(measurement, *arguments)
 
     monkeypatch.setenv("VPROBE_CACHE_DIR", "cache")
+    monkeypatch.setattr("vprobe.pipeline.contestant.FINISHERS_SAMPLE", 600)
     monkeypatch.setattr(Subject, "_one_pass", counted)
     monkeypatch.setattr(Measurement, "__init__", begun)
     first = json_lines(cli("rank", folder, *FLAGS, "--json"))
-    assert {size for is_training, size in passes if is_training} == {250} and max(most_alive) <= 1
+    assert {size for is_training, size in passes if is_training} == {250, 600} and max(most_alive) <= 1
     assert sum(size for is_training, size in passes if not is_training) == sum(row["stand_ins_seen"] for row in first)
     passes.clear()
     monkeypatch.setattr("vprobe.plans.resolving.decide", None)
     assert json_lines(cli("rank", *sorted(Path(folder).iterdir(), reverse=True), *FLAGS, "--json")) == first
     assert not passes and first[0]["stand_in_accuracy"] == vprobe.rank(models(), train=TRAIN)[0].stand_in_accuracy
+
+
+def test_models_of_different_folds_are_noticed_without_their_names():
+    x, y = blobs(1000, 8, 4, spread=2.6)
+    folds = torch.arange(1000) // 200
+    forests = {name: ExtraTreesClassifier(30).fit(x[folds != fold], y[folds != fold]) for fold, name in enumerate("ab")}
+    assert "different folds" in " ".join(vprobe.rank(forests, train=(x.numpy(), y.numpy())).cautions)
 
 
 def test_changed_weights_and_changed_code_are_raced_again(cli, folder):

@@ -52,6 +52,13 @@ def test_the_papers_sweep_gives_every_reference_value(shared):
     assert "dropout explains most of it" in " ".join(result.summary)
 
 
+def test_the_authors_second_sweep(shared):
+    options = {"hparams": "datasize,lr,dropout,encoder", "measures": "V", "by": "dropout", "columns": COLUMNS}
+    content = vprobe.correlate(shared / "tables/nin-sweep-2.csv", max_train_loss=0.01, **options).to_dict()
+    taus = [round(part["measures"]["V"]["tau_accuracy"], 2) for part in (content, *content["groups"].values())]
+    assert content["models"] == 335 and taus == [0.48, 0.10, 0.42, 0.49]
+
+
 @pytest.mark.parametrize(
     ("limit", "expected"), [(0.02, [0.666, 0.496, 0.460, 0.616, -0.054]), (0.01, [0.669, 0.483, 0.466, 0.647, -0.027])]
 )

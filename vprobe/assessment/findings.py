@@ -21,13 +21,15 @@ MOST_CONFUSIONS, LEAST_CONFUSION = 3, 0.02
 MOST_DISPUTED, LARGEST_PICTURE = 24, 128
 
 
-def class_results(answering: Answering, names: Sequence[str], accuracy: float | None) -> list[ClassResult]:
+def class_results(
+    answering: Answering, labels: Tensor, names: Sequence[str], accuracy: float | None
+) -> list[ClassResult]:
     """The weakest first. Each class's errors on stand-ins are scaled alike, so that they add up to the `accuracy`."""
     counts = answering.confusions()
     (actual, predicted), amounts = counts.indices(), counts.values()
     errors = 1 - answering.tally.metrics()["accuracy"]
     scale = (1 - accuracy) / errors if accuracy is not None and errors > 0 else 1.0
-    sizes = answering.subject.train.labels.bincount(minlength=len(names))
+    sizes = labels.bincount(minlength=len(names))
     results = []
     for label in sizes.nonzero()[:, 0].tolist():
         own = amounts[actual == label]

@@ -58,9 +58,10 @@ class Watcher:
         `model` is the outermost wrapper. The loop's own `loader` serves where no data was given.
         """
         is_first = processes == 1 or distributed.get_rank() == 0
-        plain = plain_model(model) if is_first or is_sharded(model) else model
+        gathered = plain_model(model) if is_sharded(model) else None
 
         def measured() -> Record:
+            plain = plain_model(model) if gathered is None else gathered
             return self._measured(plain.get_submodule(submodule), loader, moment)
 
         record = measured() if processes == 1 else _from_first_process(measured, is_first)

@@ -5,10 +5,19 @@ from typing import Any
 
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, RandomSampler, WeightedRandomSampler
 
+FRAMEWORKS = ("torch", "lightning", "lightning_fabric", "pytorch_lightning", "accelerate", "transformers")
+
 
 def keys_of(loader: DataLoader) -> list[Any]:
     """Every example that the loader gives to any process, once. Shuffling, reweighting and drop_last lose none."""
-    sampler = _innermost(loader.batch_sampler)
+    return _keys(loader.batch_sampler, loader.dataset)
+
+
+def _keys(sampler: Any, dataset: Any) -> list[Any]:
+    inner = _inside(sampler)
+    # A framework's wrapper only batches or deals out. A user's may also leave examples out.
+    if inner is not None and sampler.__iter__.__module__.partition(".")[0] in FRAMEWORKS:
+        return _keys(inner, dataset)
     if isinstance(sampler, WeightedRandomSampler):
         return sampler.weights.nonzero().flatten().tolist()
     if isinstance(sampler, RandomSampler):
@@ -16,7 +25,11 @@ def keys_of(loader: DataLoader) -> list[Any]:
     if isinstance(sampler, DistributedSampler) or (hasattr(sampler, "num_replicas") and hasattr(sampler, "dataset")):
         return list(range(len(sampler.dataset)))  # type: ignore[arg-type]
     # Drawing from a sampler may advance its own generator, and so change the user's training. A copy is drawn from.
-    drawn = list(copy.deepcopy(sampler, {id(loader.dataset): loader.dataset}))
+    replaced = {id(dataset): dataset}
+    if inner is not None:
+        innermost = _innermost(inner)
+        replaced[id(innermost)] = _keys(innermost, dataset)
+    drawn = list(copy.deepcopy(sampler, replaced))
     return sorted({int(key) for item in drawn for key in (item if _is_batch(item) else [item])})
 
 
@@ -30,14 +43,15 @@ def whole_stream(loader: DataLoader) -> DataLoader:
 
 
 def _innermost(sampler: Any) -> Any:
-    """Lightning keeps the user's sampler in a data set of its own. Other wrappers keep it under a plain name."""
-    held = (getattr(getattr(sampler, "dataset", None), "_sampler", None), *_wrapped_by(sampler))
-    inner = next((each for each in held if each is not None), None)
+    inner = _inside(sampler)
     return sampler if inner is None else _innermost(inner)
 
 
-def _wrapped_by(sampler: Any) -> tuple[Any, Any]:
-    return getattr(sampler, "batch_sampler", None), getattr(sampler, "sampler", None)
+def _inside(sampler: Any) -> Any:
+    """Lightning keeps the user's sampler in a data set of its own. Other wrappers keep it under a plain name."""
+    in_dataset = getattr(getattr(sampler, "dataset", None), "_sampler", None)
+    held = in_dataset, getattr(sampler, "batch_sampler", None), getattr(sampler, "sampler", None)
+    return next((each for each in held if each is not None), None)
 
 
 def _is_batch(item: Any) -> bool:

@@ -1,4 +1,9 @@
-"""The 24 measures of Dziugaite et al. 2020. BatchNorm is folded, and biases are left out."""
+"""The 24 measures of Dziugaite et al. 2020. BatchNorm is folded, and biases and embeddings are left out.
+
+Each is √(value / m) for m training examples, or the logarithm of that where its name has `log`. The margin is the
+10th percentile of the training margins. A convolution's spectral norm is that of the whole operator, taken as circular
+at its input's size and without stride or dilation, where `spectral_product` takes that of the kernel as a matrix.
+"""
 
 import weakref
 from collections.abc import Callable

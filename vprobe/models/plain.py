@@ -41,8 +41,9 @@ def plain_copy(model: nn.Module, share_weights: bool) -> nn.Module:
         for wrapper in filter(_is_wrapper, reversed(modules)):
             copies[id(wrapper)] = copy.deepcopy(unwrapped(wrapper), copies)
         for module in sharded:
-            state = {name: value for name, value in vars(module).items() if not name.startswith("__composable")}
-            copies[id(module)].__setstate__(copy.deepcopy(state | {"_compiled_call_impl": None}, copies))
+            state = _own_class(module).__getstate__(module)
+            state = {name: value for name, value in state.items() if not name.startswith("__composable")}
+            copies[id(module)].__setstate__(copy.deepcopy(state, copies))
         plain = copy.deepcopy(model, copies)
     for module in plain.modules():
         _cut_ties(module, copies)

@@ -12,14 +12,16 @@ from vprobe.assessment.label_doubt import label_doubts
 from vprobe.assessment.shift import Unlabelled
 from vprobe.data.showing import names_of_outputs
 from vprobe.errors import InputError, NotApplicable, blaming
-from vprobe.notes import MEASURED_WRONGLY, Note
-from vprobe.pipeline.contestant import checked_sample
+from vprobe.notes import MEASURED_WRONGLY
+from vprobe.pipeline.doubts import checked_sample
 from vprobe.pipeline.entrants import Entrant, from_checkpoints, from_models, options_for
 from vprobe.pipeline.measurement import Measurement
 from vprobe.pipeline.shifted import UnlabelledInputs
 from vprobe.plans.stating import Flags
 from vprobe.records.assessment import Interval
 from vprobe.report.assessment import Assessment
+
+RUN_WRONGLY = "the model seems to be run wrongly, or to have learned nothing"
 
 
 def assess(
@@ -68,9 +70,11 @@ def _assessed(entrant: Entrant, measurement: Measurement, unlabelled: Any) -> As
     # Inputs that cannot be read are refused before any long work.
     inputs = None if unlabelled is None else UnlabelledInputs(unlabelled).for_model(measurement)
     answering = Answering(subject, entrant.recipe)
-    notes = [*checked_sample(measurement)[1], *measurement.description().notes, *answering.made.notes]
-    accuracy, reason = _accuracy_or_reason(answering, notes)
-    on_unlabelled, more_notes = (None, []) if inputs is None else Unlabelled(answering, inputs).result()
+    _, signs = checked_sample(subject, measurement.data.class_names)
+    notes = [*signs, *measurement.description().notes, *answering.made.notes]
+    runs_wrongly = any(note.code in MEASURED_WRONGLY for note in notes)
+    accuracy, reason = (None, RUN_WRONGLY) if runs_wrongly else _accuracy_or_reason(answering)
+    on_unlabelled, more_notes = (None, []) if inputs is None or runs_wrongly else Unlabelled(answering, inputs).result()
     names = names_of_outputs(measurement.data, subject.classes)
     doubts = label_doubts(answering)
     rows = measurement.data.train.rows.numpy()
@@ -81,9 +85,9 @@ def _assessed(entrant: Entrant, measurement: Measurement, unlabelled: Any) -> As
         accuracy=accuracy,
         reason=reason,
         stand_in_accuracy=round(answering.tally.metrics()["accuracy"], 12),
-        temperature=answering.temperature(),
+        temperature=1.0 if runs_wrongly else answering.temperature(),
         overconfidence=answering.overconfidence,
-        classes=class_results(answering, names, accuracy.value if accuracy else None),
+        classes=class_results(answering, measurement.data.train.labels, names, accuracy.value if accuracy else None),
         label_doubt=label_doubt,
         disputed=disputed_examples(answering, doubts, names),
         unlabelled_accuracy=on_unlabelled,
@@ -92,9 +96,7 @@ def _assessed(entrant: Entrant, measurement: Measurement, unlabelled: Any) -> As
     )
 
 
-def _accuracy_or_reason(answering: Answering, notes: list[Note]) -> tuple[Interval | None, str | None]:
-    if any(note.code in MEASURED_WRONGLY for note in notes):
-        return None, "the model seems to be run wrongly, or to have learned nothing"
+def _accuracy_or_reason(answering: Answering) -> tuple[Interval | None, str | None]:
     try:
         return estimated_accuracy(answering), None
     except NotApplicable as error:

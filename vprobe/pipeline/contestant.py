@@ -7,9 +7,8 @@ from torch import Tensor
 
 from vprobe.cache import Cache
 from vprobe.measures.gap_score import chosen_stand_ins
-from vprobe.measures.subject import QUICK_EXAMPLES, Subject
-from vprobe.notes import MEASURED_WRONGLY, Note
-from vprobe.pipeline.doubts import doubts_about
+from vprobe.measures.subject import Subject
+from vprobe.pipeline.doubts import checked_sample, on_sample
 from vprobe.pipeline.entrants import Entrant
 from vprobe.pipeline.measurement import Measurement
 from vprobe.records.check import Check
@@ -23,8 +22,8 @@ from vprobe.stats.racing import Lane, Score
 FIRST_ROUND = 250
 # A metric that counts each class alike is first judged once the rarest class has so many stand-ins.
 FEWEST_IN_A_CLASS = 10
-# So many training examples show whether a model is being run wrongly.
-SAMPLE, SAMPLE_PER_CLASS = 250, 2
+# So many training examples show whether the models that finish come from different folds.
+FINISHERS_SAMPLE = 2000
 
 
 @dataclass
@@ -88,6 +87,8 @@ class Contestant:
         sheet.predictions += subject.scoring(as_inputs(new, subject.train)).predictions.tolist()
         for count in sheet.counts[len(sheet.scores) : last_round + 1]:
             sheet.scores.append(score_of(torch.tensor(sheet.predictions[:count]), made, subject.classes))
+        if last_round == len(sheet.counts) - 1:
+            sheet.record.train_answers = _answers(on_sample(subject, FINISHERS_SAMPLE), measurement)
         if self.entrant.key:
             _SHEETS.put(self.entrant.key, sheet)
 
@@ -104,23 +105,15 @@ def _new_sheet(measurement: Measurement, recipe: str) -> Sheet:
     subject = measurement.subject
     chosen = chosen_stand_ins(subject, None, recipe)
     made, record = chosen.made, measurement.description()
-    sample, doubts = checked_sample(measurement)
-    record.train_answers = Answers.of(sample.outcomes.correct.cpu(), f"a sample of {measurement.identity.train}")
+    sample, doubts = checked_sample(subject, measurement.data.class_names)
+    record.train_answers = _answers(sample, measurement)
     record.notes = [*doubts, *record.notes, *made.notes]
     shares = made.split.labels.unique(return_counts=True)[1] / len(made.split)
     return Sheet(record, made.key(subject.seed), counts_of(made), shares.tolist(), chosen.checks)
 
 
-def checked_sample(measurement: Measurement) -> tuple[Subject, list[Note]]:
-    """The model on a few training examples, and the doubts that they raise. A grave one is checked on many more."""
-    subject = measurement.subject
-    for count in (SAMPLE, QUICK_EXAMPLES):
-        train = subject.train.stratified_sample(max(count, SAMPLE_PER_CLASS * len(subject.train.labels.unique())))
-        sample = Subject(subject.require_model(), train, subject.device, subject.seed)
-        doubts = list(doubts_about(sample, measurement.data.class_names))
-        if not any(note.code in MEASURED_WRONGLY for note in doubts):
-            break
-    return sample, doubts
+def _answers(sample: Subject, measurement: Measurement) -> Answers:
+    return Answers.of(sample.outcomes.correct.cpu(), f"a sample of {measurement.identity.train}")
 
 
 def counts_of(made: StandIns) -> list[int]:

@@ -6,13 +6,31 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from vprobe.errors import listed
-from vprobe.measures.subject import Subject
-from vprobe.notes import CLASS_ORDER, NEAR_CHANCE, Note
+from vprobe.measures.subject import QUICK_EXAMPLES, Subject
+from vprobe.notes import CLASS_ORDER, MEASURED_WRONGLY, NEAR_CHANCE, Note
 from vprobe.plans.contest import is_near_chance
 from vprobe.plans.trials import average_class_accuracy
 
 FEWEST_EXAMPLES = 3
 WHOLE_CLASS = 0.6
+# So many training examples show whether a model is being run wrongly.
+SAMPLE, SAMPLE_PER_CLASS = 250, 2
+
+
+def checked_sample(subject: Subject, class_names: Sequence[str]) -> tuple[Subject, list[Note]]:
+    """The model on a few training examples, and the doubts that they raise. A grave one is checked on many more."""
+    for count in (SAMPLE, QUICK_EXAMPLES):
+        sample = on_sample(subject, count)
+        doubts = list(doubts_about(sample, class_names))
+        if not any(note.code in MEASURED_WRONGLY for note in doubts):
+            break
+    return sample, doubts
+
+
+def on_sample(subject: Subject, count: int) -> Subject:
+    """The model on about so many training examples, with some of every class."""
+    train = subject.train.stratified_sample(max(count, SAMPLE_PER_CLASS * len(subject.train.labels.unique())))
+    return Subject(subject.require_model(), train, subject.device, subject.seed)
 
 
 def doubts_about(subject: Subject, class_names: Sequence[str]) -> Iterator[Note]:

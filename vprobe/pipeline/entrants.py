@@ -9,6 +9,7 @@ from typing import Any
 
 from vprobe.errors import UsageError, blaming
 from vprobe.measures.registry import OWN_STAND_INS, requested
+from vprobe.notes import Note
 from vprobe.pipeline.in_memory import InMemory
 from vprobe.pipeline.measurement import Measurement, plain_float32
 from vprobe.pipeline.options import MeasureOptions
@@ -19,7 +20,6 @@ from vprobe.plans.resolving import OnError, Resolver
 from vprobe.plans.stating import Flags, plan_of_flags
 from vprobe.records.identity import Identity
 from vprobe.runtime.devices import choose_device
-from vprobe.standins.choice import VERSION
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Entrant:
     options: MeasureOptions
     load: Callable[[], Measurement]
     identity: Identity | None = None
+    notes: tuple[Note, ...] = ()
 
     @property
     def recipe(self) -> str:
@@ -39,10 +40,10 @@ class Entrant:
 
     @property
     def key(self) -> list[Any] | None:
-        """All that its answers to stand-ins depend on. A user's own may have changed, as only making them shows."""
+        """All that its stored race depends on. A user's own stand-ins may have changed, as only making them shows."""
         if self.identity is None or self.recipe == OWN_STAND_INS:
             return None
-        return [asdict(replace(self.identity, test=None)), self.recipe, VERSION]
+        return [asdict(replace(self.identity, test=None)), self.recipe, self.notes]
 
     @contextmanager
     def opened(self) -> Iterator[Measurement]:
@@ -72,7 +73,7 @@ def from_checkpoints(
         with blaming(plan.name, on_error):
             identity = PlanFiles(plan, options.reader).identity(options.quick, options.seed)
             load = partial(_measurement_of, plan, identity, options)
-            entrants.append(Entrant(plan.name, plan.hparams or {}, options, load, identity))
+            entrants.append(Entrant(plan.name, plan.hparams or {}, options, load, identity, tuple(plan.notes)))
     return entrants
 
 

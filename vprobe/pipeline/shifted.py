@@ -54,7 +54,7 @@ class UnlabelledInputs:
             with stage("reading the unlabelled data"):
                 self._read[form] = read_unlabelled(self._given, train.source, measurement.loaded.plan.data_dir)
         inputs, model = self._read[form], measurement.subject.require_model().model
-        takes_only_numbers = not isinstance(model, Estimator) and not measurement.loaded.plan.scaler
+        takes_only_numbers = not isinstance(model, Estimator) and measurement.loaded.plan.scaler in (None, "none")
         flaw, own_flaw = (getattr(split.source, "flaw", None) for split in (inputs, train))
         if flaw and takes_only_numbers and not own_flaw:
             raise InputError(flaw)

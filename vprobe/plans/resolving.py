@@ -181,10 +181,10 @@ class Resolver:
             refuse_saved_scaler(files.checkpoint.folder)
         data = files.data_for_model()
         key = _key_of_trials(files)
-        decision = _DECISIONS.get(key) or decide(
-            plan, files.candidates, data, stated_classes(files.checkpoint), self.device
-        )
-        _DECISIONS.put(key, decision)
+        decision = _DECISIONS.get(key)
+        if decision is None:
+            decision = decide(plan, files.candidates, data, stated_classes(files.checkpoint), self.device)
+            _DECISIONS.put(key, decision)
         if may_lack_scaler and is_table(data):
             refuse_missing_scaler(files.candidates[0], data, decision.applied_to(plan).classes or (), self.device)
         return decision

@@ -190,7 +190,8 @@ class Ranking(list[Ranked]):
         if best.unlabelled_accuracy is not None:
             score = f"estimated accuracy on the unlabelled data is {best.unlabelled_accuracy:.1%}"
         tied = [self[rank - 1].name for rank in best.tied_with]
-        rivals = f", and it cannot be told from {listed(tied, 3)}" if tied else ", clearly ahead of the rest"
+        rest = "those that seem to be run rightly" if self[-1].is_measured_wrongly else "the rest"
+        rivals = f", and it cannot be told from {listed(tied, 3)}" if tied else f", clearly ahead of {rest}"
         settings = f" ({best.name})" if best.name != best.checkpoint else ""
         checked = "" if check.is_of_real_examples else " The self-check passed."
         return f"Recommended: {best.checkpoint}{settings}. Its {score}{rivals if len(self) > 1 else ''}.{checked}"

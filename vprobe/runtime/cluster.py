@@ -7,7 +7,9 @@ from contextlib import suppress
 from typing import Any
 from unittest.mock import patch
 
-from vprobe.errors import as_input_error
+from vprobe.errors import UsageError, as_input_error
+from vprobe.runtime.devices import choose_device
+from vprobe.runtime.progress import log
 from vprobe.runtime.workers import ATTEMPTS, NodeLost, WorkerDied, reported
 
 QUIET = {"log_to_driver": False, "logging_level": "error", "include_dashboard": False, "ignore_reinit_error": True}
@@ -19,7 +21,11 @@ def on_ray(
     function: Callable[[Any], Any], jobs: Sequence[Any], address: str, jobs_to_a_gpu: int, device: str | None
 ) -> Iterator[tuple[Any, Any]]:
     """Each job with its result. The cluster's resources are read anew for each, since it may grow."""
-    ray = _connected(address)
+    if str(device).startswith("cuda:"):
+        raise UsageError(f"under --ray, the cluster chooses each job's GPU. Give --device cuda in place of {device}.")
+    ray = _connected(address, device)
+    if device is None and not ray.cluster_resources().get("GPU"):
+        log.info("the cluster has no GPU now, so jobs start on CPUs. To wait for one, give --device cuda")
     # Without max_calls=0, Ray ends a worker that has a GPU after each job.
     task = ray.remote(num_cpus=1, max_retries=ATTEMPTS - 1, max_calls=0)(reported)
     waiting, running = deque(jobs), {}
@@ -48,7 +54,7 @@ def _result(ray: Any, ready: Any) -> Any:
         return NodeLost()
 
 
-def _connected(address: str) -> Any:
+def _connected(address: str, device: str | None) -> Any:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     with as_input_error("--ray needs Ray", "Run `pip install ray`.", ImportError):
         import ray
@@ -63,6 +69,8 @@ def _connected(address: str) -> Any:
         with suppress(ConnectionError):
             ray.init("auto", **QUIET)
             return ray
+    # A cluster of this machine alone would wait for ever for a GPU that it lacks.
+    choose_device(device)
     # With clusters off, Ray listens on the loopback address alone. Its API server, which jobs do not need, would ask
     # the cloud providers' metadata addresses where it is, whatever the setting for usage statistics.
     with (
