@@ -10,7 +10,6 @@ LABEL = sed -i "1i Recomputed from the authors' published per-model results, not
 ONE_FIT = --measures v_minimality --set v_minimality.repeats=1
 # The run of one-axis-mlp with the usual settings and seed 0.
 FIRST_RUN = d86bfb486b45
-HEADS = train_accuracy,test_accuracy,accuracy_gap,v_minimality,worst_case_train_accuracy,worst_case_gap
 
 OTHERS = dziugaite curvature margins db_mixup frobenius_product gi_score gi_score_intra nc1 pac_bayes \
 	pac_bayes_magnitude rankme spectral_product v_description_length v_minimality_minus \
@@ -68,20 +67,15 @@ authors-code:
 	python reports/paper/authors_code.py $(SHARED)
 
 dib:
-	for name in beta mnist sufficiency; do \
-		vprobe zoo train --grid dib-$$name-mini --out reports/dib-$$name/runs; \
+	for grid in table1 table3 beta-mini sufficiency-mini; do \
+		vprobe zoo train --grid dib-$$grid --out reports/dib-$${grid%-mini}/runs; \
 	done
-	vprobe zoo train --grid dib-regularizers-10k --out reports/dib-regularizers/runs
-	vprobe zoo train --grid dib-check --out reports/dib-check/runs
 
 dib-tables:
-	vprobe zoo summary reports/dib-check/runs --by regularizer --columns train_accuracy,test_accuracy,v_minimality \
-		--out reports/dib-check/table.md
+	python reports/dib-table1/tables.py
+	vprobe zoo summary reports/dib-table3/runs --by data,regularizer,stochastic,dropout,weight_decay,max_epochs \
+		--columns train_accuracy,test_accuracy,v_minimality --out reports/dib-table3/table.md
 	vprobe zoo summary reports/dib-beta/runs --by beta --out reports/dib-beta/table.md --out reports/dib-beta/plot.png \
 		--columns v_minimality,worst_case_gap,digit_test_accuracy,train_accuracy,worst_case_train_accuracy,digit_train_accuracy
-	vprobe zoo summary reports/dib-regularizers/runs --by regularizer,beta,stochastic,dropout \
-		--columns $(HEADS),worst_case_test_accuracy --out reports/dib-regularizers/table.md
-	vprobe zoo summary reports/dib-mnist/runs --by regularizer,stochastic,dropout,weight_decay \
-		--columns train_accuracy,test_accuracy --out reports/dib-mnist/table.md
 	vprobe zoo summary reports/dib-sufficiency/runs --by head_width --out reports/dib-sufficiency/table.md \
 		--columns width_1_train_loss,width_2_train_loss,width_4_train_loss,width_8_train_loss,width_16_train_loss

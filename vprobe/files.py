@@ -11,7 +11,7 @@ import tempfile
 import time
 import uuid
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
@@ -55,10 +55,12 @@ def check_suffix(path: Path, suffixes: Sequence[str]) -> str:
     return path.suffix.lower()
 
 
-def check_output(path: Path, suffixes: Sequence[str]) -> None:
-    """Refuse, before any work, a file that could not be written."""
+def check_output(path: Path, suffixes: Sequence[str], inputs: Iterable[object] = ()) -> None:
+    """Refuse, before any work, a file that could not be written, or that is one of the `inputs`."""
     check_suffix(path, suffixes)
     check_writable(path.parent)
+    if path.exists() and any(path.resolve() == Path(str(given)).expanduser().resolve() for given in inputs):
+        raise UsageError(f"{path}: an output file is also an input. Give it another name.")
 
 
 def check_writable(folder: Path) -> None:

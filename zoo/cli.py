@@ -14,6 +14,7 @@ import click
 from vprobe.cli import options
 from vprobe.cli.display import print_table, printable, say, warn
 from vprobe.cli.start import started
+from vprobe.files import check_output
 from vprobe.runtime.progress import duration, showing
 
 if TYPE_CHECKING:
@@ -178,6 +179,8 @@ def summary(paths: tuple[Path, ...], by: str, columns: str, out: tuple[Path, ...
     """
     from zoo.status import means_over_seeds
 
+    for path in out:
+        check_output(path, (".md", ".csv", ".tex", ".png", ".pdf"), paths)
     means = means_over_seeds(paths, options.names(by), options.names(columns))
     table = means.table()
     print_table(table.header, table.rows)

@@ -6,6 +6,7 @@ import os
 from functools import cache
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +15,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -171,3 +173,21 @@ def test_the_pages_in_a_browser_at_a_phones_width(cli, table, program):
             assert page.evaluate("document.documentElement.scrollWidth") <= 360
             assert page.locator(".verdict").bounding_box()["y"] < 200
         assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")[:2] == [8, 8]
+
+
+def test_a_category_that_a_csv_cannot_tell_from_an_empty_cell_is_refused(cli):
+    table = pd.DataFrame({"region": ["NA", "EU"] * 20, "zone": list("abcd") * 10, "label": [0, 1] * 20})
+    table.to_csv("d.csv", index=False)
+    model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(table[["region", "zone"]], table.label)
+    joblib.dump(model, "m.joblib")
+    Path("load.py").write_text("import joblib\ndef load(path): return joblib.load(path)")
+    assert (
+        "'NA' in column 'region'"
+        in cli("assess", "m.joblib", "--model", "load.py:load", "--data", "d.csv", status=1).stderr
+    )
+
+
+def test_a_model_that_is_run_wrongly_gets_no_number():
+    x, y = blobs(90)
+    result = vprobe.assess(fitted(nn.Linear(6, 3), x, (y + 1) % 3), (x, y), unlabelled=x)
+    assert (result.accuracy, result.unlabelled_accuracy, result.temperature) == (None, None, 1)

@@ -1,10 +1,12 @@
 """Both callbacks in their own frameworks."""
 
+from datetime import timedelta
+
 import lightning
 import pytest
 import torch
 import transformers
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, EMAWeightAveraging, ModelCheckpoint
 from torch import nn
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
@@ -59,6 +61,28 @@ def test_lightning_stops_early_and_keeps_the_best_checkpoint(tmp_path):
     assert trainer.current_epoch == accuracies.index(max(accuracies)) + 4 < 100
     net.load_state_dict(torch.load(saver.best_model_path)["state_dict"])
     assert vprobe.measure(net.net, (X, Y), measures="gap_score").metrics()["stand_in_accuracy"] == max(accuracies)
+
+
+def test_every_saved_checkpoint_has_the_score_of_its_own_averaged_weights(tmp_path):
+    saver = ModelCheckpoint(tmp_path, monitor="stand_in_accuracy", mode="max", save_top_k=-1)
+    callbacks = [EMAWeightAveraging(decay=0.9), for_lightning.MeasureCallback(submodule="net", every=3), saver]
+    net, _ = fit(callbacks, 3, tmp_path)
+    assert len(saver.best_k_models) == 3
+    for path, score in saver.best_k_models.items():
+        net.load_state_dict(torch.load(path)["state_dict"])
+        afterwards = vprobe.measure(net.net, (X, Y), measures="gap_score")
+        assert afterwards.metrics()["stand_in_accuracy"] == pytest.approx(float(score))
+
+
+def test_loops_that_would_get_the_score_of_other_weights_or_data_are_refused(tmp_path):
+    callback = for_lightning.MeasureCallback(submodule="net")
+    by_time = ModelCheckpoint(monitor="stand_in_accuracy", train_time_interval=timedelta(seconds=1))
+    for other, words in ((EMAWeightAveraging(), "Put MeasureCallback last"), (by_time, "saved by time")):
+        with pytest.raises(vprobe.InputError, match=words):
+            fit([callback, other], 1, tmp_path)
+    limited = lightning.Trainer(callbacks=callback, limit_train_batches=2, logger=False, default_root_dir=tmp_path)
+    with pytest.raises(vprobe.InputError, match="first batches"):
+        limited.fit(Net(), DataLoader(TensorDataset(X, Y), 32))
 
 
 def trainer_for(folder, epochs, **more):

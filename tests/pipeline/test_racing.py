@@ -108,6 +108,8 @@ def test_a_broken_file_stops_no_other_and_each_format_keeps_names_as_text(cli, f
     assert json.loads(Path("r.json").read_text())[-1]["checkpoint"] == "=a|<b>.pt"
     assert list(csv.DictReader(Path("r.csv").read_text().splitlines()))[-1]["checkpoint"] == "'=a|<b>.pt"
     assert r"a\|&lt;b&gt;.pt" in Path("r.md").read_text()
+    assert "Left out" in Path("r.md").read_text()
+    assert "also an input" in cli("rank", folder, *FLAGS[:3], "r.csv", "--out", "./r.csv", status=2).stderr
     assert "End the name in" in cli("rank", folder, *FLAGS, "--out", "r.pdf", status=2).stderr
 
 

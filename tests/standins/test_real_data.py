@@ -18,6 +18,7 @@ from tests.text.tiny import reviews
 from vprobe.data.objects import as_data
 from vprobe.notes import Caution
 from vprobe.standins import choice
+from vprobe.standins.blends import blends_among
 from vprobe.standins.choice import chooser_for
 from vprobe.standins.scoring import Tally
 
@@ -56,7 +57,7 @@ def test_metrics_are_those_of_scikit_learn(seed, classes):
         assert tally.pseudo_values()["accuracy"].mean().item() == pytest.approx(expected["accuracy"])
 
 
-@pytest.mark.parametrize("jitter", [0, 0.01])
+@pytest.mark.parametrize("jitter", [0, 0.01, 0.7])
 @pytest.mark.parametrize("oversampled", [False, True])
 def test_copies_and_near_copies_count_once(jitter, oversampled):
     x, y = blobs(120, 20, spread=6)
@@ -68,6 +69,23 @@ def test_copies_and_near_copies_count_once(jitter, oversampled):
     )
     assert len(maker_of(copied).sample) == 120
     assert found.value == pytest.approx(plain.value, abs=0.06) and plain.value > 0.08
+
+
+def test_rows_that_smote_blended_are_left_out():
+    x, y = blobs(120, 8, spread=3)
+    rare, generator = x[y == 0], torch.Generator().manual_seed(0)
+    own, place = (torch.randint(high, (300,), generator=generator) for high in (len(rare), 5))
+    neighbours = rare[torch.cdist(rare, rare).argsort(1)[own, 1 + place]]
+    blends = rare[own].lerp(neighbours, torch.rand(300, 1, generator=generator))
+    sample = maker_of((torch.cat([x, blends]), torch.cat([y, torch.zeros(300).long()]))).sample
+    assert sample.rows.tolist() == list(range(120))
+
+
+def test_rows_that_lie_on_lines_by_nature_all_stay():
+    along = torch.rand(300, 1, generator=torch.Generator().manual_seed(0))
+    grid = torch.cartesian_prod(*[torch.arange(6.0)] * 3)
+    for x, y in ((along * torch.arange(1.0, 5), along[:, 0] > 0.5), (grid, grid.sum(1) > 2)):
+        assert not blends_among(x, y.long()).any()
 
 
 def test_repeated_sentences_count_once():

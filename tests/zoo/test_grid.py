@@ -62,7 +62,7 @@ def test_mistakes_are_refused_before_training(cli, text, words):
     assert "g.toml" in message and words in message and not Path("results").exists()
 
 
-@pytest.mark.parametrize("name", ["check", "beta-mini", "mnist-mini", "regularizers-10k", "sufficiency-mini"])
+@pytest.mark.parametrize("name", ["table1", "table3", "beta-mini", "sufficiency-mini"])
 def test_the_reports_dib_runs_are_those_of_the_shipped_grids(name):
     stored = Path(__file__).parents[2] / "reports" / f"dib-{name.partition('-')[0]}" / "runs"
     for run in load_grid(f"dib-{name}").runs:

@@ -14,6 +14,9 @@ from vprobe.records.assessment import OnUnlabelled
 MOST_ROWS, FEW_ROWS = 5000, 200
 # Shares have plainly moved where this much of the data lies in other classes than chance allows.
 PLAINLY_MOVED = 0.05
+# Other shares alone do not make inputs so easy to tell from the training set.
+UNMISTAKABLE = 0.95
+MOST_COPIES = 0.25
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,11 @@ class Unlabelled:
         notes = []
         if len(self.inputs) < FEW_ROWS:
             notes.append(Note("few_unlabelled", f"{len(self.inputs)} unlabelled inputs give only a rough estimate"))
-        if shift.differs is not False and shift.moved_shares is None and self._seems_moved():
+        if (share := self._answering.maker.share_of_copies(self.inputs)) > MOST_COPIES:
+            text = f"{share:.0%} of the unlabelled inputs equal training examples, which flatters the estimate"
+            notes.append(Note("unlabelled_copies", text))
+        may_have_moved = shift.moved_shares is None and shift.distinguishability < UNMISTAKABLE
+        if shift.differs is not False and may_have_moved and self._seems_moved():
             text = (
                 "on the unlabelled data, the predictions crowd into other classes than in training, which counts as "
                 f"errors. If the classes' shares really are so, the accuracy is {self._under(self._shares).mean():.0%}"

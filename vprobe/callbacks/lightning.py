@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
+from torch.utils.data import SequentialSampler
+
 from vprobe.callbacks.watching import Watcher
 from vprobe.errors import InputError, validated
 
@@ -38,13 +40,15 @@ class MeasureCallback(Watcher, Callback):
         self.every, self.submodule = validated("every", every, int, gt=0), submodule
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        """The loader's batches must be what the model takes."""
+        """A loop in which the logged value would not be that of the saved weights is refused."""
         self.begin_run()
         self._by_step: dict[int, dict[str, float]] = {}
-        is_overridden = _LIGHTNING.utilities.model_helpers.is_overridden
-        for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
-            if self.train is None and any(is_overridden(hook, owner) for owner in (module, trainer.datamodule)):
-                raise InputError(f"{hook} changes the batches. Give MeasureCallback the data as the model takes it.")
+        if self.train is None:
+            _check_loader(trainer, module)
+        if any(saver._train_time_interval for saver in self._savers_that_watch(trainer)):
+            raise InputError("checkpoints that are saved by time would get older scores. Save by steps or by epochs.")
+        if _averagers(trainer.callbacks[trainer.callbacks.index(self) :]):
+            raise InputError("the weights must be averaged before they are measured. Put MeasureCallback last.")
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
         """Before a checkpoint that is saved by steps."""
@@ -60,11 +64,41 @@ class MeasureCallback(Watcher, Callback):
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         """Otherwise they look after this, from the first epoch on."""
         epochs = trainer.current_epoch + 1
-        if epochs % self.every == 0 or not self._by_step or epochs == trainer.max_epochs:
+        # A saver of the one best checkpoint passes over a score that it has seen. Any other would use it again.
+        periods = [saver.every_n_epochs for saver in self._savers_that_watch(trainer) if saver.save_top_k != 1]
+        is_due = any(period and epochs % period == 0 for period in (self.every, *periods))
+        if is_due or not self._by_step or epochs == trainer.max_epochs:
             self._log(trainer, module)
+
+    def _savers_that_watch(self, trainer: Any) -> list[Any]:
+        own = ("stand_in_", "vprobe_", *self.measures)
+        return [saver for saver in trainer.checkpoint_callbacks if str(getattr(saver, "monitor", "")).startswith(own)]
 
     def _log(self, trainer: Any, module: Any) -> None:
         if (step := trainer.global_step) not in self._by_step:
-            moment, model = {"epoch": trainer.current_epoch, "step": step}, trainer.strategy.model
+            moment, model = {"epoch": trainer.current_epoch, "step": step}, _as_saved(trainer)
             self._by_step[step] = self.take(model, trainer.train_dataloader, moment, trainer.world_size, self.submodule)
         module.log_dict(self._by_step[step], sync_dist=True)
+
+
+def _averagers(callbacks: list[Any]) -> list[Any]:
+    return [each for each in callbacks if isinstance(each, getattr(_LIGHTNING.callbacks, "WeightAveraging", ()))]
+
+
+def _as_saved(trainer: Any) -> Any:
+    """Where weights are averaged, checkpoints hold the average."""
+    averagers = _averagers(trainer.callbacks)
+    return averagers[0]._average_model.module if averagers else trainer.strategy.model
+
+
+def _check_loader(trainer: Any, module: Any) -> None:
+    """Its batches must be what the model takes, and all of them must be trained on."""
+    is_overridden = _LIGHTNING.utilities.model_helpers.is_overridden
+    for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
+        if any(is_overridden(hook, owner) for owner in (module, trainer.datamodule)):
+            raise InputError(f"{hook} changes the batches. Give MeasureCallback the data as the model takes it.")
+    loader = trainer.train_dataloader
+    sampler = getattr(loader, "sampler", None)
+    is_in_order = isinstance(sampler, SequentialSampler) or getattr(sampler, "shuffle", None) is False
+    if is_in_order and trainer.num_training_batches < len(loader) and not trainer.fast_dev_run:
+        raise InputError("the trainer uses only the loader's first batches. Give MeasureCallback those examples.")

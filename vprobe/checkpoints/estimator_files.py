@@ -43,7 +43,7 @@ def _loaded(path: Path, loader: str, arguments: dict[str, Any]) -> Checkpoint:
     open_parameters = [name for name in inspect.signature(function).parameters if name not in arguments]
     takes_path = bool(open_parameters) and path.suffix != ".py"
     mark = FileMark.of(path)
-    with as_input_error(f"{path}: {loader} cannot load it", "Fix that function.", Exception):
+    with as_input_error(f"{path}: {loader} cannot load it", "Check the file and that function.", Exception):
         fitted = function(**arguments, **{open_parameters[0]: str(path)}) if takes_path else function(**arguments)
     if isinstance(fitted, nn.Module):
         raise InputError(f"{path}: no weights for the network of {loader} can be read here. Give its checkpoint.")

@@ -30,7 +30,7 @@ def assess(checkpoint: str, outs: tuple[Path, ...], as_json: bool, **given: Any)
     from vprobe.report.assessment import SUFFIXES
 
     for out in outs:
-        check_output(out, SUFFIXES)
+        check_output(out, SUFFIXES, options.inputs_among([checkpoint], given))
     flags, train = options.popped_flags(given), given.pop("data")
     with started(given["device"]):
         from vprobe.pipeline.assess import assess

@@ -7,7 +7,7 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.display import say, show, warn
-from vprobe.files import check_suffix
+from vprobe.files import check_output
 from vprobe.tables.model import TARGETS
 
 if TYPE_CHECKING:
@@ -93,11 +93,8 @@ def correlate(
 
 def _check_outputs(outputs: list[tuple[Path, tuple[str, ...]]], inputs: tuple[Path, ...]) -> None:
     for path, suffixes in outputs:
-        check_suffix(path, suffixes)
-    places = {path.resolve() for path, _ in outputs}
-    if places & {path.resolve() for path in inputs}:
-        raise click.UsageError("an output file is also an input. Give it another name.")
-    if len(places) < len(outputs):
+        check_output(path, suffixes, inputs)
+    if len({path.resolve() for path, _ in outputs}) < len(outputs):
         raise click.UsageError("two outputs have one name. Give each its own.")
 
 

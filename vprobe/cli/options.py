@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ data_dir = click.option(
 device = click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N. [default: CUDA where there is one]")
 batch_size = click.option(
     "--batch-size",
-    type=POSITIVE,
+    type=click.IntRange(1, 10**6),
     metavar="N",
     help="The most examples to run at once. [default: what suits the device]",
 )
@@ -137,6 +137,12 @@ _FLAGS = (
     "scaler", "train_size", "train_indices", "classes", "tokenizer", "max_tokens", "normalize", "input_size", "crop",
     "interpolation", "decode",
 )  # fmt: skip
+
+
+def inputs_among(paths: Iterable[str], given: dict[str, Any]) -> list[object]:
+    """Whatever a command's arguments may name as a file to read, with the files in folders of data."""
+    folders = (Path(given[name]) for name in ("data", "unlabelled", "stand_ins") if given[name])
+    return [*paths, *given.values(), *(file for folder in folders for file in folder.glob("*.*"))]
 
 
 def popped_flags(given: dict[str, Any]) -> Any:

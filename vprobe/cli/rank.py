@@ -40,7 +40,7 @@ def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_j
     from vprobe.report.ranking import SUFFIXES
 
     for out in outs:
-        check_output(out, SUFFIXES)
+        check_output(out, SUFFIXES, options.inputs_among(paths, given))
     if plot is not None:
         check_output(plot, (".png", ".pdf"))
     errors, flags, train = Errors(), options.popped_flags(given), given.pop("data")

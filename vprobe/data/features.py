@@ -66,8 +66,11 @@ class Features:
 
     def _values(self, column: Column, cells: Cells, name: str) -> np.ndarray:
         own = cells.frame[name]
+        if column.words is not None and self._has_types:
+            return column.coded(own)
         if column.words is not None:
-            return column.coded(own if self._has_types else own.mask(own.isin(EMPTY)))
+            column.read_as_empty.update(own[own.isin(EMPTY)])
+            return column.coded(own.mask(own.isin(EMPTY)))
         numbers = _truths(own) if own.dtype.kind not in "iuf" else pd.Series([np.nan])
         numbers = numbers if numbers.notna().any() else cells.numbers(name)
         cells.refuse(name, numbers.abs() > np.finfo(np.float32).max, "is not finite")

@@ -18,6 +18,7 @@ class Column:
     """`dtype` is pandas'. A column of words holds each cell's place in `words`, which grows as new ones are met.
 
     Categories that are all numbers are held as those numbers, and `spellings` has the category for each.
+    `read_as_empty` are the words, such as NA, that were taken for empty cells.
     """
 
     name: str
@@ -25,6 +26,7 @@ class Column:
     words: dict[Any, int] | None = None
     spellings: dict[float, Any] = field(default_factory=dict)
     empty: Any = np.nan
+    read_as_empty: set[str] = field(default_factory=set)
 
     @property
     def is_category(self) -> bool:

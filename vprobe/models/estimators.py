@@ -25,6 +25,7 @@ class Estimator(nn.Module):
     Attributes:
         classes: The names of its outputs, if it knows them.
         features: The columns that it was fitted on, if it knows them.
+        words: The categories that its encoders know.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Estimator(nn.Module):
         self.logits_of = logits_of
         self.classes = classes
         self.features = features
+        self.words: set[str] = set()
 
     @classmethod
     def of(cls, fitted: Any) -> "Estimator":
@@ -60,7 +62,9 @@ class Estimator(nn.Module):
             logits = np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
             return logits if predicted is None else _with_answers_ahead(logits, predicted[:, None] == fitted.classes_)
 
-        return cls(name, logits_of, tuple(map(_class_name, getattr(fitted, "classes_", ()))), features)
+        estimator = cls(name, logits_of, tuple(map(_class_name, getattr(fitted, "classes_", ()))), features)
+        estimator.words = set(_words_known_to(fitted))
+        return estimator
 
     def forward(self, logits: Tensor) -> Tensor:
         """They are there already."""
@@ -68,6 +72,12 @@ class Estimator(nn.Module):
 
     def applied_to(self, data: Data) -> Data:
         """The data with its logits in the place of its inputs."""
+        for column in getattr(data.train.source, "columns", ()):
+            for word in sorted(column.read_as_empty & self.words):
+                raise InputError(
+                    f"{data.name}: {word!r} in column {column.name!r} reads as an empty cell, and the model knows it "
+                    "as a category. Save the table as Parquet, which tells the two apart."
+                )
         return data.with_splits(
             lambda split: replace(split, source=Transformed(_as_table(split.source), self.logits_of))
         )

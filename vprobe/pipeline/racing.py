@@ -18,6 +18,7 @@ from vprobe.tables.model import Model
 
 NO_MODELS = "no model could be ranked."
 MOVED_SHARES = Note("moved_shares", "the unlabelled classes have other shares than in training, which is allowed for")
+DIFFERS = Note("unlabelled_differs", "the unlabelled data differs from the training set, so its estimates are rough")
 
 
 def rank_by_racing(entrants: list[Entrant], metric: str | None, unlabelled: Any, on_error: OnError | None) -> Ranking:
@@ -110,4 +111,6 @@ def _on_unlabelled(
             stood_for[Lane(found.inputs, 1, [found.score])] = lane
     if shift and shift.moved_shares:
         doubts.append(MOVED_SHARES)
+    elif shift and shift.differs:
+        doubts.append(DIFFERS)
     return Race(list(stood_for), "accuracy"), stood_for, doubts

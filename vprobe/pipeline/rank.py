@@ -59,6 +59,8 @@ def rank(
     """
     if metric is not None:
         check_metric(metric)
+    failures: list[InputError] = []
+    on_error = on_error and _also_kept_in(failures, on_error)
     if is_of_records(source, train, unlabelled, flags, stand_ins):
         table = load_models(source)
         for problem in table.problems:
@@ -75,8 +77,17 @@ def rank(
         else:
             field = entrants.from_models(_by_name(source), train, tokenizer, options)
         ranking = racing.rank_by_racing(field, metric, unlabelled, on_error)
+    ranking.cautions += [f"Left out: {error}" for error in failures]
     ranking.warn_unless_checked()
     return ranking
+
+
+def _also_kept_in(failures: list[InputError], on_error: Callable[[InputError], None]) -> Callable[[InputError], None]:
+    def report(error: InputError) -> None:
+        failures.append(error)
+        on_error(error)
+
+    return report
 
 
 def is_of_records(source: Any, *about_models: Any) -> bool:

@@ -19,6 +19,7 @@ from vprobe.notes import Note
 from vprobe.pipeline.entrants import Entrant
 from vprobe.pipeline.measurement import Measurement
 from vprobe.pipeline.stand_ins import in_form_of
+from vprobe.plans.scaling import FITTED_HERE
 from vprobe.runtime.progress import stage
 from vprobe.standins.neutral import neutral_form
 from vprobe.standins.scoring import BLOCKS
@@ -54,7 +55,11 @@ class UnlabelledInputs:
             with stage("reading the unlabelled data"):
                 self._read[form] = read_unlabelled(self._given, train.source, measurement.loaded.plan.data_dir)
         inputs, model = self._read[form], measurement.subject.require_model().model
-        takes_only_numbers = not isinstance(model, Estimator) and measurement.loaded.plan.scaler in (None, "none")
+        takes_only_numbers = not isinstance(model, Estimator) and measurement.loaded.plan.scaler in (
+            None,
+            "none",
+            *FITTED_HERE,
+        )
         flaw, own_flaw = (getattr(split.source, "flaw", None) for split in (inputs, train))
         if flaw and takes_only_numbers and not own_flaw:
             raise InputError(flaw)

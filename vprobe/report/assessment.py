@@ -100,11 +100,11 @@ class Assessment:
         return [f"Accuracy on the unlabelled data: about {found.value:.1%}. {difference}."]
 
     def _about_temperature(self) -> str:
-        off = f"{abs(100 * self.overconfidence):.0f} points too {'sure' if self.overconfidence > 0 else 'unsure'}"
+        off = f"{abs(100 * self.overconfidence):.1f} points too {'sure' if self.overconfidence > 0 else 'unsure'}"
         if self.temperature == 1 and self.accuracy is None:
             return f"Probabilities: {off} on stand-ins, which may say little of real data. No temperature is given."
         if self.temperature == 1:
-            return f"Probabilities: leave them. They are {off} on stand-ins, which is too little to correct safely."
+            return f"Probabilities: leave them. They are {off} on stand-ins, which is within the error of stand-ins."
         return f"Probabilities: {off}. Divide the logits by a temperature of {self.temperature:.2f}."
 
     def _about_method(self) -> str:

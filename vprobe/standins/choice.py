@@ -76,7 +76,7 @@ class Chooser:
         return self.checked[recipe]
 
     def _cached_checks(self, name: str, make: Callable[[Maker], StandIns]) -> Checks:
-        key = self._key, name, VERSION
+        key = self._key, name
         checks = _CHECKS.get(key)
         if checks is None:
             checks = self._self_check.of(make)
@@ -114,13 +114,10 @@ class Chooser:
     def _held_out(self, examples: StandIns, most: int) -> Chosen:
         """Real examples need no check, but copies of training examples among them flatter a model."""
         made = ready_made(examples, most)
-        sample = self.maker.sample
-        own, others = self.maker.features(sample), self.maker.features(made.split.prepared(sample.preprocess))
-        known = {row.numpy().tobytes() for row in own}
-        share = sum(row.numpy().tobytes() in known for row in others) / len(others)
+        share = self.maker.share_of_copies(made.split)
         text = f"{share:.0%} of the held-out examples equal training examples. Unless new data does too, they flatter"
         notes = (Note("held_out_copies", text),) if share > FEW_COPIES else ()
-        return Chosen(replace(made, notes=notes), dict.fromkeys(METRICS, Check(True, examples=len(others))))
+        return Chosen(replace(made, notes=notes), dict.fromkeys(METRICS, Check(True, examples=len(made.split))))
 
     def _by_recipe(self, recipe: str, most: int, seed: int) -> Chosen:
         recipe = self.best_recipe() if recipe == "auto" else recipe

@@ -18,6 +18,7 @@ from vprobe.notes import Note
 from vprobe.runtime.hardware import one_thread
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import generator_for, seeded
+from vprobe.standins.blends import blends_among
 from vprobe.standins.generators import GENERATORS, SOURCE_LABEL_ODDS
 from vprobe.standins.neighbours import copies_among, firsts_of
 from vprobe.standins.pool import Pool, projected
@@ -111,6 +112,9 @@ class Maker:
     def counting_copies_once(cls, sample: Split) -> "Maker":
         """Copies that arose by nature, or that are few, stay as a group. Of any others, one stays for each label."""
         maker = cls(sample)
+        if are_rows(sample) and (is_blend := blends_among(maker.pool.sketches, sample.labels)).any():
+            sample = sample.subset((~is_blend).nonzero()[:, 0])
+            maker = cls(sample)
         groups, are_dense = copies_among(maker.pool.sketches, sample.labels, may_be_near=maker.pool.kind != "text")
         kept = firsts_of(groups + len(groups) * sample.labels)
         copies = len(sample) - len(kept)
@@ -135,6 +139,12 @@ class Maker:
     def features(self, split: Split) -> Tensor:
         """(examples, size): what the teacher and the pilots see of any inputs in the sample's form."""
         return torch.cat([projected(self.pool.standardized(x), MOST_FEATURES) for x in self.batches(split)])
+
+    def share_of_copies(self, split: Split) -> float:
+        """How many of these inputs equal an example."""
+        known = {row.numpy().tobytes() for row in self.features(self.sample)}
+        others = self.features(split.prepared(self.sample.preprocess))
+        return sum(row.numpy().tobytes() in known for row in others) / len(others)
 
     @property
     def may_have_teacher(self) -> bool:

@@ -10,6 +10,8 @@ NEAREST = 10
 NEAR_COPY, USUAL_NEIGHBOUR = 0.1, 30
 # And the nearest example that is no copy is at least this many times as far.
 GAP = 4
+# Where most examples have a near-copy by this wider share, the set was jittered.
+JITTERED_COPY = 0.25
 STANDARD_ERRORS = 3
 
 
@@ -51,13 +53,21 @@ def copies_among(sketches: Tensor, labels: Tensor, may_be_near: bool) -> tuple[T
     parts = [torch.cdist(block, distinct).topk(count + 1, largest=False) for block in distinct.split(BLOCK)]
     distances = torch.cat([part.values[:, 1:] for part in parts])
     neighbours = torch.cat([part.indices[:, 1:] for part in parts])
-    is_near = distances < (NEAR_COPY if may_be_near else 0) * distances[:, -1].median()
-    # In few dimensions, or among a few whole numbers, close examples are no copies: the next one is nearly as close.
-    before_a_gap = functional.pad(GAP * distances[:, :-1] < distances[:, 1:], (0, 1))
-    gaps_further_on = before_a_gap.flip(1).cumsum(1).flip(1)
-    is_near &= gaps_further_on > 0
+    is_near = _are_near(distances) if may_be_near else torch.zeros_like(distances, dtype=torch.bool)
     classes = torch.zeros_like(counts).scatter_reduce(0, places, labels, "amax")
     return _joined(is_near, neighbours)[places], _are_dense(counts, distances[:, :NEAREST].mean(1), classes)
+
+
+def _are_near(distances: Tensor) -> Tensor:
+    """Which of each example's neighbours, at these rising distances, are its near-copies."""
+    # In few dimensions, or among a few whole numbers, close examples are no copies: the next one is nearly as close.
+    before_a_gap = functional.pad(GAP * distances[:, :-1] < distances[:, 1:], (0, 1))
+    stand_apart = before_a_gap.flip(1).cumsum(1).flip(1) > 0
+    usual = distances[:, -1].median()
+    seem_jittered = stand_apart & (distances < JITTERED_COPY * usual)
+    if seem_jittered[:, 0].float().mean() > 0.5:
+        return seem_jittered | (distances < 2 * distances[seem_jittered].median())
+    return stand_apart & (distances < NEAR_COPY * usual)
 
 
 def _joined(is_near: Tensor, neighbours: Tensor) -> Tensor:

@@ -1,0 +1,47 @@
+"""Rows that SMOTE made: each lies on the line between two others of its class, and no test row does."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from vprobe.standins.neighbours import BLOCK, USUAL_NEIGHBOUR
+
+STRAIGHT = -0.99999
+# Rows of whole numbers or of few columns lie on lines by nature. A blend has so many entries that no other row has.
+FEWEST_NEW_ENTRIES = 3
+LEAST_SHARE = 0.1
+
+
+def blends_among(sketches: Tensor, labels: Tensor) -> Tensor:
+    """Whether each row is one. SMOTE leaves the largest class alone, so none is if every class seems to have some."""
+    may_be_blend = torch.stack([_is_unique(column) for column in sketches.T]).sum(0) >= FEWEST_NEW_ENTRIES
+    classes = [(labels == label).nonzero()[:, 0] for label in labels.unique()]
+    found = [members[_blends_in_class(sketches[members], may_be_blend[members])] for members in classes]
+    oversampled = [own for own, members in zip(found, classes, strict=True) if len(own) > LEAST_SHARE * len(members)]
+    is_blend = torch.zeros(len(labels), dtype=torch.bool)
+    if 0 < len(oversampled) < len(classes):
+        is_blend[torch.cat(oversampled)] = True
+    return is_blend
+
+
+def _is_unique(column: Tensor) -> Tensor:
+    _, places, counts = column.unique(return_inverse=True, return_counts=True)
+    return counts[places] == 1
+
+
+def _blends_in_class(rows: Tensor, may_be_blend: Tensor) -> Tensor:
+    """As blends are taken out, the ends of the longer lines come within reach."""
+    is_blend = torch.zeros_like(may_be_blend)
+    while (open_rows := (may_be_blend & ~is_blend).nonzero()[:, 0]).numel():
+        is_between = torch.cat([_lie_between(rows[block], rows[~is_blend]) for block in open_rows.split(BLOCK)])
+        if not is_between.any():
+            break
+        is_blend[open_rows[is_between]] = True
+    return is_blend
+
+
+def _lie_between(rows: Tensor, others: Tensor) -> Tensor:
+    """Whether two of each row's neighbours lie in opposite directions."""
+    nearest = torch.cdist(rows, others).topk(min(USUAL_NEIGHBOUR, len(others)), largest=False).indices
+    directions = functional.normalize(others[nearest] - rows[:, None], dim=2)
+    return (directions @ directions.mT).amin((1, 2)) < STRAIGHT
