@@ -122,8 +122,8 @@ def test_the_guide_to_tables(follow, capsys):
 
 
 def test_the_guide_to_zoos(follow):
-    _, (*_, status, correlated) = follow("docs/guides/zoo.md")
-    assert "4 done" in status and "4 models" in correlated
+    _, (_, trained, _, correlated) = follow("docs/guides/zoo.md")
+    assert "4 done" in trained and "4 models" in correlated
 
 
 def test_the_example_of_a_card():

@@ -158,4 +158,4 @@ def test_the_gpu_benchmark_runs():
     spec = RunSpec(width=8, z_dim=8, lr=0.02, batch_size=20)
     with pretend_gpu(), patch.multiple(torch.cuda, reset_peak_memory_stats=int, max_memory_allocated=int):
         tables = gpu.default_measures(spec, 60), gpu.training({"small": spec}, 60)
-    assert [len(table.rows) for table in tables] == [1, 8, 1] and len(tables[1].notes) == 1
+    assert [len(table.rows) for table in tables] == [7, 1]

@@ -33,7 +33,7 @@ def networks(work: Path) -> Iterator[dict[str, Any]]:
         hparams = vprobe.Record.load(file).hparams
         if hparams["label_noise"] == NOISE and hparams["seed"] == 0:
             checkpoint = file.with_name("checkpoint.pt")
-            plan = vprobe.resolve(checkpoint)
+            [plan] = vprobe.resolve(checkpoint)
             noisy, clean = (each.training_data(DataReader()) for each in (plan, replace(plan, label_noise=None)))
             yield row_of(Path(plan.data).name, checkpoint, None, noisy.train.labels != clean.train.labels)
 

@@ -83,9 +83,9 @@ def plot(rows: pd.DataFrame) -> Figure:
     for axes, (title, kinds) in zip(figure.subplots(1, 3, sharey=True), panels.items(), strict=True):
         own = rows[rows.kind.isin(kinds)]
         truth, value, low, high = (100 * own[column] for column in ("truth", "value", "low", "high"))
-        axes.axline((0, 0), slope=1, color="grey", linewidth=0.8)
+        axes.axline((50, 50), slope=1, color="grey", linewidth=0.8)
         axes.errorbar(truth, value, (value - low, high - value), fmt="o", markersize=3, ecolor="#1f77b440")
-        axes.set(title=title, xlabel="Test accuracy, %", xlim=(0, 100), ylim=(0, 100))
+        axes.set(title=title, xlabel="Test accuracy, %", xlim=(30, 100), ylim=(30, 100))
     figure.axes[0].set_ylabel("Estimate from training data, %")
     return figure
 

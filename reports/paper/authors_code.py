@@ -69,7 +69,7 @@ def main(shared: Path) -> None:
     """Write authors-code.md beside this file."""
     flags = {"model": f"{shared}/vgg-zoo/nets.py:Vgg", "train_size": 2000, "normalize": "cifar10"}
     ways, rows = {way for pair in PAIRS.values() for way in pair}, []
-    options = options_for("cpu", False, 0, None)
+    options = options_for(None, False, 0, None)
     for entrant in from_checkpoints([str(shared / "vgg-zoo")], "cifar10", flags, options, None):
         with entrant.opened() as measurement:
             subject = measurement.subject

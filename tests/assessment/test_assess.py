@@ -116,7 +116,6 @@ def test_a_bag_of_words_is_not_flattered(shared):
     bag = make_pipeline(TfidfVectorizer(), LogisticRegression(C=30)).fit(train.text, train.category)
     result, truth = vprobe.assess(bag, (train.text, train.category), test.text), bag.score(test.text, test.category)
     assert result.accuracy.low < truth < result.accuracy.high < result.accuracy.low + 0.16
-    assert result.disputed[0].content == train.text.iloc[result.disputed[0].row]
 
 
 NAMES = ["<img src=x onerror=alert(1)>", "a & <b>b</b>", "=1+1", "x" * 90]

@@ -100,7 +100,7 @@ def trainer_for(folder, epochs, **more):
 def test_the_trainer_trains_to_the_same_bits(tmp_path):
     weights = []
     for is_watched in (False, True):
-        trainer = trainer_for(tmp_path, 3, eval_strategy="epoch", save_strategy="no")
+        trainer = trainer_for(tmp_path, 3, eval_strategy="epoch" if is_watched else "no", save_strategy="no")
         if is_watched:
             callback = for_transformers.MeasureCallback(measures=SEVERAL, settings=SMALL).add_to(trainer)
         trainer.train()
@@ -125,7 +125,7 @@ def test_a_large_set_is_watched_on_a_sample_unless_told_otherwise(tmp_path, monk
     monkeypatch.setattr("vprobe.callbacks.watching.MOST_IN_FULL", 100)
     monkeypatch.setattr("vprobe.callbacks.watching.SAMPLE", 60)
     callbacks = [for_lightning.MeasureCallback(submodule="net", **options) for options in ({}, {"sample": None})]
-    net, _ = fit(callbacks, 1, tmp_path)
+    net, _ = fit(list(callbacks), 1, tmp_path)
     sampled, whole = (callback.records[0].measures["gap_score"] for callback in callbacks)
     assert whole.answers == vprobe.measure(net.net, (X, Y), measures="gap_score").measures["gap_score"].answers
     assert (sampled.answers.count, sampled.settings["sample"], whole.answers.count) == (150, 60, 600)

@@ -169,7 +169,8 @@ def test_every_measure_gives_the_same_value_or_a_reason(way, outputs):
         else:
             slack = 0.02 if name.startswith("v_") else 1e-9
             assert found[name].value == pytest.approx(wanted.value, rel=0.01, abs=slack), (name, found[name].reason)
-    assert estimates(model, outputs)["entropy"].value == found["entropy"].value, "the user's model was changed"
+    again = vprobe.measure(model, data(outputs), measures="entropy").measures
+    assert again["entropy"].value == found["entropy"].value, "the user's model was changed"
 
 
 def test_autocast_around_the_call_changes_nothing_and_inside_the_model_little():

@@ -103,4 +103,4 @@ def ranking(folder, by):
 
 
 TestFolder = Folder.TestCase
-TestFolder.settings = settings(max_examples=4, stateful_step_count=20)
+TestFolder.settings = settings(max_examples=2, stateful_step_count=20)

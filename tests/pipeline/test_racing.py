@@ -83,7 +83,7 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
 
 
 def test_models_of_different_folds_are_noticed_without_their_names():
-    x, y = blobs(1000, 8, 4, spread=2.6)
+    x, y = blobs(1000, 8, 4, spread=3.2)
     folds = torch.arange(1000) // 200
     forests = {name: ExtraTreesClassifier(30).fit(x[folds != fold], y[folds != fold]) for fold, name in enumerate("ab")}
     assert "different folds" in " ".join(vprobe.rank(forests, train=(x.numpy(), y.numpy())).cautions)

@@ -288,7 +288,7 @@ def test_a_mended_formula_is_measured_again_and_never_pooled(measure, monkeypatc
 def test_an_out_that_cannot_be_written_is_found_before_any_work(measure, cli):
     Path("taken").write_text("")
     message = cli("measure", "missing.pt", "--data", "d.npz", "--out", "taken/results", status=1).stderr
-    assert "records cannot be written there" in message and "missing.pt" not in message
+    assert "nothing can be written there" in message and "missing.pt" not in message
 
 
 def test_a_cut_record_of_other_settings_is_set_aside(measure, cli):

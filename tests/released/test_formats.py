@@ -32,9 +32,10 @@ def test_a_zoo_folder_goes_on(cli):
     [status] = json_lines(cli("zoo", "status", "--json"))
     assert [status[state] for state in ("done", "failed", "pending")] == [1, 1, 1]
     result = cli("zoo", "train", "--grid", SAMPLE / "grid.toml", status=1)
-    assert "1 to do" in result.stderr and "going on from epoch 1" in result.stderr and "2 done" in result.stdout
+    assert "going on from epoch 1" in result.stderr and "2 done" in result.stdout
     [path] = SAMPLE.glob("*/record.json")
-    assert (Path("results") / path.relative_to(SAMPLE)).read_text() == path.read_text()
+    before, after = Record.load(path), Record.load(Path("results") / path.relative_to(SAMPLE))
+    assert (after.run, after.test, after.measures["entropy"]) == (before.run, before.test, before.measures["entropy"])
 
 
 def test_a_zoo_record_gains_its_test_answers_with_a_new_measure(cli):

@@ -65,9 +65,9 @@ def values(form):
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_same_values(form):
     assert values(form)["loss"] == pytest.approx(tiny.loss_one_at_a_time(tiny.trained(), ENCODE, TABLE), rel=1e-3)
-    # Stand-ins are made from the words where there are any, and else from the tokens.
-    has_words = form in ("a Dataset of text", "named classes in another order", "sentences", "a DataFrame")
-    expected = values("a mapping") | ({"gap_score": values("sentences")["gap_score"]} if has_words else {})
+    # Stand-ins are made from the words, unless the tokens come without their name.
+    is_unnamed = form in ("ids and mask", "ids alone")
+    expected = values("sentences") | ({"gap_score": values("ids alone")["gap_score"]} if is_unnamed else {})
     assert None not in values(form).values() and values(form) == pytest.approx(expected, rel=2e-3)
 
 

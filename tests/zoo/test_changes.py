@@ -129,7 +129,8 @@ def test_a_released_run_gains_a_measure_and_is_not_trained_again(cli):
     after = json.loads(checkpoint.with_name("record.json").read_text())
     assert json_lines(result)[0]["state"] == "done"
     assert checkpoint.read_bytes() == weights and is_within(before["heads"], after["heads"])
-    assert after["measures"].pop("gap_score")["value"] is not None and is_within(before["measures"], after["measures"])
+    unchanged = {name: stored for name, stored in before["measures"].items() if not name.startswith("v_minimality")}
+    assert after["measures"].pop("gap_score")["value"] is not None and is_within(unchanged, after["measures"])
 
 
 def test_a_value_of_a_lower_version_is_taken_again_or_stays_if_the_weights_are_gone(train, own_registry):

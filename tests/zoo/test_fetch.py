@@ -52,10 +52,18 @@ def test_a_bad_download_leaves_nothing_and_a_repeat_gets_only_the_rest(cli, serv
     assert "plainnet44.pt: no whole download" in cli(*FETCH, "--mirror", address, status=1).stderr
     left = {path.name for path in Path("public-cifar10").rglob("*.p*") if path.suffix != ".yaml"}
     assert left == {"plainnet20.pt", "plainnet32.pt"}
-    spoil.clear()
-    cli(*FETCH, "--mirror", address)
-    assert len(checkpoints_in("public-cifar10")) == 28 == len(asked) - 1
     assert asked[0] == "/a-martyn/resnet/a9779154427bc5d28d89c213e1ae73613c353f74/pretrained/plainnet20.pt"
+    spoil.clear()
+    asked.clear()
+    cli(*FETCH, "--mirror", address)
+    assert len(checkpoints_in("public-cifar10")) == 28 == len(asked) + 2
+
+
+def test_a_download_that_breaks_off_is_tried_again(cli, server):
+    address, asked, spoil = server
+    spoil["plainnet32.pt"] = lambda content: content[:5000] if len(asked) == 2 else content
+    cli(*FETCH, "--mirror", address)
+    assert asked[1] == asked[2] and len(checkpoints_in("public-cifar10")) == 28
 
 
 def test_a_rate_limit_is_waited_out(cli, server):

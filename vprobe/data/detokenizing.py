@@ -25,7 +25,9 @@ NO_SENTENCES = Note(
 def with_wording(data: Data, tokenizer: Any, written: Iterable[list[list[str]]], models_limit: int | None) -> Data:
     """The data keeps its tokens. `written` are columns that may hold its sentences; failing those, they are decoded."""
     train = data.train
-    if not isinstance(train.source, Fields) or train.wording is not None or not hasattr(tokenizer, "decode"):
+    if train.wording is not None or not hasattr(tokenizer, "decode"):
+        return data
+    if not isinstance(train.source, Fields) or "input_ids" not in train.source.fields:
         return data
     if not train.read(torch.arange(1)).is_tokens or not torch.equal(train.rows, torch.arange(len(train))):
         return data

@@ -72,7 +72,7 @@ class Estimator(nn.Module):
 
     def applied_to(self, data: Data) -> Data:
         """The data with its logits in the place of its inputs."""
-        for column in getattr(data.train.source, "columns", ()):
+        for column in data.train.source.columns if isinstance(data.train.source, Frame) else ():
             for word in sorted(column.read_as_empty & self.words):
                 raise InputError(
                     f"{data.name}: {word!r} in column {column.name!r} reads as an empty cell, and the model knows it "

@@ -18,6 +18,7 @@ from vprobe.standins.making import StandIns
 from vprobe.standins.neutral import as_inputs
 from vprobe.standins.scoring import Tally
 from vprobe.stats.racing import Lane, Score
+from vprobe.tables.model import Model
 
 FIRST_ROUND = 250
 # A metric that counts each class alike is first judged once the rarest class has so many stand-ins.
@@ -59,12 +60,11 @@ class Contestant:
         self.advance()
 
     @property
-    def record(self) -> Record:
+    def model(self) -> Model:
         """What is known of the model, under its present name."""
         record = self.sheet.record
-        return replace(
-            record, checkpoint=replace(record.checkpoint, path=self.entrant.name), hparams=self.entrant.hparams
-        )
+        checkpoint = replace(record.checkpoint, path=self.entrant.name)
+        return Model.of(replace(record, checkpoint=checkpoint, hparams=self.entrant.hparams), self.entrant.name, "")
 
     def advance(self) -> None:
         """Add the next round's score to its lane."""

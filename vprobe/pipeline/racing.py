@@ -29,8 +29,8 @@ def rank_by_racing(entrants: list[Entrant], metric: str | None, unlabelled: Any,
         with blaming(entrant.name, on_error):
             contestant = Contestant(entrant, by)
             contestants[contestant.lane] = contestant
-    models = {lane: Model.of(each.record, each.entrant.name, "") for lane, each in contestants.items()}
-    race = _raced(contestants, models, by, on_error)
+    race = _raced(contestants, by, on_error)
+    models = {lane: contestant.model for lane, contestant in contestants.items()}
     entries = {lane: _entry(race, contestants[lane], models[lane]) for lane in race.lanes}
     doubts: list[Note] = []
     if unlabelled is not None:
@@ -47,9 +47,7 @@ def rank_by_racing(entrants: list[Entrant], metric: str | None, unlabelled: Any,
     return completed([entries[lane] for lane in order], ordered_models, metrics_shown(metric, shares), doubts)
 
 
-def _raced(
-    contestants: dict[Lane, Contestant], models: dict[Lane, Model], metric: str, on_error: OnError | None
-) -> Race:
+def _raced(contestants: dict[Lane, Contestant], metric: str, on_error: OnError | None) -> Race:
     """A model that is being run wrongly must not stop the others, and stays at its first round."""
 
     def advance(lane: Lane) -> bool:
@@ -59,7 +57,7 @@ def _raced(
             return True
         return False
 
-    wrong = [lane for lane in contestants if models[lane].is_measured_wrongly]
+    wrong = [lane for lane in contestants if contestants[lane].model.is_measured_wrongly]
     race = Race([lane for lane in contestants if lane not in wrong], metric)
     race.run(advance)
     race.lanes += wrong

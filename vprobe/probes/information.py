@@ -179,8 +179,12 @@ def _judged(
         estimate = replace(estimate, details=details | {"control": share})
         is_dead = share is not None and not share >= DEAD_SHARE
         # A dead probe stays near guessing. One far below it has learned something false, which the floor would hide.
-        if deficit > max(value, negligible * (5 if is_dead else 1)):
-            cause = MEMORIZED_NOISE if features.is_noisy else "give them more epochs or a wider family"
+        # Fresh noise cannot be memorized, but probes that are fitted with it are a little off without it.
+        is_redrawn = features.redraw is not None
+        if deficit > max(value, negligible * (5 if is_dead or is_redrawn else 1)):
+            cause = (
+                MEMORIZED_NOISE if features.is_noisy and not is_redrawn else "give them more epochs or a wider family"
+            )
             return replace(estimate, value=None, stderr=None, reason=WORSE_THAN_GUESSING.format(deficit) + cause)
         if is_dead:
             estimate = replace(estimate, notes=[Note("dead_probe", DEAD)])

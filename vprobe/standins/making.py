@@ -112,7 +112,7 @@ class Maker:
     def counting_copies_once(cls, sample: Split) -> "Maker":
         """Copies that arose by nature, or that are few, stay as a group. Of any others, one stays for each label."""
         maker = cls(sample)
-        if are_rows(sample) and (is_blend := blends_among(maker.pool.sketches, sample.labels)).any():
+        if isinstance(maker.pool, RowPool) and (is_blend := blends_among(maker.pool.sketches, sample.labels)).any():
             sample = sample.subset((~is_blend).nonzero()[:, 0])
             maker = cls(sample)
         groups, are_dense = copies_among(maker.pool.sketches, sample.labels, may_be_near=maker.pool.kind != "text")
