@@ -12,7 +12,7 @@ from vprobe.text_table import Table
 
 HERE = Path(__file__).parent
 SEEDS, FITS = 3, 0.99
-HEADS = {"ordinary": "ordinary head", "worst_case": "worst-case head", "equation_20": "worst-case head, γ = 0.1"}
+HEADS = {"ordinary": "ordinary head", "worst_case": "worst case, γ = 0.02", "equation_20": "worst case, γ = 0.1"}
 FAMILIES = {2: "V⁻-DIB", 32: "V-DIB", 256: "V⁺-DIB"}
 ORDER = ["None", "Gaussian", "Dropout", "Weight decay", "VIB", *FAMILIES.values(), "V-DIB, SGD and a second draw"]
 
@@ -32,7 +32,7 @@ def moments() -> Iterator[dict]:
     for record in map(Record.load, HERE.glob("runs/*/record.json")):
         method, beta, minimality = method_of(record.hparams), record.hparams["beta"], record.measures["v_minimality"]
         run = {"method": method, "beta": beta, "name": f"{method}, β = {beta:g}" if beta else method}
-        run |= {"seed": record.hparams["seed"], "minimality": minimality.value}
+        run |= {"seed": record.hparams["seed"], "minimality": None if minimality.notes else minimality.value}
         for head, fit in record.heads.items():
             for place, (train, test) in enumerate(fit.search, 1):
                 step = place * fit.settings["steps"] // len(fit.search)
@@ -56,6 +56,7 @@ def table(last: pd.DataFrame) -> Table:
         f"Means of {SEEDS} seeds, with standard errors, in nats. Guessing has a loss of 2.30.",
         f"† A head fits under {FITS:.0%} of the training set, so it is not one that the theorem speaks of. "
         "The mean share follows.",
+        "V-minimality is n/a where a probe was dead or saturated.",
     ]
     return Table("Test log loss", ["Regularizer", *HEADS.values(), "V-minimality"], rows, notes)
 
@@ -64,7 +65,7 @@ def plot_over_beta(last: pd.DataFrame) -> None:
     """Figure 15, for the first seed. The dotted line is the Gaussian encoder without a regularizer."""
     figure, panels = plots.panels(3, 3.6, 3.4)
     worst = last[(last["head"] == "worst_case") & (last.seed == 0)]
-    titles = {"test": "Worst-case head's test loss", "fit": "Its training accuracy", "minimality": "V-minimality"}
+    titles = {"test": "Worst-case test loss, γ = 0.02", "fit": "Its training accuracy", "minimality": "V-minimality"}
     for axes, (column, title) in zip(panels, titles.items(), strict=True):
         for method, own in worst[worst.beta > 0].groupby("method", sort=False):
             axes.plot(own.beta, own[column], "o-", label=method)

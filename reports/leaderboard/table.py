@@ -17,6 +17,9 @@ How well each measure orders [28 public CIFAR-10 models](../README.md#the-public
 [τ](../../docs/trust.md#three-terms), with its 95% interval. The models are of two families, so a measure can score well
 by only telling those apart. The last two columns show that.
 
+The six default measures and V-information lost saw all 50,000 training images. The rest saw 5,000, under `--quick`,
+which also narrows the probes. Stand-ins were designed with these models in view.
+
 ![The leading measures and the defaults, with their intervals](public-cifar10.png)
 """
 

@@ -68,6 +68,8 @@ class MeasureCallback(Watcher, Callback):
         periods = [saver.every_n_epochs for saver in self._savers_that_watch(trainer) if saver.save_top_k != 1]
         is_due = any(period and epochs % period == 0 for period in (self.every, *periods))
         if is_due or not self._by_step or epochs == trainer.max_epochs:
+            if any(each.should_update(epoch_idx=trainer.current_epoch) for each in _averagers(trainer.callbacks)):
+                self._by_step.pop(trainer.global_step, None)
             self._log(trainer, module)
 
     def _savers_that_watch(self, trainer: Any) -> list[Any]:

@@ -91,7 +91,7 @@ def _inputs_in(chunks: Iterator[Cells], roles: Roles | None, root: Path, has_typ
     roles = replace(roles, flaw=None) if roles else roles_of_inputs(first, has_types)
     inputs, count = TableInputs(first, roles, has_types), 0
     for cells in chain([first], chunks):
-        if roles.split in cells.frame:
+        if roles.split and roles.split in cells.frame:
             is_training = [str(name).lower() in TRAIN_NAMES for name in cells.texts(roles.split)]
             cells = Cells(cells.origin, cells.frame[~np.array(is_training)])
         if len(cells.frame):

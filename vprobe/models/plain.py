@@ -41,8 +41,12 @@ def plain_copy(model: nn.Module, share_weights: bool) -> nn.Module:
         for wrapper in filter(_is_wrapper, reversed(modules)):
             copies[id(wrapper)] = copy.deepcopy(unwrapped(wrapper), copies)
         for module in sharded:
-            state = _own_class(module).__getstate__(module)
-            state = {name: value for name, value in state.items() if not name.startswith("__composable")}
+            own_class: Any = _own_class(module)
+            state = {
+                name: value
+                for name, value in own_class.__getstate__(module).items()
+                if not name.startswith("__composable")
+            }
             copies[id(module)].__setstate__(copy.deepcopy(state, copies))
         plain = copy.deepcopy(model, copies)
     for module in plain.modules():

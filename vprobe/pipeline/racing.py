@@ -35,7 +35,8 @@ def rank_by_racing(entrants: list[Entrant], metric: str | None, unlabelled: Any,
     doubts: list[Note] = []
     if unlabelled is not None:
         race, stood_for, doubts = _on_unlabelled(UnlabelledInputs(unlabelled), contestants, entries, on_error)
-        entries, models = ({lane: held[stood_for[lane]] for lane in race.lanes} for held in (entries, models))
+        entries = {lane: entries[stood_for[lane]] for lane in race.lanes}
+        models = {lane: models[stood_for[lane]] for lane in race.lanes}
     if not entries:
         raise InputError(NO_MODELS)
     order = _best_first(entries)

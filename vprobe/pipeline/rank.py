@@ -77,7 +77,7 @@ def rank(
         else:
             field = entrants.from_models(_by_name(source), train, tokenizer, options)
         ranking = racing.rank_by_racing(field, metric, unlabelled, on_error)
-    ranking.cautions += [f"Left out: {error}" for error in failures]
+    ranking.cautions = [*ranking.cautions, *(f"Left out: {error}" for error in failures)]
     ranking.warn_unless_checked()
     return ranking
 

@@ -9,7 +9,7 @@ from vprobe.notes import CLASS_ORDER, NEAR_CHANCE
 Stored = dict[str, Any]
 
 # What a zoo's runs had before these could be set.
-_RECIPE = {"randaugment": 0, "mixup": 0.0, "cutmix": 0.0, "label_smoothing": 0.0, "pretrained": False}
+_RECIPE: Stored = {"randaugment": 0, "mixup": 0.0, "cutmix": 0.0, "label_smoothing": 0.0, "pretrained": False}
 _RECIPE |= {"keep": "last", "dib_optimizer": "sgd", "dib_redraw": True}
 # Warnings were stored as sentences, which begin like this.
 _CODES = {

@@ -28,7 +28,8 @@ def on_ray(
         log.info("the cluster has no GPU now, so jobs start on CPUs. To wait for one, give --device cuda")
     # Without max_calls=0, Ray ends a worker that has a GPU after each job.
     task = ray.remote(num_cpus=1, max_retries=ATTEMPTS - 1, max_calls=0)(reported)
-    waiting, running = deque(jobs), {}
+    waiting = deque(jobs)
+    running: dict[Any, Any] = {}
     try:
         while waiting or running:
             resources = ray.cluster_resources()

@@ -13,15 +13,16 @@ LEAST_SHARE = 0.1
 
 
 def blends_among(sketches: Tensor, labels: Tensor) -> Tensor:
-    """Whether each row is one. SMOTE leaves the largest class alone, so none is if every class seems to have some."""
+    """Whether each row is one. SMOTE leaves the largest class alone, so none is if all large classes seem to have some."""
     may_be_blend = torch.stack([_is_unique(column) for column in sketches.T]).sum(0) >= FEWEST_NEW_ENTRIES
     classes = [(labels == label).nonzero()[:, 0] for label in labels.unique()]
     found = [members[_blends_in_class(sketches[members], may_be_blend[members])] for members in classes]
-    oversampled = [own for own, members in zip(found, classes, strict=True) if len(own) > LEAST_SHARE * len(members)]
+    sizes = torch.tensor([len(members) for members in classes])
+    is_oversampled = torch.tensor([len(own) for own in found]) > LEAST_SHARE * sizes
     is_blend = torch.zeros(len(labels), dtype=torch.bool)
-    if 0 < len(oversampled) < len(classes):
-        is_blend[torch.cat(oversampled)] = True
-    return is_blend
+    if (~is_oversampled & (sizes >= sizes.max() / 2)).any():
+        is_blend[torch.cat(found)] = True
+    return is_blend & is_oversampled[labels.unique(return_inverse=True)[1]]
 
 
 def _is_unique(column: Tensor) -> Tensor:

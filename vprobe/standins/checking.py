@@ -59,7 +59,8 @@ class SelfCheck:
         """For each metric, the check of the stand-ins that `make` gives for a half."""
         if not self._halves:
             return dict.fromkeys(METRICS, Check(False, examples=self.examples))
-        estimated, confidence_errors = [], []
+        estimated = []
+        confidence_errors: list[float] = []
         for half in self._halves:
             made = make(half.maker)
             with one_thread():

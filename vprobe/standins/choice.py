@@ -150,7 +150,7 @@ def chooser_for(train: Split) -> Chooser:
     form = sample.preprocess.to_dict(), sample.source.raw_images, fields, padding, categories
     key = digest([_fingerprint(sample, train.derived), sample.rows.tolist(), form], 32)
     kept: dict[str, Chooser] = train.derived.setdefault("choosers", {})
-    kept[key] = kept.pop(key, None) or Chooser(sample, key)
+    kept[key] = kept.pop(key) if key in kept else Chooser(sample, key)
     if len(kept) > MOST_CHOOSERS:
         del kept[next(iter(kept))]
     return kept[key]
@@ -158,8 +158,8 @@ def chooser_for(train: Split) -> Chooser:
 
 def _fingerprint(sample: Split, derived: dict[object, Any]) -> str:
     """The same examples are hashed once for all checkpoints, since that may mean reading their files."""
-    last = derived.get("sample")
-    is_same = last is not None and last.source is sample.source
-    if not is_same or not (torch.equal(last.rows, sample.rows) and torch.equal(last.labels, sample.labels)):
+    last = derived.setdefault("sample", sample)
+    has_same_rows = last.source is sample.source and torch.equal(last.rows, sample.rows)
+    if not has_same_rows or not torch.equal(last.labels, sample.labels):
         derived["sample"] = sample
     return derived["sample"].fingerprint

@@ -14,6 +14,7 @@ from vprobe.probes.stack import Layers, Stack
 from vprobe.runtime.randomness import generator_for
 
 METHODS = ("unrolled", "reversal")
+SGD_RATE = 0.5
 OPTIMIZERS = ("sgd", "adam")
 ADAM_DECAYS, ADAM_EPSILON = (0.9, 0.999), 1e-8
 FULL_RATE_FEATURES, FULL_RATE_WIDTH = 24, 128
@@ -55,7 +56,7 @@ class DIB(nn.Module):
         depth: int = 1,
         method: str = "unrolled",
         steps: int = 5,
-        lr: float = 0.5,
+        lr: float = SGD_RATE,
         optimizer: str = "sgd",
         seed: int = 0,
     ) -> None:
@@ -64,6 +65,8 @@ class DIB(nn.Module):
             raise UsageError(unknown("method", method, METHODS))
         if optimizer not in OPTIMIZERS:
             raise UsageError(unknown("optimizer", optimizer, OPTIMIZERS))
+        if optimizer == "adam" and lr >= SGD_RATE:
+            raise UsageError(f"a rate of {lr} suits SGD, and would break Adam's heads. Give 50 times the encoder's.")
         if steps < 1:
             raise UsageError(f"steps is {steps}. Give 1 or more.")
         self.beta, self.method, self.steps, self.lr = beta, method, steps, lr

@@ -24,6 +24,8 @@ from vprobe.training.search import NoisySplit, search_by_adam
 
 DRAWS = 8
 
+PAPERS_RATE = 5e-5
+
 
 @dataclass(frozen=True)
 class NewHead:
@@ -38,7 +40,12 @@ class NewHead:
     epochs: int | None = field(default=None, metadata={"gt": 0})
     data: str | None = None
     steps: int | None = field(default=None, metadata={"ge": 10})
-    lr: float = 5e-5
+    lr: float = field(default=PAPERS_RATE, metadata={"gt": 0, "allow_inf_nan": False})
+
+    def __post_init__(self) -> None:
+        is_unused = self.lr != PAPERS_RATE if self.steps is None else self.epochs is not None
+        if is_unused:
+            raise ValueError("a head takes either epochs, or steps and lr")
 
     def settings(self) -> dict[str, Any]:
         """Those that decide its fit."""
