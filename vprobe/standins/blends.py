@@ -13,7 +13,7 @@ LEAST_SHARE = 0.1
 
 
 def blends_among(sketches: Tensor, labels: Tensor) -> Tensor:
-    """Whether each row is one. SMOTE leaves the largest class alone, so none is if all large classes seem to have some."""
+    """Whether each row is one. None is unless a large class has none, since SMOTE leaves the largest alone."""
     may_be_blend = torch.stack([_is_unique(column) for column in sketches.T]).sum(0) >= FEWEST_NEW_ENTRIES
     classes = [(labels == label).nonzero()[:, 0] for label in labels.unique()]
     found = [members[_blends_in_class(sketches[members], may_be_blend[members])] for members in classes]
