@@ -1,13 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
+PYTEST = $(VENV)/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-all lint docs
 
 demo: $(VENV)/.has-vprobe
 	$(VENV)/bin/vprobe demo
 
 test: $(VENV)/.has-test
-	$(VENV)/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-all: $(VENV)/.has-test
+	$(PYTEST)
 
 lint: $(VENV)/.has-lint
 	$(VENV)/bin/ruff check .
@@ -22,7 +26,7 @@ docs: $(VENV)/.has-docs
 
 $(VENV)/.has-vprobe: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --editable .
+	$(VENV)/bin/python -m pip install --quiet $(PIP_FLAGS) --editable .
 	touch $@
 
 $(VENV)/.has-%: $(VENV)/.has-vprobe

@@ -96,6 +96,7 @@ def test_the_dib_example_fits_and_hides_more_than_without_dib():
     assert found[0].value < found[1].value - 3 * math.hypot(found[0].stderr, found[1].stderr)
 
 
+@pytest.mark.slow
 def test_from_a_plugin_to_a_table_for_a_paper(cli, shared, own_registry, monkeypatch):
     subprocess.run([sys.executable, shared / "cifar10/unpack", "data"], check=True)
     monkeypatch.setenv("VPROBE_DATA_DIR", "data")

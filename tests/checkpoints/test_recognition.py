@@ -105,6 +105,7 @@ def test_the_public_resnet20_scores_as_published_with_no_flag(cli, shared):
     assert (test["accuracy"], round(test["loss"], 4)) == (0.9173, 0.3727)
 
 
+@pytest.mark.slow
 def test_cifar10_is_the_same_in_every_layout(shared, tmp_path):
     subprocess.run([sys.executable, shared / "cifar10/unpack", tmp_path, "python", "binary"], check=True)
     pickles, *others = (

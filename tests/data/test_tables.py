@@ -181,6 +181,7 @@ def test_a_table_of_image_paths_holds_what_the_folders_do(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_memory_grows_only_by_the_features_held(tmp_path):
     peaks = []
     for rows in (4000, 4000, 40_000):

@@ -102,5 +102,5 @@ def ranking(folder, by):
     return [(entry.checkpoint, entry.train_accuracy, entry.value, entry.tied_with) for entry in vprobe.rank(folder, by)]
 
 
-TestFolder = Folder.TestCase
+TestFolder = pytest.mark.slow(Folder.TestCase)
 TestFolder.settings = settings(max_examples=2, stateful_step_count=20)

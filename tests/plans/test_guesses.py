@@ -74,6 +74,7 @@ def test_larger_inputs_do_not_win_by_making_a_model_surer(measure, bias):
     assert found["train"]["loss"] == loss_of(model, x, y)
 
 
+@pytest.mark.slow
 def test_the_public_zoo_is_refused_without_a_flag_or_right_with_its_code(cli, shared):
     with (shared / "public-zoo/models.csv").open() as stream:
         rows = {row["file"]: row for row in csv.DictReader(stream)}

@@ -62,6 +62,7 @@ def test_the_normalization_of_training_is_found_where_larger_inputs_have_a_lower
     assert found["data"]["preprocess"]["mean"] == found["data"]["preprocess"]["std"] == [0.5]
 
 
+@pytest.mark.slow
 def test_resnet_20_has_its_values(cli, shared):
     checkpoint = shared / "checkpoints/resnet20-12fca82f.th"
     options = "--data", shared / "cifar10", "--quick", "--json"

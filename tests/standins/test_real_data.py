@@ -72,13 +72,14 @@ def test_copies_and_near_copies_count_once(jitter, oversampled):
 
 
 def test_rows_that_smote_blended_are_left_out():
-    x, y = blobs(120, 8, spread=3)
+    x, y = blobs(600, 8, classes=2, spread=3)
+    x, y = (part[(y == 1) | (torch.arange(600) < 80)] for part in (x, y))
     rare, generator = x[y == 0], torch.Generator().manual_seed(0)
     own, place = (torch.randint(high, (300,), generator=generator) for high in (len(rare), 5))
     neighbours = rare[torch.cdist(rare, rare).argsort(1)[own, 1 + place]]
     blends = rare[own].lerp(neighbours, torch.rand(300, 1, generator=generator))
     sample = maker_of((torch.cat([x, blends]), torch.cat([y, torch.zeros(300).long()]))).sample
-    assert sorted(sample.rows.tolist()) == list(range(120))
+    assert sorted(sample.rows.tolist()) == list(range(340))
 
 
 def test_rows_that_lie_on_lines_by_nature_all_stay():

@@ -81,6 +81,7 @@ def epochs(monkeypatch):
     return seen
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_change_nothing(cli, undisturbed, epochs):
     chance = random.Random(0)
     for sign in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
@@ -113,6 +114,7 @@ def test_a_full_disk_stops_the_sweep_and_loses_nothing(cli, undisturbed, monkeyp
     assert records("results") == undisturbed
 
 
+@pytest.mark.slow
 def test_two_processes_never_train_the_same_run(cli, undisturbed, epochs):
     other = start()
     wait_until(lambda: list(Path("results").glob("*/resume.state")), other)
@@ -184,6 +186,7 @@ def test_a_local_worker_dies_and_no_run_is_lost(undisturbed):
     assert "4 done" in process.communicate()[0] and records("results") == undisturbed
 
 
+@pytest.mark.slow
 def test_a_worker_of_a_two_node_ray_cluster_dies_and_no_run_is_lost(undisturbed, monkeypatch):
     # With clusters across machines turned off, Ray binds to loopback and never asks for a route to the outside.
     for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED"):
