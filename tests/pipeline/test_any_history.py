@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 from hypothesis import strategies as st
