@@ -177,10 +177,11 @@ def summary(paths: tuple[Path, ...], by: str, columns: str, out: tuple[Path, ...
     Example:
       vprobe zoo summary results/ --by beta --columns v_minimality,worst_case_gap --out beta.png
     """
+    from vprobe.report.means import SUFFIXES
     from zoo.status import means_over_seeds
 
     for path in out:
-        check_output(path, (".md", ".csv", ".tex", ".png", ".pdf"), paths)
+        check_output(path, SUFFIXES, paths)
     means = means_over_seeds(paths, options.names(by), options.names(columns))
     table = means.table()
     print_table(table.header, table.rows)

@@ -11,6 +11,7 @@ import vprobe
 from tests.made import SAMPLES, blobs, is_within, json_lines, small_mlp
 
 SAMPLE = SAMPLES / "results-1"
+DIGITS = "--data", "digits", "--train-size", 200
 MODELS = {
     "mlp": ("--model", "nets.py:mlp"),
     # Its record was made with this normalization, a wrong guess.
@@ -40,10 +41,7 @@ def test_values_are_unchanged_and_old_records_join_new_ones(cli, without_bfloat1
     before = vprobe.correlate("records").table
     stored = json.loads(path.read_text())
     options = (
-        "--data",
-        "digits",
-        "--train-size",
-        200,
+        *DIGITS,
         "--measures",
         ",".join(computed_today(stored)),
         "--probe-width",
@@ -57,7 +55,7 @@ def test_values_are_unchanged_and_old_records_join_new_ones(cli, without_bfloat1
 
 def test_the_normalization_of_training_is_found_where_larger_inputs_have_a_lower_loss(cli):
     shutil.copytree(SAMPLE, ".", dirs_exist_ok=True)
-    options = "--data", "digits", "--train-size", 200, "--measures", "entropy", "--json"
+    options = *DIGITS, "--measures", "entropy", "--json"
     [found] = json_lines(cli("measure", "gaussian.pt", "--model", "nets.py:gaussian", *options))
     assert found["data"]["preprocess"]["mean"] == found["data"]["preprocess"]["std"] == [0.5]
 
@@ -83,10 +81,7 @@ def test_old_records_open_whole_and_rank_and_correlate_as_they_did():
 def test_the_two_formulas_of_gap_score_are_never_pooled(cli):
     shutil.copytree(SAMPLE, ".", dirs_exist_ok=True)
     options = (
-        "--data",
-        "digits",
-        "--train-size",
-        200,
+        *DIGITS,
         "--measures",
         "gap_score",
         "--stand-ins",

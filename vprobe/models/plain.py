@@ -42,11 +42,8 @@ def plain_copy(model: nn.Module, share_weights: bool) -> nn.Module:
             copies[id(wrapper)] = copy.deepcopy(unwrapped(wrapper), copies)
         for module in sharded:
             own_class: Any = _own_class(module)
-            state = {
-                name: value
-                for name, value in own_class.__getstate__(module).items()
-                if not name.startswith("__composable")
-            }
+            whole_state = own_class.__getstate__(module)
+            state = {name: value for name, value in whole_state.items() if not name.startswith("__composable")}
             copies[id(module)].__setstate__(copy.deepcopy(state, copies))
         plain = copy.deepcopy(model, copies)
     for module in plain.modules():

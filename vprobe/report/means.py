@@ -14,6 +14,8 @@ from vprobe.stats.comparison import require_known
 from vprobe.tables.model import Model, measure_columns
 from vprobe.text_table import Table
 
+SUFFIXES = (".md", ".csv", ".tex", ".png", ".pdf")
+
 
 class Means:
     """For each combination of the hyperparameters `by`: the number of `runs`, and the `means` of the `columns`."""
@@ -35,7 +37,7 @@ class Means:
 
     def save(self, path: Path) -> None:
         """Write a table or a plot, as the suffix says."""
-        suffix = check_suffix(path, (".md", ".csv", ".tex", ".png", ".pdf"))
+        suffix = check_suffix(path, SUFFIXES)
         if suffix == ".csv":
             header = [*self.by, "runs", *(column + ending for column in self.columns for ending in ("", "_stderr"))]
             rows = [

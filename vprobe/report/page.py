@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from jinja2 import Environment, PackageLoader
-
 from vprobe.files import jsonable
 from vprobe.report import sections
+from vprobe.report.templating import rendered
 from vprobe.stats.analysis import Analysis
 from vprobe.stats.comparison import Comparison, in_order
 from vprobe.tables.model import TARGETS
@@ -14,8 +13,8 @@ from vprobe.tables.model import TARGETS
 def page(result: Comparison) -> str:
     """The whole HTML file."""
     views = ([] if result.by == "source" else [("all models", result.overall)]) + list(result.groups.items())
-    environment = Environment(loader=PackageLoader("vprobe.report"), autoescape=True, trim_blocks=True)
-    return environment.get_template("report.html").render(
+    return rendered(
+        "report.html",
         counted=sections.counted(result.overall),
         conclusions=sections.conclusions(result),
         cautions=result.problems + sections.cautions(result),

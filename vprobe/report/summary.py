@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from vprobe.report import markup
+from vprobe.report.templating import rendered
 from vprobe.text_table import Table
 
 
@@ -39,14 +40,8 @@ class Summary:
 
     def fragment(self) -> str:
         """For a notebook."""
-        return self._rendered("summary.html")
+        return rendered("summary.html", summary=self)
 
     def page(self) -> str:
         """A whole HTML file."""
-        return self._rendered("summary-page.html")
-
-    def _rendered(self, template: str) -> str:
-        from jinja2 import Environment, PackageLoader
-
-        environment = Environment(loader=PackageLoader("vprobe.report"), autoescape=True, trim_blocks=True)
-        return environment.get_template(template).render(summary=self)
+        return rendered("summary-page.html", summary=self)
