@@ -1,6 +1,8 @@
 """A table's cells, and the numbers in them as people and spreadsheets write them."""
 
 import math
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +17,56 @@ _FORM = r"[-+]?(?:(?:(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d*)?|\.\d+)(?:e[-+]?\d
 # A number as torch and NumPy print it.
 _PRINTED = r"^(?:tensor|array|np\.(?:float|int)\d+)\(\[?([^\[\],()]+)\]?(?:, ?\w+=.*)?\)$"
 _SWAP_MARKS = str.maketrans(".,", ",.")
+_TRUTHS = {"true": "1", "false": "0"}
+
+
+def numbers_in(column: pd.Series, origin: str, decimal: str = "") -> pd.Series:
+    """A column as float64, be it text with thousands separators, per cent signs, or true and false. Empty is NaN.
+
+    Args:
+        column: Its index holds the row numbers that an error shows.
+        origin: What an error calls the table.
+        decimal: The table's decimal mark. It decides what 1,234 is where no other cell of the column does.
+    """
+    if column.dtype.kind in "biuf":
+        return column.astype(float)
+    texts = _tidied(column).dropna().replace(_TRUTHS)
+    readable = _readable(texts)
+    refuse(column, origin, ~readable.any(axis=1), "is not a number")
+    marks = _decimal_marks(readable) or set(decimal)
+    ambiguous = readable.all(axis=1)
+    if len(marks) != 1:
+        cause = "may have a decimal comma or a thousands separator"
+        refuse(column, origin, ambiguous & texts.str.contains(","), cause)
+    has_comma = ~readable["."] | (ambiguous & (marks == {","}))
+    digits = texts.mask(has_comma, texts.str.translate(_SWAP_MARKS)).str.replace(",", "")
+    numbers = digits.str.rstrip("%").astype(object).astype(float)
+    return numbers.mask(texts.str.endswith("%"), numbers / 100).reindex(column.index)
+
+
+def refuse(column: pd.Series, origin: str, wrong: pd.Series, cause: str) -> None:
+    """Raise an error that names the first cell of a column that is marked as wrong, if any is."""
+    if wrong.any():
+        line = wrong.idxmax()
+        cell = str(column.at[line])[:40]
+        raise InputError(f"{origin}, row {line}: {cell!r} in column {column.name!r} {cause}. Correct the cell.")
+
+
+def decimal_mark(cells: Iterable[str]) -> str:
+    """The one mark that some of these cells can only be read with, or "" if there is none or there are both."""
+    marked = [cell for cell in cells if re.search(r"\d[.,]\d", cell[:40])]
+    marks = _decimal_marks(_readable(_tidied(pd.Series(marked, dtype=object))))
+    return marks.pop() if len(marks) == 1 else ""
+
+
+def with_thousands_read(frame: pd.DataFrame) -> pd.DataFrame:
+    """A table of decimal commas, with numbers in the columns that pandas left as text for points such as 1.234's."""
+    frame = frame.copy()
+    for name, column in frame.items():
+        texts = column.dropna().map(str).astype(object) if column.dtype.kind == "O" else pd.Series(dtype=object)
+        if texts.str.contains(".", regex=False).any() and _readable(texts)[","].all():
+            frame[name] = numbers_in(column, "", decimal=",")
+    return frame
 
 
 @dataclass(frozen=True)
@@ -98,9 +150,9 @@ def _holds_numbers(cells: pd.Series) -> bool:
 
 def _tidied(cells: pd.Series) -> pd.Series:
     """Lower case, without spaces or apostrophes between groups of digits; missing where the cell stands for nothing."""
-    texts = cells.map(str).astype(object).str.strip().str.lower().str.replace("−", "-")
+    texts = cells.astype(object).map(str).astype(object).str.strip().str.lower().str.replace("−", "-")
     texts = texts.str.replace(_PRINTED, r"\1", regex=True)
-    return texts.str.replace(r"(?<=\d)[\s'’](?=\d{3}|%)", "", regex=True).mask(texts.isin(EMPTY))
+    return texts.str.replace(r"(?<=\d)[\s'’](?=\d{3}|%)", "", regex=True).mask(texts.isin(EMPTY) | cells.isna())
 
 
 def _readable(texts: pd.Series) -> pd.DataFrame:

@@ -1,0 +1,233 @@
+"""The one reader of table files: CSV and its kin, JSON, Parquet and Excel workbooks.
+
+pandas makes every cell. This module finds what pandas must be told, and refuses what pandas would misread in silence.
+"""
+
+import csv
+import io
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import pandas as pd
+
+from vprobe.errors import DAMAGE, InputError, as_input_error
+from vprobe.files import open_text
+from vprobe.notes import warn
+from vprobe.tables.cells import decimal_mark, with_thousands_read
+from vprobe.tables.formats import SUFFIXES, format_of, json_rows
+from vprobe.tables.grid import SAMPLE_ROWS, Grid, Row, find_grid, grid_of_sheet
+
+__all__ = ["SUFFIXES", "StoredTable", "is_parquet", "read_tables"]
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    """A table of a file.
+
+    Args:
+        origin: What a message calls it.
+        name: That of its sheet or JSON list, and otherwise "".
+        frame: Its cells as pandas reads them. The index is the number by which a user finds each row.
+        reread: Reads some columns again, without guessing their types.
+        decimal: The decimal mark that its cells show, or "" if they show none or both.
+    """
+
+    origin: str
+    name: str
+    frame: pd.DataFrame
+    reread: Callable[[list[str]], pd.DataFrame]
+    decimal: str = ""
+
+    def written(self, columns: Sequence[str]) -> pd.DataFrame:
+        """These columns as the text that the file holds, so that "NA" and "007" stay. An empty cell is ""."""
+        if not len(columns):
+            return self.frame[[]]
+        cells = self.reread(list(columns))[list(columns)].astype(object)
+        return cells.where(cells.notna(), "").map(str).set_axis(self.frame.index)
+
+
+def is_parquet(path: Path) -> bool:
+    """Whether a file is Parquet, by its first bytes or its name."""
+    return format_of(path) == "parquet"
+
+
+def read_tables(path: Path, without: Sequence[str] = ()) -> list[StoredTable]:
+    """A workbook's sheets, a JSON object's lists, or a file's one table. Parquet's columns `without` stay unread."""
+    readers: dict[str, Callable[[Path], list[StoredTable]]] = {
+        "parquet": partial(_parquet, without=without),
+        "workbook": _workbook,
+        "json": _json,
+        "delimited": _delimited,
+    }
+    tables = readers[format_of(path)](path)
+    if not tables:
+        raise InputError(f"{path}: no table is in it. Give a header row, or a JSON object for each row.")
+    return tables
+
+
+def _parquet(path: Path, without: Sequence[str]) -> list[StoredTable]:
+    from pyarrow import ArrowException, parquet
+
+    def read(columns: list[str], **options: Any) -> pd.DataFrame:
+        with path.open("rb") as stream:
+            stored = [name for name in schema.names if name in map(str, columns)]
+            frame = pd.read_parquet(stream, columns=stored, **options)
+        named = [name for name in frame.index.names if name is not None and name not in frame]
+        return frame.reset_index(named) if named else frame
+
+    with as_input_error(f"{path}: unreadable Parquet", "Fetch or write it again.", ArrowException, *DAMAGE):
+        schema = parquet.read_schema(path)
+        frame = read([name for name in schema.names if name not in without])
+    # Parquet keeps only categories of text. pandas' metadata names the others.
+    for column in (schema.pandas_metadata or {}).get("columns", []):
+        name = column["name"]
+        if column["pandas_type"] == "categorical" and name in frame and frame[name].dtype != "category":
+            categories = pd.Index(read([name], dtype_backend="numpy_nullable")[name].dropna().unique().tolist())
+            frame[name] = pd.Categorical(frame[name], categories.sort_values(), column["metadata"]["ordered"])
+    frame.index = pd.RangeIndex(1, len(frame) + 1)
+    return [StoredTable(str(path), "", frame, partial(read, dtype_backend="numpy_nullable"))]
+
+
+def _json(path: Path) -> list[StoredTable]:
+    """A lone object is no row, but may hold lists of rows by name."""
+    rows = json_rows(path)
+    if len(rows) != 1 or not isinstance(lone := next(iter(rows.values())), dict):
+        return [_of_objects(str(path), "", rows)] if rows else []
+    return [
+        _of_objects(f"{path} ({name})", name, dict(enumerate(value, 1)))
+        for name, value in lone.items()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+    ]
+
+
+def _of_objects(origin: str, name: str, rows: dict[int, Any]) -> StoredTable:
+    for number, row in rows.items():
+        if not isinstance(row, dict):
+            raise InputError(f"{origin}, row {number}: not a JSON object. Give one object a row.")
+    objects = [_flattened(row) for row in rows.values()]
+    with as_input_error(f"{origin}: unreadable", "Save it as CSV or Parquet.", ValueError, OverflowError):
+        frame = pd.read_json(io.StringIO(json.dumps(objects)), precise_float=True).set_axis(list(rows))
+    return StoredTable(
+        origin, name, frame, lambda _: pd.DataFrame(objects, dtype=object).set_axis(frame.columns, axis=1)
+    )
+
+
+def _flattened(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A row in which {"a": {"b": 1}} has become {"a.b": 1}."""
+    cells = {}
+    for key, value in row.items():
+        cells |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return cells
+
+
+def _workbook(path: Path) -> list[StoredTable]:
+    """The sheets that hold a table. Beside one of several columns, a single column is taken for notes."""
+    from openpyxl import load_workbook
+
+    damage = *DAMAGE, BadZipFile, SyntaxError
+    with as_input_error(f"{path}: not a readable workbook", "Save it again as .xlsx.", *damage):
+        book = load_workbook(path, data_only=True)
+    tables = []
+    for sheet in book.worksheets:
+        origin = f"{path} ({sheet.title})"
+        _fill_merged_cells(sheet)
+        if grid := grid_of_sheet(origin, sheet.values):
+            skipped = set(range(sheet.max_row)) - {lines.start - 1 for lines in grid.lines}
+            read = partial(pd.read_excel, book, sheet.title, engine="openpyxl", skiprows=sorted(skipped))
+            tables.append(_of_grid(origin, sheet.title, grid, read))
+    return [table for table in tables if table.frame.shape[1] > 1] or tables
+
+
+def _fill_merged_cells(sheet: Any) -> None:
+    """Repeat a cell that is merged over several rows in each of them."""
+    for merged in list(sheet.merged_cells.ranges):
+        sheet.unmerge_cells(merged.coord)
+        for row in range(merged.min_row, merged.max_row):
+            sheet.cell(row + 1, merged.min_col).value = sheet.cell(row, merged.min_col).value
+
+
+def _delimited(path: Path) -> list[StoredTable]:
+    csv.field_size_limit(2**31 - 1)
+    with open_text(path) as stream:
+        if stream.encoding == "cp1252":
+            warn("encoding", f"{path} is not UTF-8, and is read as Windows-1252. If it is neither, save it as UTF-8")
+        stream.reconfigure(newline="")  # type: ignore[attr-defined]
+        lines = [line.strip("\ufeff\x1a") for line in stream]
+    dialect = _dialect(path, lines)
+    grid = find_grid(str(path), _csv_rows(path, lines, dialect))
+    if grid is None:
+        return []
+    content = "".join(lines[number - 1] for row in grid.lines for number in row).encode()
+    # Between commas, "1,2" is as likely a list as a number, so it stays the text that pandas gives.
+    decimal = "," if decimal_mark(grid.sample) == "," != dialect["delimiter"] else "."
+
+    def read(**options: Any) -> pd.DataFrame:
+        return pd.read_csv(
+            io.BytesIO(content), decimal=decimal, index_col=False, low_memory=False, **dialect, **options
+        )
+
+    return [_of_grid(str(path), "", grid, read)]
+
+
+def _dialect(path: Path, lines: list[str]) -> dict[str, Any]:
+    """The delimiter and quoting that give the most regular rows. pandas' defaults win a tie."""
+    dialects = [{"delimiter": mark, "skipinitialspace": skips} for skips in (False, True) for mark in ",;\t|"]
+    dialect = max(dialects, key=lambda dialect: _regularity(lines[:SAMPLE_ROWS], dialect))
+    if dialect["delimiter"] == "\t" and _has_bare_quotes(path, lines):
+        return dialect | {"quoting": csv.QUOTE_NONE}
+    return dialect
+
+
+def _regularity(lines: list[str], dialect: dict[str, Any]) -> tuple[float, int]:
+    """How many rows have the commonest number of cells, and that number. Rows of one cell count for a third."""
+    widths = Counter(len(row) for row in csv.reader(lines, **dialect) if row)
+    return max(((count if width > 1 else count / 3, width) for width, count in widths.items()), default=(0, 0))
+
+
+def _has_bare_quotes(path: Path, lines: list[str]) -> bool:
+    """Whether a TSV file quotes nothing, so that a sentence's quotation marks are only text."""
+    with suppress(InputError):
+        quoted_rows = sum(len(row) > 1 for _, row in _csv_rows(path, lines, {"delimiter": "\t"}))
+        widths = Counter(line.count("\t") for line in lines if line.strip())
+        return len(widths) == 1 and quoted_rows < widths.total()
+    return True
+
+
+def _csv_rows(path: Path, lines: list[str], dialect: dict[str, Any]) -> Iterator[Row]:
+    reader = csv.reader(lines, strict=True, **dialect)
+    start = 1
+    try:
+        for row in reader:
+            yield range(start, reader.line_num + 1), row
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, row {start}: {error}. Check for a stray quote or a cut line.") from error
+
+
+def _of_grid(origin: str, name: str, grid: Grid, read: Callable[..., pd.DataFrame]) -> StoredTable:
+    """The table that pandas' `read` gives, less its exact repeats of a column and its nameless, empty columns."""
+    with as_input_error(f"{origin}: unreadable", "Save it again as CSV.", ValueError, OverflowError):
+        frame = read(usecols=range(len(grid.header))).set_axis([lines.start for lines in grid.lines[1:]])
+    places = {}
+    for place, (title, (label, column)) in enumerate(zip(grid.header, frame.items(), strict=True)):
+        first = grid.header.index(title)
+        if title.strip() and first < place and not column.equals(frame.iloc[:, first]):
+            raise InputError(f"{origin}: two different columns are called {title!r}. Rename one.")
+        if first == place if title.strip() else column.notna().any():
+            places[label] = place
+
+    def reread(columns: list[str]) -> pd.DataFrame:
+        wanted = [label for label in places if label in columns]
+        cells = read(usecols=[places[label] for label in wanted], dtype=object, na_filter=False)
+        return cells.set_axis(wanted, axis=1)
+
+    decimal = decimal_mark(grid.sample)
+    frame = frame[list(places)]
+    return StoredTable(origin, name, with_thousands_read(frame) if decimal == "," else frame, reread, decimal)
