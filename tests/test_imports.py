@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-BASE = ["errors", "notes", "files", "cache", "text_table", "usercode", "runtime", "records"]
+BASE = ["errors", "notes", "redaction", "files", "cache", "text_table", "usercode", "runtime", "records"]
 READING = [*BASE, "tables", "stats", "report"]
 MEASURING = [
     *BASE,

@@ -7,6 +7,7 @@ import json
 import lzma
 import math
 import os
+import shutil
 import tempfile
 import time
 import uuid
@@ -20,22 +21,55 @@ from vprobe.errors import InputError, UsageError, as_input_error
 
 REPLACING_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2)
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# The files and folders that this process has read as inputs.
+_inputs: set[str] = set()
 
 
-def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
-    """Leave either the old file or the whole new one, whenever the process dies or the disk fills."""
+def protect(path: Path) -> None:
+    """Mark a file as an input, or all files under a folder, so that no output of this process replaces it."""
+    _inputs.add(_key(path))
+
+
+def unprotect(path: Path) -> None:
+    """Let a file be replaced again, since it proved to be no input."""
+    _inputs.discard(_key(path))
+
+
+def _key(path: Path) -> str:
+    return os.path.realpath(path).casefold()  # macOS and Windows ignore case.
+
+
+def _refuse_input(path: Path) -> None:
+    if path.exists() and any(_key(place) in _inputs for place in (path, *path.absolute().parents)):
+        raise UsageError(f"{path}: an output file is also an input. Give it another name.")
+
+
+def write_atomically(path: Path, content: str | bytes | memoryview, is_update: bool = False) -> None:
+    """Write a file so that the old one or the whole new one is left, even if the process dies or the disk fills.
+
+    The old file's permissions are kept. An input is refused, unless the content `is_update` of that very file.
+    """
+    if not is_update:
+        _refuse_input(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        partial.touch(0o600 if path.exists() else 0o666)
         with partial.open("wb") as stream:
             stream.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
             stream.flush()
             os.fsync(stream.fileno())
+        # There may be no old file, and not every system has groups or modes.
+        with suppress(OSError, AttributeError):
+            os.chown(partial, -1, path.stat().st_gid)
+        with suppress(OSError):
+            shutil.copymode(path, partial)
         _replace(partial, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+    unprotect(path)
 
 
 def _replace(new: Path, path: Path) -> None:
@@ -77,7 +111,8 @@ def uncompressed_name(path: Path) -> Path:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """A file in UTF-8, UTF-16, UTF-32 or Windows' Western code page, compressed or not."""
+    """Open an input in UTF-8, UTF-16, UTF-32 or Windows' Western code page, compressed or not."""
+    protect(path)
     opener = DECOMPRESSORS.get(path.suffix.lower(), open)
     damage = OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError
     with as_input_error(f"{path}: unreadable", "Check the path, and that it is whole UTF-8 text.", *damage):
@@ -136,7 +171,8 @@ def located(path: Path) -> Path:
 
 
 def file_sha256(path: Path) -> str:
-    """The hash of a file's bytes."""
+    """The hash of an input's bytes."""
+    protect(path)
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

@@ -44,7 +44,8 @@ class PublicZoo:
             self._copy(missing, local, out)
             return
         for name in track(missing, "downloading", len(missing)):
-            write_atomically(out / name, _download(self._url(name, mirror or GITHUB), self.models[name]["sha256"]))
+            content = _download(self._url(name, mirror or GITHUB), self.models[name]["sha256"])
+            write_atomically(out / name, content, is_update=True)
 
     def _copy(self, names: list[str], local: Path, out: Path) -> None:
         files = [path for path in local.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file()]
@@ -52,7 +53,7 @@ class PublicZoo:
         copies = {name: by_hash.get(self.models[name]["sha256"]) for name in names}
         for name, copy in copies.items():
             if copy is not None:
-                write_atomically(out / name, copy.read_bytes())
+                write_atomically(out / name, copy.read_bytes(), is_update=True)
         if absent := [name for name, copy in copies.items() if copy is None]:
             raise InputError(f"{local} has no unchanged copy of {listed(absent)}. Leave out --from to download those.")
 

@@ -107,12 +107,12 @@ def save_tensors(path: Path, content: dict[str, Any]) -> None:
 
     buffer = io.BytesIO()
     torch.save(content, buffer)
-    write_atomically(path, buffer.getbuffer())
+    write_atomically(path, buffer.getbuffer(), is_update=True)
 
 
 def save_yaml(path: Path, content: dict[str, Any]) -> None:
     """Write it whole or not at all."""
-    write_atomically(path, yaml.safe_dump(content, sort_keys=False, default_flow_style=None))
+    write_atomically(path, yaml.safe_dump(content, sort_keys=False, default_flow_style=None), is_update=True)
 
 
 def load_yaml(path: Path) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from vprobe.checkpoints.unpickle import ALLOW, Inert, read_file
 from vprobe.errors import InputError, as_input_error, listed
 from vprobe.files import digest, is_hidden
 from vprobe.records.identity import FileMark
+from vprobe.redaction import without_secrets
 from vprobe.usercode import files_of_classes
 
 SUFFIXES = {".pt", ".pth", ".th", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl", ".t7", ".model", ".torch"}
@@ -44,6 +45,9 @@ class Checkpoint:
     config: dict[str, Any] = field(default_factory=dict)
     module: nn.Module | None = None
     files: list[FileMark] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.hparams = without_secrets(self.hparams)
 
     @property
     def sha256(self) -> str | None:
@@ -111,18 +115,16 @@ def read_checkpoint(path: Path, choice: str | None = None, trust_code: bool = Fa
         raise InputError(f"{path}: it changed while it was being read. Measure it again.")
     found = _sets_of_weights(path, content)
     key, chosen = _choose(path, found, choice)
-    checkpoint = Checkpoint(path, chosen, key, [name for name in found if name != key], files=marks)
-    if isinstance(chosen, nn.Module):
-        checkpoint.module, checkpoint.weights = chosen, dict(chosen.state_dict())
-    if isinstance(content, Mapping) and TOP not in found:
-        checkpoint.entries = {str(name): value for name, value in content.items()}
-    if checkpoint.entries.get("vprobe_zoo", 1) != 1:
+    has_entries = isinstance(content, Mapping) and TOP not in found
+    entries = {str(name): value for name, value in content.items()} if has_entries else {}
+    if entries.get("vprobe_zoo", 1) != 1:
         raise InputError(f"{path}: it was written by a newer vprobe. Upgrade vprobe.")
-    checkpoint.config = hub_config(files[0])
-    if not checkpoint.from_zoo:
-        checkpoint.hparams = sidecar_hparams(files[0]) | loose_hparams(checkpoint.entries)
-    checkpoint.hparams |= flattened(hparams_in(checkpoint.entries))
-    return checkpoint
+    hparams = {} if "vprobe_zoo" in entries else sidecar_hparams(files[0]) | loose_hparams(entries)
+    hparams |= flattened(hparams_in(entries))
+    module = chosen if isinstance(chosen, nn.Module) else None
+    weights = chosen if module is None else dict(module.state_dict())
+    other_keys = [name for name in found if name != key]
+    return Checkpoint(path, weights, key, other_keys, entries, hparams, hub_config(files[0]), module, marks)
 
 
 def is_quantized(weights: Mapping[Any, Any]) -> bool:

@@ -12,6 +12,7 @@ from vprobe.checkpoints.hparams import KEYS, hparams_in, unwrapped
 from vprobe.checkpoints.matching import Mismatch, fits, load_weights
 from vprobe.checkpoints.tidying import tidied, which_part
 from vprobe.errors import InputError, as_input_error
+from vprobe.redaction import without_secrets
 from vprobe.usercode import load_callable
 
 
@@ -29,7 +30,7 @@ def build_own(
     builder = load_callable(reference)
     if args is None:
         args = checkpoint.model_args or _saved_arguments(checkpoint, builder)
-    what = f"{checkpoint.path}: {reference} failed with arguments {args}"
+    what = f"{checkpoint.path}: {reference} failed with arguments {without_secrets(args)}"
     with as_input_error(what, "Set them with --model-args.", Exception):
         model = builder(**args)
     if not isinstance(model, nn.Module):

@@ -71,7 +71,7 @@ def _train_candidates(folder: Path, data: Path) -> dict[str, float]:
             record = Record.load(file)
             assert record.test is not None
             name = "{width}-units-{max_epochs}-epochs.pt".format(**record.hparams)
-            truth[str(shutil.copy(file.with_name("checkpoint.pt"), folder / name))] = record.test.accuracy
+            truth[str(shutil.copyfile(file.with_name("checkpoint.pt"), folder / name))] = record.test.accuracy
     return truth
 
 

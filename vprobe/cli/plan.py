@@ -9,6 +9,7 @@ import click
 from vprobe.cli import options
 from vprobe.cli.display import Errors, say
 from vprobe.cli.start import started
+from vprobe.errors import blaming
 from vprobe.files import jsonable
 
 
@@ -46,7 +47,9 @@ def plan(
     if out is not None and len(plans) > 1:
         raise click.UsageError(f"--out takes one plan, and there are {len(plans)}. Use --save.")
     for each in plans:
-        card = each.save(out) if save or out else None
+        card = None
+        with blaming(str(out or each.name), errors.report):
+            card = each.save(out) if save or out else None
         if as_json:
             content = each.facts() | {"sources": each.sources, "notes": list(map(vars, each.notes))}
             click.echo(json.dumps(jsonable(content)))

@@ -8,7 +8,7 @@ from vprobe.data.images import ImageFiles
 from vprobe.data.labels import Part, assemble
 from vprobe.data.split import Data
 from vprobe.errors import InputError, listed
-from vprobe.files import read_text
+from vprobe.files import protect, read_text
 from vprobe.notes import warn
 
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".gif")
@@ -84,6 +84,7 @@ def _scan(folder: Path) -> Part:
     labels: list[str] = []
     stray = [child.name for child in folder.iterdir() if child.is_file() and _visible(child.name)]
     for class_folder in _subfolders(folder):
+        protect(class_folder)
         for parent, _, names in sorted(os.walk(class_folder, followlinks=True)):
             within = os.path.relpath(parent, folder)
             for name in sorted(names) if all(map(_visible, Path(within).parts)) else ():

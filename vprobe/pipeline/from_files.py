@@ -28,6 +28,7 @@ from vprobe.plans.resolving import OnError, Resolver
 from vprobe.plans.stating import Flags, PathLike, plan_of_flags
 from vprobe.records.identity import Origin
 from vprobe.records.record import Record
+from vprobe.redaction import without_secrets
 from vprobe.runtime.devices import choose_device
 from vprobe.runtime.parallel import Pool
 from vprobe.runtime.progress import stage, track
@@ -92,7 +93,8 @@ def measure_files(
     pool = Pool(workers, ray, device)
     here = pool.own_device()
     options = _checked_options(measures, settings or {}, probes or {}, stand_ins, tuple(map(Path, plugins)))
-    options = replace(options, heads=WORST_CASE if worst_case else {}, hparams=dict(hparams or {}), scores=scores)
+    options = replace(options, heads=WORST_CASE if worst_case else {}, scores=scores)
+    options = replace(options, hparams=without_secrets(hparams or {}))
     options = replace(options, quick=quick, seed=seed, device=device, batch_size=batch_size, out=Path(out))
     flagged = plan_of_flags(data, flags)
     check_writable(options.out)

@@ -1,5 +1,6 @@
 """The files that hold one model's records. No measured value is ever lost from them."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -47,7 +48,10 @@ class Store:
         with self._locked():
             present = readable(self.path)
             if present is not None and _would_lose(present, record):
-                present.save(self.path.with_suffix(f".{digest(replace(present, origin=None).to_json(), 8)}.json"))
+                aside = self.path.with_suffix(f".{digest(replace(present, origin=None).to_json(), 8)}.json")
+                present.save(aside)
+                with suppress(OSError):
+                    shutil.copymode(self.path, aside)
             if present is not None and is_of(present, record.identity):
                 added = {name: found for name, found in present.measures.items() if name not in record.measures}
                 record = replace(record, measures=record.measures | added, heads=present.heads | record.heads)

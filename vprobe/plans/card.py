@@ -1,6 +1,8 @@
 """A card: a plan's facts as a YAML file. Its paths start from its own folder."""
 
 import os
+import re
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,8 +16,9 @@ from vprobe.checkpoints.hub import PREFIX
 from vprobe.data.named import NAMED
 from vprobe.data.numbering import parse_classes
 from vprobe.data.preprocess import DECODINGS, Preprocess, parse_decoding, parse_size
-from vprobe.errors import InputError, UsageError, as_input_error, unknown
+from vprobe.errors import InputError, UsageError, as_input_error, listed, unknown
 from vprobe.files import jsonable, read_text, write_atomically
+from vprobe.redaction import without_secrets
 
 _PATHS = ("checkpoint", "model", "init", "data", "train_indices", "tokenizer", "scaler")
 
@@ -108,29 +111,51 @@ def card_beside(checkpoint: str) -> Path:
 
 
 def read_card(path: Path) -> dict[str, Any]:
-    """Its facts, with paths that start from the working folder."""
+    """Read a card's facts, with paths that start from the working folder."""
     with as_input_error(f"{path}: not a valid card", "Correct it, or delete it.", yaml.YAMLError, ValueError):
         _refuse_repeats(yaml.compose(read_text(path), yaml.SafeLoader))
-        facts = checked_facts(read_yaml(path))
-    facts["checkpoint"] = facts["checkpoint"] or path.name.removesuffix(CARD_SUFFIX)
-    return _with_paths(facts, path.parent, Path())
+        return _facts_of(read_yaml(path), path)
 
 
-def write_card(facts: dict[str, Any], path: str | Path | None) -> Path:
-    """Without a `path`, it goes beside the checkpoint."""
+def _facts_of(content: Any, card: Path) -> dict[str, Any]:
+    facts = checked_facts(content)
+    facts["checkpoint"] = facts["checkpoint"] or card.name.removesuffix(CARD_SUFFIX)
+    facts["hparams"] = facts["hparams"] and without_secrets(facts["hparams"])
+    return _with_paths(facts, card.parent, Path())
+
+
+def write_card(facts: dict[str, Any], path: str | Path | None, flagged: Collection[str] = ()) -> Path:
+    """Write a card, by default beside the checkpoint. Of a card that is there, only `flagged` facts may change."""
     checkpoint = facts.get("checkpoint", PREFIX)
     if path is None and checkpoint.startswith(PREFIX):
-        raise InputError(
-            f"{facts.get('checkpoint', facts['data'])}: no card can lie beside this. Name a file for it with --out."
-        )
+        name = facts.get("checkpoint", facts["data"])
+        raise InputError(f"{name}: no card can lie beside this. Name a file for it with --out.")
     path = card_beside(checkpoint) if path is None else Path(path)
     if not path.name.endswith(CARD_SUFFIX):
         raise UsageError(f"{path}: a card is known by its name. End that in {CARD_SUFFIX}.")
     if path == card_beside(checkpoint):
         facts = {name: value for name, value in facts.items() if name != "checkpoint"}
     content = jsonable(_with_paths(facts, Path(), path.parent))
-    write_atomically(path, yaml.safe_dump(content, default_flow_style=None, sort_keys=False, allow_unicode=True))
+    text = yaml.safe_dump(content, default_flow_style=None, sort_keys=False, allow_unicode=True)
+    if path.exists() and read_text(path) not in ("", text):
+        _refuse_loss(path, _facts_of(content, path), flagged)
+    write_atomically(path, text, is_update=True)
     return path
+
+
+def _refuse_loss(card: Path, facts: dict[str, Any], flagged: Collection[str]) -> None:
+    old, new = _by_dotted_names(read_card(card)), _by_dotted_names(facts)
+    lost = [name for name in old if old[name] != new.get(name) and name not in flagged]
+    if re.search(r"(^|\s)#", read_text(card)):
+        lost.append("comments")
+    if lost:
+        raise InputError(f"{card}: saving would lose this card's {listed(lost)}. Edit it, or move it away first.")
+
+
+def _by_dotted_names(facts: dict[str, Any]) -> dict[str, Any]:
+    """The settled facts, under the names that a plan's `sources` gives them."""
+    settled = {name: value for name, value in facts.items() if value is not None and name != "preprocess"}
+    return settled | {f"preprocess.{name}": value for name, value in facts["preprocess"].items()}
 
 
 def _with_paths(facts: dict[str, Any], old_start: Path, new_start: Path) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from vprobe.models.classifier import Classifier
 from vprobe.models.estimators import Estimator
 from vprobe.models.runner import WrongInput, check_finite
 from vprobe.plans.stating import Flags, PathLike, plan_of_flags, stated_plan
+from vprobe.redaction import without_secrets
 from vprobe.runtime.hardware import precision_name
 
 
@@ -44,7 +45,7 @@ def inspect(path: PathLike, flags: Flags | None = None) -> dict[str, Any]:
         "numbers": sum(value.numel() for value in tensors),
         "precision": sorted({precision_name(value.dtype) for value in tensors if value.is_floating_point()}),
         "hparams": plan.hparams,
-        "model_args": plan.model_args or checkpoint.model_args,
+        "model_args": without_secrets(plan.model_args or checkpoint.model_args),
         "trained_on": checkpoint.entries.get("data") if checkpoint.from_zoo else plan.data and {"name": plan.data},
         "warnings": [note.text for note in plan.notes],
     }

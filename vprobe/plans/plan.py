@@ -107,7 +107,7 @@ class Plan(Facts):
         Returns:
             The card's path.
         """
-        return write_card(self.facts(), path)
+        return write_card(self.facts(), path, [name for name, source in self.sources.items() if source == "flag"])
 
     def __repr__(self) -> str:
         facts = self.facts()

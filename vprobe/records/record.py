@@ -1,6 +1,7 @@
 """The record of one measured checkpoint, and its JSON form."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from vprobe.notes import Note
 from vprobe.records.estimate import ON_STAND_INS, Answers, Entries, Estimate
 from vprobe.records.identity import Identity, Origin
 from vprobe.records.upgrade import upgrade
+from vprobe.redaction import without_secrets
 from vprobe.text_table import Table
 
 FORMAT = 1
@@ -107,6 +109,9 @@ class Record:
     train_answers: Answers | None = field(default=None, repr=False)
     test_answers: Answers | None = field(default=None, repr=False)
 
+    def __post_init__(self) -> None:
+        self.hparams = without_secrets(self.hparams)
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def warnings(self) -> list[str]:
@@ -152,7 +157,7 @@ class Record:
         Args:
             path: A JSON file. Its folder is made if need be.
         """
-        write_atomically(Path(path), self.to_json(indent=1) + "\n")
+        write_atomically(Path(path), self.to_json(indent=1) + "\n", is_update=_holds_record(Path(path)))
 
     @classmethod
     def load(cls, path: str | Path) -> "Record":
@@ -182,6 +187,12 @@ class Record:
 
 
 _SCHEMA = TypeAdapter(Record)
+
+
+def _holds_record(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return is_record(json.loads(path.read_bytes()))
+    return False
 
 
 def is_record(content: Any) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vprobe.errors import InputError, listed
-from vprobe.files import is_hidden, uncompressed_name
+from vprobe.files import is_hidden, uncompressed_name, unprotect
 from vprobe.notes import collected_notes, warn
 from vprobe.records.record import Record, is_record
 from vprobe.tables.columns import Layout, models_in
@@ -91,6 +91,7 @@ def _read(path: Path, source: str, layout: Layout) -> list[FoundRecord] | list[M
         return _models_in_table(path, source, layout)
     if not any({"models", "measures"} <= entry.keys() for entry in objects):
         warn("not_a_record", f"{path} is not a record, and is passed over")
+    unprotect(path)
     return []
 
 
