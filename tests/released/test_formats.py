@@ -12,7 +12,7 @@ from vprobe import Record
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 SAMPLE, ZOO = SAMPLES / "zoo-1", SAMPLES / "zoo-2"
-RECORDS = sorted([*SAMPLES.glob("zoo-*/**/record.json"), *SAMPLES.glob("results-2/records/*.json")])
+RECORDS = sorted([*SAMPLES.glob("zoo-*/**/record.json"), *SAMPLES.glob("results-[23]/records/*.json")])
 
 
 @pytest.mark.parametrize("path", RECORDS, ids=lambda path: str(path.relative_to(SAMPLES)))
@@ -100,3 +100,58 @@ def test_a_new_dib_run_is_the_stored_one_of_revision_2_and_never_pools_with_revi
 
 def is_dib(path):
     return Record.load(path).hparams["regularizer"] == "dib"
+
+
+def test_a_zoo_of_images_and_of_a_table_keeps_its_values_and_gains_a_measure(cli):
+    shutil.copytree(SAMPLES / "zoo-3", ".", dirs_exist_ok=True)
+    before = {path: Record.load(path) for path in Path().glob("*/record.json")}
+    [status] = json_lines(cli("zoo", "status", ".", "--json"))
+    assert (len(before), status["done"], status["pending"]) == (2, 2, 2)
+    assert "2 runs, 0 to do" in cli("zoo", "train", "--grid", "finished.toml", "--out", ".").stderr
+    Path("wider.toml").write_text(Path("finished.toml").read_text().replace('"entropy"', '"entropy", "nc1"'))
+    assert "2 done" in cli("zoo", "train", "--grid", "wider.toml", "--out", ".").stdout
+    for path, stored in before.items():
+        now = Record.load(path)
+        assert now.measures.pop("nc1").value is not None
+        assert (now.measures, now.train, now.test, now.run) == (stored.measures, stored.train, stored.test, stored.run)
+    assert set(Path().glob("*/record*.json")) == set(before)
+
+
+def test_unfinished_runs_on_images_and_on_a_table_go_on_to_the_weights_of_undisturbed_ones(cli):
+    shutil.copytree(SAMPLES / "zoo-3", ".", dirs_exist_ok=True)
+    assert cli("zoo", "train", "--grid", "unfinished.toml", "--out", ".").stderr.count("going on from epoch 1") == 2
+    runs = json_lines(cli("zoo", "train", "--grid", "unfinished.toml", "--out", "anew", "--no-measure", "--json"))
+    assert len(runs) == 2
+    for run in runs:
+        assert_same_weights(Path(run["id"]), Path("anew", run["id"]))
+
+
+@pytest.mark.parametrize("grid", ["finished.toml", "unfinished.toml"])
+def test_a_zoo_still_notices_a_changed_cell_in_its_table(cli, grid):
+    shutil.copytree(SAMPLES / "zoo-3", ".", dirs_exist_ok=True)
+    header, first, *rest = Path("animals.csv").read_text().splitlines()
+    Path("animals.csv").write_text("\n".join([header, "9," + first.partition(",")[2], *rest]))
+    assert "another --out" in cli("zoo", "train", "--grid", grid, "--out", ".", status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["trained", "untrained"])
+def test_a_card_of_a_table_gives_its_record_again_and_the_stored_values_stay(cli, name):
+    shutil.copytree(SAMPLES / "results-3", ".", dirs_exist_ok=True)
+    [path] = Path("records").glob(f"{name}-*.json")
+    stored = Record.load(path)
+    options = "--trust-code", "--measures", "entropy,path_norm", "--json"
+    [anew] = json_lines(cli("measure", f"{name}.pt", *options, "--out", "anew"))
+    assert anew["train"] == pytest.approx(vars(stored.train), rel=1e-4)
+    assert anew["test"] == pytest.approx(vars(stored.test), rel=1e-4)
+    assert anew["hparams"]["steps"] == stored.hparams["steps"]
+    assert [note["code"] for note in anew["notes"]] == [note.code for note in stored.notes]
+    for measure in ("entropy", "path_norm"):
+        assert anew["measures"][measure]["value"] == pytest.approx(stored.measures[measure].value, rel=1e-4)
+    cli("measure", f"{name}.pt", *options, "--out", "records")
+    assert stored.measures in [Record.load(file).measures for file in Path("records").glob("*.json")]
+
+
+def test_records_with_notes_and_self_checks_rank(cli):
+    best, worst = json_lines(cli("rank", SAMPLES / "results-3/records", "--json"))
+    assert (best["checkpoint"], best["stand_in_accuracy"]) == ("trained.pt", pytest.approx(0.8167, abs=1e-4))
+    assert "near_chance" in [note["code"] for note in worst["notes"]]
