@@ -28,13 +28,15 @@ from vprobe.data.frames import in_columns_of
 from vprobe.data.objects import as_data
 from vprobe.data.split import Split
 from vprobe.errors import NotApplicable
-from vprobe.pipeline.contestant import counts_of, score_of
+from vprobe.pipeline.contestant import counts_of, scores_of
 from vprobe.pipeline.entrants import from_checkpoints, options_for
 from vprobe.pipeline.in_memory import InMemory
 from vprobe.pipeline.measurement import Measurement
 from vprobe.standins.calibration import confidence, matching_temperature
 from vprobe.standins.neutral import neutral_form
-from vprobe.stats.racing import Lane, Race, Score
+from vprobe.stats.racing import Contestant, race
+from vprobe.stats.ranking import Score, best_first
+from vprobe.tables.model import Model
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "real-data"))
@@ -166,19 +168,13 @@ def under_shift(answering: Answering, shifted: Split, real_temperature: float) -
     }
 
 
-def raced(scores: dict[str, list[Score]]) -> pd.DataFrame:
+def raced(scores: dict[str, dict[int, dict[str, Score]]]) -> pd.DataFrame:
     """The race that `rank` runs, on answers that are known already."""
-    names = {Lane("same", len(own), own[:1]): name for name, own in scores.items()}
-
-    def advance(lane: Lane) -> bool:
-        lane.scores.append(scores[names[lane]][len(lane.scores)])
-        return True
-
-    race = Race(list(names), "accuracy")
-    race.run(advance)
+    contestants = [Contestant(Model(name), "same", list(own), [], {}, scores=own) for name, own in scores.items()]
+    winner = best_first(race(contestants, "accuracy", answer=lambda *_: False))[0].model
     rows = (
-        {"model": name, "share_seen": lane.scores[-1].count / scores[name][-1].count, "wins": lane is race.leader()}
-        for lane, name in names.items()
+        {"model": each.model.name, "share_seen": each.seen / each.counts[-1], "wins": each.model is winner}
+        for each in contestants
     )
     return pd.DataFrame(rows).assign(shift="test set")
 
@@ -191,7 +187,7 @@ def table_of(zoo: Zoo) -> pd.DataFrame:
         rows += [{"model": name} | row for row in rows_of(answering, measurement.data.test, zoo)]
         made, classes = answering.made, answering.subject.classes
         in_order = answering.predictions[made.spread_order()]
-        scores[name] = [score_of(in_order[:count], made, classes) for count in counts_of(made)]
+        scores[name] = {count: scores_of(in_order[:count], made, classes, "same") for count in counts_of(made)}
     return pd.DataFrame(rows).merge(raced(scores), how="left", on=["model", "shift"])
 
 

@@ -4,25 +4,27 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import ttest_rel
 
-from vprobe.stats.racing import Lane, Race, Score
+from vprobe.notes import Note
+from vprobe.stats.racing import Contestant, race
+from vprobe.stats.ranking import Score, best_first, ties
+from vprobe.tables.model import Model
 
-COUNTS = 250, 500, 1000, 2000, 4000
+COUNTS = [250, 500, 1000, 2000, 4000]
 
 
-def raced(correct):
-    def advance(lane):
-        hits = correct[lanes.index(lane), : COUNTS[len(lane.scores)]]
-        blocks = hits.reshape(-1, 50).mean(0).tolist()
-        lane.scores.append(Score(len(hits), {"accuracy": hits.mean()}, {"accuracy": blocks}))
-        return True
+def raced(correct, failing=(), notes=()):
+    """The rows, the best first. A model's name is its line in `correct`, and the notes are the first one's."""
 
-    lanes = [Lane("same", len(COUNTS)) for _ in correct]
-    for lane in lanes:
-        advance(lane)
-    race = Race(lanes, "accuracy")
-    race.run(advance)
-    return race, lanes
+    def answer(contestant, count):
+        hits = correct[contestant.model.name, :count]
+        contestant.scores[count] = {"accuracy": Score.of(hits.mean(), hits.reshape(-1, 50).mean(0), str(count))}
+        return (contestant.model.name, count) not in failing
+
+    contestants = [Contestant(Model(line), "same", COUNTS, [], {}) for line in range(len(correct))]
+    contestants[0].model.notes += notes
+    return best_first(race(contestants, "accuracy", answer))
 
 
 def answers(accuracies, seed):
@@ -34,18 +36,18 @@ def answers(accuracies, seed):
 @given(st.integers(0, 10**6))
 def test_the_winner_is_that_of_all_the_answers_for_under_half_the_work(seed):
     correct = answers(np.linspace(0.5, 0.8, 16), seed)
-    race, lanes = raced(correct)
-    assert lanes.index(race.leader()) == correct.mean(1).argmax()
-    assert sum(lane.scores[-1].count for lane in lanes) < correct.size / 2
-    assert not any(race.are_tied(lane, race.leader()) for lane in lanes if len(lane.scores) < len(COUNTS))
+    rows = raced(correct)
+    assert rows[0].model.name == correct.mean(1).argmax()
+    assert sum(row.stand_ins_seen for row in rows) < correct.size / 2
+    assert all(rows[tied].stand_ins_seen == COUNTS[-1] for tied in ties(rows)[0])
 
 
 def test_a_model_that_stopped_is_scored_by_its_deficit_and_not_by_its_easy_inputs():
     correct = answers([0.8, 0.5], 0)
     correct[:, :100] = True
-    race, [_, loser] = raced(correct)
+    _, loser = raced(correct)
     deficit = (correct[0, :250].sum() - correct[1, :250].sum()) / 250
-    assert race.metrics_of(loser)["accuracy"] == pytest.approx(correct[0].mean() - deficit)
+    assert loser.metrics["accuracy"] == pytest.approx(correct[0].mean() - deficit)
 
 
 def test_a_model_goes_on_if_the_leader_that_stopped_it_fades():
@@ -54,10 +56,26 @@ def test_a_model_goes_on_if_the_leader_that_stopped_it_fades():
     correct[0] = draws[0] < np.where(np.arange(4000) < 250, 0.85, 0.4)
     correct[1] = draws[1] < np.where(np.arange(4000) < 250, 0.8, 0.6)
     correct[2] = draws[2] < np.where(np.arange(4000) < 250, 0.7, 0.9)
-    race, lanes = raced(correct)
-    assert race.leader() is lanes[2]
+    assert raced(correct)[0].model.name == 2
 
 
 def test_equal_models_are_rarely_told_apart():
     races = [raced(answers([0.7] * 8, seed)) for seed in range(40)]
-    assert sum(not all(race.are_tied(lane, race.leader()) for lane in lanes) for race, lanes in races) <= 6
+    assert sum(len(ties(rows)[0]) < 7 for rows in races) <= 6
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_models_that_stopped_together_are_tied_by_a_paired_t_test_on_what_they_saw(seed):
+    correct = answers([0.9, 0.55, 0.5], seed)
+    rows = raced(correct)
+    assert [row.stand_ins_seen for row in rows] == [4000, 250, 250]
+    blocks = correct[1:, :250].reshape(2, -1, 50).mean(1)
+    assert ties(rows)[1] == ([2] if ttest_rel(*blocks).pvalue >= 0.05 / 3 else [])
+
+
+def test_a_leader_that_fails_or_is_run_wrongly_stops_no_other():
+    correct = answers([0.9, 0.5], 0)
+    assert [(row.model.name, row.stand_ins_seen) for row in raced(correct, failing=[(0, 1000)])] == [(1, 4000)]
+    rows = raced(correct, notes=[Note("class_order", "")])
+    assert [(row.model.name, row.stand_ins_seen) for row in rows] == [(1, 4000), (0, 250)]
+    assert raced(correct, failing=[(0, 250), (1, 500)]) == []

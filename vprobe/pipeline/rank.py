@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from vprobe.errors import InputError, UsageError
 from vprobe.notes import warn
 from vprobe.records.estimate import check_metric
-from vprobe.report.ordering import rank_models
+from vprobe.report.ordering import rank_records
 from vprobe.report.ranking import Ranking
 from vprobe.tables.sources import holds_records, load_models
 
@@ -65,7 +65,7 @@ def rank(
         table = load_models(source)
         for problem in table.problems:
             on_error(InputError(problem)) if on_error else warn("unreadable", problem)
-        ranking = rank_models(table, by, metric)
+        ranking = rank_records(table, by, metric)
     else:
         from vprobe.pipeline import entrants, racing
 

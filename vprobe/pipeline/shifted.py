@@ -23,15 +23,14 @@ from vprobe.plans.scaling import FITTED_HERE
 from vprobe.runtime.progress import stage
 from vprobe.standins.neutral import neutral_form
 from vprobe.standins.scoring import BLOCKS
-from vprobe.stats.racing import Score
+from vprobe.stats.ranking import Score
 
 
 @dataclass(frozen=True)
 class ShiftedScore:
-    """One model's estimated accuracy on the inputs, whose hash is `inputs`."""
+    """One model's estimated accuracy on the inputs."""
 
     score: Score
-    inputs: str
     shift: Shift
     notes: list[Note]
 
@@ -82,8 +81,8 @@ class UnlabelledInputs:
             shift = shift or unlabelled.shift()
             chances = unlabelled.chances(shift).double()
         blocks = torch.stack([part.mean() for part in chances.tensor_split(min(BLOCKS, len(chances)))])
-        score = Score(len(chances), {"accuracy": float(chances.mean().clamp(0, 1))}, {"accuracy": blocks.tolist()})
-        found = ShiftedScore(score, inputs.fingerprint, shift, unlabelled.doubts(shift))
+        score = Score.of(float(chances.mean().clamp(0, 1)), blocks, inputs.fingerprint)
+        found = ShiftedScore(score, shift, unlabelled.doubts(shift))
         if key:
             _SCORES.put(key, found)
         return found

@@ -12,7 +12,6 @@ from vprobe.errors import listed
 from vprobe.notes import OTHER, Note
 from vprobe.records.estimate import Answers
 from vprobe.stats.analysis import Analysis
-from vprobe.stats.ranking import Standing
 from vprobe.tables.model import Column, Model
 
 UNEQUAL_FIT = 0.1
@@ -50,10 +49,9 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
         yield f"the gaps were taken on {test_sets} different test sets, and τ partly tells those apart"
 
 
-def about_stored_values(models: Sequence[Model], column: Column, order: list[Standing]) -> Iterator[Note]:
+def about_stored_values(models: Sequence[Model], column: Column) -> Iterator[Note]:
     """Doubts about the stored values that a ranking is made from."""
-    absent = sorted(set(range(len(models))) - {standing.position for standing in order})
-    if absent:
+    if absent := np.flatnonzero(np.isnan(column.values(len(models)))).tolist():
         names = listed((models[position].name for position in absent), 10)
         yield Note("not_ranked", f"not ranked, for lack of {column.measure}: {names}")
     if _has_several_seeds(column):

@@ -1,15 +1,18 @@
-"""Measured models become a ranking."""
+"""From a table of scores to a `Ranking`, and from stored records to that table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
 
 from vprobe.errors import InputError, listed
 from vprobe.notes import Note, warn
 from vprobe.records.estimate import ON_STAND_INS
 from vprobe.report import cautions
 from vprobe.report.ranking import Ranked, Ranking
-from vprobe.stats.ranking import Standing, expected_accuracy, standings, ties
-from vprobe.tables.model import Column, Model, ModelTable, measure_columns
+from vprobe.stats.ranking import Row, best_first, stored_rows, ties
+from vprobe.tables.model import Column, ModelTable, measure_columns, numbers_of
 from vprobe.tables.naming import by_settings
 from vprobe.tables.runs import moments
 
@@ -18,68 +21,63 @@ NEAR_THE_BEST_FIT = 0.2
 IMBALANCE = 2
 
 
-def rank_models(table: ModelTable, by: str, metric: str | None = None) -> Ranking:
-    """Order them by a stored measure."""
+def rank_records(table: ModelTable, by: str, metric: str | None = None) -> Ranking:
+    """Order measured models by a stored measure."""
     column = _column_for(table, by)
     estimates = [estimate for estimate in column.estimates.values() if estimate.value is not None]
     if metric not in (None, "accuracy") and not all(metric in estimate.jackknife for estimate in estimates):
         raise InputError(f"these values of {column.measure} have no {metric}. Measure gap_score again, and rank by it.")
     metrics = metrics_shown(metric, estimates[0].details.get("by_class", {}).get("share", ()))
-    order = standings(table, column, metrics[0])
-    doubts = [*table.notes, *cautions.about_stored_values(table, column, order)]
-    fits, tied = _fit_well(table, order, column), ties(order, column, metrics[0])
-    entries = [_entry(table, column, standing.position, metrics[0]) for standing in order]
-    for place, entry in enumerate(entries):
-        entry.rank, entry.fits, entry.tied_with = place + 1, fits[place], [other + 1 for other in tied[place]]
-    return completed(entries, [table[standing.position] for standing in order], metrics, doubts)
+    doubts = [*table.notes, *cautions.about_stored_values(table, column)]
+    return ranking_of(stored_rows(table, column, metrics[0]), metrics, doubts, column.title)
 
 
-def _entry(table: ModelTable, column: Column, position: int, metric: str) -> Ranked:
-    model, estimate = table[position], column.estimates[position]
-    accuracy = model.fits.get("train_accuracy", math.nan)
-    entry = Ranked(
-        rank=0,
-        checkpoint=model.name,
-        train_accuracy=None if math.isnan(accuracy) else accuracy,
-        measure=column.title,
-        value=float(estimate.value or 0),
-        stderr=estimate.stderr,
-        notes=[*model.notes, *estimate.notes],
-        metric=metric,
-        self_check=estimate.checks.get(metric),
-    )
-    if column.typical.accuracy_drop and entry.train_accuracy is not None:
-        entry.stand_in_accuracy = expected_accuracy(model, estimate)
-        entry.stand_in_balanced_accuracy = estimate.details.get(ON_STAND_INS["balanced_accuracy"])
-        entry.stand_in_macro_f1 = estimate.details.get(ON_STAND_INS["macro_f1"])
-        entry.stand_ins_seen = estimate.answers.count if estimate.answers else None
-    return entry
-
-
-def completed(
-    entries: list[Ranked], models: Sequence[Model], metrics: tuple[str, ...], doubts: Sequence[Note]
-) -> Ranking:
-    """Add what follows from all the models together. Both lists are in the order of rank."""
-    ranking = Ranking(entries)
-    ranking.metrics = metrics
-    doubts = [*doubts, *cautions.about_ranked(models)]
-    for note in doubts:
-        warn(note.code, note.text)
-    ranking.cautions = [f"{note}." for note in doubts]
-    for place, moment in moments(models).items():
-        ranking[place].run, ranking[place].unit, ranking[place].progress = moment
-    for entry, model, name in zip(ranking, models, by_settings(models), strict=True):
-        is_hash = "run" in model.keys and model.keys["run"] in model.name
-        entry.name = name if is_hash and len(models) > 1 else model.name
+def ranking_of(table: Iterable[Row], metrics: Sequence[str], doubts: list[Note], measure: str | None = None) -> Ranking:
+    """Build the ranking from a table of scores, and issue the doubts about it. `measure` names the stored one."""
+    rows = best_first(table)
+    models = [row.model for row in rows]
+    ranking = Ranking(_entry(row, rank, metrics[0], measure) for rank, row in enumerate(rows, 1))
+    fits = np.nan_to_num(numbers_of(models, "train_accuracy"))
+    fits_well = (fits >= fits.max() - NEAR_THE_BEST_FIT).tolist()
+    for entry, row, tied, name in zip(ranking, rows, ties(rows), by_settings(models), strict=True):
+        entry.tied_with = [position + 1 for position in tied]
+        entry.fits = row.tier == 0 and fits_well[entry.rank - 1]
+        is_hash = "run" in row.model.keys and row.model.keys["run"] in row.model.name
+        entry.name = name if is_hash and len(rows) > 1 else row.model.name
+    for position, moment in moments(models).items():
+        ranking[position].run, ranking[position].unit, ranking[position].progress = moment
     check = ranking.check
     ranking[0].recommended = not ranking[0].is_measured_wrongly and check is not None and check.passed
     if check is not None and not check.is_of_real_examples:
         ranking.left_over = min(model.left_over for model in models)
+    doubts = [*doubts, *cautions.about_ranked(models)]
+    for note in doubts:
+        warn(note.code, note.text)
+    ranking.metrics, ranking.cautions = tuple(metrics), [f"{note}." for note in doubts]
     return ranking
 
 
+def _entry(row: Row, rank: int, metric: str, measure: str | None) -> Ranked:
+    train_accuracy = row.model.number("train_accuracy")
+    on_stand_ins: dict[str, Any] = {ON_STAND_INS[name]: value for name, value in row.metrics.items()}
+    return Ranked(
+        rank=rank,
+        checkpoint=row.model.name,
+        stand_ins_seen=row.stand_ins_seen,
+        unlabelled_accuracy=row.on_unlabelled.value if row.on_unlabelled else None,
+        metric=metric,
+        self_check=row.check,
+        notes=[*row.model.notes, *(row.estimate.notes if row.estimate else ())],
+        train_accuracy=None if math.isnan(train_accuracy) else train_accuracy,
+        measure=measure,
+        value=float(row.estimate.value or 0) if row.estimate else None,
+        stderr=(row.estimate or row.score).stderr,
+        **on_stand_ins,
+    )
+
+
 def metrics_shown(metric: str | None, shares: Sequence[float | None]) -> tuple[str, ...]:
-    """The one to order by, and another beside it. `shares` are the classes'."""
+    """The metric to order by, and any to show beside it, given the classes' shares."""
     if metric is not None:
         return tuple(dict.fromkeys([metric, "accuracy"]))
     present = list(filter(None, shares))
@@ -87,17 +85,8 @@ def metrics_shown(metric: str | None, shares: Sequence[float | None]) -> tuple[s
     return ("accuracy", "balanced_accuracy") if is_imbalanced else ("accuracy",)
 
 
-def _fit_well(table: ModelTable, order: list[Standing], column: Column) -> list[bool]:
-    """Whether each is in the top tier; or for a drop in accuracy, which has no tiers, near the best fit."""
-    if not column.typical.accuracy_drop:
-        return [not standing.tier for standing in order]
-    accuracies = [table[standing.position].fits.get("train_accuracy", 0) for standing in order]
-    least = max(accuracies) - NEAR_THE_BEST_FIT
-    return [accuracy >= least for accuracy in accuracies]
-
-
 def _column_for(table: ModelTable, by: str) -> Column:
-    """Of settings that every model has, full ones go before quick ones, and then the newest."""
+    """The measure's values in settings that every model has. Full ones go before quick ones, and then the newest."""
     columns = measure_columns(table)
     variants = [column for column in columns if by in (column.title, column.measure)]
     if not variants:

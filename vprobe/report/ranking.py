@@ -170,7 +170,7 @@ class Ranking(list[Ranked]):
             order.notes.append("* Well below the best training accuracy, so ranked after those that fit better.")
         if self[0].measure is None and len({entry.stand_ins_seen for entry in self}) > 1:
             order.notes.append("Clear losers stop early. Each has the leader's score, less its deficit up to there.")
-        if len(self) > MOST_ALL_TIED and self[0].measure is not None:
+        if len(self) > MOST_ALL_TIED:
             order.notes.append(f"Among so many checkpoints, only ties with the first {LEADERS} are judged.")
         runs = self.runs()
         tables = [order, *(_along(name, runs[name], self.metrics) for name in list(runs)[:MOST_RUNS_SHOWN])]

@@ -9,7 +9,7 @@ from vprobe.errors import InputError
 from vprobe.stats import intervals, kendall
 from vprobe.stats.design import Design, as_numbers
 from vprobe.stats.kendall import Floats
-from vprobe.stats.ranking import expected_accuracy, standings
+from vprobe.stats.ranking import best_first, expected_accuracy, stored_rows
 from vprobe.stats.scoring import FEWEST_MODELS, Score, Scorer
 from vprobe.tables.model import TARGETS, TEST_ACCURACY, Column, Model, measure_columns, numbers_of
 
@@ -113,8 +113,8 @@ class Analysis:
         if not predictor.count:
             predictor.reason = next((estimate.reason for estimate in estimates if estimate.reason), "it has no values")
         elif "accuracy" in self.gaps:
-            accuracies = self.column("test_accuracy")
-            lost = np.nanmax(accuracies) - accuracies[standings(self.models, column)[0].position]
+            chosen = best_first(stored_rows(self.models, column))[0].model
+            lost = np.nanmax(self.column("test_accuracy")) - chosen.number("test_accuracy")
             predictor.regret = None if np.isnan(lost) else float(lost)
         return predictor
 

@@ -1,103 +1,168 @@
-"""Order models by expected test performance, from training data alone."""
+"""The table of scores that stored records and racing models both fill, with its order and its test of ties."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
-from vprobe.records.estimate import ON_STAND_INS, Estimate
-from vprobe.stats.kendall import Floats, Ints
-from vprobe.tables.model import Column, Model
+from vprobe.records.check import Check
+from vprobe.records.estimate import ON_STAND_INS, Answers, Estimate
+from vprobe.stats.kendall import Floats
+from vprobe.tables.model import Column, Model, numbers_of
 
-FIT_MARGIN = 0.05
-# Among more checkpoints than the first, the ties of all pairs would fill the output, so only the leaders' are judged.
+TIER_WIDTH = 0.05
+# Among more models than the first number, the ties of all pairs would fill the output, so only the leaders' are judged.
 MOST_ALL_TIED, LEADERS = 1000, 100
 
 
-@dataclass(frozen=True, order=True)
-class Standing:
-    """Smaller is better. `position` is the model's in its table."""
+@dataclass(frozen=True)
+class Score:
+    """A number that models are ordered by, larger being better, with its sampling error.
 
-    is_measured_wrongly: bool
-    tier: int
-    cost: float
-    position: int
+    Attributes:
+        samples: The number of independent values behind `stderr`.
+        inputs: A key of the inputs that the model answered. Scores with the same key are compared value by value.
+        values: The independent values. Stored answers stay packed, since a table may have thousands.
+    """
+
+    value: float
+    stderr: float
+    samples: float
+    inputs: str | None = None
+    values: list[float] | Answers | None = None
+
+    @classmethod
+    def of(cls, value: float, values: ArrayLike, inputs: str | None) -> "Score":
+        """A score whose error is that of the mean of independent values, such as jackknife values."""
+        array = np.asarray(values)
+        stderr = math.sqrt(array.var() / max(1, len(array) - 1))
+        return cls(value, stderr, len(array), inputs, array.tolist())
+
+    def deviations(self) -> Floats:
+        """The independent values, less their mean."""
+        values = self.values.by_example() if isinstance(self.values, Answers) else np.array(self.values)
+        return values - values.mean()
 
 
-def standings(models: Sequence[Model], column: Column, metric: str = "accuracy") -> list[Standing]:
-    """Those of the models that have a value, the best first, and those that were measured wrongly last.
+@dataclass(eq=False)
+class Row:
+    """One model in the table of scores.
+
+    Attributes:
+        score: The chosen metric on stand-ins, or a stored measure with its sign turned.
+        metrics: Each metric on stand-ins, by name.
+        estimate: The stored measure, which a racing model does not have.
+        tier: A model in a higher tier goes after all those in lower ones, whatever its score.
+        on_unlabelled: Its estimated accuracy on unlabelled inputs, which then decides in the place of `score`.
+    """
+
+    model: Model
+    score: Score
+    metrics: dict[str, float] = field(default_factory=dict)
+    stand_ins_seen: int | None = None
+    check: Check | None = None
+    estimate: Estimate | None = None
+    tier: int = 0
+    on_unlabelled: Score | None = None
+
+    @property
+    def deciding(self) -> Score:
+        """The score that gives its place and its ties."""
+        return self.on_unlabelled or self.score
+
+
+def best_first(rows: Iterable[Row]) -> list[Row]:
+    """Sort the rows by tier and score. Models that were measured wrongly go last, and equal ones keep their order."""
+    return sorted(rows, key=lambda row: (row.model.is_measured_wrongly, row.tier, -row.deciding.value))
+
+
+def ties(rows: Sequence[Row]) -> list[list[int]]:
+    """For each of the sorted rows, the positions of the others in its tier that it cannot be told from."""
+    judged = len(rows) if len(rows) <= MOST_ALL_TIED else LEADERS
+    tiers = np.array([row.tier for row in rows])
+    tied = (tiers[:judged, None] == tiers) & ~told_apart([row.deciding for row in rows], judged)
+    np.fill_diagonal(tied, False)
+    return [np.flatnonzero(line).tolist() for line in (*tied, *tied.T[judged:])]
+
+
+def told_apart(scores: Sequence[Score], judged: int, least_stderrs: float = 0) -> NDArray[np.bool_]:
+    """A (judged, scores) matrix of whether a t-test tells each of the first scores from each score.
+
+    The test is paired where both models answered the same inputs, and Welch's where they did not. Its level of 5%
+    holds for all pairs at once (Bonferroni), since the best of many equal models leads the rest by chance.
+    """
+    values, stderrs, samples = np.array([(score.value, score.stderr, score.samples) for score in scores]).T
+    own_inverse_freedom = 1 / np.maximum(samples - 1, 1)
+    variances = stderrs[:judged, None] ** 2 + stderrs**2
+    welch_terms = stderrs**4 * own_inverse_freedom
+    inverse_freedom = (welch_terms[:judged, None] + welch_terms) / np.maximum(variances**2, 1e-300)
+    for first, second in _paired_blocks(scores, judged):
+        cells = np.ix_(first, second)
+        variances[cells] = _paired_variances([scores[at] for at in first], [scores[at] for at in second])
+        inverse_freedom[cells] = own_inverse_freedom[second]
+    # The quantile is smooth in the inverse of the degrees of freedom, so a small table serves every pair.
+    grid = np.linspace(1e-9, 1, 200)
+    pairs = max(1, math.comb(len(scores), 2))
+    quantiles = np.interp(inverse_freedom, grid, stdtrit(1 / grid, 1 - 0.025 / pairs))
+    return np.abs(values[:judged, None] - values) > quantiles.clip(least_stderrs) * np.sqrt(variances)
+
+
+def _paired_blocks(scores: Sequence[Score], judged: int) -> Iterator[tuple[list[int], list[int]]]:
+    """Positions of judged scores, and of others on the same inputs, few enough to unpack at once."""
+    by_inputs: dict[str | None, list[int]] = {}
+    for position, score in enumerate(scores):
+        by_inputs.setdefault(score.inputs, []).append(position)
+    for inputs, positions in by_inputs.items():
+        if inputs is not None and (first := [position for position in positions if position < judged]):
+            for start in range(0, len(positions), MOST_ALL_TIED):
+                yield first, positions[start : start + MOST_ALL_TIED]
+
+
+def _paired_variances(first: list[Score], second: list[Score]) -> Floats:
+    """The variance of the mean difference between each of the first scores and each of the second."""
+    left, right = (np.stack([score.deviations() for score in scores]) for scores in (first, second))
+    squares = (left**2).sum(1)[:, None] + (right**2).sum(1) - 2 * left @ right.T
+    count = left.shape[1]
+    return squares.clip(0) / (count * max(1, count - 1))
+
+
+def stored_rows(models: Sequence[Model], column: Column, metric: str = "accuracy") -> list[Row]:
+    """A row for each model that has a value of a stored measure.
 
     A drop in accuracy gives an expected accuracy, which alone decides. Any other measure predicts a gap, and a model
-    that hardly fits has a small one, so tiers of training accuracy come first, each 0.05 wide.
+    that hardly fits has a small one, so tiers of training accuracy come first.
     """
-    values = column.signed_values(len(models))
-    known = np.flatnonzero(~np.isnan(values)).tolist()
-    are_wrong = [models[position].is_measured_wrongly for position in known]
-    if column.typical.accuracy_drop:
-        costs = [-expected_accuracy(models[position], column.estimates[position], metric) for position in known]
-        return sorted(Standing(wrong, 0, cost, at) for wrong, cost, at in zip(are_wrong, costs, known, strict=True))
-    fits = np.nan_to_num([models[position].number("train_accuracy") for position in known])
-    tiers = ((fits.max() - fits) / FIT_MARGIN - 1e-9).clip(0).astype(int)
-    return sorted(map(Standing, are_wrong, tiers.tolist(), values[known].tolist(), known))
+    gaps = column.signed_values(len(models))
+    known = np.flatnonzero(~np.isnan(gaps)).tolist()
+    rows = [_stored_row(models[at], column.estimates[at], gaps[at], metric) for at in known]
+    if not column.typical.accuracy_drop:
+        fits = np.nan_to_num(numbers_of((row.model for row in rows), "train_accuracy"))
+        for row, tier in zip(rows, (fits.max() - fits) / TIER_WIDTH - 1e-9, strict=True):
+            row.tier = int(tier)
+    return rows
+
+
+def _stored_row(model: Model, estimate: Estimate, gap: float, metric: str) -> Row:
+    value = expected_accuracy(model, estimate, metric) if estimate.accuracy_drop else -gap
+    answers, inputs = estimate.answers, None
+    if answers and answers.count > answers.copies:
+        inputs = f"{answers.count} of {answers.inputs} in {answers.copies} copies"
+    if metric == "accuracy":
+        score = Score(value, estimate.stderr or 0, estimate.samples or math.inf, inputs, answers)
+    else:
+        score = Score.of(value, estimate.jackknife[metric], inputs)
+    row = Row(model, score, check=estimate.checks.get(metric), estimate=estimate)
+    if estimate.accuracy_drop and not math.isnan(model.number("train_accuracy")):
+        row.metrics = {name: estimate.details[key] for name, key in ON_STAND_INS.items() if key in estimate.details}
+        row.metrics["accuracy"] = expected_accuracy(model, estimate)
+        row.stand_ins_seen = answers.count if answers else None
+    return row
 
 
 def expected_accuracy(model: Model, drop: Estimate, metric: str = "accuracy") -> float:
     """The metric on stand-ins where it is stored, and else the training accuracy less the drop."""
     stored = drop.details.get(ON_STAND_INS[metric])
     return float(np.nan_to_num(model.number("train_accuracy")) - drop.value if stored is None else stored)
-
-
-def ties(order: list[Standing], column: Column, metric: str = "accuracy") -> list[list[int]]:
-    """For each place, the other places of its tier that a t-test cannot tell from it at the 5% level.
-
-    The test is paired where both models answered the same stand-ins, and Welch's where they did not. The level
-    holds for all pairs at once (Bonferroni), since the best of many equal models leads the rest by chance.
-    """
-    estimates = [column.estimates[standing.position] for standing in order]
-    judged = len(order) if len(order) <= MOST_ALL_TIED else LEADERS
-    tiers, costs = np.array([s.tier for s in order]), np.array([s.cost for s in order])
-    own, samples = np.array([_variance_and_samples(estimate, metric) for estimate in estimates]).T
-    inverse_freedoms = 1 / np.maximum(samples - 1, 1)
-    variances, doubts = own[:judged, None] + own, own**2 * inverse_freedoms
-    inverse_freedom = (doubts[:judged, None] + doubts) / np.maximum(variances**2, 1e-300)
-    for cells, paired in _paired_variances(estimates, judged, metric):
-        variances[cells], inverse_freedom[cells] = paired, inverse_freedoms[cells[0]]
-    # The quantile is smooth in the inverse of the degrees of freedom, so a small table serves every pair.
-    grid = np.linspace(1e-9, 1, 200)
-    pairs = max(1, math.comb(len(order), 2))
-    margins = np.interp(inverse_freedom, grid, stdtrit(1 / grid, 1 - 0.025 / pairs)) * np.sqrt(variances)
-    close = (tiers[:judged, None] == tiers) & (np.abs(costs[:judged, None] - costs) <= margins)
-    np.fill_diagonal(close, False)
-    return [np.flatnonzero(row).tolist() for row in (*close, *close.T[judged:])]
-
-
-def _variance_and_samples(estimate: Estimate, metric: str) -> tuple[float, float]:
-    if metric == "accuracy":
-        return (estimate.stderr or 0) ** 2, estimate.samples or math.inf
-    values = estimate.jackknife[metric]
-    return float(np.var(values) / max(1, len(values) - 1)), len(values)
-
-
-def _paired_variances(estimates: list[Estimate], judged: int, metric: str) -> Iterator[tuple[tuple[Ints, ...], Floats]]:
-    """Blocks of pairs of places that answered the same inputs, with the variances of their mean differences."""
-    groups: dict[object, list[int]] = {}
-    for place, answers in enumerate(estimate.answers for estimate in estimates):
-        if answers and answers.count > answers.copies:
-            groups.setdefault((answers.inputs, answers.count, answers.copies), []).append(place)
-    for places in (places for places in groups.values() if places[0] < judged):
-        leaders = [place for place in places if place < judged]
-        first = _deviations([estimates[place] for place in leaders], metric)
-        for part in (places[start : start + MOST_ALL_TIED] for start in range(0, len(places), MOST_ALL_TIED)):
-            second = _deviations([estimates[place] for place in part], metric)
-            squares = (first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T
-            yield np.ix_(leaders, part), squares.clip(0) / (first.shape[1] * (first.shape[1] - 1))
-
-
-def _deviations(estimates: list[Estimate], metric: str) -> Floats:
-    if metric == "accuracy":
-        values = np.stack([estimate.answers.by_example() for estimate in estimates if estimate.answers])
-    else:
-        values = np.array([estimate.jackknife[metric] for estimate in estimates])
-    return values - values.mean(1, keepdims=True)
