@@ -1,4 +1,4 @@
-"""Tables as experiment trackers, pandas and Excel write them give the clean table's result."""
+"""Tables as pandas and Excel write them give the clean table's result. A tracker's own columns are asked about."""
 
 import json
 from pathlib import Path
@@ -25,20 +25,31 @@ def assert_same(source, clean, **options):
     return " ".join(found.to_dict()["notes"])
 
 
-def test_test_results_and_bookkeeping_are_measures_only_by_name(clean):
-    leaks = dict.fromkeys(("val/error", "best_val_acc", "valF1", "gen_gap", "best_acc"), 1 - clean.test_accuracy)
-    export = clean.assign(Runtime=range(12), _step=range(12), epoch=99, Created="2026-01-02T10:00:00.000Z", **leaks)
-    assert "'best_val_acc'" in assert_same(export, clean)
-    assert list(vprobe.correlate(export, measures="Runtime,valF1").table.index) == ["Runtime", "valF1"]
+@pytest.mark.parametrize(
+    "name", ["val/error", "best_val_acc", "valF1", "gen_gap", "best_acc", "Runtime", "_step", "epoch", "config.lr"]
+)
+def test_a_result_or_bookkeeping_is_a_measure_only_by_name(clean, name):
+    export = clean.assign(**{name: 1 - clean.test_accuracy})
+    with pytest.raises(vprobe.InputError, match=f"'{name}' may be .* Of 'sharp', '{name}', .*--measures.*--hparams"):
+        vprobe.correlate(export)
+    assert_same(export, clean, measures="sharp")
+    assert list(vprobe.correlate(export, measures=name).table.index) == [name]
 
 
-@pytest.mark.parametrize("scale", [1, 100])
-@pytest.mark.parametrize("sign", [None, "", "-"])
-def test_error_rates(clean, scale, sign):
-    names = ("train_error", "val/err") if sign is None else ("err_a", "err_b")
-    errors = scale * (1 - clean[["train_accuracy", "test_accuracy"]].set_axis(names, axis=1))
-    columns = None if sign is None else {"train_accuracy": f"{sign}err_a", "test_accuracy": f"{sign}err_b"}
-    assert "error rate" in assert_same(errors.assign(sharp=clean.sharp), clean, columns=columns)
+@pytest.mark.parametrize("measures", [None, "sharp"])
+@pytest.mark.parametrize(("train", "test"), [("accuracy", "val_accuracy"), ("metrics.train_acc", "eval/top1")])
+def test_other_names_of_the_accuracies_are_asked_for(clean, train, test, measures):
+    export = clean.rename(columns={"train_accuracy": train, "test_accuracy": test})
+    with pytest.raises(vprobe.InputError, match=f"columns are 'name', '{train}', '{test}', 'sharp'.*--column"):
+        vprobe.correlate(export, measures=measures)
+    assert_same(export, clean, measures=measures, columns={"train_accuracy": train, "test_accuracy": test})
+
+
+@pytest.mark.parametrize("sign", ["", "-"])
+def test_an_error_rate_is_not_taken_for_an_accuracy(clean, sign):
+    export = clean.assign(val_err=1 - clean.test_accuracy).drop(columns="test_accuracy")
+    with pytest.raises(vprobe.InputError, match="'val_err' is an error rate"):
+        vprobe.correlate(export, columns={"test_accuracy": f"{sign}val_err"})
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", None])
@@ -82,12 +93,6 @@ def test_a_workbook_with_a_title_and_other_sheets(clean):
         vprobe.correlate("t.xlsx")
 
 
-def test_a_small_error_beside_percentages_is_ambiguous(clean):
-    table = clean.assign(train_error=100 * (1 - clean.pop("train_accuracy")), test_accuracy=100 * clean.test_accuracy)
-    with pytest.raises(vprobe.InputError, match="may be a fraction or a percentage"):
-        vprobe.correlate(table)
-
-
 def test_test_accuracy_alone_is_enough_for_that_target(clean):
     alone = vprobe.correlate(clean.drop(columns="train_accuracy"), target="test_accuracy")
     assert alone.table.tau_test_accuracy["sharp"] == vprobe.correlate(clean).table.tau_test_accuracy["sharp"]
@@ -100,15 +105,15 @@ def test_other_names_of_a_closing_row(clean, label):
     assert_same(pd.concat([clean, clean[:1].assign(name=label, sharp=9)]), clean)
 
 
-def test_merged_cells_and_keras_names(clean):
-    table = clean.assign(lr=[0.1] * 6 + [0.2] * 6).set_index(["lr", "name"])
-    table.rename(columns={"train_accuracy": "accuracy", "test_accuracy": "val_accuracy"}).to_excel("t.xlsx")
+def test_merged_cells(clean):
+    clean.assign(lr=[0.1] * 6 + [0.2] * 6).set_index(["lr", "name"]).to_excel("t.xlsx")
     assert assert_same("t.xlsx", clean, hparams="lr") == ""
+    assert vprobe.correlate("t.xlsx", hparams="lr").overall.design.values == {"lr": [0.1] * 6 + [0.2] * 6}
 
 
-def test_a_header_may_say_percent(clean):
-    table = pd.DataFrame({"Train error (%)": 0.07, "Test error (%)": 1 - clean.test_accuracy, "m": clean.sharp})
-    assert vprobe.correlate(table).overall.column("train_accuracy")[0] == pytest.approx(0.9993)
+def test_a_workbooks_number_among_text_with_decimal_commas(clean):
+    clean.assign(sharp=[clean.sharp[0], *(f"{x:.4f}".replace(".", ",") for x in clean.sharp[1:])]).to_excel("t.xlsx")
+    assert list(vprobe.correlate("t.xlsx").overall.measures[0].values) == pytest.approx(list(clean.sharp))
 
 
 def test_a_direction_is_read_or_refused(clean):
@@ -117,14 +122,13 @@ def test_a_direction_is_read_or_refused(clean):
         vprobe.correlate(clean.assign(sharp_larger_is_better="sure"))
 
 
-def test_optunas_trials(clean):
+def test_optunas_trials_are_read_once_their_columns_are_named(clean):
     own = {"number": range(12), "value": clean.test_accuracy, "params_lr": [0.1, 0.2] * 6, "state": "COMPLETE"}
-    attributes = clean.drop(columns="name").assign(best_epoch=range(12)).add_prefix("user_attrs_")
-    result = vprobe.correlate(attributes.assign(**own, system_attrs_completed_rung_0=clean.test_accuracy))
-    assert result.table.tau_accuracy.to_dict() == {
-        "user_attrs_sharp": vprobe.correlate(clean).table.tau_accuracy.iloc[0]
-    }
-    assert list(result.to_dict()["hyperparameters"]) == ["lr"]
+    trials = clean[["train_accuracy", "sharp"]].add_prefix("user_attrs_").assign(**own)
+    columns = {"train_accuracy": "user_attrs_train_accuracy", "test_accuracy": "value", "sharp": "user_attrs_sharp"}
+    with pytest.raises(vprobe.InputError, match="Of 'sharp', 'number', 'params_lr', name the measures"):
+        vprobe.correlate(trials, columns=columns)
+    assert_same(trials, clean, columns=columns, measures="sharp", hparams="params_lr")
 
 
 def test_compressed_files_and_json_with_a_list_of_runs(clean):

@@ -7,7 +7,6 @@ import pytest
 import vprobe
 from tests.made import record
 from vprobe.errors import InputError
-from vprobe.tables.cells import Cells
 
 CLEAN = "train_accuracy,test_accuracy,train_loss,test_loss,lr,m\n" + "".join(
     f"0.99,{0.9 - i / 40:.3f},0.01,{0.3 + i * i % 5 / 10:.1f},{0.1 + i % 2 / 10:.1f},{1 + i * 3 % 7 / 8:.3f}\n"
@@ -28,8 +27,8 @@ SAVINGS = {
     "bom and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16 tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "title and empty rows": ("sep=,\nRésumé of runs,,,\n\n" + CLEAN.replace("\n", "\n,,,,,\n")).encode("cp1252"),
-    "other names": CLEAN.replace(
-        "train_accuracy,test_accuracy,train_loss,test_loss,lr", "Train Acc,val_acc,train/loss,VAL_LOSS,LR"
+    "other case and punctuation": CLEAN.replace(
+        "train_accuracy,test_accuracy,train_loss,test_loss,lr", "Train Accuracy,testAccuracy,train/loss,TEST_LOSS,LR"
     ).encode(),
     "percentages": rewritten(
         lambda t: t.assign(
@@ -62,27 +61,14 @@ def test_every_way_of_saving_gives_the_clean_result(tmp_path, saving):
         (CLEAN.replace("1.375", "oops"), "'oops' in column 'm'"),
         (CLEAN.replace(",0.01,", ",-0.01,"), "log-likelihood"),
         (CLEAN.replace(",m", ",lr"), "two different columns"),
-        (CLEAN.replace("test_accuracy", "val_acc").replace(",m", ",eval_acc"), "Say which"),
+        (CLEAN.replace("test_accuracy", "val_acc").replace(",m", ",eval_acc"), "'val_acc', 'eval_acc' may be results"),
         (CLEAN.replace("1.375", '"1.375').replace("1.750", '1.750"'), "stray quote"),
-        ("a,b\n1,2\n", "no header row"),
+        ("a,b\n1,2\n", "Its columns are 'a', 'b'"),
     ],
 )
 def test_what_is_ambiguous_is_named(tmp_path, text, message):
     with pytest.raises(InputError, match=rf"t\.csv.*{message}"):
         table_of(tmp_path, text.encode())
-
-
-@pytest.mark.parametrize(
-    ("cells", "numbers"),
-    [
-        (["1,234", "0.5"], [1234, 0.5]),
-        (["1,234", "0,5"], [1.234, 0.5]),
-        (["1.234", "1.234,5"], [1234, 1234.5]),
-        (["−1e-3", "1 234,5"], [-0.001, 1234.5]),
-    ],
-)
-def test_a_column_settles_its_own_marks(cells, numbers):
-    assert list(Cells.of_frame("t", pd.DataFrame({"a": cells})).numbers("a")) == numbers
 
 
 def saved_records():

@@ -115,7 +115,9 @@ def test_a_measure_that_tracks_one_hyperparameter_is_exposed():
 def test_the_noise_ceiling_is_what_a_perfect_predictor_scores():
     random = np.random.default_rng(0)
     truth = random.normal(0.3, 0.02, 600)
-    table = pd.DataFrame({"train_acc": 1.0, "test_acc": random.binomial(1000, 1 - truth) / 1000, "oracle": truth})
+    table = pd.DataFrame(
+        {"train_accuracy": 1.0, "test_accuracy": random.binomial(1000, 1 - truth) / 1000, "oracle": truth}
+    )
     result = vprobe.correlate(table, test_size=1000)
     assert result.overall.ceiling.value == pytest.approx(result.table.tau_accuracy["oracle"], abs=0.04)
 

@@ -10,8 +10,7 @@ import pandas as pd
 from vprobe.data.folders import EXTENSIONS, TEST_NAMES, TRAIN_NAMES
 from vprobe.errors import InputError, listed, unknown
 from vprobe.notes import warn
-from vprobe.tables.cells import Cells
-from vprobe.tables.fits import words
+from vprobe.tables.cells import Cells, words
 
 LABELS = ("label", "labels", "fine_label", "target", "class", "category", "intent", "sentiment", "species")
 TEXTS = [

@@ -13,7 +13,7 @@ from vprobe.report.fragment import fragment
 from vprobe.report.verdict import sentences
 from vprobe.stats.analysis import Question
 from vprobe.stats.comparison import Comparison, compare
-from vprobe.tables.columns import Layout
+from vprobe.tables.model import Layout
 from vprobe.tables.sources import load_models
 from vprobe.text_table import Table
 

@@ -13,8 +13,7 @@ from vprobe.stats.analysis import Analysis, Predictor
 from vprobe.stats.comparison import Comparison
 from vprobe.stats.intervals import Statistic
 from vprobe.stats.scoring import IN_ACCURACY, Score
-from vprobe.tables.columns import TRAITS
-from vprobe.tables.model import FITS, measure_columns
+from vprobe.tables.model import FITS, TRAITS, measure_columns
 
 SUFFIXES = (".md", ".tex", ".csv", ".json", ".html")
 

@@ -35,7 +35,7 @@ def compare(table: ModelTable, question: Question, by: str | None) -> Comparison
         raise InputError(
             f"no model is left ({'; '.join(f'{count} {cause}' for cause, count in causes.items())}). "
             "A gap needs training and test results, and --target test_accuracy the latter alone. "
-            "--max-train-loss sets how well a model must fit."
+            "--column names them in a table, and --max-train-loss sets how well a model must fit."
         )
     for name, found in ((question.reference, overall.reference), (question.given, overall.given)):
         if name is not None and found is None:

@@ -1,6 +1,5 @@
 """A table's cells, and the numbers in them as people and spreadsheets write them."""
 
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -42,6 +41,29 @@ def numbers_in(column: pd.Series, origin: str, decimal: str = "") -> pd.Series:
     digits = texts.mask(has_comma, texts.str.translate(_SWAP_MARKS)).str.replace(",", "")
     numbers = digits.str.rstrip("%").astype(object).astype(float)
     return numbers.mask(texts.str.endswith("%"), numbers / 100).reindex(column.index)
+
+
+def numeric_share(column: pd.Series) -> float:
+    """The share of numbers among a column's cells that are not empty."""
+    if _holds_numbers(column):
+        return float(column.notna().any())
+    texts = _tidied(column).dropna()
+    return float(_readable(texts).any(axis=1).mean()) if len(texts) else 0.0
+
+
+def as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """Every cell as text, with "" for an empty one."""
+    return frame.astype(object).where(frame.notna(), "").map(str)
+
+
+def words(name: str) -> str:
+    """A column's name in lower case, with underscores between its words, be they in camelCase or punctuated."""
+    return re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", name).lower().strip("_")
+
+
+def unmistakable(cell: object) -> str:
+    """A cell as text, in which a float's point cannot be taken for a separator of thousands."""
+    return f"{cell:.17e}" if isinstance(cell, float) else str(cell)
 
 
 def refuse(column: pd.Series, origin: str, wrong: pd.Series, cause: str) -> None:
@@ -89,14 +111,7 @@ class Cells:
 
     def numeric_share(self, name: str) -> float:
         """The share of numbers among a column's cells that are not empty."""
-        if _holds_numbers(self.frame[name]):
-            return float(self.frame[name].notna().any())
-        texts = _tidied(self.frame[name]).dropna()
-        return float(_readable(texts).any(axis=1).mean()) if len(texts) else 0.0
-
-    def mostly_has_digits(self, name: str) -> bool:
-        """Whether most of a column's cells hold a decimal number among other text."""
-        return bool(_tidied(self.frame[name]).dropna().str.contains(r"\d[.,]\d").mean() >= 0.5)
+        return numeric_share(self.frame[name])
 
     def numbers(self, name: str, rows: Any = slice(None)) -> pd.Series:
         """NaN for an empty cell. Whether 1,234 has a decimal mark follows from the column, or else from the file."""
@@ -122,16 +137,6 @@ class Cells:
         cells = self.frame[name]
         return [None if blank else str(cell).strip() or None for cell, blank in zip(cells, cells.isna(), strict=True)]
 
-    def labels(self, name: str) -> list[Any]:
-        """Numbers where the whole column has them, so that 0.10 and 0,1 are one value; otherwise text."""
-        # A column of labels has few values, so each is read once, in the row where it first stands.
-        spellings = self.frame[name].map(str)
-        rows = spellings.drop_duplicates().index
-        if Cells(self.origin, self.frame.loc[rows, [name]]).numeric_share(name) < 1:
-            return self.texts(name)
-        numbers = dict(zip(spellings[rows], self.numbers(name, rows)[rows], strict=True))
-        return [None if math.isnan(x) else int(x) if x.is_integer() else x for x in map(numbers.__getitem__, spellings)]
-
     @cached_property
     def _marks_of_file(self) -> set[str]:
         return {mark for _, cells in self.frame.items() for mark in _decimal_marks(_readable(_tidied(cells).dropna()))}
@@ -149,8 +154,8 @@ def _holds_numbers(cells: pd.Series) -> bool:
 
 
 def _tidied(cells: pd.Series) -> pd.Series:
-    """Lower case, without spaces or apostrophes between groups of digits; missing where the cell stands for nothing."""
-    texts = cells.astype(object).map(str).astype(object).str.strip().str.lower().str.replace("−", "-")
+    """Cells as lower-case text, without spaces or apostrophes between groups of digits. Empty ones are missing."""
+    texts = cells.astype(object).map(unmistakable).astype(object).str.strip().str.lower().str.replace("−", "-")
     texts = texts.str.replace(_PRINTED, r"\1", regex=True)
     return texts.str.replace(r"(?<=\d)[\s'’](?=\d{3}|%)", "", regex=True).mask(texts.isin(EMPTY) | cells.isna())
 
@@ -162,5 +167,5 @@ def _readable(texts: pd.Series) -> pd.DataFrame:
 
 
 def _decimal_marks(readable: pd.DataFrame) -> set[str]:
-    """The marks that some cell can only be read with."""
+    """The decimal marks that some cell can only be read with."""
     return {mark for mark in readable if (readable[mark] & ~readable.all(axis=1)).any()}

@@ -20,7 +20,7 @@ import pandas as pd
 from vprobe.errors import DAMAGE, InputError, as_input_error
 from vprobe.files import open_text
 from vprobe.notes import warn
-from vprobe.tables.cells import decimal_mark, with_thousands_read
+from vprobe.tables.cells import as_text, decimal_mark, with_thousands_read
 from vprobe.tables.formats import SUFFIXES, format_of, json_rows
 from vprobe.tables.grid import SAMPLE_ROWS, Grid, Row, find_grid, grid_of_sheet
 
@@ -37,6 +37,7 @@ class StoredTable:
         frame: Its cells as pandas reads them. The index is the number by which a user finds each row.
         reread: Reads some columns again, without guessing their types.
         decimal: The decimal mark that its cells show, or "" if they show none or both.
+        row_names: The index that pandas stored in a Parquet file, unless that has become a column.
     """
 
     origin: str
@@ -44,13 +45,13 @@ class StoredTable:
     frame: pd.DataFrame
     reread: Callable[[list[str]], pd.DataFrame]
     decimal: str = ""
+    row_names: Sequence[object] = ()
 
     def written(self, columns: Sequence[str]) -> pd.DataFrame:
         """These columns as the text that the file holds, so that "NA" and "007" stay. An empty cell is ""."""
         if not len(columns):
             return self.frame[[]]
-        cells = self.reread(list(columns))[list(columns)].astype(object)
-        return cells.where(cells.notna(), "").map(str).set_axis(self.frame.index)
+        return as_text(self.reread(list(columns))[list(columns)]).set_axis(self.frame.index)
 
 
 def is_parquet(path: Path) -> bool:
@@ -91,12 +92,13 @@ def _parquet(path: Path, without: Sequence[str]) -> list[StoredTable]:
         if column["pandas_type"] == "categorical" and name in frame and frame[name].dtype != "category":
             categories = pd.Index(read([name], dtype_backend="numpy_nullable")[name].dropna().unique().tolist())
             frame[name] = pd.Categorical(frame[name], categories.sort_values(), column["metadata"]["ordered"])
-    frame.index = pd.RangeIndex(1, len(frame) + 1)
-    return [StoredTable(str(path), "", frame, partial(read, dtype_backend="numpy_nullable"))]
+    numbered = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+    reread = partial(read, dtype_backend="numpy_nullable")
+    return [StoredTable(str(path), "", numbered, reread, row_names=frame.index)]
 
 
 def _json(path: Path) -> list[StoredTable]:
-    """A lone object is no row, but may hold lists of rows by name."""
+    """The tables of a JSON file. A lone object is no row, but may hold lists of rows by name."""
     rows = json_rows(path)
     if len(rows) != 1 or not isinstance(lone := next(iter(rows.values())), dict):
         return [_of_objects(str(path), "", rows)] if rows else []

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from vprobe.errors import InputError
 from vprobe.notes import warn
+from vprobe.tables.cells import unmistakable
 
 SUMMARIES = {"total", "totals", "grand total", "sum", "average", "avg", "mean", "median", "std", "stdev", "sd", "sem"}
 SAMPLE_ROWS = 200
@@ -38,7 +39,7 @@ def find_grid(origin: str, rows: Iterable[Row], width: int = 0) -> Grid | None:
 
 def grid_of_sheet(origin: str, values: Iterable[Iterable[object]]) -> Grid | None:
     """The table in a sheet. Its cells cannot shift as a text file's can, so every filled column belongs to it."""
-    texts = [["" if cell is None else str(cell) for cell in row] for row in values]
+    texts = [["" if cell is None else unmistakable(cell) for cell in row] for row in values]
     rows = [(range(line, line + 1), cells) for line, cells in enumerate(texts, 1)]
     return find_grid(origin, rows, width=max(map(_width, texts), default=0))
 

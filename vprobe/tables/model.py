@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -16,6 +16,18 @@ from vprobe.records.record import Record
 
 FITS = ("train_accuracy", "test_accuracy", "train_loss", "test_loss")
 SEEDS = ("seed", "random_seed", "run", "trial", "repeat", "repetition", "replicate")
+# The attributes of an estimate that a table holds in columns beside the measure's.
+TRAITS = ("larger_is_better", "accuracy_drop")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The options of `correlate` that name a table's columns. In `columns`, "-" before a column flips its sign."""
+
+    hparams: Sequence[str] | None = None
+    measures: Sequence[str] | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    by: str | None = None
 
 
 class Target(NamedTuple):

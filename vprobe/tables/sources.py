@@ -10,16 +10,15 @@ from vprobe.errors import InputError, listed
 from vprobe.files import is_hidden, uncompressed_name, unprotect
 from vprobe.notes import collected_notes, warn
 from vprobe.records.record import Record, is_record
-from vprobe.tables.columns import Layout, models_in
+from vprobe.tables.formats import SUFFIXES, format_of, json_rows
 from vprobe.tables.joining import add_rows
 from vprobe.tables.merging import FoundRecord, models_of
-from vprobe.tables.model import Model, ModelTable
+from vprobe.tables.model import Layout, Model, ModelTable
 from vprobe.tables.naming import by_settings
-from vprobe.tables.reading import SUFFIXES, format_of, json_rows, tables_in
 
 
 def load_models(given: Any, layout: Layout | None = None) -> ModelTable:
-    """`given` is a path, a Record, a DataFrame, a list of these, or records by their names."""
+    """The models of a path, a Record, a DataFrame, a list of these, or a mapping from names to records."""
     table = ModelTable()
     layout = layout or Layout()
     if isinstance(given, Mapping) and all(isinstance(record, Record) for record in given.values()):
@@ -38,7 +37,7 @@ def load_models(given: Any, layout: Layout | None = None) -> ModelTable:
 
 
 def holds_records(path: Path) -> bool:
-    """Whether it is a record or a table of models, or a folder with a record in it, be that damaged or not."""
+    """Whether a path is a record or a table of models, or a folder with a record in it, be that damaged or not."""
     if path.is_dir():
         return any(b'"measures"' in file.read_bytes() for file in _files(path))
     return uncompressed_name(path).suffix.lower() in SUFFIXES
@@ -57,9 +56,9 @@ def _contents(items: list[Any], layout: Layout, table: ModelTable) -> Iterator[F
             name = f"model no. {position + 1}"
             yield FoundRecord(item if isinstance(item, Record) else Record.from_dict(dict(item), name), name)
         elif hasattr(item, "columns"):
-            from vprobe.tables.summaries import model_cells
+            from vprobe.tables.columns import models_in_frame
 
-            yield from models_in(model_cells("the DataFrame", item), layout, "")
+            yield from models_in_frame(item, layout, may_join=len(items) > 1)
         elif not isinstance(item, str | os.PathLike):
             raise InputError(f"a {type(item).__name__} holds no models. Give paths, records or a DataFrame.")
         else:
@@ -68,7 +67,7 @@ def _contents(items: list[Any], layout: Layout, table: ModelTable) -> Iterator[F
                     continue
                 seen.add(path.resolve())
                 try:
-                    yield from _read(path, str(item), layout)
+                    yield from _read(path, str(item), layout, may_join=len(items) > 1)
                 except InputError as error:
                     if path == Path(item) and (len(items) == 1 or path.suffix.lower() != ".json"):
                         raise
@@ -82,35 +81,17 @@ def _files(path: Path) -> list[Path]:
     return sorted(inside) if path.is_dir() else [path]
 
 
-def _read(path: Path, source: str, layout: Layout) -> list[FoundRecord] | list[Model]:
-    rows = json_rows(path) if format_of(path) == "json" else ()
-    objects = [row for _, row in rows if isinstance(row, dict)]
+def _read(path: Path, source: str, layout: Layout, may_join: bool) -> list[FoundRecord] | list[Model]:
+    rows = json_rows(path) if format_of(path) == "json" else {}
+    objects = [row for row in rows.values() if isinstance(row, dict)]
     if any(is_record(entry) or {"checkpoint", "train", "data"} <= entry.keys() for entry in objects):
         return [FoundRecord(Record.from_dict(entry, path), str(path), source, path) for entry in objects]
     if path == Path(source):
-        return _models_in_table(path, source, layout)
+        # pandas is slow to import, and records do without it.
+        from vprobe.tables.columns import models_in_file
+
+        return [replace(model, source=source) for model in models_in_file(path, layout, may_join)]
     if not any({"models", "measures"} <= entry.keys() for entry in objects):
         warn("not_a_record", f"{path} is not a record, and is passed over")
     unprotect(path)
     return []
-
-
-def _models_in_table(path: Path, source: str, layout: Layout) -> list[Model]:
-    """pandas is slow to import, and records do without it."""
-    import pandas as pd
-
-    from vprobe.tables.summaries import model_cells
-
-    tables = [table for table in tables_in(path) if layout.is_header(table.columns)]
-    if not tables:
-        raise InputError(
-            f"{path}: no header row with train_accuracy and test_accuracy, or with a checkpoint column to join by. "
-            "Rename the columns, or map them with --column NAME=COLUMN."
-        )
-    if len(tables) > 1:
-        names = listed(table.name for table in tables)
-        raise InputError(f"{path}: several sheets hold models ({names}). Save the one that you mean alone.")
-    chunks = list(tables[0].chunks) or [(pd.DataFrame(), [])]
-    whole = pd.concat([frame for frame, _ in chunks])
-    lines = [line for _, lines in chunks for line in lines]
-    return models_in(model_cells(tables[0].origin, whole, lines), layout, source)
