@@ -1,10 +1,15 @@
 """The one place that knows how earlier releases stored a record. Their files stay as they are."""
 
 import copy
+import math
 import re
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+from vprobe.files import digest
 from vprobe.notes import CLASS_ORDER, NEAR_CHANCE
+from vprobe.records.identity import FileMark
 
 Stored = dict[str, Any]
 
@@ -34,6 +39,24 @@ def upgrade(stored: Stored) -> Stored:
         if "version" not in _with_notes(estimate).setdefault("settings", {}):
             _describe(name, estimate, was_wrong=predates_identity and bool(_OF_WEIGHTS.fullmatch(name)))
     return record
+
+
+def recency_without_origin(quick: bool, file: Path | None) -> tuple[bool, float]:
+    """A key that sorts records that hold no time: quick ones before full ones, and then by their file's time."""
+    return not quick, file.stat().st_mtime if file else 0
+
+
+def weights_without_origin(path: str | None, sha256: str | None, file: Path) -> list[FileMark]:
+    """The checkpoint of a record that lists no files, if `path` leads to the place whose hash is in `file`'s name."""
+    if not path or not sha256 or "\0" in path:
+        return []
+    place = str(Path(path).resolve())
+    return [FileMark(place, sha256)] if f"-{digest(place, 6)}-" in file.name else []
+
+
+def same_without_identity(losses: Iterable[tuple[float, float]]) -> bool:
+    """Whether two records whose hashes cannot be compared are of the same code, as their pairs of losses show."""
+    return all(math.isclose(one, other, rel_tol=1e-3, abs_tol=1e-6) for one, other in losses)
 
 
 def _with_notes(part: Stored) -> Stored:

@@ -8,6 +8,7 @@ from pathlib import Path
 from vprobe.errors import listed
 from vprobe.files import digest, located
 from vprobe.notes import warn
+from vprobe.records import upgrade
 from vprobe.records.identity import FileMark
 from vprobe.records.record import Record
 from vprobe.tables import sameness
@@ -23,32 +24,31 @@ class FoundRecord:
     source: str = ""
     file: Path | None = None
 
-    def age(self) -> tuple[str, bool, float]:
-        """Larger for the newer. Only records of release 0.1, which hold no time, fall back on their file's."""
-        if self.record.origin:
-            return self.record.origin.time, False, 0
-        return "", not self.record.quick, self.file.stat().st_mtime if self.file else 0
+    def recency(self) -> tuple[str, tuple[float, ...]]:
+        """A key that sorts records from the oldest to the newest."""
+        origin = self.record.origin
+        return (origin.time, ()) if origin else ("", upgrade.recency_without_origin(self.record.quick, self.file))
 
     @cached_property
     def weight_files(self) -> list[FileMark]:
         """The checkpoint's files, as far as they can be found from here."""
         if self.file is None:
             return []
-        origin = self.record.origin
+        origin, about = self.record.origin, self.record.checkpoint
         if origin is None:
-            return _weight_files(self.record, self.file)
+            return upgrade.weights_without_origin(about.path, about.sha256, self.file)
         # The records may have moved while the checkpoint stayed.
-        typed = str(located(Path(self.record.checkpoint.path or "")))
+        typed = str(located(Path(about.path or "")))
         is_there = len(origin.weights) == 1 and digest(typed, 16) == origin.place and Path(typed).is_file()
         return [replace(origin.weights[0], path=typed)] if is_there else origin.weights
 
     @property
     def weights_path(self) -> Path | None:
-        """Where the first of those should be."""
+        """The path at which the checkpoint's first file should be."""
         return located(self.file.parent / self.weight_files[0].path) if self.file and self.weight_files else None
 
     def is_at_home(self) -> bool:
-        """Whether that is the place at which it was measured: the file, or its Hugging Face folder."""
+        """Whether the weights are where they were measured: in the same file, or the same Hugging Face folder."""
         origin, path = self.record.origin, self.weights_path or Path()
         return origin is None or origin.place in (digest(str(path), 16), digest(str(path.parent), 16))
 
@@ -58,8 +58,8 @@ class FoundRecord:
 
 
 def models_of(records: list[FoundRecord]) -> list[Model]:
-    """The newest record of a model leads. Older ones add their values only if they describe the same computation."""
-    present = _present(sorted(records, key=FoundRecord.age, reverse=True))
+    """A model for each set of weights and data. Its older records add values only if of the same computation."""
+    present = _present(sorted(records, key=FoundRecord.recency, reverse=True))
     leaders: dict[object, list[FoundRecord]] = {}
     models: dict[FoundRecord, Model] = {}
     repeats = 0
@@ -87,7 +87,7 @@ def models_of(records: list[FoundRecord]) -> list[Model]:
 
 
 def _tell_apart(models: dict[FoundRecord, Model]) -> None:
-    """Two sets of weights from one file are named by their keys."""
+    """Add their keys to the names of models whose weights come from one file."""
     sets_in_file = Counter((model.name, found.record.checkpoint.sha256) for found, model in models.items())
     for found, model in models.items():
         about = found.record.checkpoint
@@ -115,12 +115,3 @@ def _present(newest_first: list[FoundRecord]) -> list[FoundRecord]:
             warn("moved", f"{found.name} has been moved, and is not of the weights now in {found.weights_path}")
         kept.append(found)
     return kept
-
-
-def _weight_files(record: Record, file: Path) -> list[FileMark]:
-    """The checkpoint, if its path leads to the same place from here. A hash of that place is in the file's name."""
-    path, sha256 = record.checkpoint.path, record.checkpoint.sha256
-    if not path or not sha256 or "\0" in path:
-        return []
-    place = str(Path(path).resolve())
-    return [FileMark(place, sha256)] if f"-{digest(place, 6)}-" in file.name else []

@@ -1,10 +1,10 @@
 """Whether two records are of one model, and whether their values may stand together."""
 
-import math
 import os
 from pathlib import PurePath
 
 from vprobe.files import digest
+from vprobe.records import upgrade
 from vprobe.records.record import Record
 
 
@@ -20,7 +20,7 @@ def weights_of(record: Record) -> object:
 
 
 def same_model(first: Record, second: Record) -> bool:
-    """For records of the same weights: whether they are on one data set, by name or by content."""
+    """Whether two records of the same weights are on one data set, by its name or its content."""
     same_content = first.data.fingerprint is not None and first.data.fingerprint == second.data.fingerprint
     if first.checkpoint.sha256:
         return same_content or os.path.abspath(first.data.name or "") == os.path.abspath(second.data.name or "")
@@ -30,17 +30,16 @@ def same_model(first: Record, second: Record) -> bool:
 
 
 def same_computation(first: Record, second: Record) -> bool:
-    """For records of one model: whether code, data, head and preprocessing were the same."""
+    """Whether two records of one model had the same code, data, head and preprocessing."""
     if _setup(first) != _setup(second):
         return False
     if first.identity and second.identity and first.identity.scheme == second.identity.scheme:
         return first.identity.computation() == second.identity.computation()
-    # Without hashes that can be compared, the losses have to show that the model's code is the same.
     fits = [(first.test, second.test)] + ([(first.train, second.train)] if first.quick == second.quick else [])
-    return all(math.isclose(one.loss, other.loss, rel_tol=1e-3, abs_tol=1e-6) for one, other in fits if one and other)
+    return upgrade.same_without_identity((one.loss, other.loss) for one, other in fits if one and other)
 
 
 def _setup(record: Record) -> tuple[object, ...]:
-    """The outcome of the options, which other flags may also lead to."""
+    """The network, head, data and preprocessing that a record's options led to."""
     network, data = (record.checkpoint.architecture or "").rpartition(":")[2], record.data
     return network, record.checkpoint.head, data.train_size, data.fingerprint, digest(data.preprocess)
