@@ -26,7 +26,7 @@ def assert_same(source, clean, **options):
 
 
 @pytest.mark.parametrize(
-    "name", ["val/error", "best_val_acc", "valF1", "gen_gap", "best_acc", "Runtime", "_step", "epoch", "config.lr"]
+    "name", ["val/error", "best_val_acc", "valF1", "gen_gap", "best_acc", "Runtime", "_step", "epoch", "params.lr"]
 )
 def test_a_result_or_bookkeeping_is_a_measure_only_by_name(clean, name):
     export = clean.assign(**{name: 1 - clean.test_accuracy})

@@ -25,8 +25,10 @@ _BESIDE_A_MEASURE = tuple(f"_{ending}" for ending in ("stderr", "stand_ins", *TR
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 # A test result would pass for the best of measures, so such names are asked about, as are those of bookkeeping.
 _DOUBTFUL = re.compile(
-    r"(.*_)?(test|val|valid|validation|eval|dev|holdout|heldout|config)(_.*)?|index|number"
-    r"|(.*_)?(acc|accuracy|err|error|loss|gap|top\d|f1|auc|epochs?|steps?|iteration|(run)?time|timestamp|seconds|id)"
+    r"(.*_)?(test|val|valid|validation|eval|dev|holdout|heldout)(_.*)?"
+    r"|(.*_)?(acc|accuracy|err|error|loss|gap|top\d|f1|auc)"
+    r"|(.*_)?(epochs?|steps?|iteration|(run)?time|timestamp|duration|seconds|date|created|updated|id)"
+    r"|(config|params)_.*|index|number"
 )
 _HOW_TO_RENAME = "--column NAME=COLUMN, as in --column test_accuracy=val_acc"
 
