@@ -25,7 +25,7 @@ def _mapping(context: click.Context, parameter: click.Parameter, given: tuple[st
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=click.Path(path_type=Path))
 @click.option("--out", multiple=True, type=click.Path(path_type=Path), help="FILE.md, .tex, .csv, .json or .html.")
 @click.option("--max-train-loss", type=float, metavar="X", help="Keep models below it. [default: converged ones]")
-@click.option("--hparams", metavar="A,B", help="[default: those that vary among the records]")
+@click.option("--hparams", metavar="A,B", help="The hyperparameters. [default: those that vary among the records]")
 @click.option("--measures", metavar="A,B", help="Names or groups. [default: all; in a table, its numeric columns]")
 @click.option(
     "--column", "columns", multiple=True, metavar="NAME=[-]COLUMN", callback=_mapping, help="Rename a column."
@@ -36,13 +36,13 @@ def _mapping(context: click.Context, parameter: click.Parameter, given: tuple[st
 @click.option("--given", metavar="MEASURE", help="Show what each measure adds to this one.")
 @click.option("--all", "everything", is_flag=True, help="Print every table.")
 @click.option("--fragment", type=click.Path(path_type=Path), help="A .tex with the main table alone, for \\input.")
-@click.option("--caption", metavar="LATEX", help="The fragment's.")
-@click.option("--label", help="The fragment's. [default: tab: and its file's name]")
-@click.option("--test-size", type=options.POSITIVE, help="For a table's noise ceiling and sign error.")
+@click.option("--caption", metavar="LATEX", help="The fragment's caption.")
+@click.option("--label", help="The fragment's label. [default: tab: and its file's name]")
+@click.option("--test-size", type=options.POSITIVE, help="The test set's size, where a table lacks it.")
 @click.option("--plots", type=click.Path(path_type=Path, file_okay=False), help="A folder to save the plots in.")
 @click.option("--plot-format", type=click.Choice(["png", "pdf"]), default="png", show_default=True)
 @click.option("--models", "per_model", type=click.Path(path_type=Path), help="A .csv to write a row a model to.")
-@click.option("--seed", default=0, type=click.IntRange(min=0), help="Of the bootstrap.")
+@click.option("--seed", default=0, type=click.IntRange(min=0), help="The seed of the bootstrap.")
 def correlate(
     paths: tuple[Path, ...],
     out: tuple[Path, ...],

@@ -84,11 +84,11 @@ def correlate(
         source: A folder of records, a table's path, a Record, a DataFrame, or a list of these.
         max_train_loss: Keep only models below it. By default, zoo runs that missed their stopping loss are left out.
         hparams: The hyperparameters, in a list or with commas between. By default, those that vary.
-        measures: Names of measures or of groups, likewise. By default all.
+        measures: Names of measures or of groups, in a list or with commas between. By default all.
         columns: New names of a table's columns: `{"train_loss": "-train_loglike"}` also flips the sign.
         by: A column whose values are analysed apart, or "source" for each path.
         test_size: The size of the test set, where a table does not say it.
-        seed: That of the bootstrap.
+        seed: The seed of the bootstrap.
         target: What conclusions are drawn on: "accuracy", "loglik", "worst_case" or "test_accuracy".
         reference: A measure from which each other's paired difference is shown.
         given: A measure beyond which each other's partial correlation is shown.

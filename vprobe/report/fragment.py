@@ -10,7 +10,7 @@ from vprobe.text_table import NumberCell, Table
 
 
 def fragment(table: Table, caption: str | None, label: str) -> str:
-    """A float with readable names, and the best of each column in bold. `caption` is the user's own LaTeX."""
+    """A LaTeX table with readable names, and the best of each column in bold. `caption` is the user's own LaTeX."""
     if not re.fullmatch(r"[\w:.-]+", label, re.ASCII):
         raise UsageError(f"{label!r} cannot be a LaTeX label. Use letters, digits and : . _ -")
     names, *columns = ([row[place] for row in table.rows] for place in range(len(table.header)))

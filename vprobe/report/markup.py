@@ -24,7 +24,7 @@ _ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308"
 
 
 def markdown_text(text: str) -> str:
-    """An underscore inside a word is no markup, nor is a bracket that no link follows, so those stay readable."""
+    """Text escaped for Markdown. Underscores in words and brackets before no link are no markup, and stay."""
     text = html.escape(re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", text), quote=False)
     text = re.sub(
         r"[\\`*|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|^[#+=]|^-(?![\d.])|:(?=//)|(?<=www)\.", r"\\\g<0>", text
@@ -33,14 +33,14 @@ def markdown_text(text: str) -> str:
 
 
 def markdown(table: Table) -> str:
-    """The table under its title, and above its notes."""
+    """A table in Markdown, under its title and above its notes."""
     lines = ["| " + " | ".join(map(markdown_text, row)) + " |" for row in (table.header, *table.rows)]
     lines.insert(1, "|---" + "|--:" * (len(table.header) - 1) + "|")
     return "\n\n".join([f"## {markdown_text(table.title)}", "\n".join(lines), *map(markdown_text, table.footnotes)])
 
 
 def latex_text(text: str) -> str:
-    """Plain ASCII, so that any TeX compiles it. A character that it lacks is spelled as its code point."""
+    """Text as LaTeX in plain ASCII, so that any TeX compiles it. Other characters become their code points."""
 
     def one(character: str) -> str:
         if character in _LATEX or " " <= character <= "~":
@@ -62,20 +62,20 @@ def tabular(header: list[str], rows: list[list[str]]) -> str:
 
 
 def latex(table: Table) -> str:
-    """The table under its title, and above its notes."""
+    """A table in LaTeX, under its title and above its notes."""
     header, *rows = (list(map(latex_text, row)) for row in (table.header, *table.rows))
     notes = (rf"\smallskip\noindent {latex_text(note)}" for note in table.footnotes)
     return "\n\n".join([rf"\subsection*{{{latex_text(table.title)}}}", tabular(header, rows), *notes, ""])
 
 
 def latex_document(parts: Iterable[str]) -> str:
-    """A file that compiles by itself."""
+    """A LaTeX document of these parts, which compiles by itself."""
     preamble = [r"\documentclass{article}", r"\usepackage{booktabs,graphicx}", r"\begin{document}"]
     return "\n".join([*preamble, *parts, r"\end{document}", ""])
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    """Rows as CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
 
     def guarded(cell: Any) -> Any:
         is_text = isinstance(cell, str) and not re.fullmatch(r"-?[\d.]+", cell)

@@ -18,7 +18,7 @@ SUFFIXES = (".md", ".csv", ".tex", ".png", ".pdf")
 
 
 class Means:
-    """For each combination of the hyperparameters `by`: the number of `runs`, and the `means` of the `columns`."""
+    """The number of `runs` and the `means` of some `columns`, for each combination of the hyperparameters `by`."""
 
     def __init__(self, models: Sequence[Model], by: list[str], columns: list[str]) -> None:
         require_known("hyperparameter", by, {name for model in models for name in (*model.hparams, *model.other)})
@@ -31,7 +31,7 @@ class Means:
                 row.append(Estimate.mean_of(known) if known else Estimate())
 
     def table(self) -> Table:
-        """A row for each combination."""
+        """A table with a row for each combination."""
         rows = [[*map(str, key), str(self.runs[key]), *map(_cell, row)] for key, row in self.means.items()]
         return Table("Means over runs, ± their standard errors", [*self.by, "runs", *self.columns], rows)
 
@@ -53,7 +53,7 @@ class Means:
             self._plot(path)
 
     def _plot(self, path: Path) -> None:
-        """The first of `by` runs along the axis, and the others make a line each."""
+        """Save a plot, with the first of `by` along the axis and a line for each value of the others."""
         from vprobe.report import plots
 
         figure, axes = plots.panels(len(self.columns), 4, 3.4, across=3)

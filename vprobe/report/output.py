@@ -19,13 +19,13 @@ SUFFIXES = (".md", ".tex", ".csv", ".json", ".html")
 
 
 def save_report(result: Comparison, path: Path) -> None:
-    """Write the file whole or not at all."""
+    """Write a report in the format of the path's suffix, whole or not at all."""
     writers = {".md": _markdown, ".tex": _latex, ".csv": _csv, ".json": _json, ".html": page}
     write_atomically(path, writers[check_suffix(path, SUFFIXES)](result))
 
 
 def save_models(result: Comparison, path: Path) -> None:
-    """A row for each model kept, in a form that `correlate` reads back."""
+    """Write a CSV with a row for each model kept, which `correlate` reads back."""
     models = result.overall.models
     cells: dict[str, list[Any]] = {"checkpoint": [model.name for model in models]}
     for name in dict.fromkeys(name for model in models for name in model.hparams):
@@ -54,7 +54,7 @@ def as_dict(result: Comparison) -> dict[str, Any]:
 
 
 def flat_scores(predictor: Predictor) -> dict[str, Any]:
-    """A predictor's row."""
+    """A predictor's statistics as one flat row."""
     row: dict[str, Any] = {"n": predictor.count}
     for target, score in predictor.scores.items():
         for name, statistic in _statistics(score).items():

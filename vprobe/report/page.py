@@ -11,7 +11,7 @@ from vprobe.tables.model import TARGETS
 
 
 def page(result: Comparison) -> str:
-    """The whole HTML file."""
+    """A correlation report as the text of an HTML file."""
     views = ([] if result.by == "source" else [("all models", result.overall)]) + list(result.groups.items())
     return rendered(
         "report.html",

@@ -34,7 +34,7 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def literal(text: object) -> str:
-    """Matplotlib reads what stands between dollar signs as a formula."""
+    """Text as a label of one short line, in which Matplotlib sees no formula between dollar signs."""
     words = " ".join(str(text).split())
     return (words if len(words) <= 48 else words[:47] + "…").replace("$", r"\$")
 
@@ -51,7 +51,7 @@ def panels(count: int, width: float, height: float, across: int = 4) -> tuple[Fi
 
 
 def save_all(analysis: Analysis, folder: Path, suffix: str) -> None:
-    """Three plots for each target."""
+    """Save the intervals, the scatter plots and the heat map of each target."""
     for gap in analysis.targets:
         save(intervals(analysis, gap), folder / f"intervals-{gap}.{suffix}")
         save(scatters(analysis, gap), folder / f"scatter-{gap}.{suffix}")
@@ -60,7 +60,7 @@ def save_all(analysis: Analysis, folder: Path, suffix: str) -> None:
 
 
 def intervals(analysis: Analysis, gap: str) -> Figure:
-    """Each predictor's τ with its interval."""
+    """A plot of each predictor's τ with its interval."""
     shown = [predictor for predictor in by_tau(analysis, gap) if predictor.scores[gap].tau.value is not None][::-1]
     figure, [axes] = panels(1, 7, 1.4 + 0.27 * len(shown))
     for row, predictor in enumerate(shown):
@@ -80,7 +80,7 @@ def intervals(analysis: Analysis, gap: str) -> Figure:
 
 
 def scatters(analysis: Analysis, gap: str) -> Figure:
-    """Coloured by the hyperparameter that predicts the gap best."""
+    """A scatter plot of each measure against the gap, coloured by the hyperparameter that predicts it best."""
     figure, axes = panels(len(analysis.measures), 3.2, 2.8)
     hparam = next((predictor.hparam for predictor in by_tau(analysis, gap) if predictor.hparam), None)
     labels = analysis.design.values[hparam] if hparam else [None] * len(analysis.models)
@@ -101,7 +101,7 @@ def scatters(analysis: Analysis, gap: str) -> Figure:
 
 
 def _round_ticks(axes: Any, values: np.ndarray) -> None:
-    """Each tick is written out, since a common factor or offset would stand where the axis's name does."""
+    """Write each tick in full, since a common factor or offset would stand where the axis's name does."""
     known = values[np.isfinite(values)]
     if len(known) and 0 < 50 * known.min() < known.max():
         axes.set_xscale("log")
@@ -119,7 +119,7 @@ def _tick_text(value: float, _: object) -> str:
 
 
 def heat_map(analysis: Analysis, gap: str) -> Figure:
-    """Ψ for each measure and hyperparameter."""
+    """A heat map of Ψ for each measure and hyperparameter."""
     measures, names = [p for p in by_tau(analysis, gap) if not p.hparam], list(analysis.design.values)
     values = np.array([[part.value for part in m.scores[gap].psi_by.values()] for m in measures], dtype=float)
     figure, [axes] = panels(1, 3.5 + 0.8 * len(names), 1.6 + 0.35 * len(measures))
@@ -134,7 +134,7 @@ def heat_map(analysis: Analysis, gap: str) -> Figure:
 
 
 def families(found: Mapping[tuple[int, int, float], Estimate]) -> Figure:
-    """`found` maps (depth, width, share of weights kept) to V-minimality. With one width, the shares make the axis."""
+    """A plot of V-minimality by (depth, width, share of weights kept). With one width, the shares make the axis."""
     figure, [axes] = panels(1, 6, 4)
     _, widths, shares = map(set, zip(*found, strict=True))
     by_share = len(widths) == 1 and len(shares) > 1

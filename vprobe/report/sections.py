@@ -59,7 +59,7 @@ class _Formatter:
         return [f"{lack} for {listed(dict.fromkeys(names))}: {why}." for (lack, why), names in self.reasons.items()]
 
     def table(self, title: str, rows: list[dict[str, str]], notes: list[str]) -> Table:
-        """A column without a single value is left out. The notes still say why."""
+        """A table of these rows, less its columns without a single value. The notes still say why."""
         header = [key for key in rows[0] if any(row[key] not in ("", UNDEFINED) for row in rows)] if rows else [""]
         if self.has_stars:
             notes = [*notes, "* The paired interval excludes 0."]
@@ -77,7 +77,7 @@ def counted(analysis: Analysis) -> str:
 
 
 def table_two(analysis: Analysis) -> list[Table]:
-    """The paper's layout: a column a measure."""
+    """The paper's Table 2: τ with each gap, and a column a measure."""
     tables = []
     for start in range(0, len(analysis.measures), COLUMNS_IN_A_TABLE):
         cell, measures = _Formatter(), analysis.measures[start : start + COLUMNS_IN_A_TABLE]
@@ -121,7 +121,7 @@ def scores(analysis: Analysis, target: str, prefix: str = "") -> Table:
 
 
 def details(analysis: Analysis, target: str) -> Table:
-    """What the main table has no room for."""
+    """A table of the statistics that the main table has no room for."""
     cell, rows, notes = _Formatter(), [], []
     for predictor in by_tau(analysis, target):
         score, name = predictor.scores[target], predictor.name
@@ -187,7 +187,7 @@ def main_table(result: Comparison) -> Table:
 
 
 def for_documents(result: Comparison) -> list[Table]:
-    """With `--by source`, pooling the sources would mean nothing, so only the groups are shown."""
+    """All the tables of a report. With `--by source` they are the groups' alone, since a pool would mean nothing."""
     overall, is_pooled = result.overall, result.by != "source"
     tables = table_two(overall) if is_pooled else []
     tables += [grouped(result, target) for target in overall.targets if result.groups]

@@ -50,13 +50,14 @@ class Predictor:
         return int((~np.isnan(self.values)).sum())
 
     def values_for(self, target: str) -> Floats:
-        """What is set against this target."""
+        """The values that are correlated with this target."""
         return self.as_error if target == TEST_ACCURACY and self.as_error is not None else self.values
 
 
 class Analysis:
-    """`measures` go with `columns`. `notes` is for the report's cautions.
+    """Every statistic of every predictor, on one group of models.
 
+    `measures` go with `columns`. `notes` is for the report's cautions.
     `targets` are the `gaps` and the test error, and `target` names the one that conclusions are drawn on.
     """
 
@@ -119,7 +120,7 @@ class Analysis:
         return predictor
 
     def _rival(self, name: str, labels: list[object]) -> Predictor:
-        """A hyperparameter gets the sign that serves it best on the chosen target, which flatters it a little."""
+        """A hyperparameter as a predictor, with the sign that serves it best, which flatters it a little."""
         values = as_numbers(labels)
         if values is None:
             return Predictor(f"{name} alone", np.full(len(labels), np.nan), name, "its values have no order")

@@ -17,7 +17,7 @@ MOST_MODELS = 50_000
 
 @dataclass
 class Comparison:
-    """`overall` covers all the models kept, and `groups` those of each value of `by`."""
+    """The analysis of all the models kept, and one for each value of the column `by`."""
 
     overall: Analysis
     groups: dict[str, Analysis]

@@ -14,7 +14,7 @@ MOST_MODELS_TIMES_GROUPS = 8_000_000
 
 
 class ConditionalInformation:
-    """For each two hyperparameters, the groups of models that agree on both. A cell is an ordered pair of groups."""
+    """Computes CMI over the groups of models that agree on two hyperparameters. A cell is an ordered pair of groups."""
 
     def __init__(self, levels: Ints, folds: Ints) -> None:
         self._levels = levels
@@ -49,7 +49,7 @@ class ConditionalInformation:
 
 
 def _explained(x: Ints, y: Ints, groupings: list[Ints], kept: Floats) -> Floats:
-    """(groupings, columns of `kept`): the share of the entropy of "the first has the larger y" that x explains."""
+    """The share of the entropy of y's order that x's order explains, as (groupings, columns of `kept`)."""
     indicators = [groups[:, None] == np.arange(groups.max() + 1) for groups in groupings]
     members = np.hstack(indicators)[:, :, None] * kept[:, None, :]
     # For each model and group: how many of the group are lower in both, in x, in y, and how many there are.
@@ -70,7 +70,7 @@ def _sums_lower(places: Ints, values: Floats) -> Floats:
 
 
 def _information_share(both: Floats, in_x: Floats, in_y: Floats, pairs: Floats) -> Floats:
-    """From counts of pairs, as (groups, groups, replicates)."""
+    """Mutual information over the entropy of y's order, from counts of pairs as (groups, groups, replicates)."""
 
     def entropy(*counts: Floats) -> Floats:
         return np.sum([entr(count / pairs.clip(1)) for count in (*counts, pairs - sum(counts))], (0, 1, 2))
@@ -81,11 +81,13 @@ def _information_share(both: Floats, in_x: Floats, in_y: Floats, pairs: Floats) 
 
 
 def partial_correlation(x: Floats, y: Floats, given: Floats, independent: int) -> Statistic:
-    """Spearman's, between what is left of the ranks of x and y after regression on those of the `given` columns.
+    """Spearman's partial correlation: that of the ranks of x and y, after regression on those of `given`.
 
     The interval is Fisher's, for so many `independent` models, with the variance of Fieller et al. 1957.
     """
-    targets, regressors = (_centred_ranks(columns) for columns in (np.stack([x, y], 1), given))
+    from scipy.stats import rankdata  # It is slow to import, and `rank` does without it.
+
+    targets, regressors = (rankdata(columns, axis=0) - (len(x) + 1) / 2 for columns in (np.stack([x, y], 1), given))
     coefficients, _, rank, _ = np.linalg.lstsq(regressors, targets, rcond=None)
     left = targets - regressors @ coefficients
     sizes = np.linalg.norm(left, axis=0)
@@ -97,12 +99,3 @@ def partial_correlation(x: Floats, y: Floats, given: Floats, independent: int) -
         return Statistic(value, reason="too few models for an interval, for so many given columns")
     low, high = np.tanh(np.arctanh(value * (1 - 1e-12)) + np.array([-1.96, 1.96]) * np.sqrt(1.06 / freedom))
     return Statistic(value, (float(low), float(high)))
-
-
-def _centred_ranks(columns: Floats) -> Floats:
-    """Tied values share the mean of their places."""
-    centred = np.empty(columns.shape)
-    for index, column in enumerate(columns.T):
-        _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
-        centred[:, index] = (counts.cumsum() - counts / 2)[places] - len(column) / 2
-    return centred

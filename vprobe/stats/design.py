@@ -17,7 +17,7 @@ MOST_INDICATORS = 8
 
 
 class Design:
-    """`values` and `levels` hold the hyperparameters that vary. A bootstrap resamples `clusters` of models."""
+    """The hyperparameters that vary, as `values` and `levels`, and the `clusters` of models that are resampled."""
 
     def __init__(self, models: Sequence[Model], named: Sequence[str] | None) -> None:
         everything = dict.fromkeys([*(name for model in models for name in model.hparams), *(named or ())])

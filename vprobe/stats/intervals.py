@@ -31,7 +31,7 @@ class Statistic:
 
 
 def resampling_weights(clusters: Ints, seed: int) -> Floats:
-    """(models, 1 + resamples): how often each model is drawn when clusters are."""
+    """How often each model is drawn when clusters are resampled, as (models, 1 + resamples)."""
     count = int(clusters.max()) + 1
     resamples = max(FEWEST_RESAMPLES, min(MOST_RESAMPLES, MOST_RESAMPLES**2 // len(clusters)))
     drawn = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), size=resamples)
@@ -44,7 +44,7 @@ def random_folds(clusters: Ints, seed: int) -> Ints:
 
 
 def by_percentiles(resampled: Floats, models: int) -> Statistic:
-    """The bootstrap's interval."""
+    """A statistic with the bootstrap's percentile interval."""
     if np.isnan(resampled[0]):
         return Statistic(reason="the two share too few models, or one is constant on those")
     if models < FEWEST_FOR_INTERVAL:
@@ -56,7 +56,7 @@ def by_percentiles(resampled: Floats, models: int) -> Statistic:
 
 
 def _of_perfect_order(value: float, models: int) -> Statistic:
-    """Every resample of a perfect order is perfect. So its τ gets the interval of one swap (Fieller et al. 1957)."""
+    """The τ of a perfect order, which no resample varies, with the interval of one swap (Fieller et al. 1957)."""
     if abs(abs(value) - 1) > NO_WIDTH:
         return Statistic(value, reason=_NO_SPREAD)
     after_a_swap = 1 - 4 / (models * (models - 1))
@@ -65,7 +65,7 @@ def _of_perfect_order(value: float, models: int) -> Statistic:
 
 
 def simultaneous(resampled: Floats) -> list[Statistic]:
-    """A row for each statistic. All of the intervals hold at once, in 95 cases of 100."""
+    """A statistic for each row, with intervals that all hold at once in 95 cases of 100."""
     values, errors = resampled[:, 0], np.nanstd(resampled[:, 1:], axis=1)
     misses = np.nan_to_num(np.abs(resampled[:, 1:] - values[:, None])) / np.maximum(errors, 1e-12)[:, None]
     margins = np.percentile(misses.max(0), 95) * errors
@@ -76,8 +76,9 @@ def simultaneous(resampled: Floats) -> list[Statistic]:
 
 
 def by_jackknife(left_out: Floats, low: float, high: float, cases: int) -> Statistic:
-    """From the values without each fold, for a statistic between `low` and `high` that rests on so many `cases`.
+    """A statistic between `low` and `high` with the jackknife's interval, from its values without each fold.
 
+    It rests on so many independent `cases`.
     A bootstrap would set a model against its own copies, which biases statistics of small groups.
     """
     value, others = float(left_out[0]), left_out[1:]

@@ -70,7 +70,7 @@ def _lower_and_earlier(values: Ints) -> Floats:
 
 
 def _tied(numbers: Ints, weights: Floats) -> Floats:
-    """Ordered pairs that are equal, a model with itself included."""
+    """The number of ordered pairs that are equal, a model with itself included."""
     sums = weights if numbers.max() + 1 == len(numbers) else group_sums(numbers, weights)
     return _column_products(sums, sums)
 

@@ -23,17 +23,17 @@ class Worth:
     limits: tuple[int, int] = (0, 0)
 
     def bound(self, count: float | None) -> str | None:
-        """Where a count of labels is at a limit: "under" or "over"."""
+        """Which limit a count of labels is at: "under", "over", or None."""
         if count is None or self.limits[0] < count < self.limits[1]:
             return None
         return "under" if count <= self.limits[0] else "over"
 
     def rounded(self, count: float) -> float:
-        """To two digits, unless it is at a limit."""
+        """A count of labels to two digits, unless it is at a limit."""
         return count if self.bound(count) else float(f"{count:.2g}")
 
     def words(self, count: float) -> str:
-        """Such as "1,500" or "over 5,000"."""
+        """A count of labels as text, such as "1,500" or "over 5,000"."""
         return f"{self.bound(count) or ''} {self.rounded(count):,.0f}".lstrip()
 
 
@@ -74,7 +74,7 @@ class LabelTrials:
         return Worth(Statistic(value, (bounds[0], bounds[1]) if bounds else None), (FEWEST_LABELS, int(self.sizes[-1])))
 
     def noise(self) -> Floats:
-        """(splits, models): errors as large as those of the whole test set, and shared among models as those are."""
+        """Errors as large as the whole test set's, and shared among models as those are, as (splits, models)."""
         return (self.judging[:, 0] - self.labelled[:, -1]) / 2
 
 
@@ -87,7 +87,7 @@ def _directions(values: Floats) -> Floats:
 
 
 def why_not_comparable(answers: Sequence[Answers | None]) -> str | None:
-    """None where all are answers to one test set that can be halved."""
+    """Why these are not all answers to one test set that can be halved, or None if they are."""
     known = [found for found in answers if found is not None]
     if len(known) < len(answers):
         return "a worth in labels needs each test example's outcome, which tables and older records lack"

@@ -13,12 +13,12 @@ FEWEST_EFFECTIVE_SAMPLES = 12
 
 
 class TooManyPairs(Exception):
-    """They would not fit in memory."""
+    """The pairs of models would not fit in memory."""
 
 
 @dataclass(frozen=True)
 class SignError:
-    """Over the `environments` that have enough clear pairs; or the reason why there is none."""
+    """The sign error over the `environments` that have enough clear pairs, or the reason why there is none."""
 
     mean: float | None = None
     p90: float | None = None
@@ -28,7 +28,7 @@ class SignError:
 
 
 class Pairs:
-    """Those that differ in column `axis` of `levels`. A pair's `group` is the values that its models share."""
+    """The pairs of models that differ in column `axis` of `levels` alone. A pair's `group` is what its models share."""
 
     def __init__(self, levels: Ints, axis: int) -> None:
         self._levels, groups = levels[:, axis], group_numbers(np.delete(levels, axis, 1))
@@ -47,11 +47,11 @@ class Pairs:
 
     @cached_property
     def independent(self) -> int:
-        """About how many of them say anything that the others do not."""
+        """About how many pairs say anything that the other pairs do not."""
         return len(np.unique(self.first))
 
     def agreement(self, x: Floats, y: Floats) -> Floats:
-        """sign(Δx)·sign(Δy), or NaN where a value is missing."""
+        """Each pair's sign(Δx)·sign(Δy), or NaN where a value is missing."""
         signs = [np.where(np.isnan(values), np.nan, ranks(values)).astype(np.float32) for values in (x, y)]
         return np.sign((signs[0][self.first] - signs[0][self.second]) * (signs[1][self.first] - signs[1][self.second]))
 
@@ -82,7 +82,7 @@ class Pairs:
         return ranks((self.group * count + self._levels[self.first]) * count + self._levels[self.second])
 
     def _by_group(self, values: np.ndarray, folds: Ints) -> np.ndarray:
-        """(groups, 1 + folds): each group's sum, and then its sum without each fold."""
+        """Each group's sum, and then its sum without each fold, as (groups, 1 + folds)."""
         first, second = folds[self.first], folds[self.second]
         shape = int(self.group.max()) + 1, int(folds.max()) + 1
         lost = np.bincount(self.group * shape[1] + first, values, shape[0] * shape[1])
@@ -97,14 +97,14 @@ def known_means(rows: Floats) -> Floats:
 
 
 def psi(left_out: Floats, differing_in: str, cases: int) -> Statistic:
-    """From what `granulated` gave, on so many independent pairs."""
+    """Ψ with its interval, from the values of `Pairs.granulated` on so many independent pairs."""
     if np.isnan(left_out[0]):
         return Statistic(reason=f"no two models differ in {differing_in} alone")
     return by_jackknife(left_out, -1, 1, cases)
 
 
 def sign_error(axes: list[Pairs], x: Floats, y: Floats, test_sizes: Floats) -> SignError:
-    """As Dziugaite et al. 2020 define it, for a `y` in units of accuracy."""
+    """The sign error of Dziugaite et al. 2020, for a `y` in units of accuracy."""
     if np.isnan(test_sizes).all():
         return SignError(reason="the sign error needs the test set's size (--test-size)")
     errors = np.concatenate([[], *(pairs.sign_errors(x, y, test_sizes) for pairs in axes if len(pairs))])

@@ -21,8 +21,9 @@ IN_ACCURACY = ("accuracy", TEST_ACCURACY)
 
 @dataclass
 class Score:
-    """`behind` is the leading measure's τ less this one's, and `ahead` this one's less the reference measure's.
+    """One predictor's statistics on one target.
 
+    `behind` is the leading measure's τ less this one's, and `ahead` this one's less the reference measure's.
     `adds` is the partial correlation. It, `worth` and `sign_error` are for measures only.
     """
 
@@ -38,7 +39,7 @@ class Score:
 
 
 class Scorer:
-    """A predictor is an array with a value for each model, or NaN."""
+    """Computes the statistics of predictors, each an array with a value or NaN for every model."""
 
     def __init__(
         self, models: Sequence[Model], design: Design, targets: dict[str, Floats], test_size: int | None, seed: int
@@ -53,7 +54,7 @@ class Scorer:
         self._label_trials: dict[bytes, LabelTrials | str] = {}
 
     def score(self, x: Floats, target: str, reason: str | None) -> Score:
-        """τ, Ψ and CMI."""
+        """A predictor's τ, Ψ and CMI on a target."""
         y, known = self.targets[target], self._known(x, target)
         reason = reason or _why_undefined(x[known], y[known])
         if reason:
@@ -65,7 +66,7 @@ class Scorer:
         return Score(intervals.by_percentiles(self.taus(x, target, known), int(known.sum())), *self._psi(x, y), cmi)
 
     def taus(self, x: Floats, target: str, known: np.ndarray) -> Floats:
-        """On the `known` models, and on each resample of them."""
+        """Kendall's τ on the `known` models, and then on each resample of them."""
         key = target, np.where(known, x, np.nan).tobytes()
         if key not in self._taus:
             weights = self._weights if known.all() else self._weights[known]
@@ -73,7 +74,7 @@ class Scorer:
         return self._taus[key]
 
     def partial(self, x: Floats, target: str, given: Floats | None) -> Statistic:
-        """Given another measure, or else the training loss and the hyperparameters."""
+        """The partial correlation, given another measure, or else the training loss and the hyperparameters."""
         columns = self._usual_conditions if given is None else given[:, None]
         known = self._known(x, target) & ~np.isnan(columns).any(1)
         if not columns.size or known.sum() < FEWEST_MODELS:
@@ -82,7 +83,7 @@ class Scorer:
         return partial_correlation(x[known], self.targets[target][known], columns[known], independent)
 
     def sign_error(self, x: Floats, target: str) -> SignError:
-        """Its weights come from the noise of an accuracy, so other targets have none."""
+        """A predictor's sign error. Its weights come from the noise of an accuracy, so other targets have none."""
         if target not in IN_ACCURACY:
             return SignError()
         if isinstance(self._axes, str):
@@ -90,7 +91,7 @@ class Scorer:
         return pairs.sign_error(self._axes, x, self.targets[target], self._test_sizes)
 
     def worth(self, x: Floats, target: str, tau: Statistic) -> Worth:
-        """In held-out labels."""
+        """How many held-out labels a predictor is worth."""
         if target not in IN_ACCURACY:
             return Worth(Statistic())
         trials = self._label_trials_for(self._known(x, target))
@@ -100,7 +101,7 @@ class Scorer:
         return trials.worth(x, y, (y + self._test_accuracies).round(12), tau)
 
     def ceiling(self) -> tuple[Statistic, bool]:
-        """For the accuracy gap, and whether from each model's answers. Else their errors count as independent."""
+        """The noise ceiling of the accuracy gap, and whether it is from answers. Else errors count as independent."""
         gaps = self.targets.get("accuracy", self._test_sizes * np.nan)
         known = ~np.isnan(self._test_sizes + gaps)
         if known.sum() < FEWEST_MODELS or not 0 < gaps[known].var() < np.inf:

@@ -11,7 +11,7 @@ SHORTEST_HASH = 8
 
 
 def add_rows(table: ModelTable, rows: list[Model], by_source: bool) -> None:
-    """Where sources are analysed apart, a row that stands in several counts once in each."""
+    """Add rows as models, or join them to models. A repeated row counts once, or with `by_source` once a source."""
     known = {model.keys["sha256"]: model for model in table if "sha256" in model.keys}
     contents: set[str] = set()
     repeats = 0
@@ -63,7 +63,7 @@ def _add_to(found: list[Model], row: Model) -> None:
 
 
 class _Index:
-    """A key names a model exactly; or else by the end of its path, by a longer path, or by the start of its hash."""
+    """Finds models by a key: exactly, or else by the end of their path, a longer path, or the start of their hash."""
 
     def __init__(self, models: list[Model]) -> None:
         self.models = models
@@ -87,6 +87,6 @@ class _Index:
 
 
 def _ends(path: PurePosixPath) -> list[str]:
-    """a/b/c, b/c and c."""
+    """Every ending of a path: a/b/c, b/c and c."""
     parts = [part for part in path.parts if part.strip("/")]
     return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -31,7 +31,7 @@ class Layout:
 
 
 class Target(NamedTuple):
-    """What `Model.number` calls a thing to predict, and what a reader does. Larger is worse."""
+    """A thing to predict, of which more is worse: its `column` for `Model.number`, and its `title` for readers."""
 
     column: str
     title: str
@@ -48,8 +48,9 @@ TARGETS = GAPS | {TEST_ACCURACY: Target("test_error", "test error")}
 
 @dataclass
 class Model:
-    """`keys` are the names by which a table's row may be joined to it; a row that `joins` has only measures to add.
+    """What is known of one trained model: its fits, hyperparameters and measures.
 
+    `keys` are the names by which a table's row may be joined to it; a row that `joins` has only measures to add.
     A measure has an estimate for each of its settings and seeds, the newest first.
     """
 
@@ -75,7 +76,7 @@ class Model:
 
     @classmethod
     def of(cls, record: Record, name: str, source: str) -> "Model":
-        """`name` serves where the record names no checkpoint."""
+        """The model that a record describes. It is called `name` if the record names no checkpoint."""
         about, data = record.checkpoint, record.data
         keys = {"sha256": about.sha256, "run": record.run and record.run.id, "checkpoint": about.path}
         model = cls(about.path or name, source, {kind: key for kind, key in keys.items() if key}, quick=record.quick)
@@ -146,7 +147,7 @@ def _without_code(estimate: Estimate) -> dict[str, Any]:
 
 
 class ModelTable(list[Model]):
-    """`notes` say what was done on the way; `problems` name the files that could not be read."""
+    """A list of models, with `notes` on how they were read, and `problems` that name the unreadable files."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -156,7 +157,7 @@ class ModelTable(list[Model]):
 
 @dataclass
 class Column:
-    """Estimates that can be compared, by the model's position. `title` shows the settings that set them apart."""
+    """One measure's comparable estimates, by the model's position. `title` shows the settings that set them apart."""
 
     measure: str
     title: str
@@ -164,22 +165,22 @@ class Column:
 
     @property
     def typical(self) -> Estimate:
-        """One of them, for what all share: settings and direction."""
+        """Any one estimate, for the settings and direction that all share."""
         return next(iter(self.estimates.values()))
 
     @property
     def has_values(self) -> bool:
-        """Whether any model has one."""
+        """Whether any model has a value."""
         return any(estimate.value is not None for estimate in self.estimates.values())
 
     def values(self, models: int) -> np.ndarray:
-        """One for each of so many models: NaN where it has none."""
+        """The value of each of so many models, or NaN where it has none."""
         values = np.full(models, np.nan)
         values[list(self.estimates)] = [np.nan if e.value is None else e.value for e in self.estimates.values()]
         return values
 
     def signed_values(self, models: int) -> np.ndarray:
-        """The same, so that larger predicts a larger gap."""
+        """The values, signed so that larger predicts a larger gap."""
         return -self.values(models) if self.typical.larger_is_better else self.values(models)
 
 
@@ -200,7 +201,7 @@ def measure_columns(models: Iterable[Model]) -> list[Column]:
 
 
 def _of_commonest_seed(taken: list[tuple[int, Estimate]]) -> dict[int, Estimate]:
-    """Another seed makes other stand-ins. So a model's estimate is of the seed that most have, if it has that one."""
+    """Each model's estimate, from the seed that most models have if it has that one. Seeds differ in stand-ins."""
     models_with = Counter(estimate.seed for _, estimate in taken if estimate.value is not None)
     places = {seed: place for place, (seed, _) in enumerate(models_with.most_common())}
     last_is_best = sorted(taken, key=lambda pair: (pair[1].value is not None, -places.get(pair[1].seed, 0)))

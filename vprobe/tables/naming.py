@@ -10,7 +10,7 @@ MOST_SETTINGS = 6
 
 
 def by_settings(models: Sequence[Model]) -> list[str]:
-    """Each model by the settings in which they differ, or else by its architecture. Namesakes are numbered."""
+    """A name for each model, from the settings that differ, or else its architecture. Namesakes are numbered."""
     keys = dict.fromkeys(key for model in models for key in model.hparams)
     differing = [key for key in keys if len({repr(model.label(key)) for model in models}) > 1]
     names = [_described(model, differing) for model in models]

@@ -87,7 +87,7 @@ def _read_path(path: str, hparams: Mapping[str, Any]) -> tuple[str, str, dict[st
 
 
 def _without_saved_count(name: str, saved: Mapping[str, float], hparams: Mapping[str, Any]) -> str:
-    """The 10 of resnet_10 is a count if the file is from epoch 10, counted from 0 or 1. That of seed_10 never is."""
+    """A name without its saved count: the 10 of resnet_10 if the file is from epoch 10, and never that of seed_10."""
     other_meanings = (*_NUMBERING_MODELS, *hparams)
     for match in reversed(list(_BARE_NUMBER.finditer(name))):
         before = name[: match.start()].rstrip("-_ ")
@@ -98,7 +98,7 @@ def _without_saved_count(name: str, saved: Mapping[str, float], hparams: Mapping
 
 
 def moments(models: Sequence[Model]) -> dict[int, Moment]:
-    """By the model's position, for the runs that have several checkpoints."""
+    """The run and progress of each model whose run has several checkpoints, by the model's position."""
     groups: dict[Run, dict[int, dict[str, float]]] = defaultdict(dict)
     for position, model in enumerate(models):
         path = model.keys.get("checkpoint", "")
@@ -121,7 +121,7 @@ def moments(models: Sequence[Model]) -> dict[int, Moment]:
 
 
 def _finest_unit(counts: list[dict[str, float]]) -> str | None:
-    """Epochs, unless steps tell more of the checkpoints apart. None if neither tells any apart."""
+    """The unit that tells most checkpoints apart, with epochs before steps. None if neither tells any apart."""
     shared = [unit for unit in ("epoch", "step") if all(unit in count for count in counts)]
     distinct = {unit: len({count[unit] for count in counts}) for unit in shared}
     return max((unit for unit in shared if distinct[unit] > 1), key=distinct.__getitem__, default=None)
