@@ -16,7 +16,7 @@ from vprobe.errors import InputError, as_input_error, listed
 from vprobe.files import digest, is_hidden
 from vprobe.records.identity import FileMark
 from vprobe.redaction import without_secrets
-from vprobe.usercode import files_of_classes
+from vprobe.usercode import files_behind, users_file
 
 SUFFIXES = {".pt", ".pth", ".th", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl", ".t7", ".model", ".torch"}
 ESTIMATOR_SUFFIXES = (".joblib", ".skops", ".ubj", ".cbm", ".sav")
@@ -57,8 +57,13 @@ class Checkpoint:
 
     @property
     def class_files(self) -> list[Path]:
-        """The user's code behind a pickled module."""
-        return files_of_classes(map(type, self.module.modules())) if self.module is not None else []
+        """The files of the user's code behind a pickled module."""
+        files = (
+            {users_file(type(layer).__module__) for layer in self.module.modules()}
+            if self.module is not None
+            else set()
+        )
+        return [behind for file in sorted(filter(Path.is_file, filter(None, files))) for behind in files_behind(file)]
 
     @property
     def folder(self) -> Path:
