@@ -2,16 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 PYTEST = $(VENV)/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-all lint docs
+.PHONY: demo test test-quick lint docs
 
 demo: $(VENV)/.has-vprobe
 	$(VENV)/bin/vprobe demo
 
 test: $(VENV)/.has-test
-	$(PYTEST) -m "not slow"
-
-test-all: $(VENV)/.has-test
 	$(PYTEST)
+
+test-quick: $(VENV)/.has-test
+	$(PYTEST) -m "not slow"
 
 lint: $(VENV)/.has-lint
 	$(VENV)/bin/ruff check .

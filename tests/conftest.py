@@ -1,4 +1,5 @@
 import os
+import random
 import shutil
 import tempfile
 from pathlib import Path
@@ -8,12 +9,36 @@ os.environ["OMP_NUM_THREADS"] = "1"
 # The user's own cache is left alone.
 os.environ.setdefault("VPROBE_CACHE_DIR", tempfile.mkdtemp(prefix="vprobe-tests-"))
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("repeatable")
+
+
+def seed_everything():
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+
+
+def pytest_collectstart():
+    """Seed what a test file draws as it is imported."""
+    seed_everything()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Seed the fixtures of a module or a session, which are made before `seeded`."""
+    seed_everything()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """A test draws the same numbers, whichever tests ran before it."""
+    seed_everything()
 
 
 def pytest_collection_modifyitems(items):

@@ -71,7 +71,8 @@ def test_noise_is_noticed_and_costs_accuracy():
     noisy = X_TEST * 0.4 + 2
     found = vprobe.assess(model(), TRAIN, noisy).unlabelled_accuracy
     assert found.differs and found.moved_shares is None
-    assert found.value < assessed().unlabelled_accuracy.value - 0.1 > accuracy_on(noisy, Y_TEST)
+    assert found.value < assessed().unlabelled_accuracy.value - 0.1
+    assert found.value == pytest.approx(accuracy_on(noisy, Y_TEST), abs=0.05)
 
 
 def test_moved_shares_are_not_taken_for_errors():
@@ -108,7 +109,7 @@ def test_no_interval_is_given_on_few_examples_or_for_a_model_at_chance():
     assert vprobe.assess(model(), (TRAIN[0], (TRAIN[1] + 1) % 4)).accuracy is None
 
 
-def test_a_bag_of_words_is_not_flattered(shared):
+def test_a_bag_of_words_is_not_flattered_and_a_mislabelled_sentence_is_disputed(shared):
     train, test = (pd.read_csv(shared / f"banking77/{split}.csv") for split in ("train", "test"))
     kept = train.category.unique()[::4]
     train, test = (part[part.category.isin(kept)] for part in (train, test))
@@ -116,6 +117,10 @@ def test_a_bag_of_words_is_not_flattered(shared):
     bag = make_pipeline(TfidfVectorizer(), LogisticRegression(C=30)).fit(train.text, train.category)
     result, truth = vprobe.assess(bag, (train.text, train.category), test.text), bag.score(test.text, test.category)
     assert result.accuracy.low < truth < result.accuracy.high < result.accuracy.low + 0.16
+    right, labels = train.category.iloc[7], train.category.copy()
+    labels.iloc[7] = wrong = next(name for name in kept if name != right)
+    first, *_ = vprobe.assess(bag, (train.text, labels)).disputed
+    assert (first.row, first.content, first.label, first.preferred) == (7, train.text.iloc[7], wrong, right)
 
 
 NAMES = ["<img src=x onerror=alert(1)>", "a & <b>b</b>", "=1+1", "x" * 90]

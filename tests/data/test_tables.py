@@ -195,8 +195,9 @@ def test_memory_grows_only_by_the_features_held(tmp_path):
     assert peaks[2] - peaks[1] < 2.2 * 36_000 * 50 * 8
 
 
+@pytest.mark.slow
 def test_letters_from_the_file_and_from_a_dataframe(cli, shared):
-    table = pd.read_csv(shared / "letters/letters.csv")[:140]
+    table = pd.read_csv(shared / "letters/letters.csv")[:3000]
     features, names = table.drop(columns="Letter"), table.Letter
     x, y = torch.tensor(features.values).float(), torch.tensor(names.astype("category").cat.codes.values).long()
     torch.manual_seed(0)
@@ -206,7 +207,7 @@ def test_letters_from_the_file_and_from_a_dataframe(cli, shared):
         (model := fitted(nn.Sequential(nn.Linear(16, 64), nn.ReLU(), nn.Linear(64, 26)), x, y, 200)).state_dict(),
         "m.pt",
     )
-    line = "measure", "m.pt", "--model", "net.py:net", "--data", shared / "letters/letters.csv", "--train-size", 140
+    line = "measure", "m.pt", "--model", "net.py:net", "--data", shared / "letters/letters.csv", "--train-size", 3000
     [stored] = json_lines(cli(*line, "--probe-width", 8, "--json"))
     assert stored["train"]["loss"] == pytest.approx(nn.functional.cross_entropy(model(x), y).item(), rel=1e-4)
     for labels in (names, pd.Series(y)):

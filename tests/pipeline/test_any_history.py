@@ -104,4 +104,4 @@ def ranking(folder, by):
 
 
 TestFolder = pytest.mark.slow(Folder.TestCase)
-TestFolder.settings = settings(max_examples=2, stateful_step_count=20)
+TestFolder.settings = settings(max_examples=4, stateful_step_count=20)

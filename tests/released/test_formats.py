@@ -31,11 +31,22 @@ def test_a_zoo_folder_goes_on(cli):
     shutil.copytree(SAMPLE, "results")
     [status] = json_lines(cli("zoo", "status", "--json"))
     assert [status[state] for state in ("done", "failed", "pending")] == [1, 1, 1]
-    result = cli("zoo", "train", "--grid", SAMPLE / "grid.toml", status=1)
-    assert "going on from epoch 1" in result.stderr and "2 done" in result.stdout
+    Path("grid.toml").write_text((SAMPLE / "grid.toml").read_text().replace('"v_minimality_minus", ', ""))
+    result = cli("zoo", "train", "--grid", "grid.toml", status=1)
+    assert "1 to do" in result.stderr and "going on from epoch 1" in result.stderr and "2 done" in result.stdout
     [path] = SAMPLE.glob("*/record.json")
-    before, after = Record.load(path), Record.load(Path("results") / path.relative_to(SAMPLE))
-    assert (after.run, after.test, after.measures["entropy"]) == (before.run, before.test, before.measures["entropy"])
+    assert (Path("results") / path.relative_to(SAMPLE)).read_text() == path.read_text()
+
+
+def test_a_zoo_takes_a_mended_measure_again_and_keeps_the_stored_value_beside_it(cli):
+    shutil.copytree(SAMPLE, "results")
+    assert "2 done" in cli("zoo", "train", "--grid", SAMPLE / "grid.toml", status=1).stdout
+    [path] = SAMPLE.glob("*/record.json")
+    [kept] = Path("results", path.parent.name).glob("record.*.json")
+    assert is_within(json.loads(path.read_text()), json.loads(kept.read_text()))
+    before, after = Record.load(path), Record.load(kept.with_name("record.json"))
+    assert [record.measures.pop("v_minimality_minus").settings["version"] for record in (before, after)] == [1, 2]
+    assert (after.run, after.test, after.measures) == (before.run, before.test, before.measures)
 
 
 def test_a_zoo_record_gains_its_test_answers_with_a_new_measure(cli):

@@ -124,13 +124,13 @@ def test_a_released_run_gains_a_measure_and_is_not_trained_again(cli):
     [checkpoint] = Path("results").glob("*/checkpoint.pt")
     weights, before = checkpoint.read_bytes(), json.loads(checkpoint.with_name("record.json").read_text())
     grid = Path("results/grid.toml").read_text().replace('"entropy"', '"gap_score"').replace("1e18, 0.01, 0.02", "0.01")
-    Path("g.toml").write_text(grid)
+    # A grid that asks for V-minimality would take it again, since the stored value is of an earlier version.
+    Path("g.toml").write_text(grid.replace('"v_minimality_minus", ', ""))
     result = cli("zoo", "train", "--grid", "g.toml", "--json")
     after = json.loads(checkpoint.with_name("record.json").read_text())
     assert json_lines(result)[0]["state"] == "done"
     assert checkpoint.read_bytes() == weights and is_within(before["heads"], after["heads"])
-    unchanged = {name: stored for name, stored in before["measures"].items() if not name.startswith("v_minimality")}
-    assert after["measures"].pop("gap_score")["value"] is not None and is_within(unchanged, after["measures"])
+    assert after["measures"].pop("gap_score")["value"] is not None and is_within(before["measures"], after["measures"])
 
 
 def test_a_value_of_a_lower_version_is_taken_again_or_stays_if_the_weights_are_gone(train, own_registry):
