@@ -123,7 +123,7 @@ def _of_objects(origin: str, name: str, rows: dict[int, Any]) -> StoredTable:
 
 def _flattened(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """A row in which {"a": {"b": 1}} has become {"a.b": 1}."""
-    cells = {}
+    cells: dict[str, Any] = {}
     for key, value in row.items():
         cells |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return cells
