@@ -36,7 +36,7 @@ from vprobe.standins.calibration import confidence, matching_temperature
 from vprobe.standins.neutral import neutral_form
 from vprobe.stats.racing import Contestant, race
 from vprobe.stats.ranking import Score, best_first
-from vprobe.tables.model import Model
+from vprobe.tables.model import ModelRow
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "real-data"))
@@ -170,7 +170,7 @@ def under_shift(answering: Answering, shifted: Split, real_temperature: float) -
 
 def raced(scores: dict[str, dict[int, dict[str, Score]]]) -> pd.DataFrame:
     """The race that `rank` runs, on answers that are known already."""
-    contestants = [Contestant(Model(name), "same", list(own), [], {}, scores=own) for name, own in scores.items()]
+    contestants = [Contestant(ModelRow(name), "same", list(own), [], {}, scores=own) for name, own in scores.items()]
     winner = best_first(race(contestants, "accuracy", answer=lambda *_: False))[0].model
     rows = (
         {"model": each.model.name, "share_seen": each.seen / each.counts[-1], "wins": each.model is winner}

@@ -10,7 +10,7 @@ import pandas as pd
 from vprobe.report.markup import markdown
 from vprobe.stats import intervals, kendall
 from vprobe.stats.ranking import expected_accuracy
-from vprobe.tables.model import Model, numbers_of
+from vprobe.tables.model import ModelRow, numbers_of
 from vprobe.tables.sources import load_models
 from vprobe.text_table import Table
 
@@ -19,7 +19,7 @@ LABELS, DRAWS = 1000, 50
 WAYS = ("rank", "training accuracy", f"{LABELS:,} real labels")
 
 
-def per_model(models: list[Model]) -> pd.DataFrame:
+def per_model(models: list[ModelRow]) -> pd.DataFrame:
     """What each way of choosing sees of each model."""
     rows = []
     for model in models:
@@ -32,13 +32,13 @@ def per_model(models: list[Model]) -> pd.DataFrame:
     return pd.DataFrame(rows).join(hparams.loc[:, hparams.nunique() > 1].add_prefix("hparams."))
 
 
-def preferences(models: list[Model]) -> list[np.ndarray]:
+def preferences(models: list[ModelRow]) -> list[np.ndarray]:
     """For each way but the last, a number for each model. The largest is chosen."""
     on_stand_ins = np.array([expected_accuracy(model, *model.measures["gap_score"]) for model in models])
     return [on_stand_ins, numbers_of(models, "train_accuracy")]
 
 
-def with_labels(models: list[Model]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def with_labels(models: list[ModelRow]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Accuracies on some test examples, and on all the others."""
     correct = np.stack([model.test_answers.by_example() for model in models if model.test_answers])
     for seed in range(DRAWS):
@@ -46,18 +46,18 @@ def with_labels(models: list[Model]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield correct[:, some].mean(1), correct[:, others].mean(1)
 
 
-def accuracies(models: list[Model]) -> np.ndarray:
+def accuracies(models: list[ModelRow]) -> np.ndarray:
     """On the whole test set."""
     return numbers_of(models, "test_accuracy")
 
 
-def taus(models: list[Model]) -> list[float]:
+def taus(models: list[ModelRow]) -> list[float]:
     """Of each way, with test accuracy."""
     of_labels = np.mean([kendall.tau(*parts) for parts in with_labels(models)])
     return [*(kendall.tau(way, accuracies(models)) for way in preferences(models)), float(of_labels)]
 
 
-def losses(models: list[Model]) -> list[float]:
+def losses(models: list[ModelRow]) -> list[float]:
     """The points of test accuracy that each way's choice loses. Among equals it chooses at random."""
     truth = accuracies(models)
     chosen = [truth[way == way.max()].mean() for way in preferences(models)]
@@ -75,7 +75,7 @@ def with_interval(values: np.ndarray) -> str:
     return "{:z.2f} [{:z.2f}, {:z.2f}]".format(values[0], *np.nanpercentile(values[1:], [2.5, 97.5]))
 
 
-def new_zoos(zoos: dict[str, list[Model]]) -> Iterator[Table]:
+def new_zoos(zoos: dict[str, list[ModelRow]]) -> Iterator[Table]:
     """The order of all models, and the one that is kept."""
     rows, lost = [], []
     for name in NEW_ZOOS:
@@ -93,7 +93,7 @@ def new_zoos(zoos: dict[str, list[Model]]) -> Iterator[Table]:
     yield Table("Points of test accuracy that the first choice loses", ["zoo", *WAYS, "a random choice"], lost)
 
 
-def earlier_zoos(zoos: dict[str, list[Model]]) -> Table:
+def earlier_zoos(zoos: dict[str, list[ModelRow]]) -> Table:
     """gap_score against the accuracy gap."""
     parts = {name: [m for m in zoos[name] if m.number("train_loss") < 0.03] for name in ("vgg-zoo", "nin-zoo")}
     parts["public models, quick"] = [model for model in zoos["public"] if "akamaster" not in model.name]
@@ -107,7 +107,7 @@ def earlier_zoos(zoos: dict[str, list[Model]]) -> Table:
     return Table("τ with the accuracy gap", ["zoo", "models", "stand-ins", "gap_score"], rows)
 
 
-def noisy_runs(models: list[Model]) -> Table:
+def noisy_runs(models: list[ModelRow]) -> Table:
     """A row for each data set and share of wrong labels, with the mean over its runs."""
     rows = []
     for run in {model.keys["run"] for model in models}:
@@ -122,7 +122,7 @@ def noisy_runs(models: list[Model]) -> Table:
 
 def main(records: Path, out: Path) -> None:
     """Write results.md, and a CSV of each zoo's models that `vprobe correlate` reads."""
-    zoos: dict[str, list[Model]] = {folder.name: load_models(folder) for folder in sorted(records.iterdir())}
+    zoos: dict[str, list[ModelRow]] = {folder.name: load_models(folder) for folder in sorted(records.iterdir())}
     (out / "models").mkdir(exist_ok=True)
     for name, models in zoos.items():
         per_model(models).to_csv(out / f"models/{name}.csv", index=False, float_format="%.6g")

@@ -9,7 +9,7 @@ from scipy.stats import ttest_rel
 from vprobe.notes import Note
 from vprobe.stats.racing import Contestant, race
 from vprobe.stats.ranking import Score, best_first, ties
-from vprobe.tables.model import Model
+from vprobe.tables.model import ModelRow
 
 COUNTS = [250, 500, 1000, 2000, 4000]
 
@@ -22,7 +22,7 @@ def raced(correct, failing=(), notes=()):
         contestant.scores[count] = {"accuracy": Score.of(hits.mean(), hits.reshape(-1, 50).mean(0), str(count))}
         return (contestant.model.name, count) not in failing
 
-    contestants = [Contestant(Model(line), "same", COUNTS, [], {}) for line in range(len(correct))]
+    contestants = [Contestant(ModelRow(line), "same", COUNTS, [], {}) for line in range(len(correct))]
     contestants[0].model.notes += notes
     return best_first(race(contestants, "accuracy", answer))
 

@@ -16,7 +16,7 @@ from vprobe.records.estimate import Estimate
 from vprobe.stats import kendall
 from vprobe.stats.design import Design
 from vprobe.stats.intervals import by_percentiles, resampling_weights
-from vprobe.tables.model import Model
+from vprobe.tables.model import ModelRow
 
 COLUMNS = {
     "train_accuracy": "train_accuracy_toagg",
@@ -89,7 +89,7 @@ def frame(gap, **columns):
 @pytest.mark.parametrize("seeds", [1, 4])
 def test_intervals_cover_the_truth_about_95_times_in_100(seeds):
     random, truth, covered = np.random.default_rng(0), 2 / np.pi * np.arcsin(0.6), 0
-    design = Design([Model("", hparams={"config": i // seeds, "seed": i % seeds}) for i in range(40 * seeds)], None)
+    design = Design([ModelRow("", hparams={"config": i // seeds, "seed": i % seeds}) for i in range(40 * seeds)], None)
     weights = resampling_weights(design.clusters, 0)
     for _ in range(200):
         pairs = random.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 40).repeat(seeds, 0)

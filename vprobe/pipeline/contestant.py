@@ -17,7 +17,7 @@ from vprobe.standins.neutral import as_inputs
 from vprobe.standins.scoring import Tally
 from vprobe.stats.racing import Contestant
 from vprobe.stats.ranking import Score
-from vprobe.tables.model import Model
+from vprobe.tables.model import ModelRow
 
 FIRST_ROUND = 250
 # So many training examples show whether models come from different folds.
@@ -33,7 +33,7 @@ def enter(entrant: Entrant, metric: str) -> Contestant:
         with entrant.opened() as measurement:
             subject = measurement.subject
             chosen = chosen_stand_ins(subject, None, entrant.recipe)
-            made, model = chosen.made, Model.of(measurement.description(), entrant.name, "")
+            made, model = chosen.made, ModelRow.of(measurement.description(), entrant.name, "")
             _, doubts = checked_sample(subject, measurement.data.class_names)
             model.notes = [*doubts, *model.notes, *made.notes]
             shares = made.split.labels.unique(return_counts=True)[1] / len(made.split)

@@ -12,7 +12,7 @@ from vprobe.errors import listed
 from vprobe.notes import OTHER, Note
 from vprobe.records.estimate import Answers
 from vprobe.stats.analysis import Analysis
-from vprobe.tables.model import Column, Model
+from vprobe.tables.model import MeasureColumn, ModelRow
 
 UNEQUAL_FIT = 0.1
 FEWEST_ERRORS, MOST_MODELS_COMPARED = 20, 8
@@ -49,7 +49,7 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
         yield f"the gaps were taken on {test_sets} different test sets, and τ partly tells those apart"
 
 
-def about_stored_values(models: Sequence[Model], column: Column) -> Iterator[Note]:
+def about_stored_values(models: Sequence[ModelRow], column: MeasureColumn) -> Iterator[Note]:
     """Doubts about the stored values that a ranking is made from."""
     if absent := np.flatnonzero(np.isnan(column.values(len(models)))).tolist():
         names = listed((models[position].name for position in absent), 10)
@@ -58,7 +58,7 @@ def about_stored_values(models: Sequence[Model], column: Column) -> Iterator[Not
         yield Note("different_seeds", "no seed is common to all checkpoints. Measure them with one --seed")
 
 
-def about_ranked(models: Sequence[Model]) -> Iterator[Note]:
+def about_ranked(models: Sequence[ModelRow]) -> Iterator[Note]:
     """Doubts about an order as a whole. Those about one model stand beside its row."""
     if unexplained_training_sets(models) > 1:
         text = "the checkpoints were measured on different training data sets, so their order means little"
@@ -68,13 +68,13 @@ def about_ranked(models: Sequence[Model]) -> Iterator[Note]:
     yield from _about_folds(models)
 
 
-def _has_several_seeds(column: Column) -> bool:
+def _has_several_seeds(column: MeasureColumn) -> bool:
     return len({estimate.seed for estimate in column.estimates.values()} - {None}) > 1
 
 
-def _about_folds(models: Sequence[Model]) -> Iterator[Note]:
+def _about_folds(models: Sequence[ModelRow]) -> Iterator[Note]:
     """Models that were measured on one training set, and seem to have been trained on different parts of it."""
-    folds: dict[str, dict[tuple[str, ...], Model]] = {}
+    folds: dict[str, dict[tuple[str, ...], ModelRow]] = {}
     for model in models:
         settings = (f"{name}={value}" for name, value in model.hparams.items())
         numbers = tuple(_FOLD.findall(" ".join([model.name, *settings]).lower()))
@@ -101,13 +101,13 @@ def _miss_other_examples(one: Answers | None, other: Answers | None) -> bool:
     return bool(fewer >= FEWEST_ERRORS and shared <= min(by_chance, 0.02 * fewer))
 
 
-def one_kind(columns: Sequence[Column], measure: str) -> str:
+def one_kind(columns: Sequence[MeasureColumn], measure: str) -> str:
     """A closing hint, where a measure's columns are on different stand-ins."""
     kinds = {column.typical.settings.get("stand_ins") for column in columns if column.measure == measure}
     return ". `vprobe measure --stand-ins NAME` takes one kind for all" if len(kinds) > 1 else ""
 
 
-def _about_column(column: Column) -> Iterator[str]:
+def _about_column(column: MeasureColumn) -> Iterator[str]:
     if column.typical.larger_is_better:
         yield f"{column.title} is negated, since larger is better for it"
     for text in _counted_notes([estimate.notes for estimate in column.estimates.values()]):
@@ -126,7 +126,7 @@ def _counted_notes(notes_by_model: list[list[Note]]) -> Iterator[str]:
         yield f"on {counts[kind]} of {len(notes_by_model)} models: {text}"
 
 
-def unexplained_training_sets(models: Sequence[Model]) -> int:
+def unexplained_training_sets(models: Sequence[ModelRow]) -> int:
     """The most training sets, by content, among models that agree on any swept size or label noise."""
     sizes = [{name for name, value in model.hparams.items() if value == model.train_size} for model in models]
     swept = sorted({"train_size", "label_noise"} | set.intersection(*sizes))

@@ -11,7 +11,7 @@ from vprobe.files import check_suffix, write_atomically
 from vprobe.records.estimate import Estimate
 from vprobe.report import markup
 from vprobe.stats.comparison import require_known
-from vprobe.tables.model import Model, measure_columns
+from vprobe.tables.model import ModelRow, measure_columns
 from vprobe.text_table import Table
 
 SUFFIXES = (".md", ".csv", ".tex", ".png", ".pdf")
@@ -20,7 +20,7 @@ SUFFIXES = (".md", ".csv", ".tex", ".png", ".pdf")
 class Means:
     """The number of `runs` and the `means` of some `columns`, for each combination of the hyperparameters `by`."""
 
-    def __init__(self, models: Sequence[Model], by: list[str], columns: list[str]) -> None:
+    def __init__(self, models: Sequence[ModelRow], by: list[str], columns: list[str]) -> None:
         require_known("hyperparameter", by, {name for model in models for name in (*model.hparams, *model.other)})
         keys = [tuple(map(model.label, by)) for model in models]
         self.by, self.columns, self.runs = by, columns, Counter(keys)
@@ -72,7 +72,7 @@ class Means:
         plots.save(figure, path)
 
 
-def _values(models: Sequence[Model], name: str) -> list[float]:
+def _values(models: Sequence[ModelRow], name: str) -> list[float]:
     measures = {column.title: column for column in measure_columns(models)}
     if name in measures:
         return measures[name].values(len(models)).tolist()

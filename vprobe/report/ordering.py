@@ -12,7 +12,7 @@ from vprobe.records.estimate import ON_STAND_INS
 from vprobe.report import cautions
 from vprobe.report.ranking import Ranked, Ranking
 from vprobe.stats.ranking import Row, best_first, stored_rows, ties
-from vprobe.tables.model import Column, ModelTable, measure_columns, numbers_of
+from vprobe.tables.model import MeasureColumn, ModelTable, measure_columns, numbers_of
 from vprobe.tables.naming import by_settings
 from vprobe.tables.runs import moments
 
@@ -85,7 +85,7 @@ def metrics_shown(metric: str | None, shares: Sequence[float | None]) -> tuple[s
     return ("accuracy", "balanced_accuracy") if is_imbalanced else ("accuracy",)
 
 
-def _column_for(table: ModelTable, by: str) -> Column:
+def _column_for(table: ModelTable, by: str) -> MeasureColumn:
     """The measure's values in settings that every model has. Full ones go before quick ones, and then the newest."""
     columns = measure_columns(table)
     variants = [column for column in columns if by in (column.title, column.measure)]

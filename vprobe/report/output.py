@@ -12,7 +12,7 @@ from vprobe.report.verdict import sentences
 from vprobe.stats.analysis import Analysis, Predictor
 from vprobe.stats.comparison import Comparison
 from vprobe.stats.intervals import Statistic
-from vprobe.stats.scoring import IN_ACCURACY, Score
+from vprobe.stats.scoring import IN_ACCURACY, PredictorScore
 from vprobe.tables.model import FITS, TRAITS, measure_columns
 
 SUFFIXES = (".md", ".tex", ".csv", ".json", ".html")
@@ -67,7 +67,7 @@ def flat_scores(predictor: Predictor) -> dict[str, Any]:
     return row | {"seconds": predictor.seconds, "regret": predictor.regret}
 
 
-def _statistics(score: Score) -> dict[str, Statistic]:
+def _statistics(score: PredictorScore) -> dict[str, Statistic]:
     named = {name: getattr(score, name) for name in ("tau", "behind", "psi", "cmi", "ahead", "adds")}
     return named | {"labels_worth": score.worth.labels}
 

@@ -10,8 +10,8 @@ from vprobe.stats import intervals, kendall
 from vprobe.stats.design import Design, as_numbers
 from vprobe.stats.kendall import Floats
 from vprobe.stats.ranking import best_first, expected_accuracy, stored_rows
-from vprobe.stats.scoring import FEWEST_MODELS, Score, Scorer
-from vprobe.tables.model import TARGETS, TEST_ACCURACY, Column, Model, measure_columns, numbers_of
+from vprobe.stats.scoring import FEWEST_MODELS, PredictorScore, Scorer
+from vprobe.tables.model import TARGETS, TEST_ACCURACY, MeasureColumn, ModelRow, measure_columns, numbers_of
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Predictor:
     reason: str | None = None
     seconds: float | None = None
     regret: float | None = None
-    scores: dict[str, Score] = field(default_factory=dict)
+    scores: dict[str, PredictorScore] = field(default_factory=dict)
     as_error: Floats | None = None
 
     @property
@@ -61,7 +61,7 @@ class Analysis:
     `targets` are the `gaps` and the test error, and `target` names the one that conclusions are drawn on.
     """
 
-    def __init__(self, models: Sequence[Model], left_out: dict[str, int], question: Question) -> None:
+    def __init__(self, models: Sequence[ModelRow], left_out: dict[str, int], question: Question) -> None:
         self.models, self.left_out, self.design = models, left_out, Design(models, question.hparams)
         self.notes: list[str] = []
         targets = {name: self.column(target.column) for name, target in TARGETS.items()}
@@ -102,7 +102,7 @@ class Analysis:
             raise InputError(f"{name} was taken with several settings. Name {titles}.")
         return found[0] if found else None
 
-    def _measure(self, column: Column) -> Predictor:
+    def _measure(self, column: MeasureColumn) -> Predictor:
         estimates = column.estimates.values()
         seconds = [estimate.seconds for estimate in estimates if estimate.seconds is not None]
         predictor = Predictor(column.title, column.signed_values(len(self.models)))

@@ -10,7 +10,7 @@ from typing import Any
 from vprobe.errors import InputError, listed, unknown
 from vprobe.notes import Note
 from vprobe.stats.analysis import Analysis, Question
-from vprobe.tables.model import GAPS, TARGETS, TEST_ACCURACY, Model, ModelTable
+from vprobe.tables.model import GAPS, TARGETS, TEST_ACCURACY, ModelRow, ModelTable
 
 MOST_MODELS = 50_000
 
@@ -81,13 +81,13 @@ def _check_names(table: ModelTable, question: Question, by: str | None) -> None:
         raise InputError("no measure has been taken. Run `vprobe measure`, or add a numeric column.")
 
 
-def _analysed(models: Sequence[Model], question: Question) -> Analysis | None:
+def _analysed(models: Sequence[ModelRow], question: Question) -> Analysis | None:
     reasons = [_why_left_out(model, question) for model in models]
     kept = [model for model, reason in zip(models, reasons, strict=True) if reason is None]
     return Analysis(kept, dict(Counter(filter(None, reasons))), question) if kept else None
 
 
-def _why_left_out(model: Model, question: Question) -> str | None:
+def _why_left_out(model: ModelRow, question: Question) -> str | None:
     max_train_loss = question.max_train_loss
     targets = TARGETS if question.target == TEST_ACCURACY else GAPS
     if all(math.isnan(model.number(target.column)) for target in targets.values()):

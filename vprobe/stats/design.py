@@ -8,7 +8,7 @@ import numpy as np
 
 from vprobe.errors import InputError
 from vprobe.stats.kendall import Floats, Ints, group_numbers
-from vprobe.tables.model import SEEDS, Model
+from vprobe.tables.model import SEEDS, ModelRow
 from vprobe.tables.runs import PROGRESS
 
 FEWEST_CONFIGURATIONS = 5
@@ -19,7 +19,7 @@ MOST_INDICATORS = 8
 class Design:
     """The hyperparameters that vary, as `values` and `levels`, and the `clusters` of models that are resampled."""
 
-    def __init__(self, models: Sequence[Model], named: Sequence[str] | None) -> None:
+    def __init__(self, models: Sequence[ModelRow], named: Sequence[str] | None) -> None:
         everything = dict.fromkeys([*(name for model in models for name in model.hparams), *(named or ())])
         values = {name: [model.label(name) for model in models] for name in everything}
         varying = {name: column for name, column in values.items() if len(set(column)) > 1}

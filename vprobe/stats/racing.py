@@ -8,7 +8,7 @@ import numpy as np
 
 from vprobe.records.check import Check
 from vprobe.stats.ranking import Row, Score, told_apart
-from vprobe.tables.model import Model
+from vprobe.tables.model import ModelRow
 
 LEAST_STANDARD_ERRORS = 3
 # A metric that counts each class alike is first judged once the rarest class has so many stand-ins.
@@ -30,7 +30,7 @@ class Contestant:
         seen: The count of the round that it has reached in this race.
     """
 
-    model: Model
+    model: ModelRow
     stand_ins: str
     counts: list[int]
     shares: list[float]

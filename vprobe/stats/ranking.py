@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from vprobe.records.check import Check
 from vprobe.records.estimate import ON_STAND_INS, Answers, Estimate
 from vprobe.stats.kendall import Floats
-from vprobe.tables.model import Column, Model, numbers_of
+from vprobe.tables.model import MeasureColumn, ModelRow, numbers_of
 
 TIER_WIDTH = 0.05
 # Among more models than the first number, the ties of all pairs would fill the output, so only the leaders' are judged.
@@ -59,7 +59,7 @@ class Row:
         on_unlabelled: Its estimated accuracy on unlabelled inputs, which then decides in the place of `score`.
     """
 
-    model: Model
+    model: ModelRow
     score: Score
     metrics: dict[str, float] = field(default_factory=dict)
     stand_ins_seen: int | None = None
@@ -129,7 +129,7 @@ def _paired_variances(first: list[Score], second: list[Score]) -> Floats:
     return squares.clip(0) / (count * max(1, count - 1))
 
 
-def stored_rows(models: Sequence[Model], column: Column, metric: str = "accuracy") -> list[Row]:
+def stored_rows(models: Sequence[ModelRow], column: MeasureColumn, metric: str = "accuracy") -> list[Row]:
     """A row for each model that has a value of a stored measure.
 
     A drop in accuracy gives an expected accuracy, which alone decides. Any other measure predicts a gap, and a model
@@ -145,7 +145,7 @@ def stored_rows(models: Sequence[Model], column: Column, metric: str = "accuracy
     return rows
 
 
-def _stored_row(model: Model, estimate: Estimate, gap: float, metric: str) -> Row:
+def _stored_row(model: ModelRow, estimate: Estimate, gap: float, metric: str) -> Row:
     value = expected_accuracy(model, estimate, metric) if estimate.accuracy_drop else -gap
     answers, inputs = estimate.answers, None
     if answers and answers.count > answers.copies:
@@ -162,7 +162,7 @@ def _stored_row(model: Model, estimate: Estimate, gap: float, metric: str) -> Ro
     return row
 
 
-def expected_accuracy(model: Model, drop: Estimate, metric: str = "accuracy") -> float:
+def expected_accuracy(model: ModelRow, drop: Estimate, metric: str = "accuracy") -> float:
     """The metric on stand-ins where it is stored, and else the training accuracy less the drop."""
     stored = drop.details.get(ON_STAND_INS[metric])
     return float(np.nan_to_num(model.number("train_accuracy")) - drop.value if stored is None else stored)

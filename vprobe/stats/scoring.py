@@ -13,14 +13,14 @@ from vprobe.stats.intervals import Statistic
 from vprobe.stats.kendall import Floats
 from vprobe.stats.labels import LabelTrials, Worth
 from vprobe.stats.pairs import Pairs, SignError, TooManyPairs
-from vprobe.tables.model import TEST_ACCURACY, Model, numbers_of
+from vprobe.tables.model import TEST_ACCURACY, ModelRow, numbers_of
 
 FEWEST_MODELS = 3
 IN_ACCURACY = ("accuracy", TEST_ACCURACY)
 
 
 @dataclass
-class Score:
+class PredictorScore:
     """One predictor's statistics on one target.
 
     `behind` is the leading measure's τ less this one's, and `ahead` this one's less the reference measure's.
@@ -42,7 +42,7 @@ class Scorer:
     """Computes the statistics of predictors, each an array with a value or NaN for every model."""
 
     def __init__(
-        self, models: Sequence[Model], design: Design, targets: dict[str, Floats], test_size: int | None, seed: int
+        self, models: Sequence[ModelRow], design: Design, targets: dict[str, Floats], test_size: int | None, seed: int
     ) -> None:
         self.models, self.design, self.targets, self.seed = models, design, targets, seed
         self._test_sizes = np.array([test_size or model.test_size or np.nan for model in models])
@@ -53,17 +53,21 @@ class Scorer:
         self._cmi: dict[bytes, ConditionalInformation] = {}
         self._label_trials: dict[bytes, LabelTrials | str] = {}
 
-    def score(self, x: Floats, target: str, reason: str | None) -> Score:
+    def score(self, x: Floats, target: str, reason: str | None) -> PredictorScore:
         """A predictor's τ, Ψ and CMI on a target."""
         y, known = self.targets[target], self._known(x, target)
         reason = reason or _why_undefined(x[known], y[known])
         if reason:
             undefined = Statistic(reason=reason)
-            return Score(undefined, undefined, dict.fromkeys(self.design.values, undefined), undefined, undefined)
+            return PredictorScore(
+                undefined, undefined, dict.fromkeys(self.design.values, undefined), undefined, undefined
+            )
         if known.tobytes() not in self._cmi:
             self._cmi[known.tobytes()] = ConditionalInformation(self.design.levels[known], self._folds[known])
         cmi = self._cmi[known.tobytes()].information(x[known], y[known])
-        return Score(intervals.by_percentiles(self.taus(x, target, known), int(known.sum())), *self._psi(x, y), cmi)
+        return PredictorScore(
+            intervals.by_percentiles(self.taus(x, target, known), int(known.sum())), *self._psi(x, y), cmi
+        )
 
     def taus(self, x: Floats, target: str, known: np.ndarray) -> Floats:
         """Kendall's τ on the `known` models, and then on each resample of them."""

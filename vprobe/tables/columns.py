@@ -14,7 +14,7 @@ from vprobe.records.estimate import Estimate
 from vprobe.records.measure_names import GROUPS
 from vprobe.tables.cells import numeric_share, words
 from vprobe.tables.files import read_tables
-from vprobe.tables.model import FITS, SEEDS, TARGETS, TRAITS, Layout, Model
+from vprobe.tables.model import FITS, SEEDS, TARGETS, TRAITS, Layout, ModelRow
 from vprobe.tables.model_cells import ColumnCells, cells_of_file, cells_of_frame
 
 Columns = dict[str, ColumnCells]
@@ -33,7 +33,7 @@ _DOUBTFUL = re.compile(
 _HOW_TO_RENAME = "--column NAME=COLUMN, as in --column test_accuracy=val_acc"
 
 
-def models_in_file(path: Path, layout: Layout, may_join: bool) -> list[Model]:
+def models_in_file(path: Path, layout: Layout, may_join: bool) -> list[ModelRow]:
     """The models in a table file. Of several sheets, the one with a documented or renamed column is read."""
     telling = {*FITS, *KEYS, *map(words, layout.columns.values())}
     tables = read_tables(path)
@@ -44,12 +44,12 @@ def models_in_file(path: Path, layout: Layout, may_join: bool) -> list[Model]:
     return _models(tables[0].origin, cells_of_file(tables[0]), layout, may_join)
 
 
-def models_in_frame(frame: pd.DataFrame, layout: Layout, may_join: bool) -> list[Model]:
+def models_in_frame(frame: pd.DataFrame, layout: Layout, may_join: bool) -> list[ModelRow]:
     """The models in a DataFrame."""
     return _models("the DataFrame", cells_of_frame("the DataFrame", frame), layout, may_join)
 
 
-def _models(origin: str, columns: Columns, layout: Layout, may_join: bool) -> list[Model]:
+def _models(origin: str, columns: Columns, layout: Layout, may_join: bool) -> list[ModelRow]:
     """A model for each row. Rows without accuracies or losses only add measures, to the models that their key names."""
     columns = _renamed(origin, columns, layout.columns)
     fits = {fit: _fit_values(fit, columns[name]) for fit, name in _found(columns, FITS).items()}
@@ -69,7 +69,7 @@ def _models(origin: str, columns: Columns, layout: Layout, may_join: bool) -> li
     names = columns[key].texts if key and not (fits and words(key) in SEEDS) else [""] * len(lines)
     models = []
     for row, (line, name) in enumerate(zip(lines, names, strict=True)):
-        model = Model(name or f"{origin}, row {line}", joins=not fits)
+        model = ModelRow(name or f"{origin}, row {line}", joins=not fits)
         model.keys = {"sha256" if words(key) == "sha256" else "checkpoint": name} if name else {}
         model.fits = {fit: values[row] for fit, values in fits.items() if math.isfinite(values[row])}
         model.measures = {measure: [column[row]] for measure, column in estimates.items()}

@@ -22,7 +22,7 @@ from vprobe.files import open_text
 from vprobe.notes import warn
 from vprobe.tables.cells import as_text, decimal_mark, with_thousands_read
 from vprobe.tables.formats import SUFFIXES, format_of, json_rows
-from vprobe.tables.grid import SAMPLE_ROWS, Grid, Row, find_grid, grid_of_sheet
+from vprobe.tables.grid import SAMPLE_ROWS, CellGrid, Row, find_grid, grid_of_sheet
 
 __all__ = ["SUFFIXES", "StoredTable", "is_parquet", "read_tables"]
 
@@ -213,7 +213,7 @@ def _csv_rows(path: Path, lines: list[str], dialect: dict[str, Any]) -> Iterator
         raise InputError(f"{path}, row {start}: {error}. Check for a stray quote or a cut line.") from error
 
 
-def _of_grid(origin: str, name: str, grid: Grid, read: Callable[..., pd.DataFrame]) -> StoredTable:
+def _of_grid(origin: str, name: str, grid: CellGrid, read: Callable[..., pd.DataFrame]) -> StoredTable:
     """The table that pandas' `read` gives, less its exact repeats of a column and its nameless, empty columns."""
     with as_input_error(f"{origin}: unreadable", "Save it again as CSV.", ValueError, OverflowError):
         frame = read(usecols=range(len(grid.header))).set_axis([lines.start for lines in grid.lines[1:]])

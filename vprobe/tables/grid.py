@@ -16,7 +16,7 @@ SAMPLE_ROWS = 200
 Row = tuple[range, list[str]]
 
 
-class Grid(NamedTuple):
+class CellGrid(NamedTuple):
     """A table's header, the lines of the header and of each row of data, and the cells of the first rows."""
 
     header: list[str]
@@ -24,7 +24,7 @@ class Grid(NamedTuple):
     sample: set[str]
 
 
-def find_grid(origin: str, rows: Iterable[Row], width: int = 0) -> Grid | None:
+def find_grid(origin: str, rows: Iterable[Row], width: int = 0) -> CellGrid | None:
     """The table among these rows, if there is one. Rows that do not fit `width`, or else the header, are refused."""
     rows = (row for row in rows if _width(row[1]))
     head = list(islice(rows, SAMPLE_ROWS))
@@ -34,10 +34,10 @@ def find_grid(origin: str, rows: Iterable[Row], width: int = 0) -> Grid | None:
     (header_lines, header), *first_rows = head[place:]
     header = header[: width or _width(header)]
     kept = [lines for lines, cells in chain(first_rows, rows) if _is_data(origin, lines.start, cells, header)]
-    return Grid(header, [header_lines, *kept], {cell for _, cells in first_rows for cell in cells})
+    return CellGrid(header, [header_lines, *kept], {cell for _, cells in first_rows for cell in cells})
 
 
-def grid_of_sheet(origin: str, values: Iterable[Iterable[object]]) -> Grid | None:
+def grid_of_sheet(origin: str, values: Iterable[Iterable[object]]) -> CellGrid | None:
     """The table in a sheet. Its cells cannot shift as a text file's can, so every filled column belongs to it."""
     texts = [["" if cell is None else unmistakable(cell) for cell in row] for row in values]
     rows = [(range(line, line + 1), cells) for line, cells in enumerate(texts, 1)]

@@ -5,12 +5,12 @@ from pathlib import PurePosixPath
 
 from vprobe.errors import InputError, listed
 from vprobe.notes import warn
-from vprobe.tables.model import Model, ModelTable
+from vprobe.tables.model import ModelRow, ModelTable
 
 SHORTEST_HASH = 8
 
 
-def add_rows(table: ModelTable, rows: list[Model], by_source: bool) -> None:
+def add_rows(table: ModelTable, rows: list[ModelRow], by_source: bool) -> None:
     """Add rows as models, or join them to models. A repeated row counts once, or with `by_source` once a source."""
     known = {model.keys["sha256"]: model for model in table if "sha256" in model.keys}
     contents: set[str] = set()
@@ -33,7 +33,7 @@ def add_rows(table: ModelTable, rows: list[Model], by_source: bool) -> None:
     _join(table, [row for row in rows if row.joins])
 
 
-def _join(table: ModelTable, rows: list[Model]) -> None:
+def _join(table: ModelTable, rows: list[ModelRow]) -> None:
     index, unmatched = _Index(table if rows else []), []
     for row in rows:
         if found := index.named(row.name):
@@ -49,7 +49,7 @@ def _join(table: ModelTable, rows: list[Model]) -> None:
         warn("unmatched_rows", f"no record matches {len(unmatched)} rows of {rows[0].source}: {listed(unmatched)}")
 
 
-def _add_to(found: list[Model], row: Model) -> None:
+def _add_to(found: list[ModelRow], row: ModelRow) -> None:
     model, *others = found
     if others:
         raise InputError(f"{row.source}: {row.name!r} fits {listed(m.name for m in found)}. Give more of its path.")
@@ -65,7 +65,7 @@ def _add_to(found: list[Model], row: Model) -> None:
 class _Index:
     """Finds models by a key: exactly, or else by the end of their path, a longer path, or the start of their hash."""
 
-    def __init__(self, models: list[Model]) -> None:
+    def __init__(self, models: list[ModelRow]) -> None:
         self.models = models
         self.places: dict[tuple[str, str], set[int]] = defaultdict(set)
         for place, model in enumerate(models):
@@ -76,7 +76,7 @@ class _Index:
             for entry in (*entries, ("whole", str(path)[1:]), ("hash", model.keys.get("sha256", "")[:SHORTEST_HASH])):
                 self.places[entry].add(place)
 
-    def named(self, key: str) -> list[Model]:
+    def named(self, key: str) -> list[ModelRow]:
         places = self.places.get(("exact", key))
         ends = _ends(PurePosixPath(key.replace("\\", "/")))
         if ends and not places:

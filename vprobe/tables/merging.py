@@ -12,7 +12,7 @@ from vprobe.records import upgrade
 from vprobe.records.identity import FileMark
 from vprobe.records.record import Record
 from vprobe.tables import sameness
-from vprobe.tables.model import Model
+from vprobe.tables.model import ModelRow
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,16 +57,16 @@ class FoundRecord:
         return {mark.differs(self.file.parent.resolve()) for mark in marks} if self.file else set()
 
 
-def models_of(records: list[FoundRecord]) -> list[Model]:
+def models_of(records: list[FoundRecord]) -> list[ModelRow]:
     """A model for each set of weights and data. Its older records add values only if of the same computation."""
     present = _present(sorted(records, key=FoundRecord.recency, reverse=True))
     leaders: dict[object, list[FoundRecord]] = {}
-    models: dict[FoundRecord, Model] = {}
+    models: dict[FoundRecord, ModelRow] = {}
     repeats = 0
     for found in present:
         record, rivals = found.record, leaders.setdefault(sameness.weights_of(found.record), [])
         leader = next((rival for rival in rivals if sameness.same_model(rival.record, record)), None)
-        model = Model.of(record, found.name, found.source)
+        model = ModelRow.of(record, found.name, found.source)
         if leader is None:
             rivals.append(found)
             models[found] = model
@@ -86,7 +86,7 @@ def models_of(records: list[FoundRecord]) -> list[Model]:
     return [models[found] for found in records if found in models]
 
 
-def _tell_apart(models: dict[FoundRecord, Model]) -> None:
+def _tell_apart(models: dict[FoundRecord, ModelRow]) -> None:
     """Add their keys to the names of models whose weights come from one file."""
     sets_in_file = Counter((model.name, found.record.checkpoint.sha256) for found, model in models.items())
     for found, model in models.items():

@@ -31,7 +31,7 @@ class Layout:
 
 
 class Target(NamedTuple):
-    """A thing to predict, of which more is worse: its `column` for `Model.number`, and its `title` for readers."""
+    """A thing to predict, of which more is worse: its `column` for `ModelRow.number`, and its `title` for readers."""
 
     column: str
     title: str
@@ -47,7 +47,7 @@ TARGETS = GAPS | {TEST_ACCURACY: Target("test_error", "test error")}
 
 
 @dataclass
-class Model:
+class ModelRow:
     """What is known of one trained model: its fits, hyperparameters and measures.
 
     `keys` are the names by which a table's row may be joined to it; a row that `joins` has only measures to add.
@@ -75,7 +75,7 @@ class Model:
     joins: bool = False
 
     @classmethod
-    def of(cls, record: Record, name: str, source: str) -> "Model":
+    def of(cls, record: Record, name: str, source: str) -> "ModelRow":
         """The model that a record describes. It is called `name` if the record names no checkpoint."""
         about, data = record.checkpoint, record.data
         keys = {"sha256": about.sha256, "run": record.run and record.run.id, "checkpoint": about.path}
@@ -103,7 +103,7 @@ class Model:
         """Whether its notes say that its numbers are probably not its real ones."""
         return any(note.code in MEASURED_WRONGLY for note in self.notes)
 
-    def absorb(self, older: "Model") -> None:
+    def absorb(self, older: "ModelRow") -> None:
         """Take what an older record of the same computation adds. Full fits beat quick ones."""
         self.fits = self.fits | older.fits if self.quick and not older.quick else older.fits | self.fits
         self.test_answers = self.test_answers or older.test_answers
@@ -137,7 +137,7 @@ class Model:
         return str(found) if isinstance(found, list | dict) else found
 
 
-def numbers_of(models: Iterable[Model], column: str) -> np.ndarray:
+def numbers_of(models: Iterable[ModelRow], column: str) -> np.ndarray:
     """A fit or a gap of each model."""
     return np.array([model.number(column) for model in models])
 
@@ -146,7 +146,7 @@ def _without_code(estimate: Estimate) -> dict[str, Any]:
     return {key: value for key, value in estimate.settings.items() if key != "code"}
 
 
-class ModelTable(list[Model]):
+class ModelTable(list[ModelRow]):
     """A list of models, with `notes` on how they were read, and `problems` that name the unreadable files."""
 
     def __init__(self) -> None:
@@ -156,7 +156,7 @@ class ModelTable(list[Model]):
 
 
 @dataclass
-class Column:
+class MeasureColumn:
     """One measure's comparable estimates, by the model's position. `title` shows the settings that set them apart."""
 
     measure: str
@@ -184,7 +184,7 @@ class Column:
         return -self.values(models) if self.typical.larger_is_better else self.values(models)
 
 
-def measure_columns(models: Iterable[Model]) -> list[Column]:
+def measure_columns(models: Iterable[ModelRow]) -> list[MeasureColumn]:
     """A column for each measure and each of its settings. Settings that gave no value at all get none."""
     found: dict[str, dict[str, list[tuple[int, Estimate]]]] = {}
     for position, model in enumerate(models):
@@ -194,7 +194,7 @@ def measure_columns(models: Iterable[Model]) -> list[Column]:
                 found.setdefault(name, {}).setdefault(key, []).append((position, estimate))
     columns = []
     for name, by_settings in found.items():
-        variants = [Column(name, name, _of_commonest_seed(taken)) for taken in by_settings.values()]
+        variants = [MeasureColumn(name, name, _of_commonest_seed(taken)) for taken in by_settings.values()]
         variants = [column for column in variants if column.has_values] or variants[:1]
         columns += [replace(column, title=_title(column, variants)) for column in variants]
     return columns
@@ -208,7 +208,7 @@ def _of_commonest_seed(taken: list[tuple[int, Estimate]]) -> dict[int, Estimate]
     return dict(sorted(dict(last_is_best).items()))
 
 
-def _title(column: Column, variants: list[Column]) -> str:
+def _title(column: MeasureColumn, variants: list[MeasureColumn]) -> str:
     others = [other.typical.comparable_settings for other in variants]
     settings = column.typical.comparable_settings.items()
     shown = [f"{key}={value}" for key, value in settings if any(other.get(key) != value for other in others)]

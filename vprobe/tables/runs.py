@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from vprobe.tables.model import SEEDS, Model
+from vprobe.tables.model import SEEDS, ModelRow
 
 # The hyperparameters that say how far a run has come, with their units. A later one goes before an earlier one.
 PROGRESS = dict.fromkeys(("start_epoch", "epoch"), "epoch")
@@ -97,7 +97,7 @@ def _without_saved_count(name: str, saved: Mapping[str, float], hparams: Mapping
     return name
 
 
-def moments(models: Sequence[Model]) -> dict[int, Moment]:
+def moments(models: Sequence[ModelRow]) -> dict[int, Moment]:
     """The run and progress of each model whose run has several checkpoints, by the model's position."""
     groups: dict[Run, dict[int, dict[str, float]]] = defaultdict(dict)
     for position, model in enumerate(models):

@@ -13,7 +13,7 @@ from vprobe.records.record import Record, is_record
 from vprobe.tables.formats import SUFFIXES, format_of, json_rows
 from vprobe.tables.joining import add_rows
 from vprobe.tables.merging import FoundRecord, models_of
-from vprobe.tables.model import Layout, Model, ModelTable
+from vprobe.tables.model import Layout, ModelRow, ModelTable
 from vprobe.tables.naming import by_settings
 
 
@@ -29,7 +29,7 @@ def load_models(given: Any, layout: Layout | None = None) -> ModelTable:
         found = list(_contents(items, layout, table))
         table += models_of([part for part in found if isinstance(part, FoundRecord)])
         _name_those_in_memory(table)
-        add_rows(table, [part for part in found if isinstance(part, Model)], layout.by == "source")
+        add_rows(table, [part for part in found if isinstance(part, ModelRow)], layout.by == "source")
     if not table:
         causes = [*table.problems, *map(str, table.notes)]
         raise InputError("\n".join([*causes, f"{listed(items)}: no records here. Run `vprobe measure` first."]))
@@ -49,7 +49,7 @@ def _name_those_in_memory(table: ModelTable) -> None:
         model.name = name
 
 
-def _contents(items: list[Any], layout: Layout, table: ModelTable) -> Iterator[FoundRecord | Model]:
+def _contents(items: list[Any], layout: Layout, table: ModelTable) -> Iterator[FoundRecord | ModelRow]:
     seen: set[Path] = set()
     for position, item in enumerate(items):
         if isinstance(item, Record | Mapping):
@@ -81,7 +81,7 @@ def _files(path: Path) -> list[Path]:
     return sorted(inside) if path.is_dir() else [path]
 
 
-def _read(path: Path, source: str, layout: Layout, may_join: bool) -> list[FoundRecord] | list[Model]:
+def _read(path: Path, source: str, layout: Layout, may_join: bool) -> list[FoundRecord] | list[ModelRow]:
     rows = json_rows(path) if format_of(path) == "json" else {}
     objects = [row for row in rows.values() if isinstance(row, dict)]
     if any(is_record(entry) or {"checkpoint", "train", "data"} <= entry.keys() for entry in objects):
