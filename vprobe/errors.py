@@ -89,7 +89,7 @@ def naming(origin: object) -> Iterator[None]:
 
 @contextmanager
 def blaming(name: str, on_error: Callable[[InputError], None] | None = None) -> Iterator[None]:
-    """Whatever goes wrong with one input is an error that names it. `on_error` gets that, so that the others go on.
+    """Turn any failure with one input into an error that names it, and give that to `on_error` or raise it.
 
     Wrong usage and a fault of the machine end the whole call. What a user's code prints goes to standard error.
     """

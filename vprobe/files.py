@@ -1,4 +1,4 @@
-"""Atomic writes, text, strict JSON, and hashes that name files."""
+"""Reading and writing files safely: atomic writes that spare the inputs, text, strict JSON and hashes."""
 
 import bz2
 import gzip
@@ -73,7 +73,7 @@ def write_atomically(path: Path, content: str | bytes | memoryview, is_update: b
 
 
 def _replace(new: Path, path: Path) -> None:
-    """Windows refuses for as long as a reader or a virus scanner holds either file."""
+    """Rename over a file, and retry, since Windows refuses while a reader or a virus scanner holds either."""
     for pause in REPLACING_PAUSES:
         with suppress(PermissionError):
             new.replace(path)
@@ -105,7 +105,7 @@ def check_writable(folder: Path) -> None:
 
 
 def uncompressed_name(path: Path) -> Path:
-    """train.csv for train.csv.gz."""
+    """A path without its suffix of compression: train.csv for train.csv.gz."""
     return path.with_suffix("") if path.suffix.lower() in DECOMPRESSORS else path
 
 
@@ -134,7 +134,7 @@ def _is_utf8(line: bytes) -> bool:
 
 
 def read_text(path: Path) -> str:
-    """All of a text file."""
+    """Read a whole text file, as `open_text` opens it."""
     with open_text(path) as stream:
         return stream.read().lstrip("\ufeff").rstrip("\x1a")
 
@@ -153,7 +153,7 @@ def parse_json(text: str, origin: object) -> Any:
 
 
 def jsonable(value: Any) -> Any:
-    """`value` in strict JSON's types: NaN becomes null, and whatever JSON lacks becomes text."""
+    """Convert a value to strict JSON's types: NaN becomes null, and whatever JSON lacks becomes text."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):

@@ -1,20 +1,21 @@
-"""Doubts about a result. Code branches on a note's code, and people read its text."""
+"""Notes, which are warnings about a result. Code branches on a note's code, and people read its text."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 # The codes that say that a model's numbers are probably not its real ones.
 NEAR_CHANCE, CLASS_ORDER = "near_chance", "class_order"
 MEASURED_WRONGLY = (NEAR_CHANCE, CLASS_ORDER)
-# The code of a doubt whose kind is not known.
+# The code of a note whose kind is not known.
 OTHER = "other"
 
 
 @dataclass(frozen=True)
 class Note:
-    """A doubt about a result.
+    """A warning about a result.
 
     Args:
         code: Its kind, for programs. It stays the same between releases.
@@ -42,31 +43,30 @@ def warn(code: str, text: str) -> None:
 
 
 @contextmanager
-def ignored_notes(code: str) -> Iterator[None]:
-    """Notes of this kind are not shown meanwhile."""
+def handled_notes(handle: Callable[[Note], None], codes: Container[str] | None = None) -> Iterator[None]:
+    """Meanwhile, pass each note with one of these codes, or every note, to `handle` in place of showing it."""
     show_as_usual = warnings.showwarning
 
-    def show(warning: Warning | str, *details: object) -> None:
-        if not isinstance(warning, Caution) or warning.note.code != code:
-            show_as_usual(warning, *details)  # type: ignore[arg-type]
+    def show(warning: Warning | str, *details: Any) -> None:
+        if isinstance(warning, Caution) and (codes is None or warning.note.code in codes):
+            handle(warning.note)
+        else:
+            show_as_usual(warning, *details)
 
     with warnings.catch_warnings():
         warnings.showwarning = show  # type: ignore[assignment]
         yield
 
 
+def ignored_notes(*codes: str) -> AbstractContextManager[None]:
+    """Meanwhile, drop the notes with these codes."""
+    return handled_notes(lambda note: None, codes)
+
+
 @contextmanager
 def collected_notes() -> Iterator[list[Note]]:
     """A list that gains each note issued meanwhile, once. Other warnings are shown as usual."""
     notes: list[Note] = []
-    show_as_usual = warnings.showwarning
-
-    def keep(warning: Warning | str, *details: object) -> None:
-        if not isinstance(warning, Caution):
-            show_as_usual(warning, *details)  # type: ignore[arg-type]
-        elif warning.note not in notes:
-            notes.append(warning.note)
-
-    with warnings.catch_warnings(action="always", category=Caution):
-        warnings.showwarning = keep  # type: ignore[assignment]
+    with handled_notes(lambda note: None if note in notes else notes.append(note)):
+        warnings.simplefilter("always", Caution)
         yield notes

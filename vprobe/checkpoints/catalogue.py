@@ -114,13 +114,13 @@ def skeleton(name: str, **args: object) -> torch.nn.Module:
 
 
 def blank(name: str, **args: object) -> torch.nn.Module:
-    """A model whose weights are about to be replaced, and so hold whatever their memory held."""
+    """Build a model without initializing its weights, which are about to be replaced."""
     with _WithoutDraws():
         return build(name, **args)  # type: ignore[arg-type]
 
 
 class _WithoutDraws(TorchFunctionMode):
-    """Drawing takes most of a constructor's time. Without storage it also imports the compiler."""
+    """A mode that skips the random initialization of weights, which takes most of a constructor's time."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -34,7 +34,7 @@ Weights = dict[str, Tensor]
 
 @dataclass
 class Checkpoint:
-    """`module` is set where the file is a whole model and the user allowed its code."""
+    """The contents of a checkpoint file. `module` is set where that is a whole model, and its code may run."""
 
     path: Path
     weights: Weights
@@ -58,12 +58,9 @@ class Checkpoint:
     @property
     def class_files(self) -> list[Path]:
         """The files of the user's code behind a pickled module."""
-        files = (
-            {users_file(type(layer).__module__) for layer in self.module.modules()}
-            if self.module is not None
-            else set()
-        )
-        return [behind for file in sorted(filter(Path.is_file, filter(None, files))) for behind in files_behind(file)]
+        layers = () if self.module is None else self.module.modules()
+        files = {users_file(type(layer).__module__) for layer in layers}
+        return [behind for file in sorted(filter(None, files)) if file.is_file() for behind in files_behind(file)]
 
     @property
     def folder(self) -> Path:
@@ -72,23 +69,23 @@ class Checkpoint:
 
     @property
     def is_adapter(self) -> bool:
-        """Whether it is a PEFT adapter, which holds only the changes to another model."""
+        """Whether the checkpoint is a PEFT adapter, which holds only the changes to another model."""
         return "peft_type" in self.config
 
     @property
     def from_zoo(self) -> bool:
-        """Whether `vprobe zoo` trained it, so that it is described in full."""
+        """Whether `vprobe zoo` wrote the checkpoint, which then describes its model and data in full."""
         return "vprobe_zoo" in self.entries
 
     @property
     def model_args(self) -> dict[str, Any]:
-        """The arguments that it says its model is built with."""
+        """The saved arguments that the model is built with."""
         given = unwrapped(self.entries.get("model_args"))
         return {str(key): unwrapped(value) for key, value in given.items()} if isinstance(given, Mapping) else {}
 
 
 def checkpoints_in(given: str) -> list[str]:
-    """A file, a hub name, or each checkpoint under a folder. A Hugging Face folder counts as one."""
+    """List the checkpoints that a file, a Hub name or a folder holds. A Hugging Face folder counts as one."""
     given = with_hub_prefix(given, SUFFIXES)
     if given.startswith(PREFIX):
         return [given]
@@ -107,7 +104,7 @@ def checkpoints_in(given: str) -> list[str]:
 
 
 def read_checkpoint(path: Path, choice: str | None = None, trust_code: bool = False) -> Checkpoint:
-    """`choice` is "ema", "raw", or a key as `vprobe inspect` lists them. The default is EMA where there is one."""
+    """Read a checkpoint. `choice` picks its weights: "ema" (the default, if present), "raw", or a key of the file."""
     files = hub_files(path) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path}: a folder without config.json and model.safetensors. Give a checkpoint file.")
@@ -133,13 +130,13 @@ def read_checkpoint(path: Path, choice: str | None = None, trust_code: bool = Fa
 
 
 def is_quantized(weights: Mapping[Any, Any]) -> bool:
-    """Such a model's layers hold their weights packed, and not as tensors of their own."""
+    """Whether a state dict is a quantized model's, whose layers hold packed weights in place of tensors."""
     return any("_packed_params" in str(name) for name in weights)
 
 
 def _sets_of_weights(path: Path, content: Any) -> dict[str, Any]:
-    """A key that sounds like other state is passed over, unless all do."""
-    found = dict(_candidates(content, ()))
+    """Each set of weights in a file, by its key. Keys that sound like other state are passed over, unless all do."""
+    found = dict(_weights_under(content, ()))
     usable = {key: value for key, value in found.items() if not isinstance(value, Inert)}
     if usable:
         return {key: value for key, value in usable.items() if not _OTHER_STATE.search(key)} or usable
@@ -148,7 +145,7 @@ def _sets_of_weights(path: Path, content: Any) -> dict[str, Any]:
     raise InputError(f"{path}: it holds no model weights. Give a file saved from model.state_dict().")
 
 
-def _candidates(content: Any, trail: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+def _weights_under(content: Any, trail: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
     key = ".".join(trail) or TOP
     if isinstance(content, nn.Module) or (isinstance(content, Inert) and content.is_module):
         yield key, content
@@ -164,11 +161,11 @@ def _candidates(content: Any, trail: tuple[str, ...]) -> Iterator[tuple[str, Any
         if has_layers and not any(name.startswith(("exp_avg", "momentum_buffer", "square_avg")) for name in tensors):
             yield from _split_ema(key, tensors)
         for name, value in items.items():
-            yield from _candidates(value, (*trail, str(name)))
+            yield from _weights_under(value, (*trail, str(name)))
 
 
 def _split_ema(key: str, weights: Weights) -> Iterator[tuple[str, Weights]]:
-    """A Lightning module keeps both copies in one dict, as model.* and model_ema.*."""
+    """Separate raw from averaged weights where one dict holds both, as model.* and model_ema.*."""
     flat = {name: f"ema_{name.replace('.', '_')}" for name in weights if "." in name}
     if flat and 4 * sum(copy in weights for copy in flat.values()) >= len(flat):
         # mmcv swaps the average into the model before saving, so the flat copies are the raw weights.

@@ -32,7 +32,7 @@ _BOOKKEEPING = re.compile(r"(?<![a-z])(version|time|timestamp|date|seconds|elaps
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads Python-tagged nodes as plain data, and 1e-3 as a number, which YAML 1.1 does not."""
+    """A YAML loader that reads Python-tagged nodes as plain data, and 1e-3 as a number."""
 
     def untagged(self, suffix: str, node: Any) -> Any:
         if isinstance(node, yaml.MappingNode):
@@ -54,7 +54,7 @@ def unwrapped(value: Any) -> Any:
 
 
 def hparams_in(entries: Mapping[str, Any]) -> Mapping[Any, Any]:
-    """The first mapping under one of the usual keys."""
+    """A checkpoint's saved arguments: the first mapping under one of the usual keys."""
     values = (unwrapped(entries.get(key)) for key in KEYS)
     return next((value for value in values if isinstance(value, Mapping) and value), {})
 
@@ -84,7 +84,7 @@ def _is_scalar(value: Any) -> bool:
 
 
 def flattened(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested names are joined with dots. Arrays and long lists are data, not settings, and are left out."""
+    """Flatten nested settings into dotted names. Arrays and long lists are data, and are left out."""
     flat: dict[str, Any] = {}
     for key, given in values.items():
         value = unwrapped(given)
@@ -104,12 +104,12 @@ def flattened(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def read_yaml(path: Path) -> Any:
-    """Its content as plain data."""
+    """Read a YAML file as plain data."""
     return yaml.load(read_text(path), _Loader)
 
 
 def sidecar_hparams(checkpoint: Path) -> dict[str, Any]:
-    """Lightning keeps hparams.yaml one folder above its checkpoints."""
+    """The hyperparameters in a file beside a checkpoint, or one folder above it as Lightning keeps them."""
     folder = checkpoint.absolute().parent
     places = (folder, folder.parent) if folder.name == "checkpoints" else (folder,)
     for file in filter(Path.is_file, (place / name for place in places for name in SIDECARS)):
@@ -125,7 +125,7 @@ def sidecar_hparams(checkpoint: Path) -> dict[str, Any]:
 
 
 def _trainer_progress(folder: Path) -> dict[str, Any]:
-    """Where transformers' Trainer was when it saved this folder."""
+    """The epoch and the step at which transformers' Trainer saved this folder."""
     file = folder / "trainer_state.json"
     state = parse_json(read_text(file), file) if file.is_file() else {}
     return {key: state[key] for key in ("epoch", "global_step") if key in state}

@@ -22,7 +22,7 @@ def hub_files(folder: Path) -> list[Path]:
 
 
 def hub_config(weights: Path) -> dict[str, Any]:
-    """What the files beside such weights say, as one mapping."""
+    """The configuration files of the Hugging Face folder that holds these weights, as one mapping."""
     files = [weights.with_name(name) for name in ("preprocessor_config.json", "config.json", "adapter_config.json")]
     if weights not in hub_files(weights.parent):
         return {}
@@ -31,7 +31,7 @@ def hub_config(weights: Path) -> dict[str, Any]:
 
 
 def with_hub_prefix(given: str, file_suffixes: set[str]) -> str:
-    """OWNER/NAME is on the Hub, unless it could be a path here."""
+    """Put hf-hub: before a name of the form OWNER/NAME, unless it could be a local path."""
     path = Path(given)
     is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.@-]*", given) and path.suffix.lower() not in file_suffixes
     return PREFIX + given if is_name and not path.parent.exists() else given

@@ -15,7 +15,7 @@ from vprobe.models.plain import clone, unwrapped
 
 
 def from_seed(checkpoint: Checkpoint) -> nn.Module:
-    """A zoo's checkpoint may hold a few of its first weights, which show whether the seed still draws them."""
+    """A zoo run's initial model, drawn again from its seed and checked against the few weights that it saved."""
     hparams = checkpoint.hparams
     if hparams.get("setting") == "two-stage":
         raise NotApplicable("the head of a two-stage run began from other weights than the seed gives")
@@ -51,7 +51,7 @@ def from_weights(model: nn.Module, weights: Mapping[str, Tensor], origin: str) -
 
 
 def _by_name(wanted: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Those of the right shape, under the prefix that fits most: a backbone is often a submodule of the model."""
+    """The weights that fit by name and shape, under the best prefix: a backbone is often a model's submodule."""
     prefixes = {".".join([*name.split(".")[:depth], ""]) for name in wanted for depth in range(3)}
     options = [
         {prefix + name: weights[key] for name, key in keys.items() if prefix + name in wanted}

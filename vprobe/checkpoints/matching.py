@@ -15,7 +15,7 @@ _SYNONYMS = {"downsample": "shortcut", "linear": "fc", "classifier": "fc", "head
 
 
 class Mismatch(Exception):
-    """The message says which keys or shapes differ. `count` is their number."""
+    """Weights do not fit a model. The message says which keys or shapes differ, and `count` is their number."""
 
     def __init__(self, message: str, count: int) -> None:
         super().__init__(message)
@@ -61,7 +61,7 @@ def pairing(weights: Mapping[str, Tensor], model: nn.Module, renamed: bool = Fal
 
 
 def fits(weights: Mapping[str, Tensor], model: nn.Module) -> bool:
-    """Whether `pairing` succeeds."""
+    """Whether the weights have the names and shapes that the model needs."""
     with suppress(Mismatch):
         return bool(pairing(weights, model))
     return False
@@ -83,7 +83,7 @@ def load_weights(
 
 
 def _shape(value: object) -> tuple[int, ...]:
-    """A quantized layer packs its weight and its bias in a pair."""
+    """A tensor's shape, or that of the weight in a quantized layer's pair of weight and bias."""
     return tuple(getattr(value[0] if isinstance(value, tuple) else value, "shape", ()))
 
 

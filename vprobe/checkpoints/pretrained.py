@@ -16,12 +16,12 @@ _OF_VISION = re.compile(r"\.(vit|deit|beit|swin|swinv2|dinov2|convnext|resnet)\.
 
 
 def is_pretrained(checkpoint: Checkpoint) -> bool:
-    """Whether its folder says how `transformers` builds it."""
+    """Whether a checkpoint's folder says how `transformers` builds its model."""
     return checkpoint.is_adapter or {"model_type", "architectures"} <= checkpoint.config.keys()
 
 
 def load_pretrained(checkpoint: Checkpoint) -> nn.Module:
-    """The classifier, with every weight from the files."""
+    """Build a `transformers` classifier, and insist that every weight comes from the files."""
     if checkpoint.is_adapter:
         return _merged(checkpoint)
     kinds = [str(name) for name in checkpoint.config["architectures"] or ()]
@@ -36,7 +36,7 @@ def load_pretrained(checkpoint: Checkpoint) -> nn.Module:
 
 
 def tokenizer_source(checkpoint: Checkpoint) -> str | None:
-    """The checkpoint's folder, or the run's above a Trainer's, or else the model that it was made from."""
+    """Where a checkpoint's tokenizer is: in its folder, in its Trainer run's, or else with its base model."""
     above = [checkpoint.folder.parent] if checkpoint.folder.name.startswith("checkpoint") else []
     for folder in (checkpoint.folder, *above):
         if tokenizer_files(folder):
@@ -47,7 +47,7 @@ def tokenizer_source(checkpoint: Checkpoint) -> str | None:
 
 
 def _merged(checkpoint: Checkpoint) -> nn.Module:
-    """An adapter does not say how many classes it has, but its head shows it."""
+    """Merge an adapter into its base model. The number of classes is read from the adapter's head."""
     base, config = _base_of(checkpoint), checkpoint.config
     heads = [weight for name, weight in checkpoint.weights.items() if name.endswith(_HEADS) and "lora_" not in name]
     is_text = config.get("task_type") == "SEQ_CLS" or not any(map(_OF_VISION.search, checkpoint.weights))

@@ -53,11 +53,11 @@ class Candidate:
 
     @property
     def is_from_library(self) -> bool:
-        """Such as timm's, as against ours or the user's own."""
+        """Whether the architecture is a library's, such as timm's, and neither vprobe's nor the user's."""
         return "/" in self.name and ".py:" not in self.name
 
     def usual_sizes(self) -> list[int]:
-        """The input size that its library trains it at, if it is a library's."""
+        """The input size at which its library trains this architecture, as a list that is empty for other models."""
         if self.name.startswith("torchvision/"):
             from torchvision.models import get_model_weights
 
@@ -69,7 +69,7 @@ class Candidate:
 def candidates(
     checkpoint: Checkpoint, arch: str | None = None, model: str | None = None, model_args: dict[str, Any] | None = None
 ) -> list[Candidate]:
-    """Those that take every weight. Where there are several, only data can tell which is right."""
+    """The models that take every weight of a checkpoint. Among several, only data can tell which is right."""
     with seeded("building"):
         if model is not None:
             return [Candidate(model, *build_own(checkpoint, model, model_args))]
@@ -189,7 +189,7 @@ def _own_guesses(weights: Weights, dropout: float) -> Iterator[Guess]:
 
 
 def _library_guesses(name: str, classes: int, channels: int, checkpoint: Checkpoint) -> list[Guess]:
-    """A transformer's input size follows from its position embedding and its patches."""
+    """The likely arguments of a library's model. A transformer's input size follows from its position embedding."""
     args: dict[str, Any] = {"classes": classes, "shape": (channels,)}
     if name in _WITH_AUXILIARY_HEADS.values():
         # Pretrained copies rescale their input, and fresh ones do not.
@@ -213,7 +213,7 @@ def _is_known(checkpoint: Checkpoint, arch: str | None) -> bool:
 
 
 def _nothing_fits(checkpoint: Checkpoint, arch: str | None, misses: dict[str, Mismatch]) -> str:
-    """An architecture is worth naming only if nearly all of its weights match."""
+    """The message for weights that fit no architecture. It names those that nearly all of the weights match."""
     remedy = which_part(checkpoint, lambda part: _is_known(replace(checkpoint, weights=part), arch))
     if remedy:
         return f"{checkpoint.path}: no one architecture fits. {remedy}"

@@ -22,18 +22,18 @@ _INTERPOLATIONS = {"bilinear": "bilinear", "bicubic": "bicubic", 2: "bilinear", 
 
 
 def stated_architectures(checkpoint: Checkpoint) -> list[str]:
-    """Names that may be its network's."""
+    """The names in a checkpoint that may be its architecture's."""
     names = checkpoint.config.get("architecture"), checkpoint.entries.get("arch"), checkpoint.hparams.get("model")
     return [name for name in names if isinstance(name, str)]
 
 
 def stated_dropout(checkpoint: Checkpoint) -> float:
-    """The rate for our own networks."""
+    """The saved dropout rate, which vprobe's own networks are built with."""
     return _first(checkpoint.hparams, float, "dropout") or 0.0
 
 
 def stated_timm_args(checkpoint: Checkpoint) -> dict[str, Any]:
-    """What timm's training script passes to its model."""
+    """The saved arguments that timm's training script passes to its model."""
     hparams, config = checkpoint.hparams, checkpoint.config
     named = {
         "dropout": _first(hparams, float, "drop"),
@@ -46,7 +46,7 @@ def stated_timm_args(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def stated_preprocess(checkpoint: Checkpoint) -> dict[str, Any]:
-    """Those fields of `Preprocess` that it settles."""
+    """The fields of `Preprocess` that a checkpoint states."""
     settings = checkpoint.config | checkpoint.config.get("pretrained_cfg", {})
     settings |= {key: checkpoint.entries[key] for key in ("mean", "std", "input_size") if key in checkpoint.entries}
     settings |= {key: value for key, value in checkpoint.hparams.items() if value is not None}
@@ -59,7 +59,7 @@ def stated_preprocess(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def stated_classes(checkpoint: Checkpoint) -> Order:
-    """The names of its outputs, or none."""
+    """The class names that a checkpoint gives its outputs, if any."""
     entries = checkpoint.entries
     return classes_in(entries, hparams_in(entries), entries.get("meta"), checkpoint.hparams, checkpoint.config)
 
@@ -72,7 +72,7 @@ def classes_in(*places: Any) -> tuple[str, ...]:
 
 
 def statistics_in(settings: Mapping[str, Any]) -> Statistics | None:
-    """The mean and deviation, under timm's or transformers' names."""
+    """The normalization's mean and deviation in these settings, under timm's or transformers' names."""
     if settings.get("do_normalize") is False or ("do_flip_channel_order" in settings and "image_mean" not in settings):
         return NORMALIZATIONS["bytes" if settings.get("do_rescale") is False else "none"]
     mean, std = (tuple(_first(settings, list | tuple, name, f"image_{name}") or ()) for name in ("mean", "std"))
@@ -85,7 +85,7 @@ def statistics_in(settings: Mapping[str, Any]) -> Statistics | None:
 
 
 def _size_and_framing(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Under the names of timm, of torchvision's reference scripts, and of transformers' image processors."""
+    """The size, crop and interpolation in these settings, as timm, torchvision or transformers name them."""
     is_processor = any(key in settings for key in ("image_processor_type", "feature_extractor_type", "do_resize"))
     resize = settings.get("size") if is_processor else settings.get("val_resize_size")
     crop = None if settings.get("do_center_crop") is False else settings.get("crop_size", settings.get("val_crop_size"))
@@ -106,7 +106,7 @@ def _size_and_framing(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _size(stated: Any) -> Size:
-    """From a side, a shape, or an image processor's mapping."""
+    """The image size that a side, a shape or an image processor's mapping states."""
     if isinstance(stated, Mapping):
         stated = stated.get("shortest_edge") or (stated.get("height"), stated.get("width"))
     sides = list(stated[-2:]) if isinstance(stated, list | tuple) else [stated]

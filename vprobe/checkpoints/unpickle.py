@@ -23,14 +23,14 @@ COPY_AGAIN = "Copy or download it again."
 
 
 class Inert:
-    """Stands in for a class or function that a file names. It keeps what it is given and does nothing."""
+    """A placeholder for a class or function that a file names. It keeps what it is given and does nothing."""
 
     name = ""
     args: tuple[Any, ...] = ()
     state: Any = None
 
     def __new__(cls, *args: Any) -> Any:
-        """Pickles build objects without `__init__`."""
+        """Keep the arguments here, since pickles build objects without `__init__`."""
         made = super().__new__(cls)
         made.args = args
         return made
@@ -40,7 +40,7 @@ class Inert:
 
     @property
     def is_module(self) -> bool:
-        """Whether it stands in for an nn.Module."""
+        """Whether this is the placeholder of an nn.Module."""
         return isinstance(self.state, dict) and "_modules" in self.state
 
     def plain(self) -> Any:
@@ -60,7 +60,7 @@ class Inert:
 
 
 def read_file(path: Path, trust_code: bool = False) -> Any:
-    """Whatever the file holds, with tensors on the CPU."""
+    """Load whatever a checkpoint file holds, with tensors on the CPU."""
     with path.open("rb") as stream:
         start = stream.read(1024)
     if start[8:9] == b"{":  # A length, and then a header in JSON.
@@ -120,7 +120,7 @@ def _reading(path: Path, *kinds: type[Exception]) -> AbstractContextManager[None
 
 
 def _checked_archive(path: Path) -> bool:
-    """Whether it is TorchScript. Checksums are tested here, since torch loads damaged weights without complaint."""
+    """Whether a zip archive is TorchScript. Its checksums are tested too, since torch loads damaged weights."""
     with _reading(path, zipfile.BadZipFile, zlib.error), zipfile.ZipFile(path) as archive:
         names = archive.namelist()
         damaged = archive.testzip() if any(entry.CRC for entry in archive.infolist()) else None
@@ -142,7 +142,7 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
 
 
 def _with_placeholders(path: Path, stream: Any) -> Any:
-    """torch's restricted reader stops at the first class that it does not know. Each gets a harmless placeholder."""
+    """Load with torch's restricted reader, and give each class that it stops at a harmless placeholder."""
     placeholders: dict[str, Any] = {}
     for _ in range(MOST_CLASSES):
         stream.seek(0)
@@ -155,7 +155,7 @@ def _with_placeholders(path: Path, stream: Any) -> Any:
 
 
 def _add_placeholder(path: Path, error: pickle.UnpicklingError, placeholders: dict[str, Any]) -> None:
-    """torch says only in its message which class it stopped at, or which placeholder was used as a container."""
+    """Add the placeholder that torch's error asks for: an unknown class, or a container that is being filled."""
     blocked = re.search(r"GLOBAL (\S+) whose module \S+ is blocked", str(error))
     if blocked:
         raise InputError(f"{path}: loading it would call {blocked[1]}. Do not trust it; get another copy.")

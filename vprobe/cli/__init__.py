@@ -1,7 +1,6 @@
 """The command line. A command's file is loaded when it is named, and imports the heavy libraries when it runs."""
 
 import sys
-import warnings
 from importlib import import_module
 from typing import Any
 
@@ -9,7 +8,7 @@ import click
 
 from vprobe import __version__
 from vprobe.errors import DISK_FULL, InputError, NotApplicable, UsageError, brief, is_gpu_fault
-from vprobe.notes import Caution
+from vprobe.notes import handled_notes
 
 _OWN = ("rank", "assess", "demo", "measure", "plan", "inspect", "correlate", "families")
 _COMMANDS = {name: f"vprobe.cli.{name}" for name in _OWN}
@@ -32,37 +31,28 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from vprobe.cli.display import warn
 
-        show_as_usual = warnings.showwarning
-
-        def show(warning: Warning | str, *details: Any) -> None:
-            if isinstance(warning, Caution):
-                warn(str(warning))
-            else:
-                show_as_usual(warning, *details)
-
         try:
-            with warnings.catch_warnings():
-                warnings.showwarning = show  # type: ignore[assignment]
+            with handled_notes(lambda note: warn(note.text)):
                 return super().invoke(ctx)
-        except (InputError, NotApplicable) as error:
-            warn(str(error), label="error: ")
-            raise SystemExit(2 if isinstance(error, UsageError) else 1) from error
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            remedy = "Check the path and its permissions."
-            if error.errno in DISK_FULL:
-                remedy = "Free some space and run the same command again."
-            warn(f"{error.filename or 'a file'}: {error.strerror or error}. {remedy}", label="error: ")
-            raise SystemExit(1) from error
-        except RuntimeError as error:
-            if not is_gpu_fault(error):
-                raise
-            warn(f"the GPU failed ({brief(error)}). {_AFTER_A_GPU_FAULT}", label="error: ")
-            raise SystemExit(1) from error
         except KeyboardInterrupt:
             warn("Interrupted. The same command goes on from what is saved.", label="")
             raise SystemExit(130) from None
+        except Exception as error:
+            if (message := _explanation(error)) is None:
+                raise
+            warn(message, label="error: ")
+            raise SystemExit(2 if isinstance(error, UsageError) else 1) from error
+
+
+def _explanation(error: Exception) -> str | None:
+    """The message for an error that the user can mend, or None for a bug or a closed pipe."""
+    if isinstance(error, InputError | NotApplicable):
+        return str(error)
+    if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+        is_full = error.errno in DISK_FULL
+        remedy = "Free some space and run the same command again." if is_full else "Check the path and its permissions."
+        return f"{error.filename or 'a file'}: {error.strerror or error}. {remedy}"
+    return f"the GPU failed ({brief(error)}). {_AFTER_A_GPU_FAULT}" if is_gpu_fault(error) else None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -1,4 +1,4 @@
-"""vprobe assess."""
+"""The command `vprobe assess`."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,7 @@ from vprobe.files import check_output
 @click.command()
 @click.argument("checkpoint", metavar="CKPT")
 @options.unlabelled
-@click.option("--out", "outs", multiple=True, type=click.Path(path_type=Path), help="A .html or .json file.")
+@click.option("--out", "outs", multiple=True, type=options.PATH, help="A .html or .json file.")
 @options.one_pass
 @options.as_json
 def assess(checkpoint: str, outs: tuple[Path, ...], as_json: bool, **given: Any) -> None:

@@ -1,4 +1,4 @@
-"""vprobe demo."""
+"""The command `vprobe demo`."""
 
 import json
 import shlex
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from vprobe.cli import options
 from vprobe.cli.display import say
 from vprobe.records.record import Record
 
@@ -29,7 +30,7 @@ max_epochs = [3, 10, 40]
 
 
 @click.command()
-@click.option("--out", default="demo-results", show_default=True, type=click.Path(path_type=Path, file_okay=False))
+@click.option("--out", default="demo-results", show_default=True, type=options.FOLDER, help="The folder to write to.")
 def demo(out: Path) -> None:
     """Compare the measures on 24 small classifiers of digits. Then choose among six more, and assess the choice.
 
@@ -52,12 +53,12 @@ def demo(out: Path) -> None:
 
 
 def _train_candidates(folder: Path, data: Path) -> dict[str, float]:
-    """Each checkpoint's test accuracy, by its path. The digits are shuffled, since they are stored by writer."""
+    """Train six checkpoints, and return each one's test accuracy by its path."""
     import numpy as np
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    order = np.random.default_rng(0).permutation(len(digits.target))
+    order = np.random.default_rng(0).permutation(len(digits.target))  # The digits are stored by writer.
     images, labels = (digits.images[order] * 255 / 16).astype(np.uint8), digits.target[order]
     (x_train, x_test), (y_train, y_test) = (np.split(part, [TRAINING_EXAMPLES]) for part in (images, labels))
     np.savez(data, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)

@@ -1,12 +1,14 @@
 """Text and tables for a terminal. Nothing from a user's file is read as markup or as an escape code."""
 
 import re
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
 import click
+from rich.cells import cell_len, set_cell_size
 
 from vprobe.errors import InputError, UsageError
 from vprobe.records.estimate import STAND_IN_ACCURACY, Estimate
@@ -20,23 +22,23 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    """Print a result."""
+    """Print a result on standard output."""
     click.echo(printable(text))
 
 
 def warn(text: str, label: str = "warning: ") -> None:
-    """Print on standard error."""
+    """Print a message on standard error."""
     click.echo(printable(label + text), file=sys.stderr)
 
 
 class Errors:
-    """Those of single inputs, which are printed as they come while the other inputs go on."""
+    """The errors of single inputs, which are printed as they come while the other inputs go on."""
 
     def __init__(self) -> None:
         self._reported: list[InputError] = []
 
     def report(self, error: InputError) -> None:
-        """Print it, and remember it."""
+        """Print an error, and remember it for the exit status."""
         warn(str(error), label="error: ")
         self._reported.append(error)
 
@@ -47,31 +49,19 @@ class Errors:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """No cell is ever cut: a table too wide for the terminal goes on below, with its first column again."""
-    from rich import box
-    from rich.cells import cell_len
-    from rich.console import Console
-    from rich.table import Table as RichTable
-    from rich.text import Text
-
+    """Print a table with no cell cut. One too wide for the terminal goes on below, with its first column again."""
     cells = [[printable(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
-    widths = [max(cell_len(row[column]) for row in cells) + 3 for column in range(len(header))]
-    room = Console().width if sys.stdout.isatty() else 200
+    widths = [max(map(cell_len, column)) + 3 for column in zip(*cells, strict=True)]
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else 200
     pages: list[list[int]] = [[0]]
     for column in range(1, len(header)):
         if len(pages[-1]) > 1 and sum(widths[c] for c in (*pages[-1], column)) > room:
             pages.append([0])
         pages[-1].append(column)
     for page in pages:
-        table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for column in page:
-            table.add_column(Text(cells[0][column]), no_wrap=True)
-        for row in cells[1:]:
-            table.add_row(*(Text(row[column]) for column in page))
-        console = Console(width=sum(widths) + 4)
-        with console.capture() as captured:
-            console.print(table)
-        click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()) + "\n")
+        titles, *lines = ("".join(set_cell_size(row[c], widths[c]) for c in page).rstrip() for row in cells)
+        rule = "─" if "utf" in str(sys.stdout.encoding).lower() else "-"
+        click.echo("\n".join([titles, rule * (sum(widths[c] for c in page) - 3), *lines, ""]))
 
 
 def show(table: Table) -> None:
@@ -84,7 +74,7 @@ def show(table: Table) -> None:
 
 
 def print_record(record: Record, path: Path, as_json: bool) -> None:
-    """A record on standard output, and its warnings on standard error."""
+    """Print a record on standard output, and its warnings on standard error."""
     if as_json:
         click.echo(record.to_json())
     else:

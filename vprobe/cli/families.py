@@ -1,4 +1,4 @@
-"""vprobe families."""
+"""The command `vprobe families`."""
 
 from contextlib import suppress
 from fractions import Fraction
@@ -30,12 +30,13 @@ def _shares(context: click.Context, parameter: click.Parameter, text: str) -> li
 
 @click.command()
 @click.argument("checkpoint", metavar="CKPT")
-@click.option("--widths", default="4,16,64,256", show_default=True, callback=_numbers)
-@click.option("--depths", default="1,2", show_default=True, callback=_numbers)
+@click.option("--widths", default="4,16,64,256", show_default=True, callback=_numbers, help="Units in a layer.")
+@click.option("--depths", default="1,2", show_default=True, callback=_numbers, help="Hidden layers.")
 @click.option("--kept", default="1", callback=_shares, help="Shares of the weights that pruned probes keep.")
-@click.option("--out", default="families.png", show_default=True, type=click.Path(path_type=Path), help=".png or .pdf")
+@click.option("--out", default="families.png", show_default=True, type=options.PATH, help="A .png or .pdf file.")
 @options.data
-@options.sampling
+@options.quick
+@options.seed
 @options.model
 @options.data_dir
 @options.device

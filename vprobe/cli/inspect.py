@@ -1,4 +1,4 @@
-"""vprobe inspect."""
+"""The command `vprobe inspect`."""
 
 import json
 import sys

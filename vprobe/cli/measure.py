@@ -1,4 +1,4 @@
-"""vprobe measure."""
+"""The command `vprobe measure`."""
 
 from functools import partial
 from typing import Any
@@ -25,21 +25,24 @@ def _settings(context: click.Context, parameter: click.Parameter, given: tuple[s
 @click.command()
 @click.argument("checkpoints", nargs=-1, metavar="CKPT...")
 @options.data
-@options.sampling
+@options.quick
+@options.seed
 @options.model
-@click.option("--measures", metavar="A,B", help=f"Names, or the groups {', '.join(GROUPS)}. [default: default]")
+@click.option(
+    "--measures", metavar="A,B", help=f"Names, or the groups {', '.join(GROUPS)}. [default: the group default]"
+)
 @click.option(
     "--set", "settings", multiple=True, metavar="MEASURE.KEY=VALUE", callback=_settings, help="Change a setting."
 )
 @click.option(
-    "--hparam", "hparams", multiple=True, metavar="KEY=VALUE", callback=options.assignments, help="Record it."
+    "--hparam", "hparams", multiple=True, metavar="KEY=VALUE", callback=options.assignments, help="Add to each record."
 )
-@click.option("--probe-width", type=options.POSITIVE, help="Hidden units of the family V. [default: 128]")
-@click.option("--probe-depth", type=click.IntRange(min=0), help="Hidden layers of the family V. [default: 2]")
+@click.option("--probe-width", type=options.POSITIVE, help="Hidden units of each probe. [default: 128]")
+@click.option("--probe-depth", type=click.IntRange(min=0), help="Hidden layers of each probe. [default: 2]")
 @click.option(
     "--protocol",
     type=click.Choice(["fast", "paper"]),
-    help="How probes are fitted. paper follows its text, not its code. [default: fast]",
+    help="How probes are fitted. `paper` follows the paper's text. [default: fast]",
 )
 @options.stand_ins
 @options.init

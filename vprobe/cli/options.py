@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,21 @@ import click
 
 Decorator = Callable[[Any], Any]
 POSITIVE = click.IntRange(min=1)
+PATH = click.Path(path_type=Path)
+FOLDER = click.Path(path_type=Path, file_okay=False)
+_EXISTING_FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
+_FOUND = "[default: as the checkpoint states, or found by trial]"
+
+
+class _Flag(click.Option):
+    """An option that describes the model or its data. The Python calls take these in their argument `flags`."""
+
+
+_flag = partial(click.option, cls=_Flag)
 
 
 def names(text: str) -> list[str]:
-    """A list that was typed with commas."""
+    """Split a list of names that was typed with commas."""
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
@@ -43,7 +55,7 @@ def _json_object(context: click.Context, parameter: click.Parameter, text: str |
 
 
 def assignments(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
-    """KEY=VALUE pairs, with numbers as numbers."""
+    """Parse an option's KEY=VALUE pairs, with numbers as numbers."""
     pairs = [text.partition("=") for text in given]
     if not all(key.strip() and equals for key, equals, _ in pairs):
         raise click.BadParameter("give KEY=VALUE, such as lr=0.01.")
@@ -51,9 +63,7 @@ def assignments(context: click.Context, parameter: click.Parameter, given: tuple
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line, and nothing else.")
-data_dir = click.option(
-    "--data-dir", metavar="DIR", help="Where named sets are. [default: $VPROBE_DATA_DIR, or a cache]"
-)
+data_dir = _flag("--data-dir", metavar="DIR", help="Where named data sets are. [default: $VPROBE_DATA_DIR, or a cache]")
 device = click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N. [default: CUDA where there is one]")
 batch_size = click.option(
     "--batch-size",
@@ -61,33 +71,29 @@ batch_size = click.option(
     metavar="N",
     help="The most examples to run at once. [default: what suits the device]",
 )
-init = click.option("--init", metavar="CKPT", help="The weights that training began from. [default: a zoo run's own]")
+init = _flag("--init", metavar="CKPT", help="The weights that training began from. [default: a zoo run's own]")
 stand_ins = click.option(
     "--stand-ins",
     metavar="NAME|PATH|FILE.py:CALLABLE",
-    help="What gap_score tests on: a recipe, held-out, a set or your own function. [default: chosen from the data]",
+    help="What to test on: a generator's name, held-out, a data set or your function. [default: chosen from the data]",
 )
 
 computing = _together(
-    click.option("--out", default="results", show_default=True, type=click.Path(path_type=Path, file_okay=False)),
+    click.option("--out", default="results", show_default=True, type=FOLDER, help="The folder to write to."),
     data_dir,
-    click.option(
-        "--plugin", "plugins", multiple=True, type=click.Path(path_type=Path), help="A .py file with your own measures."
-    ),
+    click.option("--plugin", "plugins", multiple=True, type=PATH, help="A .py file with your own measures."),
     click.option("--workers", default=1, type=POSITIVE, help="Local processes; with --ray, jobs to a GPU."),
-    click.option(
-        "--ray", is_flag=False, flag_value="", default=None, metavar="[ADDRESS]", help="Run on a Ray cluster."
-    ),
+    click.option("--ray", is_flag=False, flag_value="", default=None, metavar="[ADDRESS]", help="Use a Ray cluster."),
     device,
 )
 
 model = _together(
-    click.option("--arch", metavar="NAME", help="One of ours, timm's or torchvision's. [default: recognized]"),
-    click.option("--model", metavar="FILE.py:CALLABLE", help="Your code that builds a network or loads an estimator."),
-    click.option("--model-args", metavar="JSON", callback=_json_object, help="[default: the checkpoint's model_args]"),
-    click.option("--head", metavar="MODULE", help="The module whose input is the representation. [default: found]"),
-    click.option("--weights", metavar="ema|raw|KEY", help="Which weights in the file. [default: EMA if present]"),
-    click.option("--trust-code", is_flag=True, help="Load a pickled module or TorchScript. This runs the file's code."),
+    _flag("--arch", metavar="NAME", help="A network of vprobe, timm or torchvision. [default: recognized]"),
+    _flag("--model", metavar="FILE.py:CALLABLE", help="Your code that builds a network or loads an estimator."),
+    _flag("--model-args", metavar="JSON", callback=_json_object, help="The network's arguments. [default: as saved]"),
+    _flag("--head", metavar="MODULE", help="The module whose input is the representation. [default: found]"),
+    _flag("--weights", metavar="ema|raw|KEY", help="Which weights in the file to use. [default: EMA if present]"),
+    _flag("--trust-code", is_flag=True, help="Load a pickled module or TorchScript. This runs the file's code."),
 )
 
 training_set = _together(
@@ -96,56 +102,40 @@ training_set = _together(
         metavar="NAME|PATH",
         help="cifar10, cifar100, svhn, mnist, fashion-mnist, digits; a folder, a table, .npz or FILE.py:CALLABLE.",
     ),
-    click.option("--label", metavar="COLUMN", help="A table's column of labels. [default: found]"),
-    click.option("--text", metavar="COLUMN[,COLUMN]", help="A table's column of text, or two for pairs."),
-    click.option("--drop", metavar="A,B", help="A table's columns to leave out, such as an ID or a date."),
-    click.option("--train-size", type=POSITIVE, metavar="N", help="The model was trained on the first N examples."),
-    click.option(
-        "--train-indices",
-        type=click.Path(path_type=Path, exists=True, dir_okay=False),
-        help="The model was trained on the examples that this file lists.",
-    ),
+    _flag("--label", metavar="COLUMN", help="A table's column of labels. [default: found]"),
+    _flag("--text", metavar="COLUMN[,COLUMN]", help="A table's column of text, or two for pairs."),
+    _flag("--drop", metavar="A,B", help="A table's columns to leave out, such as an ID or a date."),
+    _flag("--train-size", type=POSITIVE, metavar="N", help="The model was trained on the first N examples."),
+    _flag("--train-indices", type=_EXISTING_FILE, help="The model was trained on the examples that this file lists."),
 )
 
 data = _together(
     training_set,
-    click.option("--classes", metavar="A,B|FILE", help="The classes, in the order of the model's outputs."),
-    click.option("--scaler", metavar="FILE.py:CALLABLE|standard|minmax|none", help="What scaled a table in training."),
-    click.option("--tokenizer", metavar="NAME|DIR|FILE.py:CALLABLE", help="[default: the checkpoint's own]"),
-    click.option("--max-tokens", type=click.IntRange(min=4), metavar="N", help="[default: as trained]"),
-    click.option("--decode", metavar="plain|bgr,exif,clip", help="How the model's images were read. [default: found]"),
-    click.option("--normalize", metavar="NAME|none|M,M,M/S,S,S", help="[default: stated, or found by trial]"),
-    click.option(
-        "--input-size", metavar="SIDE|HxW", help="A side crops the centre, and HxW squashes. [default: likewise]"
-    ),
-    click.option(
-        "--crop", type=float, metavar="SHARE", help="The centre's share of the shorter side. [default: likewise]"
-    ),
-    click.option("--interpolation", type=click.Choice(["bilinear", "bicubic"]), help="[default: likewise]"),
+    _flag("--classes", metavar="A,B|FILE", help="The classes, in the order of the model's outputs."),
+    _flag("--scaler", metavar="FILE.py:CALLABLE|standard|minmax|none", help="What scaled a table in training."),
+    _flag("--tokenizer", metavar="NAME|DIR|FILE.py:CALLABLE", help="The tokenizer. [default: the checkpoint's own]"),
+    _flag("--max-tokens", type=click.IntRange(min=4), metavar="N", help="Where texts are cut. [default: as trained]"),
+    _flag("--decode", metavar="plain|bgr,exif,clip", help=f"How image files were read. {_FOUND}"),
+    _flag("--normalize", metavar="NAME|none|M,M,M/S,S,S", help=f"The images' means and deviations. {_FOUND}"),
+    _flag("--input-size", metavar="SIDE|HxW", help=f"SIDE resizes and crops the centre; HxW squashes. {_FOUND}"),
+    _flag("--crop", type=float, metavar="SHARE", help=f"The centre crop's share of the shorter side. {_FOUND}"),
+    _flag("--interpolation", type=click.Choice(["bilinear", "bicubic"]), help=f"How images were resized. {_FOUND}"),
 )
 
-sampling = _together(
-    click.option("--quick", is_flag=True, help="Use a fixed sample of 5,000 examples."),
-    click.option("--seed", default=0, show_default=True),
-)
-
+quick = click.option("--quick", is_flag=True, help="Use a fixed sample of 5,000 examples.")
+seed = click.option("--seed", default=0, show_default=True, help="The seed of every random draw.")
 unlabelled = click.option("--unlabelled", metavar="PATH", help="New inputs, in any form that --data takes.")
-one_pass = _together(data, model, stand_ins, sampling, data_dir, device, batch_size)
-
-_FLAGS = (
-    "arch", "model", "model_args", "head", "weights", "init", "trust_code", "data_dir", "label", "text", "drop",
-    "scaler", "train_size", "train_indices", "classes", "tokenizer", "max_tokens", "normalize", "input_size", "crop",
-    "interpolation", "decode",
-)  # fmt: skip
+one_pass = _together(data, model, stand_ins, quick, seed, data_dir, device, batch_size)
 
 
 def inputs_among(paths: Iterable[str], given: dict[str, Any]) -> list[object]:
-    """Whatever a command's arguments may name as a file to read, with the files in folders of data."""
+    """Every argument that may name a file to read, and the files in the folders of data."""
     folders = (Path(given[name]) for name in ("data", "unlabelled", "stand_ins") if given[name])
     return [*paths, *given.values(), *(file for folder in folders for file in folder.glob("*.*"))]
 
 
 def popped_flags(given: dict[str, Any]) -> Any:
-    """Take those of a command's options out that describe the model and its data. It returns those that are set."""
-    flags = {name: given.pop(name) for name in _FLAGS if name in given}
+    """Take the options that describe the model and its data out of the running command's, and return those set."""
+    declared = click.get_current_context().command.params
+    flags = {option.name: given.pop(str(option.name)) for option in declared if isinstance(option, _Flag)}
     return {name: value for name, value in flags.items() if value is not None and value is not False}

@@ -1,4 +1,4 @@
-"""vprobe plan."""
+"""The command `vprobe plan`."""
 
 import json
 from pathlib import Path
@@ -19,19 +19,11 @@ from vprobe.files import jsonable
 @options.model
 @options.init
 @click.option("--save", is_flag=True, help="Write each plan as a card beside its checkpoint, where `measure` finds it.")
-@click.option("--out", metavar="FILE.vprobe.yaml", type=click.Path(path_type=Path), help="Write one plan's card here.")
+@click.option("--out", metavar="FILE.vprobe.yaml", type=options.PATH, help="Write one plan's card here.")
 @options.data_dir
 @options.device
 @options.as_json
-def plan(
-    checkpoints: tuple[str, ...],
-    data: str | None,
-    save: bool,
-    out: Path | None,
-    device: str | None,
-    as_json: bool,
-    **given: Any,
-) -> None:
+def plan(checkpoints: tuple[str, ...], save: bool, out: Path | None, as_json: bool, **given: Any) -> None:
     """Show how each checkpoint would be run, and where each fact came from. Nothing is measured.
 
     \b
@@ -39,11 +31,11 @@ def plan(
       vprobe plan run/ --data images/
       vprobe plan ckpt.pt --data cifar10 --save    # then edit ckpt.pt.vprobe.yaml, and: vprobe measure ckpt.pt
     """
-    errors = Errors()
-    with started(device):
+    errors, flags = Errors(), options.popped_flags(given)
+    with started(given["device"]):
         from vprobe.plans.resolving import resolve
 
-        plans = resolve(checkpoints, data, options.popped_flags(given), device=device, on_error=errors.report)
+        plans = resolve(checkpoints, flags=flags, **given, on_error=errors.report)
     if out is not None and len(plans) > 1:
         raise click.UsageError(f"--out takes one plan, and there are {len(plans)}. Use --save.")
     for each in plans:

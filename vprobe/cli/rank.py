@@ -1,4 +1,4 @@
-"""vprobe rank."""
+"""The command `vprobe rank`."""
 
 import json
 from contextlib import nullcontext
@@ -19,9 +19,9 @@ from vprobe.records.estimate import METRICS
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @click.option("--metric", type=click.Choice(METRICS), help="What to order by, on stand-ins. [default: accuracy]")
 @options.unlabelled
-@click.option("--out", "outs", multiple=True, type=click.Path(path_type=Path), help="A .html, .md, .csv or .json file.")
-@click.option("--plot", type=click.Path(path_type=Path), help="A .png or .pdf of each run along its epochs.")
-@click.option("--by", default="gap_score", metavar="MEASURE", help="For records, the measure. [default: gap_score]")
+@click.option("--out", "outs", multiple=True, type=options.PATH, help="A .html, .md, .csv or .json file.")
+@click.option("--plot", type=options.PATH, help="A .png or .pdf of each run along its epochs.")
+@click.option("--by", default="gap_score", metavar="MEASURE", help="What to order records by. [default: gap_score]")
 @options.one_pass
 @options.as_json
 def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_json: bool, **given: Any) -> None:
@@ -45,11 +45,8 @@ def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_j
         check_output(plot, (".png", ".pdf"))
     errors, flags, train = Errors(), options.popped_flags(given), given.pop("data")
     needs_torch = not is_of_records(paths, train, given["unlabelled"], flags, given["stand_ins"])
-    # The table holds the self-check.
-    with (
-        started(given["device"]) if needs_torch else nullcontext(),
-        ignored_notes("" if as_json else "self_check_failed"),
-    ):
+    shown_in_table = () if as_json else ("self_check_failed",)
+    with started(given["device"]) if needs_torch else nullcontext(), ignored_notes(*shown_in_table):
         ranking = rank(paths, train=train, flags=flags, on_error=errors.report, **given)
     if as_json:
         click.echo("\n".join(map(json.dumps, ranking.to_dicts())))

@@ -1,4 +1,4 @@
-"""vprobe stand-ins."""
+"""The command `vprobe stand-ins`."""
 
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,8 @@ from vprobe.files import check_suffix
 @options.training_set
 @options.stand_ins
 @options.data_dir
-@click.option("--seed", default=0, show_default=True)
-@click.option("--out", type=click.Path(path_type=Path), help="For images, a .png or .pdf. [default: stand-ins.png]")
+@options.seed
+@click.option("--out", type=options.PATH, help="For images, a .png or .pdf. [default: stand-ins.png]")
 def stand_ins(out: Path | None, **given: Any) -> None:
     """Show the inputs that gap_score would test models on, and how they were chosen.
 

@@ -70,7 +70,7 @@ class Facts:
 
 
 def checked_facts(given: Any) -> dict[str, Any]:
-    """The facts in their proper types. It raises ValueError, with the key and the cause."""
+    """Convert facts to their proper types, or raise ValueError with the key and the cause."""
     if not isinstance(given, dict):
         raise ValueError("it holds no names with values")
     _refuse_unknown(given, Facts)
@@ -95,7 +95,7 @@ def _refuse_unknown(given: dict[str, Any], kind: type) -> None:
 
 
 def _refuse_repeats(node: Any) -> None:
-    """YAML would silently keep the last."""
+    """Refuse a key that stands twice, of which YAML would silently keep the last."""
     entries = node.value if isinstance(node, yaml.MappingNode) else []
     keys = [key.value for key, _ in entries]
     for key, value in entries:
@@ -159,7 +159,7 @@ def _by_dotted_names(facts: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_paths(facts: dict[str, Any], old_start: Path, new_start: Path) -> dict[str, Any]:
-    """Names of data sets and of models on the Hub stay as they are, and so do full paths."""
+    """The facts with their relative paths starting from another folder. Names and full paths stay as they are."""
     moved = dict(facts)
     for name in _PATHS:
         file, suffix, function = (facts.get(name) or "").partition(".py:")

@@ -20,7 +20,7 @@ WAITING_JOBS = 16
 def on_ray(
     function: Callable[[Any], Any], jobs: Sequence[Any], address: str, jobs_to_a_gpu: int, device: str | None
 ) -> Iterator[tuple[Any, Any]]:
-    """Each job with its result. The cluster's resources are read anew for each, since it may grow."""
+    """Run jobs on Ray, and yield each with its result. Resources are read anew for each, since a cluster may grow."""
     if str(device).startswith("cuda:"):
         raise UsageError(f"under --ray, the cluster chooses each job's GPU. Give --device cuda in place of {device}.")
     ray = _connected(address, device)

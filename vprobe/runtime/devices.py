@@ -46,7 +46,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
 
 
 def device_in_words(device: torch.device) -> str:
-    """It starts no CUDA context, which would take memory from the workers."""
+    """Describe a device without starting a CUDA context, which would take memory from the workers."""
     if device.type == "cpu":
         return f"the CPU ({torch.get_num_threads()} thread{'s' if torch.get_num_threads() > 1 else ''})"
     return f"{device} (GPUs here: {torch.cuda.device_count()})"
@@ -58,7 +58,7 @@ def _are_gpus_hidden() -> bool:
 
 @cache
 def _has_nvidia_gpu() -> bool:
-    """As the driver says. A torch without CUDA cannot tell."""
+    """Whether the driver lists a GPU. A torch without CUDA cannot tell."""
     tool = shutil.which("nvidia-smi")
     listing = subprocess.run([tool, "-L"], capture_output=True, check=False).stdout if tool else b""
     return listing.startswith(b"GPU") or any(Path("/dev").glob("nvidia[0-9]*"))

@@ -36,13 +36,13 @@ def full_float32() -> Iterator[None]:
 
 
 def without_cudnn() -> AbstractContextManager[None]:
-    """Its recurrent layers refuse a backward pass in evaluation mode."""
+    """Turn cuDNN off, since its recurrent layers refuse a backward pass in evaluation mode."""
     return _setting(torch.backends.cudnn, "enabled", False)
 
 
 @contextmanager
 def _setting(backend: Any, name: str, value: Any) -> Iterator[None]:
-    """torch's own `flags` reads the old TF32 switch, which raises once the new ones are in use."""
+    """Set a backend's switch meanwhile. torch's own `flags` raises once the new TF32 switches are in use."""
     before = getattr(backend, name)
     setattr(backend, name, value)
     try:
@@ -52,18 +52,18 @@ def _setting(backend: Any, name: str, value: Any) -> Iterator[None]:
 
 
 def tuned_convolutions() -> AbstractContextManager[None]:
-    """cuDNN times its algorithms on each new shape, which pays where one shape comes again and again."""
+    """Let cuDNN time its algorithms on each new shape, which pays where one shape comes again and again."""
     return _setting(torch.backends.cudnn, "benchmark", True)
 
 
 def free_bytes(device: torch.device) -> int:
-    """On a GPU, with what torch holds there unused."""
+    """A GPU's free memory, including what torch has reserved and does not use."""
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + unused
 
 
 def most_bytes(device: torch.device) -> int:
-    """The most that one data set, or one model's features, may take. Probes need room for two copies more."""
+    """The most memory that one data set, or one model's features, may take. Probes need room for two copies more."""
     on_gpu = torch.cuda.get_device_properties(device).total_memory // 5 if device.type == "cuda" else MOST_BYTES
     return min(MOST_BYTES, on_gpu)
 
@@ -87,7 +87,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def precision_name(dtype: torch.dtype) -> str:
-    """Such as "float32"."""
+    """A dtype's short name, such as "float32"."""
     return str(dtype).removeprefix("torch.")
 
 
@@ -110,7 +110,7 @@ def describe(device: torch.device) -> dict[str, Any]:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Small models gain nothing from threads, and with one, their last bits do not depend on the number of workers."""
+    """Compute on one thread, so that a small model's last bits do not depend on the number of workers."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

@@ -19,7 +19,7 @@ import torch
 from vprobe.errors import InputError
 from vprobe.runtime.cluster import on_ray
 from vprobe.runtime.devices import choose_device, parse_device
-from vprobe.runtime.workers import ATTEMPTS, NodeLost, Report, WorkerDied, reported
+from vprobe.runtime.workers import ATTEMPTS, JobReport, NodeLost, WorkerDied, reported
 
 J = TypeVar("J")
 R = TypeVar("R")
@@ -27,21 +27,21 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Pool:
-    """`ray` is an address, "" for a running cluster or else a new local one, or None for no Ray."""
+    """Where jobs run. `ray` is an address, "" for a running cluster or else a new local one, or None for no Ray."""
 
     workers: int = 1
     ray: str | None = None
     device: str | None = None
 
     def own_device(self) -> torch.device:
-        """For the work that comes before the jobs. Under Ray, this machine need not have the jobs' device."""
+        """The device for work that comes before the jobs. Under Ray, this machine need not have the jobs' device."""
         if self.ray is None:
             return choose_device(self.device)
         wants_cpu = parse_device(self.device) == torch.device("cpu")
         return torch.device("cuda" if not wants_cpu and torch.cuda.is_available() else "cpu")
 
     def prepare(self, work: Callable[[], R]) -> R:
-        """Do such work. Where workers will need the GPU, it gets a process of its own, whose context ends with it."""
+        """Do work that comes before the jobs. If they need the GPU, a separate process does it, and so frees it."""
         if self.own_device().type == "cpu" or (self.workers == 1 and self.ray is None):
             return work()
         [(_, result)] = self._in_workers(operator.call, [work])
@@ -50,7 +50,7 @@ class Pool:
         return result
 
     def run(self, function: Callable[[J], R], jobs: Sequence[J]) -> Iterator[tuple[J, R | WorkerDied | NodeLost]]:
-        """Each job with its result, as they finish. A job whose worker dies is tried again.
+        """Yield each job with its result, as they finish. A job whose worker dies is tried again.
 
         A worker's warnings and log lines are issued in this process when its job ends.
         """
@@ -69,7 +69,7 @@ class Pool:
         workers_end, own_end = multiprocessing.Pipe(duplex=False)
         # A pool for each worker: in a shared pool, one death would break every job in flight.
         pools: dict[int, ProcessPoolExecutor] = {}
-        running: dict[Future[Report], tuple[int, J, int]] = {}
+        running: dict[Future[JobReport], tuple[int, J, int]] = {}
 
         def submit(worker: int, job: J, attempt: int) -> None:
             call = partial(reported, function, job, os.getcwd(), worker % gpus if gpus else None)

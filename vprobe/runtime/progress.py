@@ -20,25 +20,15 @@ _display: ContextVar[Any] = ContextVar("display", default=None)
 def showing() -> Iterator[None]:
     """Show bars on a terminal, and an occasional line in a log."""
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, ProgressColumn
-    from rich.text import Text
-
-    class Words(ProgressColumn):
-        def render(self, task: Any) -> Text:
-            return Text(_in_words(task))
+    from rich.progress import BarColumn, Progress, TextColumn
 
     console = Console(stderr=True)
-    bars = Progress(
-        BarColumn(20),
-        Words(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        redirect_stdout=sys.stdout.isatty(),
-    )
+    columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+    is_log = not console.is_terminal
+    bars = Progress(*columns, console=console, transient=True, disable=is_log, redirect_stdout=sys.stdout.isatty())
     with ExitStack() as undo:
         undo.callback(_display.reset, _display.set(bars))
-        undo.enter_context(_occasional_lines(bars) if bars.disable else bars)
+        undo.enter_context(_occasional_lines(bars) if is_log else bars)
         handler = logging.StreamHandler()
         log.addHandler(handler)
         undo.callback(log.removeHandler, handler)
@@ -49,14 +39,14 @@ def showing() -> Iterator[None]:
 
 @contextmanager
 def _occasional_lines(bars: Any) -> Iterator[None]:
-    """A thread writes the lines, so that they also come during one long step."""
+    """Log the running tasks from a thread, so that lines also come during one long step."""
     ended = threading.Event()
 
     def write() -> None:
         pause = FIRST_LINE_SECONDS
         while not ended.wait(pause):
             if tasks := bars.tasks:
-                sys.stderr.write(f"working: {'; '.join(map(_in_words, tasks))}\n")
+                sys.stderr.write(f"working: {'; '.join(task.description for task in tasks)}\n")
                 pause = LOG_EVERY_SECONDS
 
     thread = threading.Thread(target=write, daemon=True)
@@ -68,14 +58,6 @@ def _occasional_lines(bars: Any) -> Iterator[None]:
         thread.join()
 
 
-def _in_words(task: Any) -> str:
-    if task.total is None:
-        return task.description
-    done, left = task.completed, task.total - task.completed
-    time_left = f", {duration(task.fields['seconds'] / done * left)} left" if done else ""
-    return f"{task.description} {done}/{task.total}{time_left}"
-
-
 @contextmanager
 def stage(description: str, total: int | None = None) -> Iterator[Any]:
     """Name the work that is being done. It gives the display's task, or None."""
@@ -83,7 +65,7 @@ def stage(description: str, total: int | None = None) -> Iterator[Any]:
     if bars is None:
         yield None
         return
-    task = bars.add_task(description, total=total, seconds=0)
+    task = bars.add_task(description, total=total)
     try:
         yield task
     finally:
@@ -91,19 +73,20 @@ def stage(description: str, total: int | None = None) -> Iterator[Any]:
 
 
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
-    """The items, with their progress shown as they are used."""
+    """Yield the items, and show the progress through them."""
     bars, started = _display.get(), time.monotonic()
     if bars is None or total < 2:
         yield from items
         return
-    with stage(description, total) as task:
-        for item in items:
+    with stage(f"{description} 0/{total}", total) as task:
+        for done, item in enumerate(items, 1):
             yield item
-            bars.update(task, advance=1, seconds=time.monotonic() - started)
+            left = duration((time.monotonic() - started) / done * (total - done))
+            bars.update(task, completed=done, description=f"{description} {done}/{total}, {left} left")
 
 
 def duration(seconds: float) -> str:
-    """In the largest unit that gives 2 or more."""
+    """A duration in words, in the largest unit that gives 2 or more."""
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             decimals = 1 if seconds < 100 * size else 0

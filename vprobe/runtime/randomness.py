@@ -40,7 +40,7 @@ def seeded(*purpose: object) -> Iterator[None]:
 
 
 def on_device(generator: torch.Generator, device: torch.device) -> torch.Generator:
-    """For draws as many as a model's weights, which a CPU would make too slowly for a GPU. They differ by device."""
+    """A generator on the device, for draws too many to make on the CPU. Its draws differ between devices."""
     if device.type == "cpu":
         return generator
     return torch.Generator(device).manual_seed(int(torch.randint(2**62, (), generator=generator)))

@@ -33,7 +33,7 @@ class NodeLost(Exception):
 
 
 @dataclass
-class Report:
+class JobReport:
     """What a job returned or raised, with its log lines (level, text) and its warnings (warning, file, line)."""
 
     result: Any = None
@@ -52,7 +52,7 @@ class Report:
         return self.result
 
 
-def reported(function: Callable[[Any], Any], job: Any, folder: str, gpu: int | None = None) -> Report:
+def reported(function: Callable[[Any], Any], job: Any, folder: str, gpu: int | None = None) -> JobReport:
     """Do a job in a worker. A missing GPU raises here, since at the worker's start it would pass for a death."""
     import torch
 
@@ -61,7 +61,7 @@ def reported(function: Callable[[Any], Any], job: Any, folder: str, gpu: int | N
     os.chdir(folder)
     if gpu is not None:
         torch.cuda.set_device(gpu)
-    report, lines = Report(), BufferingHandler(sys.maxsize)
+    report, lines = JobReport(), BufferingHandler(sys.maxsize)
     log.setLevel(logging.INFO)
     log.addHandler(lines)
     with warnings.catch_warnings(record=True) as caught:
