@@ -51,6 +51,7 @@ def write_atomically(path: Path, content: str | bytes | memoryview, is_update: b
     """
     if not is_update:
         _refuse_input(path)
+        unprotect(path)  # An input of this name has been deleted, if there was one.
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -69,7 +70,6 @@ def write_atomically(path: Path, content: str | bytes | memoryview, is_update: b
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
-    unprotect(path)
 
 
 def _replace(new: Path, path: Path) -> None:

@@ -42,7 +42,7 @@ def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_j
     for out in outs:
         check_output(out, SUFFIXES, options.inputs_among(paths, given))
     if plot is not None:
-        check_output(plot, (".png", ".pdf"))
+        check_output(plot, (".png", ".pdf"), options.inputs_among(paths, given))
     errors, flags, train = Errors(), options.popped_flags(given), given.pop("data")
     needs_torch = not is_of_records(paths, train, given["unlabelled"], flags, given["stand_ins"])
     shown_in_table = () if as_json else ("self_check_failed",)

@@ -84,7 +84,6 @@ def _scan(folder: Path) -> Part:
     labels: list[str] = []
     stray = [child.name for child in folder.iterdir() if child.is_file() and _visible(child.name)]
     for class_folder in _subfolders(folder):
-        protect(class_folder)
         for parent, _, names in sorted(os.walk(class_folder, followlinks=True)):
             within = os.path.relpath(parent, folder)
             for name in sorted(names) if all(map(_visible, Path(within).parts)) else ():
@@ -97,6 +96,8 @@ def _scan(folder: Path) -> Part:
         raise InputError(
             f"{folder}: no data found. Expected train/CLASS/image files, a table called train, or CIFAR's .bin files."
         )
+    for label in set(labels):
+        protect(folder / label)
     if stray:
         what = f"{len(stray)} files that are not images in a class folder"
         warn("stray_files", f"{folder}: skipped {what}: {listed(stray, 3)}")
