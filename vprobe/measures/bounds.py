@@ -25,7 +25,7 @@ EPSILON = 0.001
 
 
 class Quantities:
-    """What the formulas share. Norms are squared, and stand in arrays with an entry for each layer."""
+    """The norms and margins that the formulas share. Norms are squared, in arrays with an entry for each layer."""
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
@@ -41,7 +41,7 @@ class Quantities:
 
     @cached_property
     def changes(self) -> list[Tensor]:
-        """How far training has moved them."""
+        """Each layer's weights less its initial weights."""
         start = self.subject.initial().function(folded=True).kernels()
         return [now - then for now, then in zip(self.kernels, start, strict=True)]
 
@@ -52,50 +52,50 @@ class Quantities:
 
     @property
     def frobenius(self) -> np.ndarray:
-        """F."""
+        """F, each layer's squared Frobenius norm."""
         return np.array([float(kernel.square().sum()) for kernel in self.kernels])
 
     @property
     def distance(self) -> np.ndarray:
-        """D, the Frobenius norm of the change."""
+        """D, the squared Frobenius norm of each layer's change."""
         return np.array([float(change.square().sum()) for change in self.changes])
 
     @cached_property
     def spectral(self) -> np.ndarray:
-        """S."""
+        """S, each layer's squared spectral norm."""
         return np.square(self._function.spectral_norms(self.kernels))
 
     @property
     def spectral_distance(self) -> np.ndarray:
-        """The spectral norm of the change."""
+        """The squared spectral norm of each layer's change."""
         return np.square(self._function.spectral_norms(self.changes))
 
     @cached_property
     def path(self) -> float:
-        """The path norm."""
+        """The squared path norm."""
         return np.square(path_norm(self.subject).value)
 
     @property
     def margin(self) -> float:
-        """γ²."""
+        """γ², the square of the 10th percentile of the training margins."""
         return low_margin(self.subject) ** 2
 
     def log_product(self, norms: np.ndarray, divisor: float = 1) -> float:
-        """ln(Π norms / divisor)."""
+        """The logarithm of the product of the norms over `divisor`."""
         self._function.require_feedforward()
         return log(norms).sum() - log(divisor)
 
     def log_sum(self, norms: np.ndarray, divisor: float = 1) -> float:
-        """The logarithm of d times the d-th root of the same."""
+        """ln(d · (Π norms / divisor)^(1/d)), for d layers."""
         return log(len(norms)) + self.log_product(norms, divisor) / len(norms)
 
     def pac_bayes(self, norms: np.ndarray) -> float:
-        """The bound, where the prior is as far away as these norms say."""
+        """The PAC-Bayes bound, where `norms` are the layers' squared distances from the prior's mean."""
         sigma = noise_level(self.subject, by_magnitude=False)
         return norms.sum() / (4 * sigma**2) + log(self.subject.train_size / sigma) + 10
 
     def pac_bayes_magnitude(self, norms: np.ndarray) -> float:
-        """Likewise, with noise in proportion to each weight's change."""
+        """The PAC-Bayes bound with noise in proportion to each weight's change. `norms` are as in `pac_bayes`."""
         changes = self.changes
         sigma = noise_level(self.subject, by_magnitude=True)
         prior = EPSILON**2 + (sigma**2 + 1) * norms.sum() / self.count

@@ -20,7 +20,7 @@ LANCZOS_VECTORS, TOLERANCE = 8, 0.02
 
 @register_measure(quick={"examples": 64})
 def hessian_eigenvalue(subject: Subject, generator: torch.Generator, *, examples: int = 512) -> float:
-    """The largest eigenvalue, by Lanczos' method. On a sample of the training set it tends to be too high."""
+    """The Hessian's largest eigenvalue, by Lanczos' method. On a sample of the training set it tends to be too high."""
     from scipy.sparse.linalg import LinearOperator, eigsh
 
     hessian = _Hessian(subject)
@@ -37,7 +37,7 @@ def hessian_eigenvalue(subject: Subject, generator: torch.Generator, *, examples
 
 @register_measure(quick={"examples": 64})
 def hessian_trace(subject: Subject, generator: torch.Generator, *, examples: int = 512, rounds: int = 8) -> Estimate:
-    """The mean of vᵀHv over random signs v (Hutchinson). Each round has its own sample, and each batch its own v."""
+    """The Hessian's trace, as the mean of vᵀHv over random signs v (Hutchinson), with a new sample each round."""
     hessian = _Hessian(subject)
     traces = torch.zeros(rounds, dtype=torch.float64)
     for number in track(range(rounds), "the Hessian's trace", rounds):
@@ -55,7 +55,7 @@ class _Hessian:
         self.size = len(self.function.weights)
 
     def batches(self, examples: int, generator: torch.Generator) -> list[tuple[Tensor, Tensor]]:
-        """Positions, with every example's share of the mean loss: all of them, or a sample that has no bias.
+        """Batches of positions, each with all examples' shares of the mean loss: the whole set, or an unbiased sample.
 
         An example that is fitted with certainty has no curvature, so the others are drawn the more often.
         """
@@ -73,7 +73,7 @@ class _Hessian:
         return [(part, shares) for part in self.subject.by_length(positions).split(BATCH)]
 
     def times(self, vector: Tensor, positions: Tensor, shares: Tensor) -> Tensor:
-        """These examples' part of the Hessian, times the vector."""
+        """Multiply the vector by the part of the Hessian that comes from these examples."""
         total = torch.zeros_like(vector)
         for rows, x in self.subject.inputs(positions):
             # Fused attention has no second derivative.

@@ -19,14 +19,14 @@ FEW = 0.3
 
 @dataclass(frozen=True)
 class Sample:
-    """Positions in the training set. The mean of `factors` times any values there estimates the whole set's mean."""
+    """A weighted sample of training positions. The mean of `factors` times values there estimates the set's mean."""
 
     positions: Tensor
     factors: Tensor
 
     @classmethod
     def drawn(cls, chances: Tensor, marks: Tensor) -> "Sample":
-        """One example for each of `marks`, which are uniform from 0 to 1, in proportion to its chance."""
+        """Draw one example for each of `marks`, which are uniform from 0 to 1, in proportion to its chance."""
         bounds = chances.cumsum(0)
         positions = torch.searchsorted(bounds, marks.double() * bounds[-1]).clamp_max(len(chances) - 1)
         return cls(positions, chances.mean() / chances[positions])
@@ -58,7 +58,7 @@ class Sample:
 
 
 class Draws:
-    """At a minimum, most examples have no gradient and lose nothing. Half are therefore drawn by their loss."""
+    """Samples of training examples, half drawn by their loss, since at a minimum most examples have no gradient."""
 
     def __init__(self, subject: Subject, generator: torch.Generator) -> None:
         self._subject, self._generator = subject, generator
@@ -69,7 +69,7 @@ class Draws:
         self.everything = Sample(subject.by_length(), torch.ones(len(subject)))
 
     def sample(self, count: int) -> Sample:
-        """With replacement."""
+        """Draw `count` examples, with replacement."""
         drawn = Sample.drawn(self._chances, torch.rand(count, generator=self._generator))
         order = self._subject.train.length_order(drawn.positions)
         return Sample(drawn.positions[order], drawn.factors[order].float())
@@ -79,7 +79,7 @@ class Draws:
         return self._rises(sample, self._losses(function, sample))
 
     def gradient_and_rise(self, function: WeightFunction, count: int) -> tuple[Tensor, float]:
-        """From `count` examples, or from all if they are no more.
+        """Estimate the loss's gradient and its rise from `count` examples, or from all if there are no more.
 
         If few examples mattered last time, a forward pass first finds those that are worth the dearer backward pass.
         """

@@ -23,7 +23,7 @@ def pac_bayes(subject: Subject, *, drop: float = DROP, samples: int = SAMPLES, e
 def pac_bayes_magnitude(
     subject: Subject, *, drop: float = DROP, samples: int = SAMPLES, examples: int = EXAMPLES
 ) -> Estimate:
-    """The same, with noise of variance σ²w² + 10⁻⁶ on weight w."""
+    """1/σ² for the σ at which noise of variance σ²w² + 10⁻⁶ on each weight w costs `drop` of training accuracy."""
     sigma = noise_level(subject, True, drop, samples, examples)
     return Estimate(sigma**-2, details={"sigma": sigma})
 
@@ -31,7 +31,7 @@ def pac_bayes_magnitude(
 def noise_level(
     subject: Subject, by_magnitude: bool, drop: float = DROP, samples: int = SAMPLES, examples: int | None = None
 ) -> float:
-    """σ, which is searched for once."""
+    """The σ of the noise on the weights that costs `drop` of training accuracy. It is searched for once a model."""
     warn_unless_folded(subject.classifier)
     search = by_magnitude, drop, samples, examples or (QUICK_EXAMPLES if subject.quick else EXAMPLES)
     key = "flatness", *search

@@ -40,7 +40,7 @@ def centroids(features: Tensor, labels: Tensor) -> Tensor:
 @register_measure
 @torch.no_grad()
 def nc1(subject: Subject) -> Estimate:
-    """tr(Σ_W Σ_B⁺) on the last linear layer's input (Papyan, Han and Donoho 2020)."""
+    """Neural collapse: tr(Σ_W Σ_B⁺) on the last linear layer's input (Papyan, Han and Donoho 2020)."""
     features = _last_layers_input(subject)
     labels = class_numbers(subject.labels).to(subject.device)
     means = centroids(features, labels).double()

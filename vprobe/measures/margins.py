@@ -63,7 +63,7 @@ def normalized_margin(subject: Subject, generator: torch.Generator, *, examples:
 
 
 class _Moments:
-    """Of one layer's units. In a sequence, every token is a sample of the same units."""
+    """Running sums and sums of squares of one layer's units. In a sequence, each token is a sample of those units."""
 
     def __init__(self) -> None:
         self.examples = self.samples = 0

@@ -47,7 +47,7 @@ def gi_score(subject: Subject, generator: torch.Generator, *, examples: int = 20
 
 @register_measure(quick={"examples": 500})
 def gi_score_intra(subject: Subject, generator: torch.Generator, *, examples: int = 2000, points: int = 6) -> Estimate:
-    """The same, on blends within a class."""
+    """The Gi score on blends of two inputs of one class (Schiff 2021)."""
     return _gi(subject, generator, examples, points, same_class=True)
 
 
@@ -83,7 +83,7 @@ def partners(labels: Tensor, same_class: bool, generator: torch.Generator) -> Te
 
 @torch.no_grad()
 def blend_accuracies(subject: Subject, sample: Tensor, others: Tensor, shares: list[float]) -> Tensor:
-    """(shares, examples): whether (1 − share)·x + share·x′ is given x's label. Of tokens, that share comes from x′."""
+    """Whether each blend (1 − share)·x + share·x′ gets x's label, as (shares, examples). Tokens are swapped instead."""
     generator = generator_for("token blends", subject.seed)
     parts = []
     for rows, x in subject.inputs(subject.by_length(sample)):

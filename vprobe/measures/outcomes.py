@@ -14,7 +14,7 @@ LINE_TOLERANCE, MEAN_TOLERANCE = 0.06, 0.03
 
 
 class Outcomes(NamedTuple):
-    """Each has one number for each example. Losses and entropies are in nats."""
+    """A model's prediction, loss and so on, with one number for each example. Losses and entropies are in nats."""
 
     predictions: Tensor
     correct: Tensor
@@ -27,7 +27,7 @@ class Outcomes(NamedTuple):
 
     @classmethod
     def of(cls, logits: Tensor, labels: Tensor) -> "Outcomes":
-        """From one batch."""
+        """The outcomes of one batch of logits."""
         predictions = logits.argmax(1)
         probabilities = logits.double().softmax(1)
         residuals = probabilities.scatter(1, labels[:, None], probabilities.gather(1, labels[:, None]) - 1)

@@ -24,7 +24,7 @@ _LARGEST_EXPONENT = 1000
 
 
 class _Paths(EagerMode):
-    """Paths pass through activations unchanged, and a gate counts as open."""
+    """A mode in which activations pass their input on unchanged, and gates count as open."""
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = operation.overloadpacket.__name__

@@ -28,7 +28,9 @@ OWN_STAND_INS = "own"
 
 @dataclass(frozen=True)
 class Measure:
-    """`defaults` are the function's keyword-only arguments; `quick` replaces some of them under --quick.
+    """A registered measure: its function, and what is known of its settings and its values.
+
+    `defaults` are the function's keyword-only arguments, and `quick` replaces some of them under --quick.
 
     `code` is a hash of a plugin's code, and None for our own. `fixed` settings make a variant what it is.
     """
@@ -56,7 +58,7 @@ class Measure:
         return self.asked(given, quick) == (estimate.asked or estimate.settings)
 
     def compute(self, subject: "Subject", given: Mapping[str, Any]) -> Estimate:
-        """A finished estimate that says how it was taken, whatever the function returned or raised."""
+        """Run the measure, and return an estimate with its settings and its time. A failure becomes its `reason`."""
         started = time.perf_counter()
         asked = self.asked(given, subject.quick) | ({"sample": subject.sample_size} if subject.sample_size else {})
         try:
@@ -169,7 +171,7 @@ def requested(names: str | Iterable[str] | None, settings: Settings | None = Non
 
 
 def probe_settings(measures: Iterable[Measure], flags: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """What --probe-width and its like mean for each V-information measure."""
+    """Turn --probe-width and its like into settings for each V-information measure."""
     settings = {
         measure.name: {key: value for key, value in flags.items() if key in measure.defaults.keys() - measure.fixed}
         for measure in measures

@@ -29,8 +29,9 @@ def sharpness(
     examples: int = 2000,
     searches: int = 3,
 ) -> Estimate:
-    """1/α for the largest α such that moving each weight w by at most α(|w| + 0.001), in the worst direction found,
-    raises the training loss by no more than `rise` nats. The error is over independent searches.
+    """Sharpness: 1/α for the largest relative change α of the weights that raises the loss by at most `rise` nats.
+
+    Each weight w moves by at most α(|w| + 0.001), in the worst direction found. The error is over independent searches.
     """
     function = subject.function()
     values = []
@@ -60,7 +61,7 @@ def _ascend(function: WeightFunction, draws: Draws, rise: float, steps: int, bat
 def _largest_alpha(
     function: WeightFunction, draws: Draws, direction: Tensor, guess: float, rise: float, most: int
 ) -> float:
-    """On every example, if they are no more than `most`; else on as many as `RISE_ERROR` needs, up to that."""
+    """The α at which the loss rises by `rise`, on all examples or on as many as `RISE_ERROR` needs, up to `most`."""
 
     def rises(alpha: float, sample: Sample) -> Tensor:
         function.move(alpha * direction)

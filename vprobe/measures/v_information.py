@@ -47,7 +47,7 @@ def v_minimality(
 
 
 def minimality_under(subject: Subject, probing: Probing, draws: int = DRAWS, own_head: bool = False) -> Estimate:
-    """V-minimality with any probes."""
+    """V-minimality of a subject's features, with the probes that `probing` describes."""
     clean = subject.features[None]
     if probing.protocol == "paper" and draws and subject.has_model and _training_mode_matters(subject):
         features = Features(clean, redraw=partial(_in_training_mode, subject, subject.model().train()))
@@ -85,7 +85,7 @@ def v_description_length(subject: Subject, *, width: int = 16, depth: int = 2, r
 def v_sufficiency(
     subject: Subject, *, width: int = 128, depth: int = 2, own_head: bool = False, repeats: int = 3
 ) -> Estimate:
-    """I_V[Z→Y] = H[Y] − H_V[Y|Z] in nats."""
+    """V-sufficiency: how much probes find about the class, I_V[Z→Y] = H[Y] − H_V[Y|Z], in nats."""
     family = Family.like(subject.classifier.head) if own_head else Family.of_size(width, depth)
     probing = Probing(family, repeats=repeats, seed=subject.seed)
     return _as_used(sufficiency(Features(subject.features[None]), class_numbers(subject.labels), probing), own_head)
@@ -100,7 +100,7 @@ def _as_used(estimate: Estimate, own_head: bool) -> Estimate:
 
 
 def _training_mode_matters(subject: Subject) -> bool:
-    """Where it changes no feature, the encoder need not be run again each epoch."""
+    """Whether training mode changes the features. If it does not, the encoder need not be run again each epoch."""
     with seeded("training mode"):
         change = _in_training_mode(subject, subject.model().train()) - subject.features
     return bool(change.norm() > ROUNDING * subject.features.norm())

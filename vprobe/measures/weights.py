@@ -23,7 +23,7 @@ def spectral_product(subject: Subject) -> Estimate:
 
 @register_measure
 def frobenius_product(subject: Subject) -> Estimate:
-    """The same with the Frobenius norm (Neyshabur et al. 2015)."""
+    """Σ ln‖W‖_F² − 2 ln γ over layers, BatchNorm folded; γ is the 10th percentile of the margins (Neyshabur 2015)."""
     return _norm_product(subject, torch.linalg.matrix_norm)
 
 
@@ -42,7 +42,7 @@ def weightwatcher_alpha(subject: Subject) -> Estimate:
 
 
 def tail_exponent(values: Tensor) -> float | None:
-    """α = 1 + n / Σ ln(λ/x_min), at the x_min whose fit has the smallest Kolmogorov-Smirnov distance."""
+    """A power law's exponent, 1 + n / Σ ln(λ/x_min), at the x_min with the least Kolmogorov-Smirnov distance."""
     logs = values[values > 1e-12 * values.max()].sort().values.log()
     if len(logs) < FEWEST_EIGENVALUES:
         return None

@@ -9,7 +9,7 @@ from vprobe.errors import NotApplicable, UsageError
 
 @dataclass(frozen=True)
 class Family:
-    """`slope` is that of the LeakyReLU between layers. With no hidden layer the family is linear.
+    """The shape of a probe: an MLP's hidden widths, and its LeakyReLU's `slope`. With no hidden layer it is linear.
 
     A pruned family has a random share of each layer's weights `kept`, with all that a smaller share has (appendix E.1).
     """
@@ -20,7 +20,7 @@ class Family:
 
     @classmethod
     def of_size(cls, width: int, depth: int) -> "Family":
-        """`depth` hidden layers of `width` units."""
+        """The family with `depth` hidden layers of `width` units."""
         if width < 1 or depth < 0:
             raise UsageError(f"no family has width {width} and depth {depth}. Give a width from 1 and a depth from 0.")
         return cls((width,) * depth)

@@ -14,7 +14,7 @@ from vprobe.runtime.progress import track
 
 
 class Fitter:
-    """Features are (groups, draws, examples, size) and targets (probes, examples).
+    """Trains a stack of probes on features (groups, draws, examples, size) and targets (probes, examples).
 
     An example goes through its stored draws in turn, one an epoch. `weights` multiply the examples' losses.
     """
@@ -33,7 +33,7 @@ class Fitter:
 
     @torch.no_grad()
     def fit(self, generator: torch.Generator, before_epoch: Callable[[int], None] | None = None) -> None:
-        """Run the whole schedule."""
+        """Train the probes for the whole schedule."""
         device = self.features.device
         if type(self.features) is Tensor and self.features.is_cuda:
             with torch.cuda.device(device):
@@ -47,7 +47,7 @@ class Fitter:
                 self.step(batch)
 
     def step(self, rows: Tensor) -> None:
-        """One update, on these rows of the features."""
+        """Update the probes once, on these rows of the features."""
         self.optimizer.lr.copy_(next(self.rates))
         if self.replay is not None and len(rows) == len(self.rows):
             self.rows.copy_(rows)
@@ -68,7 +68,7 @@ class Fitter:
 def checked_replay(
     step: Callable[[], None], optimizer: Optimizer, capture: Callable[[Callable[[], None]], Callable[[], None]]
 ) -> Callable[[], None] | None:
-    """A captured form of `step` if two steps of it move the weights as two plain ones do; else None and a warning."""
+    """Capture `step` as a graph. Warn and return None unless two replays move the weights as two plain steps do."""
     start = [tensor.clone() for tensor in optimizer.state]
 
     def reset() -> None:

@@ -63,19 +63,21 @@ class Probing:
         Schedule.of(self.protocol, 1, self.epochs)
 
     def dtype(self, device: torch.device) -> torch.dtype:
-        """The precision of the products. The paper's protocol keeps to float32 unless told otherwise."""
+        """The type in which probes multiply matrices. The paper's protocol keeps to float32 unless told otherwise."""
         unchanged = self.protocol == "paper" and self.precision == "auto"
         return choose_precision("float32" if unchanged else self.precision, device)
 
     def settings(self, device: torch.device) -> dict[str, Any]:
-        """What an estimate says of its probes."""
+        """The probes' settings, as an estimate stores them."""
         used = {"hidden": list(self.family.hidden), "precision": precision_name(self.dtype(device))}
         return used | {name: getattr(self, name) for name in ("protocol", "epochs", "repeats", "nuisance", "per_class")}
 
 
 @dataclass(frozen=True)
 class Features:
-    """Probes are scored on `clean`, (groups, examples, size), and fitted on the first of these that is given:
+    """The features that probes are fitted on and scored on.
+
+    Probes are scored on `clean`, (groups, examples, size). They are fitted on the first of these that is given:
     `redraw()`, called for each epoch; `draws`, (groups, draws, examples, size); `clean`.
     """
 
@@ -89,7 +91,7 @@ class Features:
         return self.draws is not None or self.redraw is not None
 
     def of_rows(self, rows: Tensor) -> "Features":
-        """The same for some of the examples."""
+        """The features of some of the examples."""
         redraw, rows = self.redraw, rows.to(self.clean.device)
         draws = None if self.draws is None else self.draws[:, :, rows]
         return Features(self.clean[:, rows], draws, redraw and (lambda: redraw()[:, rows]))
@@ -192,7 +194,7 @@ def _judged(
 
 
 def _control(features: Features, group: int, outputs: int, probing: Probing) -> float | None:
-    """The share that the same fit finds of a planted label: whether the widest feature is above its mean."""
+    """Test that probes can learn: the share that they find of a planted label, the widest feature above its mean."""
     rows = torch.randperm(features.clean.shape[1], generator=generator_for("control"))[:CONTROL_EXAMPLES]
     draws = None if features.draws is None else features.draws[group : group + 1]
     sample = Features(features.clean[group : group + 1], draws).of_rows(rows)
@@ -208,7 +210,7 @@ def _control(features: Features, group: int, outputs: int, probing: Probing) -> 
 
 
 def sufficiency(features: Features, labels: Tensor, probing: Probing) -> Estimate:
-    """I_V[Z→Y] = H[Y] − H_V[Y|Z]."""
+    """V-sufficiency, which is how much probes find about the class: I_V[Z→Y] = H[Y] − H_V[Y|Z]."""
     entropy = float(surprise(labels[None], torch.zeros_like(labels)).mean())
     losses = probe_losses(features, labels.repeat(probing.repeats, 1), int(labels.max()) + 1, probing)
     settings = probing.settings(losses.device)
@@ -232,7 +234,9 @@ def v_minimality(
     precision: Precision = "auto",
     device: str | torch.device | None = None,
 ) -> Estimate:
-    """The mean over classes y and digits N of max(0, H[N|Y=y] − H_V[N|Z_y]), in nats (Dubois et al. 2020).
+    """V-minimality: how well probes tell the examples of one class apart, in nats (Dubois et al. 2020).
+
+    It is the mean over classes y and digits N of max(0, H[N|Y=y] − H_V[N|Z_y]).
 
     Args:
         features: A tensor or an array with a row for each example.
@@ -270,7 +274,7 @@ def v_minimality_many(
     precision: Precision = "auto",
     device: str | torch.device | None = None,
 ) -> list[Estimate]:
-    """`v_minimality`, whose other arguments it takes, for several representations at once.
+    """V-minimality of several representations at once. The other arguments are those of `v_minimality`.
 
     Args:
         representations: Features of the same examples. Consecutive ones of one size are fitted together.
@@ -298,7 +302,9 @@ def v_sufficiency(
     precision: Precision = "auto",
     device: str | torch.device | None = None,
 ) -> Estimate:
-    """H[Y] − H_V[Y|Z], in nats. It takes `v_minimality`'s arguments, of which `nuisance` and `per_class` do nothing.
+    """V-sufficiency: how much probes find about the class, H[Y] − H_V[Y|Z], in nats.
+
+    The other arguments are those of `v_minimality`, of which `nuisance` and `per_class` do nothing.
 
     Args:
         features: A tensor or an array with a row for each example.

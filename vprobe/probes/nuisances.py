@@ -13,7 +13,7 @@ from vprobe.runtime.randomness import generator_for
 
 
 def class_numbers(labels: Any) -> Tensor:
-    """Any labels as numbers from 0 with none skipped, on the CPU."""
+    """Turn labels of any type into numbers from 0 with none skipped, on the CPU."""
     names, numbers = np.unique(clean_labels(labels, "labels"), return_inverse=True)
     if len(names) < 2:
         raise InputError(f"labels: every example has class {names[0]}. Give two classes or more.")
@@ -35,7 +35,7 @@ def nuisances(labels: Any, shuffle: bool = False, seed: int = 0) -> Tensor:
 
 
 def base_expansion(labels: Tensor, generator: torch.Generator | None) -> Tensor:
-    """`nuisances` for class numbers. Without a generator, examples are numbered in their own order."""
+    """The digits of each example's number within its class. Without a generator, examples keep their own order."""
     base = int(labels.max()) + 1
     order = torch.arange(len(labels)) if generator is None else torch.randperm(len(labels), generator=generator)
     places = torch.empty_like(labels)
@@ -47,7 +47,7 @@ def base_expansion(labels: Tensor, generator: torch.Generator | None) -> Tensor:
 
 
 def random_nuisances(labels: Tensor, generator: torch.Generator) -> Tensor:
-    """As many labels as the base expansion has digits, each drawn uniformly."""
+    """Uniformly random labels for each example, as many as its `base_expansion` has digits."""
     return torch.randint(int(labels.max()) + 1, base_expansion(labels, None).shape, generator=generator)
 
 

@@ -18,7 +18,7 @@ ITERATIONS = 4
 
 
 class Optimizer:
-    """Fused Adam. With `orthogonal`, hidden layers' weights take Muon's steps instead."""
+    """Fused Adam for a stack of probes. With `orthogonal`, hidden layers' weights take Muon's steps instead."""
 
     def __init__(self, stack: Stack, orthogonal: bool, precision: torch.dtype) -> None:
         flat = stack.values.flat
@@ -58,7 +58,7 @@ class Adam:
         self._steps = [torch.zeros(()) for _ in self._weights]
 
     def step(self, loss: Tensor) -> None:
-        """One step down the loss."""
+        """Update the module's weights once, to lower the loss."""
         gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss, self._weights)]
         with torch.no_grad():
             adam(

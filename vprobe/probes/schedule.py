@@ -14,7 +14,7 @@ PROTOCOLS = ("fast", "paper")
 
 @dataclass(frozen=True)
 class Schedule:
-    """`lr` is the highest learning rate."""
+    """The epochs, the batch size and the highest learning rate of a probe's fit."""
 
     protocol: str
     epochs: int
@@ -23,7 +23,7 @@ class Schedule:
 
     @classmethod
     def of(cls, protocol: str, examples: int, epochs: int | None = None) -> "Schedule":
-        """The paper's 100 epochs of Adam, or ours: 12 epochs of Muon, and more where that would be under 240 steps."""
+        """A protocol's schedule: "paper" is 100 epochs of Adam; "fast" is 12 of Muon, or more to reach 240 steps."""
         if protocol not in PROTOCOLS:
             raise UsageError(unknown("protocol", protocol, PROTOCOLS))
         if epochs is not None and epochs < 1:
@@ -42,7 +42,7 @@ class Schedule:
         return self.lr * torch.minimum((step + 1) / (0.05 * len(step)), (len(step) - step) / (0.95 * len(step)))
 
     def orders(self, examples: int, generator: torch.Generator) -> Iterator[Tensor]:
-        """Each epoch's order. Ours repeats a few examples to fill the last batch, so that every step has one shape."""
+        """Yield each epoch's order. "fast" repeats a few examples to fill the last batch, so steps have one shape."""
         missing = 0 if self.protocol == "paper" else -examples % self.batch_size
         for _ in range(self.epochs):
             order = torch.randperm(examples, generator=generator)

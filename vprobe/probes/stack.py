@@ -28,7 +28,7 @@ class Layers:
 
 
 class Stack:
-    """The weights of all the MLPs in `values`, and their `gradients`."""
+    """Many MLPs of one shape, with all their weights in `values` and their gradients in `gradients`."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Stack:
         device: torch.device,
         precision: torch.dtype,
     ) -> None:
-        """Weights start as `nn.Linear`'s do, and alike in every group, so that grouping changes no value."""
+        """Draw the weights as `nn.Linear` does, and alike in every group, so that grouping changes no value."""
         self.sizes = [inputs, *family.hidden, outputs]
         self.slope, self.groups, self.probes = family.slope, groups, probes
         count = groups * probes
@@ -92,7 +92,7 @@ class Stack:
             self.gradients.flat.mul_(self.mask)
 
     def logits(self, x: Tensor) -> Tensor:
-        """(groups, probes, outputs, examples), computed from the exact weights."""
+        """Every MLP's logits, as (groups, probes, outputs, examples), computed from the full-precision weights."""
         x = x.to(self.values.flat.dtype)
         outputs = [x.new_empty(self.groups * self.probes, size, x.shape[1]) for size in self.sizes[1:]]
         return self._forward(self.values, x, outputs).unflatten(0, (self.groups, self.probes))
@@ -118,7 +118,7 @@ class Stack:
         return nn.Sequential(*layers[:-1])
 
     def _prune(self, kept: float) -> Tensor:
-        """The weights that stay are enlarged, so that units keep their scale. It returns the mask of the values."""
+        """Zero all but a share `kept` of the weights, enlarge those to keep the units' scale, and return the mask."""
         mask = Layers(torch.ones_like(self.values.flat), self.groups * self.probes, self.sizes)
         generator = generator_for("pruning")
         for weight, part in zip(self.values.weights, mask.weights, strict=True):

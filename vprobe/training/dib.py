@@ -21,7 +21,9 @@ FULL_RATE_FEATURES, FULL_RATE_WIDTH = 24, 128
 
 
 class DIB(nn.Module):
-    """β times the mean over digits of the information that adversarial heads find about the nuisances.
+    """The Decodable Information Bottleneck, a loss term that makes examples of one class hard to tell apart.
+
+    It is β times the mean over digits of the information that adversarial heads find about the nuisances.
 
     Add `dib(features, labels, indices)` to the loss. The heads train themselves in each call in training mode.
 

@@ -48,7 +48,7 @@ class NewHead:
             raise ValueError("a head takes either epochs, or steps and lr")
 
     def settings(self) -> dict[str, Any]:
-        """Those that decide its fit."""
+        """The settings that decide the head's fit, as a record stores them."""
         unused = ("steps", "lr") if self.steps is None else ("epochs",)
         return {name: value for name, value in vars(self).items() if name not in unused}
 
@@ -76,7 +76,7 @@ def _fit_of(head: nn.Module, features: Tensor, labels: Tensor) -> Fit:
 
 
 def replace_head(network: Network, train: Split, head: NewHead, seed: int, device: torch.device) -> None:
-    """The second stage of the two-stage setting."""
+    """Fit a new head on the frozen encoder and put it into the network: the second stage of two-stage training."""
     subject = Subject(Classifier(network, train.inputs(torch.arange(2), device)), train, device, seed)
     fitted = _fitted([subject], [subject.labels], subject.classifier.classes, head)
     layers = ([layer for layer in mlp.modules() if isinstance(layer, nn.Linear)] for mlp in (network.head, fitted))
@@ -85,7 +85,7 @@ def replace_head(network: Network, train: Split, head: NewHead, seed: int, devic
 
 
 def _fitted(subjects: list[Subject], targets: list[Tensor], classes: int, head: NewHead) -> nn.Sequential:
-    """The encoder's dropout and sampling stay on while the head is fitted, as in the paper."""
+    """Fit a head as probes are fitted. The encoder's dropout and sampling stay on, as in the paper."""
     device = subjects[0].device
     sizes = [len(subject) for subject in subjects]
     draws = []

@@ -36,7 +36,7 @@ class NoisySplit:
 
     @torch.no_grad()
     def fit(self, head: nn.Module) -> Fit:
-        """Dropout is off. A Gaussian encoder's predictions are averaged over twelve draws."""
+        """A head's loss and accuracy, with dropout off. A Gaussian encoder's predictions are averaged over 12 draws."""
         if self.deviations is None:
             return Outcomes.of(head(self.means), self.labels).fit()
         with seeded("evaluation", self.seed):
