@@ -12,7 +12,7 @@ from benchmarks.meters import made_up_pictures, metered
 from vprobe.data.reader import DataReader
 from vprobe.runtime.devices import choose_device
 from vprobe.text_table import Table
-from zoo.cost import counted
+from zoo.cost import flops_and_parameters
 from zoo.spec import RunSpec
 from zoo.training import Trainer
 
@@ -63,8 +63,8 @@ def training(runs: dict[str, RunSpec], examples: int) -> Table:
         trainer = Trainer(replace(spec, max_epochs=10_000), made_up_pictures(examples), choose_device())
         first, *later = (metered(trainer.train_epoch).seconds for _ in range(3))
         rate = examples / min(later)
-        tflops = rate * counted(spec, DataReader())[0] / 1e12
-        rows.append([name, trainer.outcome().precision, f"{first:.1f}", f"{rate:.0f}", f"{tflops:.1f}"])
+        tflops = rate * flops_and_parameters(spec, DataReader())[0] / 1e12
+        rows.append([name, trainer.run_info().precision, f"{first:.1f}", f"{rate:.0f}", f"{tflops:.1f}"])
         del trainer
         torch.cuda.empty_cache()
     return Table("Training", ["run", "precision", "first epoch, seconds", "images a second", "TFLOP/s"], rows)

@@ -23,7 +23,7 @@ from vprobe.models.networks import Dropout
 from vprobe.runtime.devices import choose_device
 from vprobe.runtime.progress import duration
 from vprobe.text_table import Table
-from zoo.cost import counted
+from zoo.cost import flops_and_parameters
 from zoo.grid import load_grid
 from zoo.spec import RunSpec
 from zoo.training import Trainer
@@ -96,9 +96,9 @@ def run(**_: object) -> Iterator[Table]:
         times = [[metered(epoch).seconds for epoch in epochs] for _ in range(3)]
         plain, ours = (count / min(column) for column in zip(*times, strict=True))
         rows.append([name, f"{plain:.0f}", f"{ours:.0f}", f"{ours / plain:.2f}"])
-    rate = ours * counted(spec, DataReader())[0]
+    rate = ours * flops_and_parameters(spec, DataReader())[0]
     jiang = [RunSpec(width=run.width, depth=run.depth, z_dim=run.z_dim) for run in load_grid("jiang").runs]
-    flops = sum(counted(network, DataReader())[0] for network in jiang) * 50_000 * 300
+    flops = sum(flops_and_parameters(network, DataReader())[0] for network in jiang) * 50_000 * 300
     note = (
         f"The last row is {rate / 1e9:.0f} GFLOP/s. The jiang grid is {flops:.2e} FLOP if no run stops early: "
         f"an estimated {duration(flops / rate)} at that rate."

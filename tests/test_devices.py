@@ -104,7 +104,9 @@ def test_a_gpu_without_bfloat16_trains_in_float16(monkeypatch):
     trainer = training.Trainer(replace(SPEC, precision="float16"), DATA, CPU)
     for _ in range(40):
         trainer.train_epoch()
-    assert trainer.loss < 0.5 and trainer.outcome().precision == "float16" and trainer.state()["scaler"]["scale"] > 1
+    assert (
+        trainer.loss < 0.5 and trainer.run_info().precision == "float16" and trainer.snapshot()["scaler"]["scale"] > 1
+    )
 
 
 def test_training_goes_on_where_compiling_fails(monkeypatch):

@@ -1,4 +1,4 @@
-"""vprobe zoo."""
+"""The `vprobe zoo` commands: train, fetch, status and summary."""
 
 import json
 import math
@@ -77,7 +77,7 @@ def train(dry_run: bool, no_measure: bool, tflops: float, yes: bool, as_json: bo
         forecast = sweep.forecast()
     summary = f"{sweep.name}: {len(sweep.jobs)} runs, {len(sweep.to_do)} to do. {forecast.in_words(tflops)}".strip()
     if dry_run:
-        _list_runs(sweep, forecast, as_json)
+        _print_runs(sweep, forecast, as_json)
         click.echo(printable(summary), err=as_json)
         return
     warn(summary, label="")
@@ -96,7 +96,7 @@ def _print_json(run: "RunSpec", outcome: "Outcome") -> None:
     click.echo(json.dumps({"id": run.id, "hparams": run.hparams()} | asdict(outcome)))
 
 
-def _list_runs(sweep: "Sweep", forecast: "Forecast", as_json: bool) -> None:
+def _print_runs(sweep: "Sweep", forecast: "Forecast", as_json: bool) -> None:
     settings = {job.spec: job.spec.hparams() for job in sweep.jobs}
     names = dict.fromkeys(name for values in settings.values() for name in values if name != "dib_revision")
     swept = [name for name in names if len({values.get(name) for values in settings.values()}) > 1]

@@ -28,20 +28,20 @@ SHARPNESS_PASSES, USUAL_TEST_SIZE, USUAL_DIGITS = 22_000, 10_000, 4
 TIMED_STEPS, MOST_FLOPS_TIMED_ON_CPU = 3, 3e10
 
 
-def counted(run: RunSpec, reader: DataReader) -> tuple[float, int]:
+def flops_and_parameters(run: RunSpec, reader: DataReader) -> tuple[float, int]:
     """The FLOPs of a training step for one example, as three forward passes, and the number of parameters."""
     names = ("architecture", "width", "depth", "z_dim", "head_width", "head_depth")
     shape, classes, _ = _dimensions(run, reader)
     return _count(RunSpec(**{name: getattr(run, name) for name in names}), shape, classes)
 
 
-def flops_of(run: RunSpec, reader: DataReader) -> float:
-    """Of training to `max_epochs`."""
-    return counted(run, reader)[0] * run.max_epochs * _train_size(run, reader)
+def training_flops(run: RunSpec, reader: DataReader) -> float:
+    """The FLOPs of training a run to `max_epochs`."""
+    return flops_and_parameters(run, reader)[0] * run.max_epochs * _train_size(run, reader)
 
 
 def measuring_flops(run: RunSpec, names: list[str], reader: DataReader) -> float:
-    """Of the passes over the data, and of the dearer default measures among `names`. Others are not counted."""
+    """The FLOPs of measuring a run: the passes over its data, and the dearer default measures among `names`."""
     size = _train_size(run, reader)
     is_noisy = run.dropout or run.stochastic or run.regularizer != "none"
     passes = {
@@ -50,7 +50,7 @@ def measuring_flops(run: RunSpec, names: list[str], reader: DataReader) -> float
         "sharpness": SHARPNESS_PASSES,
     }
     examples = size + min(size, USUAL_TEST_SIZE) + sum(passes.get(name, 0) for name in names)
-    flops = examples * counted(run, reader)[0] / 3
+    flops = examples * flops_and_parameters(run, reader)[0] / 3
     if "v_minimality" in names:
         probing = Probing()
         weights = sum(inputs * outputs for inputs, outputs in pairwise([run.z_dim or 128, *probing.family.hidden]))
@@ -59,9 +59,9 @@ def measuring_flops(run: RunSpec, names: list[str], reader: DataReader) -> float
 
 
 def seconds_per_flop(run: RunSpec, reader: DataReader, device: torch.device) -> float:
-    """From a few training steps on noise. It is 0 for a run that cannot be trained, which will record why."""
+    """Time a few training steps on noise. The result is 0 for a run that cannot be trained, which will record why."""
     shape, classes, _ = _dimensions(run, reader)
-    flops = max(1, counted(run, reader)[0])
+    flops = max(1, flops_and_parameters(run, reader)[0])
     size = min(run.batch_size, _train_size(run, reader))
     size = max(2, min(size, int(MOST_FLOPS_TIMED_ON_CPU / flops)) if device.type == "cpu" else size)
     count = max(size, classes)

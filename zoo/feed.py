@@ -31,7 +31,7 @@ def raw_data(spec: RunSpec, reader: DataReader) -> Data:
 
 
 def data_for(spec: RunSpec, reader: DataReader) -> Data:
-    """The same, preprocessed."""
+    """The run's data, with images resized and normalized as its settings say."""
     data = raw_data(spec, reader)
     if not data.train.source.raw_images:
         return data
@@ -47,7 +47,7 @@ def _normalization(spec: RunSpec) -> Statistics:
 
 
 class Feed:
-    """Images stay as bytes in channels-last order. Crops pad by an eighth of the side, with black."""
+    """A run's training batches. Images are held as channels-last bytes; crops pad an eighth of the side with black."""
 
     def __init__(self, split: Split, spec: RunSpec, device: torch.device) -> None:
         parts = split.source.stream(list(split.rows.split(1024)), split.preprocess)
@@ -57,7 +57,7 @@ class Feed:
         self.labels = split.labels.to(device)
         self.images = stored.ndim == 4
         self.augmentation, self.randaugment = spec.augmentation, spec.randaugment
-        for_images = {"augmentation", "randaugment", "cutmix"} & spec.given().keys()
+        for_images = {"augmentation", "randaugment", "cutmix"} & spec.non_defaults().keys()
         if for_images and not self.images:
             raise InputError(f"{min(for_images)} needs images, and the inputs have shape {self.shape}. Remove it.")
         if spec.randaugment and not split.source.raw_images:
@@ -77,7 +77,7 @@ class Feed:
         return len(self.labels)
 
     def epoch(self, batch_size: int, shuffle: bool = True) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Inputs, labels and example numbers. Without `shuffle` there is no augmentation either."""
+        """Yield each batch's inputs, labels and example numbers. Without `shuffle` there is no augmentation either."""
         count = len(self)
         order = (torch.randperm if shuffle else torch.arange)(count, device=self.labels.device)
         # BatchNorm cannot train on one example, so a last batch of one joins the batch before it.

@@ -24,7 +24,7 @@ RETRIES = Retry(total=4, backoff_factor=0.5, status_forcelist=(429, 500, 502, 50
 
 
 class PublicZoo:
-    """A model's name is its source and its file, with a slash between."""
+    """A list of public checkpoints, each named SOURCE/FILE, with their hashes and their authors."""
 
     def __init__(self, name: str) -> None:
         known = [path.stem for path in LISTS.glob("*.toml")]
@@ -34,7 +34,7 @@ class PublicZoo:
         self.data, self.sources, self.models = content["data"], content["sources"], content["models"]
 
     def fetch(self, out: Path, local: Path | None, mirror: str | None) -> None:
-        """Get what `out` lacks, from under the folder `local` or else by download."""
+        """Put the checkpoints that `out` lacks there, from under the folder `local` or else by download."""
         write_atomically(out / "CREDITS.md", self._credits())
         for name in self.models:
             self._write_card(name, out / name)
@@ -85,7 +85,7 @@ class PublicZoo:
 
 
 def _whole_response(session: requests.Session, url: str) -> requests.Response:
-    """The session's own retries do not cover a connection that drops in the middle of the file."""
+    """Get a URL, and again if the connection drops in mid-file, which the session's own retries do not cover."""
     for _ in range(TRIES_AFTER_A_DROP):
         with suppress(requests.exceptions.ChunkedEncodingError):
             return session.get(url, timeout=PATIENCE_SECONDS)

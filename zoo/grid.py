@@ -1,4 +1,4 @@
-"""A grid file becomes a checked list of runs, and a list of what to measure on each."""
+"""Read a grid file into a checked list of runs, and a list of what to measure on each."""
 
 import itertools
 import math
@@ -34,7 +34,7 @@ _RUN_KEYS = {entry.name: entry for entry in fields(RunSpec)}
 
 @dataclass(frozen=True)
 class Grid:
-    """`wanted` and `keep_weights` say what is done with a trained run. Neither enters a run's id."""
+    """A grid's runs, and what is done with each once it is trained. Only a run's own settings enter its id."""
 
     name: str
     runs: list[RunSpec]
@@ -43,12 +43,12 @@ class Grid:
 
 
 def shipped_grids() -> dict[str, Path]:
-    """Their files, by name."""
+    """The files of the grids that come with vprobe, by name."""
     return {path.stem: path for path in sorted(Path(__file__).parent.glob("grids/*.toml"))}
 
 
 def load_grid(name: str) -> Grid:
-    """A shipped grid or a TOML file."""
+    """Read a grid, given a shipped one's name or the path of a TOML file."""
     path = shipped_grids().get(name, Path(name))
     if not path.is_file():
         if path.suffix or len(path.parts) > 1:
@@ -63,7 +63,7 @@ def load_grid(name: str) -> Grid:
 
 
 def parse_grid(name: str, content: dict[str, Any]) -> Grid:
-    """Top-level keys hold for every run; the lists under [sweep] are crossed, and so are those of each [[block]]."""
+    """Expand parsed TOML into runs. Top-level keys hold for all; lists in [sweep] and each [[block]] are crossed."""
     if not content:
         raise InputError("the grid is empty. Give at least `data` and `architecture`.")
     fixed = dict(content)
@@ -85,21 +85,17 @@ def parse_grid(name: str, content: dict[str, Any]) -> Grid:
     if count > MOST_RUNS:
         raise InputError(f"the grid has {count:,} runs, over the limit of {MOST_RUNS:,}. Shorten its lists.")
     chosen = (dict(zip(axes, row, strict=True)) for axes in products for row in itertools.product(*axes.values()))
-    runs = (RunSpec(**settings, save_epochs=epochs) for settings in chosen)
-    grid = Grid(name, [_coherent(run) for run in dict.fromkeys(runs)], wanted, keep_weights)
+    runs = list(dict.fromkeys(RunSpec(**settings, save_epochs=epochs) for settings in chosen))
+    for run in runs:
+        _refuse_conflicts(run)
     if not all("data" in axes for axes in products):
         raise InputError('it names no data. Add a line such as data = "cifar10".')
-    return grid
+    return Grid(name, runs, wanted, keep_weights)
 
 
 def _values(key: str, given: Any) -> list[Any]:
     if key in _WHOLE_GRID:
         raise InputError(f"{key} holds for the whole grid. Move it above the first [table].")
-    if key == "dib_revision":
-        raise InputError(
-            "dib_revision is gone, and DIB is always what was revision 2. Remove the key. Stored DIB runs of "
-            "revision 2 are still found, and those of revision 1 are trained anew."
-        )
     if key not in _RUN_KEYS:
         raise InputError(unknown("key", key, [*_RUN_KEYS, *_WHOLE_GRID, "sweep", "block"]))
     if given == []:
@@ -121,13 +117,13 @@ def _checked(key: Field[Any], given: Any) -> Any:
     return value
 
 
-def _coherent(run: RunSpec) -> RunSpec:
-    """Refuse settings that would be ignored."""
+def _refuse_conflicts(run: RunSpec) -> None:
+    """Refuse a run with a setting that would be ignored, or that its other settings rule out."""
     if run.depth is not None and run.architecture not in PAPER_NETWORKS:
         raise InputError(f"depth does not apply to {run.architecture}, whose name gives its depth. Remove it.")
     if run.width is not None and run.architecture not in OWN:
         raise InputError(f"width does not apply to {run.architecture}. Remove it.")
-    needs_head = {"regularizer", "stochastic", "setting", "head_width", "head_depth"} & run.given().keys()
+    needs_head = {"regularizer", "stochastic", "setting", "head_width", "head_depth"} & run.non_defaults().keys()
     if needs_head and not run.has_mlp_head:
         raise InputError(f"{min(needs_head)} needs the paper's head on {run.architecture}. Set z_dim.")
     if run.regularizer == "dib" and (run.mixup or run.cutmix):
@@ -143,7 +139,6 @@ def _coherent(run: RunSpec) -> RunSpec:
         pretraining(run.architecture)
     if run.data in NAMED and (run.train_size or 0) > NAMED[run.data].train_size:
         raise InputError(f"{run.data} has {NAMED[run.data].train_size} training examples. Lower train_size.")
-    return run
 
 
 def _new_head(given: dict[str, Any]) -> NewHead:

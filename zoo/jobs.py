@@ -1,4 +1,4 @@
-"""Bring one run to a record, whatever happened to earlier attempts."""
+"""Train and measure one run, going on from whatever earlier attempts left."""
 
 import sys
 from contextlib import redirect_stdout
@@ -9,7 +9,7 @@ from vprobe.errors import InputError, brief, is_machine_fault, is_out_of_memory,
 from vprobe.notes import Note
 from vprobe.pipeline.from_files import measure_plan
 from vprobe.pipeline.options import MeasureOptions
-from vprobe.pipeline.store import Store, readable
+from vprobe.pipeline.store import Store, load_or_none
 from vprobe.plans.plan import Plan
 from vprobe.plans.resolving import CHANGED_DATA, Resolver
 from vprobe.records.record import Record
@@ -32,13 +32,13 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Job:
-    """One run, and all that a worker needs to know of its sweep. With `wait`, it waits for a run that another holds."""
+    """One run, and all that a worker needs to know of its sweep."""
 
     spec: RunSpec
     options: MeasureOptions
     keep_weights: bool
     retry_failed: bool
-    wait: bool = False
+    wait: bool = False  # Whether to wait for the run while another process holds it.
 
     @cached_property
     def folder(self) -> RunFolder:
@@ -46,7 +46,7 @@ class Job:
         return RunFolder(self.options.out / self.spec.id)
 
     def state(self) -> State:
-        """The folder's state, given what the grid asks for."""
+        """The run's state, given what the grid asks for."""
         if self.folder.checkpoint.exists():
             has_work_left = not self.keep_weights or any(map(self._needs_measuring, self._saved()))
         else:
@@ -88,14 +88,14 @@ class Job:
 
     def check_data(self) -> None:
         """Read or fetch the run's data, and refuse it if it differs from what the run began with."""
-        record = readable(self.folder.record)
+        record = load_or_none(self.folder.record)
         progress = load_yaml(self.folder.progress) if self.folder.progress.exists() else {}
         began_with = record.data.fingerprint if record else progress.get("fingerprint")
         if began_with not in (None, raw_data(self.spec, self.options.reader).fingerprint):
             raise InputError(f"{self.folder.path}: {CHANGED_DATA.format(self.spec.data)}, or train into another --out.")
 
     def note(self, state: State) -> Note | None:
-        """What a user should know of a run that will not be worked on, or not in full."""
+        """The warning for a run that will not be worked on, or not in full; None if there is nothing to say."""
         if state == "failed":
             text = f"run {self.spec.id} failed earlier: {self.folder.failure_cause()}. --retry-failed tries it again."
             return Note("failed_earlier", text)
@@ -130,19 +130,19 @@ class Job:
         return [folder for folder in folders if folder.checkpoint.exists()]
 
     def _store(self, folder: RunFolder) -> Store:
-        """Full values take the main record, and quick ones have it only until then."""
-        main = readable(folder.record) if self.options.quick else None
+        """Where the record goes: record.json, or record-quick.json for quick values once full ones are there."""
+        main = load_or_none(folder.record) if self.options.quick else None
         is_taken = main is not None and not main.quick
         return Store(folder.record.with_stem("record-quick") if is_taken else folder.record, "record*.json")
 
     def _needs_measuring(self, folder: RunFolder) -> bool:
-        record = readable(self._store(folder).path)
+        record = load_or_none(self._store(folder).path)
         if record is None or record.quick != self.options.quick or self.options.missing_from([record]):
             return True
         return record.origin is not None and any(mark.differs(folder.path) for mark in record.origin.weights)
 
     def _lost(self) -> list[str]:
-        """What only the dropped weights could give. A value by an earlier version of its measure is not lost."""
+        """The measures and heads that are missing and would need the dropped weights. Outdated values do not count."""
         missing = self.options.missing_from(self._records())
         return [name for name in missing if name not in self._of_earlier_versions()]
 
@@ -152,8 +152,8 @@ class Job:
         return sorted({name for name, estimate in estimates if estimate.settings["version"] < versions.get(name, 0)})
 
     def _records(self) -> list[Record]:
-        """Those of the run's present weights, quick or full as the grid asks."""
-        main = readable(self.folder.record)
+        """The records of the run's present weights, quick or full as the grid asks."""
+        main = load_or_none(self.folder.record)
         if main is None:
             return []
         records = self._store(self.folder).records().values()

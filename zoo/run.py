@@ -1,4 +1,4 @@
-"""Take one run from whatever its folder holds to a checkpoint."""
+"""Train one run to its checkpoint, saving what is needed to resume on the way."""
 
 import time
 from dataclasses import asdict
@@ -20,7 +20,7 @@ TRAINING_PER_SAVING = 30
 
 
 def train(spec: RunSpec, folder: RunFolder, reader: DataReader, device: torch.device) -> None:
-    """Go on from the saved state, if there is one, and save the checkpoint."""
+    """Train the run, from its saved state if it has one, and save its checkpoint."""
     data = data_for(spec, reader)
     fingerprint = raw_data(spec, reader).fingerprint
     trainer = Trainer(spec, data, device)
@@ -59,7 +59,7 @@ def _save_checkpoint(trainer: Trainer, folder: RunFolder, fingerprint: str) -> N
             "data": about_data | {"fingerprint": fingerprint},
             "preprocess": trainer.preprocess.to_dict(),
             "hparams": spec.hparams() | ({"epoch": trainer.epochs} if spec.save_epochs else {}),
-            "run": asdict(trainer.outcome()),
+            "run": asdict(trainer.run_info()),
             "initial_signature": trainer.initial_signature,
             "state_dict": {name: value.cpu().contiguous() for name, value in trainer.model.state_dict().items()},
         },
@@ -78,7 +78,7 @@ def _train_and_save(trainer: Trainer, folder: RunFolder, fingerprint: str) -> No
             _save_checkpoint(trainer, folder.at_epoch(trainer.epochs), fingerprint)
         started = time.monotonic()
         if started >= due:
-            save_tensors(folder.resume, trainer.state())
+            save_tensors(folder.resume, trainer.snapshot())
             progress = {"epochs": trainer.epochs, "max_epochs": spec.max_epochs, "seconds": trainer.seconds}
             save_yaml(folder.progress, progress | {"loss": trainer.loss, "fingerprint": fingerprint})
             due = time.monotonic() + TRAINING_PER_SAVING * (time.monotonic() - started)

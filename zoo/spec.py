@@ -8,14 +8,14 @@ from vprobe.models.architectures import PAPER_NETWORKS
 
 # Any other number must be positive.
 SHARE, FROM_ZERO = {"ge": 0, "lt": 1}, {"ge": 0, "lt": 2**63}
-# In a DIB run's id and hyperparameters, it keeps the run apart from stored ones that were trained by another loss.
+# The version of DIB's loss. It enters a DIB run's id and hyperparameters, so runs of two losses are never confused.
 DIB_MARK = {"dib_revision": 2}
 DIB_SETTINGS = ("dib_width", "dib_method", "dib_lr", "dib_optimizer", "dib_redraw")
 
 
 @dataclass(frozen=True)
 class RunSpec:
-    """None leaves a setting to the architecture or the data set.
+    """The settings of one training run. None leaves a setting to the architecture or the data set.
 
     A default must never change, since a run's id is the hash of the settings that differ from the defaults.
     """
@@ -68,14 +68,14 @@ class RunSpec:
     @property
     def id(self) -> str:
         """The name of the run's folder."""
-        return digest(self.given() | (DIB_MARK if self.regularizer == "dib" else {}))
+        return digest(self.non_defaults() | (DIB_MARK if self.regularizer == "dib" else {}))
 
-    def given(self) -> dict[str, Any]:
+    def non_defaults(self) -> dict[str, Any]:
         """The settings that differ from the defaults."""
         return {name: value for name, value in vars(self).items() if value != getattr(RunSpec, name)}
 
     def in_effect(self, has_images: bool) -> "RunSpec":
-        """The same run, with each setting that cannot change its weights put back to the default."""
+        """A copy in which each setting that cannot change the weights is put back to its default."""
         ignored = {
             "momentum": self.optimizer != "sgd",
             "optimizer": self.optimizer == "adamw" and not self.weight_decay,

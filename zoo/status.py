@@ -16,15 +16,15 @@ from zoo.store import load_yaml, run_folders
 
 @dataclass
 class Status:
-    """`converged` counts among `done`. `seconds_left` assumes that runs to come take as long as those done."""
+    """A sweep's number of runs in each state, and the time left."""
 
     total: int = 0
     done: int = 0
-    converged: int = 0
+    converged: int = 0  # Among those that are done.
     running: int = 0
     failed: int = 0
     pending: int = 0
-    seconds_left: float | None = None
+    seconds_left: float | None = None  # If the runs to come take as long as those that are done.
     failures: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -67,7 +67,7 @@ def status_of(out: Path) -> Status:
 
 
 def means_over_seeds(paths: Sequence[Path], by: list[str], columns: list[str]) -> Means:
-    """A row for each combination of the hyperparameters `by`. Runs of different DIB losses never share one."""
+    """Average runs for each combination of the hyperparameters `by`. Versions of DIB's loss are kept apart."""
     models = load_models(paths)
     for problem in models.problems:
         warn("unreadable", problem)

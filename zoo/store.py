@@ -13,14 +13,14 @@ from filelock import FileLock, Timeout
 
 from vprobe.errors import InputError, as_input_error
 from vprobe.files import digest, read_text, write_atomically
-from vprobe.pipeline.store import readable
+from vprobe.pipeline.store import load_or_none
 
 FORMAT = 1
 State = Literal["pending", "running", "failed", "incomplete", "done"]
 
 
 class RunFolder:
-    """Only records end in .json and only checkpoints in .pt, so other commands can read a sweep as it is."""
+    """The files of one run. Only records end in .json and checkpoints in .pt, so any command can read the folder."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -33,7 +33,7 @@ class RunFolder:
         self._is_ours = False
 
     def state(self, has_work_left: bool = False, retry_failed: bool = False) -> State:
-        """Where the run stands. `has_work_left` says that a grid asks for more than the record holds.
+        """The run's state. `has_work_left` says that the grid asks for more than the record holds.
 
         A pending run is running while another process holds it. It ends as failed or as done. A done run with work
         left is pending again, or incomplete if its weights are gone.
@@ -43,7 +43,7 @@ class RunFolder:
         has_weights = self.checkpoint.exists()
         # A record is saved after each measure, and the progress file goes only after the last.
         was_cut_short = self.failure.exists() or (has_weights and self.progress.exists())
-        if was_cut_short or readable(self.record) is None or (has_work_left and has_weights):
+        if was_cut_short or load_or_none(self.record) is None or (has_work_left and has_weights):
             return "running" if self._is_held_by_another() else "pending"
         return "incomplete" if has_work_left else "done"
 
@@ -57,7 +57,7 @@ class RunFolder:
 
     @contextmanager
     def claim(self, wait: bool = False) -> Iterator[bool]:
-        """Whether this process now holds the run. The system frees the lock when its holder dies, however it dies."""
+        """Lock the run, and yield whether that succeeded. The system frees the lock when its holder dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.lock, timeout=-1 if wait else 0)
         try:
@@ -111,12 +111,12 @@ def save_tensors(path: Path, content: dict[str, Any]) -> None:
 
 
 def save_yaml(path: Path, content: dict[str, Any]) -> None:
-    """Write it whole or not at all."""
+    """Write a YAML file, whole or not at all."""
     write_atomically(path, yaml.safe_dump(content, sort_keys=False, default_flow_style=None), is_update=True)
 
 
 def load_yaml(path: Path) -> dict[str, Any]:
-    """Read back what `save_yaml` wrote."""
+    """Read a YAML file that holds a mapping, and refuse a damaged one."""
     with as_input_error(f"{path}: damaged", "Delete it and run the sweep again.", yaml.YAMLError):
         content = yaml.safe_load(read_text(path))
     if not isinstance(content, dict):
@@ -124,15 +124,15 @@ def load_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def announce(out: Path, name: str, ids: list[str]) -> None:
-    """List a grid's runs, so that `zoo status` knows those not yet begun. Each grid has its own file."""
+def list_runs(out: Path, name: str, ids: list[str]) -> None:
+    """Write down a grid's runs, so that `zoo status` knows those not yet begun. Each grid has its own file."""
     path = out / f"sweep-{digest(sorted(ids))}.yaml"
     if not path.exists():
         save_yaml(path, {"format": FORMAT, "grid": name, "runs": ids})
 
 
 def run_folders(out: Path) -> list[RunFolder]:
-    """Those of every run that is listed or has ended."""
+    """The folder of each run that a grid has listed, or that has ended."""
     ids = {path.parent.name for name in ("record.json", "failure.yaml") for path in out.glob(f"*/{name}")}
     for path in out.glob("sweep-*.yaml"):
         listed = load_yaml(path)

@@ -19,7 +19,7 @@ from zoo.forecast import Forecast, shard_of
 from zoo.grid import load_grid
 from zoo.jobs import Job, Outcome
 from zoo.spec import RunSpec
-from zoo.store import State, announce, require_locks
+from zoo.store import State, list_runs, require_locks
 
 
 class Sweep:
@@ -80,7 +80,7 @@ class Sweep:
         return [job for job in self.jobs if self.states[job.spec.id] in ("pending", "running")]
 
     def forecast(self) -> Forecast:
-        """The time and disk space that they will take."""
+        """Estimate the time and the disk space that the remaining runs will take."""
         with stage("estimating the cost"):
             whole_grid = list(self._of_all_shards.values())
             return self._pool.prepare(partial(Forecast.of, self.to_do, whole_grid, self._own_device))
@@ -98,7 +98,7 @@ class Sweep:
         to_do = self.to_do
         if to_do:
             require_locks(self.out)
-        announce(self.out, self.name, [run.id for run in self._of_all_shards])
+        list_runs(self.out, self.name, [run.id for run in self._of_all_shards])
         notes = (job.note(self.states[job.spec.id]) for job in self.jobs)
         for note, count in Counter(filter(None, notes)).items():
             warn(note.code, note.text + (f" ({count} runs)" if count > 1 else ""))
@@ -111,13 +111,13 @@ class Sweep:
         return self.states
 
     def _check_data(self) -> None:
-        """A finished run needs no data, so one on a named set is not checked. In this order, each set is read once."""
+        """Refuse data that changed since a run began, except a finished run's named set. Each set is read once."""
         jobs = self.to_do + [job for job in self.jobs if job.spec.data not in NAMED]
         for job in sorted(jobs, key=lambda job: (job.spec.data, job.spec.train_size or 0, job.spec.label_noise)):
             job.check_data()
 
     def _outcomes(self, jobs: list[Job]) -> Iterator[tuple[RunSpec, Outcome]]:
-        """Runs that others hold are left to the end, then waited for, and taken over if their holder dies."""
+        """Yield each job's outcome. Runs that others hold are waited for last, and taken over if their holder dies."""
         while jobs:
             held = []
             for job, result in self._pool.run(Job.work, jobs):
@@ -133,7 +133,7 @@ class Sweep:
 
 
 def _distinct(runs: list[RunSpec], out: Path, reader: DataReader) -> list[RunSpec]:
-    """Runs that differ only in settings without effect are one run: one that is begun already, or else the first."""
+    """Keep one of the runs that differ only in settings without effect: one that has begun, or else the first."""
     twins: dict[RunSpec, list[RunSpec]] = {}
     for run in runs:
         needs_a_look = run.data not in NAMED and (run.normalize or run.input_size)

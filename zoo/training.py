@@ -31,7 +31,7 @@ class Diverged(Exception):
 
 
 class Trainer:
-    """A run's model, optimizer and data. `loss` is the last epoch's stopping loss."""
+    """A run's model, optimizer and data. `loss` is the last epoch's, which is compared with `stop_loss`."""
 
     def __init__(self, spec: RunSpec, data: Data, device: torch.device) -> None:
         self.spec, self.device = spec, device
@@ -63,7 +63,7 @@ class Trainer:
 
     @property
     def network(self) -> Network:
-        """The model, where it has the paper's head."""
+        """The model as an encoder and a head. Only a run with the paper's head has this."""
         assert isinstance(self.model, Network)
         return self.model
 
@@ -73,7 +73,7 @@ class Trainer:
         return self.epochs >= self.spec.max_epochs or self.loss < self.spec.stop_loss
 
     def train_epoch(self) -> None:
-        """One pass over the data, at this epoch's learning rate."""
+        """Train for one pass over the data, at this epoch's learning rate."""
         started = time.perf_counter()
         decay = self.spec.lr_decay ** (-self.epochs / self.spec.max_epochs)
         for group in self.optimizer.param_groups:
@@ -96,7 +96,7 @@ class Trainer:
             raise Diverged(f"diverged: the loss was {self.loss} in epoch {self.epochs}. Lower lr")
 
     def step(self, inputs: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
-        """One update. It returns the batch's cross-entropy, and the same with any regularizer's term."""
+        """Update the weights on one batch. Return its cross-entropy, without and with the regularizer's term."""
         targets = labels
         if self.spec.mixup or self.spec.cutmix:
             inputs, targets = mixed(inputs, labels, self.spec, self.model_args["classes"])
@@ -134,7 +134,7 @@ class Trainer:
         return self.device.type == "cuda" and self.spec.regularizer == "none" and steps >= STEPS_WORTH_COMPILING
 
     def _output(self, inputs: Tensor) -> Any:
-        """A machine may lack what compiling needs."""
+        """Run the compiled model, or the plain one where the machine lacks what compiling needs."""
         if self._fast_model is not None:
             try:
                 return self._fast_model(inputs)
@@ -150,20 +150,20 @@ class Trainer:
         losses = [functional.cross_entropy(self.model(x), labels, reduction="sum") for x, labels, _ in batches]
         return torch.stack(losses).sum() / len(self.feed)
 
-    def outcome(self) -> RunInfo:
-        """What a record says of the run."""
+    def run_info(self) -> RunInfo:
+        """How the run ended, as its record stores it."""
         converged = self.loss < self.spec.stop_loss if self.spec.stop_loss > 0 else None
         precision = precision_name(self.precision)
         return RunInfo(self.spec.id, self.epochs, self.loss, self.spec.stop_loss, converged, self.seconds, precision)
 
-    def state(self) -> dict[str, Any]:
-        """All that is needed to go on."""
+    def snapshot(self) -> dict[str, Any]:
+        """All that is needed to resume training."""
         parts = {name: part.state_dict() for name, part in self._parts().items()}
         progress = self.epochs, self.loss, self.seconds
         return parts | {"progress": progress, "threads": torch.get_num_threads(), "best": self.best}
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Go on from a saved `state`."""
+        """Resume training from a `snapshot`."""
         for name, part in self._parts().items():
             # A run may move to a GPU that needs a scaler, from one that did not.
             if name != "scaler" or name in state:
@@ -179,14 +179,14 @@ class Trainer:
 
 
 def _precision(name: str, device: torch.device) -> torch.dtype:
-    """A GPU with tensor cores and no bfloat16, such as a V100 or a T4, has float16."""
+    """The type to train in. "auto" is float16 on a GPU with tensor cores and no bfloat16, such as a V100 or a T4."""
     if name == "auto" and device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 7:
         return torch.float16
     return torch.float16 if name == "float16" else choose_precision(name, device)
 
 
 def _compiled(model: nn.Module) -> Any:
-    """With CUDA graphs, so that Python no longer launches each small kernel."""
+    """Compile the model with CUDA graphs, so that Python no longer launches each small kernel."""
     # torch compiles one function only a few times, and each run's model needs its own.
     torch.compiler.reset()
     return torch.compile(model, mode="reduce-overhead", dynamic=False)

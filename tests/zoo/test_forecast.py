@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.made import json_lines
-from zoo.cost import flops_of
+from zoo.cost import training_flops
 from zoo.forecast import shard_of
 from zoo.grid import load_grid
 
@@ -29,7 +29,7 @@ def flops_in(result):
 def test_shards_of_the_papers_sweep_have_equal_work():
     runs = load_grid("jiang").runs
     shards = [shard_of(runs, index, 81, None) for index in range(81)]
-    work = [sum(flops_of(run, None) for run in shard) for shard in shards]
+    work = [sum(training_flops(run, None) for run in shard) for shard in shards]
     assert sorted(run.id for shard in shards for run in shard) == sorted(run.id for run in runs)
     assert max(work) < 1.05 * min(work)
 

@@ -50,7 +50,7 @@ def test_an_id_ignores_spelling_and_stated_defaults(tmp_path):
             "[sweep]\n" + "".join(f"{key} = {list(range(1, 101))}\n" for key in ("seed", "width", "z_dim")),
             "1,000,000 runs",
         ),
-        ("dib_revision = 2", "Remove the key"),
+        ("dib_revision = 2", "unknown key 'dib_revision'"),
         ("lr = 1", "names no data"),
         ('data = ""', "unknown data set"),
         ("lr = ", "not valid TOML"),

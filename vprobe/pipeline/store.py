@@ -11,25 +11,25 @@ from filelock import FileLock, Timeout
 from vprobe.errors import InputError, as_input_error
 from vprobe.files import digest
 from vprobe.notes import warn
-from vprobe.records.estimate import Estimate
-from vprobe.records.identity import SCHEME, Identity
+from vprobe.records.identity import Identity
 from vprobe.records.record import NewerFormat, Record
+from vprobe.records.upgrade import is_old_run_of
 
 LOCK_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class Store:
-    """`path` is the record to write. `pattern` matches the files beside it that may hold the same model's values."""
+    """The record files of one model in one folder."""
 
-    path: Path
-    pattern: str
+    path: Path  # The record to write.
+    pattern: str  # Matches the files beside it that may hold values of the same model.
 
     def records(self) -> dict[Path, Record]:
-        """Those that can be read, with the one at `path` first. A damaged one is set aside."""
+        """The records by their files, with the one at `path` first. A damaged file is set aside."""
         found = {}
         for file in sorted(self.path.parent.glob(self.pattern), key=lambda file: (file != self.path, file)):
-            record = readable(file)
+            record = load_or_none(file)
             if record is not None:
                 found[file] = record
             else:
@@ -40,13 +40,13 @@ class Store:
         return found
 
     def records_of(self, identity: Identity) -> dict[Path, Record]:
-        """Those whose values hold for this identity."""
+        """The records whose values hold for this identity."""
         return {file: record for file, record in self.records().items() if is_of(record, identity)}
 
     def save(self, record: Record) -> None:
-        """Keep what another process has added meanwhile, and set aside what `record` would overwrite."""
+        """Write the record with what another process has added. One that would lose a value is first copied aside."""
         with self._locked():
-            present = readable(self.path)
+            present = load_or_none(self.path)
             if present is not None and _would_lose(present, record):
                 aside = self.path.with_suffix(f".{digest(replace(present, origin=None).to_json(), 8)}.json")
                 present.save(aside)
@@ -70,8 +70,8 @@ class Store:
                 lock.unlink()
 
 
-def readable(path: Path) -> Record | None:
-    """A damaged record counts as missing, but one from a newer release stops the work."""
+def load_or_none(path: Path) -> Record | None:
+    """The record in a file, or None if that is missing or damaged. One from a newer release raises an error."""
     try:
         return Record.load(path) if path.exists() else None
     except NewerFormat:
@@ -81,21 +81,15 @@ def readable(path: Path) -> Record | None:
 
 
 def is_of(record: Record, identity: Identity | None) -> bool:
-    """Whether the record has this identity. Where that cannot be told, a zoo's checkpoint says all that matters."""
-    is_comparable = record.identity is not None and record.identity.scheme == SCHEME
-    if not is_comparable and record.run is not None and identity is not None:
-        return (record.checkpoint.sha256, record.quick) == (identity.weights, identity.quick)
+    """Whether the record's values hold for this identity."""
+    if record.run and identity and is_old_run_of(identity, record.identity, record.checkpoint.sha256, record.quick):
+        return True
     return record.identity == identity
 
 
 def _would_lose(present: Record, new: Record) -> bool:
-    values = (
-        old.value is not None and name in new.measures and not _is_kept(old, new.measures[name])
-        for name, old in present.measures.items()
-    )
+    """Whether saving `new` over `present` would drop a value, or replace it by one with other settings."""
+    pairs = ((old, new.measures.get(name, old)) for name, old in present.measures.items() if old.value is not None)
+    values = (now.value is None or now.settings != old.settings for old, now in pairs)
     heads = (name in new.heads and old.settings != new.heads[name].settings for name, old in present.heads.items())
     return not is_of(present, new.identity) or any(values) or any(heads)
-
-
-def _is_kept(old: Estimate, new: Estimate) -> bool:
-    return new.value is not None and new.settings == old.settings

@@ -23,7 +23,7 @@ class Interval:
 
 @dataclass(frozen=True, repr=False)
 class OnUnlabelled:
-    """What is estimated of unlabelled inputs.
+    """A model's estimated accuracy on unlabelled inputs, and how these differ from the training set.
 
     Attributes:
         value: The model's accuracy on them, as a fraction.
@@ -45,7 +45,7 @@ class OnUnlabelled:
 
 @dataclass(frozen=True, repr=False)
 class ClassResult:
-    """How the model is estimated to do on one class.
+    """A model's estimated recall and confusions for one class.
 
     Attributes:
         name: The class.

@@ -1,11 +1,13 @@
-"""What the self-check found of one kind of stand-ins, in one metric."""
+"""The result of the self-check, which tests whether stand-ins can be trusted on a data set."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, repr=False)
 class Check:
-    """Pilots are small models that vprobe trains on half of the training set, so that the other half can judge them.
+    """How well one kind of stand-ins predicted the real scores of pilot models, in one metric.
+
+    Pilots are small models that vprobe trains on half of the training set, so that the other half can judge them.
 
     Attributes:
         passed: Whether the stand-ins can be trusted to order models.

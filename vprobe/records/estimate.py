@@ -17,7 +17,7 @@ from vprobe.records.check import Check
 
 METRIC_NAMES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro F1"}
 METRICS = tuple(METRIC_NAMES)
-# The key of each in an estimate's details.
+# Each metric's key in an estimate's details.
 ON_STAND_INS = {metric: f"stand_in_{metric}" for metric in METRICS}
 STAND_IN_ACCURACY = ON_STAND_INS["accuracy"]
 # Names with values of any type, such as a user's NumPy scalars, which are stored as JSON's nearest.
@@ -48,7 +48,7 @@ class Answers:
 
     @classmethod
     def of(cls, correct: Any, inputs: str, copies: int = 1, sources: Any = None) -> "Answers":
-        """From a flat array of booleans or of probabilities, and one of rising row numbers."""
+        """Pack a flat array of booleans or of probabilities. `sources` holds row numbers, in rising order."""
         correct = np.asarray(correct)
         bits: Literal[1, 8] = 8 if (correct % 1).any() else 1
         stored = np.packbits(correct > 0) if bits == 1 else (255 * correct).round().astype(np.uint8)
@@ -66,7 +66,7 @@ class Answers:
 
     @property
     def sources(self) -> np.ndarray | None:
-        """For each entry of `by_example`, its row in the training data or in a ready-made set of stand-ins."""
+        """The row of each entry of `by_example`, in the training data or in a ready-made set of stand-ins."""
         if self.packed_sources is None:
             return None
         steps = np.frombuffer(zlib.decompress(base64.b64decode(self.packed_sources)), np.uint8).reshape(4, -1)
@@ -142,17 +142,17 @@ class Estimate:
 
     @property
     def warnings(self) -> list[str]:
-        """The text of each note."""
+        """The text of each note about the value."""
         return [note.text for note in self.notes]
 
     @property
     def comparable_settings(self) -> dict[str, Any]:
-        """Values may be pooled where these agree. A precision that was left to the machine sets none apart."""
+        """The settings that must agree for values to be pooled. A precision that the machine chose counts as "auto"."""
         return self.settings | {"precision": "auto"} if self.asked.get("precision") == "auto" else self.settings
 
     @property
     def recipe(self) -> str:
-        """Its stand-ins as --stand-ins names them, or "" if it has none."""
+        """The estimate's stand-ins as --stand-ins names them, or "" if it has none."""
         return "+".join(filter(None, [self.settings.get("stand_ins"), self.settings.get("labels")]))
 
     def cells(self) -> tuple[str, str]:

@@ -12,7 +12,7 @@ SCHEME = 2
 
 @dataclass(frozen=True)
 class Identity:
-    """The hash of a plan and its data, in parts. A stored value is used again only under an equal one.
+    """Hashes of all that a record's numbers depend on. A stored value is reused only under an equal identity.
 
     `model` covers what gives the weights their meaning: the network, its code, its inputs and its order of classes.
     `options` covers the head and the initial weights. Hashes can be compared only within one `scheme`.
@@ -28,13 +28,13 @@ class Identity:
     scheme: int = SCHEME
 
     def computation(self) -> "Identity":
-        """What is left of it without the choices of how to measure."""
+        """This identity without the choices of how to measure: `options`, `quick` and `seed`."""
         return replace(self, options="", quick=False, seed=0)
 
 
 @dataclass(frozen=True)
 class FileMark:
-    """A file as it was when it was read. `path` is from the record's folder."""
+    """A file's hash, size and time when it was read. A stored `path` starts from the record's folder."""
 
     path: str
     sha256: str
@@ -43,12 +43,12 @@ class FileMark:
 
     @classmethod
     def of(cls, path: Path) -> "FileMark":
-        """The file as it is now, by its full path."""
+        """The mark of a file as it is now, with its full path."""
         status = path.stat()
         return cls(str(located(path)), file_sha256(path), status.st_size, status.st_mtime_ns)
 
     def seen_from(self, folder: Path) -> "FileMark":
-        """The same by a relative path, which holds when a project is moved as a whole."""
+        """This mark with a path that is relative to `folder`, which holds when a project is moved as a whole."""
         start = folder.resolve()
         return replace(self, path=os.path.relpath(self.path, start)) if Path(self.path).drive == start.drive else self
 
@@ -63,13 +63,10 @@ class FileMark:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a record came from. `place` is a hash of the checkpoint's full path, and `time` its last use.
+    """The files that a record came from."""
 
-    `hparams` are those that were given with --hparam, which a later call keeps.
-    """
-
-    place: str
-    time: str
+    place: str  # A hash of the checkpoint's full path.
+    time: str  # When the record was last used.
     weights: list[FileMark]
     code: list[FileMark]
-    hparams: Entries = field(default_factory=dict)
+    hparams: Entries = field(default_factory=dict)  # Those given with --hparam, which a later call keeps.

@@ -32,7 +32,7 @@ _WRITTEN = {
 
 
 def expanded(names: Iterable[str], known: Iterable[str]) -> list[str]:
-    """The names, with each group's replaced by those of its members that are `known`."""
+    """Replace each group's name by the names of its members that are `known`, and drop repeats."""
     known = list(known)
     found: list[str] = []
     for name in filter(None, map(str.strip, names)):
@@ -43,7 +43,7 @@ def expanded(names: Iterable[str], known: Iterable[str]) -> list[str]:
 
 
 def readable(name: str) -> str:
-    """For a table in a paper."""
+    """A measure's name as a table in a paper would write it."""
     text = name.replace("_", " ").strip() or name
     for pattern, written in _WRITTEN.items():
         text = re.sub(pattern, written, text)

@@ -34,55 +34,49 @@ class Fit:
 
 @dataclass
 class HeadFit:
-    """How a new head, trained on the frozen encoder, does on both splits.
-
-    `search` has the same at evenly spaced moments of its fit, under the paper's protocol.
-    """
+    """How a new head, trained on the frozen encoder, does on the training and the test data."""
 
     train: Fit
     test: Fit
     settings: dict[str, Any] | None = None
-    search: list[tuple[Fit, Fit]] = field(default_factory=list)
+    search: list[tuple[Fit, Fit]] = field(default_factory=list)  # Both fits during the paper's search by Adam.
 
 
 @dataclass
 class CheckpointInfo:
-    """The model. `weights` is their key in the file, and `choices` say what was guessed."""
+    """What a record says of its model."""
 
     path: str | None = None
     sha256: str | None = None
     architecture: str | None = None
-    weights: str | None = None
+    weights: str | None = None  # The key of the weights in the file.
     head: str | None = None
     representation_size: int | None = None
-    choices: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)  # What was guessed about the model, as sentences.
 
 
 @dataclass
 class DataInfo:
-    """The data. `fingerprint` is a hash of its content, before preprocessing.
-
-    `left_over` counts the examples of the training file that the model was not trained on.
-    """
+    """What a record says of its data."""
 
     name: str | None = None
     train_size: int | None = None
     test_size: int | None = None
     classes: int | None = None
-    fingerprint: str | None = None
+    fingerprint: str | None = None  # A hash of the content, before preprocessing.
     preprocess: dict[str, Any] | None = None
-    left_over: int = 0
+    left_over: int = 0  # Examples of the training file that the model was not trained on.
 
 
 @dataclass
 class RunInfo:
-    """How a zoo run ended. `converged` is None when it had no stopping loss."""
+    """How a zoo's training run ended."""
 
     id: str
     epochs: int
     final_loss: float
     stop_loss: float
-    converged: bool | None
+    converged: bool | None  # None for a run with no stopping loss.
     seconds: float
     precision: str = "float32"
 
@@ -115,11 +109,11 @@ class Record:
     @computed_field  # type: ignore[prop-decorator]
     @property
     def warnings(self) -> list[str]:
-        """The text of each note."""
+        """The text of each note about the whole record."""
         return [note.text for note in self.notes]
 
     def metrics(self) -> dict[str, float]:
-        """Its numbers by name, for a logger: the fits, each measure that has a value, and those on stand-ins."""
+        """The record's numbers by name, for a logger: losses, accuracies, measures and scores on stand-ins."""
         found: dict[str, float] = {}
         for split, fit in (("train", self.train), ("test", self.test)):
             if fit is not None:
@@ -144,7 +138,7 @@ class Record:
         return Table(title, ["", "value", "error", "note"], rows, self.warnings)
 
     def to_json(self, indent: int | None = None) -> str:
-        """Strict JSON, with no NaN.
+        """The record as strict JSON, with no NaN.
 
         Args:
             indent: Spaces for each level. Without it, all stands on one line.
@@ -170,7 +164,7 @@ class Record:
 
     @classmethod
     def from_dict(cls, content: Any, origin: object) -> "Record":
-        """Check parsed JSON. Errors name `origin`."""
+        """Build a record from parsed JSON of any release. `origin` is the name that an error gives it."""
         remedy = "Restore the file, or measure again."
         if not is_record(content):
             raise InputError(f"{origin}: not a vprobe record: it lacks 'format' or 'measures'. Measure again.")

@@ -9,7 +9,7 @@ from typing import Any
 
 from vprobe.files import digest
 from vprobe.notes import CLASS_ORDER, NEAR_CHANCE
-from vprobe.records.identity import FileMark
+from vprobe.records.identity import SCHEME, FileMark, Identity
 
 Stored = dict[str, Any]
 
@@ -28,7 +28,7 @@ _OF_WEIGHTS = re.compile("path_norm|sharpness|gradient_variance|pac_bayes.*|.*_p
 
 
 def upgrade(stored: Stored) -> Stored:
-    """A record of any release, as parsed JSON, with all filled in that today's would say. Nothing is taken out."""
+    """Fill in what a record of an earlier release lacks, in a copy of its parsed JSON. Nothing is taken out."""
     record = _with_notes(copy.deepcopy(stored))
     if record.get("identity"):
         record["identity"].setdefault("scheme", 1)
@@ -57,6 +57,15 @@ def weights_without_origin(path: str | None, sha256: str | None, file: Path) -> 
 def same_without_identity(losses: Iterable[tuple[float, float]]) -> bool:
     """Whether two records whose hashes cannot be compared are of the same code, as their pairs of losses show."""
     return all(math.isclose(one, other, rel_tol=1e-3, abs_tol=1e-6) for one, other in losses)
+
+
+def is_old_run_of(wanted: Identity, stored: Identity | None, sha256: str | None, quick: bool) -> bool:
+    """Whether a zoo's record has no identity of today's scheme, and its values still hold for `wanted`.
+
+    A zoo's checkpoint describes its own network and data, so the hash of that file is enough.
+    """
+    is_old = stored is None or stored.scheme != SCHEME
+    return is_old and (sha256, quick) == (wanted.weights, wanted.quick)
 
 
 def _with_notes(part: Stored) -> Stored:
