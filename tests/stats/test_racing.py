@@ -79,3 +79,4 @@ def test_a_leader_that_fails_or_is_run_wrongly_stops_no_other():
     rows = raced(correct, notes=[Note("class_order", "")])
     assert [(row.model.name, row.stand_ins_seen) for row in rows] == [(1, 4000), (0, 250)]
     assert raced(correct, failing=[(0, 250), (1, 500)]) == []
+    assert not race([], "accuracy", answer=None)

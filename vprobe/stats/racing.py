@@ -67,9 +67,9 @@ def race(contestants: list[Contestant], metric: str, answer: Answer) -> dict[Row
                 contestant.seen = count
             else:
                 remaining.remove(contestant)
-        if not remaining:
-            return {}
-        due = _due_next(remaining, metric)
+        due = _due_next(remaining, metric) if remaining else []
+    if not remaining:
+        return {}
     leader = _leader(remaining, metric)
     return {_row(contestant, leader, metric): contestant for contestant in remaining}
 
