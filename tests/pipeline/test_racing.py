@@ -14,7 +14,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from torch import nn
 
 import vprobe
-from tests.made import blobs, fitted, json_lines
+from tests.made import blobs, fitted, json_lines, record
 from vprobe.measures.subject import Subject
 from vprobe.pipeline.measurement import Measurement
 
@@ -145,3 +145,33 @@ def test_records_in_memory_go_by_their_settings():
     assert [entry.checkpoint for entry in vprobe.rank(records)] == ["steps=80", "steps=6"]
     with pytest.raises(vprobe.InputError, match="records are ranked as they are"):
         vprobe.rank(records, train=TRAIN)
+
+
+@pytest.mark.parametrize(
+    ("option", "value"), [("seed", 1), ("quick", True), ("tokenizer", str.split), ("device", "cpu"), ("batch_size", 8)]
+)
+def test_an_option_of_a_race_is_refused_for_records(cli, option, value):
+    record("a", 0.1, {"gap_score": 0.1}).save("results/a.json")
+    name = option.replace("_", " ")
+    for source in ("results", vprobe.Record.load("results/a.json")):
+        with pytest.raises(vprobe.InputError, match=f"would do nothing: {name}"):
+            vprobe.rank(source, **{option: value})
+    flag = [f"--{option.replace('_', '-')}", *([] if value is True else [value])]
+    if option == "tokenizer":
+        assert "no checkpoints in this folder" in cli("rank", "results", "--tokenizer", "words", status=1).stderr
+        assert "ranked as they are" in cli("rank", "results/a.json", "--tokenizer", "words", status=2).stderr
+    else:
+        assert f"would do nothing: {name}" in cli("rank", "results", *flag, status=2).stderr
+
+
+def test_options_for_the_other_form_of_model_are_refused(folder):
+    with pytest.raises(vprobe.InputError, match="take a tokenizer by name"):
+        vprobe.rank(folder, train="d.npz", tokenizer=str.split)
+    with pytest.raises(vprobe.InputError, match="models are in memory"):
+        vprobe.rank(models(), train=TRAIN, flags={"normalize": "none"})
+
+
+@pytest.mark.parametrize("source", [torch.relu, [torch.relu], {"a": torch.relu}])
+def test_a_function_counts_as_a_model_and_not_as_a_record(source):
+    with pytest.raises(vprobe.InputError, match="models race on stand-ins"):
+        vprobe.rank(source, "entropy", train=TRAIN)

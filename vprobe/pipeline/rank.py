@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vprobe.errors import InputError, UsageError
+from vprobe.errors import InputError, UsageError, listed
 from vprobe.notes import warn
 from vprobe.records.estimate import check_metric
 from vprobe.report.ordering import rank_records
@@ -37,6 +37,7 @@ def rank(
     """Order models by expected test performance. No test label is ever read.
 
     Models and checkpoints race: all answer a few stand-ins, clear losers stop, and the rest answer twice as many.
+    Records are ranked as they are, and take only `by`, `metric` and `on_error`.
 
     Args:
         source: Models by their names, in a dict. Or paths of checkpoints. Or records, or folders of them.
@@ -45,14 +46,14 @@ def rank(
         train: The training data: for models as `measure` takes it, and for checkpoints as `--data` does.
         unlabelled: Inputs alone. The order is then that of the estimated accuracy on them.
         flags: What else is known of checkpoints and their data, as for `resolve`.
-        tokenizer: For models of sentences, as for `measure`.
-        stand_ins: As for `measure`.
+        tokenizer: For models of sentences in memory, as for `measure`.
+        stand_ins: What the models are tested on, as for `measure`.
         quick: Make the stand-ins from a fixed sample of 5,000 examples.
-        seed: It fixes every random draw.
+        seed: The seed of every random draw.
         device: Where to compute. By default a GPU, if there is one.
-        batch_size: As for `measure`.
-        on_error: It gets the error of each file that fails, and the others go on. Without it, a checkpoint's error
-            is raised, and a record's is a warning.
+        batch_size: The most examples to run at once.
+        on_error: A function that gets the error of each file that fails, while the others go on. Without it, a
+            checkpoint's error is raised, and a record's is a warning.
 
     Returns:
         An entry for each model, the best first.
@@ -60,47 +61,58 @@ def rank(
     if metric is not None:
         check_metric(metric)
     failures: list[InputError] = []
-    on_error = on_error and _also_kept_in(failures, on_error)
+
+    def report(error: InputError) -> None:
+        failures.append(error)
+        on_error(error) if on_error else warn("unreadable", str(error))
+
     if is_of_records(source, train, unlabelled, flags, stand_ins):
+        _refuse_given(seed=seed or None, quick=quick or None, tokenizer=tokenizer, device=device, batch_size=batch_size)
         table = load_models(source)
         for problem in table.problems:
-            on_error(InputError(problem)) if on_error else warn("unreadable", problem)
+            report(InputError(problem))
         ranking = rank_records(table, by, metric)
     else:
         from vprobe.pipeline import entrants, racing
 
         _check_raceable(by, metric, unlabelled)
         options = entrants.options_for(stand_ins, quick, seed, device, batch_size)
-        items = _items_of(source)
+        items, report_or_raise = _items_of(source), report if on_error else None
         if not isinstance(source, Mapping) and all(isinstance(item, str | os.PathLike) for item in items):
-            field = entrants.from_checkpoints(list(map(os.fspath, items)), train, flags, options, on_error)
+            if tokenizer is not None:
+                raise UsageError('checkpoint files take a tokenizer by name. Give flags={"tokenizer": NAME}.')
+            field = entrants.from_checkpoints(list(map(os.fspath, items)), train, flags, options, report_or_raise)
+        elif flags:
+            raise UsageError("flags describe checkpoint files, and these models are in memory. Leave the flags out.")
         else:
             field = entrants.from_models(_by_name(source), train, tokenizer, options)
-        ranking = racing.rank_by_racing(field, metric, unlabelled, on_error)
+        ranking = racing.rank_by_racing(field, metric, unlabelled, report_or_raise)
     ranking.cautions = [*ranking.cautions, *(f"Left out: {error}" for error in failures)]
     ranking.warn_unless_checked()
     return ranking
 
 
-def _also_kept_in(failures: list[InputError], on_error: Callable[[InputError], None]) -> Callable[[InputError], None]:
-    def report(error: InputError) -> None:
-        failures.append(error)
-        on_error(error)
-
-    return report
-
-
 def is_of_records(source: Any, *about_models: Any) -> bool:
-    """Whether stored values are to be ranked. A zoo's folder holds checkpoints too, which race if anything is given."""
+    """Whether `source` is stored values. A zoo's folder holds checkpoints too, which race if their data is given."""
     items = _items_of(source)
-    if any(_is_model(item) for item in items):
+    if any(map(_is_model, items)):
         return False
     paths = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
-    if any(given is not None and not (isinstance(given, dict) and not given) for given in about_models):
-        if len(paths) < len(items) or any(path.is_file() and holds_records(path) for path in paths):
-            raise UsageError("records are ranked as they are. Give checkpoints or models, or leave the data out.")
-        return False
-    return len(paths) < len(items) or any(map(holds_records, paths))
+    are_in_memory = len(paths) < len(items)
+    if all(given is None or (isinstance(given, dict) and not given) for given in about_models):
+        return are_in_memory or any(map(holds_records, paths))
+    if are_in_memory or any(path.is_file() and holds_records(path) for path in paths):
+        raise UsageError("records are ranked as they are. Give checkpoints or models, or leave the data out.")
+    return False
+
+
+def _refuse_given(**options: Any) -> None:
+    """Refuse any option of a race that is not None, since ranking records computes nothing."""
+    if given := [name.replace("_", " ") for name, value in options.items() if value is not None]:
+        raise UsageError(
+            f"records are ranked as they are, so these options would do nothing: {listed(given)}. "
+            "Leave them out, or give checkpoints and their data."
+        )
 
 
 def _items_of(source: Any) -> list[Any]:
@@ -111,11 +123,11 @@ def _items_of(source: Any) -> list[Any]:
 
 
 def _is_model(item: Any) -> bool:
-    return hasattr(item, "state_dict") or hasattr(item, "predict_proba") or hasattr(item, "predict")
+    return callable(item) or hasattr(item, "predict_proba") or hasattr(item, "predict")
 
 
 def _by_name(source: Any) -> Mapping[Any, Any]:
-    """Models in a list go by their kind and their place in it."""
+    """The models by name. One in a list is named by its kind and its place."""
     if isinstance(source, Mapping):
         return source
     return {f"{type(model).__name__} no. {place}": model for place, model in enumerate(_items_of(source), 1)}
