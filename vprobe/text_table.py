@@ -5,14 +5,14 @@ from html import escape
 
 
 class NumberCell(str):
-    """A cell with a `number` of which more is better. `lead` is the start of the text, which spells that number."""
+    """A cell that shows a `number`, larger being better. `lead` is the start of its text, which spells the number."""
 
     number: float
     lead: str
 
     @classmethod
     def of(cls, number: float, lead: str, rest: str = "") -> "NumberCell":
-        """`rest` is what follows the number, such as its interval."""
+        """Make a cell whose text is `lead` and then `rest`, such as an interval."""
         cell = cls(lead + rest)
         cell.number, cell.lead = number, lead
         return cell
@@ -20,7 +20,7 @@ class NumberCell(str):
 
 @dataclass
 class Table:
-    """Plain text in every cell. `notes` stand below it, and then `reasons`, which say why cells are empty."""
+    """A titled table of plain text. Below it stand its `notes`, and then `reasons` why cells are empty."""
 
     title: str
     header: list[str]
@@ -30,7 +30,7 @@ class Table:
 
     @property
     def footnotes(self) -> list[str]:
-        """All that stands below it."""
+        """The lines below the table."""
         return self.notes + self.reasons
 
     def __str__(self) -> str:
@@ -40,7 +40,7 @@ class Table:
         return "\n".join(filter(None, [self.title, *(f"  {line}" for line in (*lines, *self.footnotes))]))
 
     def html(self) -> str:
-        """For a notebook, which would read what stands between dollar signs as a formula unless told not to."""
+        """The table as HTML for a notebook, which is told not to read dollar signs as the ends of a formula."""
         head = _row(self.header, "th")
         body = "".join(_row(row, "td") for row in self.rows)
         notes = "".join(f"<p>{escape(note)}</p>" for note in self.footnotes)

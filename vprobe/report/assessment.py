@@ -12,7 +12,7 @@ from vprobe.files import check_suffix, jsonable, write_atomically
 from vprobe.notes import Note
 from vprobe.records.assessment import ClassResult, DisputedExample, Interval, OnUnlabelled
 from vprobe.records.check import Check
-from vprobe.report.summary import Picture, Summary
+from vprobe.report.summary import Summary
 from vprobe.text_table import Table
 
 SUFFIXES = (".html", ".json")
@@ -26,16 +26,16 @@ class Assessment:
     Attributes:
         checkpoint: The model's file, or else its kind.
         accuracy: Its estimated test accuracy, or None where no useful interval can be given.
-        reason: Why not.
+        reason: Why `accuracy` is None.
         stand_in_accuracy: Its accuracy on stand-ins, as `rank` orders by it.
-        temperature: Divide the logits by it to get probabilities that can be believed.
+        temperature: The number to divide the logits by, for calibrated probabilities.
         overconfidence: Its mean confidence on stand-ins less its accuracy on them, before the temperature.
         classes: Each class's estimated recall and usual confusions, the weakest first.
         label_doubt: A number for each training example, in their order. Larger is more disputed.
         disputed: The most disputed examples.
         unlabelled_accuracy: Its estimated accuracy on the unlabelled inputs, if any were given.
         check: The self-check of the stand-ins.
-        notes: Doubts about any of this.
+        notes: Doubts about the assessment.
     """
 
     checkpoint: str
@@ -52,7 +52,7 @@ class Assessment:
     notes: list[Note]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints: all but `label_doubt` and the pictures."""
+        """The attributes as `--json` prints them: all but `label_doubt` and the pictures."""
         content = asdict(self)
         del content["label_doubt"]
         for example in content["disputed"]:
@@ -69,12 +69,12 @@ class Assessment:
         write_atomically(Path(path), self.summary().page() if is_page else json.dumps(self.to_dict(), indent=1) + "\n")
 
     def summary(self, most_rows: int | None = None) -> Summary:
-        """With `most_rows`, it is for a terminal, which shows no pictures."""
+        """The verdict above the tables. With `most_rows` it is for a terminal, and has no pictures."""
         has_pictures = most_rows is None and any(example.picture for example in self.disputed)
         tables = [self._classes_table(most_rows)]
         if self.disputed and not has_pictures:
             tables.append(self._disputed_table(most_rows))
-        pictures = [_picture(example) for example in self.disputed] if has_pictures else []
+        pictures = self.disputed if has_pictures else []
         verdict = [self._about_accuracy(), *self._about_unlabelled(), self._about_temperature()]
         cautions = [f"{note}." for note in self.notes]
         title = f"How good is {self.checkpoint}?"
@@ -142,8 +142,3 @@ class Assessment:
 
     def _repr_html_(self) -> str:
         return self.summary().fragment()
-
-
-def _picture(example: DisputedExample) -> Picture:
-    lines = [f"labelled {example.label}", f"looks like {example.preferred}"]
-    return Picture(str(example.picture), [*lines, Path(example.content).name or f"example {example.row}"])

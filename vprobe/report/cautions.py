@@ -20,7 +20,7 @@ _FOLD = re.compile(r"(?<![a-z])(?:k?fold|split|cv)(?:_?(?:id|idx|index))?[-_= ]?
 
 
 def about_analysis(analysis: Analysis) -> Iterator[str]:
-    """Doubts about its hyperparameters, its measures and its models."""
+    """Doubts about the hyperparameters, measures and models of an analysis."""
     for name, values in analysis.design.values.items():
         yield from _about_levels(name, values)
     for column in analysis.columns:
@@ -73,7 +73,7 @@ def _has_several_seeds(column: MeasureColumn) -> bool:
 
 
 def _about_folds(models: Sequence[ModelRow]) -> Iterator[Note]:
-    """Models that were measured on one training set, and seem to have been trained on different parts of it."""
+    """A note if models were measured on one training set, and seem to have been trained on different parts of it."""
     folds: dict[str, dict[tuple[str, ...], ModelRow]] = {}
     for model in models:
         settings = (f"{name}={value}" for name, value in model.hparams.items())
@@ -92,7 +92,7 @@ def _about_folds(models: Sequence[ModelRow]) -> Iterator[Note]:
 
 
 def _miss_other_examples(one: Answers | None, other: Answers | None) -> bool:
-    """Models of one training set miss the same hard examples. Those of different folds each miss their own fold."""
+    """Whether two models' training errors hardly overlap, as when each misses the fold that it never saw."""
     if one is None or other is None or (one.inputs, one.count) != (other.inputs, other.count):
         return False
     first, second = one.by_example() == 0, other.by_example() == 0
@@ -102,7 +102,7 @@ def _miss_other_examples(one: Answers | None, other: Answers | None) -> bool:
 
 
 def one_kind(columns: Sequence[MeasureColumn], measure: str) -> str:
-    """A closing hint, where a measure's columns are on different stand-ins."""
+    """A hint to end a message with, where a measure was taken on different kinds of stand-ins."""
     kinds = {column.typical.settings.get("stand_ins") for column in columns if column.measure == measure}
     return ". `vprobe measure --stand-ins NAME` takes one kind for all" if len(kinds) > 1 else ""
 
@@ -115,7 +115,7 @@ def _about_column(column: MeasureColumn) -> Iterator[str]:
 
 
 def _counted_notes(notes_by_model: list[list[Note]]) -> Iterator[str]:
-    """One line for each code, with one of its texts. Notes of no known kind each have their own."""
+    """A line for each kind of note, with the number of models that have it. Notes without a kind go by their text."""
     counts: Counter[str] = Counter()
     texts = {}
     for notes in notes_by_model:
@@ -139,7 +139,7 @@ def unexplained_training_sets(models: Sequence[ModelRow]) -> int:
 
 
 def _about_levels(name: str, values: list[object]) -> Iterator[str]:
-    """Values that count as different levels, but were probably meant as one."""
+    """Doubts about a hyperparameter's values, such as two spellings that were probably meant as one."""
     texts = sorted({value for value in values if isinstance(value, str)})
     spellings = {text: unicodedata.normalize("NFKC", text).casefold().strip(". ") for text in texts}
     counts = Counter(spellings.values())

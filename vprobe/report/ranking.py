@@ -31,26 +31,26 @@ class Ranked:
     Attributes:
         rank: Its place, from 1.
         checkpoint: Its file, or its key in the dict of models.
-        name: The same, or for a zoo's run, the settings that set it apart.
+        name: Its `checkpoint`, or for a zoo's run, the settings that set it apart.
         stand_in_accuracy: Its accuracy on stand-ins. One that stopped early in a race has the winner's, less its own
             deficit on the stand-ins that both saw.
-        stand_in_balanced_accuracy: Likewise, with each class counted alike.
-        stand_in_macro_f1: Likewise.
-        stand_ins_seen: How many it answered.
+        stand_in_balanced_accuracy: Its mean recall over the classes on stand-ins.
+        stand_in_macro_f1: Its mean F1 over the classes on stand-ins.
+        stand_ins_seen: The number of stand-ins that it answered.
         unlabelled_accuracy: Its estimated accuracy on the unlabelled inputs, if any were given.
-        metric: The one that the order is by.
+        metric: The metric that the order is by.
         tied_with: The ranks that it cannot be told from.
         recommended: True only for the first, and only if `self_check` has passed.
         self_check: How well the stand-ins ordered small models whose real scores are known.
         notes: Doubts about its numbers.
-        train_accuracy: From its record. A race takes none.
-        fits: Whether that is near the best.
+        train_accuracy: Its training accuracy, from its record. A race takes none.
+        fits: Whether its training accuracy is near the best.
         measure: The name of the record's measure that the order is by.
         value: That measure's value.
         stderr: The sampling error of that value, or in a race, of its score on stand-ins.
         run: The training run, where several of the checkpoints are from one.
-        progress: How far that had come.
-        unit: Whether that counts epochs or steps.
+        progress: How far the run had come when it was saved.
+        unit: Whether `progress` counts epochs or steps.
     """
 
     rank: int
@@ -77,16 +77,16 @@ class Ranked:
 
     @property
     def is_measured_wrongly(self) -> bool:
-        """Whether a note says that its numbers are probably not its real ones."""
+        """Whether a note says that the model's numbers are probably not its real ones."""
         return any(note.code in MEASURED_WRONGLY for note in self.notes)
 
     @property
     def score(self) -> float | None:
-        """Its `metric` on stand-ins."""
+        """The model's score on stand-ins, in the metric that the order is by."""
         return getattr(self, ON_STAND_INS[self.metric])
 
     def cells(self, metrics: Sequence[str] = ("accuracy",)) -> dict[str, str]:
-        """Its numbers as text, by heading."""
+        """The model's numbers as text, by heading."""
         mark = " *" if not self.fits and self.stand_in_accuracy is None else ""
         scores = {METRIC_NAMES[metric]: getattr(self, ON_STAND_INS[metric]) for metric in metrics}
         cells = {f"stand-in {name}": f"{score:.4f}" for name, score in scores.items() if score is not None}
@@ -106,7 +106,7 @@ class Ranking(list[Ranked]):
     """The result of `rank`, the best first.
 
     Attributes:
-        metrics: Those that its table shows, the one that it is ordered by first.
+        metrics: The metrics that its table shows, the one that it is ordered by first.
         left_over: The number of real examples that none of the models was trained on, and that were not used.
         cautions: Doubts about the order as a whole, which were also issued as warnings.
     """
@@ -122,13 +122,13 @@ class Ranking(list[Ranked]):
 
     @property
     def table(self) -> "pd.DataFrame":
-        """A row for each checkpoint."""
+        """A DataFrame with a row for each checkpoint."""
         import pandas as pd
 
         return pd.DataFrame(self.to_dicts()).set_index("rank")
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        """What `--json` prints."""
+        """The entries as `--json` prints them."""
         return list(map(asdict, self))
 
     def save(self, path: str | Path) -> None:
@@ -141,7 +141,7 @@ class Ranking(list[Ranked]):
         write_atomically(Path(path), writers[check_suffix(Path(path), SUFFIXES)]())
 
     def warn_unless_checked(self) -> None:
-        """For those who do not see the table."""
+        """Issue a warning if the self-check has failed."""
         if self.check is not None and not self.check.passed:
             warn("self_check_failed", str(self.check))
 
@@ -162,8 +162,8 @@ class Ranking(list[Ranked]):
         plots.save(plots.along_runs(runs), Path(path))
 
     def tables(self) -> list[Table]:
-        """The order, and then the leading runs along their epochs."""
-        rows = [[str(entry.rank), entry.name, *entry.cells(self.metrics).values(), _span(entry)] for entry in self]
+        """The table of the order, and then one for each leading run along its epochs."""
+        rows = [[str(each.rank), each.name, *each.cells(self.metrics).values(), _tied_ranks(each)] for each in self]
         order = Table("The best first", ["rank", "checkpoint", *self[0].cells(self.metrics), "cannot tell apart"], rows)
         _add_notes(order, self)
         if any(not entry.fits and entry.stand_in_accuracy is None for entry in self):
@@ -173,13 +173,13 @@ class Ranking(list[Ranked]):
         if len(self) > MOST_ALL_TIED:
             order.notes.append(f"Among so many checkpoints, only ties with the first {LEADERS} are judged.")
         runs = self.runs()
-        tables = [order, *(_along(name, runs[name], self.metrics) for name in list(runs)[:MOST_RUNS_SHOWN])]
+        tables = [order, *(_run_table(name, runs[name], self.metrics) for name in list(runs)[:MOST_RUNS_SHOWN])]
         if len(runs) > MOST_RUNS_SHOWN:
             tables[-1].notes.append(f"{len(runs) - MOST_RUNS_SHOWN} more runs rank lower.")
         return tables
 
     def verdict(self) -> str:
-        """Which model to keep, with its ties and the self-check."""
+        """Say which model to keep, with its ties and the self-check."""
         best, check = self[0], self.check
         if check is None:
             return "These values have no self-check, so no model is recommended."
@@ -197,7 +197,7 @@ class Ranking(list[Ranked]):
         return f"Recommended: {best.checkpoint}{settings}. Its {score}{rivals if len(self) > 1 else ''}.{checked}"
 
     def closing(self) -> list[str]:
-        """How far to trust the order, and how to get a better one."""
+        """Say how far to trust the order, and how to get a better one."""
         lines = ["Ties count sampling error only. The error as a predictor is larger: see docs/trust.md."]
         if self.check is not None:
             lines.append(str(self.check))
@@ -233,7 +233,7 @@ class Ranking(list[Ranked]):
 
 
 def _add_notes(order: Table, ranking: Ranking) -> None:
-    """A row gets the numbers of its notes, whose texts stand below the table."""
+    """Give each row the numbers of its notes, and put their texts below the table."""
     texts = dict.fromkeys(note.text for entry in ranking for note in entry.notes)
     numbers = {text: f"[{number}]" for number, text in enumerate(texts, 1)}
     if numbers:
@@ -244,14 +244,14 @@ def _add_notes(order: Table, ranking: Ranking) -> None:
     order.notes += [f"{number} {text}." for text, number in numbers.items()]
 
 
-def _span(entry: Ranked) -> str:
-    """Its own rank and those tied with it, in stretches."""
+def _tied_ranks(entry: Ranked) -> str:
+    """An entry's rank and those tied with it, in stretches such as "1 to 3, 5"."""
     ranks = sorted([*entry.tied_with, entry.rank]) if entry.tied_with else []
     stretches = [[rank for _, rank in part] for _, part in groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])]
     return listed(f"{part[0]} to {part[-1]}" if len(part) > 1 else part[0] for part in stretches)
 
 
-def _along(name: str, run: list[Ranked], metrics: Sequence[str]) -> Table:
+def _run_table(name: str, run: list[Ranked], metrics: Sequence[str]) -> Table:
     best = min(run, key=lambda entry: entry.rank)
     verdicts = dict.fromkeys(best.tied_with, "tied with the best") | {best.rank: "best"}
     if best.self_check and not best.self_check.passed:

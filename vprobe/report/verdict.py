@@ -1,4 +1,4 @@
-"""A few plain sentences, computed from the statistics."""
+"""The verdict of `correlate`: a few plain sentences, computed from the statistics."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ FEW_MODELS = 20
 
 
 def sentences(analysis: Analysis) -> list[str]:
-    """Which measure leads, whether the lead is real, what it is worth, and whether a hyperparameter explains it."""
+    """Say which measure leads, whether the lead is real, what it is worth, and if a hyperparameter explains it."""
     target = analysis.target
     leader = analysis.leaders.get(target)
     if leader is None:
@@ -62,7 +62,7 @@ def _against_reference(analysis: Analysis) -> list[str]:
 
 
 def _whether_lead_is_real(analysis: Analysis, leader: Predictor, target: str) -> list[str]:
-    """With a reference, its corrected differences are the verdict."""
+    """Compare the leader with the other measures, unless all are compared with a reference."""
     if analysis.reference or leader.scores[target].tau.interval is None:
         return []
     others = [p for p in analysis.measures if p is not leader and p.scores[target].tau.value is not None]
