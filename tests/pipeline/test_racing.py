@@ -82,11 +82,17 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
     assert not passes and first[0]["stand_in_accuracy"] == vprobe.rank(models(), train=TRAIN)[0].stand_in_accuracy
 
 
-def test_models_of_different_folds_are_noticed_without_their_names():
+@pytest.mark.parametrize("trees", [30, 1])
+def test_models_of_different_folds_are_noticed_without_their_names_even_if_one_stops_early(trees):
     x, y = blobs(1000, 8, 4, spread=3.2)
     folds = torch.arange(1000) // 200
-    forests = {name: ExtraTreesClassifier(30).fit(x[folds != fold], y[folds != fold]) for fold, name in enumerate("ab")}
-    assert "different folds" in " ".join(vprobe.rank(forests, train=(x.numpy(), y.numpy())).cautions)
+    forests = {
+        name: ExtraTreesClassifier(size, random_state=fold).fit(x[folds != fold], y[folds != fold])
+        for fold, (name, size) in enumerate([("a", 30), ("b", trees)])
+    }
+    ranking = vprobe.rank(forests, train=(x.numpy(), y.numpy()))
+    assert "different folds" in " ".join(ranking.cautions)
+    assert trees > 1 or ranking[1].stand_ins_seen < ranking[0].stand_ins_seen
 
 
 def test_changed_weights_and_changed_code_are_raced_again(cli, folder):

@@ -13,7 +13,7 @@ from vprobe.report.ordering import metrics_shown, ranking_of
 from vprobe.report.ranking import Ranking
 from vprobe.runtime.progress import stage, track
 from vprobe.stats.racing import Contestant, race
-from vprobe.stats.ranking import Row, best_first
+from vprobe.stats.ranking import ScoreRow, best_first
 
 MOVED_SHARES = Note("moved_shares", "the unlabelled classes have other shares than in training, which is allowed for")
 DIFFERS = Note("unlabelled_differs", "the unlabelled data differs from the training set, so its estimates are rough")
@@ -51,7 +51,7 @@ def rank_by_racing(entrants: list[Entrant], metric: str | None, unlabelled: Any,
     return ranking_of(table, metrics_shown(metric, next(iter(entered)).shares), doubts)
 
 
-def _score_unlabelled(entrants: dict[Row, Entrant], unlabelled: Any, on_error: OnError | None) -> list[Note]:
+def _score_unlabelled(entrants: dict[ScoreRow, Entrant], unlabelled: Any, on_error: OnError | None) -> list[Note]:
     """Add each row's score on unlabelled inputs, and return the doubts of the best, which judges the shift for all."""
     inputs, shift, doubts = UnlabelledInputs(unlabelled), None, []
     for row in track(best_first(entrants), "unlabelled data", len(entrants)):

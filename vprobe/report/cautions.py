@@ -27,7 +27,7 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
         yield from _about_column(column)
     for name, count in Counter(column.measure for column in analysis.columns).items():
         if count > 1:
-            hint = one_kind(analysis.columns, name)
+            hint = stand_ins_hint(analysis.columns, name)
             yield f"{name} was taken with {count} different settings, which are kept apart{hint}"
     if any(map(_has_several_seeds, analysis.columns)):
         yield "no seed is common to all models, so their values differ by chance too. Measure them with one --seed"
@@ -41,7 +41,7 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
             f"the models fit their training sets very unequally (accuracy {min(fits):.2f} to {max(fits):.2f}), "
             "and a model that fits badly has a small gap. Consider --max-train-loss"
         )
-    sets = unexplained_training_sets(analysis.models)
+    sets = _most_training_sets(analysis.models)
     test_sets = len({model.test_set for model in analysis.models} - {None})
     if sets > 1:
         yield f"the models come from {sets} different data sets, and τ partly tells those apart. Consider --by data"
@@ -60,7 +60,7 @@ def about_stored_values(models: Sequence[ModelRow], column: MeasureColumn) -> It
 
 def about_ranked(models: Sequence[ModelRow]) -> Iterator[Note]:
     """Doubts about an order as a whole. Those about one model stand beside its row."""
-    if unexplained_training_sets(models) > 1:
+    if _most_training_sets(models) > 1:
         text = "the checkpoints were measured on different training data sets, so their order means little"
         yield Note("different_data", text)
     if models[0].is_measured_wrongly:
@@ -101,7 +101,7 @@ def _miss_other_examples(one: Answers | None, other: Answers | None) -> bool:
     return bool(fewer >= FEWEST_ERRORS and shared <= min(by_chance, 0.02 * fewer))
 
 
-def one_kind(columns: Sequence[MeasureColumn], measure: str) -> str:
+def stand_ins_hint(columns: Sequence[MeasureColumn], measure: str) -> str:
     """A hint to end a message with, where a measure was taken on different kinds of stand-ins."""
     kinds = {column.typical.settings.get("stand_ins") for column in columns if column.measure == measure}
     return ". `vprobe measure --stand-ins NAME` takes one kind for all" if len(kinds) > 1 else ""
@@ -126,7 +126,7 @@ def _counted_notes(notes_by_model: list[list[Note]]) -> Iterator[str]:
         yield f"on {counts[kind]} of {len(notes_by_model)} models: {text}"
 
 
-def unexplained_training_sets(models: Sequence[ModelRow]) -> int:
+def _most_training_sets(models: Sequence[ModelRow]) -> int:
     """The most training sets, by content, among models that agree on any swept size or label noise."""
     sizes = [{name for name, value in model.hparams.items() if value == model.train_size} for model in models]
     swept = sorted({"train_size", "label_noise"} | set.intersection(*sizes))

@@ -11,7 +11,7 @@ from vprobe.notes import Note, warn
 from vprobe.records.estimate import ON_STAND_INS
 from vprobe.report import cautions
 from vprobe.report.ranking import Ranked, Ranking
-from vprobe.stats.ranking import Row, best_first, stored_rows, ties
+from vprobe.stats.ranking import ScoreRow, best_first, stored_rows, ties
 from vprobe.tables.model import MeasureColumn, ModelTable, measure_columns, numbers_of
 from vprobe.tables.naming import by_settings
 from vprobe.tables.runs import moments
@@ -32,7 +32,9 @@ def rank_records(table: ModelTable, by: str, metric: str | None = None) -> Ranki
     return ranking_of(stored_rows(table, column, metrics[0]), metrics, doubts, column.title)
 
 
-def ranking_of(table: Iterable[Row], metrics: Sequence[str], doubts: list[Note], measure: str | None = None) -> Ranking:
+def ranking_of(
+    table: Iterable[ScoreRow], metrics: Sequence[str], doubts: list[Note], measure: str | None = None
+) -> Ranking:
     """Build the ranking from a table of scores, and issue the doubts about it. `measure` names the stored one."""
     rows = best_first(table)
     models = [row.model for row in rows]
@@ -57,7 +59,7 @@ def ranking_of(table: Iterable[Row], metrics: Sequence[str], doubts: list[Note],
     return ranking
 
 
-def _entry(row: Row, rank: int, metric: str, measure: str | None) -> Ranked:
+def _entry(row: ScoreRow, rank: int, metric: str, measure: str | None) -> Ranked:
     train_accuracy = row.model.number("train_accuracy")
     on_stand_ins: dict[str, Any] = {ON_STAND_INS[name]: value for name, value in row.metrics.items()}
     return Ranked(
@@ -98,7 +100,7 @@ def _column_for(table: ModelTable, by: str) -> MeasureColumn:
     complete = [column for column in variants if len(column.estimates) == len(table)]
     if len(variants) > 1 and not complete:
         titles = listed(column.title for column in variants)
-        hint = cautions.one_kind(variants, by)
+        hint = cautions.stand_ins_hint(variants, by)
         raise InputError(f"{by} was taken with different settings ({titles}). Measure all checkpoints alike{hint}.")
     column = min(complete or variants, key=lambda column: "quick" in column.typical.settings)
     if not column.has_values:

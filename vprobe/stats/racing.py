@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from vprobe.records.check import Check
-from vprobe.stats.ranking import Row, Score, told_apart
+from vprobe.stats.ranking import Score, ScoreRow, told_apart
 from vprobe.tables.model import ModelRow
 
 LEAST_STANDARD_ERRORS = 3
@@ -54,7 +54,7 @@ class Contestant:
 Answer = Callable[[Contestant, int], bool]
 
 
-def race(contestants: list[Contestant], metric: str, answer: Answer) -> dict[Row, Contestant]:
+def race(contestants: list[Contestant], metric: str, answer: Answer) -> dict[ScoreRow, Contestant]:
     """Run rounds until each model has finished or is clearly behind the winner, and return the table of scores.
 
     A model that fell behind an early leader goes on again if that leader fades.
@@ -114,7 +114,7 @@ def _score(contestant: Contestant, leader: Contestant, metric: str) -> Score:
     return Score.of(value, value + whole.deviations() + own.deviations() - shared.deviations(), whole.inputs)
 
 
-def _row(contestant: Contestant, leader: Contestant, metric: str) -> Row:
+def _row(contestant: Contestant, leader: Contestant, metric: str) -> ScoreRow:
     scores = {name: _score(contestant, leader, name) for name in contestant.scores[contestant.seen]}
     metrics = {name: score.value for name, score in scores.items()}
-    return Row(contestant.model, scores[metric], metrics, contestant.seen, contestant.checks.get(metric))
+    return ScoreRow(contestant.model, scores[metric], metrics, contestant.seen, contestant.checks.get(metric))

@@ -48,7 +48,7 @@ class Score:
 
 
 @dataclass(eq=False)
-class Row:
+class ScoreRow:
     """One model in the table of scores.
 
     Attributes:
@@ -74,12 +74,12 @@ class Row:
         return self.on_unlabelled or self.score
 
 
-def best_first(rows: Iterable[Row]) -> list[Row]:
+def best_first(rows: Iterable[ScoreRow]) -> list[ScoreRow]:
     """Sort the rows by tier and score. Models that were measured wrongly go last, and equal ones keep their order."""
     return sorted(rows, key=lambda row: (row.model.is_measured_wrongly, row.tier, -row.deciding.value))
 
 
-def ties(rows: Sequence[Row]) -> list[list[int]]:
+def ties(rows: Sequence[ScoreRow]) -> list[list[int]]:
     """For each of the sorted rows, the positions of the others in its tier that it cannot be told from."""
     judged = len(rows) if len(rows) <= MOST_ALL_TIED else LEADERS
     tiers = np.array([row.tier for row in rows])
@@ -129,7 +129,7 @@ def _paired_variances(first: list[Score], second: list[Score]) -> Floats:
     return squares.clip(0) / (count * max(1, count - 1))
 
 
-def stored_rows(models: Sequence[ModelRow], column: MeasureColumn, metric: str = "accuracy") -> list[Row]:
+def stored_rows(models: Sequence[ModelRow], column: MeasureColumn, metric: str = "accuracy") -> list[ScoreRow]:
     """A row for each model that has a value of a stored measure.
 
     A drop in accuracy gives an expected accuracy, which alone decides. Any other measure predicts a gap, and a model
@@ -145,7 +145,7 @@ def stored_rows(models: Sequence[ModelRow], column: MeasureColumn, metric: str =
     return rows
 
 
-def _stored_row(model: ModelRow, estimate: Estimate, gap: float, metric: str) -> Row:
+def _stored_row(model: ModelRow, estimate: Estimate, gap: float, metric: str) -> ScoreRow:
     value = expected_accuracy(model, estimate, metric) if estimate.accuracy_drop else -gap
     answers, inputs = estimate.answers, None
     if answers and answers.count > answers.copies:
@@ -154,7 +154,7 @@ def _stored_row(model: ModelRow, estimate: Estimate, gap: float, metric: str) ->
         score = Score(value, estimate.stderr or 0, estimate.samples or math.inf, inputs, answers)
     else:
         score = Score.of(value, estimate.jackknife[metric], inputs)
-    row = Row(model, score, check=estimate.checks.get(metric), estimate=estimate)
+    row = ScoreRow(model, score, check=estimate.checks.get(metric), estimate=estimate)
     if estimate.accuracy_drop and not math.isnan(model.number("train_accuracy")):
         row.metrics = {name: estimate.details[key] for name, key in ON_STAND_INS.items() if key in estimate.details}
         row.metrics["accuracy"] = expected_accuracy(model, estimate)
