@@ -142,7 +142,7 @@ def test_whole_models_run_only_when_asked(measured, script):
     )
     message = measured(None, status=1)
     assert "--trust-code" in message and "state_dict" in message
-    record = measured(None, *HALF, "--trust-code")
+    record = measured(None, *HALF, "--input-size", 8, "--trust-code")
     assert_right(record)
     assert record["checkpoint"]["representation_size"] == 16
 

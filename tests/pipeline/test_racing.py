@@ -77,7 +77,6 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
     assert {size for is_training, size in passes if is_training} == {250, 600} and max(most_alive) <= 1
     assert sum(size for is_training, size in passes if not is_training) == sum(row["stand_ins_seen"] for row in first)
     passes.clear()
-    monkeypatch.setattr("vprobe.plans.resolving.decide", None)
     assert json_lines(cli("rank", *sorted(Path(folder).iterdir(), reverse=True), *FLAGS, "--json")) == first
     assert not passes and first[0]["stand_in_accuracy"] == vprobe.rank(models(), train=TRAIN)[0].stand_in_accuracy
 

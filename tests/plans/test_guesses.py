@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import re
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,19 +23,57 @@ from vprobe.models.architectures import build
 from vprobe.models.runner import Runner
 
 
-@pytest.mark.parametrize("bias", [True, False])
-def test_larger_inputs_do_not_win_by_making_a_model_surer(measure, bias):
-    layers = f"nn.Flatten(), nn.Linear(64, 64, {bias}), nn.ReLU(), nn.Linear(64, 10, {bias})"
+def flags_asked_for(message):
+    return re.findall(r"--[a-z-]+", message.splitlines()[-1])
+
+
+@pytest.mark.parametrize(
+    ("layers", "flags"),
+    [
+        ("nn.Flatten(), nn.Linear(192, 3)", {"--normalize": "half"}),
+        ("nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, 3)", {"--normalize": "half", "--input-size": 8}),
+    ],
+)
+def test_without_batch_norm_the_refusal_names_the_flags_that_decide(measure, layers, flags):
     code = f"from torch import nn\nnet = lambda: nn.Sequential({layers})"
     Path("net.py").write_text(code)
     exec(code, own := {})
     torch.manual_seed(0)
-    digits = load_data("digits").train
-    x, y = digits.inputs(torch.arange(200)), digits.labels[:200]
-    model = fitted(own["net"](), x, y, 150)
-    assert nn.functional.cross_entropy(model(255 * x), y) < nn.functional.cross_entropy(model(x), y)
-    found = measure(model.state_dict(), "--model", "net.py:net", "--train-size", 200, data="digits")
-    assert found["train"]["loss"] == loss_of(model, x, y)
+    model = fitted(own["net"](), IMAGES / 127.5 - 1, LABELS)
+    assert flags_asked_for(measure(model.state_dict(), "--model", "net.py:net", status=1)) == list(flags)
+    assert measure(None, "--model", "net.py:net", *chain(*flags.items()))["train"]["loss"] == loss_of(model)
+
+
+@pytest.mark.parametrize(("mean", "std"), [(0.3, 0.7), (0.5, 0.42)])
+def test_a_normalization_on_no_list_is_refused(measure, mean, std):
+    torch.manual_seed(0)
+    x = (IMAGES / 255 - mean) / std
+    model = fitted(build("resnet8", 3, width=4), x, LABELS, 100)
+    assert "--normalize" in flags_asked_for(measure(model.state_dict(), "--arch", "resnet8", status=1))
+    assert measure(None, "--normalize", f"{mean}/{std}")["train"]["loss"] == loss_of(model, x)
+
+
+def test_a_common_size_is_found(measure):
+    torch.manual_seed(0)
+    x = nn.functional.interpolate(IMAGES, (32, 32), mode="bilinear", antialias=True) / 127.5 - 1
+    model = fitted(build("resnet8", 3, width=4), x, LABELS, 80)
+    found = measure(model.state_dict())
+    assert found["data"]["preprocess"]["size"] == 32 and found["train"]["loss"] == loss_of(model, x)
+
+
+@pytest.mark.parametrize("squashed", [True, False])
+def test_a_side_crops_oblong_images_unless_the_model_saw_them_squashed(measure, squashed):
+    torch.manual_seed(0)
+    images, labels = pictures(60, 32)[0][:, :, :16], torch.randperm(60) % 3
+    np.savez("data.npz", x_train=images, y_train=labels)
+    halved = nn.functional.interpolate(images, (8, 8 if squashed else 16), mode="bilinear", antialias=True)
+    x = (halved if squashed else halved[..., 4:12]) / 127.5 - 1
+    model = fitted(build("resnet8", 3, width=4), x, labels, 100)
+    assert "--input-size" in measure(model.state_dict(), *HALF, status=1)
+    if squashed:
+        assert "--input-size 8x8" in measure(None, *HALF, "--input-size", 8, status=1)
+    found = measure(None, *HALF, "--input-size", "8x8" if squashed else 8)
+    assert found["train"]["loss"] == loss_of(model, x, labels)
 
 
 @pytest.mark.slow
@@ -66,7 +106,7 @@ def test_another_network_of_the_same_shapes_is_refused(measure):
     np.savez("data.npz", x_train=IMAGES, y_train=labels)
     message = measure(fitted(model, IMAGES / 127.5 - 1, labels, 100).state_dict(), status=1)
     assert "--model FILE.py:CALLABLE" in message and not Path("results").exists()
-    assert measure(None, "--arch", "resnet14")["train"]["accuracy"] < 0.9
+    assert measure(None, "--arch", "resnet14", "--input-size", 8, *HALF)["train"]["accuracy"] < 0.9
 
 
 @pytest.mark.parametrize(
@@ -95,7 +135,7 @@ def test_classes_in_an_unknown_order_are_pointed_out(measure):
 
 
 @pytest.mark.parametrize("size", [(8, 24), (11, 11)])
-def test_an_unusual_size_is_found_or_refused(cli, size):
+def test_a_size_on_no_list_is_refused(cli, size):
     torch.manual_seed(0)
     images, labels = pictures(200, 16)[0], torch.randperm(200) % 3
     np.savez("data.npz", x_train=images, y_train=labels)
@@ -108,10 +148,13 @@ def test_an_unusual_size_is_found_or_refused(cli, size):
     assert found.train.loss == loss_of(model, x, labels) and found.measures["gap_score"].value > 0.3
 
 
-def test_blue_first(measure):
-    found = measure(weights() | {"conv1.weight": weights()["conv1.weight"].flip(1)})
+def test_blue_first_is_refused_without_its_flag(measure):
+    blue_first = weights() | {"conv1.weight": weights()["conv1.weight"].flip(1)}
+    for options in ((), (*HALF, "--input-size", 8, "--arch", "resnet8")):
+        assert "--decode bgr" in measure(blue_first, *options, status=1)
+    found = measure(None, "--decode", "bgr")
     assert found["train"]["loss"] == loss_of() and "bgr" in " ".join(found["checkpoint"]["choices"])
-    assert measure(None, "--decode", "plain", "--arch", "resnet8", *HALF)["train"]["accuracy"] < 0.9
+    assert measure(None, "--decode", "plain", "--arch", "resnet8", "--input-size", 8, *HALF)["train"]["accuracy"] < 0.9
 
 
 @cache
@@ -123,20 +166,24 @@ def memorizer(channels=3):
 
 
 @pytest.mark.parametrize("saw_them_turned", [True, False])
-def test_exif_tags_are_followed_if_the_model_saw_them_so(measure, saw_them_turned):
+def test_exif_tags_need_a_flag_if_the_model_saw_the_images_turned(measure, saw_them_turned):
     (model, labels), tag = memorizer(), Image.Exif()
     tag[274] = 6
     save_images("images", "abc", IMAGES.rot90(int(saw_them_turned), (2, 3)), labels, exif=tag)
-    assert measure(model.state_dict(), *HALF, data="images")["train"]["loss"] == loss_of(model, y=labels)
+    options = ("--decode", "exif") if saw_them_turned else ()
+    assert not options or "--decode exif" in measure(model.state_dict(), *HALF, data="images", status=1)
+    assert measure(model.state_dict(), *HALF, *options, data="images")["train"]["loss"] == loss_of(model, y=labels)
 
 
 @pytest.mark.parametrize("factor", [1, 256])
-def test_16_bit_images_are_scaled_or_clipped_as_the_model_saw_them(measure, factor):
+def test_16_bit_images_need_a_flag_if_the_model_saw_them_clipped(measure, factor):
     model, labels = memorizer(1)
     for row, (image, label) in enumerate(zip(IMAGES, labels, strict=True)):
         (folder := Path("images", str(int(label)))).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image[0].numpy().astype(np.uint16) * factor).save(folder / f"{row}.png")
-    found = measure(model.state_dict(), *HALF, data="images")
+    options = ("--decode", "clip") if factor == 1 else ()
+    assert not options or "--decode clip" in measure(model.state_dict(), *HALF, data="images", status=1)
+    found = measure(model.state_dict(), *HALF, *options, data="images")
     assert found["train"]["loss"] == loss_of(model, IMAGES[:, :1] / 127.5 - 1, labels)
 
 

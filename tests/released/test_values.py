@@ -13,7 +13,7 @@ from tests.made import SAMPLES, blobs, is_within, json_lines, small_mlp
 SAMPLE = SAMPLES / "results-1"
 DIGITS = "--data", "digits", "--train-size", 200
 MODELS = {
-    "mlp": ("--model", "nets.py:mlp"),
+    "mlp": ("--model", "nets.py:mlp", "--normalize", "half"),
     # Its record was made with this normalization, a wrong guess.
     "gaussian": ("--model", "nets.py:gaussian", "--normalize", "fashion-mnist"),
     "resnet": (),
@@ -53,11 +53,10 @@ def test_values_are_unchanged_and_old_records_join_new_ones(cli, without_bfloat1
     assert vprobe.correlate("records").table.n["entropy"] == before.n["entropy"]
 
 
-def test_the_normalization_of_training_is_found_where_larger_inputs_have_a_lower_loss(cli):
+def test_no_normalization_is_guessed_where_larger_inputs_have_a_lower_loss(cli):
     shutil.copytree(SAMPLE, ".", dirs_exist_ok=True)
-    options = *DIGITS, "--measures", "entropy", "--json"
-    [found] = json_lines(cli("measure", "gaussian.pt", "--model", "nets.py:gaussian", *options))
-    assert found["data"]["preprocess"]["mean"] == found["data"]["preprocess"]["std"] == [0.5]
+    line = "measure", "gaussian.pt", "--model", "nets.py:gaussian", *DIGITS, "--measures", "entropy"
+    assert "Give --normalize," in cli(*line, status=1).stderr
 
 
 @pytest.mark.slow

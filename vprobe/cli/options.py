@@ -115,7 +115,7 @@ data = _together(
     _flag("--scaler", metavar="FILE.py:CALLABLE|standard|minmax|none", help="What scaled a table in training."),
     _flag("--tokenizer", metavar="NAME|DIR|FILE.py:CALLABLE", help="The tokenizer. [default: the checkpoint's own]"),
     _flag("--max-tokens", type=click.IntRange(min=4), metavar="N", help="Where texts are cut. [default: as trained]"),
-    _flag("--decode", metavar="plain|bgr,exif,clip", help=f"How image files were read. {_FOUND}"),
+    _flag("--decode", metavar="plain|bgr,exif,clip", help="How image files were read. [default: stated, or plain]"),
     _flag("--normalize", metavar="NAME|none|M,M,M/S,S,S", help=f"The images' means and deviations. {_FOUND}"),
     _flag("--input-size", metavar="SIDE|HxW", help=f"SIDE resizes and crops the centre; HxW squashes. {_FOUND}"),
     _flag("--crop", type=float, metavar="SHARE", help=f"The centre crop's share of the shorter side. {_FOUND}"),

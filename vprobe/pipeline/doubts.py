@@ -8,8 +8,7 @@ import torch
 from vprobe.errors import listed
 from vprobe.measures.subject import QUICK_EXAMPLES, Subject
 from vprobe.notes import CLASS_ORDER, MEASURED_WRONGLY, NEAR_CHANCE, Note
-from vprobe.plans.contest import is_near_chance
-from vprobe.plans.trials import average_class_accuracy
+from vprobe.plans.fit import average_class_accuracy, is_near_chance
 
 FEWEST_EXAMPLES = 3
 WHOLE_CLASS = 0.6

@@ -1,5 +1,6 @@
-"""Settle by trials what a plan leaves open, or refuse and name the flag that will."""
+"""Settle by trials what a plan leaves open, or refuse and name the flags that will."""
 
+import math
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -12,29 +13,24 @@ from vprobe.data.split import Data
 from vprobe.errors import InputError, listed
 from vprobe.files import jsonable
 from vprobe.notes import Note, collected_notes, warn
-from vprobe.plans.card import checked_facts
-from vprobe.plans.contest import contest, is_near_chance
+from vprobe.plans.fit import is_clearly_less, is_near_chance
 from vprobe.plans.images import ImageSearch
 from vprobe.plans.plan import Plan, Source
-from vprobe.plans.trials import ROUNDS, Option, Trials
-from vprobe.plans.wiring import check_wiring
+from vprobe.plans.trials import FITS, MOST_MISMATCH, SAMPLE, Trial
 from vprobe.runtime.hardware import full_float32
 from vprobe.runtime.randomness import seeded
+
+# The chosen network's trial, the steps of its preprocessing, and the names of the stated steps that do not apply.
+Choice = tuple[Trial, dict[str, Any], tuple[str, ...]]
 
 
 @dataclass(frozen=True)
 class Decision:
-    """Facts by their source, for every checkpoint of a group. `unused` steps of preprocessing do not apply to it."""
+    """The facts that trials gave a run, by their source, and the `unused` steps of preprocessing that it drops."""
 
     facts: list[tuple[Source, dict[str, Any]]] = field(default_factory=list)
     unused: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
-
-    def __post_init__(self) -> None:
-        """JSON gives tuples back as lists."""
-        for _, facts in self.facts:
-            typed = checked_facts(dict(facts))
-            facts |= {name: typed[name] for name in ("classes", "preprocess") if name in facts}
 
     def applied_to(self, plan: Plan) -> Plan:
         """A member's plan, with nothing left open."""
@@ -50,22 +46,20 @@ class Decision:
 
 
 def decide(plan: Plan, candidates: list[Candidate], data: Data, stated: Order, device: torch.device) -> Decision:
-    """`data` is in the candidates' form, and `stated` is the order of classes that the model itself holds."""
+    """Choose the network, its preprocessing and its order of classes.
+
+    `data` is in the candidates' form, and `stated` is the order of classes that the model itself holds.
+    """
     if not data.class_names:
         return Decision()
-    trials = Trials(candidates, data, device, plan.classes or stated, insist=plan.classes is not None)
+    trials = [Trial(network, data, device, plan.classes or stated, plan.classes is not None) for network in candidates]
     with seeded("trials"), full_float32(), collected_notes() as notes:
-        search = _search_images if data.train.source.raw_images else _search_networks
-        (best, *rivals), unused = search(trials, plan)
-        order = trials.class_order(best, ROUNDS[2])
-        _check_spare_outputs(trials, best, order)
-        check_wiring(trials, best)
-        if rivals:
-            raise InputError(_undecided(trials, best, rivals))
-        classes_source = _source_of_order(trials, order, stated)
-    network = candidates[best.network]
+        choose = _choose_for_images if data.train.source.raw_images else _choose_for_other_inputs
+        trial, steps, unused = choose(trials, plan)
+        order = trial.order(Preprocess(**steps), SAMPLE)
+        classes_source = _source_of_order(trial, order, stated)
+    network = trial.network
     named = {} if plan.model else {"architecture": network.name, "model_args": jsonable(network.args) or None}
-    steps = asdict(best.preprocess) if data.train.source.raw_images else {}
     facts: list[tuple[Source, dict[str, Any]]] = [
         ("trial" if network.guessed else "file", named),
         ("trial", {"preprocess": steps}),
@@ -75,52 +69,117 @@ def decide(plan: Plan, candidates: list[Candidate], data: Data, stated: Order, d
 
 
 def contradicts(plan: Plan, network: Candidate, data: Data, device: torch.device) -> bool:
-    """Whether a checkpoint's own evidence is against the normalization that trials gave its run."""
-    trials = Trials([network], data, device, plan.classes or (), insist=True)
-    known = {name: value for name, value in plan.preprocess.items() if name not in ("mean", "std")}
+    """Whether a checkpoint's own BatchNorms are against the preprocessing that trials gave its run."""
+    stated = {name: value for name, value in plan.preprocess.items() if plan.sources[f"preprocess.{name}"] != "trial"}
+    trial = Trial(network, data, device, plan.classes or (), insist=True)
     with seeded("trials"), full_float32():
-        return ImageSearch(trials, known).contradicts(Option(0, plan.preprocessing))
+        return ImageSearch(trial, stated).contradicts(plan.preprocessing)
 
 
-def _search_images(trials: Trials, plan: Plan) -> tuple[list[Option], tuple[str, ...]]:
+def _choose_for_images(trials: list[Trial], plan: Plan) -> Choice:
     """A size that only the file states is dropped if the network cannot take it, as it may mean something else."""
-    may_drop_size = plan.sources.get("preprocess.size") == "file"
-    for unused in ((), ("size",)) if may_drop_size else ((),):
-        search = ImageSearch(trials, {name: value for name, value in plan.preprocess.items() if name not in unused})
-        start = next(filter(trials.can_run, search.starts()), None)
-        if start is not None:
-            return search.run(start), unused
-    raise InputError(f"{next(iter(trials.errors.values()))} Give the size of training with --input-size.")
+    search = ImageSearch(trials[0], plan.preprocess)
+    unused = ("size",) if plan.sources.get("preprocess.size") == "file" and not search.first_that_runs() else ()
+    search.stated = {name: value for name, value in plan.preprocess.items() if name not in unused}
+    best = search.likeliest()
+    search.trial, flags = _choose_network(trials, best)
+    flags += search.open_flags(best)
+    _check(search.trial, best, flags)
+    return search.trial, asdict(best), unused
 
 
-def _search_networks(trials: Trials, plan: Plan) -> tuple[list[Option], tuple[str, ...]]:
-    """Any other inputs are used as they are."""
+def _choose_for_other_inputs(trials: list[Trial], plan: Plan) -> Choice:
+    """Inputs that are no raw images are used as they are."""
+    data = trials[0].data
     given = {name: value for name, value in plan.preprocess.items() if plan.sources[f"preprocess.{name}"] != "file"}
     if Preprocess(**given) != Preprocess():
         raise InputError(
-            f"{trials.data.name} holds no raw images, so it is used as it is. "
+            f"{data.name} holds no raw images, so it is used as it is. "
             "Drop --normalize, --input-size and the other flags of images."
         )
-    first, *others = (Option(place, Preprocess()) for place in range(len(trials.candidates)))
-    standing = contest(trials, [first], others, ROUNDS[2])
-    if not standing:
-        reading = trials.data.train.source.reading
-        raise InputError(f"{trials.errors[first]}" + (f" The table was read as: {reading}." if reading else ""))
-    return standing, tuple(plan.preprocess)
-
-
-def _check_spare_outputs(trials: Trials, best: Option, order: Order) -> None:
-    """A head may have more outputs than there are classes, if training has taught it to leave the rest alone."""
-    if len(order) < trials.outputs and (trials.logits(best, ROUNDS[1]).argmax(1) >= len(order)).float().mean() > 0.1:
+    if all(trial.error(Preprocess()) for trial in trials):
+        reading = data.train.source.reading
         raise InputError(
-            f"the head has {trials.outputs} classes and {trials.data.name} has {len(order)} ({listed(order, 6)}), "
+            f"{trials[0].error(Preprocess())}" + (f" The table was read as: {reading}." if reading else "")
+        )
+    trial, flags = _choose_network(trials, Preprocess())
+    _check(trial, Preprocess(), flags)
+    return trial, {}, tuple(plan.preprocess)
+
+
+def _choose_network(trials: list[Trial], preprocess: Preprocess) -> tuple[Trial, list[str]]:
+    """The first network, unless its BatchNorms or its loss rule it out; and ["--arch"] if several others are left."""
+    left = [trial for trial in trials if not trial.error(preprocess)]
+    if len(left) == 1:
+        return left[0], []
+    least = min(trial.mismatch(preprocess) for trial in left)
+    left = [trial for trial in left if least > MOST_MISMATCH or trial.mismatch(preprocess) <= 2 * least + 0.04]
+    best = min(left, key=lambda trial: float(trial.losses(preprocess).mean()))
+    left = [trial for trial in left if not is_clearly_less(best.losses(preprocess), trial.losses(preprocess))]
+    are_alike = all(torch.allclose(trial.logits(preprocess), best.logits(preprocess), 1e-4, 1e-4) for trial in left)
+    return left[0], [] if left[0] is trials[0] or are_alike else ["--arch"]
+
+
+def _check(trial: Trial, preprocess: Preprocess, flags: list[str]) -> None:
+    """Refuse where `flags` are open, or the network is wrong. Under an unknown normalization, any network seems so."""
+    if "--normalize" not in flags or trial.first_mismatch(preprocess) < MOST_MISMATCH:
+        _check_spare_outputs(trial, preprocess)
+        _check_wiring(trial, preprocess, flags)
+    if flags:
+        raise InputError(
+            f"the training data does not show how the model was run.\n  Give {' and '.join(flags)}, as in training."
+        )
+
+
+def _check_spare_outputs(trial: Trial, preprocess: Preprocess) -> None:
+    """A head may have more outputs than there are classes, if training has taught it to leave the rest alone."""
+    order = trial.order(preprocess)
+    if len(order) < trial.outputs and (trial.logits(preprocess).argmax(1) >= len(order)).float().mean() > 0.1:
+        raise InputError(
+            f"the head has {trial.outputs} classes and {trial.data.name} has {len(order)} ({listed(order, 6)}), "
             "and the model predicts the others too. Give the data that it was trained on, or all its --classes."
         )
 
 
-def _source_of_order(trials: Trials, order: Order, stated: Order) -> Source:
-    """Names that the model holds and the data lacks get a note, unless either side has only numbers."""
-    data = trials.data
+def _check_wiring(trial: Trial, preprocess: Preprocess, flags: list[str]) -> None:
+    """Refuse a guessed architecture that the data contradicts, and warn of one that it does not confirm."""
+    network, classes = trial.network, len(trial.data.class_names)
+    # A library's model whose every key has its own name needs only to be well above chance.
+    enough = (1 + 1 / classes) / 2 if network.is_from_library and not network.renamed else FITS
+    if not network.guessed or trial.accuracy(preprocess) >= enough:
+        return
+    accuracy, mismatch = trial.accuracy(preprocess, SAMPLE), trial.mismatch(preprocess)
+    if is_near_chance(accuracy, classes):
+        has_its_statistics = not network.renamed and mismatch < MOST_MISMATCH
+        is_wrong = not has_its_statistics and not _separates_classes(trial, preprocess)
+    else:
+        # A library's model may have been fine-tuned with its statistics frozen, so only ours are held to them.
+        is_wrong = not network.is_from_library and MOST_MISMATCH < mismatch < math.inf
+    if is_wrong:
+        insisting = " and ".join(dict.fromkeys([f"--arch {network.name}", *flags]))
+        raise InputError(
+            f"its shapes are those of {network.name}, which gets {accuracy:.0%} of the training examples right, "
+            "so it is probably another network.\n"
+            "  Name the code that builds it: --model FILE.py:CALLABLE\n"
+            f"  If it is {network.name}, check --data, or insist with {insisting}."
+        )
+    if network.renamed and accuracy < FITS:
+        warn(
+            "unconfirmed_network",
+            f"only its shapes show it to be {network.name}. If it got more right in training, give --model",
+        )
+
+
+def _separates_classes(trial: Trial, preprocess: Preprocess) -> bool:
+    """Whether each class goes to an output of its own. Then the network is right, and only the order is wrong."""
+    from sklearn.metrics import adjusted_rand_score
+
+    return bool(adjusted_rand_score(trial.labels(SAMPLE), trial.logits(preprocess, SAMPLE).argmax(1)) > 0.3)
+
+
+def _source_of_order(trial: Trial, order: Order, stated: Order) -> Source:
+    """Where the order of classes came from. It warns of names that the model holds and the data lacks."""
+    data = trial.data
     if order == as_data_calls(stated, data):
         return "file"
     are_numbers = all(name.lstrip("-").isdecimal() for name in data.class_names)
@@ -128,33 +187,4 @@ def _source_of_order(trials: Trials, order: Order, stated: Order) -> Source:
     if len(stated) == len(order) and not are_numbers and not are_placeholders and set(order) - set(stated):
         lacking = listed(name for name in order if name not in stated)
         warn("unknown_classes", f"the model's classes ({listed(stated)}) lack {lacking}, so give --classes")
-    return "default" if order == trials.orders[0] else "trial"
-
-
-def _flag_between(best: Option, rival: Option) -> str:
-    """The flag that tells the two apart."""
-    own, other = best.preprocess, rival.preprocess
-    differences = {
-        "--arch": best.network != rival.network,
-        "--decode": own.decoding != other.decoding,
-        "--input-size": own.size != other.size,
-        "either --input-size HEIGHTxWIDTH to squash the images or --crop 1 to cut them": own.squashes != other.squashes,
-        "--crop": own.crop != other.crop,
-        "--interpolation": own.interpolation != other.interpolation,
-    }
-    return next((flag for flag, differs in differences.items() if differs), "--normalize")
-
-
-def _undecided(trials: Trials, best: Option, rivals: list[Option]) -> str:
-    rival = rivals[0]
-    flags = dict.fromkeys(_flag_between(best, other) for other in rivals)
-    same_network = rival.network == best.network
-    one, other = (option.preprocess if same_network else trials.candidates[option.network] for option in (best, rival))
-    accuracy = trials.accuracy(best, ROUNDS[1])
-    message = (
-        f"the training data does not show how the model was run: it may be {one}, or {other}, or neither.\n"
-        f"  Give {' and '.join(flags)}, as in training."
-    )
-    if is_near_chance(accuracy, len(trials.data.class_names)):
-        return f"{message} The model is near chance ({accuracy:.0%}), so check --data and --classes too."
-    return f"{message} Or give a later checkpoint of its run with it." if accuracy < 0.9 else message
+    return "default" if order == trial.orders[0] else "trial"

@@ -1,197 +1,144 @@
-"""Decide what is still open of an image model's preprocessing, one question at a time."""
+"""Find what no one has stated of an image model's preprocessing, and name the flags for what stays open.
 
-import math
+The first BatchNorm chooses the normalization and the size. Crops and decodings are never chosen: the usual ones are
+taken, unless the sample speaks against them. `python -m benchmarks guesses` tests these rules.
+"""
+
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import chain, product
 from typing import Any
 
-import torch
 from torch import nn
 
-from vprobe.checkpoints.stated import statistics_in
 from vprobe.data.images import EncodedImages
-from vprobe.data.named import NAMED
-from vprobe.data.preprocess import NORMALIZATIONS, Preprocess, Size, Statistics, parse_decoding
-from vprobe.plans.contest import FITS, MOST_MISMATCH, contest
-from vprobe.plans.trials import ROUNDS, SMALL_SIDE, Option, Trials
+from vprobe.data.preprocess import NORMALIZATIONS, Preprocess, Size
+from vprobe.errors import InputError
+from vprobe.plans.fit import is_clearly_less, is_near_chance
+from vprobe.plans.trials import MOST_MISMATCH, SHORT_SAMPLE, Trial
 
 COMMON_SIZES = (32, 64, 96, 128, 160, 224)
-FURTHER_SIZES = (24, 28, 40, 48, 56, 72, 80, 112, 144, 176, 192, 256)
 LARGEST_STORED_SIDE = 512
-# A contest's sample ends at this many pixels.
-MOST_PIXELS = 2**24
-# Where a model does not fit yet, its first BatchNorm must be this close, and no other size much closer overall.
-CONFIRMING_MISMATCH, SIZE_LEAD = 0.15, 0.9
-# The usual answers to a question, and the unusual ones, which must win clearly.
-Answers = tuple[list[Option], list[Option]]
+# The first BatchNorm confirms a choice up to a mismatch of CLOSE; or up to LOOSE, if the rival's is over FAR.
+# Of 28 public CIFAR-10 networks, 26 are within 0.07. Two without normalization are within 0.16, with no rival below 2.
+CLOSE, LOOSE, FAR = 0.08, 0.2, 1.5
+# A mismatch is clearly more than another from this multiple of it, plus what the sample's noise can add.
+CLEAR_RATIO, NOISE = 1.5, 0.01
+# Another crop or decoding may help a model a little whatever it saw in training, so it must cut the loss to this share.
+CLEAR_LOSS_SHARE = 0.85
 
 
 class ImageSearch:
-    """`known` holds the fields of `Preprocess` that a flag, a card or the file has settled."""
+    """The choices of preprocessing for one network. `stated` holds the fields of `Preprocess` that never change."""
 
-    def __init__(self, trials: Trials, known: Mapping[str, Any]) -> None:
-        self.trials = trials
-        self.known = known
-        self.network = trials.candidates[0]
-        sample = trials.sample.prepared(Preprocess(channels=1)).sample(16, "sizes")
-        shapes = Counter(tuple(x.values.shape[2:]) for x in sample.batches(1))
-        [((self.height, self.width), count)] = shapes.most_common(1)
-        self.has_one_size = 2 * count > shapes.total() and max(self.height, self.width) <= LARGEST_STORED_SIDE
+    def __init__(self, trial: Trial, stated: Mapping[str, Any]) -> None:
+        self.trial = trial
+        self.stated = stated
+        shapes = Counter(tuple(x.values.shape[2:]) for x in trial.batches(Preprocess(channels=1), 16, 1))
+        [(self.stored_shape, count)] = shapes.most_common(1)
+        self.has_one_size = 2 * count > shapes.total() and max(self.stored_shape) <= LARGEST_STORED_SIDE
         self.are_square = all(height == width for height, width in shapes)
-        self.are_small = self.has_one_size and max(self.height, self.width) <= SMALL_SIDE
+        self.files = source if isinstance(source := trial.sample.source, EncodedImages) else None
 
-    def run(self, start: Option) -> list[Option]:
-        """The best option, and then each rival that the evidence leaves standing."""
-        questions = self._sizes, self._normalizations, self._networks, self._decodings, self._framings
-        best = start
-        for _step in COMMON_SIZES:
-            best, *_ = self._contest(self._sizes(best), best, ROUNDS[0])
-        rivals: dict[object, list[Option]] = {}
-        # The best answer to each question depends on the others. So they are first sought on few examples.
-        for most in (ROUNDS[0], ROUNDS[1], ROUNDS[-1], ROUNDS[-1]):
-            for question in questions:
-                best, *rivals[question] = self._contest(question(best), best, most)
-        for decoys in (self._other_scales, self._other_sizes):
-            rivals[decoys] = [option for option in self._contest(([best], decoys(best)), best) if option != best]
-        return [best, *chain.from_iterable(rivals.values())] if any(rivals.values()) else [best, *self._doubts(best)]
+    def first_that_runs(self) -> Preprocess | None:
+        """The likeliest channels and size among those that the network takes."""
+        return next((start for start in self._starts() if not self.trial.error(start)), None)
 
-    def contradicts(self, option: Option) -> bool:
-        """Whether a short trial rules the option's normalization out."""
-        usual, _ = self._normalizations(option)
-        return self.trials.can_run(option) and option not in self._contest(([option, *usual], []), option, ROUNDS[0])
+    def likeliest(self) -> Preprocess:
+        """The normalization and the size that are nearest to the first BatchNorm. The stored size has priority."""
+        start = self.first_that_runs()
+        if start is None:
+            raise InputError(f"{self.trial.error(self._starts()[0])} Give the size of training with --input-size.")
+        first = self._nearest_normalization(start)
+        if "size" in self.stated or self.trial.first_mismatch(first) <= CLOSE:
+            return first
+        resized = [other for other in self._at_common_sizes(first) if not self.trial.error(other)]
+        mismatches = {other: self.trial.first_mismatch(other, SHORT_SAMPLE) for other in resized}
+        nearest = min(resized, key=mismatches.__getitem__)
+        return self._nearest_normalization(nearest) if mismatches[first] > CLEAR_RATIO * mismatches[nearest] else first
 
-    def starts(self) -> Iterator[Option]:
-        """Options to begin with, the likeliest first. A network takes only some of them."""
-        first = next((layer for layer in self.network.model.modules() if isinstance(layer, nn.Conv2d)), None)
-        channels = (
-            [first.in_channels] if first and first.in_channels in (1, 3) else [self.trials.sample.channels(), 3, 1]
-        )
-        for count in channels:
-            option = self._changed(Option(0, Preprocess()), channels=count)
-            option = self._normalizations(option)[0][0]
-            usual, unusual = self._sizes(option, math.inf)
-            yield from (*usual, *unusual)
+    def open_flags(self, best: Preprocess) -> list[str]:
+        """The flags that the user must give, since the sample does not confirm `best` without them."""
+        flags = [] if "size" in self.stated or self._confirms_size(best) else ["--input-size"]
+        # A wrong size can make a wrong normalization look right.
+        if "mean" not in self.stated and (flags or not self._confirms_normalization(best)):
+            flags.insert(0, "--normalize")
+        return flags + [flag for flag, other in self._other_readings(best) if self._is_clearly_better(other, best)]
 
-    def _doubts(self, best: Option) -> list[Option]:
-        """A model that does not fit may be early, or have its right answer on no list. BatchNorm must show which."""
-        trials = self.trials
-        if trials.accuracy(best, ROUNDS[1]) >= FITS:
-            return []
-        if "mean" not in self.known and trials.first_mismatch(best, ROUNDS[2]) > CONFIRMING_MISMATCH:
-            return self._other_scales(best)
-        sizes = filter(trials.can_run, self._sizes(best, 1)[1])
-        enough = min(MOST_MISMATCH, SIZE_LEAD * trials.overall_mismatch(best, ROUNDS[1]))
-        return [option for option in sizes if trials.overall_mismatch(option, ROUNDS[1]) < enough]
+    def contradicts(self, preprocess: Preprocess) -> bool:
+        """Whether the BatchNorms clearly saw other inputs than these, which suit another checkpoint of the run."""
+        if self.trial.error(preprocess):
+            return False
+        if self.trial.has_settled_statistics() and self.trial.mismatch(preprocess) > 2 * MOST_MISMATCH:
+            return True
+        return any(self._is_clearly_nearer(other, preprocess) for other in self._normalizations(preprocess))
 
-    def _contest(self, answers: Answers, best: Option, most: int = ROUNDS[-1]) -> list[Option]:
-        height, width = self._shape(best)
-        most = min(most, max(ROUNDS[1], MOST_PIXELS // (height * width)))
-        return contest(self.trials, *answers, most) or [best]
+    def _changed(self, preprocess: Preprocess, **changes: Any) -> Preprocess:
+        return replace(preprocess, **changes | dict(self.stated))
 
-    def _changed(self, option: Option, **changes: Any) -> Option:
-        """What is known never changes."""
-        return replace(option, preprocess=replace(option.preprocess, **changes | dict(self.known)))
+    def _starts(self) -> list[Preprocess]:
+        """The channels and sizes to begin with, the likeliest first. A network takes only some of them."""
+        layer = next((layer for layer in self.trial.network.model.modules() if isinstance(layer, nn.Conv2d)), None)
+        if layer and layer.in_channels in (1, 3):
+            return self._at_common_sizes(Preprocess(channels=layer.in_channels))
+        stored = next(self.trial.batches(Preprocess(size=8), 64, 64)).values.shape[1]
+        return [start for count in (stored, 3, 1) for start in self._at_common_sizes(Preprocess(channels=count))]
 
-    def _shape(self, option: Option) -> tuple[int, int]:
-        return option.preprocess.shape or (self.height, self.width)
+    def _at_common_sizes(self, preprocess: Preprocess) -> list[Preprocess]:
+        """The likeliest comes first. Files get their stored size by name, so that any odd ones are brought to it."""
+        network, (height, width) = self.trial.network, self.stored_shape
+        stored: Size = (height if height == width else (height, width)) if self.files else None
+        others = [side for side in (*network.usual_sizes(), *COMMON_SIZES) if not height == width == side]
+        sizes = [stored, *others] if self.has_one_size else [*network.usual_sizes(), *COMMON_SIZES]
+        fixed = network.args.get("img_size")
+        return [self._changed(preprocess, size=size) for size in ([fixed] if fixed else sizes)]
 
-    def _side(self, option: Option) -> int:
-        return min(self._shape(option))
+    def _normalizations(self, preprocess: Preprocess) -> list[Preprocess]:
+        suited = [(mean, std) for mean, std in NORMALIZATIONS.values() if len(mean) in (1, preprocess.channels)]
+        return [self._changed(preprocess, mean=mean, std=std) for mean, std in suited]
 
-    def _normalizations(self, best: Option) -> Answers:
-        """CIFAR's are usual for small images only."""
-        is_grey, name = best.preprocess.channels == 1, self.trials.data.name
-        of_cifar = ["cifar10", "cifar10-per-image", "cifar10-red"]
-        usual = ["mnist"] if is_grey else ["imagenet", *(of_cifar if self.are_small else [])]
-        usual = [*([NAMED[name].normalization] if name in NAMED else []), *usual, "half", "none"]
-        of_library = statistics_in(getattr(self.network.model, "pretrained_cfg", {}))
-        unusual = [NORMALIZATIONS[name] for name in ("bytes", *of_cifar)]
+    def _nearest_normalization(self, preprocess: Preprocess) -> Preprocess:
+        if "mean" in self.stated:
+            return preprocess
+        return min(self._normalizations(preprocess), key=self.trial.first_mismatch)
 
-        def options(normalizations: list[Statistics | None]) -> list[Option]:
-            suited = [(mean, std) for mean, std in filter(None, normalizations) if len(mean) == 1 or not is_grey]
-            return [self._changed(best, mean=mean, std=std) for mean, std in suited]
+    def _confirms_normalization(self, best: Preprocess) -> bool:
+        return all(self._is_clearly_nearer(best, other) for other in self._normalizations(best) if other != best)
 
-        return options([of_library, *map(NORMALIZATIONS.get, usual)]), options([*unusual, self._own_statistics(best)])
+    def _confirms_size(self, best: Preprocess) -> bool:
+        """The right size may be on no list, so the BatchNorms together must prefer this one to those around it."""
+        height, width = best.shape or self.stored_shape
+        if self._is_resized(best) and not self.are_square:
+            return False
+        factors = [(0.75, 0.75), (0.875, 0.875), (1.125, 1.125), (1.25, 1.25), (1, 1.33), (1.33, 1)]
+        around = [replace(best, size=(round(tall * height), round(wide * width))) for tall, wide in factors]
+        others = [other for other in around if other.shape != (height, width) and not self.trial.error(other)]
+        cropped = self.trial.was_cropped(best)
+        own = self.trial.mismatch(best, cropped)
+        return all(own < MOST_MISMATCH and own < self.trial.mismatch(other, cropped) for other in others)
 
-    def _own_statistics(self, best: Option) -> Statistics | None:
-        """Many normalize by their own data's mean and deviation, which a sample gives nearly."""
-        if "mean" in self.known or self.trials.data.name in NAMED:
-            return None
-        small = Preprocess(size=min(self.height, self.width, SMALL_SIDE), channels=best.preprocess.channels)
-        pixels = torch.cat([x.values for x in self.trials.sample.prepared(small).sample(ROUNDS[2]).batches(32)])
-        std, mean = torch.std_mean(pixels, (0, 2, 3))
-        means = tuple(round(value, 4) for value in mean.tolist())
-        deviations = tuple(round(value, 4) or 1.0 for value in std.tolist())
-        return means, deviations
+    def _other_readings(self, best: Preprocess) -> Iterator[tuple[str, Preprocess]]:
+        """Each crop and decoding that would give other inputs, with the flag that settles it."""
+        if "decoding" not in self.stated:
+            steps = self.files.open_questions(self.trial.sample.rows[:SHORT_SAMPLE]) if self.files else []
+            steps += ["bgr"] if best.channels == 3 else []
+            yield from ((f"--decode {step} (or plain)", replace(best, decoding=(step,))) for step in steps)
+        if "crop" not in self.stated and best.shape and not best.squashes and self._is_resized(best):
+            yield "--crop 0.875 (or 1)", replace(best, crop=0.875)
+            if not self.are_square:
+                yield "--input-size {}x{} (or --crop 1)".format(*best.shape), replace(best, crop=None)
 
-    def _sizes(self, best: Option, reach: float = 2) -> Answers:
-        """Those within a factor of the best. Only a library's network is usually given small images at another size."""
-        fixed = self.network.args.get("img_size")
-        if fixed:
-            return [self._changed(best, size=fixed)], []
+    def _is_resized(self, preprocess: Preprocess) -> bool:
+        return not self.has_one_size or preprocess.shape not in (None, self.stored_shape)
 
-        def options(sizes: Sequence[Size], factor: float) -> list[Option]:
-            resized = [self._resized(best, size) for size in sizes]
-            return [option for option in resized if 1 / factor <= self._side(option) / self._side(best) <= factor]
+    def _is_clearly_nearer(self, one: Preprocess, other: Preprocess) -> bool:
+        own, rival = self.trial.first_mismatch(one), self.trial.first_mismatch(other)
+        return own <= (LOOSE if rival > FAR else CLOSE) and rival > CLEAR_RATIO * own + NOISE
 
-        stored = options([self._stored_size()] if self.has_one_size else [], math.inf)
-        sizes: list[Size] = [*self.network.usual_sizes(), *COMMON_SIZES]
-        if self.has_one_size and not self.are_square:
-            sizes += [(side, round(side * self.width / self.height)) for side in COMMON_SIZES[:2]]
-        common = options(sizes, reach)
-        usual = stored if self.are_small and not self.network.is_from_library else stored + common
-        return usual, [*common, *options(FURTHER_SIZES, 1.6), best]
-
-    def _stored_size(self) -> Size:
-        """None leaves arrays as they are. Files get their usual size by name, so that odd ones are brought to it."""
-        if not isinstance(self.trials.sample.source, EncodedImages):
-            return None
-        return self.height if self.height == self.width else (self.height, self.width)
-
-    def _resized(self, option: Option, size: Size) -> Option:
-        """The images' own size has only the usual crop and interpolation."""
-        if size in (None, (self.height, self.width)) or (self.are_square and size == self.height):
-            return self._changed(option, size=self._stored_size(), crop=1.0, interpolation="bilinear")
-        return self._changed(option, size=size)
-
-    def _networks(self, best: Option) -> Answers:
-        first, *others = (replace(best, network=place) for place in range(len(self.trials.candidates)))
-        return [first], others
-
-    def _framings(self, best: Option) -> Answers:
-        """Images that are not square are cropped or squashed equally often."""
-        if self._shape(best) == (self.height, self.width):
-            return [best], []
-        may_squash = not self.are_square and "size" not in self.known
-        crops = (1.0, 0.875) if self.are_square else (1.0, None, 0.875)
-        every = product(crops, ("bilinear", "bicubic"))
-        usual = [self._changed(best, crop=crop, interpolation="bilinear") for crop in crops[: 2 if may_squash else 1]]
-        return usual, [self._changed(best, crop=crop, interpolation=interpolation) for crop, interpolation in every]
-
-    def _decodings(self, best: Option) -> Answers:
-        """Each step of decoding that would change some of the images."""
-        source, own = self.trials.sample.source, best.preprocess
-        steps = source.open_questions(self.trials.sample.rows[: ROUNDS[2]]) if isinstance(source, EncodedImages) else []
-        steps += ["bgr"] if own.channels == 3 else []
-        others = [self._changed(best, decoding=parse_decoding(",".join([*own.decoding, step]))) for step in steps]
-        if own.channels == 3 and "bgr" not in own.decoding:
-            others.append(self._changed(others[-1], mean=own.mean[::-1], std=own.std[::-1]))
-        return [self._changed(best, decoding=())], others
-
-    def _other_scales(self, best: Option) -> list[Option]:
-        """Normalizations near the best. If one of them wins, the right one is on no list."""
-        mean, std = best.preprocess.mean, best.preprocess.std
-        scaled = [self._changed(best, std=tuple(factor * s for s in std)) for factor in (0.5, 0.7, 1.4, 2)]
-        return scaled + [self._changed(best, mean=tuple(m + shift for m in mean)) for shift in (-0.1, 0.1)]
-
-    def _other_sizes(self, best: Option) -> list[Option]:
-        """Likewise for sizes and for the ratio of the sides."""
-        height, width = self._shape(best)
-        steps = [step * max(1, min(height, width) // 48) for step in (-4, -2, 2, 4)]
-        shapes = [(height + step, width + step * width // height) for step in steps if height + step > 1]
-        sizes: list[Size] = [
-            rows if isinstance(best.preprocess.size, int) else (rows, columns) for rows, columns in shapes
-        ]
-        return [self._changed(best, size=size) for size in (*sizes, (height, width * 4 // 3), (height * 4 // 3, width))]
+    def _is_clearly_better(self, one: Preprocess, other: Preprocess) -> bool:
+        if self.trial.error(one):
+            return False
+        own, rival = self.trial.losses(one), self.trial.losses(other)
+        has_less_loss = is_clearly_less(own, rival) and own.mean() < CLEAR_LOSS_SHARE * rival.mean()
+        has_learned = not is_near_chance(self.trial.accuracy(one), len(self.trial.data.class_names))
+        return bool(has_learned and has_less_loss) or self._is_clearly_nearer(one, other)

@@ -4,14 +4,12 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from vprobe.cache import Cache
 from vprobe.checkpoints.contents import CARD_SUFFIX, Checkpoint, checkpoints_in
 from vprobe.checkpoints.pretrained import tokenizer_source
 from vprobe.checkpoints.stated import stated_classes
@@ -34,7 +32,6 @@ from vprobe.tables.runs import PROGRESS, Run, run_of
 CHANGED_DATA = "{} has changed since the model was trained on it. Restore it"
 MOST_MEMBERS_TRIED = 3
 OnError = Callable[[InputError], None]
-_DECISIONS, _CONTRADICTIONS = Cache("decisions", Decision), Cache("contradictions", bool)
 
 
 class Group(NamedTuple):
@@ -142,35 +139,33 @@ class Resolver:
         return plan.completed("file", {"max_tokens": trained_length(Path(str(plan.tokenizer))) if is_saved else None})
 
     def _decided(self, members: dict[str, Plan]) -> dict[str, Plan]:
-        """The latest checkpoint has fitted best, so it decides for all. If it cannot, a few earlier ones are tried."""
+        """The plans of one run. Its latest checkpoint decides for all, or else one of a few earlier ones."""
         latest_first = sorted(members.values(), key=_progress, reverse=True)
         errors: list[InputError] = []
-        spacing = math.ceil(len(members) / MOST_MEMBERS_TRIED)
-        for plan in latest_first[::spacing]:
-            with blaming(plan.name, errors.append):
-                decision = self._decision(plan)
-                return {file: self._checked(member, decision, member is plan) for file, member in members.items()}
-        others = f" The same goes for the {len(members) - 1} other checkpoints of its run." if len(members) > 1 else ""
-        with blaming(latest_first[0].name, self.on_error):
-            raise InputError(f"{errors[0]}{others}") from errors[0].__cause__
-        return {}
+        for decider in latest_first[:: math.ceil(len(members) / MOST_MEMBERS_TRIED)]:
+            with blaming(decider.name, errors.append):
+                decision = self._decision(decider)
+                break
+        else:
+            others = (
+                f" The same goes for the {len(members) - 1} other checkpoints of its run." if len(members) > 1 else ""
+            )
+            with blaming(latest_first[0].name, self.on_error):
+                raise InputError(f"{errors[0]}{others}") from errors[0].__cause__
+            return {}
+        plans = {}
+        for file, member in members.items():
+            with blaming(member.name, self.on_error):
+                differs = member is not decider and self._differs(decision.applied_to(member))
+                plans[file] = (self._decision(member) if differs else decision).applied_to(member)
+        return plans
 
-    def _checked(self, member: Plan, decision: Decision, has_decided: bool) -> Plan:
-        """Names may make two runs look like one. A member whose own trials clearly differ goes by those."""
-        plan = decision.applied_to(member)
-        if has_decided or plan.sources.get("preprocess.mean") != "trial":
-            return plan
-        # Whatever else is wrong with this member is reported when it is measured.
-        with suppress(InputError):
-            files = PlanFiles(plan, self.reader)
-            key = _key_of_trials(files)
-            differs = _CONTRADICTIONS.get(key)
-            if differs is None:
-                differs = contradicts(plan, files.candidates[0], files.data_for_model(), self.device)
-                _CONTRADICTIONS.put(key, differs)
-            if differs:
-                return self._decision(member).applied_to(member)
-        return plan
+    def _differs(self, plan: Plan) -> bool:
+        """Whether a checkpoint contradicts what trials gave its run. Names may make two runs look like one."""
+        if "trial" not in (plan.sources.get("preprocess.mean"), plan.sources.get("preprocess.size")):
+            return False
+        files = PlanFiles(plan, self.reader)
+        return contradicts(plan, files.candidates[0], files.data_for_model(), self.device)
 
     def _decision(self, plan: Plan) -> Decision:
         if plan.checkpoint is None:
@@ -180,20 +175,10 @@ class Resolver:
         if may_lack_scaler and not isinstance(files.checkpoint.module, Estimator):
             refuse_saved_scaler(files.checkpoint.folder)
         data = files.data_for_model()
-        key = _key_of_trials(files)
-        decision = _DECISIONS.get(key)
-        if decision is None:
-            decision = decide(plan, files.candidates, data, stated_classes(files.checkpoint), self.device)
-            _DECISIONS.put(key, decision)
+        decision = decide(plan, files.candidates, data, stated_classes(files.checkpoint), self.device)
         if may_lack_scaler and is_table(data):
             refuse_missing_scaler(files.candidates[0], data, decision.applied_to(plan).classes or (), self.device)
         return decision
-
-
-def _key_of_trials(files: PlanFiles) -> list[object]:
-    """All that trials depend on. Names are in it too, since notes quote them."""
-    plan = files.plan
-    return [asdict(files.identity(quick=False, seed=0)), plan.facts(), plan.sources, files.data.label_names]
 
 
 def _is_scaler(file: str) -> bool:

@@ -18,8 +18,8 @@ from vprobe.data.split import ArraySource, Data, Split
 from vprobe.data.transformed import Transformed, as_held
 from vprobe.errors import InputError, UsageError, as_input_error, unknown
 from vprobe.models.estimators import as_fitted
-from vprobe.plans.contest import CLEAR_LEAD
-from vprobe.plans.trials import ROUNDS, Option, Trials, lead
+from vprobe.plans.fit import is_clearly_less
+from vprobe.plans.trials import SAMPLE, Trial
 from vprobe.usercode import load_callable
 
 FITTED_HERE = ("standard", "minmax")
@@ -56,12 +56,12 @@ def refuse_saved_scaler(folder: Path) -> None:
 
 def refuse_missing_scaler(network: Candidate, data: Data, order: Order, device: torch.device) -> None:
     """Refuse a network that does clearly better on scaled features than on the table's own."""
-    option, count = Option(0, Preprocess()), ROUNDS[-1]
-    plain = Trials([network], data, device, order, insist=True)
-    for name in FITTED_HERE if plain.can_run(option) else ():
-        trials = Trials([network], scaled(data, name), device, order, insist=True)
-        if trials.can_run(option) and lead(trials.losses(option, count), plain.losses(option, count)) > CLEAR_LEAD:
-            before, after = (each.accuracy(option, count) for each in (plain, trials))
+    as_is = Preprocess()
+    plain = Trial(network, data, device, order, insist=True)
+    for name in () if plain.error(as_is) else FITTED_HERE:
+        trial = Trial(network, scaled(data, name), device, order, insist=True)
+        if not trial.error(as_is) and is_clearly_less(trial.losses(as_is, SAMPLE), plain.losses(as_is, SAMPLE)):
+            before, after = (each.accuracy(as_is, SAMPLE) for each in (plain, trial))
             if after > before + LEAST_GAIN:
                 found = f"it gets {before:.0%} of the training rows right, and {after:.0%} after a {name} scaler"
                 raise InputError(f"{found}, so it seems to take scaled features. {_REMEDY}")
