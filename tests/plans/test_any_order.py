@@ -81,3 +81,15 @@ def test_two_runs_under_one_name_keep_their_own_normalizations_and_best_joins_it
         shutil.copy(runs / f"{old}.pt", tmp_path / f"{new}.pt")
     means = [plan.preprocessing.mean for plan in vprobe.resolve(tmp_path, runs / "data.npz")]
     assert means == [NORMALIZATIONS[name][0] for name in ("half", "imagenet", "half")]
+
+
+def test_a_member_with_a_normalization_on_no_list_is_refused_alone(runs, tmp_path):
+    torch.manual_seed(0)
+    data = np.load(runs / "data.npz")
+    x, y = (torch.tensor(data["x_train"]) / 255 - 0.3) / 0.7, torch.tensor(data["y_train"])
+    torch.save(fitted(build("resnet8", 3, width=4), x, y, 150).state_dict(), tmp_path / "epoch1.pt")
+    shutil.copy(runs / "b-epoch150.pt", tmp_path / "epoch2.pt")
+    errors = []
+    [plan] = vprobe.resolve(tmp_path, runs / "data.npz", on_error=errors.append)
+    [error] = map(str, errors)
+    assert plan.name.endswith("epoch2.pt") and "epoch1.pt" in error and "--normalize" in error

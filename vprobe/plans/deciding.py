@@ -77,8 +77,9 @@ def contradicts(plan: Plan, network: Candidate, data: Data, device: torch.device
 
 
 def _choose_for_images(trials: list[Trial], plan: Plan) -> Choice:
-    """A size that only the file states is dropped if the network cannot take it, as it may mean something else."""
+    """The network and the preprocessing for raw images."""
     search = ImageSearch(trials[0], plan.preprocess)
+    # A size that only the file states may mean something else, if the network cannot take it.
     unused = ("size",) if plan.sources.get("preprocess.size") == "file" and not search.first_that_runs() else ()
     search.stated = {name: value for name, value in plan.preprocess.items() if name not in unused}
     best = search.likeliest()
@@ -89,7 +90,7 @@ def _choose_for_images(trials: list[Trial], plan: Plan) -> Choice:
 
 
 def _choose_for_other_inputs(trials: list[Trial], plan: Plan) -> Choice:
-    """Inputs that are no raw images are used as they are."""
+    """The network for inputs that are no raw images, and so are used as they are."""
     data = trials[0].data
     given = {name: value for name, value in plan.preprocess.items() if plan.sources[f"preprocess.{name}"] != "file"}
     if Preprocess(**given) != Preprocess():
@@ -108,7 +109,7 @@ def _choose_for_other_inputs(trials: list[Trial], plan: Plan) -> Choice:
 
 
 def _choose_network(trials: list[Trial], preprocess: Preprocess) -> tuple[Trial, list[str]]:
-    """The first network, unless its BatchNorms or its loss rule it out; and ["--arch"] if several others are left."""
+    """The first network, unless its BatchNorms or its loss rule it out; and a flag if several others are left."""
     left = [trial for trial in trials if not trial.error(preprocess)]
     if len(left) == 1:
         return left[0], []
@@ -117,7 +118,9 @@ def _choose_network(trials: list[Trial], preprocess: Preprocess) -> tuple[Trial,
     best = min(left, key=lambda trial: float(trial.losses(preprocess).mean()))
     left = [trial for trial in left if not is_clearly_less(best.losses(preprocess), trial.losses(preprocess))]
     are_alike = all(torch.allclose(trial.logits(preprocess), best.logits(preprocess), 1e-4, 1e-4) for trial in left)
-    return left[0], [] if left[0] is trials[0] or are_alike else ["--arch"]
+    if left[0] is trials[0] or are_alike:
+        return left[0], []
+    return left[0], [f"--arch or --model-args (it may be {' or '.join(str(trial.network) for trial in left)})"]
 
 
 def _check(trial: Trial, preprocess: Preprocess, flags: list[str]) -> None:
@@ -132,8 +135,8 @@ def _check(trial: Trial, preprocess: Preprocess, flags: list[str]) -> None:
 
 
 def _check_spare_outputs(trial: Trial, preprocess: Preprocess) -> None:
-    """A head may have more outputs than there are classes, if training has taught it to leave the rest alone."""
-    order = trial.order(preprocess)
+    """Refuse a head with more outputs than there are classes, unless training taught it to leave the rest alone."""
+    order = trial.order(preprocess, SAMPLE)
     if len(order) < trial.outputs and (trial.logits(preprocess).argmax(1) >= len(order)).float().mean() > 0.1:
         raise InputError(
             f"the head has {trial.outputs} classes and {trial.data.name} has {len(order)} ({listed(order, 6)}), "

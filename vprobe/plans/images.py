@@ -69,7 +69,7 @@ class ImageSearch:
         """Whether the BatchNorms clearly saw other inputs than these, which suit another checkpoint of the run."""
         if self.trial.error(preprocess):
             return False
-        if self.trial.has_settled_statistics() and self.trial.mismatch(preprocess) > 2 * MOST_MISMATCH:
+        if self.trial.has_settled_statistics() and self.trial.mismatch(preprocess) > MOST_MISMATCH:
             return True
         return any(self._is_clearly_nearer(other, preprocess) for other in self._normalizations(preprocess))
 
@@ -85,7 +85,7 @@ class ImageSearch:
         return [start for count in (stored, 3, 1) for start in self._at_common_sizes(Preprocess(channels=count))]
 
     def _at_common_sizes(self, preprocess: Preprocess) -> list[Preprocess]:
-        """The likeliest comes first. Files get their stored size by name, so that any odd ones are brought to it."""
+        """The preprocessing at each size, the likeliest first. Files get their size by name, to resize odd ones."""
         network, (height, width) = self.trial.network, self.stored_shape
         stored: Size = (height if height == width else (height, width)) if self.files else None
         others = [side for side in (*network.usual_sizes(), *COMMON_SIZES) if not height == width == side]
@@ -106,7 +106,7 @@ class ImageSearch:
         return all(self._is_clearly_nearer(best, other) for other in self._normalizations(best) if other != best)
 
     def _confirms_size(self, best: Preprocess) -> bool:
-        """The right size may be on no list, so the BatchNorms together must prefer this one to those around it."""
+        """Whether the BatchNorms together prefer this size to those around it. The right one may be on no list."""
         height, width = best.shape or self.stored_shape
         if self._is_resized(best) and not self.are_square:
             return False

@@ -68,7 +68,7 @@ def resolve(
 
 
 class Resolver:
-    """`flagged` is the plan of the flags alone."""
+    """Makes the plans of one call. `flagged` is the plan of the flags alone."""
 
     def __init__(
         self, flagged: Plan, reader: DataReader, device: torch.device, on_error: OnError | None = None
@@ -79,7 +79,7 @@ class Resolver:
         self.on_error = on_error
 
     def plans(self, paths: Iterable[str]) -> list[Plan]:
-        """In the order of the paths. Only one checkpoint is in memory at a time."""
+        """A plan for each checkpoint, in the order of the paths. Only one checkpoint is in memory at a time."""
         files = self._files(paths)
         if files and self.flagged.data:
             # Data that cannot be read is reported once, and not once a checkpoint.
@@ -96,7 +96,7 @@ class Resolver:
         return [plans[file] for file in files if file in plans]
 
     def _files(self, paths: Iterable[str]) -> list[str]:
-        """A shell's * gives the cards beside the checkpoints too, which are read with those."""
+        """The checkpoints that the paths name, without the cards beside them, which a shell's * gives too."""
         files = []
         for path in paths:
             with blaming(path, self.on_error):
@@ -122,7 +122,7 @@ class Resolver:
         return plan, Group(run or file, digest([shared, shapes, checkpoint.model_args, stated_classes(checkpoint)]))
 
     def _with_zoo_classes(self, plan: Plan, checkpoint: Checkpoint) -> Plan:
-        """A zoo numbers classes as the data does, if that is still the data that it was trained on."""
+        """The plan with a zoo's order of classes, which is the data's, if that has not changed since training."""
         if not checkpoint.from_zoo or not plan.sources["data"] == plan.sources.get("train_size") == "file":
             return plan
         data = plan.training_data(self.reader)
@@ -186,7 +186,7 @@ def _is_scaler(file: str) -> bool:
 
 
 def _add_best_and_last(groups: dict[Group, dict[str, Plan]]) -> None:
-    """A bare best.pt or last.pt joins the run in its folder, if there is just one of its network."""
+    """Move each bare best.pt or last.pt to the run in its folder, if there is just one of its network."""
     runs: dict[tuple[str, str], list[Group]] = {}
     for group in groups:
         if isinstance(group.run, Run):
@@ -199,6 +199,6 @@ def _add_best_and_last(groups: dict[Group, dict[str, Plan]]) -> None:
 
 
 def _progress(plan: Plan) -> tuple[list[float], str]:
-    """The epoch and the step that were saved, and then those in the name."""
+    """A sort key for how far training got: the epoch and the step that were saved, and then those in the name."""
     saved = [(plan.hparams or {}).get(name) for name in PROGRESS]
     return [count for count in saved if isinstance(count, int | float)], natural_order(plan.name)

@@ -71,7 +71,8 @@ class Trial:
     def error(self, preprocess: Preprocess) -> InputError | None:
         """Why the network cannot take such inputs, or None if it can. Ask this before anything else."""
         try:
-            x = next(self.batches(preprocess, 2, 2))
+            # A runner needs two examples, and long sequences come one at a time.
+            x = next(self.batches(preprocess, 2, BATCH))[[0, -1]]
             if self._runner is None:
                 self._runner = Runner(self.network.model, x, len(self.data.class_names), self.network.fixed_weights)
                 self._runner.try_channels_last()
