@@ -68,12 +68,12 @@ def decide(plan: Plan, candidates: list[Candidate], data: Data, stated: Order, d
     return Decision(facts, unused, tuple(notes))
 
 
-def contradicts(plan: Plan, network: Candidate, data: Data, device: torch.device) -> bool:
-    """Whether a checkpoint's own BatchNorms are against the preprocessing that trials gave its run."""
+def contradicts(plan: Plan, network: Candidate, data: Data, batches: int, device: torch.device) -> bool:
+    """Whether a checkpoint's BatchNorms, which saw so many `batches`, are against its run's preprocessing."""
     stated = {name: value for name, value in plan.preprocess.items() if plan.sources[f"preprocess.{name}"] != "trial"}
     trial = Trial(network, data, device, plan.classes or (), insist=True)
     with seeded("trials"), full_float32():
-        return ImageSearch(trial, stated).contradicts(plan.preprocessing)
+        return ImageSearch(trial, stated).contradicts(plan.preprocessing, batches)
 
 
 def _choose_for_images(trials: list[Trial], plan: Plan) -> Choice:

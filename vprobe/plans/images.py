@@ -65,11 +65,13 @@ class ImageSearch:
             flags.insert(0, "--normalize")
         return flags + [flag for flag, other in self._other_readings(best) if self._is_clearly_better(other, best)]
 
-    def contradicts(self, preprocess: Preprocess) -> bool:
-        """Whether the BatchNorms clearly saw other inputs than these, which suit another checkpoint of the run."""
-        if self.trial.error(preprocess):
+    def contradicts(self, preprocess: Preprocess, batches: int) -> bool:
+        """Whether the BatchNorms clearly saw other inputs than these, in their `batches` of training."""
+        trial = self.trial
+        if trial.error(preprocess):
             return False
-        if self.trial.has_settled_statistics() and self.trial.mismatch(preprocess) > MOST_MISMATCH:
+        mismatches = trial.first_mismatch, trial.mismatch
+        if trial.settles_within(batches) and any(mismatch(preprocess) > MOST_MISMATCH for mismatch in mismatches):
             return True
         return any(self._is_clearly_nearer(other, preprocess) for other in self._normalizations(preprocess))
 

@@ -165,7 +165,8 @@ class Resolver:
         if "trial" not in (plan.sources.get("preprocess.mean"), plan.sources.get("preprocess.size")):
             return False
         files = PlanFiles(plan, self.reader)
-        return contradicts(plan, files.candidates[0], files.data_for_model(), self.device)
+        counts = [int(value) for name, value in files.checkpoint.weights.items() if "num_batches_tracked" in name]
+        return contradicts(plan, files.candidates[0], files.data_for_model(), max(counts, default=0), self.device)
 
     def _decision(self, plan: Plan) -> Decision:
         if plan.checkpoint is None:

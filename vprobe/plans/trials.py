@@ -124,10 +124,9 @@ class Trial:
         """Whether the first BatchNorm shows that training used padded crops."""
         return bool(self._norms) and self.first_mismatch(preprocess) < self._pass(preprocess, SAMPLE, True)[1]
 
-    def has_settled_statistics(self) -> bool:
-        """Whether the BatchNorms have seen so many batches that nothing is left of their initial values."""
-        left = [(1 - (norm.momentum or 0.1)) ** int(norm.num_batches_tracked) for norm in self._norms]
-        return max(left, default=1) < 1e-6
+    def settles_within(self, batches: int) -> bool:
+        """Whether so many batches of training leave nothing of the BatchNorms' initial statistics."""
+        return bool(self._norms) and all((1 - (norm.momentum or 0.1)) ** batches < 1e-6 for norm in self._norms)
 
     def _pass(
         self, preprocess: Preprocess, count: int, first_only: bool = False, cropped: bool = False
