@@ -8,6 +8,7 @@ import lightning
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
+from benchmarks.meters import as_tensor
 from vprobe.callbacks.lightning import MeasureCallback
 from vprobe.data.named import load_named
 from vprobe.models.architectures import build
@@ -52,7 +53,7 @@ class Timed(MeasureCallback):
 
 def run(**_: object) -> Iterator[Table]:
     train, timed = load_named("cifar10", None).train, Timed()
-    dataset = TensorDataset(4 * train.inputs(torch.arange(EXAMPLES)) - 2, train.labels[:EXAMPLES])
+    dataset = TensorDataset(4 * as_tensor(train.take(torch.arange(EXAMPLES))) - 2, train.labels[:EXAMPLES])
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     lightning.Trainer(max_epochs=EPOCHS, callbacks=[timed], **quiet).fit(ResNet(), DataLoader(dataset, 128, True))
     yield Table("Watching every epoch", ["epoch", "training, seconds", "measuring, seconds", "added"], timed.rows)

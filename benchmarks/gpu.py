@@ -8,8 +8,9 @@ import torch
 
 import vprobe
 from benchmarks import probes
-from benchmarks.meters import made_up_pictures, metered
+from benchmarks.meters import as_tensor, made_up_pictures, metered
 from vprobe.data.reader import DataReader
+from vprobe.pipeline.in_memory import HeldData
 from vprobe.runtime.devices import choose_device
 from vprobe.text_table import Table
 from zoo.cost import flops_and_parameters
@@ -39,7 +40,8 @@ def default_measures(spec: RunSpec, examples: int) -> Table:
     trainer = Trainer(replace(spec, max_epochs=3), data, choose_device())
     while trainer.epochs < 3:
         trainer.train_epoch()
-    measure = partial(vprobe.measure, trainer.model, replace(data, class_names=()))
+    held = HeldData((as_tensor(data.train, trainer.preprocess), data.train.labels))
+    measure = partial(vprobe.measure, trainer.model, held)
     measure(device="cuda")  # It loads the kernels, and makes the stand-ins and their check, which both runs then share.
     cpu, gpu = (metered(partial(measure, device=device)) for device in ("cpu", "cuda"))
     rows = [["the whole call", "", "", *_times(cpu.seconds, gpu.seconds)]]

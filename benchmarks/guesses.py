@@ -10,10 +10,11 @@ from typing import Any
 import torch
 
 import vprobe
-from benchmarks.guessing.runs import EXAMPLES, SAVED_EPOCHS, Run
+from benchmarks.guessing.runs import SAVED_EPOCHS, Run
+from benchmarks.meters import as_tensor
 from vprobe.data.named import data_folder
-from vprobe.data.preprocess import parse_normalization
 from vprobe.data.reader import DataReader
+from vprobe.inputs.preprocess import parse_normalization
 from vprobe.notes import MEASURED_WRONGLY
 from vprobe.plans.loading import PlanFiles
 from vprobe.text_table import Table
@@ -50,9 +51,9 @@ def _outcome(drawn: Run, paths: list[Path], folder: Path) -> str:
         plan = vprobe.resolve(paths, folder / drawn.data, flags)[-1]
     except vprobe.InputError:
         return "refused"
-    read = PlanFiles(plan, DataReader()).load().data.train
+    read = PlanFiles(plan, DataReader()).load(torch.device("cpu")).data.train
     pixels, labels = drawn.examples(folder)
-    inputs, truth = read.inputs(torch.arange(EXAMPLES)), drawn.normalized(pixels)
+    inputs, truth = as_tensor(read, plan.preprocessing), drawn.normalized(pixels)
     has_inputs = inputs.shape == truth.shape and (inputs - truth).abs().mean() < TOLERANCE * truth.std()
     if has_inputs and torch.equal(read.labels, labels):
         return "right"

@@ -9,6 +9,9 @@ from statistics import median
 import torch
 
 from benchmarks.meters import ABOUT_MEDIANS, command, medians, on_cifar, plain_pass
+from vprobe.data.reader import DataReader
+from vprobe.plans.loading import PlanFiles
+from vprobe.plans.resolving import resolve
 from vprobe.records.record import Record
 from vprobe.text_table import Table
 
@@ -16,9 +19,8 @@ from vprobe.text_table import Table
 def run(shared: str, **_: object) -> Iterator[Table]:
     """CIFAR-10 is read from $VPROBE_DATA_DIR."""
     path = f"{shared}/checkpoints/resnet20-12fca82f.th"
-    loaded = on_cifar(path, normalize="imagenet").loaded
-    assert loaded.network is not None
-    inputs = loaded.data.train.inputs(torch.arange(len(loaded.data.train)))
+    subject = on_cifar(path, normalize="imagenet").subject
+    inputs = subject.tensors.read(torch.arange(len(subject))).values
     records: dict[bool, list[Record]] = {False: [], True: []}
     megabytes: dict[bool, float] = {}
 
@@ -30,7 +32,9 @@ def run(shared: str, **_: object) -> Iterator[Table]:
         megabytes[quick] = found.megabytes
         return found.seconds
 
-    plain = [partial(plain_pass, loaded.network.model, inputs, size) for size in (256, 32)]
+    [plan] = resolve(path, "cifar10", {"normalize": "imagenet"})
+    model = PlanFiles(plan, DataReader()).candidates[0].model
+    plain = [partial(plain_pass, model, inputs, size) for size in (256, 32)]
     whole, *passes, quick = medians(partial(measure, quick=False), *plain, partial(measure, quick=True))
 
     def row(name: str, seconds: float, remark: str = "") -> list[str]:

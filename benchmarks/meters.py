@@ -17,8 +17,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
-from vprobe.data.split import ArraySource, Data, Split
+from vprobe.data.examples import Data, Examples
+from vprobe.inputs.base import Preparation
+from vprobe.inputs.image_stores import ImageArray
+from vprobe.inputs.images import Images
+from vprobe.inputs.preprocess import Preprocess
 from vprobe.pipeline.from_files import measurement_of
 from vprobe.pipeline.measurement import Measurement
 from vprobe.pipeline.options import MeasureOptions
@@ -117,5 +120,14 @@ def made_up_pictures(count: int) -> Data:
     generator, labels = torch.Generator().manual_seed(0), torch.arange(count) % 10
     patterns = torch.randint(32, (10, 3, 32, 32), generator=generator, dtype=torch.uint8)
     images = patterns[labels] + torch.randint(224, (count, 3, 32, 32), generator=generator, dtype=torch.uint8)
-    data = Data("made-up", Split.of(ArraySource(images, raw_images=True), labels), None, tuple("0123456789"))
-    return data.prepared(Preprocess().normalized(NORMALIZATIONS["cifar10"]))
+    return image_data(images, labels)
+
+
+def image_data(images: Tensor, labels: Tensor) -> Data:
+    return Data("made-up", Examples(Images(ImageArray(images)), labels), None, tuple("0123456789"))
+
+
+def as_tensor(examples: Examples, preprocess: Preprocess | None = None) -> Tensor:
+    """All of the images, from 0 to 1 or as `preprocess` says."""
+    tensors = Preparation(preprocess or Preprocess()).applied_to(examples.inputs)
+    return tensors.read(torch.arange(len(examples))).values

@@ -14,10 +14,9 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from benchmarks.meters import command, metered
-from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
+from benchmarks.meters import command, image_data, metered
 from vprobe.data.reader import DataReader
-from vprobe.data.split import ArraySource, Data, Split
+from vprobe.inputs.preprocess import NORMALIZATIONS
 from vprobe.models.architectures import build
 from vprobe.models.networks import Dropout
 from vprobe.runtime.devices import choose_device
@@ -88,10 +87,7 @@ def run(**_: object) -> Iterator[Table]:
     rows, ours = [], 0.0
     for name, (spec, count) in CASES.items():
         images = torch.randint(256, (count, 3, 32, 32), dtype=torch.uint8)
-        split = Split.of(ArraySource(images, raw_images=True), torch.arange(count) % 10)
-        data = Data("noise", split, None, tuple("0123456789")).prepared(
-            Preprocess().normalized(NORMALIZATIONS["cifar10"])
-        )
+        data = image_data(images, torch.arange(count) % 10)
         epochs = plain_epoch(spec, images), Trainer(spec, data, choose_device()).train_epoch
         times = [[metered(epoch).seconds for epoch in epochs] for _ in range(3)]
         plain, ours = (count / min(column) for column in zip(*times, strict=True))

@@ -15,10 +15,10 @@ from PIL import Image
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.meters import ABOUT_MEDIANS, command, medians, metered, plain_pass
+from benchmarks.meters import ABOUT_MEDIANS, as_tensor, command, medians, metered, plain_pass
+from vprobe.data.examples import Examples
 from vprobe.data.named import load_named
-from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
-from vprobe.data.split import Split
+from vprobe.inputs.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.records.record import Record
 from vprobe.standins.making import MOST_COPIES
 from vprobe.text_table import Table
@@ -37,7 +37,7 @@ RANK_IMPORTS = "import vprobe.cli.rank, vprobe.pipeline.rank, pydantic.main"
 def run(shared: str, **_: object) -> Iterator[Table]:
     """CIFAR-10 is read from $VPROBE_DATA_DIR, and ResNet-18's ImageNet weights come from the Hugging Face Hub."""
     with tempfile.TemporaryDirectory() as name:
-        images = load_named("cifar10", None).train.subset(torch.arange(IMAGES))
+        images = load_named("cifar10", None).train.take(torch.arange(IMAGES))
         save_images(images, Path(name, "images"))
         rows = [_ranking(images, Path(name), side) for side in SIDES]
         yield _starts(f"{shared}/checkpoints/resnet20-12fca82f.th", f"{name}/{SIDES[0]}/epoch-1.pt")
@@ -79,8 +79,8 @@ def _first_line(*arguments: str) -> float:
         return time.perf_counter() - started
 
 
-def _ranking(images: Split, folder: Path, side: int) -> list[str]:
-    inputs = images.prepared(Preprocess(size=side).normalized(NORMALIZATIONS["imagenet"])).inputs(torch.arange(IMAGES))
+def _ranking(images: Examples, folder: Path, side: int) -> list[str]:
+    inputs = as_tensor(images, Preprocess(size=side).normalized(NORMALIZATIONS["imagenet"]))
     checkpoints, out = folder / str(side), folder / f"out-{side}"
     model = fine_tune(inputs, images.labels, checkpoints)
     # The score runs a model on the training set, and on so many stand-ins for each of its images.
@@ -105,8 +105,8 @@ def _ranking(images: Split, folder: Path, side: int) -> list[str]:
     return [f"{side} pixels", f"right on {right} of {CHECKPOINTS}", f"{seconds:.1f}", f"{passes:.1f}", *ratios]
 
 
-def save_images(images: Split, folder: Path) -> None:
-    pixels = images.inputs(torch.arange(len(images))).mul(255).round().byte()
+def save_images(images: Examples, folder: Path) -> None:
+    pixels = as_tensor(images).mul(255).round().byte()
     for index, (image, label) in enumerate(zip(pixels, images.labels, strict=True)):
         (place := folder / "train" / str(int(label))).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image.permute(1, 2, 0).numpy()).save(place / f"{index}.png")

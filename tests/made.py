@@ -9,6 +9,11 @@ import torch
 from PIL import Image
 from torch import nn
 
+from vprobe.data.examples import Data, Examples
+from vprobe.inputs.base import Preparation
+from vprobe.inputs.image_stores import ImageArray
+from vprobe.inputs.images import Images
+from vprobe.inputs.preprocess import Preprocess
 from vprobe.models.architectures import build
 from vprobe.records.estimate import Estimate
 from vprobe.records.record import CheckpointInfo, DataInfo, Fit, Record
@@ -28,6 +33,16 @@ def pictures(examples=60, side=8, classes=3, seed=0):
     colours, labels = blobs(examples, 3, classes, 0.3, seed)
     noise = torch.randn(examples, 3, side, side, generator=torch.Generator().manual_seed(seed))
     return (128 + 20 * colours[:, :, None, None] + 25 * noise).clamp(0, 255).byte(), labels
+
+
+def image_data(pixels, labels):
+    return Data("made-up", Examples(Images(ImageArray(pixels)), labels), None, tuple("abc"))
+
+
+def as_tensor(examples, positions=None, preprocess=None):
+    """The inputs at these positions, or all, as a network reads them."""
+    tensors = Preparation(preprocess or Preprocess()).applied_to(examples.inputs)
+    return tensors.read(torch.arange(len(examples)) if positions is None else positions).plain
 
 
 def fitted(model, x, y, steps=60, lr=0.02):

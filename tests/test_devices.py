@@ -14,13 +14,12 @@ from PIL import Image
 from torch import nn
 
 import vprobe
-from tests.made import blobs, pictures, small_mlp
+from tests.made import blobs, image_data, pictures, small_mlp
 from tests.pretend import pretend_gpu
-from vprobe.data import images
-from vprobe.data.batch import Batch
-from vprobe.data.preprocess import Preprocess
-from vprobe.data.split import ArraySource, Data, Split
 from vprobe.files import write_atomically
+from vprobe.inputs import image_stores as images
+from vprobe.inputs.batch import Batch
+from vprobe.inputs.preprocess import Preprocess
 from vprobe.models.batching import BatchSize
 from vprobe.notes import Caution
 from vprobe.runtime import devices, parallel
@@ -29,7 +28,7 @@ from zoo.feed import Feed
 from zoo.spec import RunSpec
 
 CPU = torch.device("cpu")
-DATA = Data("made-up", Split.of(ArraySource(pictures()[0], raw_images=True), pictures()[1]), None, tuple("abc"))
+DATA = image_data(pictures()[0], pictures()[1])
 SPEC = RunSpec(architecture="mlp", width=8, depth=1, z_dim=8, lr=0.01, lr_decay=1, precision="float32")
 SIZES = []
 
@@ -83,7 +82,7 @@ def test_a_set_that_is_too_large_for_the_gpu_stays_on_the_host():
     batches = []
     for memory in (2**30, 1000):
         with pretend_gpu(memory):
-            feed = Feed(DATA.train, SPEC, torch.device("cuda"))
+            feed = Feed(DATA.train, Preprocess(), SPEC, torch.device("cuda"))
             x, *_ = next(feed.epoch(8, shuffle=False))
             assert x.is_cuda and feed.stored.is_cuda == (memory > 1000)
             batches.append(x.cpu())
@@ -129,7 +128,7 @@ def test_large_images_are_decoded_in_threads_and_other_shapes_make_room(tmp_path
     decode = source.decode
     source.decode = lambda *arguments: threads.append(threading.get_ident()) or decode(*arguments)
     for size in (50, 40, 40):
-        assert source.read(torch.arange(8), Preprocess(size=size))[:, 0, 0, 0].tolist() == list(range(8))
+        assert source.read(torch.arange(8), Preprocess(size=size), CPU)[:, 0, 0, 0].tolist() == list(range(8))
     assert len(threads) == 16 and threading.get_ident() not in threads[8:] and source._room >= 0
 
 

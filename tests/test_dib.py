@@ -7,7 +7,8 @@ from torch import nn
 
 import vprobe
 from tests.made import blobs
-from vprobe.data.split import ArraySource, Split
+from vprobe.data.examples import Examples
+from vprobe.inputs.tensors import Array
 from vprobe.measures.subject import Subject
 from vprobe.probes.stack import Layers
 from vprobe.training.heads import NewHead, new_head_fit
@@ -89,7 +90,7 @@ def test_probes_cannot_memorize_a_gaussian_encoders_noise():
 
 def test_the_papers_search_shows_the_test_loss_rising_while_the_training_set_stays_fitted():
     parts = (blobs(60, 20, spread=4, seed=seed) for seed in (0, 1))
-    train, test = (Subject(None, Split.of(ArraySource(x), y), torch.device("cpu")) for x, y in parts)
+    train, test = (Subject(None, Examples.of(Array(x), y), torch.device("cpu")) for x, y in parts)
     ordinary, worst = (new_head_fit(train, test, NewHead(32, 1, gamma, steps=200, lr=0.01)) for gamma in (0, 0.02))
     losses = [test.loss for _, test in worst.search]
     assert len(losses) == 10 and losses == sorted(losses) and losses[-1] == worst.test.loss > 2 * ordinary.test.loss
@@ -152,7 +153,7 @@ def test_each_class_counts_alike():
 def test_the_worst_head_is_bad_only_where_it_can_tell_test_from_training_examples():
     def gaps(spread):
         parts = (blobs(60, 20, spread=spread, seed=seed) for seed in (0, 1))
-        train, test = (Subject(None, Split.of(ArraySource(x), y), torch.device("cpu")) for x, y in parts)
+        train, test = (Subject(None, Examples.of(Array(x), y), torch.device("cpu")) for x, y in parts)
         fits = [new_head_fit(train, test, NewHead(32, gamma=gamma)) for gamma in (0, 0.1)]
         return [fit.train.accuracy - fit.test.accuracy for fit in fits]
 

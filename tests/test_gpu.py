@@ -6,8 +6,7 @@ import warnings
 import torch
 
 import vprobe
-from tests.made import blobs, pictures, small_resnet
-from vprobe.data.split import ArraySource, Data, Split
+from tests.made import blobs, image_data, pictures, small_resnet
 from vprobe.models.architectures import build
 from vprobe.notes import Caution
 from zoo.spec import RunSpec
@@ -41,7 +40,7 @@ class AgainstTheCpu(unittest.TestCase):
 
     def test_training_converges(self):
         images, labels = pictures(300)
-        data = Data("made-up", Split.of(ArraySource(images, raw_images=True), labels), None, tuple("abc"))
+        data = image_data(images, labels)
         for extra in ({"augmentation": "crop-flip"}, {"regularizer": "dib", "beta": 0.1}):
             trainer = Trainer(RunSpec(width=16, z_dim=8, lr=0.01, **extra), data, torch.device("cuda"))
             for _ in range(15):

@@ -9,10 +9,20 @@ from torch._subclasses import FakeTensorMode
 
 import vprobe
 from benchmarks import gpu
-from tests.made import blobs, fitted, json_lines, pictures, save_folders, save_npz, small_mlp, small_resnet
+from tests.made import (
+    blobs,
+    fitted,
+    image_data,
+    json_lines,
+    pictures,
+    save_folders,
+    save_npz,
+    small_mlp,
+    small_resnet,
+)
 from tests.pretend import pretend_gpu
-from vprobe.data.preprocess import Preprocess
-from vprobe.data.split import ArraySource, Data, Split
+from vprobe.inputs.base import Preparation
+from vprobe.inputs.preprocess import Preprocess
 from vprobe.models.architectures import build
 from vprobe.probes.family import Family
 from vprobe.probes.information import Features, Probing, probe_losses
@@ -118,7 +128,7 @@ def test_a_checkpoint_is_recognized_and_measured(cli, tmp_path, data):
 )
 def test_training_lowers_the_loss(recipe):
     pixels, labels = pictures()
-    data = Data("made-up", Split.of(ArraySource(pixels, raw_images=True), labels), None, tuple("abc"))
+    data = image_data(pixels, labels)
     with pretend_gpu():
         trainer = Trainer(RunSpec(width=8, z_dim=8, lr=0.02, batch_size=20, **recipe), data, torch.device("cuda"))
         losses = [trainer.train_epoch() or trainer.loss for _ in range(5)]
@@ -129,13 +139,13 @@ def test_training_lowers_the_loss(recipe):
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 def test_images_go_to_the_gpu_once_and_are_resized_there(interpolation):
     pixels, labels = pictures()
-    split = Split.of(ArraySource(pixels, raw_images=True), labels).prepared(
-        Preprocess(size=14, interpolation=interpolation)
+    split = Preparation(Preprocess(size=14, interpolation=interpolation)).applied_to(
+        image_data(pixels, labels).train.inputs
     )
     with pretend_gpu() as pretence:
-        passes = [torch.cat([x.values for x in split.batches(10, "cuda")]) for _ in range(2)]
+        passes = [torch.cat([x.values for x in split.batches(10, torch.device("cuda"))]) for _ in range(2)]
     assert [size for size in pretence.copies["up"] if size > 10] == [pixels.numel()] and not pretence.copies["down"]
-    torch.testing.assert_close(passes[0], split.inputs(torch.arange(60)), atol=2.01 / 255, rtol=0)
+    torch.testing.assert_close(passes[0], split.read(torch.arange(60)).values, atol=2.01 / 255, rtol=0)
 
 
 def test_weight_noise_is_drawn_on_the_gpu():

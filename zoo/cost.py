@@ -9,18 +9,21 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from vprobe.checkpoints.catalogue import UNBUILDABLE, skeleton
+from vprobe.data.examples import Data, Examples
 from vprobe.data.named import NAMED
 from vprobe.data.reader import DataReader
-from vprobe.data.split import ArraySource, Data, Split
 from vprobe.errors import as_input_error, is_machine_fault
+from vprobe.inputs.base import Preparation
+from vprobe.inputs.preprocess import Preprocess
+from vprobe.inputs.tensors import Array
 from vprobe.measures.v_information import DRAWS
 from vprobe.probes.information import Probing
 from vprobe.probes.schedule import Schedule
 from vprobe.runtime.hardware import synchronize
 from vprobe.runtime.randomness import seeded
 from vprobe.standins.making import MOST_COPIES
-from vprobe.standins.neutral import MOST_EXAMPLES
-from zoo.feed import data_for
+from vprobe.standins.sampling import MOST_EXAMPLES
+from zoo.feed import preprocess_for, raw_data
 from zoo.spec import RunSpec
 from zoo.training import Trainer
 
@@ -67,7 +70,7 @@ def seconds_per_flop(run: RunSpec, reader: DataReader, device: torch.device) -> 
     count = max(size, classes)
     times = []
     with seeded("timing"):
-        split = Split.of(ArraySource(torch.randn(count, *shape)), torch.arange(count) % classes)
+        split = Examples(Array(torch.randn(count, *shape)), torch.arange(count) % classes)
         noise = Data("noise", split, None, tuple(map(str, range(classes))))
         try:
             trainer = Trainer(replace(run, pretrained=False, randaugment=0, max_epochs=1), noise, device)
@@ -102,5 +105,7 @@ def _dimensions(run: RunSpec, reader: DataReader) -> tuple[tuple[int, ...], int,
     if run.data in NAMED:
         named = NAMED[run.data]
         return (named.shape[0], *(run.input_size or side for side in named.shape[1:])), named.classes, named.train_size
-    data = data_for(RunSpec(run.data, input_size=run.input_size), reader)
-    return tuple(data.train.inputs(torch.arange(1)).shape[1:]), len(data.class_names), len(data.train)
+    whole = RunSpec(run.data, input_size=run.input_size)
+    data = raw_data(whole, reader)
+    first = Preparation(preprocess_for(whole, data) or Preprocess()).applied_to(data.train.inputs).read(torch.arange(1))
+    return tuple(first.values.shape[1:]), len(data.class_names), len(data.train)

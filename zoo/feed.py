@@ -7,14 +7,13 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.transforms import InterpolationMode, v2
 
-from vprobe.data.batch import Batch
+from vprobe.data.examples import Data, Examples
 from vprobe.data.named import NAMED
-from vprobe.data.preprocess import Preprocess, Statistics, parse_normalization
 from vprobe.data.reader import DataReader
-from vprobe.data.split import Data, Split
 from vprobe.errors import InputError
+from vprobe.inputs.base import Preparation
+from vprobe.inputs.preprocess import Preprocess, Statistics, parse_normalization
 from vprobe.models.architectures import pretraining
-from vprobe.models.estimators import suited_to_table
 from vprobe.runtime.hardware import free_bytes
 from zoo.spec import RunSpec
 
@@ -26,17 +25,17 @@ MOST_OF_FREE_MEMORY = 0.4
 def raw_data(spec: RunSpec, reader: DataReader) -> Data:
     """The run's data, cut and relabelled as its settings say."""
     data = reader.read(spec.data, spec.train_size, None, spec.label_noise or None)
-    suited_to_table(None, data)
+    Preparation().applied_to(data.train.inputs.take(torch.arange(1)))  # It refuses words, dates and IDs.
     return data
 
 
-def data_for(spec: RunSpec, reader: DataReader) -> Data:
-    """The run's data, with images resized and normalized as its settings say."""
-    data = raw_data(spec, reader)
-    if not data.train.source.raw_images:
-        return data
-    preprocess = Preprocess(size=spec.input_size, channels=3 if spec.pretrained else data.train.channels())
-    return data.prepared(preprocess.normalized(_normalization(spec)))
+def preprocess_for(spec: RunSpec, data: Data) -> Preprocess | None:
+    """How the run resizes and normalizes raw images. It is None for other inputs, which are used as they are."""
+    channels = data.train.inputs.channels()
+    if channels is None:
+        return None
+    reshaping = Preprocess(size=spec.input_size, channels=3 if spec.pretrained else channels)
+    return reshaping.normalized(_normalization(spec))
 
 
 def _normalization(spec: RunSpec) -> Statistics:
@@ -49,24 +48,24 @@ def _normalization(spec: RunSpec) -> Statistics:
 class Feed:
     """A run's training batches. Images are held as channels-last bytes; crops pad an eighth of the side with black."""
 
-    def __init__(self, split: Split, spec: RunSpec, device: torch.device) -> None:
-        parts = split.source.stream(list(split.rows.split(1024)), split.preprocess)
-        stored = torch.cat([Batch.of(part).values for part in parts])
+    def __init__(self, train: Examples, preprocess: Preprocess | None, spec: RunSpec, device: torch.device) -> None:
+        tensors = Preparation(preprocess or Preprocess()).applied_to(train.inputs)
+        stored = torch.cat([batch.values for batch in tensors.stored(torch.arange(len(train)).split(1024))])
         self.device = device
         self.shape = tuple(stored.shape[1:])
-        self.labels = split.labels.to(device)
+        self.labels = train.labels.to(device)
         self.images = stored.ndim == 4
         self.augmentation, self.randaugment = spec.augmentation, spec.randaugment
         for_images = {"augmentation", "randaugment", "cutmix"} & spec.non_defaults().keys()
         if for_images and not self.images:
             raise InputError(f"{min(for_images)} needs images, and the inputs have shape {self.shape}. Remove it.")
-        if spec.randaugment and not split.source.raw_images:
+        if spec.randaugment and preprocess is None:
             raise InputError("randaugment needs images that are not normalized yet. Give them as bytes, or remove it.")
         self.margin = max(1, min(self.shape[1:]) // 8) if "crop" in spec.augmentation else 0
         self.affine = None
-        if split.source.raw_images:
-            mean = torch.tensor(split.preprocess.mean, device=device).view(-1, 1, 1)
-            std = torch.tensor(split.preprocess.std, device=device).view(-1, 1, 1)
+        if preprocess is not None:
+            mean = torch.tensor(preprocess.mean, device=device).view(-1, 1, 1)
+            std = torch.tensor(preprocess.std, device=device).view(-1, 1, 1)
             self.affine = 1 / (std * (255 if stored.dtype == torch.uint8 else 1)), mean / std
         if self.images:
             stored = functional.pad(stored, (self.margin,) * 4).permute(0, 2, 3, 1)

@@ -11,9 +11,9 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from vprobe.checkpoints.contents import SUFFIXES
-from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.errors import InputError, UsageError, as_input_error, listed, unknown
 from vprobe.files import file_sha256, write_atomically
+from vprobe.inputs.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.plans.plan import Plan
 from vprobe.runtime.progress import track
 

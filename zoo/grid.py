@@ -11,9 +11,9 @@ from pydantic import PositiveInt
 
 from vprobe.data.loading import known_name
 from vprobe.data.named import NAMED
-from vprobe.data.preprocess import parse_normalization
 from vprobe.errors import InputError, as_input_error, unknown, validated
 from vprobe.files import read_text
+from vprobe.inputs.preprocess import parse_normalization
 from vprobe.measures.registry import requested
 from vprobe.models.architectures import OWN, PAPER_NETWORKS, pretraining, qualified
 from vprobe.pipeline.options import MeasureOptions

@@ -7,10 +7,11 @@ import torch
 
 from vprobe.data.reader import DataReader
 from vprobe.errors import DAMAGE, brief, is_machine_fault, is_out_of_memory
+from vprobe.inputs.base import Preparation
 from vprobe.notes import warn
 from vprobe.runtime.progress import log, track
 from vprobe.training.heads import NewHead, replace_head
-from zoo.feed import data_for, raw_data
+from zoo.feed import raw_data
 from zoo.spec import RunSpec
 from zoo.store import FORMAT, RunFolder, save_tensors, save_yaml
 from zoo.training import Trainer
@@ -21,8 +22,8 @@ TRAINING_PER_SAVING = 30
 
 def train(spec: RunSpec, folder: RunFolder, reader: DataReader, device: torch.device) -> None:
     """Train the run, from its saved state if it has one, and save its checkpoint."""
-    data = data_for(spec, reader)
-    fingerprint = raw_data(spec, reader).fingerprint
+    data = raw_data(spec, reader)
+    fingerprint = data.fingerprint
     trainer = Trainer(spec, data, device)
     threads = torch.get_num_threads()
     if folder.resume.exists():
@@ -43,7 +44,8 @@ def train(spec: RunSpec, folder: RunFolder, reader: DataReader, device: torch.de
         torch.set_num_threads(threads)
     trainer.keep_best()
     if spec.setting == "two-stage":
-        replace_head(trainer.network, data.train, NewHead(spec.head_width, spec.head_depth), spec.seed, device)
+        head = NewHead(spec.head_width, spec.head_depth)
+        replace_head(trainer.network, Preparation(trainer.preprocess), data.train, head, spec.seed, device)
     _save_checkpoint(trainer, folder, fingerprint)
 
 

@@ -137,7 +137,7 @@ def _distinct(runs: list[RunSpec], out: Path, reader: DataReader) -> list[RunSpe
     twins: dict[RunSpec, list[RunSpec]] = {}
     for run in runs:
         needs_a_look = run.data not in NAMED and (run.normalize or run.input_size)
-        has_images = raw_data(run, reader).train.source.raw_images if needs_a_look else True
+        has_images = raw_data(run, reader).train.inputs.channels() is not None if needs_a_look else True
         twins.setdefault(run.in_effect(has_images), []).append(run)
     if len(twins) < len(runs):
         pairs = ((vars(first), vars(other)) for first, *others in twins.values() for other in others)

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vprobe.data.split import Data
+from vprobe.data.examples import Data
 from vprobe.errors import brief
+from vprobe.inputs.preprocess import Preprocess
 from vprobe.models.architectures import build, signature, starting
 from vprobe.models.networks import Network
 from vprobe.notes import warn
@@ -19,7 +20,7 @@ from vprobe.records.record import RunInfo
 from vprobe.runtime.hardware import choose_precision, full_float32, precision_name, tuned_convolutions
 from vprobe.runtime.randomness import seeded
 from vprobe.training.dib import DIB
-from zoo.feed import Feed, mixed
+from zoo.feed import Feed, mixed, preprocess_for
 from zoo.spec import RunSpec
 
 # Compiling takes about a minute.
@@ -35,8 +36,9 @@ class Trainer:
 
     def __init__(self, spec: RunSpec, data: Data, device: torch.device) -> None:
         self.spec, self.device = spec, device
-        self.preprocess = data.train.preprocess
-        self.feed = Feed(data.train, spec, device)
+        preprocess = preprocess_for(spec, data)
+        self.preprocess = preprocess or Preprocess()
+        self.feed = Feed(data.train, preprocess, spec, device)
         self.model_args = spec.model_args(len(data.class_names), self.feed.shape)
         self.precision = _precision(spec.precision, device)
         self.dib: DIB | None = None

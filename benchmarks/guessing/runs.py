@@ -12,8 +12,9 @@ from torch.nn import functional
 from torchvision import transforms
 
 from benchmarks.guessing import networks
+from benchmarks.meters import as_tensor
 from vprobe.data.named import load_named
-from vprobe.data.preprocess import NORMALIZATIONS, Statistics
+from vprobe.inputs.preprocess import NORMALIZATIONS, Statistics
 from vprobe.models.architectures import build
 
 EXAMPLES, BATCH, SAVED_EPOCHS = 500, 50, (1, 4, 15, 50)
@@ -108,7 +109,7 @@ def _save_images(data: str, folder: Path) -> None:
         return
     name, (height, width) = DATA[data]
     split = load_named(name, None).train
-    pixels = split.inputs(torch.arange(EXAMPLES)).mul(255).round().byte()
+    pixels = as_tensor(split.take(torch.arange(EXAMPLES))).mul(255).round().byte()
     for row, (image, label) in enumerate(zip(pixels, split.labels, strict=False)):
         path = folder / CLASS_NAMES[label] / f"{row:03}.png"
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -21,19 +21,21 @@ from sklearn.pipeline import make_pipeline
 from torch import Tensor
 
 from vprobe.assessment.accuracy import estimated_accuracy
-from vprobe.assessment.answering import Answering
+from vprobe.assessment.evidence import Evidence
+from vprobe.assessment.gathering import calibrating_evidence, evidence_on
 from vprobe.assessment.shift import Unlabelled
 from vprobe.assessment.transport import matched_probabilities, within_chance
-from vprobe.data.frames import in_columns_of
+from vprobe.data.examples import Examples
 from vprobe.data.objects import as_data
-from vprobe.data.split import Split
 from vprobe.errors import NotApplicable
+from vprobe.models.model import Model
 from vprobe.pipeline.contestant import counts_of, scores_of
-from vprobe.pipeline.entrants import from_checkpoints, options_for
-from vprobe.pipeline.in_memory import InMemory
-from vprobe.pipeline.measurement import Measurement
-from vprobe.standins.calibration import confidence, matching_temperature
-from vprobe.standins.neutral import neutral_form
+from vprobe.pipeline.in_memory import HeldData
+from vprobe.pipeline.opening import open_models
+from vprobe.pipeline.options import RunOptions
+from vprobe.plans.loading import Loaded
+from vprobe.standins.calibration import confidence
+from vprobe.standins.making import StandIns
 from vprobe.stats.racing import Contestant, race
 from vprobe.stats.ranking import Score, best_first
 from vprobe.tables.model import ModelRow
@@ -45,37 +47,43 @@ import zoos as real_data  # noqa: E402
 LABELS, TEST_EXAMPLES, SHIFTED_EXAMPLES, BINS = 1000, 5000, 2000, 10
 MINILM = {"model": f"{HERE.parent}/choosing/text_zoo.py:Intents", "tokenizer": "sentence-transformers/all-MiniLM-L6-v2"}
 
+# A model's name, the model on its data, and its stand-ins.
+Opened = tuple[str, Loaded, StandIns]
+
 
 @dataclass
 class Zoo:
     """`models` gives each one's name with the model on its data."""
 
-    models: Callable[[], Iterator[tuple[str, Measurement]]]
+    models: Callable[[], Iterator[Opened]]
     changes: dict[str, shifts.Shift] = field(default_factory=dict)
 
 
 def of_files(folder: Path, every: int, data: Any = None, quick: bool = False, **flags: Any) -> Iterator[Any]:
     """Every so-manyth checkpoint of a folder."""
     files = sorted(str(file) for file in folder.rglob("*") if file.suffix in (".pt", ".pth", ".th"))[::every]
-    for entrant in from_checkpoints(files, data, flags, options_for(None, quick, 0, None), None):
-        with entrant.opened() as measurement:
-            yield str(Path(entrant.name).relative_to(folder)), measurement
+    options = RunOptions(quick=quick)
+    for ref in open_models(files, data, flags, None, options):
+        loaded = ref.open()
+        yield str(Path(ref.name).relative_to(folder)), loaded, options.stand_ins_for(loaded)
 
 
-def in_memory(models: dict[str, Any], train: Any, test: Any) -> Iterator[tuple[str, Measurement]]:
+def in_memory(models: dict[str, Any], train: Any, test: Any) -> Iterator[Opened]:
     """Models that share their data."""
-    data, options = InMemory(train, test), options_for(None, False, 0, None)
-    return ((name, data.measurement(model, options)) for name, model in models.items())
+    data, options = HeldData(train, test), RunOptions()
+    for name, model in models.items():
+        loaded = data.load(model, options)
+        yield name, loaded, options.stand_ins_for(loaded)
 
 
-def of_real_data(make: Callable[[Path], Any], shared: Path, work: Path) -> Iterator[tuple[str, Measurement]]:
+def of_real_data(make: Callable[[Path], Any], shared: Path, work: Path) -> Iterator[Opened]:
     """Every second model of one of the zoos in ../real-data."""
     zoo = make(shared)
     models = {"-".join(map(str, run.values())): model for run, model in list(zoo.models(work))[::2]}
     return in_memory(models, zoo.train, zoo.test)
 
 
-def bags_of_words(folder: Path) -> Iterator[tuple[str, Measurement]]:
+def bags_of_words(folder: Path) -> Iterator[Opened]:
     """Linear models on words, pairs of words, or pieces of words."""
     train, test = (
         (table.text, table.category) for table in map(pd.read_csv, (folder / "train.csv", folder / "test.csv"))
@@ -91,14 +99,14 @@ def bags_of_words(folder: Path) -> Iterator[tuple[str, Measurement]]:
     return in_memory(models, train, test)
 
 
-def later_census(shared: Path, year: int, test: Split) -> Split:
+def later_census(shared: Path, year: int, test: Examples) -> Examples:
     """Rows of a later year, in the form of these test examples."""
     rows, labels = (pd.read_parquet(shared / f"census/employment_MA_analysis{end}.pq") for end in ("", "_target"))
     table = rows.merge(labels, on="id").query(f"year == {year}").sample(SHIFTED_EXAMPLES, random_state=0)
     features = table[list(real_data.census(shared)[0])].astype(real_data.census(shared)[0].dtypes)
-    inputs = features if hasattr(test.source, "columns") else real_data.codes_and_ages(features)
+    inputs = features if test.inputs.columns else real_data.codes_and_ages(features)
     later = as_data((inputs, table["employed"].to_numpy()), None).train
-    return replace(later, source=in_columns_of(test.source, later.source))
+    return replace(later, inputs=test.inputs.conformed(later.inputs, str(year)))
 
 
 def all_zoos(shared: Path, work: Path) -> dict[str, Zoo]:
@@ -131,35 +139,42 @@ def calibration_error(logits: Tensor, labels: Tensor, temperature: float) -> flo
     return float(torch.stack([part.mean() for part in excess.tensor_split(BINS)]).abs().mean())
 
 
-def rows_of(answering: Answering, test: Split, zoo: Zoo) -> Iterator[dict[str, Any]]:
+def rows_of(
+    model: Model, stand_ins: StandIns, evidence: Evidence, test: Examples, zoo: Zoo
+) -> Iterator[dict[str, Any]]:
     """A row for the test set, and one for each shift. The real labels are no part of any."""
-    test = neutral_form(test).sample(LABELS + TEST_EXAMPLES, "report")
-    labelled, test = (test.subset(part) for part in torch.arange(len(test)).tensor_split([LABELS]))
-    with_labels, on_test = answering.on(labelled), answering.on(test)
-    real_temperature = matching_temperature(with_labels.logits, with_labels.outcomes.correct)
-    row = {"shift": "test set", "truth": on_test.fit().accuracy, "with_labels": with_labels.fit().accuracy}
-    row |= {"confidence": confidence(on_test.logits), "on_stand_ins": answering.tally.metrics()["accuracy"]}
+    test = test.sample(LABELS + TEST_EXAMPLES, "report")
+    labelled, test = (test.take(part) for part in torch.arange(len(test)).tensor_split([LABELS]))
+    with_labels, on_test = (Evidence(model.logits(part.inputs), part.labels) for part in (labelled, test))
+    real_temperature, calibrating = with_labels.fitted_temperature, calibrating_evidence(model, stand_ins, evidence)
+    row = {"shift": "test set", "truth": on_test.accuracy, "with_labels": with_labels.accuracy}
+    row |= {"confidence": confidence(on_test.logits), "on_stand_ins": evidence.accuracy}
     with suppress(NotApplicable):
-        row |= vars(estimated_accuracy(answering))
-    for name, temperature in {"raw": 1, "assess": answering.temperature(), "labels": real_temperature}.items():
+        row |= vars(estimated_accuracy(model, stand_ins, evidence))
+    advised = calibrating.temperature(stand_ins.checks["accuracy"])
+    for name, temperature in {"raw": 1, "assess": advised, "labels": real_temperature}.items():
         row[f"ece_{name}"] = calibration_error(on_test.logits, test.labels, temperature)
     yield row
-    some = test.subset(torch.arange(min(len(test), SHIFTED_EXAMPLES)))
+    some = test.take(torch.arange(min(len(test), SHIFTED_EXAMPLES)))
     changes = (
         {"none": lambda split: split, "other shares": shifts.with_other_shares, **zoo.changes} if zoo.changes else {}
     )
     for name, change in changes.items():
-        yield {"shift": name} | under_shift(answering, change(some), real_temperature)
+        yield {"shift": name} | under_shift(model, stand_ins, calibrating, change(some), real_temperature)
 
 
-def under_shift(answering: Answering, shifted: Split, real_temperature: float) -> dict[str, Any]:
+def under_shift(
+    model: Model, stand_ins: StandIns, calibrating: Evidence, shifted: Examples, real_temperature: float
+) -> dict[str, Any]:
     """The estimate, the same with a temperature from real labels, and raw confidence."""
-    unlabelled = Unlabelled(answering, shifted)
+    pool, labels = stand_ins.pool, shifted.sample(len(shifted), "unlabelled").labels
+    unlabelled = Unlabelled(model, shifted.inputs, calibrating, pool)
+    usual_shares = pool.labels.bincount(minlength=model.classes) / len(pool)
     found, _ = unlabelled.result()
     probabilities = (unlabelled.logits / real_temperature).softmax(1)
-    shares = within_chance(probabilities.mean(0), answering.usual_shares, len(shifted), len(answering.maker.sample))
+    shares = within_chance(probabilities.mean(0), usual_shares, len(shifted), len(pool))
     return {
-        "truth": float((unlabelled.logits.argmax(1) == unlabelled.inputs.labels).double().mean()),
+        "truth": float((unlabelled.logits.argmax(1) == labels).double().mean()),
         "value": found.value,
         "with_labels": float(matched_probabilities(probabilities, shares).mean()),
         "confidence": confidence(unlabelled.logits),
@@ -182,12 +197,11 @@ def raced(scores: dict[str, dict[int, dict[str, Score]]]) -> pd.DataFrame:
 def table_of(zoo: Zoo) -> pd.DataFrame:
     """All rows of all its models."""
     rows, scores = [], {}
-    for name, measurement in zoo.models():
-        answering = Answering(measurement.subject, "auto")
-        rows += [{"model": name} | row for row in rows_of(answering, measurement.data.test, zoo)]
-        made, classes = answering.made, answering.subject.classes
-        in_order = answering.predictions[made.spread_order()]
-        scores[name] = {count: scores_of(in_order[:count], made, classes, "same") for count in counts_of(made)}
+    for name, loaded, stand_ins in zoo.models():
+        model, evidence = loaded.model, evidence_on(loaded.model, stand_ins)
+        rows += [{"model": name} | row for row in rows_of(model, stand_ins, evidence, loaded.data.test, zoo)]
+        in_order = evidence.logits.argmax(1)[stand_ins.spread_order()]
+        scores[name] = {count: scores_of(in_order[:count], stand_ins, model.classes) for count in counts_of(stand_ins)}
     return pd.DataFrame(rows).merge(raced(scores), how="left", on=["model", "shift"])
 
 

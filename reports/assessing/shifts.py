@@ -3,25 +3,25 @@
 import io
 import random
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 from PIL import Image, ImageFilter
 
-from vprobe.data.preprocess import Preprocess
-from vprobe.data.split import ArraySource, Split
-from vprobe.data.text import Texts
+from vprobe.data.examples import Examples
+from vprobe.inputs.image_stores import ImageArray
+from vprobe.inputs.images import Images
+from vprobe.inputs.texts import Texts
 
-Shift = Callable[[Split], Split]
+Shift = Callable[[Examples], Examples]
 
 
-def of_images(change: Callable[[Image.Image], Image.Image], test: Split) -> Split:
+def of_images(change: Callable[[Image.Image], Image.Image], test: Examples) -> Examples:
     """Each image is changed at its stored size."""
-    pixels = test.source.read(test.rows, Preprocess()).permute(0, 2, 3, 1).numpy()
+    pixels = test.inputs.plain().transpose(0, 2, 3, 1)
     changed = np.stack([np.asarray(change(Image.fromarray(image))) for image in pixels])
-    return Split.of(ArraySource(torch.tensor(changed).permute(0, 3, 1, 2), raw_images=True), test.labels)
+    return Examples(Images(ImageArray(torch.tensor(changed).permute(0, 3, 1, 2))), test.labels)
 
 
 def jpeg(image: Image.Image) -> Image.Image:
@@ -37,7 +37,7 @@ def noise(image: Image.Image, generator: np.random.Generator = np.random.default
     return Image.fromarray((pixels + generator.normal(0, 0.05 * 255, pixels.shape)).clip(0, 255).astype(np.uint8))
 
 
-def with_typing_errors(rate: float, test: Split) -> Split:
+def with_typing_errors(rate: float, test: Examples) -> Examples:
     """So many of the letters are dropped, doubled or replaced."""
     generator = random.Random(0)
 
@@ -45,15 +45,14 @@ def with_typing_errors(rate: float, test: Split) -> Split:
         is_hit = letter.isalpha() and generator.random() < rate
         return generator.choice(["", 2 * letter, chr(generator.randrange(97, 123))]) if is_hit else letter
 
-    assert isinstance(test.source, Texts)
-    sentences = ["".join(map(typed, sentence)) for [sentence] in test.source.of_rows(test.rows)]
-    return Split.of(replace(test.source, columns=[sentences]), test.labels)
+    sentences = ["".join(map(typed, sentence)) for sentence in test.inputs.plain()]
+    return Examples(Texts([sentences], "typing errors"), test.labels)
 
 
-def with_other_shares(test: Split) -> Split:
+def with_other_shares(test: Examples) -> Examples:
     """Every second class keeps a quarter of its examples."""
     is_kept = (test.labels % 2 == 0) | (torch.rand(len(test), generator=torch.Generator().manual_seed(0)) < 0.25)
-    return test.subset(is_kept.nonzero()[:, 0])
+    return test.take(is_kept.nonzero()[:, 0])
 
 
 OF_IMAGES: dict[str, Shift] = {

@@ -14,7 +14,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from vprobe.pipeline.entrants import from_checkpoints, options_for
+from vprobe.pipeline.from_files import measurement_of
+from vprobe.pipeline.options import MeasureOptions
 from vprobe.probes.family import Family
 from vprobe.probes.information import Features, Probing, probe_losses
 from vprobe.probes.nuisances import base_expansion, class_means, surprise
@@ -69,12 +70,11 @@ def main(shared: Path) -> None:
     """Write authors-code.md beside this file."""
     flags = {"model": f"{shared}/vgg-zoo/nets.py:Vgg", "train_size": 2000, "normalize": "cifar10"}
     ways, rows = {way for pair in PAIRS.values() for way in pair}, []
-    options = options_for(None, False, 0, None)
-    for entrant in from_checkpoints([str(shared / "vgg-zoo")], "cifar10", flags, options, None):
-        with entrant.opened() as measurement:
-            subject = measurement.subject
-            if subject.fit().loss < CONVERGED:
-                rows.append({way: minimality(subject.features, subject.labels, way) for way in ways})
+    options = MeasureOptions()
+    for file in sorted(shared.glob("vgg-zoo/*.pt")):
+        subject = measurement_of(file, "cifar10", flags, options).subject
+        if subject.fit().loss < CONVERGED:
+            rows.append({way: minimality(subject.features, subject.labels, way) for way in ways})
     values = pd.DataFrame(rows)
     cells = [[name, f"{values[text].corr(values[code], 'kendall'):.2f}"] for name, (text, code) in PAIRS.items()]
     note = f"The {len(rows)} converged models of vgg-zoo, without noise. V has 8 units, since 128 memorize these sets."

@@ -15,7 +15,7 @@ from scipy.stats import kendalltau
 from zoos import ZOOS, Zoo
 
 import vprobe
-from vprobe.data.objects import as_data
+from vprobe.pipeline.in_memory import HeldData
 from vprobe.report.markup import markdown
 from vprobe.text_table import Table
 
@@ -71,7 +71,7 @@ class Measured:
 
     def estimates(self, stand_ins: Any = None) -> list[vprobe.Estimate]:
         """gap_score of each model."""
-        data = as_data(self.zoo.train, None, labels_are_names=hasattr(self.models[0], "predict"))
+        data = HeldData(self.zoo.train)
         records = (vprobe.measure(model, data, measures="gap_score", stand_ins=stand_ins) for model in self.models)
         return [record.measures["gap_score"] for record in records]
 

@@ -137,8 +137,8 @@ def long_tailed(shared: Path) -> Zoo:
     sizes = [round(600 / 20 ** (label / 9)) for label in range(10)]
     rows = torch.cat([(data.train.labels == label).nonzero()[-size:, 0] for label, size in enumerate(sizes)])
     train, test = (
-        (functional.avg_pool2d(split.inputs(torch.arange(len(split))), 2) * 4 - 2, split.labels)
-        for split in (data.train.subset(rows), data.test)
+        (functional.avg_pool2d(torch.tensor(split.inputs.plain()) / 255, 2) * 4 - 2, split.labels)
+        for split in (data.train.take(rows), data.test)
     )
 
     def fit(run: Run) -> nn.Module:

@@ -17,8 +17,8 @@ from torch import nn
 
 from tests.made import fitted, json_lines, pictures, save_npz, small_resnet
 from vprobe.checkpoints.contents import read_checkpoint
-from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.errors import InputError
+from vprobe.inputs.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.models.architectures import build
 
 

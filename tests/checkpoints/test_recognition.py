@@ -10,7 +10,7 @@ import timm
 import torch
 from torchvision import datasets, models
 
-from tests.made import fitted, json_lines, save_folders
+from tests.made import as_tensor, fitted, json_lines, save_folders
 from vprobe.checkpoints.contents import Checkpoint
 from vprobe.checkpoints.recognition import candidates
 from vprobe.data.loading import load_data
@@ -116,4 +116,6 @@ def test_cifar10_is_the_same_in_every_layout(shared, tmp_path):
     rows = torch.arange(0, 10_000, 37)
     for data in others:
         for split, expected in ((data.train, pickles.train), (data.test, pickles.test)):
-            assert torch.equal(split.labels, expected.labels) and torch.equal(split.inputs(rows), expected.inputs(rows))
+            assert torch.equal(split.labels, expected.labels) and torch.equal(
+                as_tensor(split, rows), as_tensor(expected, rows)
+            )

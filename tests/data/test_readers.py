@@ -14,19 +14,19 @@ from PIL import Image
 from scipy.io import savemat
 from torchvision import datasets
 
-from tests.made import pictures, save_folders, save_npz
-from vprobe.data import named, objects, split
+from tests.made import as_tensor, pictures, save_folders, save_npz
+from vprobe.data import datasets as streams
+from vprobe.data import examples, named, objects
+from vprobe.data.indices import read_indices
 from vprobe.data.labels import with_label_noise
-from vprobe.data.loading import load_data, read_indices
+from vprobe.data.loading import load_data
 from vprobe.data.numbering import renumbered, usual_orders
-from vprobe.data.preprocess import Preprocess
 from vprobe.errors import InputError
+from vprobe.inputs.preprocess import Preprocess
 
 
-def contents(part):
-    return sorted(
-        (int(y), x.sum().item()) for x, y in zip(part.inputs(torch.arange(len(part))), part.labels, strict=True)
-    )
+def contents(part, preprocess=None):
+    return sorted((int(y), x.sum().item()) for x, y in zip(as_tensor(part, None, preprocess), part.labels, strict=True))
 
 
 def test_npz_folders_parquet_and_a_callable_hold_the_same(tmp_path):
@@ -52,14 +52,14 @@ def test_untidy_folders(tmp_path):
     Image.new("RGBA", (5, 5), (255, 0, 0, 255)).save(root / "train/bee/alpha.png")
     (root / "train/aardvark").mkdir()
     Image.new("RGB", (8, 8)).save(root / "train/aardvark/only.JPG")
-    data = load_data(str(root)).prepared(Preprocess(size=8, channels=3))
+    data = load_data(str(root))
     assert data.class_names == ("aardvark", "ant", "bee", "cat")
     assert data.train.labels.bincount().tolist() == [1, 21, 21, 20]
     assert data.test.labels.unique().tolist() == [1, 2, 3]
-    assert {(1, 192.0), (2, 64.0)} <= set(contents(data.train))
+    assert {(1, 192.0), (2, 64.0)} <= set(contents(data.train, Preprocess(size=8, channels=3)))
     (root / "train/cat/002.png").write_bytes(b"not an image")
     with pytest.raises(InputError, match=r"002\.png: unreadable image"):
-        contents(load_data(str(root)).prepared(Preprocess(size=8)).train)
+        contents(load_data(str(root)).train, Preprocess(size=8))
 
 
 def test_labels_that_skip_numbers_fit_either_kind_of_head(tmp_path):
@@ -93,7 +93,7 @@ def test_official_formats(tmp_path, monkeypatch):
     for name, expected in (("svhn", pixels), ("cifar100", pixels), ("fashion-mnist", pixels[:, :1, :28, :28])):
         data = load_data(name, tmp_path)
         assert data.test.labels.tolist() == [0, 3]
-        np.testing.assert_allclose(data.train.inputs(torch.arange(2)), expected / 255, atol=1e-6)
+        np.testing.assert_allclose(as_tensor(data.train, torch.arange(2)), expected / 255, atol=1e-6)
 
 
 @pytest.fixture
@@ -126,11 +126,11 @@ def test_the_overlay_keeps_the_image_class_and_draws_the_digit(tmp_path, monkeyp
     monkeypatch.setattr(named, "_stored_split", lambda name, *_: sets[name])
     images, digits = (load_data(name, tmp_path).train for name in ("cifar10+mnist", "cifar10+mnist-digit"))
     assert images.labels.tolist() == [9, 8, 7, 6]
-    assert (255 * images.inputs(torch.arange(4))[:, 2, 16, 16]).round().tolist() == digits.labels.tolist()
+    assert (255 * as_tensor(images, torch.arange(4))[:, 2, 16, 16]).round().tolist() == digits.labels.tolist()
 
 
 def test_too_many_examples_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(split, "MOST_EXAMPLES", 10)
+    monkeypatch.setattr(examples, "MOST_EXAMPLES", 10)
     with pytest.raises(InputError, match="over the limit"):
         load_data(str(save_npz(tmp_path / "a.npz")))
     # Its first row would be refused too, if it were read.
@@ -161,16 +161,16 @@ class Stream(torch.utils.data.IterableDataset):
     "example", [lambda row: torch.ones(3), lambda row: torch.ones(1 + row % 3).long(), lambda row: f"word {row}"]
 )
 def test_an_endless_stream_is_refused(monkeypatch, example):
-    monkeypatch.setattr(objects, "ENDLESS_EXAMPLES", 300)
+    monkeypatch.setattr(streams, "ENDLESS_EXAMPLES", 300)
     with pytest.raises(InputError, match="seems endless"):
         objects.as_data(Stream(example), None)
 
 
 def test_a_long_stream_that_states_its_length_is_read(monkeypatch):
-    monkeypatch.setattr(objects, "ENDLESS_EXAMPLES", 300)
+    monkeypatch.setattr(streams, "ENDLESS_EXAMPLES", 300)
     monkeypatch.setattr(Stream, "__len__", lambda self: self.count, raising=False)
     train = objects.as_data(Stream(lambda row: torch.tensor([row, 0.0]), 700), None).train
-    assert train.inputs(train.rows)[:, 0].tolist() == list(range(700))
+    assert as_tensor(train, train.rows)[:, 0].tolist() == list(range(700))
 
 
 SPAWNING = """import torch
@@ -184,7 +184,7 @@ def data(): return DataLoader(Own(), 4, num_workers=1, multiprocessing_context="
 def test_a_files_loader_with_spawned_workers(tmp_path):
     (tmp_path / "spawning.py").write_text(SPAWNING)
     train = load_data(f"{tmp_path}/spawning.py:data").train
-    assert train.inputs(train.rows)[:, 0].tolist() == list(range(20))
+    assert as_tensor(train, train.rows)[:, 0].tolist() == list(range(20))
 
 
 @pytest.mark.parametrize("labels", [torch.tensor([[1, 1], [0, 1], [0, 0]]), [[0, 2], [1], []]])

@@ -14,10 +14,9 @@ import torch
 from torch import nn
 
 import vprobe
-from tests.made import blobs, fitted, json_lines, save_folders
+from tests.made import as_tensor, blobs, fitted, json_lines, save_folders
 from vprobe.data.loading import load_data
 from vprobe.errors import InputError
-from vprobe.models.estimators import suited_to_table
 
 
 def workbook(table):
@@ -57,7 +56,7 @@ def written(folder, name, content):
 @pytest.mark.parametrize("name", SAVINGS)
 def test_every_way_of_saving_gives_the_clean_result(tmp_path, name):
     data = load_data(written(tmp_path, name, SAVINGS[name]))
-    assert torch.equal(data.train.inputs(torch.arange(12)), X)
+    assert torch.equal(as_tensor(data.train, torch.arange(12)), X)
     assert [data.class_names[label] for label in data.train.labels] == list(TABLE.kind)
 
 
@@ -81,7 +80,7 @@ def test_every_way_of_saving_gives_the_clean_result(tmp_path, name):
 def test_what_cannot_be_read_is_named_by_row_and_column(tmp_path, table, message):
     content = table.to_csv(index=False) if isinstance(table, pd.DataFrame) else table
     with pytest.raises(InputError, match=rf"t\.csv.*{message}"):
-        suited_to_table(None, load_data(written(tmp_path, "t.csv", content)))
+        as_tensor(load_data(written(tmp_path, "t.csv", content)).train)
 
 
 def test_text_is_kept_as_written_with_or_without_quoting(tmp_path):
@@ -96,7 +95,7 @@ def test_text_is_kept_as_written_with_or_without_quoting(tmp_path):
     table = pd.DataFrame({"review": texts, "stars": [1, 2] * 3})
     bare = "review\tstars\n" + "".join(f"{text}\t{stars}\n" for text, stars in table.values)
     for name, content in (("bare.tsv", bare), ("quoted.tsv", table.to_csv(sep="\t")), ("t.csv", table.to_csv())):
-        assert load_data(written(tmp_path, name, content)).train.source.columns == [texts]
+        assert load_data(written(tmp_path, name, content)).train.inputs.lists == [texts]
 
 
 def test_splits_by_file_or_by_column_and_test_columns_by_name(tmp_path):
@@ -106,7 +105,7 @@ def test_splits_by_file_or_by_column_and_test_columns_by_name(tmp_path):
     TABLE[9:][["c", "kind", "b", "a"]].to_csv(tmp_path / "set/validation.csv")
     TABLE.assign(split=["train"] * 9 + ["test"] * 3).to_csv(tmp_path / "one.csv")
     for data in map(load_data, (str(tmp_path / "set"), str(tmp_path / "one.csv"))):
-        assert len(data.train) == 9 and torch.equal(data.test.inputs(torch.arange(3)), X[9:])
+        assert len(data.train) == 9 and torch.equal(as_tensor(data.test, torch.arange(3)), X[9:])
 
 
 @pytest.mark.parametrize(
@@ -123,8 +122,8 @@ def test_an_id_or_a_date_is_named_and_can_be_dropped(tmp_path, extra, suffix):
     [name], file = extra, str(tmp_path / f"t.{suffix}")
     getattr(TABLE.assign(**extra), f"to_{suffix}")(file)
     with pytest.raises(InputError, match=f"--drop '{name}'"):
-        suited_to_table(None, load_data(file))
-    assert torch.equal(load_data(file, drop=name).train.inputs(torch.arange(12)), X)
+        as_tensor(load_data(file).train)
+    assert torch.equal(as_tensor(load_data(file, drop=name).train, torch.arange(12)), X)
 
 
 def test_a_named_index_is_pointed_out(tmp_path):
@@ -142,7 +141,7 @@ def test_a_class_may_have_its_columns_name(tmp_path, name):
 
 def test_y_beside_x_is_a_coordinate(tmp_path):
     table = pd.DataFrame({"x": range(12), "y": [0, 1] * 6, "kind": TABLE.kind})
-    assert load_data(written(tmp_path, "t.csv", table.to_csv(index=False))).train.source.features == ("x", "y")
+    assert load_data(written(tmp_path, "t.csv", table.to_csv(index=False))).train.inputs.columns == ("x", "y")
 
 
 def test_kaggles_layout_with_a_very_long_cell(tmp_path):
@@ -151,7 +150,7 @@ def test_kaggles_layout_with_a_very_long_cell(tmp_path):
     table.drop(columns="target").to_csv(tmp_path / "test.csv", index=False)
     table.drop(columns="text").to_csv(tmp_path / "sample_submission.csv", index=False)
     data = load_data(str(tmp_path))
-    assert data.train.source.columns == [list(table.text)]
+    assert data.train.inputs.lists == [list(table.text)]
     assert data.test is None and [note.code for note in data.notes] == ["unused_split"]
 
 
@@ -162,7 +161,7 @@ def test_one_file_that_holds_its_splits_by_name(tmp_path):
         for name, table in splits.items():
             table.to_excel(book, sheet_name=name.title())
     for data in (load_data(str(tmp_path / name)) for name in ("t.json", "t.xlsx")):
-        assert len(data.train) == 9 and torch.equal(data.test.inputs(torch.arange(3)), X[9:])
+        assert len(data.train) == 9 and torch.equal(as_tensor(data.test, torch.arange(3)), X[9:])
 
 
 def test_lists_of_labels_are_refused(tmp_path):
@@ -177,7 +176,7 @@ def test_a_table_of_image_paths_holds_what_the_folders_do(tmp_path):
     pd.DataFrame(rows).to_csv(tmp_path / "list.csv")
     table, folders = (load_data(str(path)).train for path in (tmp_path / "list.csv", tmp_path))
     assert torch.equal(table.labels, folders.labels) and torch.equal(
-        table.inputs(table.rows), folders.inputs(table.rows)
+        as_tensor(table, table.rows), as_tensor(folders, table.rows)
     )
 
 

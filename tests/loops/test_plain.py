@@ -8,11 +8,12 @@ from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, SubsetRandomSampler, TensorDataset
 
 import vprobe
-from tests.made import blobs, small_mlp
+from tests.made import as_tensor, blobs, small_mlp
 from tests.text import tiny
 from vprobe.callbacks.transformers import _text_columns
-from vprobe.data.detokenizing import with_wording
 from vprobe.data.objects import as_data
+from vprobe.data.sentences import with_sentences
+from vprobe.models.tokenizing import Tokenizing
 
 
 class Holder(nn.Module):
@@ -50,7 +51,7 @@ def test_what_a_users_sampler_leaves_out_is_no_training_data():
     dataset = TensorDataset(torch.arange(30.0)[:, None], torch.arange(30) % 3)
     loader = DataLoader(dataset, 4, sampler=OnlyEven(DistributedSampler(dataset, 3, 1)))
     train = as_data(loader, None).train
-    assert train.inputs(torch.arange(len(train))).flatten().tolist() == list(range(0, 30, 2))
+    assert as_tensor(train, torch.arange(len(train))).flatten().tolist() == list(range(0, 30, 2))
 
 
 def test_a_loader_gives_the_examples_of_all_processes():
@@ -60,7 +61,7 @@ def test_a_loader_gives_the_examples_of_all_processes():
     dealt = DataLoader(dataset, 4, sampler=DistributedSampler(dataset, 3, 1))
     for loader, first in ((sharded, 10), (dealt, 0)):
         train = as_data(loader, None).train
-        assert train.inputs(torch.arange(len(train))).flatten().tolist() == list(range(first, 30))
+        assert as_tensor(train, torch.arange(len(train))).flatten().tolist() == list(range(first, 30))
 
 
 def test_sentences_are_taken_as_written_where_the_set_has_them_and_the_tokenizer_is_left_alone():
@@ -69,8 +70,9 @@ def test_sentences_are_taken_as_written_where_the_set_has_them_and_the_tokenizer
     written = ["My card?", "Lost CARDS, my", "my card lost my card lost"]
     rows = [{"id": "a", "text": text} for text in written]
     data = as_data((dict(tokenizer(written, truncation=True, max_length=7)), [0, 1, 0]), None)
-    found = [with_wording(data, tokenizer, columns, 512).train.wording for columns in (_text_columns(rows), ())]
-    assert found[0].texts.columns == [written]
-    assert found[1].texts.columns[0][1:] == ["lost cards [UNK] my", "my card lost my card"]
+    tokenize = Tokenizing(tokenizer, nn.Identity())
+    found = [with_sentences(data, tokenize, columns).train.inputs.sentences for columns in (_text_columns(rows), ())]
+    assert found[0].lists == [written]
+    assert found[1].lists[0][1:] == ["lost cards [UNK] my", "my card lost my card"]
     assert tokenizer.backend_tokenizer.truncation["max_length"] == 7
-    assert with_wording(data, tiny.tokenizer(), (), 512).notes[0].code == "stand_ins_of_tokens"
+    assert with_sentences(data, Tokenizing(tiny.tokenizer(), nn.Identity())).notes[0].code == "stand_ins_of_tokens"

@@ -4,9 +4,10 @@ from torch.nn import functional
 
 from tests.made import blobs, small_mlp
 from vprobe.data.objects import as_data
+from vprobe.inputs.base import Preparation
 from vprobe.measures.draws import Draws, Sample
 from vprobe.measures.subject import Subject
-from vprobe.models.classifier import Classifier
+from vprobe.models.torch_model import TorchModel
 
 
 def test_thinning_keeps_the_mean_and_adds_little_variance():
@@ -27,7 +28,11 @@ def test_thinning_keeps_the_mean_and_adds_little_variance():
 def test_sampled_gradients_and_rises_average_to_those_of_the_whole_set(monkeypatch, few):
     monkeypatch.setattr("vprobe.measures.draws.FEW", few)
     model, (x, y) = small_mlp(), blobs(600)
-    subject = Subject(Classifier(model, x[:2]), as_data((x, y), None).train, torch.device("cpu"))
+    subject = Subject(
+        TorchModel(model, Preparation(), train := as_data((x, y)).train, torch.device("cpu")),
+        train,
+        torch.device("cpu"),
+    )
     subject.classifier.batch_size = 20
     function, generator = subject.function(), torch.Generator().manual_seed(0)
     function.move(0.3 * torch.randn(len(function.weights), generator=generator))

@@ -8,8 +8,9 @@ from torch.overrides import TorchFunctionMode
 import vprobe
 from tests.made import blobs
 from vprobe.data.objects import as_data
+from vprobe.inputs.base import Preparation
 from vprobe.measures.subject import Subject
-from vprobe.models.classifier import Classifier
+from vprobe.models.torch_model import TorchModel
 
 EXAMPLES, CLASSES = 3300, 1100
 
@@ -51,6 +52,10 @@ def test_no_measure_holds_all_logits(model):
 
 def test_a_plugin_can_still_have_them(model):
     x, y = blobs(EXAMPLES, classes=CLASSES)
-    subject = Subject(Classifier(model, x[:2]), as_data((x, y), None).train, torch.device("cpu"))
+    subject = Subject(
+        TorchModel(model, Preparation(), train := as_data((x, y)).train, torch.device("cpu")),
+        train,
+        torch.device("cpu"),
+    )
     torch.testing.assert_close(subject.logits, model(x))
     assert torch.equal(subject.predictions, subject.logits.argmax(1))

@@ -16,7 +16,6 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.svm import LinearSVC
 from torch import nn
 
 import vprobe
@@ -61,8 +60,8 @@ def test_a_pipeline_gets_its_dataframe_and_measures_of_networks_say_what_they_ne
 
 def test_stand_ins_keep_words_counts_and_empty_cells():
     table, labels = people()
-    made = vprobe.stand_ins((table, labels), "near").made.split
-    rows = made.source.frame(made.rows)
+    made = vprobe.stand_ins((table, labels), "near").made.examples
+    rows = made.inputs.plain()
     assert rows.dtypes.equals(table.dtypes) and rows.income.isna().any() and rows.town.isna().any()
     assert all(rows[name].dropna().isin(table[name]).all() for name in ("town", "visits", "dose"))
 
@@ -129,11 +128,6 @@ def test_a_pipeline_on_sentences():
     record = vprobe.measure(model, (texts, labels), measures="gap_score")
     assert_fit(record.train, model, texts, labels)
     assert record.measures["gap_score"].settings["stand_ins"] == "reframe"
-
-
-def test_an_estimator_without_probabilities_is_refused():
-    with pytest.raises(vprobe.InputError, match="without predict_proba"):
-        vprobe.measure(LinearSVC().fit(*blobs()), blobs())
 
 
 class TakesFrames(nn.Module):

@@ -15,8 +15,8 @@ from torch import nn
 
 import vprobe
 from tests.made import blobs, fitted, json_lines, record
-from vprobe.measures.subject import Subject
-from vprobe.pipeline.measurement import Measurement
+from vprobe.models.torch_model import TorchModel
+from vprobe.plans.loading import FIXED_INPUTS
 
 TRAIN = blobs(1200, 8, 4, spread=2.2)
 NETS = "from torch.nn import *\ndef Net(): return Sequential(Linear(8, 12), ReLU(), Linear(12, 4))"
@@ -57,28 +57,29 @@ def test_those_that_finish_have_the_values_of_measure_and_losers_stop(metric):
 
 def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_twice(cli, folder, monkeypatch):
     passes, alive, most_alive = [], weakref.WeakSet(), []
-    one_pass, begin = Subject._one_pass, Measurement.__init__
+    outputs, begin = TorchModel.outputs, TorchModel.__init__
 
-    def counted(subject, keep):
-        passes.append((subject._is_trained_on, len(subject)))
-        return one_pass(subject, keep)
+    def counted(model, inputs):
+        passes.append((inputs.stored_count == len(TRAIN[1]), len(inputs)))
+        return outputs(model, inputs)
 
-    def begun(measurement, *arguments):
-        gc.collect(1)
+    def begun(model, *arguments):
+        gc.collect()
         most_alive.append(len(alive))
-        alive.add(measurement)
-        begin(measurement, *arguments)
+        alive.add(model)
+        begin(model, *arguments)
 
     monkeypatch.setenv("VPROBE_CACHE_DIR", "cache")
     monkeypatch.setattr("vprobe.pipeline.contestant.FOLD_SAMPLE", 600)
-    monkeypatch.setattr(Subject, "_one_pass", counted)
-    monkeypatch.setattr(Measurement, "__init__", begun)
+    monkeypatch.setattr(TorchModel, "outputs", counted)
+    monkeypatch.setattr(TorchModel, "__init__", begun)
     first = json_lines(cli("rank", folder, *FLAGS, "--json"))
-    assert {size for is_training, size in passes if is_training} == {250, 600} and max(most_alive) <= 1
+    assert {size for is_training, size in passes if is_training} == {FIXED_INPUTS, 250, 600} and max(most_alive) == 0
     assert sum(size for is_training, size in passes if not is_training) == sum(row["stand_ins_seen"] for row in first)
     passes.clear()
     assert json_lines(cli("rank", *sorted(Path(folder).iterdir(), reverse=True), *FLAGS, "--json")) == first
-    assert not passes and first[0]["stand_in_accuracy"] == vprobe.rank(models(), train=TRAIN)[0].stand_in_accuracy
+    assert passes == [(True, FIXED_INPUTS)] * len(first)
+    assert first[0]["stand_in_accuracy"] == vprobe.rank(models(), train=TRAIN)[0].stand_in_accuracy
 
 
 @pytest.mark.parametrize("trees", [30, 1])

@@ -1,16 +1,22 @@
 """A value never outlives its cause, and values that cannot be compared are not pooled."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
+import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import vprobe
 from tests.made import SAMPLES, blobs, json_lines, record, small_mlp
@@ -297,3 +303,52 @@ def test_a_cut_record_of_other_settings_is_set_aside(measure, cli):
     path.write_text(path.read_text()[:200])
     measure(measures="gap_score")
     assert len(vprobe.rank("results")) == 1 and path.with_suffix(".damaged").exists()
+
+
+INSTALLED = """import torch
+class Act(torch.nn.Module):
+    def forward(self, x): return torch.{}(x)
+"""
+
+
+def test_a_package_that_is_installed_anew_gives_what_a_cold_cache_does(measure, monkeypatch):
+    package = Path("env/site-packages/mylib.py")
+    package.parent.mkdir(parents=True)
+    Path("blocks.py").write_text("from mylib import Act")
+    monkeypatch.setenv("PYTHONPATH", str(package.parent.resolve()), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    script = f"""import vprobe, sys
+flags = {{"model": "{project.MODEL[1]}", "scaler": "none"}}
+[record] = vprobe.measure_files("ck/a.pt", "d.npz", flags, measures="entropy", out=sys.argv[1])
+print(record.metrics(), vprobe.rank("ck/a.pt", train="d.npz", flags=flags)[0].score)
+print(len(vprobe.rank(sys.argv[1], "entropy")))
+"""
+
+    def results(function, place):
+        package.write_text(INSTALLED.format(function))
+        monkeypatch.setenv("VPROBE_CACHE_DIR", f"{place}-cache")
+        return subprocess.run([sys.executable, "-c", script, place], capture_output=True, check=True).stdout
+
+    assert results("neg", "warm") != results("relu", "warm") == results("relu", "cold")
+    assert len(list(Path("warm").glob("*.json"))) == 2
+
+
+def test_rows_that_are_added_beyond_the_training_size_are_offered_at_once(cli, measure):
+    arrays = dict(np.load("d.npz"))
+    line = "ck/a.pt", "--data", "d.npz", *project.MODEL, "--train-size", 30
+    for rows in (30, 45):
+        np.savez("d.npz", **{name: array[:rows] if "train" in name else array for name, array in arrays.items()})
+        shown, [stored] = cli("rank", *line).stdout, measure("--train-size", 30)
+        assert ("15 real examples were not trained on" in shown) == (rows == 45)
+        assert stored["data"]["left_over"] == rows - 30
+
+
+def test_an_id_that_float32_cannot_tell_from_another_is_noticed(cli):
+    Path("load.py").write_text("import joblib\ndef load(path): return joblib.load(path)")
+    table = pd.DataFrame({"shop": 2**61 + np.arange(2000) % 2, "label": np.arange(2000) % 2})
+    joblib.dump(make_pipeline(OneHotEncoder(), LogisticRegression()).fit(table[["shop"]], table.label), "m.joblib")
+    for wrong in (0, 1):
+        table.loc[0, "shop"] += wrong
+        table.to_csv("t.csv", index=False)
+        [found] = vprobe.measure_files("m.joblib", "t.csv", {"model": "load.py:load"}, measures=[])
+        assert found.train.accuracy == 1 - wrong / 2000

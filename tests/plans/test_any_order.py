@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import vprobe
 from tests.made import fitted, pictures
-from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
+from vprobe.inputs.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.models.architectures import build
 
 EPOCHS = (0, 2, 10, 40, 150)

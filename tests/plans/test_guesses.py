@@ -16,7 +16,7 @@ from PIL import Image
 from torch import nn
 
 import vprobe
-from tests.made import fitted, json_lines, pictures
+from tests.made import as_tensor, fitted, json_lines, pictures
 from tests.plans.project import HALF, IMAGES, LABELS, loss_of, save_images, weights
 from vprobe.data.loading import load_data
 from vprobe.models.architectures import build
@@ -80,7 +80,7 @@ def test_a_side_crops_oblong_images_unless_the_model_saw_them_squashed(measure, 
 def test_the_public_zoo_is_refused_without_a_flag_or_right_with_its_code(cli, shared):
     with (shared / "public-zoo/models.csv").open() as stream:
         rows = {row["file"]: row for row in csv.DictReader(stream)}
-    x, y = (data := load_data(str(shared / "cifar10")).train).inputs(torch.arange(500)), data.labels[:500]
+    x, y = as_tensor(data := load_data(str(shared / "cifar10")).train, torch.arange(500)), data.labels[:500]
     np.savez("part.npz", x_train=(255 * x).round().byte(), y_train=y)
     for file in (
         "a-martyn/resnet20.pt",

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import vprobe
-from tests.made import SAMPLES, blobs, is_within, json_lines, small_mlp
+from tests.made import SAMPLES, as_tensor, blobs, is_within, json_lines, small_mlp
 
 SAMPLE = SAMPLES / "results-1"
 DIGITS = "--data", "digits", "--train-size", 200
@@ -111,7 +111,7 @@ def test_a_plugin_gets_tensors_and_may_fill_in_its_estimate(own_registry):
         model, sample = subject.model(), subject.sample(200, generator)
         logits = torch.cat([model(x * 1) for _, x in subject.batches(sample, 7)])
         torch.testing.assert_close(logits, subject.logits[sample])
-        torch.testing.assert_close(subject.classifier.logits(subject.train.inputs(sample)), logits)
+        torch.testing.assert_close(subject.classifier.logits(as_tensor(subject.train, sample)), logits)
         notes = [vprobe.Note("mine", "made up")]
         return vprobe.Estimate.mean_of(scale * logits.amax(1), details={"examples": len(subject)}, notes=notes)
 

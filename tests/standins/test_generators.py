@@ -7,16 +7,19 @@ from sklearn.datasets import load_digits, load_sample_image
 from sklearn.neighbors import NearestNeighbors
 
 import vprobe
-from tests.made import blobs
+from tests.made import as_tensor, blobs
 from tests.text.tiny import CUES, reviews
-from vprobe.data.split import ArraySource, Split
-from vprobe.standins import making, neutral
-from vprobe.standins.distinguishing import Trials
+from vprobe.data.examples import Examples
+from vprobe.inputs.base import Preparation
+from vprobe.inputs.tensors import Array
+from vprobe.standins import making, sampling
+from vprobe.standins.images import ImagePool
+from vprobe.standins.likeness import Likeness
 from vprobe.standins.pool import Pool
 
 
 def pool_of(x, y):
-    return Pool(Split.of(ArraySource(x), y))
+    return (ImagePool if x.ndim == 4 else Pool)(Examples.of(Array(x), y), Array(x).coding(Preparation()))
 
 
 def patches(count=600):
@@ -49,7 +52,7 @@ def test_a_teacher_does_not_pass_wrong_labels_on():
 
 def test_aligned_digits_get_swaps_and_photographs_get_mirrored_bands():
     digits = load_digits()
-    assert Trials(pool_of(torch.tensor(digits.images[:, None]), digits.target)).choice() == "swap"
+    assert Likeness(pool_of(torch.tensor(digits.images[:, None]), digits.target)).choice() == "swap"
     found = vprobe.stand_ins(patches(400))
     assert found.check.passed and found.name == "mirrored-band"
     assert found.trials["mirrored-band"]["traceability"] < found.trials["swap"]["traceability"]
@@ -59,13 +62,13 @@ def test_no_mirror_where_the_class_is_a_direction():
     x, _ = patches()
     labels = torch.arange(600) // 2 % 2
     slope = (2 * labels - 1)[:, None, None, None] * torch.linspace(-0.5, 0.5, 16)
-    assert Trials(pool_of(x, labels)).is_symmetric() and not Trials(pool_of(x + slope, labels)).is_symmetric()
+    assert Likeness(pool_of(x, labels)).is_symmetric() and not Likeness(pool_of(x + slope, labels)).is_symmetric()
 
 
 def test_the_probe_guesses_between_like_samples_and_sees_a_shift():
     (x, y), (again, _) = blobs(2000), blobs(2000, seed=1)
-    trials = Trials(pool_of(x, y))
-    real = trials.pool.split.read(torch.arange(2000))
+    trials = Likeness(pool_of(x, y))
+    real = trials.pool.read(torch.arange(2000))
     fresh = again[torch.arange(2000) // 3 * 3 % 1998 + trials.pool.labels]
     assert trials._accuracy(real, real.with_values(fresh)) == pytest.approx(0.5, abs=0.05)
     # Two unit Gaussians whose means are 2 apart can be told with probability Φ(1).
@@ -76,7 +79,7 @@ def test_the_probe_guesses_between_like_samples_and_sees_a_shift():
 def test_columns_keep_their_range_and_counts_stay_whole(name):
     x, y = blobs()
     x = torch.cat([x * 1000, (x[:, :1] > 0).float(), (3 * x[:, 1:2]).round(), torch.full((120, 1), 0.5)], 1)
-    made = vprobe.stand_ins((x, y), name).made.split.inputs(torch.arange(480))
+    made = as_tensor(vprobe.stand_ins((x, y), name).made.examples, torch.arange(480))
     assert (made >= x.amin(0)).all() and (made <= x.amax(0)).all()
     assert torch.equal(made[:, 6:8], made[:, 6:8].round()) and (made[:, 8] == 0.5).all()
 
@@ -84,13 +87,13 @@ def test_columns_keep_their_range_and_counts_stay_whole(name):
 @pytest.mark.parametrize("name", ["reframe", "mix"])
 def test_sentences_mostly_keep_their_class_and_are_never_longer_than_the_longest(name):
     made = vprobe.stand_ins(reviews(), name).made
-    texts = [text for [text] in made.split.source.of_rows(made.split.rows)]
-    sources = made.sources.source.of_rows(made.sources.rows)
+    texts = [text for [text] in made.examples.inputs.tuples()]
+    sources = made.sources.inputs.tuples()
     lengths, before = np.array([[len(a.split()), len(b.split())] for a, [b] in zip(texts, sources, strict=True)]).T
     assert (before <= lengths).all() and lengths.max() == before.max()
     assert (lengths > before).any() == (name == "reframe")
     assert sum(text != source for text, [source] in zip(texts, sources, strict=True)) > 0.9 * len(texts)
-    classes = [sorted(CUES)[label] for label in made.split.labels]
+    classes = [sorted(CUES)[label] for label in made.examples.labels]
     every = {cue for own in CUES.values() for cue in own}
     cues = [
         word in CUES[own] for text, own in zip(texts, classes, strict=True) for word in text.split() if word in every
@@ -103,22 +106,22 @@ def test_sentences_are_reframed_and_codes_of_one_length_keep_their_columns():
     codes = 10 * torch.arange(4) + torch.randint(10, (200, 4), generator=torch.Generator().manual_seed(0))
     found = vprobe.stand_ins((codes, torch.arange(200) % 2))
     assert found.name.startswith("swap")
-    assert (found.made.split.inputs(torch.arange(800)) // 10 == torch.arange(4)).all()
+    assert (as_tensor(found.made.examples, torch.arange(800)) // 10 == torch.arange(4)).all()
 
 
 def test_pairs_stay_pairs_and_get_a_warning():
     table = reviews().assign(premise=reviews(seed=1).text).rename(columns={"text": "hypothesis"})
     made = vprobe.stand_ins(table).made
-    assert len(made.split.source.columns) == 2 and all(map(all, made.split.source.columns))
+    assert len(made.examples.inputs.lists) == 2 and all(map(all, made.examples.inputs.lists))
     assert "may not keep its label" in made.notes[0].text
 
 
 def test_work_is_bounded_however_many_examples_there_are(monkeypatch):
-    monkeypatch.setattr(neutral, "MOST_EXAMPLES", 100)
-    monkeypatch.setattr(making, "MOST_BYTES", 90 * 6 * 8)
+    monkeypatch.setattr(sampling, "MOST_EXAMPLES", 100)
+    monkeypatch.setattr(making, "MOST_BYTES", 90 * 6 * 4)
     sizes, cdist = [], torch.cdist
     monkeypatch.setattr(torch, "cdist", lambda a, b: sizes.append(len(b)) or cdist(a, b))
-    assert len(vprobe.stand_ins(blobs(5000)).made.split) == 90 and max(sizes) == 100
+    assert len(vprobe.stand_ins(blobs(5000)).made.examples) == 90 and max(sizes) == 100
 
 
 def test_one_endless_text_does_not_widen_the_batches():
@@ -126,4 +129,4 @@ def test_one_endless_text_does_not_widen_the_batches():
     table.loc[5, "text"] = " ".join(f"word{number}" for number in range(300_000))
     made = vprobe.stand_ins(table).made
     assert made.source_rows.tolist() == [row for row in range(len(table)) if row != 5]
-    assert max(len(text) for text in made.split.source.columns[0]) < 1000
+    assert max(len(text) for text in made.examples.inputs.lists[0]) < 1000

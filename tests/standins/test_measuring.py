@@ -10,14 +10,24 @@ from PIL import Image
 from torch import nn
 
 import vprobe
-from tests.made import blobs, fitted, json_lines, pictures, save_folders, save_npz, small_mlp, small_resnet
+from tests.made import (
+    as_tensor,
+    blobs,
+    fitted,
+    image_data,
+    json_lines,
+    pictures,
+    save_folders,
+    save_npz,
+    small_mlp,
+    small_resnet,
+)
 from tests.text import tiny
-from vprobe.data.objects import as_data
-from vprobe.data.preprocess import Preprocess
-from vprobe.data.split import ArraySource, Split
-from vprobe.data.text import tokenized
+from vprobe.inputs.base import Preparation
+from vprobe.inputs.preprocess import Preprocess
+from vprobe.pipeline import stand_ins
 from vprobe.records.estimate import Answers
-from vprobe.standins.choice import chooser_for
+from vprobe.standins.fitting import fit_stand_ins
 
 
 def gap_score(model, data, **options):
@@ -26,8 +36,8 @@ def gap_score(model, data, **options):
 
 def test_the_value_is_training_accuracy_less_accuracy_on_what_the_preview_shows():
     x, y = blobs(spread=3)
-    made, model = vprobe.stand_ins((x, y)).made.split, small_mlp()
-    correct = (model(made.inputs(torch.arange(480))).argmax(1) == made.labels).double()
+    made, model = vprobe.stand_ins((x, y)).made.examples, small_mlp()
+    correct = (model(as_tensor(made, torch.arange(480))).argmax(1) == made.labels).double()
     record = vprobe.measure(model, (x, y), measures="gap_score")
     found = record.measures["gap_score"]
     assert record.metrics()["stand_in_accuracy"] == pytest.approx(correct.mean().item())
@@ -110,26 +120,35 @@ def test_the_gap_is_found_on_sequences_of_vectors_and_on_whole_numbers(make, net
     assert gap > 0.15 and record.measures["gap_score"].value == pytest.approx(gap, abs=0.1)
 
 
-def test_stand_ins_are_made_once_for_the_forms_of_one_split():
-    images, labels = pictures()
-    split = Split.of(ArraySource(images, raw_images=True), labels)
-    first, second = (chooser_for(split.prepared(form)) for form in (Preprocess(), Preprocess((0.5,), (0.2,))))
-    assert first.chosen("band", 100, 0) is second.chosen("band", 100, 0)
-    assert chooser_for(split.subset(torch.arange(30))) is not first
+def test_stand_ins_are_made_once_for_the_models_of_one_training_set(cli, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(stand_ins, "fit_stand_ins", lambda *given: sizes.append(len(given[0])) or fit_stand_ins(*given))
+    cards = {"a": "preprocess: {mean: [0.5], std: [0.5]}", "b": "preprocess: {mean: [0.5], std: [0.2]}"}
+    for name, card in (cards | {"c": f"{cards['a']}\ntrain_size: 30"}).items():
+        torch.save(small_resnet().state_dict(), f"{name}.pt")
+        Path(f"{name}.pt.vprobe.yaml").write_text(card)
+    flags = "--data", save_npz("d.npz"), "--arch", "resnet8", "--input-size", 8, "--stand-ins", "band"
+    assert len(json_lines(cli("rank", "a.pt", "b.pt", "c.pt", *flags, "--json"))) == 3
+    assert sizes == [60, 30]
 
 
 def test_models_with_other_preprocessing_face_the_same_images():
-    images, labels = pictures(side=12)
-    split = Split.of(ArraySource(images, raw_images=True), labels)
+    train = image_data(*pictures(side=12)).train
     forms = Preprocess(), Preprocess((0.5,), (0.2,), size=8), Preprocess(size=40, crop=0.875, decoding=("bgr",))
-    first, *others = (chooser_for(split.prepared(form)).chosen("band", 100, 0).made.split.fingerprint for form in forms)
+    first, *others = (fit_stand_ins(train, Preparation(form), "band", 100).examples.fingerprint for form in forms)
     assert others == [first, first]
 
 
 def test_models_with_other_tokenizers_face_the_same_sentences():
-    data = as_data(tiny.reviews(), None)
-    splits = [tokenized(data, each, None).train for each in (tiny.tokenizer(), lambda text: list(text.encode()))]
-    assert chooser_for(splits[0]) is chooser_for(splits[1])
+    seen = {"words": set(), "letters": set()}
+    for name, cut in {"words": str.split, "letters": list}.items():
+
+        def tokenize(text, name=name, cut=cut):
+            seen[name].add(text)
+            return [len(part) % 20 for part in cut(text)]
+
+        gap_score(nn.Sequential(nn.EmbeddingBag(20, 4), nn.Linear(4, 3)), tiny.reviews(), tokenizer=tokenize)
+    assert seen["words"] == seen["letters"] and len(seen["words"]) > 4 * len(tiny.reviews())
 
 
 def test_the_best_epoch_is_chosen_under_wrong_labels():
@@ -166,7 +185,7 @@ def test_a_function_that_changes_nothing_loses_nothing():
         (lambda x: x, "generator of stand-ins failed"),
         (blobs(size=5), r"holds plain numbers of shape \(5,\)"),
         (blobs(classes=4), "classes that the training data lacks: 3"),
-        ("band", "band stand-ins need images"),
+        ("band", "band stand-ins do not suit these inputs"),
         ("swop", "Did you mean 'swap'"),
     ],
 )
@@ -227,7 +246,7 @@ def test_real_examples_are_no_stand_ins(given):
 def test_one_hot_groups_stay_valid():
     codes = torch.randint(6, (300, 4), generator=torch.Generator().manual_seed(0))
     x = torch.cat([torch.randn(300, 1), torch.eye(6)[codes].flatten(1)[:, :-1]], 1)
-    made = vprobe.stand_ins((x, codes[:, 0] % 3)).made.split.inputs(torch.arange(1200))
+    made = as_tensor(vprobe.stand_ins((x, codes[:, 0] % 3)).made.examples, torch.arange(1200))
     sums = [set(group.sum(1).tolist()) for group in made[:, 1:].split(6, 1)]
     assert sums == [{1}, {1}, {1}, {0, 1}]
 

@@ -16,10 +16,10 @@ from tests.made import blobs, fitted, json_lines
 from tests.pipeline import project
 from tests.text.tiny import reviews
 from vprobe.data.objects import as_data
+from vprobe.inputs.base import Preparation
 from vprobe.notes import Caution
-from vprobe.standins import choice
+from vprobe.standins import fitting
 from vprobe.standins.blends import blends_among
-from vprobe.standins.choice import chooser_for
 from vprobe.standins.scoring import Tally
 
 
@@ -35,8 +35,8 @@ def overlapping(count, seed=0, share=0.5):
     return torch.randn(count, 4, generator=generator) + labels[:, None], labels
 
 
-def maker_of(data):
-    return chooser_for(as_data(data, None).train).maker
+def pool_of(data):
+    return fitting.Fitter(as_data(data).train, Preparation()).pool
 
 
 @given(st.integers(0, 99), st.integers(2, 6))
@@ -67,7 +67,7 @@ def test_copies_and_near_copies_count_once(jitter, oversampled):
     plain, found = (
         vprobe.measure(model, rows, measures="gap_score").measures["gap_score"] for rows in ((x, y), copied)
     )
-    assert len(maker_of(copied).sample) == 120
+    assert len(pool_of(copied).sample) == 120
     assert found.value == pytest.approx(plain.value, abs=0.06) and plain.value > 0.08
 
 
@@ -78,7 +78,7 @@ def test_rows_that_smote_blended_are_left_out():
     own, place = (torch.randint(high, (300,), generator=generator) for high in (len(rare), 5))
     neighbours = rare[torch.cdist(rare, rare).argsort(1)[own, 1 + place]]
     blends = rare[own].lerp(neighbours, torch.rand(300, 1, generator=generator))
-    sample = maker_of((torch.cat([x, blends]), torch.cat([y, torch.zeros(300).long()]))).sample
+    sample = pool_of((torch.cat([x, blends]), torch.cat([y, torch.zeros(300).long()]))).sample
     assert set(range(340)) <= set(sample.rows.tolist()) and len(sample) <= 341
 
 
@@ -90,12 +90,12 @@ def test_rows_that_lie_on_lines_by_nature_all_stay():
 
 
 def test_repeated_sentences_count_once():
-    assert len(maker_of(pd.concat([reviews()] * 3)).sample) == len(maker_of(reviews()).sample) > 80
+    assert len(pool_of(pd.concat([reviews()] * 3)).sample) == len(pool_of(reviews()).sample) > 80
 
 
 def test_rows_that_are_equal_by_nature_keep_their_weight_and_are_not_each_others_neighbours():
     x, y = overlapping(1500)
-    pool = maker_of((x.round(), y)).pool
+    pool = pool_of((x.round(), y))
     assert len(pool) == 1500 and len(pool.groups.unique()) == len(x.round().unique(dim=0))
     assert (pool.groups[pool.neighbours(torch.arange(1500), 10)] != pool.groups).all()
 
@@ -104,7 +104,7 @@ def test_rows_that_are_equal_by_nature_keep_their_weight_and_are_not_each_others
 def test_a_few_columns_of_categories_repeat_by_chance(noise):
     torch.manual_seed(0)
     codes = torch.randint(6, (2000, 3))
-    assert len(maker_of((codes.float(), ((codes[:, 0] > 2) ^ (torch.rand(2000) < noise)).long())).sample) == 2000
+    assert len(pool_of((codes.float(), ((codes[:, 0] > 2) ^ (torch.rand(2000) < noise)).long())).sample) == 2000
 
 
 def test_a_teacher_knows_no_class_that_the_data_lacks():
@@ -136,7 +136,7 @@ def test_codes_and_numbers_give_one_value_in_any_form_and_codes_are_never_averag
     ]
     assert len({vprobe.measure(model, form, measures="gap_score").metrics()["gap_score"] for form in forms}) == 1
     for recipe in ("swap", "near"):
-        made = vprobe.stand_ins(forms[1], recipe).made.split.read(torch.arange(480)).fields
+        made = vprobe.stand_ins(forms[1], recipe).made.examples.inputs.read(torch.arange(480)).fields
         assert set(made["codes"].flatten().tolist()) == {0, 10, 20} and not torch.isin(made["numbers"], numbers).all()
 
 
@@ -187,7 +187,7 @@ def test_stand_ins_that_are_the_examples_themselves_fail_the_check(cli):
 def test_the_check_is_kept_on_disk(monkeypatch, tmp_path):
     monkeypatch.setenv("VPROBE_CACHE_DIR", str(tmp_path))
     first = vprobe.stand_ins(blobs(160), "swap").check
-    monkeypatch.setattr(choice, "SelfCheck", None)
+    monkeypatch.setattr(fitting, "SelfCheck", None)
     assert vprobe.stand_ins(blobs(160), "swap").check == first and first.pilots > 20
 
 

@@ -6,9 +6,9 @@ import torch
 from tests.text import tiny
 from vprobe.checkpoints.contents import Checkpoint
 from vprobe.checkpoints.pretrained import tokenizer_source
-from vprobe.data import fields
 from vprobe.data.objects import as_data
-from vprobe.data.text import load_tokenizer, tokenized, tokenizer_files, trained_length
+from vprobe.inputs import fields
+from vprobe.models.tokenizing import Tokenizing, tokenizer_files, trained_length
 
 
 def test_texts_are_cut_where_they_were_in_training(tmp_path):
@@ -19,8 +19,8 @@ def test_texts_are_cut_where_they_were_in_training(tmp_path):
     tokenizer.save_pretrained(tmp_path)
     assert trained_length(tmp_path) == 6
     for given, longest in ((None, 6), (9, 9)):
-        data = tokenized(as_data(tiny.reviews(), None), load_tokenizer(str(tmp_path)), given)
-        assert data.train.source.lengths.max() == longest and "--max-tokens" in data.notes[0].text
+        tokens = Tokenizing(str(tmp_path), torch.nn.Identity(), given)([list(tiny.reviews().text)])
+        assert tokens.lengths.max() == longest and "--max-tokens" in tokens.notes[0].text
 
 
 def test_a_tokenizers_other_files_count(tmp_path):
@@ -37,8 +37,8 @@ def test_columns_of_a_dataset_are_read_as_lists_are():
 
 def test_other_texts_are_not_padded_to_a_very_long_one(monkeypatch):
     def split():
-        data = as_data((["a b"] * 99 + ["a " * 500], [0, 1] * 50), None)
-        return tokenized(data, lambda text: [len(word) for word in text.split()], None).train
+        tokenize = Tokenizing(lambda text: [len(word) for word in text.split()], torch.nn.Identity())
+        return tokenize([["a b"] * 99 + ["a " * 500]])
 
     whole = split().fingerprint
     sizes = []
@@ -46,7 +46,7 @@ def test_other_texts_are_not_padded_to_a_very_long_one(monkeypatch):
     monkeypatch.setattr(fields, "PLACES_AT_A_TIME", 1000)
     monkeypatch.setattr(torch.Tensor, "new_full", lambda *args: sizes.append(args[1]) or new_full(*args))
     train = split()
-    assert train.fingerprint == whole and train.source.with_mask().lengths.tolist() == [2] * 99 + [500]
+    assert train.fingerprint == whole and train.with_mask().lengths.tolist() == [2] * 99 + [500]
     assert train.read(torch.arange(2)).values.shape == (2, 2)
     assert max(rows * width for rows, width in sizes) == 1000
 

@@ -10,7 +10,7 @@ import torch
 
 from vprobe.checkpoints.contents import checkpoints_in
 from vprobe.checkpoints.recognition import candidates
-from vprobe.data.preprocess import Preprocess, parse_normalization
+from vprobe.inputs.preprocess import Preprocess, parse_normalization
 from vprobe.plans.plan import Plan
 from vprobe.plans.stating import stated_plan
 from vprobe.usercode import load_callable

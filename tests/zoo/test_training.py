@@ -10,14 +10,16 @@ import torch
 from torch.distributions import Normal, kl_divergence
 from torch.nn import functional
 
-from tests.made import json_lines
+from tests.made import as_tensor, json_lines
 from vprobe import Record
 from vprobe.data.reader import DataReader
-from zoo.feed import Feed, data_for, mixed
+from vprobe.inputs.preprocess import Preprocess
+from zoo.feed import Feed, mixed, raw_data
 from zoo.spec import RunSpec
 from zoo.training import Trainer
 
 CPU = torch.device("cpu")
+HALF = Preprocess((0.5,), (0.5,))
 BASE = 'data = "digits"\ntrain_size = 65\nbatch_size = 32\nmax_epochs = 3\nstop_loss = 0\nmeasures = ["entropy"]\n'
 
 
@@ -25,8 +27,8 @@ def test_training_follows_a_plain_loop():
     spec = RunSpec(
         "digits", 50, width=4, z_dim=4, batch_size=50, max_epochs=4, optimizer="sgd", lr=0.1, precision="float32"
     )
-    data = data_for(spec, DataReader())
-    trainer, x = Trainer(spec, data, CPU), data.train.inputs(torch.arange(50))
+    data = raw_data(spec, DataReader())
+    trainer, x = Trainer(spec, data, CPU), as_tensor(data.train, torch.arange(50), HALF)
     twin = copy.deepcopy(trainer.model).double()
     optimizer = torch.optim.SGD(twin.parameters(), 0.1, momentum=0.9)
     schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.01 ** (1 / 4))
@@ -40,10 +42,10 @@ def test_training_follows_a_plain_loop():
 
 
 def test_augmented_images_are_crops_and_flips_of_their_own_example():
-    split = data_for(RunSpec("digits", 200), DataReader()).train
+    split = raw_data(RunSpec("digits", 200), DataReader()).train
     torch.manual_seed(0)
-    [(x, _, rows)] = Feed(split, RunSpec(augmentation="crop-flip"), CPU).epoch(200)
-    padded = functional.pad(split.inputs(rows), (1, 1, 1, 1), value=-1)
+    [(x, _, rows)] = Feed(split, HALF, RunSpec(augmentation="crop-flip"), CPU).epoch(200)
+    padded = functional.pad(as_tensor(split, rows, HALF), (1, 1, 1, 1), value=-1)
     crops = [padded[:, :, top : top + 8, left : left + 8] for top in range(3) for left in range(3)]
     matches = torch.stack([(x - crop).abs().amax((1, 2, 3)) < 1e-5 for crop in crops + [c.flip(3) for c in crops]])
     assert matches.any(0).all() and matches.any(1).all()
@@ -61,29 +63,30 @@ def test_a_mixed_input_holds_each_class_in_its_labels_share(kind):
 
 def test_label_smoothing_holds_confidence_at_its_target():
     spec = RunSpec("digits", 30, architecture="mlp", width=64, z_dim=32, label_smoothing=0.3, lr=0.01, stop_loss=0)
-    data = data_for(spec, DataReader())
+    data = raw_data(spec, DataReader())
     trainer = Trainer(spec, data, CPU)
     while not trainer.finished:
         trainer.train_epoch()
-    confidence = trainer.model(data.train.inputs(torch.arange(30))).softmax(1).amax(1)
+    confidence = trainer.model(as_tensor(data.train, torch.arange(30), HALF)).softmax(1).amax(1)
     assert confidence.mean().item() == pytest.approx(0.7 + 0.3 / 10, abs=0.02)
 
 
 def test_randaugment_changes_training_batches_alone():
-    split = data_for(RunSpec("digits", 64), DataReader()).train
-    feed = Feed(split, RunSpec(randaugment=15), CPU)
+    split = raw_data(RunSpec("digits", 64), DataReader()).train
+    feed = Feed(split, HALF, RunSpec(randaugment=15), CPU)
     for shuffle in (True, False):
         [(x, _, rows)] = feed.epoch(64, shuffle)
-        assert torch.allclose(x, split.inputs(rows), atol=1e-5) != shuffle
+        assert torch.allclose(x, as_tensor(split, rows, HALF), atol=1e-5) != shuffle
 
 
 def test_a_pretrained_run_starts_from_the_published_weights(require):
     require(os.environ.get("CI") == "true", "a download, which only CI=true allows")
     spec = RunSpec("digits", 20, architecture="timm/resnet18.a1_in1k", pretrained=True)
-    data = data_for(spec, DataReader())
+    data = raw_data(spec, DataReader())
     published = timm.create_model("resnet18.a1_in1k", pretrained=True)
-    assert torch.equal(Trainer(spec, data, CPU).model.conv1.weight, published.conv1.weight)
-    assert data.train.preprocess.mean == published.pretrained_cfg["mean"]
+    trainer = Trainer(spec, data, CPU)
+    assert torch.equal(trainer.model.conv1.weight, published.conv1.weight)
+    assert trainer.preprocess.mean == published.pretrained_cfg["mean"]
 
 
 @pytest.mark.parametrize(
@@ -109,11 +112,11 @@ def test_a_zoo_checkpoint_describes_itself(cli, more):
 
 def test_the_vib_term_is_beta_times_the_divergence_from_a_standard_normal():
     spec = RunSpec("digits", 50, architecture="mlp", width=8, z_dim=4, regularizer="vib", beta=0.3, precision="float32")
-    trainer = Trainer(spec, data_for(spec, DataReader()), CPU)
+    trainer = Trainer(spec, raw_data(spec, DataReader()), CPU)
     [(x, labels, rows)] = trainer.feed.epoch(50)
     expected = kl_divergence(Normal(*trainer.network.encode(x)), Normal(0, 1)).sum(1).mean()
     assert trainer._forward(x, labels, rows)[1].item() == pytest.approx(0.3 * expected.item(), rel=1e-5)
-    free = Trainer(replace(spec, beta=0.0), data_for(spec, DataReader()), CPU)
+    free = Trainer(replace(spec, beta=0.0), raw_data(spec, DataReader()), CPU)
     for each in (trainer, free) * 30:
         each.train_epoch()
     bound, unbound = (each.network.encode(x)[1].log().mean() for each in (trainer, free))
@@ -133,7 +136,7 @@ def test_the_second_stage_keeps_the_encoder_and_fits_a_new_head(cli):
 
 def test_dib_learns_under_a_grids_defaults():
     spec = RunSpec("digits", 200, architecture="mlp", width=64, max_epochs=5, regularizer="dib", beta=10.0)
-    trainer = Trainer(spec, data_for(spec, DataReader()), CPU)
+    trainer = Trainer(spec, raw_data(spec, DataReader()), CPU)
     while not trainer.finished:
         trainer.train_epoch()
     assert trainer.loss < 2.3

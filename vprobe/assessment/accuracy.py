@@ -7,40 +7,42 @@ the drop from them to a second generation, which is made from them in the same w
 import math
 from collections.abc import Callable
 
-from vprobe.assessment.answering import Answering
-from vprobe.data.split import Split
+from vprobe.assessment.evidence import Evidence
+from vprobe.assessment.pretraining import knows_other_words
+from vprobe.data.examples import Examples
 from vprobe.errors import NotApplicable
+from vprobe.models.model import Model
 from vprobe.records.assessment import Interval
 from vprobe.records.check import Check
 from vprobe.records.estimate import Estimate
-from vprobe.standins.making import Maker
+from vprobe.standins.making import StandIns, make
 
 NORMAL_90 = 1.645
 SECOND_GENERATION = 2000
 # A model that leads the best pilot by this much is unlike the pilots, and their errors say nothing of its own.
 FAR_AHEAD = 0.2
 # The first generation costs such a model about this share of what the second does.
-DAMAGE_SHARE, DAMAGE_DOUBT = 2 / 3, 0.3
+DAMAGE_SHARE, DAMAGE_MARGIN = 2 / 3, 0.3
 # Of its seeming lead over word counting, a pretrained model of text keeps about this share on real sentences.
-PRETRAINED_SHARE, PRETRAINED_DOUBT = 0.7, 0.25
-LEAST_DOUBT, LEAST_DOUBT_ON_TEXT, WIDEST = 0.015, 0.05, 0.3
+PRETRAINED_SHARE, PRETRAINED_MARGIN = 0.7, 0.25
+LEAST_MARGIN, LEAST_MARGIN_ON_TEXT, WIDEST = 0.015, 0.05, 0.3
 
 
-def estimated_accuracy(answering: Answering) -> Interval:
-    """It raises NotApplicable where no useful interval can be given."""
-    check = answering.check
-    by_source = Estimate.mean_of(answering.tally.hits.view(answering.made.copies, -1).mean(0))
+def estimated_accuracy(model: Model, stand_ins: StandIns, evidence: Evidence) -> Interval:
+    """The estimate with its 90% interval. It raises NotApplicable where no useful interval can be given."""
+    check = stand_ins.checks["accuracy"]
+    by_source = Estimate.mean_of(evidence.tally.hits.view(evidence.copies, -1).mean(0))
     on_stand_ins = by_source.value or 0
     sampling_error = math.inf if by_source.stderr is None else NORMAL_90 * by_source.stderr
     if check.is_of_real_examples:
         return _around(on_stand_ins, sampling_error)
     if not check.pilots:
         raise NotApplicable(f"{check.examples} distinct examples are too few to check the stand-ins on")
-    if answering.is_of_made_up_text:
-        value, doubt = _of_text(on_stand_ins, answering)
+    if stand_ins.word_counting is None:
+        value, margin = corrected(on_stand_ins, check, lambda: _second_drop(model, *_generations(stand_ins)))
     else:
-        value, doubt = corrected(on_stand_ins, check, lambda: _second_drop(answering, _generations(answering)))
-    return _around(value, math.hypot(doubt, sampling_error, LEAST_DOUBT))
+        value, margin = _capped_by_word_counting(on_stand_ins, model, stand_ins)
+    return _around(value, math.hypot(margin, sampling_error, LEAST_MARGIN))
 
 
 def corrected(on_stand_ins: float, check: Check, second_drop: Callable[[], float]) -> tuple[float, float]:
@@ -51,40 +53,45 @@ def corrected(on_stand_ins: float, check: Check, second_drop: Callable[[], float
     # The pilots' bias is taken off as far as they agree on it. The rest of it widens the interval.
     agreed_bias = check.bias**3 / max(1e-12, check.bias**2 + check.spread**2)
     like_pilots = -agreed_bias, 1.28 * math.hypot(check.spread, check.bias - agreed_bias)
-    far_ahead = DAMAGE_SHARE * drop - max(0.0, agreed_bias), math.hypot(DAMAGE_DOUBT * drop, max(0.0, check.bias))
-    correction, doubt = (near + unlikeness * (far - near) for near, far in zip(like_pilots, far_ahead, strict=True))
-    return on_stand_ins + correction, doubt
+    far_ahead = DAMAGE_SHARE * drop - max(0.0, agreed_bias), math.hypot(DAMAGE_MARGIN * drop, max(0.0, check.bias))
+    correction, margin = (near + unlikeness * (far - near) for near, far in zip(like_pilots, far_ahead, strict=True))
+    return on_stand_ins + correction, margin
 
 
-def _of_text(on_stand_ins: float, answering: Answering) -> tuple[float, float]:
-    """Without the flaws' damage, the truth lies between no flattery and as much as word counting gets."""
-    first, second = _generations(answering)
-    drop = _second_drop(answering, (first, second))
+def _capped_by_word_counting(on_stand_ins: float, model: Model, stand_ins: StandIns) -> tuple[float, float]:
+    """The estimate and its margin for made-up sentences, which flatter a model that leans on familiar words.
+
+    The undamaged accuracy is that on stand-ins plus DAMAGE_SHARE of the second generation's drop. A model whose
+    undamaged accuracy is above the real one of word counting is lowered to that, and keeps PRETRAINED_SHARE of its
+    lead if it is pretrained. It is never lowered by more than the stand-ins flatter word counting itself.
+    """
+    first, second = _generations(stand_ins)
+    drop = _second_drop(model, first, second)
     undamaged = on_stand_ins + DAMAGE_SHARE * drop
-    counting = answering.word_counting
+    counting = stand_ins.word_counting
     on_first, on_second = counting.accuracy_on(first), counting.accuracy_on(second)
     most_flattery = max(0.0, on_first + DAMAGE_SHARE * (on_first - on_second) - counting.real_accuracy)
     lead = undamaged - counting.real_accuracy
     if lead <= 0:
-        return undamaged, math.hypot(LEAST_DOUBT_ON_TEXT, DAMAGE_DOUBT * drop)
-    share, doubt = (PRETRAINED_SHARE, PRETRAINED_DOUBT) if answering.is_pretrained else (0, 0)
+        return undamaged, math.hypot(LEAST_MARGIN_ON_TEXT, DAMAGE_MARGIN * drop)
+    is_pretrained = knows_other_words(model, stand_ins.pool.sample.inputs)
+    share, margin = (PRETRAINED_SHARE, PRETRAINED_MARGIN) if is_pretrained else (0, 0)
     value = max(undamaged - most_flattery, counting.real_accuracy + share * lead)
-    return value, math.hypot(LEAST_DOUBT_ON_TEXT, doubt * lead, NORMAL_90 * counting.stderr)
+    return value, math.hypot(LEAST_MARGIN_ON_TEXT, margin * lead, NORMAL_90 * counting.stderr)
 
 
-def _generations(answering: Answering) -> tuple[Split, Split]:
+def _generations(stand_ins: StandIns) -> tuple[Examples, Examples]:
     """Some stand-ins, each from another source, and those that are made from them in turn."""
-    made, subject = answering.made, answering.subject
-    if made.sources is None:
+    if stand_ins.generator is None:
         raise NotApplicable("the model is better than the pilots, so its error on ready-made stand-ins is unknown")
-    first = made.split.subset(made.spread_order()[: min(SECOND_GENERATION, len(made.source_rows))])
-    return first, Maker(first).make(subject.own_stand_ins or made.generator, SECOND_GENERATION, subject.seed + 1).split
+    first = stand_ins.examples.take(stand_ins.spread_order()[: min(SECOND_GENERATION, len(stand_ins.source_rows))])
+    pool = type(stand_ins.pool)(first, stand_ins.pool.coding)
+    return first, make(pool, stand_ins.generator, SECOND_GENERATION, stand_ins.seed + 1).examples
 
 
-def _second_drop(answering: Answering, generations: tuple[Split, Split]) -> float:
-    first, second = generations
-    predictions = answering.predictions[answering.made.spread_order()[: len(first)]]
-    return max(0.0, float((predictions == first.labels).double().mean()) - answering.on(second).fit().accuracy)
+def _second_drop(model: Model, first: Examples, second: Examples) -> float:
+    on_first, on_second = ((model.predictions(each.inputs) == each.labels).double().mean() for each in (first, second))
+    return max(0.0, float(on_first - on_second))
 
 
 def _around(value: float, margin: float) -> Interval:

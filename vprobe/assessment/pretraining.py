@@ -3,22 +3,26 @@
 import torch
 from torch import nn
 
-from vprobe.measures.subject import Subject
+from vprobe.inputs.base import Inputs
+from vprobe.models.model import Model
+from vprobe.models.torch_model import TorchModel
 
 SAMPLE, FEWEST_UNUSED = 2000, 1000
 
 
-def knows_other_words(subject: Subject) -> bool:
-    """Embeddings that training never touched are still random, unless they were pretrained.
+def knows_other_words(model: Model, train: Inputs) -> bool:
+    """Whether the embeddings of tokens that training never saw have structure, as only pretrained ones do.
 
     The largest eigenvalue of random ones is near (1 + √(width/rows))² times the mean (Marchenko and Pastur 1967).
     """
-    modules = subject.require_model().model.modules()
+    if not isinstance(model, TorchModel):
+        return False
+    modules = model.classifier.model.modules()
     tables = [module.weight for module in modules if isinstance(module, nn.Embedding | nn.EmbeddingBag)]
     table = max(tables, key=len, default=torch.empty(0))
     if len(table) < FEWEST_UNUSED:
         return False
-    used = torch.cat([batch.values.flatten().unique() for batch in subject.train.batches(256)])
+    used = torch.cat([batch.values.flatten().unique() for batch in model.tensors(train).batches(256)])
     unused = (~torch.isin(torch.arange(len(table)), used)).nonzero()[:, 0]
     if len(unused) < FEWEST_UNUSED:
         return False

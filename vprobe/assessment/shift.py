@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from vprobe.assessment.answering import Answering
 from vprobe.assessment.differences import Difference
+from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.transport import matched_probabilities, shares_behind, under_other_shares, within_chance
-from vprobe.data.split import Split
+from vprobe.inputs.base import Inputs
+from vprobe.models.model import Model
 from vprobe.notes import Note
 from vprobe.records.assessment import OnUnlabelled
+from vprobe.standins.pool import Pool
 
 MOST_ROWS, FEW_ROWS = 5000, 200
 # Shares have plainly moved where this much of the data lies in other classes than chance allows.
@@ -29,19 +31,19 @@ class Shift:
 
 
 class Unlabelled:
-    """One model on a fixed sample of the inputs, which have the form of its stand-ins."""
+    """One model on a fixed sample of the inputs. `calibrating` gives its temperature, and `pool` its training set."""
 
-    def __init__(self, answering: Answering, inputs: Split) -> None:
-        self._answering = answering
+    def __init__(self, model: Model, inputs: Inputs, calibrating: Evidence, pool: Pool) -> None:
         self.inputs = inputs.sample(MOST_ROWS, "unlabelled")
-        self.logits = answering.on(self.inputs).logits.cpu()
-        self._probabilities = (self.logits / answering.fitted_temperature).softmax(1)
-        self._shares = shares_behind(self._probabilities, answering.probabilities_by_class())
+        self.logits = model.logits(self.inputs)
+        self._pool = pool
+        self._usual_shares = pool.labels.bincount(minlength=model.classes) / len(pool)
+        self._probabilities = (self.logits / calibrating.fitted_temperature).softmax(1)
+        self._shares = shares_behind(self._probabilities, calibrating.probabilities_by_class())
 
     def shift(self) -> Shift:
-        """Damaged inputs also crowd into a few predicted classes. So the inputs themselves must bear new shares out."""
-        maker = self._answering.maker
-        difference = Difference(maker, self.inputs.prepared(maker.sample.preprocess))
+        """How the inputs differ. Damaged ones also crowd into a few classes, so new shares must show in the inputs."""
+        difference = Difference(self._pool, self.inputs)
         has_moved = self._seems_moved() and difference.is_explained_by(self._shares)
         differs = has_moved or difference.is_clear
         return Shift(differs, difference.distinguishability, self._shares.tolist() if has_moved else None)
@@ -53,18 +55,18 @@ class Unlabelled:
         return matched_probabilities(self._probabilities, self._within_chance(self._probabilities.mean(0)))
 
     def result(self) -> tuple[OnUnlabelled, list[Note]]:
-        """The estimate, and the doubts about it."""
+        """The estimate, and the warnings about it."""
         shift = self.shift()
         value = float(self.chances(shift).mean().clamp(0, 1))
         found = OnUnlabelled(value, len(self.inputs), shift.differs, shift.distinguishability, shift.moved_shares)
-        return found, self.doubts(shift)
+        return found, self.notes(shift)
 
-    def doubts(self, shift: Shift) -> list[Note]:
-        """What could make the estimate wrong."""
+    def notes(self, shift: Shift) -> list[Note]:
+        """A warning for each thing that could make the estimate wrong."""
         notes = []
         if len(self.inputs) < FEW_ROWS:
             notes.append(Note("few_unlabelled", f"{len(self.inputs)} unlabelled inputs give only a rough estimate"))
-        if (share := self._answering.maker.share_of_copies(self.inputs)) > MOST_COPIES:
+        if (share := self._pool.share_of_copies(self.inputs)) > MOST_COPIES:
             text = f"{share:.0%} of the unlabelled inputs equal training examples, which flatters the estimate"
             notes.append(Note("unlabelled_copies", text))
         may_have_moved = shift.moved_shares is None and shift.distinguishability < UNMISTAKABLE
@@ -80,8 +82,7 @@ class Unlabelled:
         return float((self._shares - self._within_chance(self._shares)).abs().sum()) / 2 > PLAINLY_MOVED
 
     def _within_chance(self, found: Tensor) -> Tensor:
-        answering = self._answering
-        return within_chance(found, answering.usual_shares, len(self.inputs), len(answering.maker.sample))
+        return within_chance(found, self._usual_shares, len(self.inputs), len(self._pool))
 
     def _under(self, shares: Tensor) -> Tensor:
-        return under_other_shares(self._probabilities, self._answering.usual_shares, shares)
+        return under_other_shares(self._probabilities, self._usual_shares, shares)

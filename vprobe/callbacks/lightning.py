@@ -40,7 +40,7 @@ class MeasureCallback(Watcher, Callback):
         self.every, self.submodule = validated("every", every, int, gt=0), submodule
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        """A loop in which the logged value would not be that of the saved weights is refused."""
+        """Begin a run. A loop in which the logged value would not be that of the saved weights is refused."""
         self.begin_run()
         self._by_step: dict[int, dict[str, float]] = {}
         if self.train is None:
@@ -51,18 +51,18 @@ class MeasureCallback(Watcher, Callback):
             raise InputError("the weights must be averaged before they are measured. Put MeasureCallback last.")
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
-        """Before a checkpoint that is saved by steps."""
+        """Log before a checkpoint that is saved by steps."""
         periods = [getattr(saver, "_every_n_train_steps", 0) for saver in trainer.checkpoint_callbacks]
         if any(period and trainer.global_step % period == 0 for period in periods):
             self._log(trainer, module)
 
     def on_validation_epoch_end(self, trainer: Any, module: Any) -> None:
-        """Where there is validation, early stopping and checkpointing look after it."""
+        """Log after validation, which is when early stopping and checkpointing look, if there is any."""
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
             self._log(trainer, module)
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        """Otherwise they look after this, from the first epoch on."""
+        """Log after an epoch, which is when early stopping and checkpointing look if there is no validation."""
         epochs = trainer.current_epoch + 1
         # A saver of the one best checkpoint passes over a score that it has seen. Any other would use it again.
         periods = [saver.every_n_epochs for saver in self._savers_that_watch(trainer) if saver.save_top_k != 1]
@@ -88,13 +88,13 @@ def _averagers(callbacks: list[Any]) -> list[Any]:
 
 
 def _as_saved(trainer: Any) -> Any:
-    """Where weights are averaged, checkpoints hold the average."""
+    """The model that a checkpoint would hold, which is the average where weights are averaged."""
     averagers = _averagers(trainer.callbacks)
     return averagers[0]._average_model.module if averagers else trainer.strategy.model
 
 
 def _check_loader(trainer: Any, module: Any) -> None:
-    """Its batches must be what the model takes, and all of them must be trained on."""
+    """Refuse a loader whose batches are not what the model takes, or are not all trained on."""
     is_overridden = _LIGHTNING.utilities.model_helpers.is_overridden
     for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
         if any(is_overridden(hook, owner) for owner in (module, trainer.datamodule)):

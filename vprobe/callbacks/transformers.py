@@ -5,14 +5,11 @@ from itertools import permutations
 from typing import Any
 
 import torch
-from torch import nn
 from transformers import TrainerCallback
 
 from vprobe.callbacks.watching import Watcher
-from vprobe.data.detokenizing import with_wording
-from vprobe.data.split import Data
-from vprobe.models.feeding import most_tokens
 from vprobe.notes import warn
+from vprobe.pipeline.in_memory import HeldData
 
 MOST_TEXT_COLUMNS = 4
 
@@ -42,14 +39,14 @@ class MeasureCallback(Watcher, TrainerCallback):
         self._trainer = trainer
         return self
 
-    def read(self, train: Any, model: nn.Module) -> Data:
-        """Stand-ins are made from the sentences, as they are from files."""
+    def hold(self, train: Any) -> HeldData:
+        """The training set with its sentences, so that stand-ins are made from those, as they are from files."""
         dataset = getattr(self._trainer, "train_dataset", None) if self.train is None else self.train
         tokenizer = self.options.get("tokenizer", self._tokenizer)
-        return with_wording(super().read(train, model), tokenizer, _text_columns(dataset), most_tokens(model))
+        return HeldData(train, self.options.get("test"), tokenizer, list(_text_columns(dataset)))
 
     def on_train_begin(self, args: Any, *_: Any, **held: Any) -> None:
-        """Without evaluations there would be nothing to add to."""
+        """Begin a run, and warn if the Trainer never evaluates."""
         self.begin_run()
         self._first_set = None
         self._random_state = torch.get_rng_state()
@@ -57,24 +54,24 @@ class MeasureCallback(Watcher, TrainerCallback):
             warn("no_evaluation", "vprobe measures when the Trainer evaluates: set eval_strategy")
 
     def on_step_end(self, *_: Any, **held: Any) -> None:
-        """An evaluation may follow."""
+        """Note the random state, since an evaluation may follow."""
         self._random_state = torch.get_rng_state()
 
     on_epoch_end = on_step_end
 
     def on_train_end(self, *_: Any, **held: Any) -> None:
-        """Later evaluations are the user's own."""
+        """Forget the random state, since later evaluations are the user's own."""
         self._random_state = None
 
     def on_evaluate(self, *_: Any, **held: Any) -> None:
-        """Even an empty set's loader draws a seed, which would change training. It is there only for this callback."""
+        """Put the random state back after an evaluation on an empty set, whose loader would change training."""
         loader = held["eval_dataloader"]
         is_empty = loader is not None and isinstance(loader.dataset, Sized) and not len(loader.dataset)
         if is_empty and self._random_state is not None:
             torch.set_rng_state(self._random_state)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **held: Any) -> None:
-        """An evaluation logs the very dict that early stopping and the choice of the best checkpoint then read."""
+        """Add the measures to an evaluation's log, which early stopping and the choice of the best checkpoint read."""
         evaluated = next((name for name in logs if name.startswith("eval_") and name.endswith("runtime")), None)
         # Several sets are evaluated in turn, and each would use up the patience of early stopping.
         self._first_set = self._first_set or evaluated

@@ -7,15 +7,14 @@ from typing import Any
 import torch
 from torch import distributed, nn
 
-from vprobe.data.objects import as_data
-from vprobe.data.split import Data
 from vprobe.errors import InputError, brief
 from vprobe.measures.registry import requested
 from vprobe.models.plain import is_sharded, plain_model
 from vprobe.notes import MEASURED_WRONGLY, Note, warn
-from vprobe.pipeline.in_memory import measure
+from vprobe.pipeline.in_memory import HeldData, measure
 from vprobe.records.estimate import ON_STAND_INS, check_metric
 from vprobe.records.record import Record
+from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.randomness import seeded
 
 # On a larger set, all of it and all its stand-ins would add half to each epoch.
@@ -24,9 +23,9 @@ _RUNS = count(1)
 
 
 class Watcher:
-    """`options` are those of `vprobe.measure`. `records` gains one at each call, with the epoch and the step.
+    """Measures a model during training, and adds a record with the epoch and the step to `records` each time.
 
-    `metric` is logged on stand-ins, beside accuracy.
+    `options` are those of `vprobe.measure`. `metric` is logged on stand-ins, beside accuracy.
     """
 
     def __init__(
@@ -46,8 +45,8 @@ class Watcher:
         self.begin_run()
 
     def begin_run(self) -> None:
-        """A callback may serve several runs, each on its own data."""
-        self._data: Data | None = None
+        """Forget the last run's data, since a callback may serve several runs."""
+        self._data: HeldData | None = None
         self._run = next(_RUNS)
 
     def take(
@@ -73,23 +72,25 @@ class Watcher:
         # A loop logs its own training loss, which is another number: a mean along the epoch, with dropout on.
         return {f"vprobe_{name}" if name.startswith("train_") else name: value for name, value in values.items()}
 
-    def read(self, train: Any, model: nn.Module) -> Data:
-        """The training set. It is read once a run."""
-        return as_data(train, None)
+    def hold(self, train: Any) -> HeldData:
+        """The training set, which is read once a run."""
+        return HeldData(train, self.options.get("test"), self.options.get("tokenizer"))
 
+    @plain_torch()
     def _measured(self, model: nn.Module, loader: Any, moment: dict[str, float]) -> Record:
         device = next(model.parameters(), torch.empty(0)).device
         options: dict[str, Any] = {"device": device if device.type == "cuda" else "cpu"} | self.options
         options["hparams"] = {"run": self._run} | self.options.get("hparams", {}) | moment
         with seeded("callback"):
-            self._data = self._data or self.read(loader if self.train is None else self.train, model)
-            if self.measures == ["gap_score"] and len(self._data.train) > MOST_IN_FULL and not options.get("quick"):
+            self._data = self._data or self.hold(loader if self.train is None else self.train)
+            is_large = len(self._data.data_for(model).train) > MOST_IN_FULL
+            if self.measures == ["gap_score"] and is_large and not options.get("quick"):
                 options = {"sample": SAMPLE} | options
             return measure(model, self._data, measures=self.measures, **options)
 
 
 def _from_first_process(measured: Callable[[], Record], is_first: bool) -> Record:
-    """A failure is sent too, or the other processes would wait for ever."""
+    """The first process's record, in every process. A failure is sent too, or the others would wait for ever."""
     message: list[Any] = [None]
     try:
         message = [measured() if is_first else None]
@@ -104,7 +105,7 @@ def _from_first_process(measured: Callable[[], Record], is_first: bool) -> Recor
 
 
 def _notes_of(record: Record, metric: str) -> Iterator[Note]:
-    """Early in training a model is near chance and confuses classes, which is no sign of wrong data."""
+    """The warnings to show. Early in training, being near chance or confusing classes is no sign of wrong data."""
     for name, estimate in record.measures.items():
         if estimate.reason:
             yield Note("no_value", f"{name} has no value: {estimate.reason}")

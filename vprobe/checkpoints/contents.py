@@ -45,6 +45,7 @@ class Checkpoint:
     config: dict[str, Any] = field(default_factory=dict)
     module: nn.Module | None = None
     files: list[FileMark] = field(default_factory=list)
+    estimator: Any = None
 
     def __post_init__(self) -> None:
         self.hparams = without_secrets(self.hparams)

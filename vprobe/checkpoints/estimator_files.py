@@ -8,7 +8,7 @@ from torch import nn
 
 from vprobe.checkpoints.contents import ESTIMATOR_SUFFIXES, Checkpoint, read_checkpoint
 from vprobe.errors import InputError, as_input_error
-from vprobe.models.estimators import Estimator, last_step_of
+from vprobe.models.fitted import classes_of, is_estimator
 from vprobe.records.identity import FileMark
 from vprobe.usercode import load_callable
 
@@ -20,7 +20,7 @@ _REMEDY = "give --model FILE.py:CALLABLE, a function from the file's path to the
 def read_model_file(
     path: Path, loader: str | None, arguments: dict[str, Any] | None, weights: str | None, trust_code: bool
 ) -> Checkpoint:
-    """A checkpoint of torch's, or else the estimator that `loader` makes of the file, as its `module`."""
+    """A checkpoint of torch's, or else the estimator that `loader` makes of the file, as its `estimator`."""
     suffix = path.suffix.lower()
     if suffix in _NEVER_WEIGHTS and loader is not None:
         return _loaded(path, loader, arguments or {})
@@ -47,14 +47,15 @@ def _loaded(path: Path, loader: str, arguments: dict[str, Any]) -> Checkpoint:
         fitted = function(**arguments, **{open_parameters[0]: str(path)}) if takes_path else function(**arguments)
     if isinstance(fitted, nn.Module):
         raise InputError(f"{path}: no weights for the network of {loader} can be read here. Give its checkpoint.")
-    estimator = Estimator.of(fitted)
-    entries = {"classes": estimator.classes, "is_loaded_by_path": takes_path}
-    return Checkpoint(path, {}, entries=entries, hparams=_hparams_of(fitted), module=estimator, files=[mark])
+    if not is_estimator(fitted) and not callable(fitted):
+        raise InputError(f"{path}: {loader} gives a {type(fitted).__name__}. It must give a fitted estimator.")
+    entries = {"classes": classes_of(fitted), "is_loaded_by_path": takes_path}
+    return Checkpoint(path, {}, entries=entries, hparams=_hparams_of(fitted), estimator=fitted, files=[mark])
 
 
 def _hparams_of(fitted: Any) -> dict[str, Any]:
     """The plain settings of a pipeline's last step."""
-    last = last_step_of(fitted)
+    last = fitted.steps[-1][1] if hasattr(fitted, "named_steps") else fitted
     settings = last.get_params(deep=False) if hasattr(last, "get_params") else {}
     plain = {name: value for name, value in settings.items() if isinstance(value, int | float | str) and value == value}
     return {"estimator": type(last).__name__} | plain

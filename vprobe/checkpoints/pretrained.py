@@ -8,8 +8,8 @@ from typing import Any
 from torch import nn
 
 from vprobe.checkpoints.contents import Checkpoint
-from vprobe.data.text import tokenizer_files
 from vprobe.errors import DAMAGE, InputError, as_input_error, hub_failures_explained, listed
+from vprobe.models.tokenizing import tokenizer_files
 
 _HEADS = (".classifier.weight", ".score.weight", ".classifier.out_proj.weight")
 _OF_VISION = re.compile(r"\.(vit|deit|beit|swin|swinv2|dinov2|convnext|resnet)\.")

@@ -6,7 +6,7 @@ from typing import Any
 from vprobe.checkpoints.contents import Checkpoint
 from vprobe.checkpoints.hparams import hparams_in, unwrapped
 from vprobe.data.numbering import Order, names_in
-from vprobe.data.preprocess import NORMALIZATIONS, Size, Statistics
+from vprobe.inputs.preprocess import NORMALIZATIONS, Size, Statistics
 
 _CLASS_KEYS = (
     "class_to_idx",

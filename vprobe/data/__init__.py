@@ -1,1 +1,1 @@
-"""Named data sets, folders and files become splits."""
+"""Named data sets, folders and files become examples."""

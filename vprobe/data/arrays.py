@@ -10,9 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
+from vprobe.data.examples import Data, check_size
 from vprobe.data.labels import Part, assemble
-from vprobe.data.split import ArraySource, Data, check_size
 from vprobe.errors import DAMAGE, InputError, as_input_error, listed
+from vprobe.files import protect
+from vprobe.inputs.base import Inputs
+from vprobe.inputs.image_stores import ImageArray
+from vprobe.inputs.images import Images
+from vprobe.inputs.tensors import Array
 
 INPUT_NAMES = ("x", "images", "inputs", "data", "features", "embeddings", "z")
 LABEL_NAMES = ("y", "labels", "targets", "label", "target")
@@ -22,7 +27,7 @@ CIFAR_PIXELS = 3 * 32 * 32
 
 
 def read_npz(path: Path) -> Data:
-    """Arrays x_train and y_train (or train_images, features, labels, …), and their like for test or val."""
+    """The splits in arrays called x_train and y_train (or train_images, features, labels, …), x_test and so on."""
     with _opened(path) as archive:
         train = _npz_part(archive, path, ("train", ""))
         test = _npz_part(archive, path, TEST_SPLITS)
@@ -32,24 +37,20 @@ def read_npz(path: Path) -> Data:
     return assemble(str(path), train, [test])
 
 
-def read_npz_inputs(path: Path) -> tuple[ArraySource, int]:
-    """The inputs alone, and their number: the array x, or else a test split's, or the only one."""
+def read_npz_inputs(path: Path) -> Inputs:
+    """The inputs alone: the array x, or else a test split's, or the only one."""
     with _opened(path) as archive:
         members = archive.namelist()
         names = (_member(archive, split, INPUT_NAMES) for split in ("", *TEST_SPLITS, "train"))
         name = next(filter(None, names), members[0] if len(members) == 1 else None)
         if name is None:
             raise InputError(f"{path}: no inputs among {listed(members, 8)}. Name their array x.")
-        inputs = _array(archive, name, path)
-    if inputs.ndim < 2 or inputs.dtype.kind not in "biuf":
-        raise InputError(f"{path}: {name} is {inputs.dtype} of shape {inputs.shape}. Store a row of numbers an input.")
-    if inputs.dtype.kind == "f":
-        _require_finite(inputs, f"{path}: {name.removesuffix('.npy')}", "unlabelled")
-    return _source(inputs), len(inputs)
+        return _inputs(archive, name, path, "unlabelled")
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    protect(path)
     remedy = "Save plain arrays again with numpy.savez."
     unreadable = as_input_error(f"{path}: unreadable .npz", remedy, zipfile.BadZipFile, zlib.error, *DAMAGE)
     with unreadable, zipfile.ZipFile(path) as archive:
@@ -66,15 +67,11 @@ def _npz_part(archive: zipfile.ZipFile, path: Path, splits: tuple[str, ...]) -> 
     for split in splits:
         inputs_name, labels_name = _member(archive, split, INPUT_NAMES), _member(archive, split, LABEL_NAMES)
         if inputs_name and labels_name:
-            inputs, labels = _array(archive, inputs_name, path), _array(archive, labels_name, path)
-            if inputs.ndim < 2 or inputs.dtype.kind not in "biuf" or inputs.shape[:1] != labels.shape[:1]:
-                raise InputError(
-                    f"{path}: {inputs_name} is {inputs.dtype} of shape {inputs.shape} and {labels_name} has shape "
-                    f"{labels.shape}. Store a row of numbers and a label for each example."
-                )
-            if inputs.dtype.kind == "f":
-                _require_finite(inputs, f"{path}: {inputs_name.removesuffix('.npy')}", splits[0])
-            return _source(inputs), labels
+            inputs, labels = _inputs(archive, inputs_name, path, splits[0]), _array(archive, labels_name, path)
+            if labels.shape[:1] != (len(inputs),):
+                shapes = f"{inputs_name} has {len(inputs)} rows, and {labels_name} has shape {labels.shape}"
+                raise InputError(f"{path}: {shapes}. Store a label for each example.")
+            return inputs, labels
         if inputs_name or labels_name:
             raise InputError(f"{path}: {inputs_name or labels_name} has no partner. Store both inputs and labels.")
     return None
@@ -108,15 +105,20 @@ def _array(archive: zipfile.ZipFile, name: str, path: Path) -> np.ndarray:
             return np.memmap(spool, dtype, "r", shape=shape, order="F" if fortran else "C")
 
 
-def _source(inputs: np.ndarray) -> ArraySource:
-    """Bytes, and floats within [0, 1], count as raw images if their shape is an image's; the rest stays as it is."""
+def _inputs(archive: zipfile.ZipFile, name: str, path: Path, split: str) -> Inputs:
+    """An array as raw images, if it has their shape and holds bytes or floats within [0, 1]. Else it stays as it is."""
+    inputs = _array(archive, name, path)
+    if inputs.ndim < 2 or inputs.dtype.kind not in "biuf":
+        raise InputError(f"{path}: {name} is {inputs.dtype} of shape {inputs.shape}. Store a row of numbers an input.")
+    if inputs.dtype.kind == "f":
+        _require_finite(inputs, f"{path}: {name.removesuffix('.npy')}", split)
     first = inputs[:256]
     raw = inputs.dtype == np.uint8 or (inputs.dtype.kind == "f" and first.min() >= 0 and first.max() <= 1)
     if inputs.ndim == 3 and inputs.dtype == np.uint8:
         inputs = inputs[:, None]
     elif inputs.ndim == 4 and inputs.shape[1] not in (1, 3) and inputs.shape[3] in (1, 3, 4):
         inputs = inputs[..., :3].transpose(0, 3, 1, 2)
-    return ArraySource(inputs, raw_images=bool(raw) and inputs.ndim == 4 and inputs.shape[1] in (1, 3))
+    return Images(ImageArray(inputs)) if raw and inputs.ndim == 4 and inputs.shape[1] in (1, 3) else Array(inputs)
 
 
 def cifar_binary_folder(root: Path) -> Path | None:
@@ -126,7 +128,7 @@ def cifar_binary_folder(root: Path) -> Path | None:
 
 
 def read_cifar_binary(folder: Path) -> Data:
-    """Rows of a label byte (CIFAR-10), or a coarse and a fine one (CIFAR-100), then the pixels."""
+    """CIFAR's binary release. A row is a label byte, or for CIFAR-100 two, and then the pixels."""
     if (folder / "train.bin").is_file():
         train, test, label_bytes = [folder / "train.bin"], folder / "test.bin", 2
     else:
@@ -138,6 +140,6 @@ def read_cifar_binary(folder: Path) -> Data:
             if not file.is_file() or file.stat().st_size % width or not file.stat().st_size:
                 raise InputError(f"{file}: missing, or not made of {width}-byte rows. Unpack the archive again.")
         rows = np.concatenate([np.fromfile(file, np.uint8) for file in files]).reshape(-1, width)
-        return ArraySource(rows[:, label_bytes:].reshape(-1, 3, 32, 32), raw_images=True), rows[:, label_bytes - 1]
+        return Images(ImageArray(rows[:, label_bytes:].reshape(-1, 3, 32, 32))), rows[:, label_bytes - 1]
 
     return assemble(str(folder), read(train), [read([test])] if test.is_file() else [])

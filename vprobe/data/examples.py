@@ -1,140 +1,136 @@
-"""One example or one batch, as a user's Dataset or collator gives it, becomes inputs and labels."""
+"""Labelled examples, and the splits of a data set."""
 
-from collections.abc import Mapping, Sequence
-from numbers import Number
-from typing import Any
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import default_collate
 
-from vprobe.data.batch import Batch, main_first
-from vprobe.errors import InputError, listed
+from vprobe.errors import InputError
+from vprobe.files import digest
+from vprobe.inputs.base import Inputs
+from vprobe.notes import Note
+from vprobe.runtime.randomness import generator_for
 
-LABEL_KEYS = ("labels", "label", "target", "y")
-
-
-def inputs_and_labels(batch: Any) -> tuple[Batch, Any]:
-    """From (inputs, labels), (tokens, mask, labels), a mapping with the labels in it, or (a mapping, labels)."""
-    if isinstance(batch, Mapping):
-        label = next((key for key in LABEL_KEYS if key in batch), None)
-        if label is None:
-            raise InputError(f"an example has {listed(batch, 8)}, and no label. Call its key 'label'.")
-        batch = {key: value for key, value in batch.items() if key != label}, batch[label]
-    if (
-        isinstance(batch, tuple | list)
-        and len(batch) == 2
-        and isinstance(batch[0], tuple | list)
-        and _are_parts(batch[0])
-    ):
-        return _in_order(batch[0]), batch[1]
-    if not isinstance(batch, tuple | list) or len(batch) < 2 or not _tensors_in(batch[0]):
-        raise InputError("each example must be (input tensor, label). Add a transform that makes tensors.")
-    if isinstance(batch[0], Mapping):
-        inputs, labels = Batch(main_first(_tensors_in(batch[0])), 0), batch[1]
-    else:
-        inputs, labels = _by_position([_as_tensor(item) for item in batch])
-    return inputs.mapped(lambda tensor: tensor.detach().cpu()), labels.cpu() if isinstance(labels, Tensor) else labels
+MOST_EXAMPLES = 100_000_000
+QUICK_EXAMPLES, QUICK_PER_CLASS = 5000, 20
 
 
-def collated(examples: list[Any]) -> Any:
-    """torch's collation, also of token lists, which it would transpose, and beside values that it cannot join."""
-    return default_collate([_with_tensors(example) for example in examples])
+class NamedColumns(NamedTuple):
+    """The columns of a table that --label, --text and --drop name, and those that an estimator says it takes."""
+
+    label: str | None = None
+    text: str | None = None
+    drop: str | None = None
+    features: tuple[str, ...] | None = None
 
 
-def is_table_row(example: Any) -> bool:
-    """Whether it holds only single numbers and strings."""
-    values = (
-        example.values() if isinstance(example, Mapping) else example if isinstance(example, tuple | list) else [[]]
-    )
-    return all(value is None or isinstance(value, str | Number) for value in values)
+@dataclass(frozen=True)
+class Examples:
+    """Inputs as the user stored them, with a class number each."""
+
+    inputs: Inputs
+    labels: Tensor
+
+    @classmethod
+    def of(cls, inputs: Inputs, labels: Any) -> "Examples":
+        """Examples whose class numbers are given in any type."""
+        return cls(inputs, torch.as_tensor(labels).long().cpu())
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def rows(self) -> Tensor:
+        """The place of each example in the split that it was read from."""
+        return self.inputs.rows
+
+    def take(self, positions: Tensor) -> "Examples":
+        """The examples at these positions."""
+        return Examples(self.inputs.take(positions), self.labels[positions])
+
+    def labelled(self) -> "Examples":
+        """The examples whose label is not -1."""
+        is_labelled = self.labels != -1
+        return self if is_labelled.all() else self.take(is_labelled.nonzero()[:, 0])
+
+    def sample(self, count: int, *purpose: object) -> "Examples":
+        """At most `count` examples in a random order that depends on `purpose` alone."""
+        return self.take(torch.randperm(len(self), generator=generator_for(*purpose))[:count])
+
+    def stratified_sample(self, count: int) -> "Examples":
+        """A fixed sample of at most `count` examples, in which each class has its own share, and at least one."""
+        order = torch.randperm(len(self), generator=generator_for("balanced sample"))
+        labels = self.labels[order]
+        places = place_in_class(labels)
+        depth_in_class = torch.where(places > 0, (places + 0.5).double() / labels.bincount()[labels], 0)
+        return self.take(order[depth_in_class.argsort(stable=True)[:count]].sort().values)
+
+    def quick_sample(self) -> "Examples":
+        """The fixed sample that --quick uses."""
+        return self.stratified_sample(max(QUICK_EXAMPLES, QUICK_PER_CLASS * (int(self.labels.max()) + 1)))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the inputs and the labels."""
+        return hashlib.sha256(self.inputs.fingerprint + self.labels.numpy().tobytes()).hexdigest()[:16]
 
 
-def with_roles(pairs: list[tuple[Batch, Any]]) -> tuple[list[Batch], list[Any]]:
-    """Where tokens come with several tensors, tell by all the batches which is a mask, the lengths, or the labels."""
-    batches = [inputs for inputs, _ in pairs]
-    if pairs[0][1] is not None:
-        return batches, [labels for _, labels in pairs]
-    main, *others = batches[0].fields
-    names, unnamed = {main: main}, []
-    for key in others:
-        role = _role(key, batches, has_mask="attention_mask" in names.values())
-        if role is None or role in names.values():
-            unnamed.append(key)
-        else:
-            names[key] = role
-    label = unnamed[0] if unnamed else names.popitem()[0]
-    renamed = [Batch({name: batch.fields[key] for key, name in names.items()}, len(names)) for batch in batches]
-    return renamed, [batch.fields[label] for batch in batches]
+@dataclass(frozen=True)
+class Data:
+    """The splits of a data set.
+
+    Attributes:
+        class_names: What the files call each label. It is empty where the labels are a model's class numbers.
+        label_names: The names that go with labels which the files store as numbers.
+        left_over: The number of examples in the training file that the model was not trained on.
+        roles: For a table, which columns were taken for what. It prints as a sentence.
+    """
+
+    name: str
+    train: Examples
+    test: Examples | None
+    class_names: tuple[str, ...]
+    notes: tuple[Note, ...] = ()
+    label_names: tuple[str, ...] = ()
+    left_over: int = 0
+    roles: Any = None
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of both splits."""
+        return digest(self.fingerprints, 16)
+
+    @property
+    def fingerprints(self) -> tuple[str, str | None]:
+        """A hash of each split."""
+        return self.train.fingerprint, None if self.test is None else self.test.fingerprint
+
+    def with_splits(self, change: Callable[[Examples], Examples]) -> "Data":
+        """The data with the same change to both splits."""
+        return replace(self, train=change(self.train), test=None if self.test is None else change(self.test))
+
+    def names_of_outputs(self, outputs: int) -> list[str]:
+        """What the user calls each of a model's outputs. A class that has no name goes by its number."""
+        names = [*self.class_names, *map(str, range(len(self.class_names), outputs))]
+        spelled = {str(number): name for number, name in enumerate(self.label_names)}
+        return [spelled.get(name, name) for name in names]
 
 
-def _by_position(items: list[Any]) -> tuple[Batch, Any]:
-    """The label is the second item. After tokens it may be a later one, and is left to `with_roles` as None."""
-    first, *rest = items
-    is_tokens = first.ndim == 2 and not first.is_floating_point()
-    if len(rest) > 1 and _are_parts(items) and _is_further_input(rest[0], first) and rest[-1].ndim == 1:
-        return _in_order(items[:-1]), rest[-1]
-    if is_tokens and len(rest) > 1 and all(isinstance(item, Tensor) for item in rest):
-        return Batch({"input": first} | {str(place): item for place, item in enumerate(rest)}), None
-    return Batch({"input": first}), rest[0]
+def place_in_class(labels: Tensor) -> Tensor:
+    """For each example, how many earlier ones have its label."""
+    ordered, order = labels.sort(stable=True)
+    places = torch.empty_like(order)
+    places[order] = torch.arange(len(labels), device=labels.device) - torch.searchsorted(ordered, ordered)
+    return places
 
 
-def _are_parts(items: Sequence[Any]) -> bool:
-    return len(items) > 0 and all(isinstance(_as_tensor(item), Tensor) for item in items)
-
-
-def _in_order(parts: Sequence[Any]) -> Batch:
-    fields = {f"input{place or ''}": _as_tensor(part).detach().cpu() for place, part in enumerate(parts)}
-    return Batch(fields, len(fields))
-
-
-def _is_further_input(item: Tensor, first: Tensor) -> bool:
-    """Whether a second item is neither labels, nor one-hot labels, nor the mask of the tokens before it."""
-    if item.ndim < 2:
-        return False
-    is_binary = bool(((item == 0) | (item == 1)).all())
-    is_one_hot = is_binary and item.is_floating_point() and bool((item.sum(1) == 1).all())
-    is_mask = (
-        not first.is_floating_point() and item.shape == first.shape and (is_binary or not item.is_floating_point())
-    )
-    is_column_of_labels = item.shape[1] == 1 and first.is_floating_point() and bool((item == item.round()).all())
-    return not (is_one_hot or is_mask or is_column_of_labels)
-
-
-def _role(key: str, batches: list[Batch], has_mask: bool) -> str | None:
-    items = [(batch.values, batch.fields[key]) for batch in batches]
-    if all(item.shape == tokens.shape for tokens, item in items):
-        # A mask hides only the padding token, while segment numbers are 0 for all the words of a first sentence.
-        is_mask = not has_mask and all(
-            item.any(1).all() and len(tokens[item == 0].unique()) < 2 for tokens, item in items
-        )
-        return "attention_mask" if is_mask else "token_type_ids"
-    return "lengths" if all(item.ndim == 1 and _are_lengths(tokens, item) for tokens, item in items) else None
-
-
-def _are_lengths(tokens: Tensor, counts: Tensor) -> bool:
-    """Whether each count is its row's width, or where a closing run of one token begins."""
-    closing_run = (tokens == tokens[:, -1:]).flip(1).cumprod(1).sum(1)
-    return bool(((counts == tokens.shape[1]) | (counts == tokens.shape[1] - closing_run)).all())
-
-
-def _tensors_in(inputs: Any) -> dict[str, Tensor]:
-    values = {
-        key: _as_tensor(value) for key, value in (inputs if isinstance(inputs, Mapping) else {"": inputs}).items()
-    }
-    return {key: value for key, value in values.items() if isinstance(value, Tensor)}
-
-
-def _as_tensor(value: Any) -> Any:
-    is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
-    return torch.tensor(value) if is_numeric else value
-
-
-def _with_tensors(example: Any) -> Any:
-    if isinstance(example, Mapping):
-        usable = Tensor | np.ndarray | Number | str | Sequence
-        return {key: _with_tensors(value) for key, value in example.items() if isinstance(value, usable)}
-    if isinstance(example, list) and example and all(isinstance(item, Number) for item in example):
-        return torch.tensor(example)
-    return tuple(map(_with_tensors, example)) if isinstance(example, tuple | list) else example
+def check_size(count: int, origin: object) -> None:
+    """Refuse a split that is empty or too large."""
+    if count == 0:
+        raise InputError(f"{origin}: it holds no examples. Check the path and the layout.")
+    if count > MOST_EXAMPLES:
+        raise InputError(f"{origin}: {count:,} examples is over the limit of {MOST_EXAMPLES:,}. Measure on a part.")

@@ -4,11 +4,12 @@ import os
 import re
 from pathlib import Path
 
-from vprobe.data.images import ImageFiles
+from vprobe.data.examples import Data
 from vprobe.data.labels import Part, assemble
-from vprobe.data.split import Data
 from vprobe.errors import InputError, listed
 from vprobe.files import protect, read_text
+from vprobe.inputs.image_stores import ImageFiles
+from vprobe.inputs.images import Images
 from vprobe.notes import warn
 
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".gif")
@@ -17,18 +18,18 @@ TEST_NAMES = ("test", "testing", "val", "valid", "validation", "dev")
 
 
 def read_folders(root: Path) -> Data:
-    """A folder without train/ is itself the training split."""
+    """The splits of an image folder. One without train/ is itself the training split."""
     children = {child.name.lower(): child for child in _subfolders(root)}
     train = next((children[name] for name in TRAIN_NAMES if name in children), None)
     tests = [children[name] for name in TEST_NAMES if name in children]
     if train is None and tests:
         raise InputError(f"{root}: it has {tests[0].name}/ but no train/. Measures need the training images.")
-    source, labels = _scan(train or root)
+    images, labels = _scan(train or root)
     found = ((folder, _test_part(folder, set(labels))) for folder in tests)
     folder, test = next(((folder, part) for folder, part in found if part), (root, None))
     if test and len(tests) > 1:
         warn("test_split", f"test split: {folder.name}/")
-    return assemble(str(root), (source, labels), [test])
+    return assemble(str(root), (images, labels), [test])
 
 
 def files_by_split(root: Path, files: list[Path]) -> tuple[list[Path], list[list[Path]]]:
@@ -53,7 +54,7 @@ def files_by_split(root: Path, files: list[Path]) -> tuple[list[Path], list[list
 
 
 def words_in(path: str) -> list[str]:
-    """One of them may name a split."""
+    """The words of a path, one of which may name a split."""
     return re.split(r"[^a-z]+", path.lower())
 
 
@@ -62,7 +63,7 @@ def _test_part(folder: Path, classes: set[str]) -> Part | None:
     listing = folder / "val_annotations.txt"
     if listing.is_file():
         rows = [line.split()[:2] for line in read_text(listing).split("\n") if len(line.split()) > 1]
-        return ImageFiles(folder / "images", [file for file, _ in rows]), [label for _, label in rows]
+        return Images(ImageFiles(folder / "images", [file for file, _ in rows])), [label for _, label in rows]
     names = {child.name for child in _subfolders(folder)}
     if names & classes or len(names) > 1:
         return _scan(folder)
@@ -101,4 +102,4 @@ def _scan(folder: Path) -> Part:
     if stray:
         what = f"{len(stray)} files that are not images in a class folder"
         warn("stray_files", f"{folder}: skipped {what}: {listed(stray, 3)}")
-    return ImageFiles(folder, files), labels
+    return Images(ImageFiles(folder, files)), labels

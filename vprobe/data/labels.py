@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from vprobe.data.frames import in_columns_of
-from vprobe.data.split import Data, Source, Split, check_size
+from vprobe.data.examples import Data, Examples, check_size
 from vprobe.errors import InputError, as_input_error, listed
+from vprobe.inputs.base import Inputs
 from vprobe.notes import warn
 from vprobe.runtime.randomness import generator_for
 
-Part = tuple[Source, Any]
+# A split's inputs, and its labels as they were given.
+Part = tuple[Inputs, Any]
 
 
 def clean_labels(values: Any, origin: object) -> np.ndarray:
@@ -51,20 +52,22 @@ def assemble(name: str, train: Part, tests: Iterable[Part | None]) -> Data:
 
     The test split is the first of `tests` that has labels.
     """
-    source, labels = train
+    inputs, labels = train
     classes, numbers = np.unique(clean_labels(labels, name), return_inverse=True)
     if len(classes) < 2:
         raise InputError(f"{name}: the training split has one class, {classes[0]}. A classifier needs two or more.")
     names = tuple(classes.astype(str).tolist())
-    test = next(
-        filter(None, (_test_split(name, (in_columns_of(source, part[0]), part[1]), names) for part in tests if part)),
-        None,
-    )
-    return Data(name, Split.of(source, numbers), test, names)
+    test = next(filter(None, (_test_split(name, part, names) for part in tests if part)), None)
+    return Data(name, Examples.of(inputs, numbers), test and as_test_split(test, inputs), names)
 
 
-def _test_split(name: str, part: Part, names: tuple[str, ...]) -> Split | None:
-    source, labels = part
+def as_test_split(test: Examples, training: Inputs) -> Examples:
+    """Test examples with the columns and types of a training table."""
+    return replace(test, inputs=training.conformed(test.inputs, "the test data")) if training.columns else test
+
+
+def _test_split(name: str, part: Part, names: tuple[str, ...]) -> Examples | None:
+    inputs, labels = part
     found, numbers = np.unique(clean_labels(labels, name).astype(str), return_inverse=True)
     if found.tolist() == ["-1"]:
         warn("unused_split", "a test split is unlabelled (every label is -1), so it is not used")
@@ -75,7 +78,7 @@ def _test_split(name: str, part: Part, names: tuple[str, ...]) -> Split | None:
             f"{name}: the test split has classes that the training split lacks: {listed(strangers)}. "
             "Use the same class names in both."
         )
-    split = Split.of(source, np.array([places.get(label, -1) for label in found.tolist()])[numbers])
+    split = Examples.of(inputs, np.array([places.get(label, -1) for label in found.tolist()])[numbers])
     if unlabelled := int((split.labels < 0).sum()):
         warn("unlabelled", f"{unlabelled} test examples have the label -1, and are left out")
     return split.labelled()

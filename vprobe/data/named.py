@@ -14,8 +14,10 @@ from platformdirs import user_cache_path
 from torch import Tensor
 from torch.nn import functional
 
-from vprobe.data.split import ArraySource, Data, Split
+from vprobe.data.examples import Data, Examples
 from vprobe.errors import DAMAGE, as_input_error
+from vprobe.inputs.image_stores import ImageArray
+from vprobe.inputs.images import Images
 from vprobe.runtime.randomness import generator_for
 
 REACH_SECONDS = 5
@@ -64,7 +66,7 @@ NAMED = {
 
 
 def data_folder(given: str | Path | None) -> Path:
-    """--data-dir, or else $VPROBE_DATA_DIR, or else the user's cache."""
+    """The folder of named sets: --data-dir, or else $VPROBE_DATA_DIR, or else the user's cache."""
     return Path(given or os.environ.get("VPROBE_DATA_DIR") or user_cache_path("vprobe")).expanduser()
 
 
@@ -76,7 +78,7 @@ def load_named(name: str, data_dir: str | Path | None) -> Data:
         parts = [_overlaid(data_folder(data_dir), train, name.endswith("digit")) for train in (True, False)]
     else:
         parts = [_stored_split(name, data_folder(data_dir), train) for train in (True, False)]
-    train, test = (Split.of(ArraySource(images, raw_images=True), labels) for images, labels in parts)
+    train, test = (Examples.of(Images(ImageArray(images)), labels) for images, labels in parts)
     return Data(name, train, test, tuple(map(str, range(NAMED[name].classes))))
 
 

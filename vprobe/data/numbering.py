@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from vprobe.data.split import Data
+from vprobe.data.examples import Data
 from vprobe.errors import InputError, UsageError, listed
 from vprobe.files import parse_json, read_text
 
@@ -68,11 +68,11 @@ def as_data_calls(stated: Sequence[str], data: Data) -> Order:
 def _loosely(name: str) -> str:
     if name.isdecimal():
         return str(int(name))
-    return name if name == UNLABELLED else re.sub(r"[\s_-]+", " ", name.casefold())
+    return name if name == UNLABELLED else re.sub(r"[\s_-]+", " ", name.strip().casefold())
 
 
 def _orders(data: Data, names: list[str]) -> list[Order]:
-    """As ImageFolder sorts them; then by their numbers, or as timm sorts them and as they first appear."""
+    """The usual orders: as ImageFolder sorts; then by their numbers, or as timm sorts and as they first appear."""
     natural = tuple(sorted(names, key=lambda name: natural_order(name.lower())))
     if all(name.isdecimal() and len(name) < 7 for name in names):
         spelled = {int(name): name for name in names}
@@ -88,7 +88,7 @@ def natural_order(name: str) -> str:
 
 
 def parse_classes(text: str) -> Order:
-    """A,B,C; or a file with a name a line, a JSON list, or a JSON object from names to numbers or back."""
+    """The classes in A,B,C; or in a file with a name a line, a JSON list, or a JSON mapping of names and numbers."""
     is_file = "," not in text or Path(text[:255]).is_file()
     content = read_text(Path(text)).strip() if is_file else text
     if is_file and content.startswith(("[", "{")):

@@ -34,7 +34,7 @@ def _keys(sampler: Any, dataset: Any) -> list[Any]:
 
 
 def whole_stream(loader: DataLoader) -> DataLoader:
-    """Accelerate's loader gives one process's part, and counts its passes to seed the next. This one does neither."""
+    """A loader of all of a stream. Accelerate's gives one process's part, and counts its passes to seed the next."""
     if not hasattr(loader, "base_dataloader"):
         return loader
     dataset: Any = loader.dataset
@@ -48,7 +48,7 @@ def _innermost(sampler: Any) -> Any:
 
 
 def _inside(sampler: Any) -> Any:
-    """Lightning keeps the user's sampler in a data set of its own. Other wrappers keep it under a plain name."""
+    """The sampler that a wrapper holds. Lightning keeps it in a data set of its own, and others under a plain name."""
     in_dataset = getattr(getattr(sampler, "dataset", None), "_sampler", None)
     held = in_dataset, getattr(sampler, "batch_sampler", None), getattr(sampler, "sampler", None)
     return next((each for each in held if each is not None), None)

@@ -1,9 +1,7 @@
-"""A table with an example a row: features, text or images, and a label."""
+"""A table with an example a row, from files or from memory. One reader serves training, test and unlabelled rows."""
 
-import json
 import re
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -11,188 +9,204 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pyarrow import parquet
 
+from vprobe.data.examples import Data, NamedColumns, check_size
 from vprobe.data.folders import TEST_NAMES, TRAIN_NAMES, files_by_split
-from vprobe.data.labels import Part, assemble, clean_labels
-from vprobe.data.roles import NamedColumns, Roles, column_called, roles_of, roles_of_inputs
-from vprobe.data.split import Data, Source, check_size
-from vprobe.data.table_inputs import TableInputs, filled
+from vprobe.data.labels import Part, assemble
+from vprobe.data.parquet import class_names_in, read_parquet
+from vprobe.data.roles import LABELS, Roles, roles_of
 from vprobe.errors import InputError, as_input_error, listed
+from vprobe.inputs.base import Inputs
+from vprobe.inputs.frames import Frame, holds_text
+from vprobe.inputs.image_stores import ImageCells, ImageFiles
+from vprobe.inputs.images import Images
+from vprobe.inputs.rows import Rows
+from vprobe.inputs.tensors import Array
+from vprobe.inputs.texts import Texts
 from vprobe.notes import warn
-from vprobe.tables.cells import Cells
-from vprobe.tables.reading import SUMMARIES, format_of, parquet_errors, tables_in
+from vprobe.tables.cells import refuse
+from vprobe.tables.files import StoredTable, is_parquet, read_tables
+from vprobe.tables.grid import SUMMARIES
 
 
-def read_tables(root: Path, files: list[Path], named: NamedColumns) -> Data:
-    """One file, or a folder's files with their split in their names."""
-    train, tests = ([root], []) if root.is_file() else files_by_split(root, files)
-    named = replace(named, is_parquet=format_of(train[0]) == "parquet")
-    chunks = _chunks(train, "train")
-    first = next(chunks, None)
-    if first is None:
-        raise InputError(f"{root}: the table has no rows. Give an example a row.")
-    roles = roles_of(first[1], named)
-    parts = _parts(chain([first], chunks), roles, root, named.is_parquet)
-    if "train" not in parts:
+def read_table_data(root: Path, files: list[Path], named: NamedColumns) -> Data:
+    """The splits in one file, or in a folder's files that have their split in their names."""
+    train_files, test_groups = ([root], []) if root.is_file() else files_by_split(root, files)
+    splits = _splits_in(train_files, "train")
+    roles = roles_of(splits["train"], named)
+    splits |= _splits_by_column(splits.pop("train"), roles.split)
+    if "train" not in splits:
         raise InputError(f"{root}: no row has 'train' in column {roles.split!r}. Measures need the training examples.")
-    of_files = (_parts(_chunks(group, "test"), roles, root, named.is_parquet).values() for group in tests)
-    data = assemble(str(root), parts["train"], chain(chain.from_iterable(of_files), map(parts.get, TEST_NAMES)))
-    return replace(data, label_names=_class_names_in(train[0])) if named.is_parquet else data
+    of_files = (_splits_in(group, "test").get("test") for group in test_groups)
+    tests = (_test_part(frame, roles, root) for frame in chain(of_files, map(splits.get, TEST_NAMES)) if frame)
+    data = assemble(str(root), _part(splits["train"], roles, root), tests)
+    return replace(data, roles=roles, label_names=class_names_in(train_files[0]) if is_parquet(train_files[0]) else ())
 
 
-def frame_part(rows: Any, labels: Any, origin: str, features: tuple[str, ...] = ()) -> Part:
-    """Whatever makes a DataFrame, with its labels beside it, or with `labels=None`, in one of its columns."""
-    frame = pd.DataFrame(rows)
-    named = NamedColumns(features=features)
-    check_size(len(frame), origin)
-    if labels is not None:
-        if len(labels) != len(frame):
-            raise InputError(f"{origin} has {len(frame)} rows and {len(labels)} labels. Give one label each.")
-        index = labels.index if isinstance(labels, pd.Series) else frame.index
-        if not index.equals(frame.index) and index.sort_values().equals(frame.index.sort_values()):
-            raise InputError(f"{origin}: its labels are in another order than its rows. Use labels.loc[frame.index].")
-        is_text = frame.shape[1] == 1 and isinstance(frame.iat[0, 0], str) and not features
-        named = replace(named, label="(label)", text=(str(frame.columns[0]),) if is_text else ())
-        frame = frame.assign(**{"(label)": clean_labels(labels, origin)})
-    cells = Cells.of_frame(origin, frame.reset_index(drop=True))
-    roles = roles_of(cells, named)
-    parts = _parts([("train", cells)], roles, Path(), is_parquet=False, has_types=True)
-    if len(parts) != 1:
+def read_table_inputs(root: Path, files: list[Path], roles: Roles | None) -> Inputs:
+    """The inputs alone, of all rows that are not marked for training. `roles` are those of a training table."""
+    splits = _splits_in(files, "test")
+    frame = next((splits[name] for name in TEST_NAMES if name in splits), None)
+    if frame is not None and roles and roles.split in frame.cells:
+        frame = frame.part(~frame.written(str(roles.split)).str.strip().str.lower().isin(TRAIN_NAMES).to_numpy())
+    check_size(len(frame or ()), root)
+    assert frame is not None
+    return _inputs_in(frame, roles or _roles_of_inputs(frame), root)
+
+
+def frame_inputs(table: Any, origin: str, roles: Roles | None) -> Inputs:
+    """The inputs in whatever makes a DataFrame. `roles` are those of a training table."""
+    frame = _frame_of(table, origin)
+    if roles and roles.content == "text" and frame.cells.shape[1] == len(roles.inputs) == 1:
+        roles = replace(roles, inputs=tuple(frame.cells))
+    return _inputs_in(frame, roles or _roles_of_inputs(frame), Path())
+
+
+def frame_part(table: Any, labels: Any, origin: str, features: tuple[str, ...] | None) -> tuple[Part, Roles]:
+    """The examples in whatever makes a DataFrame. Without `labels`, those are in one of its columns.
+
+    `features` are the columns to take. If there are none, those are found. With None, they are all but the label.
+    """
+    frame = _frame_of(table, origin)
+    is_text = frame.cells.shape[1] == 1 and holds_text(frame.cells.iloc[:, 0])
+    if labels is not None and is_text and (features == () or not isinstance(table, pd.DataFrame)):
+        named = NamedColumns(text=frame.cells.columns[0])
+    elif labels is not None and (features is None or (features and isinstance(table, np.ndarray))):
+        named = NamedColumns(features=tuple(frame.cells))
+    else:
+        named = NamedColumns(features=features)
+    roles = roles_of(frame, named, has_label=labels is None)
+    if len(_splits_by_column(frame, roles.split)) > 1:
         raise InputError(f"{origin}: column {roles.split!r} must name one split. Give each split's rows apart.")
-    return next(iter(parts.values()))
+    if labels is None:
+        return _part(frame, roles, Path()), roles
+    index = frame.given_index if frame.given_index is not None else pd.RangeIndex(len(frame))
+    if isinstance(labels, pd.Series) and not labels.index.equals(index) and set(labels.index) == set(index):
+        raise InputError(f"{origin}: its labels are in another order than its rows. Use labels.loc[frame.index].")
+    return (_inputs_in(frame, roles, Path()), labels), roles
 
 
-def read_table_inputs(root: Path, files: list[Path], roles: Roles | None) -> tuple[Source, int]:
-    """The inputs alone, and their number. `roles` are those of the training table, if there is one."""
-    chunks = (cells for file in files for cells in _test_chunks(file))
-    return _inputs_in(chunks, roles, root, has_types=format_of(files[0]) == "parquet")
+def _frame_of(table: Any, origin: str) -> Frame:
+    cells = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table).infer_objects()
+    check_size(len(cells), origin)
+    return Frame.of(origin, cells)
 
 
-def frame_inputs(rows: Any, origin: str, roles: Roles) -> tuple[Source, int]:
-    """Likewise, from whatever makes a DataFrame. Columns without names are taken in order."""
-    frame = pd.DataFrame(rows)
-    is_unnamed = isinstance(frame.columns, pd.RangeIndex) or (roles.kind == "text" and frame.shape[1] == 1)
-    if is_unnamed and frame.shape[1] == len(roles.inputs):
-        frame = frame.set_axis(roles.inputs, axis=1)
-    check_size(len(frame), origin)
-    return _inputs_in(iter([Cells.of_frame(origin, frame.reset_index(drop=True))]), roles, Path(), has_types=True)
+def _roles_of_inputs(frame: Frame) -> Roles:
+    labels = [name for name in frame.cells if name.lower() in (*LABELS, "y")]
+    return roles_of(frame, NamedColumns(drop=",".join(labels)), has_label=False)
 
 
-def _test_chunks(file: Path) -> Iterator[Cells]:
-    """All rows, unless sheets or JSON lists name a training split."""
-    return (cells for split, cells in _chunks([file], "test") if split not in TRAIN_NAMES)
-
-
-def _inputs_in(chunks: Iterator[Cells], roles: Roles | None, root: Path, has_types: bool) -> tuple[Source, int]:
-    first = next(chunks, None)
-    if first is None:
-        raise InputError(f"{root}: the table has no rows. Give an input a row.")
-    roles = replace(roles, flaw=None) if roles else roles_of_inputs(first, has_types)
-    inputs, count = TableInputs(first, roles, has_types), 0
-    for cells in chain([first], chunks):
-        if roles.split and roles.split in cells.frame:
-            is_training = [str(name).lower() in TRAIN_NAMES for name in cells.texts(roles.split)]
-            cells = Cells(cells.origin, cells.frame[~np.array(is_training)])
-        if len(cells.frame):
-            inputs.add(cells)
-            count += len(cells.frame)
-    check_size(count, root)
-    return inputs.source(root), count
-
-
-def _chunks(files: list[Path], split: str) -> Iterator[tuple[str, Cells]]:
-    """Rows, with their split: the name of their sheet or JSON list if one is called train, and otherwise `split`."""
-    _check_stated_size(files)
+def _splits_in(files: list[Path], split: str) -> dict[str, Frame]:
+    """The rows of some files by their split, which is that of their sheet or JSON list, or else `split`."""
+    shards: dict[str, list[StoredTable]] = {}
     for file in files:
-        tables = tables_in(file)
-        by_name = {table.name.lower(): table for table in tables}
-        by_split = {name: by_name[name] for name in TRAIN_NAMES + TEST_NAMES if name in by_name}
-        if not by_split.keys() & TRAIN_NAMES:
-            if len(tables) > 1:
-                names = listed(table.name for table in tables)
-                raise InputError(f"{file}: it holds several tables ({names}). Call the splits train and test.")
-            by_split = {split: tables[0]}
-        for name, table in by_split.items():
-            for frame, lines in table.chunks:
-                yield name, Cells.of_frame(table.origin, _with_image_bytes(frame.reset_index(drop=True), file), lines)
+        for name, table in _tables_by_split(file, split):
+            shards.setdefault(name, []).append(table)
+    frames = {name: _joined(tables) for name, tables in shards.items()}
+    check_size(sum(map(len, frames.values())), files[0])
+    return frames
 
 
-def _check_stated_size(files: list[Path]) -> None:
-    """Parquet files say how many rows they have, so too many are refused unread."""
-    count = 0
-    for file in files:
-        if format_of(file) == "parquet":
-            with parquet_errors(file):
-                count += parquet.read_metadata(file).num_rows
-            check_size(max(1, count), file)
+def _tables_by_split(file: Path, split: str) -> Iterator[tuple[str, StoredTable]]:
+    tables = [read_parquet(file)] if is_parquet(file) else read_tables(file)
+    names = ["train" if table.name.lower() in TRAIN_NAMES else table.name.lower() for table in tables]
+    if "train" not in names and len(tables) > 1:
+        titles = listed(table.name for table in tables)
+        raise InputError(f"{file}: it holds several tables ({titles}). Call the splits train and test.")
+    return zip(names if "train" in names else [split], tables, strict=True)
 
 
-def _class_names_in(file: Path) -> tuple[str, ...]:
-    """Hugging Face stores labels as numbers, and their names in a Parquet file's metadata."""
-    stored = json.loads((parquet.read_schema(file).metadata or {}).get(b"huggingface", "{}"))
-    features = stored.get("info", {}).get("features", {}).values()
-    found = [feature["names"] for feature in features if isinstance(feature, dict) and "names" in feature]
-    return tuple(found[0]) if len(found) == 1 else ()
+def _joined(shards: list[StoredTable]) -> Frame:
+    """The rows of one or several files, which must have the same columns."""
+    first = shards[0]
+    if len(shards) == 1:
+        return Frame.of(first.origin, first.frame, reread=first.written, decimal=first.decimal)
+    if any(set(shard.frame) != set(first.frame) for shard in shards):
+        raise InputError(f"{listed(shard.origin for shard in shards)}: their columns differ. Give them the same.")
+    lines = [f"{line} of {Path(shard.origin).name}" for shard in shards for line in shard.frame.index]
+    cells = pd.concat([shard.frame for shard in shards]).set_axis(lines)
+
+    def written(columns: list[str]) -> pd.DataFrame:
+        return pd.concat([shard.written(columns) for shard in shards]).set_axis(lines)
+
+    for name in cells:
+        # One file may lack the word that makes a column text, or some of its categories.
+        if any(holds_text(shard.frame[name]) for shard in shards) and not holds_text(cells[name]):
+            cells[name] = written([name])[name].where(cells[name].notna())
+        elif first.frame[name].dtype == "category":
+            cells[name] = cells[name].astype("category")
+    return Frame.of(str(Path(first.origin).parent), cells, reread=written, decimal=first.decimal)
 
 
-def _with_image_bytes(frame: pd.DataFrame, file: Path) -> pd.DataFrame:
-    """Hugging Face stores an image as a mapping that holds its bytes, or else its path."""
-    for name, first in frame.iloc[0].items():
-        if isinstance(first, dict) and "bytes" in first:
-            with as_input_error(f"{file}: an image of column {name!r} is missing", "Restore it.", OSError, TypeError):
-                frame[name] = [cell["bytes"] or (file.parent / cell.get("path")).read_bytes() for cell in frame[name]]
-    return frame
+def _splits_by_column(frame: Frame, column: str | None) -> dict[str, Frame]:
+    if column is None:
+        return {"train": frame}
+    names = frame.filled(column).str.strip().str.lower().replace(dict.fromkeys(TRAIN_NAMES, "train"))
+    return {name: frame.part((names == name).to_numpy()) for name in names.unique()}
 
 
-def _parts(
-    chunks: Iterable[tuple[str, Cells]], roles: Roles, root: Path, is_parquet: bool, has_types: bool = False
-) -> dict[str, Part]:
-    """Each split's examples. A column of splits goes before the split that a chunk comes with."""
-    found: dict[str, _Examples] = {}
-    for given_split, cells in chunks:
-        splits = filled(cells, roles.split) if roles.split in cells.frame else [given_split] * len(cells.frame)
-        names = np.array(["train" if name in TRAIN_NAMES else name for name in map(str.lower, splits)])
-        for split, frame in cells.frame.groupby(names):
-            rows = Cells(cells.origin, frame)
-            has_labels = any(any(rows.texts(name)) for name in frame if name.lower() == roles.label.lower())
-            if split != "train" and not has_labels:
-                warn("unused_split", f"{cells.origin}: test rows have no {roles.label!r}, so they are not used")
-                continue
-            if split not in found:
-                found[str(split)] = _Examples(rows, roles, is_parquet, has_types or is_parquet)
-            found[str(split)].add(rows)
-    return {split: examples.part(root) for split, examples in found.items()}
+def _test_part(frame: Frame, roles: Roles, root: Path) -> Part | None:
+    labels = [name for name in frame.cells if name.lower() == str(roles.label).lower()]
+    if not labels or (frame.written(labels[0]).str.strip() == "").all():
+        warn("unused_split", f"{frame.origin}: test rows have no {roles.label!r}, so they are not used")
+        return None
+    return _part(frame, roles, root)
 
 
-class _Examples:
-    """What is kept of a split's rows while they are read."""
-
-    def __init__(self, first: Cells, roles: Roles, is_parquet: bool, has_types: bool) -> None:
-        self.roles = roles
-        first_label = first.frame[column_called(first, roles.label, "it lacks the label")].iloc[0]
-        # Labels are read as text, but for lists and for those of Hugging Face's layout, which keep their type.
-        is_hugging_face = is_parquet and roles.kind in ("images", "vectors")
-        self.keeps_types = is_hugging_face or isinstance(first_label, list | np.ndarray)
-        self.labels: list[Any] = []
-        self.inputs = TableInputs(first, roles, has_types)
-
-    def add(self, cells: Cells) -> None:
-        label = column_called(cells, self.roles.label, "it lacks the label")
-        texts = filled(cells, label)
-        self.labels += cells.frame[label].tolist() if self.keeps_types else map(sys.intern, texts)
-        check_size(len(self.labels), cells.origin)
-        if texts[-1].lower().rstrip(":") in SUMMARIES and self.labels.count(texts[-1]) == 1:
-            raise InputError(f"{cells.origin}, row {cells.frame.index[-1]}: a summary, not an example. Remove it.")
-        self.inputs.add(cells)
-
-    def part(self, root: Path) -> Part:
-        return self.inputs.source(root), self.labels if self.keeps_types else _as_labels(self.labels)
+def _part(frame: Frame, roles: Roles, root: Path) -> Part:
+    labels = _labels_in(frame, frame.called(str(roles.label), "it lacks the label"))
+    return _inputs_in(frame, roles, root), labels
 
 
-def _as_labels(texts: list[str]) -> np.ndarray:
-    """Whole numbers if all are, however they are written, and else names."""
-    codes, names = pd.factorize(np.array(texts, dtype=object))
+def _labels_in(frame: Frame, name: str) -> Any:
+    """A column as labels: whole numbers if all are, however they are written, and else names. Lists stay lists."""
+    column = frame.cells[name]
+    if isinstance(column.iloc[0], list | np.ndarray) or (column.dtype.kind == "i" and column.notna().all()):
+        return column.tolist()
+    codes, names = pd.factorize(frame.filled(name).str.strip().to_numpy(object))
+    if names[-1].lower().rstrip(":") in SUMMARIES and (codes == codes[-1]).sum() == 1 and codes[-1] == len(names) - 1:
+        raise InputError(f"{frame.where(-1)}: a summary, not an example. Remove it.")
     if all(re.fullmatch(r"[-+]?\d{1,9}([.,]0*)?", name) for name in names):
         return np.array([int(re.split("[.,]", name)[0]) for name in names])[codes]
-    return np.array(names, dtype=object)[codes]
+    return names[codes]
+
+
+def _inputs_in(frame: Frame, roles: Roles, root: Path) -> Inputs:
+    """A table's inputs, of the kind that its columns hold. Paths of images start from `root`."""
+    if roles.content == "features":
+        # Where the names are not quite the training table's, that table finds its columns among all.
+        has_its_columns = set(roles.inputs) <= set(frame.cells)
+        return Rows(frame, roles.inputs if has_its_columns else tuple(frame.cells), roles.flaw)
+    names = [frame.called(name, "it lacks a column") for name in roles.inputs]
+    if roles.content == "text":
+        return Texts([frame.filled(name).tolist() for name in names], f"{frame.where(0)}: column {names[0]!r}")
+    if roles.content == "vectors":
+        return Array(_vectors(frame.cells[names[0]], frame.origin))
+    if roles.content == "images":
+        return Images(ImageCells(frame.cells[names[0]], frame.origin))
+    files = [file.strip().replace("\\", "/") for file in frame.filled(names[0])]
+    return Images(ImageFiles(_folder_of(files[0], root, frame.where(0)), files))
+
+
+def _vectors(column: pd.Series, origin: str) -> np.ndarray:
+    """A column of lists as one array. pandas holds nested lists as arrays of arrays."""
+
+    def stacked(cell: Any) -> np.ndarray:
+        is_nested = isinstance(cell[0], list | np.ndarray)
+        return np.stack(list(map(stacked, cell))) if is_nested else np.asarray(cell, np.float32)
+
+    what = f"{origin}: column {column.name!r} is not all vectors"
+    with as_input_error(what, "Give each one length.", ValueError, TypeError, IndexError):
+        vectors = stacked(column.tolist())
+    is_finite = np.isfinite(vectors).reshape(len(vectors), -1).all(1)
+    refuse(column, origin, pd.Series(~is_finite, column.index), "holds a number that is not finite")
+    return vectors
+
+
+def _folder_of(file: str, table: Path, where: str) -> Path:
+    beside = table if table.is_dir() else table.parent
+    for folder in (beside, Path(), *sorted(child for child in beside.iterdir() if child.is_dir())):
+        if (folder / file).is_file():
+            return folder
+    raise InputError(f"{where}: no image {file!r} beside the table or in the working folder. Correct the paths.")

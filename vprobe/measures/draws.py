@@ -71,7 +71,7 @@ class Draws:
     def sample(self, count: int) -> Sample:
         """Draw `count` examples, with replacement."""
         drawn = Sample.drawn(self._chances, torch.rand(count, generator=self._generator))
-        order = self._subject.train.length_order(drawn.positions)
+        order = self._subject.tensors.length_order(drawn.positions)
         return Sample(drawn.positions[order], drawn.factors[order].float())
 
     def rises(self, function: WeightFunction, sample: Sample) -> Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vprobe.data.batch import Batch
 from vprobe.errors import NotApplicable
+from vprobe.inputs.batch import Batch
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.models.networks import Network

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vprobe.data.batch import Batch
 from vprobe.errors import NotApplicable
+from vprobe.inputs.batch import Batch
 from vprobe.measures.outcomes import margins_of
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject

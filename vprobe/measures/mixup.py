@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vprobe.data.batch import Batch
 from vprobe.errors import NotApplicable
+from vprobe.inputs.batch import Batch
 from vprobe.measures.geometry import activations, davies_bouldin
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
@@ -87,7 +87,7 @@ def blend_accuracies(subject: Subject, sample: Tensor, others: Tensor, shares: l
     generator = generator_for("token blends", subject.seed)
     parts = []
     for rows, x in subject.inputs(subject.by_length(sample)):
-        other = x.aligned(subject.train.read(others[rows.cpu()], subject.device))
+        other = x.aligned(subject.tensors.read(others[rows.cpu()], subject.device))
         if x.is_tokens:
             [chances] = x.token_chances(generator)
             blends = (torch.where(chances < share, other, x.values) for share in shares)

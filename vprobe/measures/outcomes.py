@@ -23,7 +23,6 @@ class Outcomes(NamedTuple):
     entropies: Tensor
     margins: Tensor
     residuals: Tensor  # ‖softmax − one-hot label‖, the size of the loss's gradient at the logits.
-    is_finite: Tensor
 
     @classmethod
     def of(cls, logits: Tensor, labels: Tensor) -> "Outcomes":
@@ -39,7 +38,6 @@ class Outcomes(NamedTuple):
             entropies=torch.special.entr(probabilities).sum(1),
             margins=margins_of(logits, labels),
             residuals=residuals.norm(dim=1),
-            is_finite=logits.isfinite().all(1),
         )
 
     def fit(self) -> Fit:

@@ -7,23 +7,23 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from vprobe.data.batch import Batch
-from vprobe.data.split import Split
-from vprobe.errors import InputError, NotApplicable
+from vprobe.data.examples import Examples
+from vprobe.errors import NotApplicable
+from vprobe.inputs.base import Preparation, Tensors
+from vprobe.inputs.batch import Batch
 from vprobe.measures.outcomes import Outcomes, refuse_squared_error
 from vprobe.models.classifier import NO_HEAD, Classifier
-from vprobe.models.estimators import Estimator
 from vprobe.models.function import WeightFunction
+from vprobe.models.model import Model
 from vprobe.models.plain import clone
-from vprobe.models.runner import blaming_input
+from vprobe.models.torch_model import TorchModel
 from vprobe.probes.information import as_matrix
 from vprobe.records.record import Fit
 from vprobe.runtime.hardware import MOST_BYTES, most_bytes
-from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import seeded
+from vprobe.standins.making import StandIns
 
 T = TypeVar("T")
-QUICK_EXAMPLES, QUICK_PER_CLASS = 5000, 20
 # No more logits than this are held at once, unless a plugin asks for all.
 MOST_LOGITS = 2**24
 
@@ -32,71 +32,78 @@ class Subject:
     """A model with its training set. One pass, made on first use, gives what the measures share.
 
     Args:
-        classifier: The model. Without one, the inputs are the features.
-        train: Its examples. With `quick`, the measures see a fixed sample of them.
+        model: The model. Without one, the inputs are the features.
+        train: Its examples, as the user stored them. With `quick`, the measures see a fixed sample of them.
         initial_model: Makes the model as it was before training, where that is known.
-        own_stand_ins: The user's generator of stand-ins, or a ready-made set of them.
+        stand_ins: Gives the training set's stand-ins, by their recipe and their greatest number.
         is_trained_on: False for examples that are only scored, such as stand-ins. Their features take a second pass.
         sample_size: The measures see only so many examples. Stand-ins are still made from all.
     """
 
     def __init__(
         self,
-        classifier: Classifier | None,
-        train: Split,
+        model: Model | None,
+        train: Examples,
         device: torch.device,
         seed: int = 0,
         quick: bool = False,
         *,
-        initial_model: Callable[[], nn.Module] | None = None,
-        own_stand_ins: Any = None,
+        initial_model: Callable[[], Model] | None = None,
+        stand_ins: Callable[[str, int], StandIns] | None = None,
         is_trained_on: bool = True,
         sample_size: int | None = None,
     ) -> None:
         self.train_size = len(train)
-        if quick:
-            train = train.stratified_sample(max(QUICK_EXAMPLES, QUICK_PER_CLASS * (int(train.labels.max()) + 1)))
-        self.stand_in_sources = train
+        train = train.quick_sample() if quick else train
         self.sample_size = sample_size if sample_size and sample_size < len(train) else None
         if self.sample_size:
             train = train.stratified_sample(max(self.sample_size, int(train.labels.max()) + 1))
         self.train = train
         self.labels = train.labels.to(device)
-        self._classifier, self.device, self.seed, self.quick = classifier, device, seed, quick
-        self.initial_model, self.own_stand_ins, self._is_trained_on = initial_model, own_stand_ins, is_trained_on
+        self._model, self.device, self.seed, self.quick = model, device, seed, quick
+        self.initial_model, self.stand_ins, self._is_trained_on = initial_model, stand_ins, is_trained_on
         # Work that several measures need, under a key that holds all that it depends on.
         self.shared: dict[object, Any] = {}
 
     def __len__(self) -> int:
         return len(self.train)
 
+    def require_model(self) -> Model:
+        """The model, which may be a network, an estimator or a function."""
+        if self._model is None:
+            raise NotApplicable("it needs the model, and only stored embeddings were given")
+        return self._model
+
+    @property
+    def _network(self) -> TorchModel:
+        model = self.require_model()
+        if not isinstance(model, TorchModel):
+            raise NotApplicable(f"it needs a network, and of {model.name} only the answers are seen")
+        return model
+
     @property
     def classifier(self) -> Classifier:
         """The network, split into an encoder and a head."""
-        classifier = self.require_model()
-        if isinstance(classifier.model, Estimator):
-            raise NotApplicable(f"it needs a network, and of a {classifier.model.name} only the probabilities are seen")
-        return classifier
+        return self._network.classifier
 
-    def require_model(self) -> Classifier:
-        """A network, or an estimator that gives only outputs."""
-        if self._classifier is None:
-            raise NotApplicable("it needs the model, and only stored embeddings were given")
-        return self._classifier
+    @cached_property
+    def tensors(self) -> Tensors:
+        """The training inputs as the network reads them."""
+        return self._network.tensors(self.train.inputs)
 
     @property
     def classes(self) -> int:
         """The number of the model's outputs."""
         return self.require_model().classes
 
-    def scoring(self, examples: Split) -> "Subject":
+    def scoring(self, examples: Examples) -> "Subject":
         """The same model on examples that it was not trained on."""
-        return Subject(self._classifier, examples, self.device, self.seed, is_trained_on=False)
+        return Subject(self._model, examples, self.device, self.seed, is_trained_on=False)
 
     @property
     def has_model(self) -> bool:
-        """False for stored embeddings."""
-        return self._classifier is not None
+        """Whether there is a model, and not only stored embeddings."""
+        return self._model is not None
 
     def model(self, folded: bool = False) -> nn.Module:
         """A copy of the model for the caller to change, in evaluation mode and with its effective weights.
@@ -115,24 +122,24 @@ class Subject:
         Returns:
             A copy of its own, with `weights`, `kernels()`, `logits(inputs)`, `gradient(loss)` and `move(offset)`.
         """
-        classifier = self.classifier
-        sample = self.train.sample(64, "reach")
         with seeded("reach"):
-            return WeightFunction(classifier, next(sample.batches(64, self.device)), folded)
+            return WeightFunction(
+                self.classifier, next(self.tensors.sample(64, "reach").batches(64, self.device)), folded
+            )
 
     def initial(self) -> "Subject":
         """The same network and examples, with the weights that training began from. Unknown ones end the measure."""
-        example, classes = self.classifier.example, self.classifier.classes
-        if self.initial_model is None:
+        if self._network and self.initial_model is None:
             raise NotApplicable("it needs the weights that training began from: give them with --init")
-        untrained = Classifier(self.initial_model(), example, None, classes)
-        return Subject(untrained, self.train, self.device, self.seed, is_trained_on=False)
+        assert self.initial_model is not None
+        return Subject(self.initial_model(), self.train, self.device, self.seed, is_trained_on=False)
 
     @cached_property
     def features(self) -> Tensor:
-        """(examples, size): the head's input, in evaluation mode."""
+        """The head's input in evaluation mode, as (examples, size)."""
         if not self.has_model:
-            return as_matrix(self.train.read(torch.arange(len(self))).values, len(self), self.device)
+            embeddings = Preparation().applied_to(self.train.inputs).read(torch.arange(len(self))).values
+            return as_matrix(embeddings, len(self), self.device)
         if self.classifier.head_name is None:
             raise NotApplicable(NO_HEAD)
         if not self._features_fit():
@@ -141,7 +148,7 @@ class Subject:
 
     @cached_property
     def logits(self) -> Tensor:
-        """(examples, classes). Where they are too many to have been kept, this takes another pass."""
+        """The logits, as (examples, classes). Where they are too many to have been kept, this takes another pass."""
         return self._large_output("logits")
 
     @property
@@ -164,7 +171,7 @@ class Subject:
         return self.outcomes.fit()
 
     def draws(self, count: int) -> Tensor | None:
-        """(count, examples, size): features with dropout and sampling on, or None if the encoder has neither."""
+        """Features with dropout and sampling on, as (count, examples, size); or None if the encoder has neither."""
         if not count or not self.has_model or not self.classifier.has_noise:
             return None
         if ("draws", count) not in self.shared:
@@ -175,7 +182,7 @@ class Subject:
         return self.shared["draws", count]
 
     def new_draws(self, count: int) -> Tensor:
-        """Like `draws`, with other noise at each call."""
+        """Noisy features as `draws` gives them, with other noise at each call."""
         drawn = self.features.new_empty(count, *self.features.shape)
         with self.classifier.noise_on(), torch.no_grad():
             for rows, x in self.inputs(self.by_length(), description="drawing noisy features"):
@@ -210,27 +217,24 @@ class Subject:
     def inputs(
         self, positions: Tensor | None = None, size: int | None = None, description: str | None = None
     ) -> Iterator[tuple[Tensor, Batch]]:
-        """Like `batches`, with the inputs as a `Batch`."""
+        """The pairs that `batches` gives, with the inputs as a `Batch`."""
         positions = torch.arange(len(self)) if positions is None else positions.cpu()
-        parts = self.train.parts(positions, size or self.require_model().batch.examples)
-        on_device = positions.to(self.device).split([len(part) for part in parts])
-        pairs = zip(on_device, self.train.stream(parts, self.device), strict=True)
-        return pairs if description is None else track(pairs, description, len(parts))
+        return self._network.batches(self.tensors, positions, size, description)
 
     def within_memory(self, work: Callable[[], T]) -> T:
         """Do work that reads batches of the default size, and again with smaller ones if memory runs out."""
-        return work() if self._classifier is None else self._classifier.batch.halved_until_done(work)
+        return work() if self._model is None else self._model.within_memory(work)
 
     def by_length(self, positions: Tensor | None = None) -> Tensor:
         """These positions, or all, in the order that needs least padding."""
-        return self.train.by_length(torch.arange(len(self)) if positions is None else positions)
+        return self.tensors.by_length(positions)
 
     def _features_fit(self) -> bool:
-        example = self.require_model().example_features
+        example = self._model.classifier.example_features if isinstance(self._model, TorchModel) else None
         return example is not None and example[0].nbytes * len(self) <= most_bytes(self.device)
 
     def _too_large(self, what: str) -> Exception:
-        """A small GPU's refusal is a failure, so that another device tries again. No smaller batch would help."""
+        """The error for features that do not fit. On a small GPU it is a failure, so that another device tries."""
         limit = most_bytes(self.device)
         cause = f"{what} needs over {limit / 2**30:.3g} GiB: use --quick, or a later layer as --head"
         return NotApplicable(cause) if limit == MOST_BYTES else RuntimeError(f"{cause}, or --device cpu")
@@ -243,10 +247,8 @@ class Subject:
 
     @cached_property
     def _shared_pass(self) -> tuple[Outcomes, dict[str, Tensor]]:
-        classes, needed = self.classes, int(self.train.labels.max()) + 1
-        if needed > classes:
-            raise InputError(f"the head has {classes} classes and the data has {needed}. Give the model's data.")
-        keeps = {"features": self._is_trained_on and self._features_fit(), "logits": len(self) * classes <= MOST_LOGITS}
+        keeps_logits = len(self) * self.classes <= MOST_LOGITS
+        keeps = {"features": self._is_trained_on and self._features_fit(), "logits": keeps_logits}
         outcomes, kept = self._run_model([name for name in keeps if keeps[name]])
         if self._is_trained_on and self.require_model().has_one_raw_output:
             refuse_squared_error(outcomes.margins * (2 * self.labels - 1), self.labels)
@@ -256,22 +258,15 @@ class Subject:
         """One pass over the examples. `keep` names which of "features" and "logits" are returned whole."""
         return self.within_memory(partial(self._one_pass, keep))
 
-    @torch.no_grad()
     def _one_pass(self, keep: list[str]) -> tuple[Outcomes, dict[str, Tensor]]:
-        classifier = self.require_model()
         columns: dict[str, Tensor] = {}
         with seeded("encoding", self.seed):
-            for rows, x in self.inputs(self.by_length(), description="running the model"):
-                with blaming_input(x):
-                    features, logits = classifier.encode(x, classifier.fastest)
-                outputs: dict[str, Any] = {"features": features, "logits": logits}
-                found = Outcomes.of(logits, self.labels[rows])._asdict() | {name: outputs[name] for name in keep}
-                for name, part in found.items():
+            for output in self.require_model().outputs(self.train.inputs):
+                rows = output.positions.to(self.device)
+                found = Outcomes.of(output.logits.to(self.device), self.labels[rows])._asdict()
+                for name, part in (found | {name: getattr(output, name).to(self.device) for name in keep}).items():
                     if name not in columns:
                         columns[name] = part.new_empty(len(self), *part.shape[1:])
                     columns[name][rows] = part
-            kept = {name: columns.pop(name) for name in keep}
-            outcomes = Outcomes(**columns)
-            if not outcomes.is_finite.all():
-                classifier.refuse_not_finite(self.train.read((~outcomes.is_finite).nonzero()[0].cpu(), self.device))
-        return outcomes, kept
+        kept = {name: columns.pop(name) for name in keep}
+        return Outcomes(**columns), kept

@@ -6,9 +6,9 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from vprobe.data.batch import Batch
-from vprobe.data.split import USUAL_TOKENS
 from vprobe.errors import is_out_of_memory
+from vprobe.inputs.base import USUAL_TOKENS
+from vprobe.inputs.batch import Batch
 from vprobe.runtime.hardware import free_bytes
 from vprobe.runtime.progress import log
 
@@ -20,14 +20,14 @@ ACTIVATIONS_HELD = 16
 
 
 class BatchSize:
-    """For sequences, `examples` counts those of 16 tokens, and longer ones come in smaller batches."""
+    """The most examples in a batch. It counts sequences of 16 tokens, and longer ones come in smaller batches."""
 
     def __init__(self, examples: int) -> None:
         self.examples = examples
 
     @classmethod
     def suiting(cls, model: nn.Module, example: Batch, largest_result: int) -> "BatchSize":
-        """`largest_result` is the number of entries in the example's largest activation.
+        """The size that suits a model, whose largest activation on `example` has `largest_result` entries.
 
         On a GPU, the batch fits the free memory. On a CPU it fits the cache, unless reading the weights anew for each
         batch costs more.
@@ -47,7 +47,7 @@ class BatchSize:
         return cls(max(4, min(MOST_EXAMPLES, room // each)))
 
     def halved_until_done(self, work: Callable[[], T]) -> T:
-        """`work` reads `examples`, and starts again with half as many whenever memory runs out."""
+        """Do work that reads `examples`, and again with half as many whenever memory runs out."""
         while True:
             try:
                 return work()

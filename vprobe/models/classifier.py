@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from vprobe.data.batch import Batch
 from vprobe.errors import InputError, NotApplicable, unknown
+from vprobe.inputs.batch import Batch
 from vprobe.models.batching import BatchSize
 from vprobe.models.effective import is_linear, with_gradients
 from vprobe.models.folding import folded

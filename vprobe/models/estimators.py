@@ -1,167 +1,127 @@
-"""Classifiers that are no networks, or that take a DataFrame. Only their probabilities are seen."""
+"""A fitted estimator with scikit-learn's methods, as a model. It gets the user's own cells, and `predict` answers."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from vprobe.data.frames import Column, Frame
-from vprobe.data.split import ArraySource, Data, Source
-from vprobe.data.transformed import Transformed
-from vprobe.errors import InputError, as_input_error, listed
-from vprobe.models.effective import effective_copy
-from vprobe.models.outputs import as_logits, scores_in
+from vprobe.data.examples import Data
+from vprobe.data.numbering import as_data_calls, outputs_of
+from vprobe.errors import InputError, brief, is_out_of_memory
+from vprobe.inputs.base import Inputs, Preparation, Tidying
+from vprobe.models.fitted import categories_of, class_name, classes_of, forms_for
+from vprobe.models.model import Model, Output
+from vprobe.notes import Note
 
+BATCH, SAMPLE = 4096, 512
 SMALLEST_PROBABILITY = 1e-15
+NO_PROBABILITIES = "{} gives no probabilities, so its losses, its entropy and its temperature are those of {}"
+REMEDY = "Give it the columns that it was fitted on, with their types. Parquet keeps those, and CSV does not."
 
 
-class Estimator(nn.Module):
-    """The data passes through `logits_of` as it is read, so that the module itself has nothing left to do.
+class Estimator(Model):
+    """Its training examples show which form of the inputs it takes, and whether a file's cells need tidying."""
 
-    Attributes:
-        classes: The names of its outputs, if it knows them.
-        features: The columns that it was fitted on, if it knows them.
-        words: The categories that its encoders know.
-    """
-
-    def __init__(
-        self, name: str, logits_of: Callable[[Any], Any], classes: tuple[str, ...] = (), features: tuple[str, ...] = ()
-    ) -> None:
-        super().__init__()
-        self.name = name
-        self.logits_of = logits_of
-        self.classes = classes
-        self.features = features
-        self.words: set[str] = set()
-
-    @classmethod
-    def of(cls, fitted: Any) -> "Estimator":
-        """Anything with scikit-learn's `predict_proba`."""
-        name = type(fitted).__name__
+    def __init__(self, fitted: Any, data: Data) -> None:
+        self.name = type(fitted).__name__
+        self._fitted = fitted
+        self._outputs = {name: output for output, name in enumerate(classes_of(fitted))}
         if not hasattr(fitted, "predict_proba"):
-            raise InputError(
-                f"the model is a {name}, without predict_proba. Give a torch.nn.Module, or a fitted classifier "
-                "with probabilities. A function can wrap any other in an object that has that method."
-            )
-        features = features_of(fitted)
-        last_step = last_step_of(fitted)
-        has_threshold = hasattr(last_step, "threshold") or hasattr(last_step, "best_threshold_")
-        remedy = "Give it the columns that it was fitted on, with their types. Parquet keeps those, and CSV does not."
+            if not self._outputs:
+                raise InputError(f"the model is a {self.name}, which has no classes. Give a fitted classifier.")
+            source = "its decision function" if hasattr(fitted, "decision_function") else "a model that is always sure"
+            self.notes = (Note("no_probabilities", NO_PROBABILITIES.format(self.name, source)),)
+        train, sample = data.train, data.train.sample(SAMPLE, "forms")
+        targets = outputs_of(data, as_data_calls(classes_of(fitted), data))[sample.labels]
+        tidying, self._form = self._way_to_feed(sample.inputs, targets)
+        self.preparation = Preparation(columns=train.inputs.columns, tidying=tidying, has_codes=False)
+        self._as_read(train.inputs).check_words(list(categories_of(fitted)))
+        self.classes = self.logits(sample.inputs).shape[1]
 
-        def logits_of(rows: Any) -> np.ndarray:
-            with as_input_error(f"{name} fails on the data", remedy, Exception):
-                inputs = as_fitted(rows, fitted)
-                probabilities = fitted.predict_proba(inputs)
-                predicted = fitted.predict(inputs) if has_threshold else None
-            if getattr(probabilities, "ndim", 0) != 2:
-                raise InputError(f"{name} has several targets, which is not supported. Give a model of one.")
-            logits = np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
-            return logits if predicted is None else _with_answers_ahead(logits, predicted[:, None] == fitted.classes_)
+    def outputs(self, inputs: Inputs) -> Iterator[Output]:
+        """The logits. If the estimator fails, the error names the cell that it fails on, where one is to blame."""
+        inputs = self._as_read(inputs)
+        for positions in torch.arange(len(inputs)).split(BATCH):
+            part = inputs.take(positions)
+            try:
+                logits = self._logits(self._form(part.plain()))
+            except Exception as error:
+                if isinstance(error, InputError) or is_out_of_memory(error):
+                    raise
+                cell = part.bad_cell(partial(self._takes, self._form))
+                if cell is None:
+                    raise InputError(f"{self.name} fails on the data ({brief(error)}). {REMEDY}") from error
+                raise InputError(
+                    f"{cell} fails {self.name} ({brief(error)}). Correct it, or remove the row."
+                ) from error
+            yield Output(positions, logits)
 
-        estimator = cls(name, logits_of, tuple(map(_class_name, getattr(fitted, "classes_", ()))), features)
-        estimator.words = set(_words_known_to(fitted))
-        return estimator
+    def _as_read(self, inputs: Inputs) -> Inputs:
+        return inputs.with_columns(self.preparation.columns).tidied(self.preparation.tidying)
 
-    def forward(self, logits: Tensor) -> Tensor:
-        """They are there already."""
+    def _way_to_feed(self, sample: Inputs, targets: Tensor) -> tuple[Tidying, Callable[[Any], Any]]:
+        """How far to tidy the cells, which is done only if they then fit better; and the first form that is taken."""
+        losses = {}
+        for tidying in Tidying:
+            if tidying and sample.tidied(tidying) is sample:
+                continue
+            cells = sample.tidied(tidying).plain()
+            form = next((form for form in forms_for(self._fitted, cells) if self._takes(form, cells)), None)
+            if form is not None:
+                loss = torch.nn.functional.cross_entropy(self._logits(form(cells)), targets, ignore_index=-1)
+                losses[tidying, form] = round(float(loss.nan_to_num()), 4)
+        if losses:
+            return min(losses, key=losses.__getitem__)
+        # Some cell may be at fault. Under the form that a single row is taken in, `outputs` will name it.
+        rows = [sample.take(row).plain() for row in torch.arange(len(sample))[:5, None]]
+        forms = forms_for(self._fitted, rows[0])
+        return Tidying.NONE, next((form for form in forms if any(self._takes(form, row) for row in rows)), forms[0])
+
+    def _takes(self, form: Callable[[Any], Any], cells: Any) -> bool:
+        with suppress(Exception):
+            return self._logits(form(cells)) is not None
+        return False
+
+    def _logits(self, inputs: Any) -> Tensor:
+        """The estimator's scores, in which the class that `predict` gives is put just ahead if it is not."""
+        has_answers = hasattr(self._fitted, "predict") and self._outputs
+        answers = self._outputs_named(self._fitted.predict(inputs)) if has_answers else None
+        logits = torch.tensor(self._scores(inputs, answers)).float()
+        if len(logits) != (inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)) or logits.isnan().any():
+            raise ValueError("it does not give one score for each input and class")
+        if answers is not None:
+            overruled = (logits.argmax(1) != torch.tensor(answers)).nonzero()[:, 0]
+            best = logits[overruled].amax(1)
+            logits[overruled, torch.tensor(answers)[overruled]] = best + 1e-3 * best.abs().clamp_min(1)
         return logits
 
-    def applied_to(self, data: Data) -> Data:
-        """The data with its logits in the place of its inputs."""
-        for column in data.train.source.columns if isinstance(data.train.source, Frame) else ():
-            for word in sorted(column.read_as_empty & self.words):
-                raise InputError(
-                    f"{data.name}: {word!r} in column {column.name!r} reads as an empty cell, and the model knows it "
-                    "as a category. Save the table as Parquet, which tells the two apart."
-                )
-        return data.with_splits(
-            lambda split: replace(split, source=Transformed(_as_table(split.source), self.logits_of))
-        )
+    def _scores(self, inputs: Any, answers: np.ndarray | None) -> np.ndarray:
+        """Log probabilities, or else the decision function, or else scores that are sure of the answers."""
+        if hasattr(self._fitted, "predict_proba"):
+            return np.log(np.maximum(_one_target(self._fitted.predict_proba(inputs), 2), SMALLEST_PROBABILITY))
+        if hasattr(self._fitted, "decision_function"):
+            margins = np.asarray(self._fitted.decision_function(inputs))
+            if margins.ndim == 1:
+                return np.stack([np.zeros_like(margins), margins], 1)
+            # With a score for each pair of classes, three classes would have three scores too.
+            if margins.shape[1] == len(self._outputs) and (margins.argmax(1) == answers).mean() > 0.9:
+                return margins
+        return np.log(np.maximum(np.eye(len(self._outputs))[answers], SMALLEST_PROBABILITY))
+
+    def _outputs_named(self, predicted: Any) -> np.ndarray:
+        """The output that stands for each prediction. skorch predicts the outputs' numbers, whatever their names."""
+        predicted = np.asarray(predicted)
+        distinct, places = np.unique(_one_target(predicted.reshape(len(predicted), -1), 2, 1), return_inverse=True)
+        names = list(map(class_name, distinct))
+        outputs = [self._outputs[name] for name in names] if set(names) <= self._outputs.keys() else distinct
+        return np.asarray(outputs, np.int64)[places.ravel()]
 
 
-def suited_to_table(model: Any, data: Data) -> Any:
-    """Where a table is not all numbers, a module must take its empty cells, or a DataFrame. Then it is an estimator."""
-    tables = [split.source for split in (data.train, data.test) if split and isinstance(split.source, Frame)]
-    table = next((table for table in tables if table.flaw), None)
-    if table is None or isinstance(model, Estimator):
-        return model
-    if model is None:
-        raise InputError(str(table.flaw))
-    copied = effective_copy(model).cpu()
-
-    @torch.no_grad()
-    def logits_of(rows: Any) -> Tensor:
-        return as_logits(scores_in(copied(rows), len(rows)))
-
-    has_words = any(column.words is not None for column in table.columns)
-    with_empty_cells = torch.tensor(np.isnan(table.inputs).argmax(0)).unique().repeat(2)
-    with suppress(Exception):
-        rows = table.exact(with_empty_cells).float()
-        if not has_words and rows.isnan().any() and logits_of(rows).isfinite().all():
-            return model
-    with suppress(Exception):
-        logits_of(table.frame(torch.arange(2)))
-        return Estimator(type(model).__name__, logits_of)
-    raise InputError(str(table.flaw))
-
-
-def last_step_of(fitted: Any) -> Any:
-    """A pipeline's classifier, or else the estimator itself."""
-    return fitted.steps[-1][1] if hasattr(fitted, "steps") else fitted
-
-
-def _with_answers_ahead(logits: np.ndarray, is_answer: np.ndarray) -> np.ndarray:
-    """Where an estimator's own threshold overrules the likelier class, its answer is put just ahead."""
-    is_overruled = is_answer & (logits.argmax(1)[:, None] != np.arange(logits.shape[1]))
-    return np.where(is_overruled, logits.max(1, keepdims=True) + 1e-3, logits)
-
-
-def features_of(fitted: Any) -> tuple[str, ...]:
-    """LightGBM makes up names for an array's columns."""
-    names = tuple(map(str, getattr(fitted, "feature_names_in_", ())))
-    return () if names == tuple(f"Column_{place}" for place in range(len(names))) else names
-
-
-def as_fitted(rows: Any, fitted: Any) -> Any:
-    """A DataFrame of the columns that an estimator or a scaler names, or else the array that it was fitted on."""
-    if not hasattr(rows, "columns"):
-        return rows
-    features = features_of(fitted)
-    if not features:
-        is_unnamed = hasattr(fitted, "n_features_in_") or list(rows) == list(map(str, range(rows.shape[1])))
-        return rows.to_numpy() if is_unnamed else rows
-    if list(rows) == list(map(str, range(len(features)))):
-        return rows.set_axis(features, axis=1)
-    # Names and words are read without the spaces after a comma, which pandas keeps.
-    own = {name.replace(" ", "_"): name for name in rows} | {name: name for name in rows}
-    lacking = [name for name in features if name.strip() not in own]
-    if lacking:
-        raise InputError(f"the data lacks the model's columns {listed(lacking)}. Give the table that it was fitted on.")
-    rows = rows[[own[name.strip()] for name in features]].set_axis(features, axis=1)
-    spaced = {word.strip(): word for word in _words_known_to(fitted) if word != word.strip()}
-    return rows.replace(spaced) if spaced else rows
-
-
-def _words_known_to(fitted: Any) -> Iterator[str]:
-    """The categories of a pipeline's encoders."""
-    for categories in getattr(fitted, "categories_", ()):
-        yield from (word for word in categories if isinstance(word, str))
-    for _, step, *_ in (*getattr(fitted, "steps", ()), *getattr(fitted, "transformers_", ())):
-        yield from _words_known_to(step)
-
-
-def _as_table(source: Source) -> Source:
-    """An array's whole numbers are amounts here, where a network's are codes."""
-    if type(source) is not ArraySource or source.inputs.ndim != 2:
-        return source
-    inputs = np.asarray(source.inputs.detach().cpu() if isinstance(source.inputs, Tensor) else source.inputs)
-    return Frame(inputs, [Column(str(place), inputs.dtype) for place in range(inputs.shape[1])])
-
-
-def _class_name(label: Any) -> str:
-    is_whole = isinstance(label, float | np.floating) and label % 1 == 0
-    return str(int(label)) if is_whole else str(label)
+def _one_target(result: Any, axes: int, width: int | None = None) -> np.ndarray:
+    if getattr(result, "ndim", 0) != axes or result.shape[1] != (width or result.shape[1]):
+        raise InputError("the model has several targets, which is not supported. Give a model of one.")
+    return np.asarray(result)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import ScriptObject, Tensor, nn
 
-from vprobe.data.split import bytes_of
+from vprobe.inputs.base import bytes_of
 from vprobe.models.effective import PACKED_WEIGHTS
 
 _BOOKKEEPING = vars(nn.Module()).keys() - {"_parameters", "_buffers"}
@@ -19,7 +19,7 @@ DEEPEST = 6
 
 
 def model_digest(model: nn.Module) -> str:
-    """It covers each module's class, tensors and attributes, such as a dropout rate or an activation function."""
+    """A hash of each module's class, tensors and attributes, such as a dropout rate or an activation function."""
     running = hashlib.sha256()
     for name, module in model.named_modules():
         held = {key: value for key, value in vars(module).items() if key not in _BOOKKEEPING}
@@ -39,7 +39,7 @@ def _globals_read_by(kind: Any) -> list[Any]:
 
 
 def _parts(value: Any, depth: int) -> Iterator[bytes | memoryview]:
-    """Nothing that depends on where an object lies in memory."""
+    """The bytes of a value and its contents, without anything that depends on its place in memory."""
     if isinstance(value, Tensor):
         yield bytes_of(value.dequantize() if value.is_quantized else value.to_dense())
     elif isinstance(value, ScriptObject) and value._has_method("__getstate__"):  # type: ignore[attr-defined]

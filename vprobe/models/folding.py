@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vprobe.data.batch import Batch
+from vprobe.inputs.batch import Batch
 from vprobe.models.outputs import hooked
 from vprobe.models.plain import clone
 

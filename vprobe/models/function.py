@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vprobe.data.batch import Batch
 from vprobe.errors import NotApplicable
+from vprobe.inputs.batch import Batch
 from vprobe.models.classifier import Classifier
 from vprobe.models.effective import is_quantized, with_gradients
 from vprobe.models.folding import WEIGHTED

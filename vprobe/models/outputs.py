@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from vprobe.data.batch import Batch
 from vprobe.errors import InputError
+from vprobe.inputs.batch import Batch
 from vprobe.models.effective import is_linear, is_quantized
 
 

@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor, nn
 
-from vprobe.data.batch import Batch
 from vprobe.errors import InputError, as_input_error
+from vprobe.inputs.batch import Batch
 from vprobe.models.effective import effective_copy, is_quantized, transformers_config
 from vprobe.models.outputs import CheckedLookups, Operations, Reading, as_logits, hooked, predicts_alike
 from vprobe.models.outputs import WrongInput as WrongInput

@@ -6,24 +6,25 @@ from typing import Any
 import numpy as np
 
 from vprobe.assessment.accuracy import estimated_accuracy
-from vprobe.assessment.answering import Answering
 from vprobe.assessment.findings import class_results, disputed_examples
-from vprobe.assessment.label_doubt import label_doubts
+from vprobe.assessment.gathering import calibrating_evidence, evidence_on
+from vprobe.assessment.label_doubt import disputes_in
 from vprobe.assessment.shift import Unlabelled
-from vprobe.data.showing import names_of_outputs
+from vprobe.data.unlabelled import read_unlabelled
 from vprobe.errors import InputError, NotApplicable, blaming
 from vprobe.notes import MEASURED_WRONGLY
-from vprobe.pipeline.doubts import checked_sample
-from vprobe.pipeline.entrants import Entrant, from_checkpoints, from_models, options_for
-from vprobe.pipeline.measurement import Measurement
-from vprobe.pipeline.shifted import UnlabelledInputs
+from vprobe.pipeline.opening import open_models
+from vprobe.pipeline.options import RunOptions
+from vprobe.pipeline.signs import signs_on_sample
+from vprobe.plans.loading import Loaded
 from vprobe.plans.stating import Flags
-from vprobe.records.assessment import Interval
 from vprobe.report.assessment import Assessment
+from vprobe.runtime.hardware import plain_torch
 
 RUN_WRONGLY = "the model seems to be run wrongly, or to have learned nothing"
 
 
+@plain_torch()
 def assess(
     model: Any,
     train: Any = None,
@@ -40,7 +41,8 @@ def assess(
     """Estimate one model's accuracy, calibration and weak spots from its training data. The model is left unchanged.
 
     Args:
-        model: A torch module, a fitted estimator with `predict_proba`, or the path of a checkpoint.
+        model: A torch module, a fitted estimator, a function from inputs to logits or probabilities, or the path
+            of a checkpoint.
         train: Its training data: for a model as `measure` takes it, and for a checkpoint as `--data` does.
         unlabelled: Inputs alone, in the same form, on which its accuracy is estimated too.
         seed: It fixes every random draw.
@@ -54,50 +56,53 @@ def assess(
     Returns:
         The estimates.
     """
-    options = options_for(stand_ins, quick, seed, device, batch_size)
-    if isinstance(model, str | os.PathLike):
-        entrant, *others = from_checkpoints([os.fspath(model)], train, flags, options, None)
-        if others:
-            raise InputError(f"{model}: it holds {1 + len(others)} checkpoints. Give one, or `vprobe rank` them.")
-    else:
-        [entrant] = from_models({type(model).__name__: model}, train, tokenizer, options)
-    with blaming(entrant.name), entrant.opened() as measurement:
-        return _assessed(entrant, measurement, unlabelled)
+    options = RunOptions(stand_ins=stand_ins, quick=quick, seed=seed, device=device, batch_size=batch_size)
+    name = getattr(model, "__name__", type(model).__name__)
+    given = [model] if isinstance(model, str | os.PathLike) else {name: model}
+    ref, *others = open_models(given, train, flags, tokenizer, options)
+    if others:
+        raise InputError(f"{model}: it holds {1 + len(others)} checkpoints. Give one, or `vprobe rank` them.")
+    with blaming(ref.name):
+        return _assessed(ref.name, ref.open(), unlabelled, options)
 
 
-def _assessed(entrant: Entrant, measurement: Measurement, unlabelled: Any) -> Assessment:
-    subject = measurement.subject
+def _assessed(name: str, loaded: Loaded, unlabelled: Any, options: RunOptions) -> Assessment:
+    model, data = loaded.model, loaded.data
+    if model is None:
+        raise InputError("these are stored embeddings, which give no answers. Give a model.")
     # Inputs that cannot be read are refused before any long work.
-    inputs = None if unlabelled is None else UnlabelledInputs(unlabelled).for_model(measurement)
-    answering = Answering(subject, entrant.recipe)
-    _, signs = checked_sample(subject, measurement.data.class_names)
-    notes = [*signs, *measurement.description().notes, *answering.made.notes]
+    inputs = None if unlabelled is None else read_unlabelled(unlabelled, data, loaded.plan.data_dir)
+    stand_ins = options.stand_ins_for(loaded)
+    notes = [*signs_on_sample(loaded), *loaded.record.notes, *stand_ins.notes]
     runs_wrongly = any(note.code in MEASURED_WRONGLY for note in notes)
-    accuracy, reason = (None, RUN_WRONGLY) if runs_wrongly else _accuracy_or_reason(answering)
-    on_unlabelled, more_notes = (None, []) if inputs is None or runs_wrongly else Unlabelled(answering, inputs).result()
-    names = names_of_outputs(measurement.data, subject.classes)
-    doubts = label_doubts(answering)
-    rows = measurement.data.train.rows.numpy()
-    label_doubt = np.full(len(rows), np.nan)
-    label_doubt[np.isin(rows, subject.train.rows.numpy())] = doubts.losses.numpy()
+    evidence = evidence_on(model, stand_ins)
+    calibrating = calibrating_evidence(model, stand_ins, evidence)
+    try:
+        accuracy, reason = (
+            (None, RUN_WRONGLY) if runs_wrongly else (estimated_accuracy(model, stand_ins, evidence), None)
+        )
+    except NotApplicable as error:
+        accuracy, reason = None, str(error)
+    on_unlabelled = None
+    if inputs is not None and not runs_wrongly:
+        on_unlabelled, more_notes = Unlabelled(model, inputs, calibrating, stand_ins.pool).result()
+        notes += more_notes
+    judged = data.train.quick_sample() if options.quick else data.train
+    disputes = disputes_in(judged, model, calibrating.fitted_temperature, stand_ins)
+    label_doubt = np.full(len(data.train), np.nan)
+    label_doubt[np.isin(data.train.rows, judged.rows)] = disputes.losses.numpy()
+    names = data.names_of_outputs(model.classes)
     return Assessment(
-        checkpoint=entrant.name,
+        checkpoint=name,
         accuracy=accuracy,
         reason=reason,
-        stand_in_accuracy=round(answering.tally.metrics()["accuracy"], 12),
-        temperature=1.0 if runs_wrongly else answering.temperature(),
-        overconfidence=answering.overconfidence,
-        classes=class_results(answering, measurement.data.train.labels, names, accuracy.value if accuracy else None),
+        stand_in_accuracy=round(evidence.accuracy, 12),
+        temperature=1.0 if runs_wrongly else calibrating.temperature(stand_ins.checks["accuracy"]),
+        overconfidence=calibrating.overconfidence,
+        classes=class_results(evidence, data.train.labels, names, accuracy.value if accuracy else None),
         label_doubt=label_doubt,
-        disputed=disputed_examples(answering, doubts, names),
+        disputed=disputed_examples(judged, disputes, names),
         unlabelled_accuracy=on_unlabelled,
-        check=answering.check,
-        notes=[*notes, *more_notes],
+        check=stand_ins.checks["accuracy"],
+        notes=notes,
     )
-
-
-def _accuracy_or_reason(answering: Answering) -> tuple[Interval | None, str | None]:
-    try:
-        return estimated_accuracy(answering), None
-    except NotApplicable as error:
-        return None, str(error)

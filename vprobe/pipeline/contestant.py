@@ -5,15 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from vprobe.cache import Cache
 from vprobe.files import jsonable
-from vprobe.measures.gap_score import chosen_stand_ins
-from vprobe.measures.subject import Subject
-from vprobe.pipeline.doubts import checked_sample, on_sample
-from vprobe.pipeline.entrants import Entrant
+from vprobe.pipeline.opening import AnswerCache, ModelRef
+from vprobe.pipeline.options import RunOptions
+from vprobe.pipeline.signs import answered_sample, signs_on_sample
+from vprobe.plans.loading import Loaded
 from vprobe.records.estimate import Answers
 from vprobe.standins.making import StandIns
-from vprobe.standins.neutral import as_inputs
 from vprobe.standins.scoring import Tally
 from vprobe.stats.racing import Contestant
 from vprobe.stats.ranking import Score
@@ -23,69 +21,57 @@ FIRST_ROUND = 250
 # So many training examples show whether models come from different folds.
 FOLD_SAMPLE = 2000
 
-_CONTESTANTS = Cache("races", Contestant)
+_CONTESTANTS: AnswerCache[Contestant] = AnswerCache("races", Contestant)
 
 
-def enter(entrant: Entrant, metric: str) -> Contestant:
-    """Take a model's answers from the cache, or else load it and answer the first round."""
-    contestant = entrant.key and _CONTESTANTS.get(entrant.key)
-    if not contestant:
-        with entrant.opened() as measurement:
-            subject = measurement.subject
-            chosen = chosen_stand_ins(subject, None, entrant.recipe)
-            made, model = chosen.made, ModelRow.of(measurement.description(), entrant.name, "")
-            _, doubts = checked_sample(subject, measurement.data.class_names)
-            model.notes = [*doubts, *model.notes, *made.notes]
-            shares = made.split.labels.unique(return_counts=True)[1] / len(made.split)
-            contestant = Contestant(model, made.key(subject.seed), counts_of(made), shares.tolist(), chosen.checks)
-            _add_answers(contestant, subject, made, contestant.next_count(metric))
-        _store(entrant, contestant)
-    contestant.model.name = contestant.model.keys["checkpoint"] = entrant.name
-    contestant.model.hparams = jsonable(entrant.hparams)
+def enter(ref: ModelRef, metric: str, options: RunOptions) -> Contestant:
+    """Take a model's answers from the cache if they still hold, and else answer the first round."""
+    loaded = ref.open()
+    contestant = _CONTESTANTS.get(loaded, options)
+    if contestant is None:
+        stand_ins = options.stand_ins_for(loaded)
+        about = ModelRow.of(replace(loaded.record, identity=loaded.identity), ref.name, "")
+        about.notes = [*signs_on_sample(loaded), *about.notes, *stand_ins.notes]
+        shares = stand_ins.examples.labels.unique(return_counts=True)[1] / len(stand_ins)
+        contestant = Contestant(about, stand_ins.key, counts_of(stand_ins), shares.tolist(), stand_ins.checks)
+        answer_stand_ins(loaded, contestant, contestant.next_count(metric), options)
+    contestant.model.name = contestant.model.keys["checkpoint"] = ref.name
+    contestant.model.hparams = jsonable(ref.hparams)
     return contestant
 
 
-def answer_stand_ins(entrant: Entrant, contestant: Contestant, count: int) -> None:
-    """Load the model, and add its scores on the first `count` stand-ins."""
-    with entrant.opened() as measurement:
-        made = chosen_stand_ins(measurement.subject, None, entrant.recipe).made
-        _add_answers(contestant, measurement.subject, made, count)
-    _store(entrant, contestant)
-
-
-def answer_training_sample(entrant: Entrant, contestant: Contestant) -> None:
-    """Load the model, and note which of a fixed sample of training examples it gets right."""
-    with entrant.opened() as measurement:
-        correct = on_sample(measurement.subject, FOLD_SAMPLE).outcomes.correct.cpu()
-    contestant.model.train_answers = Answers.of(correct, f"a sample of {contestant.model.training_set}")
-    _store(entrant, contestant)
-
-
-def _store(entrant: Entrant, contestant: Contestant) -> None:
-    if entrant.key:
-        _CONTESTANTS.put(entrant.key, replace(contestant, seen=0))
-
-
-def _add_answers(contestant: Contestant, subject: Subject, made: StandIns, count: int) -> None:
-    new = made.split.subset(made.spread_order()[len(contestant.predictions) : count])
-    contestant.predictions += subject.scoring(as_inputs(new, subject.train)).predictions.tolist()
+def answer_stand_ins(loaded: Loaded, contestant: Contestant, count: int, options: RunOptions) -> None:
+    """Add a model's scores on the first `count` stand-ins."""
+    assert loaded.model is not None
+    stand_ins = options.stand_ins_for(loaded)
+    new = stand_ins.examples.inputs.take(stand_ins.spread_order()[len(contestant.predictions) : count])
+    contestant.predictions += loaded.model.predictions(new).tolist()
     for end in contestant.counts:
         if end <= count and end not in contestant.scores:
-            predictions = torch.tensor(contestant.predictions[:end])
-            contestant.scores[end] = scores_of(predictions, made, subject.classes, contestant.stand_ins)
+            contestant.scores[end] = scores_of(
+                torch.tensor(contestant.predictions[:end]), stand_ins, loaded.model.classes
+            )
+    _CONTESTANTS.put(replace(contestant, seen=0), loaded, options)
 
 
-def scores_of(predictions: Tensor, made: StandIns, classes: int, key: str) -> dict[str, Score]:
+def answer_training_sample(loaded: Loaded, contestant: Contestant, options: RunOptions) -> None:
+    """Note which of a fixed sample of training examples a model gets right."""
+    predictions, labels = answered_sample(loaded, FOLD_SAMPLE)
+    contestant.model.train_answers = Answers.of(predictions == labels, f"a sample of {contestant.model.training_set}")
+    _CONTESTANTS.put(replace(contestant, seen=0), loaded, options)
+
+
+def scores_of(predictions: Tensor, stand_ins: StandIns, classes: int) -> dict[str, Score]:
     """The score in each metric, from the predictions for the first stand-ins in their spread order."""
-    labels = made.labels[made.spread_order()[: len(predictions)]]
-    tally = Tally.of(predictions, labels, classes, copies=max(1, len(predictions) // len(made.source_rows)))
-    jackknife, inputs = tally.pseudo_values(), f"{len(predictions)} of {key}"
+    labels = stand_ins.labels[stand_ins.spread_order()[: len(predictions)]]
+    tally = Tally.of(predictions, labels, classes, copies=max(1, len(predictions) // len(stand_ins.source_rows)))
+    jackknife, inputs = tally.pseudo_values(), f"{len(predictions)} of {stand_ins.key}"
     return {name: Score.of(round(value, 12), jackknife[name], inputs) for name, value in tally.metrics().items()}
 
 
-def counts_of(made: StandIns) -> list[int]:
+def counts_of(stand_ins: StandIns) -> list[int]:
     """The number of stand-ins seen by the end of each round. Beyond one from each source, rounds take whole copies."""
-    sources = len(made.source_rows)
+    sources = len(stand_ins.source_rows)
     doubling = (FIRST_ROUND * 2**power for power in range(16))
-    whole_copies = {sources * min(copies, made.copies) for copies in (1, 2, made.copies)}
+    whole_copies = {sources * min(copies, stand_ins.copies) for copies in (1, 2, stand_ins.copies)}
     return [*(count for count in doubling if 1.3 * count < sources), *sorted(whole_copies)]

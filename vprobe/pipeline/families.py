@@ -6,15 +6,16 @@ from itertools import product
 from vprobe.errors import NotApplicable, as_input_error
 from vprobe.measures.v_information import minimality_under
 from vprobe.pipeline.from_files import measurement_of
-from vprobe.pipeline.measurement import plain_float32
 from vprobe.pipeline.options import MeasureOptions
 from vprobe.plans.stating import Flags, PathLike
 from vprobe.probes.family import Family
 from vprobe.probes.information import Probing
 from vprobe.records.estimate import Estimate
+from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.progress import track
 
 
+@plain_torch()
 def families(
     path: PathLike,
     data: PathLike | None = None,
@@ -45,10 +46,7 @@ def families(
     """
     measurement = measurement_of(path, data, flags, MeasureOptions(quick=quick, seed=seed, device=device))
     sizes, found = list(product(depths, widths, kept)), {}
-    with (
-        plain_float32(measurement.device),
-        as_input_error(f"{path}: no probe can be fitted", "Check the data and the head.", NotApplicable),
-    ):
+    with as_input_error(f"{path}: no probe can be fitted", "Check the data and the head.", NotApplicable):
         for depth, width, share in track(sizes, "families", len(sizes)):
             probing = Probing(Family((width,) * depth, kept=share), seed=seed)
             found[depth, width, share] = minimality_under(measurement.subject, probing)

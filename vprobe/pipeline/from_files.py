@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from vprobe.data.reader import DataReader
 from vprobe.errors import InputError, UsageError, blaming
 from vprobe.files import check_writable, digest, located
 from vprobe.measures.registry import Settings, probe_settings, requested
-from vprobe.pipeline.measurement import Measurement, plain_float32
+from vprobe.pipeline.measurement import Measurement
 from vprobe.pipeline.options import MeasureOptions
 from vprobe.pipeline.stand_ins import with_stand_ins
 from vprobe.pipeline.store import Store
@@ -29,9 +29,9 @@ from vprobe.plans.stating import Flags, PathLike, plan_of_flags
 from vprobe.records.identity import Origin
 from vprobe.records.record import Record
 from vprobe.redaction import without_secrets
-from vprobe.runtime.devices import choose_device
+from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.parallel import Pool
-from vprobe.runtime.progress import stage, track
+from vprobe.runtime.progress import track
 from vprobe.training.heads import WORST_CASE
 from vprobe.usercode import USER_MODULE, import_file
 
@@ -171,18 +171,17 @@ def _work(options: MeasureOptions, plan: Plan) -> tuple[Record, Path] | InputErr
     return errors[0]
 
 
+@plain_torch()
 def measure_plan(plan: Plan, options: MeasureOptions, store: Store | None = None) -> tuple[Record, Path]:
     """The record and its file. Without a `store`, that is named by the path, the identity and any settings."""
     _import_plugins(options.plugins)
     files = PlanFiles(plan, options.reader)
-    with stage("hashing the model and the data"):
-        identity = files.identity(options.quick, options.seed)
+    measurement = Measurement(files.load(options.chosen_device, options.batch_size), options)
     if store is None:
         stem = re.sub(r"[^\w.=-]+", "_", Path(plan.name).stem)[:80].lstrip(".")
-        key = digest(asdict(identity), 10)
+        key = measurement.identity.key
         tail = f"-{digest(options.settings, 4)}" if options.settings else ""
         store = Store(options.out / f"{stem}-{_place_of(plan)[:6]}-{key}{tail}.json", f"*-{key}*.json")
-    measurement = Measurement(identity, files.load, options)
     record = measurement.run(partial(_labelled, files, options.hparams, store.path.parent), store)
     if options.scores:
         _save_scores(measurement, record, options.out / "scores" / store.path.stem)
@@ -191,12 +190,11 @@ def measure_plan(plan: Plan, options: MeasureOptions, store: Store | None = None
 
 def measurement_of(path: PathLike, data: PathLike | None, flags: Flags | None, options: MeasureOptions) -> Measurement:
     """One checkpoint, resolved and ready to be measured."""
-    resolver = Resolver(plan_of_flags(data, flags), options.reader, choose_device(options.device))
+    resolver = Resolver(plan_of_flags(data, flags), options.reader, options.chosen_device)
     plan, *others = resolver.plans([str(path)])
     if others:
         raise InputError(f"{path}: it holds {1 + len(others)} checkpoints. Give one of them.")
-    files = PlanFiles(plan, options.reader)
-    return Measurement(files.identity(options.quick, options.seed), files.load, options)
+    return Measurement(PlanFiles(plan, options.reader).load(options.chosen_device), options)
 
 
 def _place_of(plan: Plan) -> str:
@@ -204,7 +202,7 @@ def _place_of(plan: Plan) -> str:
 
 
 def _labelled(files: PlanFiles, hparams: dict[str, Any], folder: Path, record: Record) -> Record:
-    """The time is renewed even if no value is, since these weights, code and data are the present ones."""
+    """The record with its present names and origin. Its time is renewed even if no value is."""
     plan, place = files.plan, _place_of(files.plan)
     if record.origin and record.origin.place == place:
         hparams = record.origin.hparams | hparams
@@ -221,12 +219,11 @@ def _labelled(files: PlanFiles, hparams: dict[str, Any], folder: Path, record: R
 
 
 def _save_scores(measurement: Measurement, record: Record, stem: Path) -> None:
-    """Records hold no scores, so a stored V-minimality is computed again."""
+    """Save V-minimality's score for each example. Records hold none, so a stored value is computed again."""
     from vprobe.pipeline.scores import save_example_scores
 
     [measure] = requested("v_minimality")
     estimate = record.measures.get(measure.name)
     if estimate is None or estimate.scores is None:
-        with plain_float32(measurement.device):
-            estimate = measure.compute(measurement.subject, measurement.options.settings.get(measure.name, {}))
-    save_example_scores(estimate, measurement.subject.train, measurement.data.class_names, stem)
+        estimate = measure.compute(measurement.subject, measurement.options.settings.get(measure.name, {}))
+    save_example_scores(estimate, measurement.subject.train, measurement.loaded.data.class_names, stem)

@@ -1,41 +1,66 @@
-"""What to measure, how, and where to keep it. What to measure it on is a plan."""
+"""How to run models, and what to measure. What to measure it on is a plan."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from vprobe.data.examples import QUICK_EXAMPLES
 from vprobe.data.named import NAMED
 from vprobe.data.reader import DataReader
 from vprobe.errors import validated
 from vprobe.measures.registry import Measure, Settings, requested
+from vprobe.pipeline.stand_ins import StandInShelf, check_stand_ins
+from vprobe.plans.loading import Loaded
 from vprobe.records.estimate import Estimate
 from vprobe.records.record import HeadFit, Record
+from vprobe.runtime.devices import choose_device
+from vprobe.standins.making import StandIns
+from vprobe.standins.sampling import MOST_EXAMPLES
 from vprobe.training.heads import NewHead
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """The options of any call that runs models, with the data and the stand-ins that its models share."""
+
+    stand_ins: Any = None
+    quick: bool = False
+    seed: int = 0
+    device: str | torch.device | None = None
+    batch_size: int | None = None
+    reader: DataReader = field(default_factory=DataReader, compare=False)
+    shelf: StandInShelf = field(default_factory=StandInShelf, compare=False)
+
+    def __post_init__(self) -> None:
+        validated("batch_size", self.batch_size, int | None, gt=0)
+        check_stand_ins(self.stand_ins)
+
+    @property
+    def chosen_device(self) -> torch.device:
+        """The device to compute on in this process."""
+        return choose_device(self.device)
+
+    def stand_ins_for(self, loaded: Loaded, most: int | None = None) -> StandIns:
+        """The stand-ins of a model's training set, which are made once for all models that share it."""
+        most = most or (QUICK_EXAMPLES if self.quick else MOST_EXAMPLES)
+        return self.shelf.get(loaded, self.stand_ins, most, self.quick, self.seed, self.reader)
+
+
 @dataclass(frozen=True)
-class MeasureOptions:
-    """They can be pickled, to be sent to a worker. `hparams` are added to each record."""
+class MeasureOptions(RunOptions):
+    """What `measure` takes, and where it keeps that. They can be sent to a worker. `hparams` join each record."""
 
     measures: str | list[str] | None = None
     settings: Settings = field(default_factory=dict)
     heads: dict[str, NewHead] = field(default_factory=dict)
     plugins: tuple[Path, ...] = ()
-    stand_ins: Any = None
     hparams: dict[str, Any] = field(default_factory=dict)
     scores: bool = False
-    quick: bool = False
     sample: int | None = None
-    seed: int = 0
-    device: str | None = None
-    batch_size: int | None = None
     out: Path = Path("results")
-    reader: DataReader = field(default_factory=DataReader, compare=False)
-
-    def __post_init__(self) -> None:
-        for name in ("batch_size", "sample"):
-            validated(name, getattr(self, name), int | None, gt=0)
 
     @property
     def chosen(self) -> list[Measure]:
@@ -49,7 +74,7 @@ class MeasureOptions:
         return next((found for found in estimates if measure.is_answered_by(found, given, self.quick)), None)
 
     def stored_head(self, name: str, records: Sequence[Record]) -> HeadFit | None:
-        """Likewise for a new head. One stored without its settings is taken by its name."""
+        """The first new head of this name that was fitted as these options ask. Its settings may be unknown."""
         fits = (record.heads[name] for record in records if name in record.heads)
         return next((fit for fit in fits if fit.settings in (None, self.head_settings(name))), None)
 

@@ -1,28 +1,27 @@
 """A look at the stand-ins that a training set gets, before any model faces them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from vprobe.data.examples import Examples
 from vprobe.data.objects import as_data
-from vprobe.data.preprocess import Preprocess
 from vprobe.data.reader import DataReader
-from vprobe.data.showing import as_line, is_picture
-from vprobe.data.split import ArraySource, Split
 from vprobe.errors import InputError
-from vprobe.measures.registry import requested
-from vprobe.models.feeding import in_models_form
+from vprobe.inputs.base import Preparation
+from vprobe.inputs.images import LARGEST_SIDE
+from vprobe.inputs.preprocess import Preprocess
 from vprobe.pipeline.pictures import save_images
-from vprobe.pipeline.stand_ins import own_stand_ins, with_stand_ins
+from vprobe.pipeline.stand_ins import check_stand_ins, is_own, stand_ins_named
 from vprobe.plans.stating import Flags, plan_of_flags
 from vprobe.records.check import Check
+from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.randomness import generator_for
-from vprobe.standins.choice import chooser_for
-from vprobe.standins.distinguishing import MOST_DISTINGUISHABLE, Trials
+from vprobe.standins.fitting import Fitter
 from vprobe.standins.making import StandIns
-from vprobe.standins.neutral import LARGEST_SIDE, MOST_EXAMPLES
+from vprobe.standins.sampling import MOST_EXAMPLES
 from vprobe.text_table import Table
 
 LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW = 6, 3, 8
@@ -30,42 +29,39 @@ LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW = 6, 3, 8
 
 @dataclass(repr=False)
 class Preview:
-    """`name` is the recipe that `gap_score` would use, and `check` its self-check.
+    """The stand-ins of a training set, and how they were chosen.
 
-    `trials` has the scores of each generator that applies, and `checks` the self-check of each recipe that was tried.
+    Attributes:
+        name: The recipe that `gap_score` would use.
+        made: The stand-ins.
+        check: Their self-check.
+        checks: The self-check of each recipe that was tried.
+        trials: The scores of each generator that applies.
     """
 
     name: str
-    trials: dict[str, dict[str, float]]
-    notes: list[str]
     made: StandIns
     class_names: tuple[str, ...]
     check: Check
     checks: dict[str, Check]
+    trials: dict[str, dict[str, float]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def has_images(self) -> bool:
         """Whether there is anything to draw."""
-        return is_picture(self.made.split)
+        return self.made.examples.inputs.picture(0) is not None
 
     def tables(self) -> list[Table]:
         """How the generators did, and unless the inputs are images, a few of them."""
-        rows = [
-            [
-                name,
-                *(f"{score:.2f}" for score in trial.values()),
-                "chosen" if name == self.name.partition("+")[0] else "",
-            ]
+        tried = [
+            [name, *(f"{score:.2f}" for score in trial.values()), "chosen" if name == self.made.generator else ""]
             for name, trial in self.trials.items()
         ]
-        tables = [Table("", ["generator", "distinguishability", "traceability", ""], rows, self.notes)] if rows else []
+        header = ["generator", "distinguishability", "traceability", ""]
+        tables = [Table("", header, tried, self.notes)] if tried else []
         checked = [
-            [
-                name,
-                f"{check.tau or 0:z.2f}",
-                f"{100 * (check.accuracy_error or 0):.1f}",
-                "chosen" if name == self.name else "",
-            ]
+            [name, f"{check.tau or 0:z.2f}", f"{100 * (check.accuracy_error or 0):.1f}", "chosen" * (name == self.name)]
             for name, check in self.checks.items()
             if check.pilots
         ]
@@ -76,13 +72,14 @@ class Preview:
         """Draw stand-ins below their sources, to a .png or .pdf file."""
         if not self.has_images:
             raise InputError("the inputs are not images, so there is no picture of them. Read the lines instead.")
-        images, titles = [], []
+        images: list[Any] = []
+        titles = []
         positions = self._shown(ROWS_OF_PICTURES * PICTURES_IN_A_ROW)
         for row in positions.split(PICTURES_IN_A_ROW):
-            for role, split in self._sides().items():
-                images.append(split.read(row).values)
-                titles += [f"{role}\n{name}" for name in self._classes(row)]
-        save_images(torch.cat(images), titles, Path(path), min(len(positions), PICTURES_IN_A_ROW))
+            for role, examples in self._sides().items():
+                images += map(examples.inputs.picture, row.tolist())
+                titles += [f"{role}\n{self._class_at(position)}" for position in row.tolist()]
+        save_images(images, titles, Path(path), min(len(positions), PICTURES_IN_A_ROW))
 
     def __repr__(self) -> str:
         return "\n\n".join(map(str, self.tables()))
@@ -91,30 +88,25 @@ class Preview:
         return "".join(table.html() for table in self.tables())
 
     def _shown(self, count: int) -> torch.Tensor:
-        return torch.randperm(len(self.made.split), generator=generator_for("preview"))[:count]
+        return torch.randperm(len(self.made), generator=generator_for("preview"))[:count]
 
-    def _sides(self) -> dict[str, Split]:
+    def _sides(self) -> dict[str, Examples]:
         sources = {} if self.made.sources is None else {"source": self.made.sources}
-        return sources | {"stand-in": self.made.split}
+        return sources | {"stand-in": self.made.examples}
 
-    def _classes(self, positions: torch.Tensor) -> list[str]:
-        labels = self.made.split.labels[positions].tolist()
-        return [self.class_names[label] if self.class_names else str(label) for label in labels]
+    def _class_at(self, position: int) -> str:
+        label = int(self.made.examples.labels[position])
+        return self.class_names[label] if self.class_names else str(label)
 
     def _lines(self) -> list[list[str]]:
-        positions = self._shown(LINES)
         return [
-            [name, role, as_line(split, position)]
-            for name, position in zip(self._classes(positions), positions[:, None], strict=True)
-            for role, split in self._sides().items()
+            [self._class_at(position), role, examples.inputs.line(position)]
+            for position in self._shown(LINES).tolist()
+            for role, examples in self._sides().items()
         ]
 
 
-class _TakesEveryField(torch.nn.Module):
-    def forward(self, *parts: Any, **named_parts: Any) -> None:
-        """Only its signature is read."""
-
-
+@plain_torch()
 def stand_ins(train: Any, using: Any = None, seed: int = 0, *, flags: Flags | None = None) -> Preview:
     """Make the stand-ins for a training set, to look at.
 
@@ -127,44 +119,18 @@ def stand_ins(train: Any, using: Any = None, seed: int = 0, *, flags: Flags | No
     Returns:
         The generator's `name`, each one's `trials`, and the stand-ins as `made`. `save(path)` draws images.
     """
-    with_stand_ins({}, requested("gap_score"), using)
+    check_stand_ins(using)
     reader = DataReader()
     plan = plan_of_flags(train if isinstance(train, str | Path) else None, flags)
-    data = plan.training_data(reader) if plan.data else as_data(train, None)
-    if data.train.source.raw_images:
-        size = None if isinstance(data.train.source, ArraySource) else LARGEST_SIDE
-        data = data.prepared(Preprocess(size=size, channels=data.train.channels()))
-    data = in_models_form(data, _TakesEveryField())
-    own = own_stand_ins(using, data, plan, reader)
-    chooser = chooser_for(data.train)
-    if isinstance(own, StandIns):
-        own = replace(own, split=own.split.prepared(chooser.maker.sample.preprocess))
-    chosen = chooser.chosen(own or using or "auto", MOST_EXAMPLES, seed)
-    preview = Preview(chosen.made.name, {}, [], chosen.made, data.class_names, chosen.checks["accuracy"], {})
-    if own is not None:
-        return replace(preview, checks={preview.name: preview.check})
-    trials = chooser.trials
-    scores = {
-        name: {"distinguishability": trials.distinguishability(name), "traceability": trials.traceability(name)}
-        for name in trials.names
-    }
-    checks = {recipe: by_metric["accuracy"] for recipe, by_metric in chooser.checked.items()}
-    return replace(preview, trials=scores, notes=_notes(trials), checks=checks)
-
-
-def _notes(trials: Trials) -> list[str]:
-    notes = [
-        "distinguishability: how often a fresh probe tells a stand-in from a real input. 0.5 is guessing.",
-        "traceability: how often a stand-in's nearest training example is its source.",
-    ]
-    if trials.kind == "text":
-        return [
-            *notes,
-            "Text gets reframe, unless only mix passes the self-check. Any made-up sentence is easy to tell.",
-        ]
-    if trials.kind == "rows":
-        return [*notes, "Rows get swap, unless only near passes the self-check."]
-    notes.append(f"The choice is the first with distinguishability under {MOST_DISTINGUISHABLE}, or else the lowest.")
-    if trials.kind == "images" and not trials.is_symmetric():
-        notes.append("A probe can tell mirrored images here, which rules out mirrored-band.")
-    return notes
+    data = plan.training_data(reader) if plan.data else as_data(train)
+    fitter = Fitter(data.train, Preparation(Preprocess(size=LARGEST_SIDE)))
+    made = fitter.fit(stand_ins_named(using, data, plan, reader), MOST_EXAMPLES, seed)
+    checks = {recipe: by_metric["accuracy"] for recipe, by_metric in fitter.checked.items()}
+    preview = Preview(made.name, made, data.class_names, made.checks["accuracy"], checks)
+    if not is_own(using):
+        likeness = fitter.likeness
+        for name in fitter.pool.generators:
+            preview.trials[name] = {"distinguishability": likeness.distinguishability(name)}
+            preview.trials[name]["traceability"] = likeness.traceability(name)
+        preview.notes = likeness.explanation()
+    return preview

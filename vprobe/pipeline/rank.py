@@ -73,20 +73,15 @@ def rank(
             report(InputError(problem))
         ranking = rank_records(table, by, metric)
     else:
-        from vprobe.pipeline import entrants, racing
+        from vprobe.pipeline import opening, options, racing
 
         _check_raceable(by, metric, unlabelled)
-        options = entrants.options_for(stand_ins, quick, seed, device, batch_size)
-        items, report_or_raise = _items_of(source), report if on_error else None
-        if not isinstance(source, Mapping) and all(isinstance(item, str | os.PathLike) for item in items):
-            if tokenizer is not None:
-                raise UsageError('checkpoint files take a tokenizer by name. Give flags={"tokenizer": NAME}.')
-            field = entrants.from_checkpoints(list(map(os.fspath, items)), train, flags, options, report_or_raise)
-        elif flags:
-            raise UsageError("flags describe checkpoint files, and these models are in memory. Leave the flags out.")
-        else:
-            field = entrants.from_models(_by_name(source), train, tokenizer, options)
-        ranking = racing.rank_by_racing(field, metric, unlabelled, report_or_raise)
+        running = options.RunOptions(stand_ins=stand_ins, quick=quick, seed=seed, device=device, batch_size=batch_size)
+        items, on_failure = _items_of(source), report if on_error else None
+        are_paths = not isinstance(source, Mapping) and all(isinstance(item, str | os.PathLike) for item in items)
+        models = items if are_paths else _by_name(source)
+        refs = opening.open_models(models, train, flags, tokenizer, running, on_failure)
+        ranking = racing.rank_by_racing(refs, metric, unlabelled, running, on_failure)
     ranking.cautions = [*ranking.cautions, *(f"Left out: {error}" for error in failures)]
     ranking.warn_unless_checked()
     return ranking

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from vprobe.data.split import Split
+from vprobe.data.examples import Examples
 from vprobe.files import write_atomically
 from vprobe.pipeline.pictures import save_images
 from vprobe.records.estimate import Estimate
@@ -15,19 +15,20 @@ from vprobe.runtime.progress import log
 PICTURED = 32
 
 
-def save_example_scores(estimate: Estimate, split: Split, class_names: Sequence[str], stem: Path) -> None:
-    """A score is the nats that the probes know of an example's nuisances beyond what its class says."""
+def save_example_scores(estimate: Estimate, train: Examples, class_names: Sequence[str], stem: Path) -> None:
+    """Write each example's score: the nats that the probes know of its nuisances beyond what its class says."""
     if estimate.scores is None:
         log.info(f"warning: there are no per-example scores, since v_minimality has no value: {estimate.reason}")
         return
     scores = torch.tensor(estimate.scores, dtype=torch.float64)
     order = scores.argsort(descending=True, stable=True)
-    indices, names = split.rows[order].tolist(), [class_names[label] for label in split.labels[order].tolist()]
-    files = [getattr(split.source, "name", lambda _: "")(index) for index in indices]
+    indices, names = train.rows[order].tolist(), [class_names[label] for label in train.labels[order].tolist()]
+    has_pictures = train.inputs.picture(0) is not None
+    files = [train.inputs.line(position) if has_pictures else "" for position in order.tolist()]
     rows = zip(indices, names, scores[order].tolist(), files, strict=True)
     write_atomically(Path(f"{stem}.csv"), markup.csv_text([["index", "class", "score", "file"], *rows]))
     log.info(f"Per-example scores: {stem}.csv")
-    images = split.inputs(order[:PICTURED]).float()
-    if images.ndim == 4 and images.shape[1] in (1, 3):
+    if has_pictures:
+        images = list(map(train.inputs.picture, order[:PICTURED].tolist()))
         titles = [f"#{indices[at]}: {scores[order[at]]:.2f} nats\nclass {names[at]}" for at in range(len(images))]
         save_images(images, titles, Path(f"{stem}.png"))

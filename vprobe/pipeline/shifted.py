@@ -1,88 +1,72 @@
-"""Unlabelled inputs, read once and brought to each model's form."""
+"""Ranked models' estimated accuracies on unlabelled inputs."""
 
-import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from vprobe.assessment.answering import Answering
+from vprobe.assessment.gathering import calibrating_evidence
 from vprobe.assessment.shift import Shift, Unlabelled
-from vprobe.cache import Cache
-from vprobe.data.fields import Fields
-from vprobe.data.split import Data, Split
 from vprobe.data.unlabelled import read_unlabelled
-from vprobe.errors import InputError
-from vprobe.models.estimators import Estimator
-from vprobe.models.feeding import in_models_form
+from vprobe.errors import blaming
+from vprobe.inputs.base import Inputs
 from vprobe.notes import Note
-from vprobe.pipeline.entrants import Entrant
-from vprobe.pipeline.measurement import Measurement
-from vprobe.pipeline.stand_ins import in_form_of
-from vprobe.plans.scaling import FITTED_HERE
-from vprobe.runtime.progress import stage
-from vprobe.standins.neutral import neutral_form
+from vprobe.pipeline.opening import AnswerCache, ModelRef
+from vprobe.pipeline.options import RunOptions
+from vprobe.plans.loading import Loaded
+from vprobe.plans.resolving import OnError
+from vprobe.runtime.progress import stage, track
 from vprobe.standins.scoring import BLOCKS
-from vprobe.stats.ranking import Score
+from vprobe.stats.ranking import Score, ScoreRow, best_first
+
+MOVED_SHARES = Note("moved_shares", "the unlabelled classes have other shares than in training, which is allowed for")
+DIFFERS = Note("unlabelled_differs", "the unlabelled data differs from the training set, so its estimates are rough")
 
 
 @dataclass(frozen=True)
 class ShiftedScore:
-    """One model's estimated accuracy on the inputs."""
+    """One model's estimated accuracy on the inputs, with the shift that it assumes and the warnings about that."""
 
     score: Score
     shift: Shift
     notes: list[Note]
 
 
-_SCORES = Cache("unlabelled", ShiftedScore)
+_SCORES: AnswerCache[ShiftedScore] = AnswerCache("unlabelled", ShiftedScore)
 
 
-class UnlabelledInputs:
-    """`given` is what --unlabelled names, or Python objects."""
+def score_unlabelled(
+    refs: dict[ScoreRow, ModelRef], given: Any, options: RunOptions, on_error: OnError | None
+) -> list[Note]:
+    """Add each row's score on unlabelled inputs, and return the warnings of the best, which judges the shift."""
+    first: ShiftedScore | None = None
+    read: dict[str, Inputs] = {}
+    for row in track(best_first(refs), "unlabelled data", len(refs)):
+        # If the first model cannot take the inputs, the fault is theirs, and is reported once.
+        with blaming(row.model.name, on_error if first else None):
+            loaded = refs[row].open()
+            key = repr([loaded.data.name, loaded.data.train.inputs.form, loaded.data.train.inputs.columns])
+            if key not in read:
+                with stage("reading the unlabelled data"):
+                    read[key] = read_unlabelled(given, loaded.data, loaded.plan.data_dir)
+            found = _score(loaded, read[key], first.shift if first else None, options)
+            first, row.on_unlabelled = first or found, found.score
+    if first is None:
+        return []
+    return [*first.notes, *([MOVED_SHARES] if first.shift.moved_shares else [DIFFERS] if first.shift.differs else [])]
 
-    def __init__(self, given: Any) -> None:
-        self._given = given
-        self._name = os.fspath(given) if isinstance(given, str | os.PathLike) else "the unlabelled data"
-        self._read: dict[str, Split] = {}
 
-    def for_model(self, measurement: Measurement) -> Split:
-        """In the form that the model's stand-ins have."""
-        train = neutral_form(measurement.data.train)
-        form = repr([type(train.source), train.source.roles])
-        if form not in self._read:
-            with stage("reading the unlabelled data"):
-                self._read[form] = read_unlabelled(self._given, train.source, measurement.loaded.plan.data_dir)
-        inputs, model = self._read[form], measurement.subject.require_model().model
-        takes_only_numbers = not isinstance(model, Estimator) and measurement.loaded.plan.scaler in (
-            None,
-            "none",
-            *FITTED_HERE,
-        )
-        flaw, own_flaw = (getattr(split.source, "flaw", None) for split in (inputs, train))
-        if flaw and takes_only_numbers and not own_flaw:
-            raise InputError(flaw)
-        if isinstance(train.source, Fields):
-            inputs = in_models_form(Data(self._name, inputs, None, ()), model).train
-        inputs, _ = in_form_of(train, inputs, self._name)
-        if isinstance(train.source, Fields) and isinstance(inputs.source, Fields):
-            inputs = replace(inputs, source=inputs.source.formed_like(train.source))
-        return inputs
-
-    def score(self, entrant: Entrant, shift: Shift | None) -> ShiftedScore:
-        """Without a `shift`, this model decides whether the classes' shares have moved."""
-        with entrant.opened() as measurement:
-            inputs = self.for_model(measurement)
-            key = entrant.key and [entrant.key, inputs.fingerprint, shift]
-            stored = key and _SCORES.get(key)
-            if stored:
-                return stored
-            unlabelled = Unlabelled(Answering(measurement.subject, entrant.recipe), inputs)
-            shift = shift or unlabelled.shift()
-            chances = unlabelled.chances(shift).double()
-        blocks = torch.stack([part.mean() for part in chances.tensor_split(min(BLOCKS, len(chances)))])
-        score = Score.of(float(chances.mean().clamp(0, 1)), blocks, inputs.fingerprint)
-        found = ShiftedScore(score, shift, unlabelled.doubts(shift))
-        if key:
-            _SCORES.put(key, found)
-        return found
+def _score(loaded: Loaded, inputs: Inputs, shift: Shift | None, options: RunOptions) -> ShiftedScore:
+    """A model's score. Without a `shift`, this model decides whether the classes' shares have moved."""
+    about = inputs.fingerprint.hex(), inputs.fine_print, shift
+    if stored := _SCORES.get(loaded, options, *about):
+        return stored
+    assert loaded.model is not None
+    stand_ins = options.stand_ins_for(loaded)
+    unlabelled = Unlabelled(loaded.model, inputs, calibrating_evidence(loaded.model, stand_ins), stand_ins.pool)
+    shift = shift or unlabelled.shift()
+    chances = unlabelled.chances(shift).double()
+    blocks = torch.stack([part.mean() for part in chances.tensor_split(min(BLOCKS, len(chances)))])
+    found = ShiftedScore(Score.of(float(chances.mean().clamp(0, 1)), blocks, about[0]), shift, unlabelled.notes(shift))
+    _SCORES.put(found, loaded, options, *about)
+    return found

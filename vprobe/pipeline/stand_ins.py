@@ -1,97 +1,100 @@
-"""What --stand-ins names: one of our generators, a user's function, or a ready-made set."""
+"""What --stand-ins names, and the stand-ins that the models of one call share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from vprobe.data.frames import in_columns_of
+from vprobe.data.examples import Data, Examples
 from vprobe.data.objects import as_data
-from vprobe.data.preprocess import Preprocess
 from vprobe.data.reader import DataReader
-from vprobe.data.split import ArraySource, Data, Split
-from vprobe.data.text import Texts
-from vprobe.data.transformed import Transformed
 from vprobe.errors import InputError, UsageError, listed, unknown
-from vprobe.measures.gap_score import NAMES
 from vprobe.measures.registry import OWN_STAND_INS, Measure, Settings
+from vprobe.plans.loading import Loaded
 from vprobe.plans.plan import Plan
-from vprobe.standins.making import HELD_OUT, REAL_EXAMPLES, StandIns
-from vprobe.standins.neutral import MOST_EXAMPLES
+from vprobe.runtime.per_call import PerCall
+from vprobe.standins.fitting import HELD_OUT, ReadyMade, fit_stand_ins
+from vprobe.standins.making import REAL_EXAMPLES, RECIPES, StandIns
+from vprobe.standins.sampling import key_of
 from vprobe.usercode import load_callable
 
+NAMES = ("auto", *RECIPES)
+MOST_KEPT = 3
 
-def is_named(given: Any) -> bool:
-    """Whether it is one of our generators."""
-    return isinstance(given, str) and given in NAMES
+
+class StandInShelf(PerCall):
+    """The last few sets of stand-ins of one call. Models of one training set get the very same set."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._kept: dict[object, StandIns] = {}
+
+    def get(self, loaded: Loaded, given: Any, most: int, quick: bool, seed: int, reader: DataReader) -> StandIns:
+        """At most `most` stand-ins for a model's training set, of the kind that is `given` as for --stand-ins."""
+        assert loaded.model is not None
+        train, preparation = loaded.data.train, loaded.model.preparation
+        key = key_of(train, preparation), OWN_STAND_INS if is_own(given) else given, most, quick, seed
+        made = self._kept.pop(key, None)
+        if made is None:
+            self._kept = dict(list(self._kept.items())[1 - MOST_KEPT :])
+            using = stand_ins_named(given, loaded.data, loaded.plan, reader)
+            made = fit_stand_ins(train.quick_sample() if quick else train, preparation, using, most, seed)
+        self._kept[key] = made
+        return made
+
+
+def is_own(given: Any) -> bool:
+    """Whether stand-ins are the user's function or set, and not those of a recipe."""
+    return given is not None and not (isinstance(given, str) and given in NAMES)
+
+
+def check_stand_ins(given: Any) -> None:
+    """Refuse, before any work, a name that is neither a recipe, nor a path, nor code."""
+    if isinstance(given, str) and given not in (*NAMES, HELD_OUT) and ".py:" not in given and not Path(given).exists():
+        known = [*NAMES, HELD_OUT]
+        raise UsageError(f"{unknown('kind of stand-ins', given, known)} A path or FILE.py:CALLABLE works too.")
 
 
 def with_stand_ins(settings: Settings, measures: Iterable[Measure], given: Any) -> Settings:
     """The settings, with this choice for each measure that takes stand-ins."""
+    takers = [measure.name for measure in measures if "stand_ins" in measure.defaults]
+    for name in (settings.get(taker, {}).get("stand_ins", "auto") for taker in takers if given is None):
+        if name not in NAMES:
+            raise UsageError(f"{unknown('kind of stand-ins', name, NAMES)} Give your own with --stand-ins.")
     if given is None:
         return settings
-    if isinstance(given, str) and given not in (*NAMES, HELD_OUT) and ".py:" not in given and not Path(given).exists():
-        raise UsageError(
-            f"{unknown('kind of stand-ins', given, [*NAMES, HELD_OUT])} A path or FILE.py:CALLABLE works too."
-        )
-    takers = [measure.name for measure in measures if "stand_ins" in measure.defaults]
+    check_stand_ins(given)
     if not takers:
         raise UsageError("stand-ins are given, and no measure that is being taken uses them. Add gap_score.")
-    choice: Mapping[str, Any] = {"stand_ins": given if is_named(given) else OWN_STAND_INS}
+    choice = {"stand_ins": OWN_STAND_INS if is_own(given) else given}
     return {**settings, **{name: {**settings.get(name, {}), **choice} for name in takers}}
 
 
-def own_stand_ins(given: Any, data: Data, plan: Plan, reader: DataReader) -> Any:
-    """A function; or a ready-made set, with the class numbers of `data`; or None where vprobe makes them."""
-    if given is None or is_named(given):
-        return None
+def stand_ins_named(given: Any, data: Data, plan: Plan, reader: DataReader) -> Any:
+    """A recipe's name, a function, or a ready-made set with the form and the class numbers of `data`."""
+    if not is_own(given):
+        return given or "auto"
     if isinstance(given, str) and ".py:" in given:
         return load_callable(given)
     if callable(given) and not isinstance(given, Dataset | DataLoader):
         return given
-    train = data.train
-    if isinstance(train.source, Transformed):
-        data = replace(data, train=replace(train, source=train.source.original))
-    if isinstance(given, str) and given == HELD_OUT:
-        ready = replace(plan.left_over(reader), name=HELD_OUT)
+    is_held_out = isinstance(given, str) and given == HELD_OUT
+    if is_held_out:
+        ready = plan.left_over(reader)
     elif isinstance(given, str | Path):
-        ready = reader.read(str(given), columns=plan.columns if Path(given).is_file() else ())
+        ready = reader.read(str(given), columns=plan.columns if Path(given).is_file() else None)
     else:
-        ready = replace(as_data(given, None, labels_are_names=bool(data.class_names)), name="the stand-ins")
-    split, rows = in_form_of(data.train, _numbered(ready, data), ready.name)
-    return StandIns(ready.name, split, rows, notes=(REAL_EXAMPLES,) if split.fingerprint in data.fingerprints else ())
+        ready = as_data(given, None, data.train.inputs.columns, has_names=bool(data.class_names))
+        ready = replace(ready, name="the stand-ins")
+    examples = Examples(data.train.inputs.conformed(ready.train.inputs, ready.name), _numbered(ready, data))
+    return ReadyMade(examples, is_held_out, (REAL_EXAMPLES,) if examples.fingerprint in data.fingerprints else ())
 
 
-def in_form_of(train: Split, other: Split, name: str) -> tuple[Split, Tensor]:
-    """Other examples with the training set's columns or size, and their rows. Those of another kind are refused."""
-    other = replace(other, source=in_columns_of(train.source, other.source))
-    rows = other.rows
-    if _needs_resizing(other, train):
-        other = other.sample(MOST_EXAMPLES, "stand-ins")
-        rows = other.rows
-        channels, side, _ = train.read(torch.arange(1)).values.shape[1:]
-        batches = other.prepared(Preprocess(size=side, channels=channels)).batches(256)
-        images = torch.cat([(255 * batch.values).round().byte() for batch in batches])
-        other = Split.of(ArraySource(images, raw_images=True), other.labels)
-    found, wanted = _form(other.prepared(train.preprocess)), _form(train)
-    if found != wanted:
-        raise InputError(f"{name} holds {found}, and the training data {wanted}. Give inputs in its form.")
-    return other, rows
-
-
-def _needs_resizing(ready: Split, train: Split) -> bool:
-    """Where square training images are used at their stored size, others are brought to it."""
-    if not (ready.source.raw_images and train.source.raw_images) or train.preprocess.size is not None:
-        return False
-    height, width = train.read(torch.arange(1)).values.shape[2:]
-    return height == width and _form(ready.prepared(train.preprocess)) != _form(train)
-
-
-def _numbered(ready: Data, data: Data) -> Split:
+def _numbered(ready: Data, data: Data) -> torch.Tensor:
+    """A ready-made set's labels as the training data's class numbers."""
     numbers = {name: number for number, name in enumerate(data.class_names)}
     if not numbers or not ready.class_names:
         numbers |= {str(number): number for number in range(int(data.train.labels.max()) + 1)}
@@ -101,15 +104,4 @@ def _numbered(ready: Data, data: Data) -> Split:
             f"{ready.name} has classes that the training data lacks: {listed(strangers)}. "
             f"Call them as it does: {listed(numbers)}."
         )
-    return replace(ready.train, labels=torch.tensor([numbers[name] for name in names])[ready.train.labels])
-
-
-def _form(split: Split) -> str:
-    texts = split.wording.texts if split.wording else split.source
-    if isinstance(texts, Texts):
-        return "sentences" if len(texts.columns) == 1 else "pairs of sentences"
-    x = split.read(torch.arange(1))
-    if x.values.ndim == 2 and not x.values.is_floating_point():
-        return "tokens"
-    kind = "images of 0 to 255" if split.source.raw_images else "plain numbers"
-    return f"{kind} of shape {tuple(x.values.shape[1:])}"
+    return torch.tensor([numbers[name] for name in names])[ready.train.labels]

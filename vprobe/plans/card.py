@@ -15,9 +15,9 @@ from vprobe.checkpoints.hparams import read_yaml
 from vprobe.checkpoints.hub import PREFIX
 from vprobe.data.named import NAMED
 from vprobe.data.numbering import parse_classes
-from vprobe.data.preprocess import DECODINGS, Preprocess, parse_decoding, parse_size
 from vprobe.errors import InputError, UsageError, as_input_error, listed, unknown
 from vprobe.files import jsonable, read_text, write_atomically
+from vprobe.inputs.preprocess import DECODINGS, Preprocess, parse_decoding, parse_size
 from vprobe.redaction import without_secrets
 
 _PATHS = ("checkpoint", "model", "init", "data", "train_indices", "tokenizer", "scaler")

@@ -5,21 +5,26 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from vprobe.checkpoints.recognition import Candidate
-from vprobe.data.numbering import Order, as_data_calls
-from vprobe.data.preprocess import Preprocess
-from vprobe.data.split import Data
+from vprobe.data.examples import Data
+from vprobe.data.numbering import Order, as_data_calls, usual_orders
 from vprobe.errors import InputError, listed
 from vprobe.files import jsonable
+from vprobe.inputs.preprocess import Preprocess
+from vprobe.models.model import Model
 from vprobe.notes import Note, collected_notes, warn
-from vprobe.plans.fit import is_clearly_less, is_near_chance
+from vprobe.plans.building import without_tensors
+from vprobe.plans.fit import choose_order, is_clearly_less, is_near_chance
 from vprobe.plans.images import ImageSearch
 from vprobe.plans.plan import Plan, Source
+from vprobe.plans.scaling import FITTED_HERE, REMEDY
 from vprobe.plans.trials import FITS, MOST_MISMATCH, SAMPLE, Trial
-from vprobe.runtime.hardware import full_float32
+from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.randomness import seeded
 
+LEAST_GAIN_BY_SCALING = 0.02
 # The chosen network's trial, the steps of its preprocessing, and the names of the stated steps that do not apply.
 Choice = tuple[Trial, dict[str, Any], tuple[str, ...]]
 
@@ -45,19 +50,22 @@ class Decision:
         return plan
 
 
+@plain_torch()
 def decide(plan: Plan, candidates: list[Candidate], data: Data, stated: Order, device: torch.device) -> Decision:
     """Choose the network, its preprocessing and its order of classes.
 
-    `data` is in the candidates' form, and `stated` is the order of classes that the model itself holds.
+    `stated` is the order of classes that the model itself holds.
     """
     if not data.class_names:
         return Decision()
-    trials = [Trial(network, data, device, plan.classes or stated, plan.classes is not None) for network in candidates]
-    with seeded("trials"), full_float32(), collected_notes() as notes:
-        choose = _choose_for_images if data.train.source.raw_images else _choose_for_other_inputs
+    if model := without_tensors(candidates[0].model, plan, data):
+        return replace(decide_classes(plan, model, data, stated), unused=_unused_steps(plan, data))
+    trials = [Trial(network, plan, data, device, stated) for network in candidates]
+    with seeded("trials"), collected_notes() as notes:
+        choose = _choose_for_images if "preprocess" in data.train.inputs.settings else _choose_for_other_inputs
         trial, steps, unused = choose(trials, plan)
         order = trial.order(Preprocess(**steps), SAMPLE)
-        classes_source = _source_of_order(trial, order, stated)
+        classes_source = _source_of_order(data, order, trial.orders, stated)
     network = trial.network
     named = {} if plan.model else {"architecture": network.name, "model_args": jsonable(network.args) or None}
     facts: list[tuple[Source, dict[str, Any]]] = [
@@ -68,11 +76,41 @@ def decide(plan: Plan, candidates: list[Candidate], data: Data, stated: Order, d
     return Decision(facts, unused, tuple(notes))
 
 
+def decide_classes(plan: Plan, model: Model, data: Data, stated: Order) -> Decision:
+    """Choose the order of classes for a model of which nothing else is open."""
+    orders = usual_orders(data, model.classes, plan.classes or stated, insist=plan.classes is not None)
+    order = orders[0]
+    if len(orders) > 1 or len(order) < model.classes:
+        sample = data.train.sample(SAMPLE, "trials")
+        logits = model.logits(sample.inputs)
+        order = choose_order(logits, [data.class_names[label] for label in sample.labels.tolist()], orders)
+        _check_spare_outputs(data, logits, order)
+    with collected_notes() as notes:
+        source = _source_of_order(data, order, orders, stated)
+    return Decision([(source, {"classes": order})], notes=tuple(notes))
+
+
+@plain_torch()
+def refuse_missing_scaler(plan: Plan, network: Candidate, data: Data, device: torch.device) -> None:
+    """Refuse a network that does clearly better on scaled features than on the table's own, and better than chance."""
+    as_is, classes = Preprocess(), len(data.class_names)
+    plain = Trial(network, plan, data, device)
+    for name in () if without_tensors(network.model, plan, data) or plain.error(as_is) else FITTED_HERE:
+        scaled = Trial(network, replace(plan, scaler=name), data, device)
+        if not scaled.error(as_is) and is_clearly_less(scaled.losses(as_is, SAMPLE), plain.losses(as_is, SAMPLE)):
+            before, after = (trial.accuracy(as_is, SAMPLE) for trial in (plain, scaled))
+            by_luck = 1 / classes + 3 * math.sqrt((1 - 1 / classes) / classes / len(plain.sample))
+            if after > max(before + LEAST_GAIN_BY_SCALING, by_luck) and not is_near_chance(after, classes):
+                found = f"it gets {before:.0%} of the training rows right, and {after:.0%} after a {name} scaler"
+                raise InputError(f"{found}, so it seems to take scaled features. {REMEDY}")
+
+
+@plain_torch()
 def contradicts(plan: Plan, network: Candidate, data: Data, batches: int, device: torch.device) -> bool:
     """Whether a checkpoint's BatchNorms, which saw so many `batches`, are against its run's preprocessing."""
     stated = {name: value for name, value in plan.preprocess.items() if plan.sources[f"preprocess.{name}"] != "trial"}
-    trial = Trial(network, data, device, plan.classes or (), insist=True)
-    with seeded("trials"), full_float32():
+    trial = Trial(network, plan, data, device)
+    with seeded("trials"):
         return ImageSearch(trial, stated).contradicts(plan.preprocessing, batches)
 
 
@@ -90,22 +128,27 @@ def _choose_for_images(trials: list[Trial], plan: Plan) -> Choice:
 
 
 def _choose_for_other_inputs(trials: list[Trial], plan: Plan) -> Choice:
-    """The network for inputs that are no raw images, and so are used as they are."""
+    """Choose the network for inputs that are no raw images, which are used as they are."""
     data = trials[0].data
-    given = {name: value for name, value in plan.preprocess.items() if plan.sources[f"preprocess.{name}"] != "file"}
-    if Preprocess(**given) != Preprocess():
-        raise InputError(
-            f"{data.name} holds no raw images, so it is used as it is. "
-            "Drop --normalize, --input-size and the other flags of images."
-        )
+    unused = _unused_steps(plan, data)
     if all(trial.error(Preprocess()) for trial in trials):
-        reading = data.train.source.reading
         raise InputError(
-            f"{trials[0].error(Preprocess())}" + (f" The table was read as: {reading}." if reading else "")
+            f"{trials[0].error(Preprocess())}" + (f" The table was read as: {data.roles}." if data.roles else "")
         )
     trial, flags = _choose_network(trials, Preprocess())
     _check(trial, Preprocess(), flags)
-    return trial, {}, tuple(plan.preprocess)
+    return trial, {}, unused
+
+
+def _unused_steps(plan: Plan, data: Data) -> tuple[str, ...]:
+    """The steps of preprocessing that a file states, where none is done. Those that the user gives are refused."""
+    given = {name: value for name, value in plan.preprocess.items() if plan.sources[f"preprocess.{name}"] != "file"}
+    if Preprocess(**given) != Preprocess():
+        raise InputError(
+            f"the model takes {data.name} as it is, and not as raw images. "
+            "Drop --normalize, --input-size and the other flags of images."
+        )
+    return tuple(plan.preprocess)
 
 
 def _choose_network(trials: list[Trial], preprocess: Preprocess) -> tuple[Trial, list[str]]:
@@ -126,7 +169,7 @@ def _choose_network(trials: list[Trial], preprocess: Preprocess) -> tuple[Trial,
 def _check(trial: Trial, preprocess: Preprocess, flags: list[str]) -> None:
     """Refuse where `flags` are open, or the network is wrong. Under an unknown normalization, any network seems so."""
     if "--normalize" not in flags or trial.first_mismatch(preprocess) < MOST_MISMATCH:
-        _check_spare_outputs(trial, preprocess)
+        _check_spare_outputs(trial.data, trial.logits(preprocess), trial.order(preprocess, SAMPLE))
         _check_wiring(trial, preprocess, flags)
     if flags:
         raise InputError(
@@ -134,12 +177,11 @@ def _check(trial: Trial, preprocess: Preprocess, flags: list[str]) -> None:
         )
 
 
-def _check_spare_outputs(trial: Trial, preprocess: Preprocess) -> None:
-    """Refuse a head with more outputs than there are classes, unless training taught it to leave the rest alone."""
-    order = trial.order(preprocess, SAMPLE)
-    if len(order) < trial.outputs and (trial.logits(preprocess).argmax(1) >= len(order)).float().mean() > 0.1:
+def _check_spare_outputs(data: Data, logits: Tensor, order: Order) -> None:
+    """Refuse a head with more outputs than there are classes, unless training has taught it to leave the rest alone."""
+    if (logits.argmax(1) >= len(order)).float().mean() > 0.1:
         raise InputError(
-            f"the head has {trial.outputs} classes and {trial.data.name} has {len(order)} ({listed(order, 6)}), "
+            f"the head has {logits.shape[1]} classes and {data.name} has {len(order)} ({listed(order, 6)}), "
             "and the model predicts the others too. Give the data that it was trained on, or all its --classes."
         )
 
@@ -180,9 +222,8 @@ def _separates_classes(trial: Trial, preprocess: Preprocess) -> bool:
     return bool(adjusted_rand_score(trial.labels(SAMPLE), trial.logits(preprocess, SAMPLE).argmax(1)) > 0.3)
 
 
-def _source_of_order(trial: Trial, order: Order, stated: Order) -> Source:
+def _source_of_order(data: Data, order: Order, usual: list[Order], stated: Order) -> Source:
     """Where the order of classes came from. It warns of names that the model holds and the data lacks."""
-    data = trial.data
     if order == as_data_calls(stated, data):
         return "file"
     are_numbers = all(name.lstrip("-").isdecimal() for name in data.class_names)
@@ -190,4 +231,4 @@ def _source_of_order(trial: Trial, order: Order, stated: Order) -> Source:
     if len(stated) == len(order) and not are_numbers and not are_placeholders and set(order) - set(stated):
         lacking = listed(name for name in order if name not in stated)
         warn("unknown_classes", f"the model's classes ({listed(stated)}) lack {lacking}, so give --classes")
-    return "default" if order == trial.orders[0] else "trial"
+    return "default" if order == usual[0] else "trial"

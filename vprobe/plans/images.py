@@ -7,13 +7,13 @@ taken, unless the sample speaks against them. `python -m benchmarks guesses` tes
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
-from vprobe.data.images import EncodedImages
-from vprobe.data.preprocess import NORMALIZATIONS, Preprocess, Size
 from vprobe.errors import InputError
+from vprobe.inputs.images import Images
+from vprobe.inputs.preprocess import NORMALIZATIONS, Preprocess, Size
 from vprobe.plans.fit import is_clearly_less, is_near_chance
 from vprobe.plans.trials import MOST_MISMATCH, SHORT_SAMPLE, Trial
 
@@ -38,7 +38,7 @@ class ImageSearch:
         [(self.stored_shape, count)] = shapes.most_common(1)
         self.has_one_size = 2 * count > shapes.total() and max(self.stored_shape) <= LARGEST_STORED_SIDE
         self.are_square = all(height == width for height, width in shapes)
-        self.files = source if isinstance(source := trial.sample.source, EncodedImages) else None
+        self.store = cast(Images, trial.sample.inputs).store
 
     def first_that_runs(self) -> Preprocess | None:
         """The likeliest channels and size among those that the network takes."""
@@ -83,13 +83,13 @@ class ImageSearch:
         layer = next((layer for layer in self.trial.network.model.modules() if isinstance(layer, nn.Conv2d)), None)
         if layer and layer.in_channels in (1, 3):
             return self._at_common_sizes(Preprocess(channels=layer.in_channels))
-        stored = next(self.trial.batches(Preprocess(size=8), 64, 64)).values.shape[1]
+        stored = self.trial.sample.inputs.channels()
         return [start for count in (stored, 3, 1) for start in self._at_common_sizes(Preprocess(channels=count))]
 
     def _at_common_sizes(self, preprocess: Preprocess) -> list[Preprocess]:
         """The preprocessing at each size, the likeliest first. Files get their size by name, to resize odd ones."""
         network, (height, width) = self.trial.network, self.stored_shape
-        stored: Size = (height if height == width else (height, width)) if self.files else None
+        stored: Size = (height if height == width else (height, width)) if self.store.has_files else None
         others = [side for side in (*network.usual_sizes(), *COMMON_SIZES) if not height == width == side]
         sizes = [stored, *others] if self.has_one_size else [*network.usual_sizes(), *COMMON_SIZES]
         fixed = network.args.get("img_size")
@@ -122,7 +122,7 @@ class ImageSearch:
     def _other_readings(self, best: Preprocess) -> Iterator[tuple[str, Preprocess]]:
         """Each crop and decoding that would give other inputs, with the flag that settles it."""
         if "decoding" not in self.stated:
-            steps = self.files.open_questions(self.trial.sample.rows[:SHORT_SAMPLE]) if self.files else []
+            steps = self.store.open_questions(self.trial.sample.rows[:SHORT_SAMPLE])
             steps += ["bgr"] if best.channels == 3 else []
             yield from ((f"--decode {step} (or plain)", replace(best, decoding=(step,))) for step in steps)
         if "crop" not in self.stated and best.shape and not best.squashes and self._is_resized(best):

@@ -8,17 +8,17 @@ import torch
 from torch import nn
 
 from vprobe.checkpoints.recognition import Candidate, candidates
-from vprobe.data.batch import Batch
 from vprobe.errors import InputError, UsageError, naming
 from vprobe.files import jsonable
+from vprobe.inputs.batch import Batch
 from vprobe.models.classifier import Classifier
-from vprobe.models.estimators import Estimator
 from vprobe.models.runner import WrongInput, check_finite
 from vprobe.plans.stating import Flags, PathLike, plan_of_flags, stated_plan
 from vprobe.redaction import without_secrets
-from vprobe.runtime.hardware import precision_name
+from vprobe.runtime.hardware import plain_torch, precision_name
 
 
+@plain_torch()
 def inspect(path: PathLike, flags: Flags | None = None) -> dict[str, Any]:
     """Find what a checkpoint holds, its architecture and its head. It needs no data.
 
@@ -31,8 +31,9 @@ def inspect(path: PathLike, flags: Flags | None = None) -> dict[str, Any]:
     """
     source = str(path)
     plan, checkpoint = stated_plan(source, plan_of_flags(None, flags))
-    if isinstance(checkpoint.module, Estimator):
-        about = {"architecture": checkpoint.module.name, "classes": checkpoint.module.classes, "hparams": plan.hparams}
+    if checkpoint.estimator is not None:
+        name = type(checkpoint.estimator).__name__
+        about = {"architecture": name, "classes": checkpoint.entries["classes"], "hparams": plan.hparams}
         return dict(jsonable({"file": source, "sha256": checkpoint.sha256, "features": plan.features} | about))
     tensors = [value for value in checkpoint.weights.values() if isinstance(value, torch.Tensor)]
     facts: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""A plan becomes a model with its data, and the hashes of all that it names. Nothing is guessed here."""
+"""A plan becomes a model with its data and its identity. Files and objects in memory both come this way."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from vprobe.checkpoints.contents import SUFFIXES, Checkpoint, read_checkpoint
@@ -13,56 +14,99 @@ from vprobe.checkpoints.hub import locate, with_hub_prefix
 from vprobe.checkpoints.initial import from_seed, from_weights
 from vprobe.checkpoints.recognition import Candidate, candidates
 from vprobe.checkpoints.tidying import tidied
-from vprobe.data.numbering import renumbered
+from vprobe.data.examples import Data
+from vprobe.data.numbering import Order, renumbered
 from vprobe.data.reader import DataReader
-from vprobe.data.split import Data
-from vprobe.data.text import Texts, load_tokenizer, tokenized, tokenizer_files
-from vprobe.data.transformed import Transformed, outputs_digest
 from vprobe.errors import InputError, listed
 from vprobe.files import digest, jsonable
-from vprobe.models.estimators import Estimator, suited_to_table
-from vprobe.models.feeding import in_models_form, most_tokens, transformers_config
-from vprobe.models.fingerprint import model_digest
+from vprobe.models.model import Model
+from vprobe.models.tokenizing import tokenizer_files
+from vprobe.models.torch_model import TorchModel
 from vprobe.notes import Note
+from vprobe.plans.building import build_model
+from vprobe.plans.deciding import decide_classes
 from vprobe.plans.plan import Plan
-from vprobe.plans.scaling import scaled
 from vprobe.records.identity import FileMark, Identity
-from vprobe.records.record import CheckpointInfo, DataInfo, Record, RunInfo
+from vprobe.records.record import CheckpointInfo, Record, RunInfo
+from vprobe.runtime.progress import stage
 from vprobe.usercode import files_behind, load_callable
 
+FIXED_INPUTS = 16
 _SOURCES_IN_WORDS = {"flag": "as given", "card": "from its card", "file": "as the file states", "trial": "by trial"}
 
 
 @dataclass
 class Loaded:
-    """A model, or None for stored embeddings; its data as it takes them; and a record of what is known of both."""
+    """A model that is ready to answer, or None for stored embeddings.
+
+    Attributes:
+        data: The data as the user stored it, with the model's class numbers as labels.
+        identity: What its numbers depend on, but for the choices of how to measure.
+        record: What is known of the model and the data before the one is run on the other.
+        initial: Builds the module as it was before training, where that is known.
+    """
 
     plan: Plan
-    network: Candidate | None
+    model: Model | None
     data: Data
+    identity: Identity
     record: Record = field(default_factory=Record)
     initial: Callable[[], nn.Module] | None = None
 
-    @classmethod
-    def of(cls, plan: Plan, network: Candidate, data: Data) -> "Loaded":
-        """`data` is in the network's form already, and gets the plan's class numbers and preprocessing."""
-        choices = [*filter(None, [data.train.source.reading]), *network.remarks, *_choices_in(plan, data)]
-        about = CheckpointInfo(None, plan.sha256, network.name, plan.weights, choices=choices)
-        data = renumbered(data, plan.classes) if plan.classes else data
-        return cls(plan, network, data.prepared(plan.preprocessing), Record(checkpoint=about, notes=list(plan.notes)))
-
-    def began_from(self, weights: Mapping[str, Tensor], origin: str) -> None:
-        """Take the user's word for the initial weights."""
-        assert self.network is not None
-        start, lacking = from_weights(self.network.model, weights, origin)
+    def began_from(self, module: nn.Module, weights: Mapping[str, Tensor], origin: str) -> None:
+        """Take the user's word for the module's initial weights."""
+        start, lacking = from_weights(module, weights, origin)
         self.initial = lambda: start
         rest = f", but for {listed(lacking)}, which count as unchanged" if lacking else ""
         self.record.checkpoint.choices.append(f"initial weights from {origin}{rest}")
         layers = dict.fromkeys(name.rpartition(".")[0] for name in lacking)
         if len(layers) > 1:
-            self.record.notes.append(
-                Note("partial_init", f"{origin} lacks the layers {listed(layers)}, so they add no distance")
-            )
+            text = f"{origin} lacks the layers {listed(layers)}, so they add no distance"
+            self.record.notes.append(Note("partial_init", text))
+
+
+def load(
+    plan: Plan,
+    candidate: Candidate | None,
+    data: Data,
+    device: torch.device,
+    batch_size: int | None = None,
+    stated_classes: Order = (),
+    tokenizer: Any = None,
+) -> Loaded:
+    """Build a plan's model. Only its order of classes may still be open, and only where the labels have names."""
+    if len(data.train.labels.unique()) < 2:
+        raise InputError("the training data has one class. A classifier needs two or more.")
+    identity = Identity(None, "", *data.fingerprints, "", False, 0)
+    if candidate is None:
+        return Loaded(plan, None, data, identity, _description(plan, data))
+    numbered = renumbered(data, plan.classes) if plan.classes else data
+    with stage("loading the model"):
+        model = build_model(candidate, plan, numbered, device, batch_size, tokenizer)
+    if data.class_names and not plan.classes:
+        plan = decide_classes(plan, model, data, stated_classes).applied_to(plan)
+        numbered = renumbered(data, plan.classes or ())
+    if (needed := int(numbered.train.labels.max()) + 1) > model.classes:
+        raise InputError(f"the head has {model.classes} classes and the data has {needed}. Give the model's data.")
+    record = _description(plan, numbered)
+    record.notes += model.notes
+    choices = [*filter(None, [data.roles and str(data.roles)]), *candidate.remarks, *_choices_in(plan, data)]
+    record.checkpoint = CheckpointInfo(None, plan.sha256, candidate.name or model.name, plan.weights, choices=choices)
+    if isinstance(model, TorchModel):
+        features = model.classifier.example_features
+        record.checkpoint.head = model.classifier.head_name
+        record.checkpoint.representation_size = None if features is None else features.shape[1]
+    return Loaded(plan, model, numbered, replace(identity, logits=_fixed_logits(model, numbered)), record)
+
+
+def _description(plan: Plan, data: Data) -> Record:
+    record = Record(notes=[*plan.notes, *data.notes])
+    record.data.train_size = len(data.train)
+    record.data.test_size = len(data.test) if data.test else None
+    record.data.left_over = data.left_over
+    record.data.classes = len(data.train.labels.unique())
+    record.data.preprocess = plan.preprocessing.to_dict() if plan.preprocess else None
+    return record
 
 
 def _choices_in(plan: Plan, data: Data) -> list[str]:
@@ -75,6 +119,13 @@ def _choices_in(plan: Plan, data: Data) -> list[str]:
     if plan.classes not in (None, data.class_names):
         choices.append(f"classes in the order {listed(plan.classes or (), 10)}")
     return choices
+
+
+def _fixed_logits(model: Model, data: Data) -> tuple[float, ...]:
+    """Two numbers for each of a few fixed inputs: the largest logit, and a weighted mean of all."""
+    logits = model.logits(data.train.inputs.sample(FIXED_INPUTS, "fixed inputs"))
+    weights = torch.linspace(-1, 2, model.classes) / model.classes
+    return tuple(round(number, 6) for number in torch.cat([logits.amax(1), logits @ weights]).tolist())
 
 
 class PlanFiles:
@@ -94,22 +145,10 @@ class PlanFiles:
 
     @cached_property
     def candidates(self) -> list[Candidate]:
-        """The networks that take the weights. Once the plan is decided, the first is the one."""
-        plan, module = self.plan, self.checkpoint.module
-        if isinstance(module, Estimator):
-            return [Candidate(module.name, module)]
-        first, *others = candidates(self.checkpoint, plan.architecture, plan.model, plan.model_args)
-        return [replace(first, model=suited_to_table(first.model, self._scaled_data)), *others]
-
-    @cached_property
-    def _scaled_data(self) -> Data:
-        return scaled(self.data, self.plan.scaler)
-
-    @cached_property
-    def initial_checkpoint(self) -> Checkpoint | None:
-        """The file of --init."""
-        init = self.plan.init
-        return read_checkpoint(locate(with_hub_prefix(init, SUFFIXES)), None, self.plan.trust_code) if init else None
+        """The networks that take the weights, or the one estimator. Once the plan is decided, the first is the one."""
+        if self.checkpoint.estimator is not None:
+            return [Candidate("", self.checkpoint.estimator)]
+        return candidates(self.checkpoint, self.plan.architecture, self.plan.model, self.plan.model_args)
 
     @cached_property
     def code(self) -> list[FileMark]:
@@ -123,77 +162,37 @@ class PlanFiles:
             files += files_behind(Path(name.rpartition(":")[0])) if ".py:" in name else tokenizer_files(Path(name))
         return list(map(FileMark.of, files))
 
-    def data_for_model(self) -> Data:
-        """The data in the form that the network takes."""
-        return in_form(self._scaled_data, self.candidates[0].model, self.plan.tokenizer, self.plan.max_tokens)
-
-    def identity(self, quick: bool, seed: int) -> Identity:
-        """The plan's hash, with each file that it names replaced by its content. Where a fact came from is no part."""
-        plan, train_and_test = self.plan, self.data.fingerprints
-        if plan.checkpoint is None:
-            return Identity(None, "", *train_and_test, "", quick, seed)
-        # A user's code may read anything as it builds a model, and an adapter's base lies elsewhere.
-        built = model_digest(self.candidates[0].model) if plan.model or self.checkpoint.is_adapter else None
-        network = (
-            plan.architecture or str(plan.model).rpartition(":")[2],
-            plan.model_args,
-            self.checkpoint.config,
-            built,
-        )
-        tokenizer = plan.tokenizer if plan.tokenizer and not Path(plan.tokenizer.split(":")[0]).exists() else None
-        outputs = plan.classes, self.data.class_names
-        inputs: tuple[Any, ...] = plan.preprocess, tokenizer, plan.max_tokens
-        train = self.data_for_model().train if plan.scaler or isinstance(self.checkpoint.module, Estimator) else None
-        if train is not None and isinstance(train.source, Transformed):
-            inputs += (outputs_digest(train),)
-        model = digest([plan.weights, network, [mark.sha256 for mark in self.code], inputs, outputs])
-        options = digest([plan.head, self.initial_checkpoint and self.initial_checkpoint.sha256])
-        return Identity(plan.sha256, model, *train_and_test, options, quick, seed)
-
-    def load(self) -> Loaded:
-        """Build the model, and prepare the data for it."""
+    def load(self, device: torch.device, batch_size: int | None = None) -> Loaded:
+        """The plan's model, with what its files add to its record and its identity."""
         plan = self.plan
-        if plan.checkpoint is None:
-            suited_to_table(None, self.data)
-            return Loaded(plan, None, self.data, Record(data=DataInfo(fingerprint=self.data.fingerprint)))
-        checkpoint = self.checkpoint
-        loaded = Loaded.of(plan, self.candidates[0], self.data_for_model())
+        loaded = load(plan, self.candidates[0] if plan.checkpoint else None, self.data, device, batch_size)
         loaded.record.data.fingerprint = self.data.fingerprint
+        if loaded.model is None:
+            return loaded
+        checkpoint = self.checkpoint
         if checkpoint.other_keys:
             others = ", ".join(checkpoint.other_keys)
             loaded.record.checkpoint.choices.insert(0, f"weights {checkpoint.key!r}; --weights picks {others}")
         if checkpoint.from_zoo and checkpoint.entries.get("run"):
             loaded.record.run = RunInfo(**checkpoint.entries["run"])
+        init = plan.init and read_checkpoint(locate(with_hub_prefix(plan.init, SUFFIXES)), None, plan.trust_code)
         as_trained = checkpoint.entries.get("architecture"), jsonable(checkpoint.model_args)
-        if self.initial_checkpoint is not None:
-            loaded.began_from(tidied(self.initial_checkpoint.weights)[0], str(plan.init))
+        if init:
+            loaded.began_from(self.candidates[0].model, tidied(init.weights)[0], str(plan.init))
         elif loaded.record.run and (plan.architecture, plan.model_args) == as_trained:
             loaded.initial = partial(from_seed, checkpoint)
-        return loaded
+        options = digest([plan.head, init and init.sha256])
+        model = self._digest(loaded.model, loaded.data)
+        return replace(loaded, identity=replace(loaded.identity, weights=plan.sha256, model=model, options=options))
 
-
-def in_form(data: Data, model: nn.Module, tokenizer: Any, max_tokens: int | None) -> Data:
-    """Tokens for text, and only the fields that the model takes. `tokenizer` is one, or its name, or None."""
-    if isinstance(model, Estimator):
-        return model.applied_to(data)
-    config = transformers_config(model)
-    _check_problem_type(config)
-    tokenizer = getattr(model, "tokenizer", None) if tokenizer is None else tokenizer
-    if isinstance(data.train.source, Texts) and tokenizer is not None:
-        tokenizer = load_tokenizer(tokenizer) if isinstance(tokenizer, str) else tokenizer
-        data = tokenized(data, tokenizer, max_tokens, most_tokens(model))
-    return in_models_form(data, model)
-
-
-def _check_problem_type(config: Any) -> None:
-    kind = getattr(config, "problem_type", None)
-    if kind == "regression":
-        raise InputError(
-            "its config says that it was trained for regression, by squared error, so its outputs are no logits. "
-            "Give a module that returns logits, such as 10 * (output - 0.5) for a threshold of 0.5."
-        )
-    if kind == "multi_label_classification" and config.num_labels > 1:
-        raise InputError(
-            "its config says that it is a multi-label model, which is not supported. "
-            "Give a model with one label an example."
-        )
+    def _digest(self, model: Model, data: Data) -> str:
+        """A hash of the plan, with each file that it names replaced by its content. A fact's source is no part."""
+        plan = self.plan
+        # A user's code may read anything as it builds a model, and an adapter's base lies elsewhere.
+        built = model.digest(data.train) if plan.model or self.checkpoint.is_adapter else None
+        architecture = plan.architecture or str(plan.model).rpartition(":")[2]
+        network = architecture, plan.model_args, self.checkpoint.config, built, [mark.sha256 for mark in self.code]
+        tokenizer = plan.tokenizer if plan.tokenizer and not Path(plan.tokenizer.split(":")[0]).exists() else None
+        inputs = plan.preprocess, tokenizer, plan.max_tokens, str(plan.scaler or "none").rpartition(":")[2]
+        cells = [split.inputs.fine_print for split in (self.data.train, self.data.test) if split]
+        return digest([plan.weights, network, inputs, cells, plan.classes, self.data.class_names])

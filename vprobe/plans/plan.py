@@ -10,10 +10,10 @@ import torch
 from vprobe.checkpoints.contents import Checkpoint
 from vprobe.checkpoints.estimator_files import read_model_file
 from vprobe.checkpoints.hub import locate
-from vprobe.data.preprocess import Preprocess
+from vprobe.data.examples import Data, NamedColumns
 from vprobe.data.reader import DataReader
-from vprobe.data.split import Data
 from vprobe.errors import InputError, UsageError, listed
+from vprobe.inputs.preprocess import Preprocess
 from vprobe.notes import Note
 from vprobe.plans.card import Facts, write_card
 
@@ -41,7 +41,7 @@ class Plan(Facts):
 
     @property
     def name(self) -> str:
-        """What messages call it. Stored embeddings have no checkpoint."""
+        """What messages call the model: its checkpoint, or for stored embeddings, their file."""
         return self.checkpoint or str(self.data)
 
     @property
@@ -50,9 +50,9 @@ class Plan(Facts):
         return Preprocess(**self.preprocess)
 
     @property
-    def columns(self) -> tuple[Any, ...]:
+    def columns(self) -> NamedColumns:
         """A table's label, its text, the columns to drop, and those that an estimator takes."""
-        return self.label, self.text, self.drop, self.features
+        return NamedColumns(self.label, self.text, self.drop, self.features)
 
     def training_data(self, reader: DataReader) -> Data:
         """The examples that the model was trained on, and any test split, before preprocessing."""
@@ -68,14 +68,14 @@ class Plan(Facts):
         is_left = ~torch.isin(whole.train.rows, self.training_data(reader).train.rows)
         if not is_left.any():
             raise InputError(f"the model was trained on all of {whole.name}, so nothing is held out. Drop --stand-ins.")
-        return replace(whole, train=whole.train.subset(is_left.nonzero()[:, 0]))
+        return replace(whole, train=whole.train.take(is_left.nonzero()[:, 0]))
 
     def read_checkpoint(self) -> Checkpoint:
         """The file's weights, or the estimator that `model` loads from it."""
         return read_model_file(locate(self.name), self.model, self.model_args, self.weights, self.trust_code)
 
     def facts(self) -> dict[str, Any]:
-        """Those that are settled, by name."""
+        """The facts that are settled, by name."""
         values = {entry.name: getattr(self, entry.name) for entry in fields(Facts)}
         return {name: value for name, value in values.items() if value not in (None, {})}
 

@@ -15,15 +15,14 @@ from vprobe.checkpoints.pretrained import tokenizer_source
 from vprobe.checkpoints.stated import stated_classes
 from vprobe.data.numbering import natural_order
 from vprobe.data.reader import DataReader
-from vprobe.data.text import Texts, trained_length
 from vprobe.errors import InputError, NoData, UsageError, blaming
 from vprobe.files import digest
-from vprobe.models.estimators import Estimator
+from vprobe.models.tokenizing import trained_length
 from vprobe.plans.card import card_beside
-from vprobe.plans.deciding import Decision, contradicts, decide
+from vprobe.plans.deciding import Decision, contradicts, decide, refuse_missing_scaler
 from vprobe.plans.loading import PlanFiles
 from vprobe.plans.plan import Plan
-from vprobe.plans.scaling import SCALER_FILE, is_table, refuse_missing_scaler, refuse_saved_scaler
+from vprobe.plans.scaling import SCALER_FILE, refuse_saved_scaler
 from vprobe.plans.stating import Flags, PathLike, plan_of_flags, stated_plan
 from vprobe.runtime.devices import choose_device
 from vprobe.runtime.progress import track
@@ -131,8 +130,7 @@ class Resolver:
         return plan.completed("file", {"classes": data.class_names})
 
     def _with_tokenizer(self, plan: Plan, checkpoint: Checkpoint) -> Plan:
-        has_text = isinstance(plan.training_data(self.reader).train.source, Texts)
-        if not has_text or isinstance(checkpoint.module, Estimator):
+        if "tokenizer" not in plan.training_data(self.reader).train.inputs.settings or checkpoint.estimator is not None:
             return plan
         plan = plan.completed("file", {"tokenizer": tokenizer_source(checkpoint)})
         is_saved = plan.tokenizer is not None and Path(plan.tokenizer).is_dir()
@@ -166,19 +164,20 @@ class Resolver:
             return False
         files = PlanFiles(plan, self.reader)
         counts = [int(value) for name, value in files.checkpoint.weights.items() if "num_batches_tracked" in name]
-        return contradicts(plan, files.candidates[0], files.data_for_model(), max(counts, default=0), self.device)
+        return contradicts(plan, files.candidates[0], files.data, max(counts, default=0), self.device)
 
     def _decision(self, plan: Plan) -> Decision:
         if plan.checkpoint is None:
             return Decision()
         files = PlanFiles(plan, self.reader)
-        may_lack_scaler = plan.scaler is None and is_table(files.data) and not files.checkpoint.from_zoo
-        if may_lack_scaler and not isinstance(files.checkpoint.module, Estimator):
-            refuse_saved_scaler(files.checkpoint.folder)
-        data = files.data_for_model()
-        decision = decide(plan, files.candidates, data, stated_classes(files.checkpoint), self.device)
-        if may_lack_scaler and is_table(data):
-            refuse_missing_scaler(files.candidates[0], data, decision.applied_to(plan).classes or (), self.device)
+        checkpoint, data = files.checkpoint, files.data
+        is_users_network = not checkpoint.from_zoo and checkpoint.estimator is None
+        may_lack_scaler = plan.scaler is None and "scaler" in data.train.inputs.settings and is_users_network
+        if may_lack_scaler:
+            refuse_saved_scaler(checkpoint.folder)
+        decision = decide(plan, files.candidates, data, stated_classes(checkpoint), self.device)
+        if may_lack_scaler:
+            refuse_missing_scaler(decision.applied_to(plan), files.candidates[0], data, self.device)
         return decision
 
 

@@ -10,10 +10,10 @@ from vprobe.checkpoints.contents import CARD_SUFFIX, SUFFIXES, Checkpoint
 from vprobe.checkpoints.hub import with_hub_prefix
 from vprobe.checkpoints.stated import stated_preprocess
 from vprobe.data.loading import check_data_name
-from vprobe.data.preprocess import Preprocess, parse_decoding, parse_normalization, parse_size
 from vprobe.errors import InputError, UsageError, as_input_error, unknown
 from vprobe.files import jsonable
-from vprobe.models.estimators import Estimator
+from vprobe.inputs.preprocess import Preprocess, parse_decoding, parse_normalization, parse_size
+from vprobe.models.fitted import features_of
 from vprobe.notes import collected_notes
 from vprobe.plans.card import card_beside, checked_facts, read_card
 from vprobe.plans.plan import Plan
@@ -84,7 +84,7 @@ def _popped_steps(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def stated_plan(path: str, flagged: Plan) -> tuple[Plan, Checkpoint]:
-    """`path` is a checkpoint or a card. What no one states stays open."""
+    """The plan of a checkpoint or a card, in which what no one states stays open; and the checkpoint itself."""
     plan = _with_card(with_hub_prefix(path, SUFFIXES), flagged)
     with collected_notes() as notes:
         checkpoint = plan.read_checkpoint()
@@ -99,7 +99,7 @@ def stated_plan(path: str, flagged: Plan) -> tuple[Plan, Checkpoint]:
 
 
 def _with_card(path: str, flagged: Plan) -> Plan:
-    """A card that only lies beside a checkpoint may have come with it, so it runs no code unasked."""
+    """The plan with its card's facts. A card that lies beside a checkpoint may have come with it, and runs no code."""
     if path.endswith(CARD_SUFFIX):
         return flagged.completed("card", read_card(Path(path)))
     plan, card = replace(flagged, checkpoint=path), card_beside(path)
@@ -119,10 +119,10 @@ def _with_card(path: str, flagged: Plan) -> Plan:
 
 
 def _facts_in(checkpoint: Checkpoint) -> dict[str, Any]:
-    """A zoo's checkpoint describes itself in full."""
+    """The facts that a checkpoint states. A zoo's describes itself in full."""
     facts = {"sha256": checkpoint.sha256, "weights": checkpoint.key, "hparams": checkpoint.hparams}
-    if isinstance(checkpoint.module, Estimator):
-        return facts | {"features": checkpoint.module.features or None}
+    if checkpoint.estimator is not None:
+        return facts | {"features": features_of(checkpoint.estimator) or None}
     if not checkpoint.from_zoo:
         return facts | {"preprocess": stated_preprocess(checkpoint)}
     entries = checkpoint.entries

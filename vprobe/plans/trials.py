@@ -7,6 +7,7 @@ those, in stored deviations. It is near 0 only if the network is run as it was t
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,17 +15,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vprobe.checkpoints.recognition import Candidate
-from vprobe.data.batch import Batch
-from vprobe.data.images import MixedSizes
+from vprobe.data.examples import Data
 from vprobe.data.numbering import Order, usual_orders
-from vprobe.data.preprocess import Preprocess
-from vprobe.data.split import Data
 from vprobe.errors import InputError
+from vprobe.inputs.batch import Batch
+from vprobe.inputs.image_stores import MixedSizes
+from vprobe.inputs.preprocess import Preprocess
 from vprobe.models.batching import BatchSize
 from vprobe.models.folding import BATCH_NORMS
 from vprobe.models.outputs import hooked
 from vprobe.models.runner import Runner, WrongInput, blaming_input
+from vprobe.plans.building import preparation_for
 from vprobe.plans.fit import average_class_accuracy, choose_order, scaled_losses, targets_of
+from vprobe.plans.plan import Plan
 
 # The number of examples in a trial, and in the shorter ones that compare whole passes through a network.
 SAMPLE, SHORT_SAMPLE = 384, 128
@@ -42,10 +45,10 @@ class _FirstBatchNormReached(Exception):
 
 
 class Trial:
-    """One network on a fixed sample of the training set. `stated` is an order of classes, which `insist` enforces."""
+    """One network on a fixed sample of the training set. `stated` is the order of classes that it holds itself."""
 
     def __init__(
-        self, network: Candidate, data: Data, device: torch.device, stated: Sequence[str], insist: bool
+        self, network: Candidate, plan: Plan, data: Data, device: torch.device, stated: Sequence[str] = ()
     ) -> None:
         self.network = network
         self.data = data
@@ -54,15 +57,16 @@ class Trial:
         self.orders: list[Order] = []
         self._norms: list[Any] = list(filter(_has_statistics, network.model.modules()))
         self._device = device
-        self._stated = stated, insist
+        self._stated = plan.classes or stated, plan.classes is not None
+        self._preparation = preparation_for(network.model, plan, data)
         self._batch = BatchSize(BATCH)
         self._runner: Runner | None = None
         self._passes: dict[object, tuple[list[Tensor], float]] = {}
 
     def batches(self, preprocess: Preprocess, count: int, size: int) -> Iterator[Batch]:
         """The sample's first `count` inputs, as the network gets them."""
-        first = self.sample.subset(torch.arange(len(self.sample))[:count])
-        return first.prepared(preprocess).batches(size, self._device)
+        first = self.sample.inputs.take(torch.arange(len(self.sample))[:count])
+        return replace(self._preparation, preprocess=preprocess).applied_to(first).batches(size, self._device)
 
     def labels(self, count: int) -> list[str]:
         """The classes of the sample's first `count` examples, by name."""

@@ -18,7 +18,7 @@ from vprobe.probes.schedule import Schedule
 from vprobe.probes.stack import Stack
 from vprobe.records.estimate import Estimate
 from vprobe.runtime.devices import choose_device
-from vprobe.runtime.hardware import choose_precision, precision_name
+from vprobe.runtime.hardware import choose_precision, plain_torch, precision_name
 from vprobe.runtime.randomness import generator_for
 
 Protocol = Literal["fast", "paper"]
@@ -219,6 +219,7 @@ def sufficiency(features: Features, labels: Tensor, probing: Probing) -> Estimat
     return Estimate.mean_of(found, settings=settings, details={"ceiling": entropy, "precision": settings["precision"]})
 
 
+@plain_torch()
 def v_minimality(
     features: Any,
     labels: Any,
@@ -259,6 +260,7 @@ def v_minimality(
     return _minimality_of_each([features], class_numbers(labels), probing, choose_device(device))[0]
 
 
+@plain_torch()
 def v_minimality_many(
     representations: Sequence[Any],
     labels: Any,
@@ -287,6 +289,7 @@ def v_minimality_many(
     return _minimality_of_each(representations, class_numbers(labels), probing, choose_device(device))
 
 
+@plain_torch()
 def v_sufficiency(
     features: Any,
     labels: Any,

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vprobe.data.examples import place_in_class
 from vprobe.data.labels import clean_labels
-from vprobe.data.split import place_in_class
 from vprobe.errors import InputError
+from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.randomness import generator_for
 
 
@@ -20,6 +21,7 @@ def class_numbers(labels: Any) -> Tensor:
     return torch.from_numpy(numbers).long()
 
 
+@plain_torch()
 def nuisances(labels: Any, shuffle: bool = False, seed: int = 0) -> Tensor:
     """The labels that V-minimality's probes learn: each example's number within its class, in base |Y|.
 

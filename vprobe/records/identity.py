@@ -1,21 +1,24 @@
 """What a record's numbers depend on, and the files that they came from."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from vprobe.files import file_sha256, located
+from vprobe.files import digest, file_sha256, located
 from vprobe.records.estimate import Entries
 
-SCHEME = 2
+SCHEME = 3
+# Logits may differ by this share of their size between devices, and still be the same model's.
+TOLERANCE = 1e-4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Identity:
     """Hashes of all that a record's numbers depend on. A stored value is reused only under an equal identity.
 
     `model` covers what gives the weights their meaning: the network, its code, its inputs and its order of classes.
     `options` covers the head and the initial weights. Hashes can be compared only within one `scheme`.
+    `logits` are the model's on a few fixed inputs. They show a change that no hash covers, such as a new package.
     """
 
     weights: str | None
@@ -26,6 +29,21 @@ class Identity:
     quick: bool
     seed: int
     scheme: int = SCHEME
+    logits: tuple[float, ...] = ()
+
+    @property
+    def key(self) -> str:
+        """A hash of all but the logits, whose last digits vary."""
+        return digest(asdict(replace(self, logits=())), 10)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Identity) or self.key != other.key or len(self.logits) != len(other.logits):
+            return False
+        slack = TOLERANCE * (1 + max(map(abs, self.logits), default=0))
+        return all(abs(own - its) <= slack for own, its in zip(self.logits, other.logits, strict=True))
 
     def computation(self) -> "Identity":
         """This identity without the choices of how to measure: `options`, `quick` and `seed`."""

@@ -35,6 +35,20 @@ def full_float32() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """Undo what the caller has turned on: inference mode, autocast, TF32, or another default type or device."""
+    with ExitStack() as stack:
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        if torch.empty(0).device.type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        with torch.inference_mode(False), full_float32():
+            yield
+
+
 def without_cudnn() -> AbstractContextManager[None]:
     """Turn cuDNN off, since its recurrent layers refuse a backward pass in evaluation mode."""
     return _setting(torch.backends.cudnn, "enabled", False)

@@ -2,9 +2,10 @@
 
 import math
 
+from scipy.optimize import brentq
 from torch import Tensor
 
-LOG_TEMPERATURES, HALVINGS = (-4.0, 6.0), 14
+LOG_TEMPERATURES = (-4.0, 6.0)
 
 
 def confidence(logits: Tensor, temperature: float = 1.0) -> float:
@@ -13,17 +14,17 @@ def confidence(logits: Tensor, temperature: float = 1.0) -> float:
 
 
 def matching_temperature(logits: Tensor, hits: Tensor) -> float:
-    """`hits` says for each input whether the prediction is right, or how probably.
+    """The temperature at which the mean confidence is the mean of `hits`, which say how probably each answer is right.
 
     Unlike the temperature of least loss, it is not swayed by a few answers that were ruled out, as trees give.
     """
     # One more hit and one more miss keep a faultless model from being made certain.
     accuracy = (float(hits.sum()) + 1) / (len(hits) + 2)
+
+    def excess(log_temperature: float) -> float:
+        return confidence(logits, math.exp(log_temperature)) - accuracy
+
     low, high = LOG_TEMPERATURES
-    for _ in range(HALVINGS):
-        middle = (low + high) / 2
-        if confidence(logits, math.exp(middle)) > accuracy:
-            low = middle
-        else:
-            high = middle
-    return math.exp((low + high) / 2)
+    if excess(low) <= 0 or excess(high) >= 0:
+        return math.exp(low if excess(low) <= 0 else high)
+    return math.exp(brentq(excess, low, high, xtol=1e-4))

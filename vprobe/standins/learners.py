@@ -40,7 +40,7 @@ def networks(
 def perceptrons(
     x: Tensor, y: Tensor, classes: int, hidden: Sequence[int], steps: Sequence[int], decay: float = 0.0
 ) -> Iterator[Learner]:
-    """Without hidden layers, logistic regressions."""
+    """An MLP after each of these numbers of steps. Without hidden layers it is a logistic regression."""
     return networks(mlp([x.shape[1], *hidden, classes]), x, y, steps, 0.01 if hidden else 0.05, decay)
 
 
@@ -67,7 +67,7 @@ def forest(x: Tensor, y: Tensor, classes: int, trees: int, **options: Any) -> Le
 
 
 def nearest_mean(x: Tensor, y: Tensor, classes: int) -> Learner:
-    """The smoothest of all, which wrong labels disturb least. Its logits have a deviation of 1."""
+    """The classifier by the nearest class mean, which wrong labels disturb least. Its logits have a deviation of 1."""
     sizes = y.bincount(minlength=classes)
     means = torch.zeros(classes, x.shape[1]).index_add_(0, y, x) / sizes.clamp_min(1)[:, None]
 

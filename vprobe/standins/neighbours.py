@@ -1,6 +1,8 @@
 """Which examples lie near each other, and which are copies. `sketches` are a few numbers that keep their distances."""
 
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn import functional
 
@@ -16,7 +18,7 @@ STANDARD_ERRORS = 3
 
 
 def nearest_in_class(sketches: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
-    """(examples, NEAREST) positions, with one of each group of copies and none of the example's own.
+    """The positions of each example's nearest classmates, with one of each group of copies and none of its own.
 
     Where a class has too few, the nearest stands again, or the example itself.
     """
@@ -71,13 +73,11 @@ def _are_near(distances: Tensor) -> Tensor:
 
 
 def _joined(is_near: Tensor, neighbours: Tensor) -> Tensor:
-    """Each example takes the lowest number among those that it is linked to, until none changes."""
+    """For each example, the lowest position among those that it is linked to."""
     rows, columns = is_near.nonzero().T
-    ends = torch.stack([rows, neighbours[rows, columns]])
-    groups = torch.arange(len(is_near))
-    while (groups[ends[0]] != groups[ends[1]]).any():
-        groups = groups.scatter_reduce(0, ends.flatten(), groups[ends].amin(0).repeat(2), "amin")
-    return groups
+    links = coo_array((torch.ones(len(rows)), (rows, neighbours[rows, columns])), shape=(len(is_near),) * 2)
+    components = torch.tensor(connected_components(links, directed=False)[1]).long()
+    return firsts_of(components)[components]
 
 
 def _are_dense(counts: Tensor, spacings: Tensor, labels: Tensor) -> bool:

@@ -11,7 +11,7 @@ from vprobe.standins.learners import Learner
 
 
 def pilots(x: Tensor, y: Tensor, classes: int, image_shape: Sequence[int] | None) -> Iterator[Learner]:
-    """From smooth ones to ones that memorize. With an `image_shape`, the features are small images."""
+    """Trained pilots, from smooth ones to ones that memorize. With an `image_shape`, the features are small images."""
     yield learners.nearest_mean(x, y, classes)
     yield from learners.perceptrons(x, y, classes, (), [30, 200])
     yield from learners.perceptrons(x, y, classes, (16,), [40, 300])

@@ -1,92 +1,142 @@
-"""The training examples that stand-ins are made from, and the forms that they keep."""
+"""The training examples that stand-ins are made from, as numbers; and the generators that suit any numbers."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from vprobe.data.batch import Batch
-from vprobe.data.fields import Fields
-from vprobe.data.split import ArraySource, Source, Split
-from vprobe.runtime.randomness import generator_for
+from vprobe.data.examples import Examples
+from vprobe.inputs.base import Coding, Inputs, Tensors
+from vprobe.inputs.batch import Batch
+from vprobe.runtime.hardware import one_thread
+from vprobe.runtime.randomness import generator_for, seeded
 from vprobe.standins.neighbours import BLOCK, nearest_in_class
+from vprobe.standins.teacher import Teacher
 
-SMALL_SIDE, SKETCH_SIZE, TOKEN_BINS = 16, 256, 1021
+SKETCH_SIZE, MOST_FEATURES, STEPS_SEEN = 256, 1024, 16
+NEIGHBOURS = 3
+# These generators stay near their sources, so a teacher's labels may suit them better than the sources' own.
+NEAR_GENERATORS = ("swap", "near")
 
 
 class Pool:
     """A sample of the training set, bounded in size, so that no work here grows with the whole set.
 
+    This class serves vectors and sequences of vectors. Subclasses serve images, rows of a table and tokens.
     Copies of an example share their number in `groups`.
+
+    Attributes:
+        generators: The methods that make stand-ins. Those whose stand-ins are harder to trace come first.
+        usual_generator: The one to try first. Without it, a probe chooses the one that is most like the data.
+        looks_real: Whether a probe that tells the stand-ins from real inputs is a cause for a warning.
+        has_near_copies: Whether examples that are very close, and not equal, may be copies.
+        has_sparse_features: Whether most features are 0, so that a teacher needs all examples and learns them fast.
     """
 
-    def __init__(self, split: Split, groups: Tensor | None = None) -> None:
-        self.split = split
-        self.labels = split.labels
-        self.groups = torch.arange(len(split)) if groups is None else groups
+    generators: ClassVar[tuple[str, ...]] = NEAR_GENERATORS
+    usual_generator: ClassVar[str | None] = None
+    looks_real = True
+    has_near_copies = True
+    has_sparse_features = False
+
+    def __init__(self, sample: Examples, coding: Coding, groups: Tensor | None = None) -> None:
+        self.sample = sample
+        self.coding = coding
+        self.numbers = coding.encode(sample.inputs)
+        self.labels = sample.labels
+        self.groups = torch.arange(len(sample)) if groups is None else groups
         self._sizes = self.labels.bincount()
         self._by_class = self.labels.argsort(stable=True)
         self._places = self._by_class.argsort()
-        # What a generator has worked out from these examples.
-        self.derived: dict[str, Tensor] = {}
 
     def __len__(self) -> int:
-        return len(self.split)
+        return len(self.sample)
 
-    def read(self, positions: Tensor) -> Batch:
-        """These inputs. Raw images are in [0, 1], and whole numbers that are no tokens come as floats."""
-        batch = self.split.read(positions)
-        return batch if batch.is_tokens else batch.with_values(batch.values.float())
-
-    def batches_of(self, split: Split) -> Iterator[Batch]:
-        """Other examples of the same kind, in the form that `read` gives."""
-        return split.batches(BLOCK)
-
-    def stored(self, batches: list[Batch]) -> Source:
-        """A source like the pool's own that holds these inputs."""
-        like = self.split.source
-        if isinstance(like, Fields):
-            join = Fields.joined if like.lengths is None else Fields.of_present
-            return join(batches, like.pad_id)
-        return ArraySource(torch.cat([batch.values for batch in batches]), like.raw_images)
-
-    def in_stored_type(self, x: Batch) -> Batch:
-        """With the training set's type of number."""
-        if self.split.source.raw_images:
-            return x.with_values((x.values * 255).round().clamp(0, 255).byte())
-        if x.values.is_floating_point() and not self._dtype.is_floating_point:
-            return x.with_values(x.values.round().to(self._dtype))
-        return x
+    def part(self, positions: Tensor) -> Self:
+        """A pool that knows only these examples."""
+        return type(self)(self.sample.take(positions), self.coding, self.groups[positions])
 
     @cached_property
-    def kind(self) -> str:
-        """Which generators apply. "sequences" hold real numbers, and "vectors" are too wide to be rows of a table."""
-        batch = self.read(torch.arange(1))
-        if batch.is_tokens:
-            return "text"
-        if batch.present is not None:
-            return "sequences"
-        return "images" if batch.values.ndim == 4 else "vectors"
+    def teacher(self) -> Teacher:
+        """Small models that each never saw a fifth of the examples."""
+        with seeded("teacher"):
+            return Teacher(self.features(self.sample.inputs), self.labels, self.groups)
 
-    def classmates(self, positions: Tensor) -> Tensor:
-        """For each, a random other example of its class, or itself if there is none."""
-        labels = self.labels[positions]
-        starts, sizes = (self._sizes.cumsum(0) - self._sizes)[labels], self._sizes[labels]
-        steps = 1 + (torch.rand(len(positions)) * (sizes - 1)).long()
-        return self._by_class[starts + (self._places[positions] - starts + steps) % sizes]
+    @cached_property
+    def as_teacher_sees(self) -> Self:
+        """The pool under the teacher's labels. A mislabelled example's partners would otherwise be far from it."""
+        with one_thread():
+            labels = self.teacher.probabilities(self.features(self.sample.inputs), torch.arange(len(self))).argmax(1)
+        return type(self)(Examples(self.sample.inputs, labels), self.coding, self.groups)
 
-    def neighbours(self, positions: Tensor, among: int) -> Tensor:
-        """For each, one of the `among` nearest examples of its class that are no copies of it."""
-        return self._nearest_in_class[positions, torch.randint(among, positions.shape)]
+    def reduced(self) -> "Pool":
+        """The same examples in a form in which generators are quick to try."""
+        return self
 
-    def copies_by_chance(self) -> int:
-        """How many examples would repeat others if their entries were independent. Only among rows do any."""
-        return 0
+    def read(self, positions: Tensor) -> Batch:
+        """The numbers of these examples. Whole numbers that are no tokens come as floats."""
+        batch = self.numbers.read(positions)
+        return batch if batch.is_tokens else batch.with_values(batch.values.float())
 
-    def bounded(self, values: Tensor) -> Tensor:
-        """Each entry within the range that it has in the pool, whole where it always is, and one-hot likewise."""
+    def batches(self, numbers: Tensors) -> Iterator[Batch]:
+        """Any numbers of the pool's coding, in the form that `read` gives."""
+        return numbers.batches(BLOCK)
+
+    def made(self, generator: str, sources: Tensor) -> Batch:
+        """The numbers of a stand-in for each of these positions."""
+        return getattr(self, generator.replace("-", "_"))(sources)
+
+    def compact(self, batch: Batch) -> Batch:
+        """Blended numbers in the form that the coding decodes."""
+        return self.coding.compact(batch)
+
+    def name_of(self, generator: str) -> str:
+        """What records call this generator's stand-ins."""
+        return generator
+
+    def nudged(self, inputs: Inputs, generator: str) -> Inputs:
+        """Inputs after a change so small that only a memorized label is lost. Only photographs have one."""
+        return inputs
+
+    def swap(self, sources: Tensor) -> Batch:
+        """Half the entries come from a near example of the class, and local noise is added."""
+        own, other = self._with_neighbours(sources)
+        return self._with_noise(sources, own.with_values(self._either(own.values, other)))
+
+    def near(self, sources: Tensor) -> Batch:
+        """The mean of the example and a near one of its class, with local noise."""
+        own, other = self._with_neighbours(sources)
+        return self._with_noise(sources, own.with_values(self._mean(own.values, other)))
+
+    def _with_neighbours(self, sources: Tensor) -> tuple[Batch, Tensor]:
+        """The sources, and the values of a near example of each. A sequence is stretched to its source's length."""
+        own = self.read(sources)
+        return own, own.aligned(self.read(self.neighbours(sources, NEIGHBOURS)))
+
+    def _either(self, own: Tensor, other: Tensor) -> Tensor:
+        return own.where(torch.rand(other.shape) < 0.5, other)
+
+    def _mean(self, own: Tensor, other: Tensor) -> Tensor:
+        return (own + other) / 2
+
+    def _with_noise(self, sources: Tensor, x: Batch) -> Batch:
+        """Add the step between two neighbours somewhere in the class. A difference has twice one example's variance."""
+        start = self.classmates(sources)
+        step = (x.aligned(self.read(start)) - x.aligned(self.read(self.neighbours(start, NEIGHBOURS)))) / math.sqrt(2)
+        return x.with_values(self._moved(sources, x, step))
+
+    def _moved(self, sources: Tensor, x: Batch, step: Tensor) -> Tensor:
+        noisy = x.values + step
+        if x.present is None:
+            return self._bounded(noisy)
+        noisy[x.present] = self._bounded(noisy[x.present])
+        return noisy
+
+    def _bounded(self, values: Tensor) -> Tensor:
+        """Each entry within the range that it has in the pool, and whole or one-hot where it always is."""
         low, high, is_whole = self._ranges
         kept = torch.where(is_whole, values.round(), values).clamp(low, high)
         for columns, may_be_empty in self._one_hot:
@@ -96,50 +146,90 @@ class Pool:
             kept[:, columns] = (winners == torch.arange(own.shape[1])).to(kept)
         return kept
 
+    def classmates(self, positions: Tensor) -> Tensor:
+        """For each example, a random other one of its class, or itself if there is none."""
+        labels = self.labels[positions]
+        starts, sizes = (self._sizes.cumsum(0) - self._sizes)[labels], self._sizes[labels]
+        steps = 1 + (torch.rand(len(positions)) * (sizes - 1)).long()
+        return self._by_class[starts + (self._places[positions] - starts + steps) % sizes]
+
+    def neighbours(self, positions: Tensor, among: int) -> Tensor:
+        """For each example, one of the `among` nearest of its class that are no copies of it."""
+        return self._nearest_in_class[positions, torch.randint(among, positions.shape)]
+
+    def features(self, inputs: Inputs) -> Tensor:
+        """What the teacher and the pilots see of any inputs of the sample's form, as (inputs, size)."""
+        return self._projected(self.coding.encode(inputs), MOST_FEATURES)
+
     @cached_property
-    def lengths(self) -> Tensor:
-        """Of each sequence, without its padding."""
-        return torch.cat([batch.present.sum(1) for batch in self.split.batches(BLOCK) if batch.present is not None])
-
-    @property
-    def longest(self) -> int:
-        """The most tokens that a model is known to take."""
-        return int(self.lengths.max())
-
-    def standardized(self, batch: Batch) -> Tensor:
-        """(inputs, size): images made small and given one scale, other features each its own, and tokens counted."""
-        if batch.is_tokens:
-            return _token_counts(batch)
-        mean, deviation = self._moments
-        return (_flat(batch) - mean) / deviation
+    def sketches(self) -> Tensor:
+        """A few numbers for each example, which keep the distances between them."""
+        return self._projected(self.numbers, SKETCH_SIZE)
 
     def nearest(self, batch: Batch) -> Tensor:
         """The position of the example that is nearest to each input."""
         return torch.cdist(projected(self.standardized(batch), SKETCH_SIZE), self.sketches).argmin(1)
 
-    @cached_property
-    def sketches(self) -> Tensor:
-        """Few numbers for each example, which keep the distances between them."""
-        return torch.cat([projected(self.standardized(x), SKETCH_SIZE) for x in self.batches_of(self.split)])
+    def share_of_copies(self, inputs: Inputs) -> float:
+        """How many of these inputs equal an example."""
+        known = {row.numpy().tobytes() for row in self.features(self.sample.inputs)}
+        return sum(row.numpy().tobytes() in known for row in self.features(inputs)) / len(inputs)
+
+    def standardized(self, batch: Batch) -> Tensor:
+        """A batch as (inputs, size), with each feature in units of its deviation."""
+        mean, deviation = self._moments
+        return (self._flat(batch) - mean) / deviation
+
+    def surfaces(self, inputs: Inputs) -> Tensor:
+        """A few numbers for each input that its features lose, such as an image's grain."""
+        return torch.zeros(len(inputs), 0)
+
+    @property
+    def image_shape(self) -> torch.Size | None:
+        """The shape of the small images that the features are, if they are."""
+        return None
+
+    @property
+    def word_counting(self) -> Any:
+        """For text, a linear model on word counts with its real accuracy."""
+        return None
+
+    def blends(self) -> Tensor:
+        """Whether each example was blended from two others by oversampling. Only rows of a table can be."""
+        return torch.zeros(len(self), dtype=torch.bool)
+
+    def copies_by_chance(self) -> int:
+        """How many examples would repeat others if their entries were independent. Only rows of a table do."""
+        return 0
+
+    def _projected(self, numbers: Tensors, size: int) -> Tensor:
+        return torch.cat([projected(self.standardized(batch), size) for batch in self.batches(numbers)])
+
+    def _flat(self, batch: Batch) -> Tensor:
+        """A batch as (inputs, size). Of a sequence, a few evenly spaced steps are taken."""
+        values = batch.values.float()
+        if batch.present is None:
+            return values.reshape(len(batch), -1)
+        ranks = torch.linspace(0, 1, STEPS_SEEN) * (batch.present.sum(1, keepdim=True) - 1).clamp_min(0)
+        places = batch.present.int().argmax(1, keepdim=True) + ranks.round().long()
+        return values[torch.arange(len(batch))[:, None], places].flatten(1)
 
     @cached_property
     def _nearest_in_class(self) -> Tensor:
         return nearest_in_class(self.sketches, self.labels, self.groups)
 
     @cached_property
-    def _dtype(self) -> torch.dtype:
-        return self.split.read(torch.arange(1)).values.dtype
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        flat = self._flat(self.read(torch.linspace(0, len(self) - 1, min(len(self), BLOCK)).long()))
+        return flat.mean(0), self._scale(flat.std(0))
+
+    def _scale(self, deviations: Tensor) -> Tensor:
+        return deviations.where(deviations > 0, 1)
 
     def _vectors(self) -> Iterator[Tensor]:
         """Blocks of the inputs, or of the steps of sequences."""
-        for batch in self.split.batches(BLOCK):
+        for batch in self.numbers.batches(BLOCK):
             yield (batch.values if batch.present is None else batch.values[batch.present]).float()
-
-    @cached_property
-    def _moments(self) -> tuple[Tensor, Tensor]:
-        flat = _flat(self.read(torch.linspace(0, len(self) - 1, min(len(self), BLOCK)).long()))
-        deviation = flat.std(0)
-        return flat.mean(0), deviation.mean() + 1e-12 if self.kind == "images" else deviation.where(deviation > 0, 1)
 
     @cached_property
     def _ranges(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -176,13 +266,6 @@ def one_hot_groups(ones: Tensor, is_binary: Tensor) -> list[slice]:
     return groups
 
 
-def shrunk(values: Tensor) -> Tensor:
-    """Images at a small size. Other inputs stay as they are."""
-    if values.ndim != 4:
-        return values
-    return functional.adaptive_avg_pool2d(values, (min(values.shape[2], SMALL_SIDE), min(values.shape[3], SMALL_SIDE)))
-
-
 def projected(flat: Tensor, size: int) -> Tensor:
     """At most `size` numbers a row: each entry is added, with a random sign, to one of so many sums."""
     if flat.shape[1] <= size:
@@ -191,22 +274,3 @@ def projected(flat: Tensor, size: int) -> Tensor:
     signs = torch.randint(2, flat.shape[1:], generator=generator) * 2 - 1
     sums = torch.randperm(flat.shape[1], generator=generator) % size
     return flat.new_zeros(len(flat), size).index_add_(1, sums, flat * signs)
-
-
-def _flat(batch: Batch) -> Tensor:
-    """(inputs, size), whatever their length: images are made small, and of a sequence a few even steps are taken."""
-    values = batch.values.float()
-    if batch.present is None:
-        return shrunk(values).reshape(len(batch), -1)
-    ranks = torch.linspace(0, 1, SMALL_SIDE) * (batch.present.sum(1, keepdim=True) - 1).clamp_min(0)
-    places = batch.present.int().argmax(1, keepdim=True) + ranks.round().long()
-    return values[torch.arange(len(batch))[:, None], places].flatten(1)
-
-
-def _token_counts(batch: Batch) -> Tensor:
-    """How often each token, and each pair of adjacent ones, occurs. Several share a bin."""
-    assert batch.present is not None
-    tokens, present = batch.values.long(), batch.present.float()
-    counts = torch.zeros(len(batch), TOKEN_BINS).scatter_add_(1, tokens % TOKEN_BINS, present)
-    pairs = (tokens[:, :-1] * 31 + tokens[:, 1:] * 17 + 7) % TOKEN_BINS
-    return counts.scatter_add_(1, pairs, present[:, :-1] * present[:, 1:])

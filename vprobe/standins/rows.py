@@ -1,21 +1,21 @@
-"""Rows of a table, in one or several tensors, as one matrix whose columns each keep their nature."""
+"""Stand-ins for rows of a table, or of several tensors, in which each column keeps its nature."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from vprobe.data.batch import Batch
-from vprobe.data.fields import Fields
-from vprobe.data.frames import Frame
-from vprobe.data.split import ArraySource, Source, Split
+from vprobe.data.examples import Examples
+from vprobe.inputs.base import Coding, Tensors
+from vprobe.inputs.batch import Batch
 from vprobe.runtime.randomness import generator_for
-from vprobe.standins.neighbours import BLOCK
+from vprobe.standins.blends import blends_among
+from vprobe.standins.neighbours import BLOCK, NEAREST
 from vprobe.standins.pool import Pool, one_hot_groups
 
+BORROWED = 0.5
 MOST_COLUMNS = 4096
 # A column with no more values than this never gets a value that it does not have.
 FEW_VALUES = 32
@@ -24,38 +24,36 @@ FEWEST_AMOUNTS, MOST_PEAKS = 5, 1.4
 POINT_MASS = 0.1
 
 
-def are_rows(sample: Split) -> bool:
+def are_rows(numbers: Tensors) -> bool:
     """Whether each entry of an input has its own meaning. So it has in whole numbers of one width and no padding."""
-    if isinstance(sample.source, Frame):
-        return True
-    x = sample.read(torch.arange(min(len(sample), BLOCK)))
+    x = numbers.read(torch.arange(min(len(numbers), BLOCK)))
     is_sequence = x.present is not None and (x.values.ndim > 2 or len(x.fields) > 1 or not x.present.all())
-    is_sequence |= sample.source.lengths is not None and len(sample.source.lengths.unique()) > 1
+    is_sequence |= numbers.lengths is not None and len(numbers.lengths.unique()) > 1
     has_images = any(part.ndim > 3 for part in x.fields.values())
     return not is_sequence and not has_images and sum(part[0].numel() for part in x.fields.values()) <= MOST_COLUMNS
 
 
 def _are_amounts(counts: Tensor) -> bool:
-    """How often each of a column's values occurs rises and falls about once for amounts, and at random for codes."""
+    """Whether the counts of a column's values rise and fall about once, as those of amounts do and of codes do not."""
     edge = counts.new_zeros(1)
     peaks = counts.diff(prepend=edge, append=edge).abs().sum() / (2 * counts.max())
     return len(counts) >= FEWEST_AMOUNTS and bool(peaks < MOST_PEAKS)
 
 
 class RowPool(Pool):
-    """Its inputs are rows of float64, in which the parts stand in the order of their names.
+    """A pool of rows of float64, in which the parts stand in the order of their names.
 
     Attributes:
         units: A number for each column, which the columns of a one-hot group share. A unit changes as a whole.
         is_discrete: Whether a column holds categories, or few values that may be their codes.
     """
 
-    kind = "rows"
+    usual_generator = "swap"
 
-    def __init__(self, split: Split, groups: Tensor | None = None) -> None:
-        super().__init__(split, groups)
-        self._example = split.read(torch.arange(1))
-        self._matrix = torch.cat([x.values for x in self.batches_of(split)])
+    def __init__(self, sample: Examples, coding: Coding, groups: Tensor | None = None) -> None:
+        super().__init__(sample, coding, groups)
+        self._example = next(self.numbers.stored([torch.arange(1)]))
+        self._matrix = torch.cat([x.values for x in self.batches(self.numbers)])
         filled = self._matrix.nan_to_num(torch.inf)
         ordered = filled.sort(0).values
         distinct = 1 + (ordered[1:] != ordered[:-1]).sum(0)
@@ -64,7 +62,7 @@ class RowPool(Pool):
         self._is_whole = (filled == filled.round()).all(0)
         self._is_binary = (distinct <= 2) & ordered[-1].isfinite()
         self._is_category = self._stated_categories() & ~self._is_binary
-        has_few = distinct <= min(FEW_VALUES, max(2, len(split) // 10))
+        has_few = distinct <= min(FEW_VALUES, max(2, len(sample) // 10))
         counted = {at: ordered[:, at].unique_consecutive(return_counts=True) for at in has_few.nonzero()[:, 0].tolist()}
         self._levels = {at: levels for at, (levels, counts) in counted.items() if _are_amounts(counts)}
         self.is_discrete = self._is_category | has_few
@@ -77,43 +75,44 @@ class RowPool(Pool):
             self.units[columns] = columns.start
 
     def read(self, positions: Tensor) -> Batch:
-        """These rows."""
         return Batch.of(self._matrix[positions])
 
-    def cells(self, positions: Tensor) -> Tensor:
-        """For (rows, columns) positions, the cell that each has in its column."""
-        return self._matrix.gather(0, positions)
+    def batches(self, numbers: Tensors) -> Iterator[Batch]:
+        for x in numbers.stored(torch.arange(len(numbers)).split(BLOCK)):
+            yield Batch.of(torch.cat([x.fields[name].reshape(len(x), -1).double() for name in sorted(x.fields)], 1))
+
+    def compact(self, batch: Batch) -> Batch:
+        """The rows in their parts again, each with its own shape and type."""
+        forms = self._example.fields
+        sizes = [forms[name].numel() for name in sorted(forms)]
+        parts = dict(zip(sorted(forms), batch.values.split(sizes, 1), strict=True))
+        fields = {name: parts[name].reshape(-1, *form.shape[1:]).to(form.dtype) for name, form in forms.items()}
+        return super().compact(Batch(fields, self._example.positional))
+
+    def blends(self) -> Tensor:
+        return blends_among(self.sketches, self.labels)
 
     def copies_by_chance(self) -> int:
         """How many rows repeat others once each unit is shuffled by itself."""
         orders = torch.rand(self._matrix.shape, generator=generator_for("shuffling")).argsort(0)[:, self.units]
-        return len(self) - len(self.cells(orders).nan_to_num(torch.inf).unique(dim=0))
+        return len(self) - len(self._matrix.gather(0, orders).nan_to_num(torch.inf).unique(dim=0))
 
-    def batches_of(self, split: Split) -> Iterator[Batch]:
-        """Other examples as such rows."""
-        if isinstance(split.source, Frame):
-            yield from (Batch.of(split.source.exact(rows)) for rows in split.rows.split(BLOCK))
-            return
-        for x in split.batches(BLOCK):
-            yield Batch.of(torch.cat([x.fields[name].reshape(len(x), -1).double() for name in sorted(x.fields)], 1))
+    def _either(self, own: Tensor, other: Tensor) -> Tensor:
+        return own.where(torch.rand(other.shape)[:, self.units] < 0.5, other)
 
-    def in_stored_type(self, x: Batch) -> Batch:
-        """`stored` gives each part its own."""
-        return x
+    def _mean(self, own: Tensor, other: Tensor) -> Tensor:
+        """The mean of two rows. A discrete or an empty cell takes either's value."""
+        mean = (own + other) / 2
+        return self._either(own, other).where(self.is_discrete | mean.isnan(), mean)
 
-    def stored(self, batches: list[Batch]) -> Source:
-        """The rows in their parts again."""
-        matrix, like = torch.cat([x.values for x in batches]), self.split.source
-        if isinstance(like, Frame):
-            return Frame(matrix.numpy(), like.columns)
-        forms = self._example.fields
-        parts = dict(zip(sorted(forms), matrix.split([forms[name].numel() for name in sorted(forms)], 1), strict=True))
-        fields = {name: parts[name].reshape(-1, *form.shape[1:]).to(form.dtype) for name, form in forms.items()}
-        if isinstance(like, Fields):
-            return replace(like, fields=fields, lengths=None, sequences=frozenset())
-        return ArraySource(*fields.values())
+    def _moved(self, sources: Tensor, x: Batch, step: Tensor) -> Tensor:
+        """The rows plus a step. As the noise of discrete columns, some cells come from another near example."""
+        values = self._stepped(x.values, step)
+        donors = self.neighbours(sources[:, None].expand(values.shape), NEAREST)[:, self.units]
+        is_borrowed = (torch.rand(values.shape) < BORROWED)[:, self.units] & self.is_discrete
+        return self._matrix.gather(0, donors).where(is_borrowed, values)
 
-    def moved(self, values: Tensor, step: Tensor) -> Tensor:
+    def _stepped(self, values: Tensor, step: Tensor) -> Tensor:
         """The rows plus a step, in each column's range, and whole where it is. Discrete and empty cells stay."""
         # Rounding would distort a fraction of a step. Half of the time, √2 of it has the same variance and is whole.
         is_rounded = self._is_whole.clone()
@@ -132,11 +131,12 @@ class RowPool(Pool):
         centre, scale, may_be_empty = self._scales
         numbers = ((x - centre) / scale).nan_to_num().clamp(-8, 8)[:, ~self._is_category]
         columns, codes = self._common_categories
-        return torch.cat([numbers, x[:, columns] == codes, x[:, may_be_empty].isnan()], 1).float()
+        features = torch.cat([numbers, x[:, columns] == codes, x[:, may_be_empty].isnan()], 1).float()
+        return features if features.shape[1] else torch.zeros(len(x), 1)
 
     @cached_property
     def _scales(self) -> tuple[Tensor, Tensor, Tensor]:
-        """A binary column becomes 0 and 1, so that a rare 1 does not outweigh all else."""
+        """Each column's centre and scale, and whether it has empty cells. A rare 1 must not outweigh all else."""
         mean = self._matrix.nanmean(0)
         deviation = (self._matrix - mean).square().nanmean(0).sqrt()
         scale = torch.where(self._is_binary, self._high - self._low, deviation)
@@ -154,9 +154,8 @@ class RowPool(Pool):
         return torch.tensor(columns, dtype=torch.long), torch.tensor(codes, dtype=torch.float64)
 
     def _stated_categories(self) -> Tensor:
-        """A table says which they are. Among tensors, those of whole numbers of 32 bits or more are codes."""
-        source = self.split.source
-        if isinstance(source, Frame):
-            return torch.tensor([column.is_category for column in source.columns])
+        """Which columns hold categories: those that a table says, or those of whole numbers of 32 bits or more."""
+        if self.coding.categories is not None:
+            return self.coding.categories
         parts = (self._example.fields[name] for name in sorted(self._example.fields))
         return torch.cat([torch.full((part.numel(),), part.dtype in (torch.int32, torch.int64)) for part in parts])

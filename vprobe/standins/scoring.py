@@ -10,16 +10,16 @@ BLOCKS = 50
 
 @dataclass(frozen=True)
 class Tally:
-    """For each block of inputs and each class: how many have it, are predicted as it, and both. `hits` is by input."""
+    """For each block of inputs and each class, how many have it, are predicted as it, and both."""
 
     actual: Tensor
     predicted: Tensor
     right: Tensor
-    hits: Tensor
+    hits: Tensor  # For each input, how probably it is right.
 
     @classmethod
     def of(cls, predictions: Tensor, labels: Tensor, classes: int, copies: int = 1) -> "Tally":
-        """`labels` are class numbers, or (inputs, classes) probabilities. The copies of a source share a block."""
+        """The tally under labels that are class numbers or probabilities. The copies of a source share a block."""
         sources = len(labels) // copies
         count = min(BLOCKS, sources)
         blocks = torch.arange(len(labels)) % sources % count
@@ -37,7 +37,7 @@ class Tally:
         return cls(actual, summed(predictions, ones), summed(predictions, hits), hits)
 
     def metrics(self) -> dict[str, float]:
-        """Each by its name."""
+        """The value of each metric, by its name."""
         return {name: float(value) for name, value in _metrics(*self._totals()).items()}
 
     def pseudo_values(self) -> dict[str, Tensor]:
@@ -49,7 +49,7 @@ class Tally:
         return {name: (count * whole[name] - (count - 1) * without[name]).nan_to_num() for name in whole}
 
     def by_class(self) -> dict[str, Tensor]:
-        """NaN where a class never occurs, or is never predicted."""
+        """Each class's share, recall and precision. They are NaN where it never occurs, or is never predicted."""
         actual, predicted, right = self._totals()
         return {"share": actual / actual.sum(), "recall": right / actual, "precision": right / predicted}
 
@@ -58,7 +58,7 @@ class Tally:
 
 
 def _metrics(actual: Tensor, predicted: Tensor, right: Tensor) -> dict[str, Tensor]:
-    """As scikit-learn defines them. A class that never occurs has no recall, and no F1 unless it is predicted."""
+    """scikit-learn's metrics. A class that never occurs has no recall, and no F1 unless it is predicted."""
     occurs = actual.where(actual > 0.5, torch.nan)
     is_involved = (actual + predicted).where(actual + predicted > 0.5, torch.nan)
     return {

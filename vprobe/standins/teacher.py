@@ -12,6 +12,11 @@ FOLDS = 5
 MOST_CLASSES = 100
 
 
+def may_have_teacher(labels: Tensor, groups: Tensor) -> bool:
+    """Whether each fold would have examples, and the probabilities of all classes would fit in memory."""
+    return len(groups.unique()) >= 20 and int(labels.max()) < MOST_CLASSES
+
+
 class Teacher:
     """Trees, class means, a logistic regression and an MLP for each fold, whose log probabilities are added.
 
@@ -27,12 +32,12 @@ class Teacher:
         self._weights, self._biases = _fitted_weights(self._opinions(x, torch.arange(len(y))), y)
 
     def probabilities(self, x: Tensor, sources: Tensor) -> Tensor:
-        """(inputs, classes), for inputs that were made from the examples at the positions `sources`."""
+        """The probabilities of the classes, for inputs that were made from the examples at the positions `sources`."""
         logits = self._opinions(x, sources) @ self._weights + self._biases
         return logits.masked_fill(self._is_absent, -torch.inf).softmax(1)
 
     def _opinions(self, x: Tensor, sources: Tensor) -> Tensor:
-        """(inputs, classes, members): log probabilities. No member may rule a class out."""
+        """The members' log probabilities, as (inputs, classes, members). No member may rule a class out."""
         opinions = torch.zeros(len(x), self._classes, len(self._members[0]))
         for fold, members in enumerate(self._members):
             is_theirs = self._folds[sources] == fold

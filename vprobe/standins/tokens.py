@@ -1,71 +1,125 @@
 """Stand-ins for sequences of words or tokens. A tokenizer's start and end marks stay where they are."""
 
+from functools import cached_property
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from vprobe.data.batch import Batch
-from vprobe.data.fields import Fields
-from vprobe.standins.neighbours import BLOCK
+from vprobe.inputs.base import Inputs
+from vprobe.inputs.batch import Batch
+from vprobe.inputs.fields import Fields
+from vprobe.inputs.texts import WordCoding
 from vprobe.standins.pool import Pool
+from vprobe.standins.word_counting import WordCounting
 
 BORROWED = 0.3
 # Fillers are among the tokens that make up this share of the text, and are this share of those.
 COMMON, NEUTRAL = 0.55, 0.75
+BINS = 1021
+OF_TOKENS = "-tokens"
 
 
-def reframe(pool: Pool, sources: Tensor) -> Batch:
-    """A sentence's informative words in a new frame: its fillers are drawn again, and more are added at one end."""
-    fillers = _fillers_of(pool)
-    own = mix(pool, sources, BORROWED)
-    own = _redrawn(own, _among(own, fillers), fillers)
-    if not _may_lengthen(pool):
-        return own
-    stranger = pool.read(torch.randint(len(pool), sources.shape))
-    extra = _among(stranger, fillers).sum(1).minimum(pool.longest - pool.lengths[sources])
-    return _redrawn(*_lengthened(own, extra), fillers)
+class TokenPool(Pool):
+    """A pool of sentences. Any made-up one is easy to tell, and being told less has not meant a better order."""
+
+    generators = ("reframe", "mix", "unfamiliar")
+    usual_generator = "reframe"
+    looks_real = False
+    has_near_copies = False
+    has_sparse_features = True
+
+    def reframe(self, sources: Tensor) -> Batch:
+        """A sentence's informative words in a new frame: its fillers are drawn again, and more are added at one end."""
+        own = self.mix(sources, BORROWED)
+        own = _redrawn(own, _among(own, self._fillers), self._fillers)
+        if not self._may_lengthen():
+            return own
+        lengths = self.numbers.lengths
+        assert lengths is not None
+        stranger = self.read(torch.randint(len(self), sources.shape))
+        extra = _among(stranger, self._fillers).sum(1).minimum(lengths.max() - lengths[sources])
+        return _redrawn(*_lengthened(own, extra), self._fillers)
+
+    def unfamiliar(self, sources: Tensor) -> Batch:
+        """The stand-ins of `reframe`, with a filler for each word that stands once in its class."""
+        made = self.reframe(sources)
+        is_familiar = torch.isin(_paired(made.values, self.labels[sources, None]), self._familiar)
+        is_new = _movable(made) & ~is_familiar & ~_among(made, self._fillers)
+        return _redrawn(made, is_new, self._fillers) if len(self._fillers) else made
+
+    def mix(self, sources: Tensor, share: float = 0.5) -> Batch:
+        """A random share of the tokens come from the same places in another example of the class."""
+        own, other = self.read(sources), self.read(self.classmates(sources))
+        [chances] = own.token_chances(torch.default_generator)
+        return own.with_values(own.aligned(other).where(chances < share, own.values))
+
+    def name_of(self, generator: str) -> str:
+        """The generator's name, marked where stand-ins are made from a model's tokens and not from words."""
+        return generator if isinstance(self.coding, WordCoding) else generator + OF_TOKENS
+
+    def standardized(self, batch: Batch) -> Tensor:
+        """How often each token, and each pair of adjacent ones, occurs. Several share a bin."""
+        assert batch.present is not None
+        tokens, present = batch.values.long(), batch.present.float()
+        counts = torch.zeros(len(batch), BINS).scatter_add_(1, tokens % BINS, present)
+        pairs = (tokens[:, :-1] * 31 + tokens[:, 1:] * 17 + 7) % BINS
+        return counts.scatter_add_(1, pairs, present[:, :-1] * present[:, 1:])
+
+    def surfaces(self, inputs: Inputs) -> Tensor:
+        """The share of each text's words that stand once among all these texts, and the logarithm of its length."""
+        texts = [torch.tensor(tokens).long() for tokens in self._sequences(inputs)]
+        is_single = torch.cat(texts).bincount() == 1
+        lengths = torch.tensor(list(map(len, texts))).clamp_min(1)
+        singles = torch.stack([is_single[tokens].sum() for tokens in texts])
+        return torch.stack([10 * singles / lengths, lengths.log() - 2], 1)
+
+    @cached_property
+    def word_counting(self) -> WordCounting:
+        return WordCounting(self.sample, self.groups, self._words)
+
+    def _words(self, inputs: Inputs) -> list[list[Any]]:
+        return self.coding.words_in(inputs) if isinstance(self.coding, WordCoding) else self._sequences(inputs)
+
+    def _sequences(self, inputs: Inputs) -> list[list[Any]]:
+        return [tokens for batch in self.batches(self.coding.encode(inputs)) for tokens in batch.sequences()]
+
+    @cached_property
+    def _occurrences(self) -> tuple[Tensor, Tensor]:
+        """Every token that is no mark, and the class of its example."""
+        batches = list(self.batches(self.numbers))
+        counts = torch.cat([_movable(batch).sum(1) for batch in batches])
+        return torch.cat([batch.values[_movable(batch)] for batch in batches]), self.labels.repeat_interleave(counts)
+
+    @cached_property
+    def _familiar(self) -> Tensor:
+        """The pairs of a token and a class that occur more than once."""
+        pairs, counts = _paired(*self._occurrences).unique(return_counts=True)
+        return pairs[counts > 1]
+
+    @cached_property
+    def _fillers(self) -> Tensor:
+        """Every occurrence of the tokens that are common and say least about the class."""
+        tokens, labels = self._occurrences
+        if not len(tokens):
+            return tokens
+        kinds, counts = tokens.unique(return_counts=True)
+        counts, order = counts.sort(descending=True, stable=True)
+        common = kinds[order[counts.cumsum(0) - counts < COMMON * len(tokens)]]
+        information = torch.stack([_divergence(labels[tokens == token], labels) for token in common])
+        return tokens[torch.isin(tokens, common[information <= information.quantile(NEUTRAL)])]
+
+    def _may_lengthen(self) -> bool:
+        """Whether the sequences are stored without padding, and every field has one number for each token."""
+        numbers = self.numbers
+        if not isinstance(numbers, Fields) or numbers.lengths is None:
+            return False
+        return all(name in numbers.sequences and field.ndim == 1 for name, field in numbers.fields.items())
 
 
-def unfamiliar(pool: Pool, sources: Tensor) -> Batch:
-    """As `reframe`, with a filler for each word that stands once in its class. A new sentence would not have it."""
-    if "familiar" not in pool.derived:
-        parts = ((pool.read(part), pool.labels[part]) for part in pool.split.parts(torch.arange(len(pool)), BLOCK))
-        pairs, counts = torch.cat([_paired(x, labels)[_movable(x)] for x, labels in parts]).unique(return_counts=True)
-        pool.derived["familiar"] = pairs[counts > 1]
-    made, fillers = reframe(pool, sources), _fillers_of(pool)
-    is_familiar = torch.isin(_paired(made, pool.labels[sources]), pool.derived["familiar"])
-    is_new = _movable(made) & ~is_familiar & ~_among(made, fillers)
-    return _redrawn(made, is_new, fillers) if len(fillers) else made
-
-
-def mix(pool: Pool, sources: Tensor, share: float = 0.5) -> Batch:
-    """A random share of the tokens come from the same places in another example of the class."""
-    own, other = pool.read(sources), pool.read(pool.classmates(sources))
-    [chances] = own.token_chances(torch.default_generator)
-    return own.with_values(own.aligned(other).where(chances < share, own.values))
-
-
-def _paired(x: Batch, labels: Tensor) -> Tensor:
-    """One number for each pair of a token and its sequence's class."""
-    return x.values.long() * 2**24 + labels[:, None]
-
-
-def _fillers_of(pool: Pool) -> Tensor:
-    if "fillers" not in pool.derived:
-        pool.derived["fillers"] = _fillers(pool)
-    return pool.derived["fillers"]
-
-
-def _fillers(pool: Pool) -> Tensor:
-    """Every occurrence of the tokens that are common and say least about the class."""
-    sentences = [row[kept] for x in pool.split.batches(BLOCK) for row, kept in zip(x.values, _movable(x), strict=True)]
-    tokens, labels = torch.cat(sentences), pool.labels.repeat_interleave(torch.tensor(list(map(len, sentences))))
-    if not len(tokens):
-        return tokens
-    kinds, counts = tokens.unique(return_counts=True)
-    counts, order = counts.sort(descending=True, stable=True)
-    common = kinds[order[counts.cumsum(0) - counts < COMMON * len(tokens)]]
-    information = torch.stack([_divergence(labels[tokens == token], labels) for token in common])
-    return tokens[torch.isin(tokens, common[information <= information.quantile(NEUTRAL)])]
+def _paired(tokens: Tensor, labels: Tensor) -> Tensor:
+    """One number for each pair of a token and a class."""
+    return tokens.long() * 2**24 + labels
 
 
 def _divergence(subset: Tensor, labels: Tensor) -> Tensor:
@@ -73,14 +127,6 @@ def _divergence(subset: Tensor, labels: Tensor) -> Tensor:
     prior = labels.bincount() / len(labels)
     shares = subset.bincount(minlength=len(prior)) / len(subset)
     return torch.xlogy(shares, shares / prior.clamp_min(1e-12)).sum()
-
-
-def _may_lengthen(pool: Pool) -> bool:
-    """Whether the sequences are stored without padding, and every field has one number for each token."""
-    source = pool.split.source
-    if not isinstance(source, Fields) or source.lengths is None:
-        return False
-    return all(name in source.sequences and field.ndim == 1 for name, field in source.fields.items())
 
 
 def _movable(x: Batch) -> Tensor:

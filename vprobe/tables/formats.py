@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from vprobe.errors import InputError, as_input_error
-from vprobe.files import parse_json, read_text, uncompressed_name
+from vprobe.files import parse_json, protect, read_text, uncompressed_name
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
@@ -13,6 +13,7 @@ SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", *JSON_SUFFIXES, *
 
 def format_of(path: Path) -> Literal["parquet", "workbook", "json", "delimited"]:
     """A table file's format, by its first bytes or else by its name."""
+    protect(path)
     suffix = uncompressed_name(path).suffix.lower()
     with as_input_error(f"{path}: unreadable", "Check the path.", OSError), path.open("rb") as stream:
         start = stream.read(4)

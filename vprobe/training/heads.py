@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vprobe.data.split import Split
+from vprobe.data.examples import Examples
+from vprobe.inputs.base import Preparation
 from vprobe.measures.outcomes import Outcomes
 from vprobe.measures.subject import Subject
-from vprobe.models.classifier import Classifier
 from vprobe.models.networks import Network
+from vprobe.models.torch_model import TorchModel
 from vprobe.probes.family import Family
 from vprobe.probes.fitter import Fitter, standardization
 from vprobe.probes.schedule import Schedule
@@ -75,9 +76,11 @@ def _fit_of(head: nn.Module, features: Tensor, labels: Tensor) -> Fit:
     return Outcomes(*map(torch.cat, zip(*batches, strict=True))).fit()
 
 
-def replace_head(network: Network, train: Split, head: NewHead, seed: int, device: torch.device) -> None:
+def replace_head(
+    network: Network, preparation: Preparation, train: Examples, head: NewHead, seed: int, device: torch.device
+) -> None:
     """Fit a new head on the frozen encoder and put it into the network: the second stage of two-stage training."""
-    subject = Subject(Classifier(network, train.inputs(torch.arange(2), device)), train, device, seed)
+    subject = Subject(TorchModel(network, preparation, train, device), train, device, seed)
     fitted = _fitted([subject], [subject.labels], subject.classifier.classes, head)
     layers = ([layer for layer in mlp.modules() if isinstance(layer, nn.Linear)] for mlp in (network.head, fitted))
     for old, new in zip(*layers, strict=True):

@@ -6,53 +6,53 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vprobe.data.batch import Batch
-from vprobe.data.split import ArraySource, Split
+from vprobe.inputs.batch import Batch
 from vprobe.models.networks import mlp
 from vprobe.probes.optimizer import Adam
 from vprobe.runtime.randomness import generator_for, seeded
-from vprobe.standins.generators import GENERATORS
-from vprobe.standins.neighbours import BLOCK
-from vprobe.standins.pool import Pool, shrunk
+from vprobe.standins.pool import Pool
 
 MOST_DISTINGUISHABLE = 0.7
 PROBE_TEST_SHARE = 0.25
-TRIAL_EXAMPLES, TRIAL_CLASSES = 2000, 20
+MOST_EXAMPLES, MOST_CLASSES = 2000, 20
 PROBE_WIDTH, PROBE_STEPS, PROBE_BATCH, PROBE_LR = 128, 200, 64, 3e-3
 
 
-class Trials:
-    """Generators tried on a small part of a pool, with images made small. No seed of the user's enters."""
+class Likeness:
+    """How like the data each generator's stand-ins are, on a small part of a pool. No seed of the user's enters."""
 
     def __init__(self, pool: Pool) -> None:
-        largest = pool.labels.bincount().argsort(descending=True, stable=True)[:TRIAL_CLASSES]
+        largest = pool.labels.bincount().argsort(descending=True, stable=True)[:MOST_CLASSES]
         positions = torch.isin(pool.labels, largest).nonzero()[:, 0]
-        positions = positions[torch.randperm(len(positions), generator=generator_for("trials"))[:TRIAL_EXAMPLES]]
-        part = pool.split.subset(positions)
-        self.kind = pool.kind
-        if self.kind in ("images", "vectors"):
-            small = torch.cat([shrunk(x.values.float()) for x in part.batches(BLOCK)])
-            part = Split.of(ArraySource(small), part.labels)
-        self.pool = type(pool)(part, pool.groups[positions])
-        self.names = [name for name, generator in GENERATORS.items() if self.kind in generator.kinds]
+        positions = positions[torch.randperm(len(positions), generator=generator_for("trials"))[:MOST_EXAMPLES]]
+        self.pool = pool.part(positions).reduced()
         self._distinguishability: dict[str, float] = {}
 
     def choice(self) -> str:
-        """The first generator that a probe hardly tells from the real data, or else the one that it tells least.
-
-        Any made-up sentence is easily told, and being told less has not meant a better order of models.
-        """
+        """The pool's usual generator, or the first that a probe hardly tells from the data, or the least told."""
+        if self.pool.usual_generator:
+            return self.pool.usual_generator
         names = self.usable_names()
-        if self.kind in ("text", "rows"):
-            return names[0]
         for name in names:
             if self.distinguishability(name) < MOST_DISTINGUISHABLE:
                 return name
         return min(names, key=self.distinguishability)
 
+    def explanation(self) -> list[str]:
+        """Sentences that say what the scores are, and how they lead to the choice."""
+        by_probe = f"The choice is the first with distinguishability under {MOST_DISTINGUISHABLE}, or else the lowest."
+        usual = f"Such inputs get {self.pool.usual_generator}, unless only another passes the self-check."
+        ruled_out = set(self.pool.generators) - set(self.usable_names())
+        return [
+            "distinguishability: how often a fresh probe tells a stand-in from a real input. 0.5 is guessing.",
+            "traceability: how often a stand-in's nearest training example is its source.",
+            usual if self.pool.usual_generator else by_probe,
+            *(f"A probe can tell mirrored images here, which rules out {name}." for name in ruled_out),
+        ]
+
     def usable_names(self) -> list[str]:
-        """Of the generators that apply."""
-        return [name for name in self.names if name != "mirrored-band" or self.is_symmetric()]
+        """The pool's generators, less the one that mirrors where mirrored images are unlike the data."""
+        return [name for name in self.pool.generators if name != "mirrored-band" or self.is_symmetric()]
 
     def is_symmetric(self) -> bool:
         """Whether a probe does no better than chance on mirrored images. A mirror may change a letter's class."""
@@ -72,14 +72,13 @@ class Trials:
         return float((self.pool.groups[self.pool.nearest(made)] == self.pool.groups[sources]).float().mean())
 
     def _made(self, name: str) -> tuple[Tensor, Batch, Batch]:
-        generator = GENERATORS[name]
         sources = torch.arange(len(self.pool))
         with seeded("trial"):
             real = self.pool.read(sources)
-            return sources, real, generator.make(self.pool, sources)
+            return sources, real, self.pool.made(name, sources)
 
     def _accuracy(self, real: Batch, made: Batch) -> float:
-        """The probe sees each input with its class."""
+        """How often a probe that sees each input with its class tells the made ones from the real."""
         classes = functional.one_hot(self.pool.labels.unique(return_inverse=True)[1]).float()
         pairs = torch.stack([torch.cat([self.pool.standardized(x), classes], 1) for x in (real, made)], 1)
         return probe_accuracy(pairs, PROBE_TEST_SHARE)

@@ -67,6 +67,11 @@ class Batch:
         copies = [(name, tensor.clone()) for name, tensor in self.fields.items()]
         return model(*(tensor for _, tensor in copies[: self.positional]), **dict(copies[self.positional :]))
 
+    def sequences(self) -> list[list[Any]]:
+        """Each sequence's values without its padding."""
+        assert self.present is not None
+        return [row[kept].tolist() for row, kept in zip(self.values, self.present, strict=True)]
+
     def real_values(self) -> Tensor:
         """The values, for a measure that blends or differentiates them."""
         if not self.values.is_floating_point():

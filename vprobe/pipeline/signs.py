@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import torch
+from torch import Tensor
 
+from vprobe.data.examples import QUICK_EXAMPLES
 from vprobe.errors import listed
-from vprobe.measures.subject import QUICK_EXAMPLES, Subject
+from vprobe.measures.outcomes import refuse_squared_error
 from vprobe.notes import CLASS_ORDER, MEASURED_WRONGLY, NEAR_CHANCE, Note
 from vprobe.plans.fit import average_class_accuracy, is_near_chance
+from vprobe.plans.loading import Loaded
 
 FEWEST_EXAMPLES = 3
 WHOLE_CLASS = 0.6
@@ -16,25 +18,28 @@ WHOLE_CLASS = 0.6
 SAMPLE, SAMPLE_PER_CLASS = 250, 2
 
 
-def checked_sample(subject: Subject, class_names: Sequence[str]) -> tuple[Subject, list[Note]]:
-    """The model on a few training examples, and the doubts that they raise. A grave one is checked on many more."""
+def signs_on_sample(loaded: Loaded) -> list[Note]:
+    """The signs on a few training examples. A grave one is checked on many more."""
+    assert loaded.model is not None
     for count in (SAMPLE, QUICK_EXAMPLES):
-        sample = on_sample(subject, count)
-        doubts = list(doubts_about(sample, class_names))
-        if not any(note.code in MEASURED_WRONGLY for note in doubts):
+        signs = list(signs_in(*answered_sample(loaded, count), loaded.data.names_of_outputs(loaded.model.classes)))
+        if not any(note.code in MEASURED_WRONGLY for note in signs):
             break
-    return sample, doubts
+    return signs
 
 
-def on_sample(subject: Subject, count: int) -> Subject:
-    """The model on about so many training examples, with some of every class."""
-    train = subject.train.stratified_sample(max(count, SAMPLE_PER_CLASS * len(subject.train.labels.unique())))
-    return Subject(subject.require_model(), train, subject.device, subject.seed)
+def answered_sample(loaded: Loaded, count: int) -> tuple[Tensor, Tensor]:
+    """A model's predictions for about so many training examples, with some of every class; and their labels."""
+    model, train = loaded.model, loaded.data.train
+    assert model is not None
+    sample = train.stratified_sample(max(count, SAMPLE_PER_CLASS * len(train.labels.unique())))
+    if model.has_one_raw_output:
+        refuse_squared_error(model.logits(sample.inputs)[:, 1], sample.labels)
+    return model.predictions(sample.inputs), sample.labels
 
 
-def doubts_about(subject: Subject, class_names: Sequence[str]) -> Iterator[Note]:
-    """A warning for each sign."""
-    labels, predicted = subject.labels.cpu(), subject.predictions.cpu()
+def signs_in(predicted: Tensor, labels: Tensor, names: Sequence[str]) -> Iterator[Note]:
+    """A warning for each sign in these predictions. `names` are those of the model's outputs."""
     accuracy = average_class_accuracy(predicted, labels)
     classes = len(labels.unique())
     if is_near_chance(accuracy, classes):
@@ -44,17 +49,16 @@ def doubts_about(subject: Subject, class_names: Sequence[str]) -> Iterator[Note]
             f"{1 / classes:.1%}. It has learned little, or the data, the preprocessing or the class order is wrong",
         )
     if swapped := _swapped(labels, predicted):
-        names = class_names or range(subject.classes)
         pairs = listed(f"{names[label]!r} as {names[other]!r}" for label, other in swapped.items())
         yield Note(
             CLASS_ORDER,
             f"whole classes are predicted as others: {pairs}. Their order is probably wrong: give --classes",
         )
-    if classes != subject.classes:
-        yield Note("class_count", f"the head has {subject.classes} classes and the training data {classes}")
+    if classes != len(names):
+        yield Note("class_count", f"the head has {len(names)} classes and the training data {classes}")
 
 
-def _swapped(labels: torch.Tensor, predicted: torch.Tensor) -> dict[int, int]:
+def _swapped(labels: Tensor, predicted: Tensor) -> dict[int, int]:
     """Classes that go to an output which no other class goes to. A weak model merges classes, and does not do that."""
     sizes = labels.bincount().tolist()
     usual = {

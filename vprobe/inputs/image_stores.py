@@ -1,11 +1,9 @@
-"""Encoded images, decoded a batch at a time. Up to a gibibyte of them is kept, for later passes and checkpoints."""
+"""Where raw images are kept: in an array, in files, or in a table's cells."""
 
 import hashlib
 import io
 import os
-import tempfile
-import threading
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,9 +15,10 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
-from vprobe.data.preprocess import NORMALIZATIONS, Preprocess
-from vprobe.data.split import Source
 from vprobe.errors import InputError, as_input_error
+from vprobe.files import protect
+from vprobe.inputs.preprocess import NORMALIZATIONS, Preprocess
+from vprobe.inputs.tensors import Array
 
 # Each kept image costs the process about this much beyond its pixels (`python -m benchmarks images`).
 MOST_KEPT_BYTES, BYTES_BESIDE = 2**30, 13_000
@@ -30,26 +29,63 @@ class MixedSizes(InputError):
     """Images of several sizes cannot share a batch until an input size is chosen."""
 
 
-class EncodedImages(Source):
-    """Images in any format that Pillow reads."""
+class ImageStore(ABC):
+    """Images by their rows. Those in encoded files may differ in size."""
 
-    raw_images = True
+    has_files = False
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, rows: Tensor, preprocess: Preprocess, device: torch.device) -> Tensor:
+        """These images, resized but not normalized. They are on the device only if all of the store is."""
+
+    @abstractmethod
+    def hashed(self, rows: Tensor) -> bytes:
+        """A hash of these images."""
+
+    def name(self, row: int) -> str:
+        """What a message calls an image, if it has a name."""
+        return ""
+
+    def open_questions(self, rows: Tensor) -> list[str]:
+        """The steps of decoding that would change some of these images."""
+        return []
+
+
+class ImageArray(ImageStore):
+    """A tensor or an array of shape (images, channels, height, width)."""
+
+    def __init__(self, pixels: Any) -> None:
+        self._array = Array(pixels)
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def read(self, rows: Tensor, preprocess: Preprocess, device: torch.device) -> Tensor:
+        return preprocess.reshape(next(self._array.stored([rows], device)).values)
+
+    def hashed(self, rows: Tensor) -> bytes:
+        return self._array.take(rows).hashed()
+
+
+class EncodedImages(ImageStore):
+    """Images in any format that Pillow reads. Up to a gibibyte of them is kept decoded, for later passes."""
+
+    has_files = True
 
     def __init__(self) -> None:
         self._kept: OrderedDict[tuple[int, Preprocess], Tensor] = OrderedDict()
         self._are_large = False
         self._room = MOST_KEPT_BYTES
 
-    def open(self, row: int) -> str | IO[bytes]:
-        """What Pillow opens: the image's bytes, or else its name as a path."""
-        return self.name(row)
-
     @abstractmethod
-    def name(self, row: int) -> str:
-        """What a message calls the image."""
+    def open(self, row: int) -> IO[bytes]:
+        """One image's encoded bytes."""
 
-    def read(self, rows: Tensor, preprocess: Preprocess) -> Tensor:
-        """Grey images gain channels where they share a batch with coloured ones."""
+    def read(self, rows: Tensor, preprocess: Preprocess, device: torch.device) -> Tensor:
+        """These images, decoded. Grey ones gain channels where they share a batch with coloured ones."""
         shape = preprocess.normalized(NORMALIZATIONS["none"])
         images = self._reshaped(rows.tolist(), shape)
         channels = max(image.shape[1] for image in images)
@@ -62,7 +98,7 @@ class EncodedImages(Source):
         return torch.cat([image.expand(-1, channels, -1, -1) for image in images])
 
     def _reshaped(self, rows: list[int], shape: Preprocess) -> list[Tensor]:
-        """Threads share the decoding, unless the images are so small that starting them would cost more."""
+        """Each image in this shape. Threads share the decoding, unless the images are too small for that to pay."""
 
         def image_in(row: int) -> Tensor:
             decoded = self.decode(row, shape)
@@ -79,7 +115,7 @@ class EncodedImages(Source):
         return [images[row] for row in rows]
 
     def _keep(self, row: int, shape: Preprocess, image: Tensor) -> None:
-        """The oldest images of other shapes make room. Those of its own stay, or a long pass would find none again."""
+        """Keep an image in place of the oldest of other shapes. A long pass would never find its own again."""
         while _cost(image) > self._room and self._kept:
             oldest = next(iter(self._kept))
             if oldest[1] == shape:
@@ -90,7 +126,6 @@ class EncodedImages(Source):
             self._room -= _cost(image)
 
     def open_questions(self, rows: Tensor) -> list[str]:
-        """The steps of decoding that would change some of these images."""
         found = set()
         for row in rows.tolist():
             with suppress(OSError, ValueError, SyntaxError), Image.open(self.open(row)) as image:
@@ -127,56 +162,52 @@ def _has_16_bits(image: Image.Image) -> bool:
 
 
 class ImageFiles(EncodedImages):
-    """`files` are paths from `root`."""
+    """Image files, by their paths from `root`."""
 
     def __init__(self, root: Path, files: list[str]) -> None:
         super().__init__()
         self.root = root
         self.files = files
 
+    def __len__(self) -> int:
+        return len(self.files)
+
     def name(self, row: int) -> str:
-        """Its path."""
         return os.path.join(self.root, self.files[row])
 
-    def fingerprint(self, rows: Tensor) -> bytes:
-        """A hash of every file's name and bytes."""
+    def open(self, row: int) -> IO[bytes]:
+        path = Path(self.name(row))
+        protect(path)
+        return io.BytesIO(path.read_bytes())
+
+    def hashed(self, rows: Tensor) -> bytes:
         running = hashlib.sha256()
         for row in rows.tolist():
             with as_input_error(f"{self.name(row)}: unreadable image", "Replace or remove it.", OSError):
-                content = Path(self.name(row)).read_bytes()
+                content = self.open(row).read()
             running.update(os.fsencode(f"{self.files[row]}:{len(content)}") + content)
         return running.digest()
 
 
-class SpooledImages(EncodedImages):
-    """Images copied, still encoded, to a temporary file: Parquet cannot give single rows cheaply."""
+class ImageCells(EncodedImages):
+    """A pandas column whose cells give an encoded image through `bytes(cell)`. Its index numbers the rows."""
 
-    def __init__(self) -> None:
+    def __init__(self, column: Any, origin: str) -> None:
         super().__init__()
-        self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this source)
-        self._reading = threading.Lock()
-        self._ends = [0]
-        self._places: list[tuple[str, int]] = []
+        self._cells = column.tolist()
+        self._lines = column.index
+        self._origin = origin
 
-    def extend(self, column: Any, origin: str) -> None:
-        """Add a pandas column of encoded images, whose index numbers their rows."""
-        for line, encoded in column.items():
-            self._ends.append(self._ends[-1] + self._spool.write(encoded or b""))
-            self._places.append((origin, line))
+    def __len__(self) -> int:
+        return len(self._cells)
 
     def open(self, row: int) -> io.BytesIO:
-        """Its bytes."""
-        with self._reading:
-            self._spool.seek(self._ends[row])
-            return io.BytesIO(self._spool.read(self._ends[row + 1] - self._ends[row]))
+        return io.BytesIO(bytes(self._cells[row] or b""))
 
     def name(self, row: int) -> str:
-        """Its file and row."""
-        origin, line = self._places[row]
-        return f"{origin}, row {line}"
+        return f"{self._origin}, row {self._lines[row]}"
 
-    def fingerprint(self, rows: Tensor) -> bytes:
-        """A hash of the encoded images."""
+    def hashed(self, rows: Tensor) -> bytes:
         running = hashlib.sha256()
         for row in rows.tolist():
             running.update(self.open(row).getbuffer())

@@ -1,0 +1,277 @@
+"""An estimator gets the cells that the user has, and its answers are its own."""
+
+import tempfile
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from catboost import CatBoostClassifier
+from hypothesis import given
+from hypothesis import strategies as st
+from lightgbm import LGBMClassifier
+from pyarrow import Table, parquet
+from scipy.sparse import csr_matrix
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_digits, make_classification
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.multiclass import OutputCodeClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import SVC, LinearSVC
+from skorch import NeuralNetClassifier
+from torch import nn
+from xgboost import XGBClassifier
+
+import vprobe
+
+LOADER = "import joblib\ndef load(path): return joblib.load(path)"
+DRAW = np.random.default_rng(0)
+PLACE, NOISE = DRAW.integers(4, size=140), DRAW.normal(size=140).round(3)
+ROWS = 12
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("load.py").write_text(LOADER)
+
+
+def accuracy_in_memory(model, x, y):
+    return vprobe.measure(model, (x, y), measures=[]).train.accuracy
+
+
+def accuracy_from(file, model):
+    joblib.dump(model, "model.joblib")
+    [record] = vprobe.measure_files("model.joblib", file, {"model": "load.py:load"}, measures=[])
+    return record.train.accuracy
+
+
+def encoding_pipeline(*columns):
+    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), list(columns)), remainder="passthrough")
+    return make_pipeline(encoder, LogisticRegression())
+
+
+def cells(elements, dtype):
+    return st.lists(elements, min_size=ROWS, max_size=ROWS).map(lambda values: pd.Series(values, dtype=dtype))
+
+
+WORDS = st.sampled_from(["none", "NA", "", " a", "a ", "1.1", "1.10", "007", "1,234", "12%", "é", "true"])
+STORABLE = [
+    cells(st.floats(), "float64"),
+    cells(st.floats(width=32), "float32"),
+    cells(st.integers(-(2**63), 2**63 - 1), "int64"),
+    cells(st.integers(0, 2**64 - 1), "uint64"),
+    cells(st.integers(-5, 5), "int8"),
+    cells(st.booleans(), "bool"),
+    cells(st.none() | st.integers(-(2**62), 2**62), "Int64"),
+    cells(st.none() | st.booleans(), "boolean"),
+    cells(st.none() | WORDS, "string"),
+    cells(WORDS, "str"),
+    cells(WORDS, "category"),
+    cells(st.integers(0, 3), "category"),
+    cells(st.sampled_from(["low", "high"]), pd.CategoricalDtype(["low", "mid", "high"], ordered=True)),
+    cells(st.none() | st.sampled_from(pd.date_range("2024-01-01", periods=9).tolist()), "datetime64[ns]"),
+]
+ANYTHING = [*STORABLE, cells(st.none() | WORDS | st.integers() | st.lists(WORDS, max_size=2), object)]
+
+
+def frames(columns):
+    names = st.sampled_from(["a", "b c", " d", "text", "id", "Größe", "split x"])
+    return st.dictionaries(names, st.one_of(columns), min_size=1, max_size=5).map(pd.DataFrame)
+
+
+class Recording:
+    """It keeps every table that it is given."""
+
+    seen = []  # noqa: RUF012 (a copy from a file must add to the same list)
+    classes_ = np.array([0, 1])
+
+    def __init__(self, table):
+        self.feature_names_in_ = np.array(table.columns, object)
+
+    def predict_proba(self, table):
+        self.seen.append(table)
+        return np.full((len(table), 2), 0.5)
+
+
+def assert_last_got(table):
+    """The last pass is over the whole training set."""
+    pd.testing.assert_frame_equal(Recording.seen[-1], table, check_exact=True)
+
+
+@given(frames(ANYTHING), st.booleans())
+def test_any_dataframe_reaches_an_estimator_and_a_function_unchanged(table, has_index):
+    table, labels = table.set_axis(range(99, 99 - ROWS, -1)) if has_index else table, [0, 1] * (ROWS // 2)
+    before = table.copy()
+    for model in (Recording(table), Recording(table).predict_proba):
+        vprobe.measure(model, (table, labels), measures=[])
+        assert_last_got(before)
+    pd.testing.assert_frame_equal(table, before)
+
+
+@given(frames(STORABLE))
+def test_any_dataframe_saved_as_parquet_reaches_an_estimator_unchanged(table):
+    file = Path(tempfile.mkdtemp(dir=".")) / "rows.parquet"
+    table.assign(label=[0, 1] * (ROWS // 2)).to_parquet(file, row_group_size=5)
+    accuracy_from(file, Recording(table))
+    assert_last_got(table)
+
+
+@given(frames(ANYTHING))
+def test_stand_ins_have_the_tables_types_and_invent_no_word(table):
+    model, labels = Recording(table), [0, 1] * (ROWS // 2)
+    record = vprobe.measure(model, (table, labels), measures="gap_score", stand_ins="swap")
+    made = model.seen[-1]
+    assert record.measures["gap_score"].status == "measured" and len(made) > ROWS and made.dtypes.equals(table.dtypes)
+    for name in (name for name in table if table[name].dtype.kind not in "biuf"):
+        assert set(map(repr, made[name])) <= set(map(repr, table[name]))
+
+
+@pytest.mark.parametrize("values", [["none", "1", "2", "3"], ["1.1", "1.10", "1.2", "1.3"], 2**61 + np.arange(4)])
+def test_categories_that_look_like_numbers_stay_apart_in_stand_ins_too(values):
+    x, y = pd.DataFrame({"kind": np.array(values)[PLACE], "z": NOISE}), PLACE % 2
+    record = vprobe.measure(encoding_pipeline("kind").fit(x, y), (x, y), measures="gap_score", stand_ins="swap")
+    assert record.train.accuracy == record.metrics()["stand_in_accuracy"] == 1
+
+
+@pytest.mark.parametrize("fitted_on_spaces", [False, True])
+@pytest.mark.parametrize("library", ["search", "catboost"])
+def test_spaces_after_commas_are_kept_only_for_a_model_that_was_fitted_with_them(library, fitted_on_spaces):
+    table = pd.DataFrame({"z": NOISE, "kind": np.array(["aa", "bb", "cc", "dd"])[PLACE], "label": PLACE % 2})
+    Path("rows.csv").write_text(table.to_csv(index=False).replace(",", ", "))
+    x = pd.read_csv("rows.csv", skipinitialspace=not fitted_on_spaces).iloc[:, :2]
+    if library == "search":
+        model = GridSearchCV(encoding_pipeline(x.columns[1]), {"logisticregression__C": [1, 10]})
+    else:
+        model = CatBoostClassifier(20, cat_features=[1], verbose=0, thread_count=1, allow_writing_files=False)
+    assert accuracy_from("rows.csv", model.fit(x, table.label)) == model.score(x, table.label) == 1
+
+
+def test_parquets_row_groups_and_integer_categories():
+    table = pd.DataFrame({"kind": np.sort(PLACE), "z": NOISE, "label": np.sort(PLACE) % 2})
+    parts = [
+        Table.from_pandas(part.astype({"kind": "str"}).astype({"kind": "category"}))
+        for part in (table[:90], table[90:])
+    ]
+    with parquet.ParquetWriter("groups.parquet", parts[0].schema) as writer:
+        list(map(writer.write_table, parts))
+    x = table[["kind", "z"]].astype({"kind": "str"})
+    assert accuracy_from("groups.parquet", encoding_pipeline("kind").fit(x, table.label)) == 1
+    table = table.astype({"kind": "category"})
+    table.to_parquet("integers.parquet")
+    model = LGBMClassifier(n_estimators=10, min_data_per_group=1, n_jobs=1, verbose=-1).fit(
+        table[["kind", "z"]], table.label
+    )
+    assert accuracy_from("integers.parquet", model) == 1
+
+
+def test_huge_floats_and_words_after_many_empty_rows():
+    x = pd.DataFrame({"mass": 10 ** DRAW.uniform(22, 28, 140), "z": NOISE})
+    x.assign(label=x.mass > 1e25).to_csv("huge.csv", index=False)
+    assert accuracy_from("huge.csv", RandomForestClassifier(9, random_state=0).fit(x, x.mass > 1e25)) == 1
+    x = pd.DataFrame(np.zeros((1200, 100))).add_prefix("f").assign(kind=[np.nan] * 1100 + ["good"] * 100)
+    x.assign(label=x.kind.isna()).to_csv("late.csv", index=False)
+    assert accuracy_from("late.csv", encoding_pipeline("kind").fit(x, x.kind.isna())) == 1
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_new_rows_take_the_training_tables_types(suffix):
+    place = np.where(np.arange(140) < 3, 3, PLACE % 3)
+    x, y = pd.DataFrame({"rooms": np.array(["1", "2", "3", "4+"])[place], "z": NOISE}), place % 2
+    Path("set").mkdir()
+    getattr(x.assign(label=y), f"to_{suffix}")(f"set/train.{suffix}", index=False)
+    new = x.assign(label=y)[3:].astype({"rooms": int})
+    getattr(new, f"to_{suffix}")(f"set/test.{suffix}", index=False)
+    joblib.dump(encoding_pipeline("rooms").fit(x, y), "model.joblib")
+    flags = {"model": "load.py:load"}
+    assert vprobe.measure_files("model.joblib", "set", flags, measures=[])[0].test.accuracy == 1
+    result = vprobe.assess("model.joblib", f"set/train.{suffix}", f"set/test.{suffix}", flags=flags, stand_ins="swap")
+    assert result.stand_in_accuracy == 1 and result.unlabelled_accuracy.value > 0.95
+
+
+@pytest.mark.parametrize("searched", [False, True])
+def test_catboosts_columns_are_matched_by_name(searched):
+    x = pd.DataFrame({"a": NOISE, "b": PLACE})
+    model = CatBoostClassifier(20, verbose=0, thread_count=1, allow_writing_files=False)
+    model = GridSearchCV(model, {"depth": [2]}, cv=2) if searched else model
+    x[["b", "a"]].assign(label=PLACE % 2).to_csv("rows.csv", index=False)
+    assert accuracy_from("rows.csv", model.fit(x, PLACE % 2)) == 1
+
+
+def test_xgboost_gets_sparse_rows_and_sparse_stand_ins():
+    x, y = (part[:140] for part in load_digits(return_X_y=True))
+    model = XGBClassifier(n_estimators=10, n_jobs=1).fit(csr_matrix(x), y)
+    record = vprobe.measure(model, (csr_matrix(x), y), measures="gap_score", stand_ins="swap")
+    made = vprobe.stand_ins((csr_matrix(x), y), "swap").made.examples
+    assert record.train.accuracy == model.score(csr_matrix(x), y) > model.score(x, y) + 0.05
+    assert record.metrics()["stand_in_accuracy"] == pytest.approx(model.score(made.inputs.plain(), made.labels))
+
+
+def test_skorch_gets_an_array_of_float32():
+    x, y = np.stack([NOISE, PLACE], 1).astype(np.float32), (NOISE > 0).astype(int)
+    pd.DataFrame(x, columns=["a", "b"]).assign(label=y).to_csv("rows.csv", index=False)
+    model = NeuralNetClassifier(nn.Sequential(nn.Linear(2, 2)), criterion=nn.CrossEntropyLoss, lr=1, verbose=0)
+    assert accuracy_from("rows.csv", model.fit(x, y)) == model.score(x, y) > 0.8
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        GridSearchCV(FixedThresholdClassifier(LogisticRegression()), {"threshold": [0.1, 0.5]}, scoring="recall"),
+        SVC(probability=True, class_weight={0: 1, 1: 10}, random_state=0),
+        LinearSVC(),
+        OutputCodeClassifier(RidgeClassifier(), code_size=3, random_state=0),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_the_answers_are_those_of_predict(model):
+    x, y = make_classification(200, 6, weights=[0.8], class_sep=0.7, flip_y=0.1, random_state=0)
+    record = vprobe.measure(model.fit(x, y), (x, y), measures=[])
+    assert record.train.accuracy == (model.predict(x) == y).mean()
+    assert ("no_probabilities" in [note.code for note in record.notes]) != hasattr(model, "predict_proba")
+
+
+def test_a_regressor_is_refused():
+    with pytest.raises(vprobe.InputError, match="has no classes"):
+        accuracy_in_memory(LinearRegression().fit(NOISE[:, None], PLACE), NOISE[:, None], PLACE)
+
+
+@pytest.mark.parametrize(("cell", "shown"), [(np.nan, "the empty cell"), (np.inf, "'inf'"), ("many", "'many'")])
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_a_cell_that_an_estimator_cannot_take_is_named(split, cell, shown):
+    x, y = pd.DataFrame({"age": NOISE, "income": PLACE / 2}), NOISE > 0
+    Path("set").mkdir()
+    for name in ("train", "test"):
+        income = x.income.astype(object).mask((x.index == 40) & (name == split), cell)
+        x.assign(income=income, label=y).to_csv(f"set/{name}.csv", index=False)
+    with pytest.raises(vprobe.InputError, match=rf"{split}\.csv, row 42: {shown} in column 'income'"):
+        accuracy_from("set", LogisticRegression().fit(x, y))
+
+
+def test_estimators_with_other_columns_face_the_same_rows():
+    table, labels = pd.DataFrame({"a": NOISE, "b": PLACE, "c": NOISE**2, "unused": NOISE**3}), PLACE % 2
+    models = {name: Recording(table[list(name)]) for name in ("ab", "cba")}
+    for model in models.values():
+        model.seen = []
+    ranking = vprobe.rank(models, train=(table, labels), stand_ins="swap")
+    first, second = (pd.concat(seen.a[~seen.a.isin(NOISE)] for seen in model.seen) for model in models.values())
+    assert len(first) > 100 and set(first) == set(second)
+    assert not any("different training data" in caution for caution in ranking.cautions)
+
+
+def test_records_on_other_columns_are_not_compared_as_pairs():
+    table, labels = pd.DataFrame({"a": NOISE, "b": PLACE, "c": NOISE**2}), PLACE % 2
+    models = [LogisticRegression().fit(table[list(columns)], labels) for columns in ("ab", "ba", "abc")]
+    records = [vprobe.measure(model, (table, labels), measures="gap_score", stand_ins="swap") for model in models]
+    keys = [record.measures["gap_score"].answers.inputs for record in records]
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_two_trees_that_both_memorize_are_two_models():
+    x, labels = np.stack([NOISE, NOISE**2, PLACE], 1), np.arange(140) % 2
+    trees = [RandomForestClassifier(1, bootstrap=False, random_state=seed).fit(x, labels) for seed in (0, 1)]
+    assert len({vprobe.measure(tree, (x, labels), measures=[]).identity.weights for tree in trees}) == 2

@@ -1,0 +1,185 @@
+"""A user's DataFrame, untouched, with the views of its columns that readers, networks and stand-ins need."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_string_dtype
+
+from vprobe.errors import InputError, as_input_error, unknown
+from vprobe.inputs.base import Tidying
+from vprobe.tables.cells import numbers_in
+
+# The words that pandas reads as an empty cell.
+EMPTY = ("", "NA", "N/A", "n/a", "NaN", "nan", "None", "NULL", "null", "#N/A", "<NA>")
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The cells of a table.
+
+    Attributes:
+        origin: What a message calls the table.
+        cells: Its columns have plain names, and its index is the number by which a user finds each row.
+        given_names: The user's own label for each column.
+        given_index: The user's own index, unless that only counts the rows.
+        reread: For a file, it gives some columns as the text that the file holds.
+        decimal: The file's decimal mark, if it shows one.
+        training: For new rows, the training table, whose words and types they share.
+    """
+
+    origin: str
+    cells: pd.DataFrame
+    given_names: dict[str, Any]
+    given_index: pd.Index | None = None
+    reread: Callable[[list[Any]], pd.DataFrame] | None = None
+    decimal: str = ""
+    training: "Frame | None" = None
+    _views: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(cls, origin: str, table: pd.DataFrame, **file: Any) -> "Frame":
+        """A file's table, whose index numbers its rows already; or else a DataFrame in memory."""
+        names = pd.Index([str(name).strip() for name in table], dtype=object)
+        names = table.columns.map(str) if names.has_duplicates else names
+        if names.has_duplicates:
+            raise InputError(f"{origin}: two columns are called {names[names.duplicated()][0]!r}. Rename one.")
+        cells, given_names = table.set_axis(names, axis=1), dict(zip(names, table, strict=True))
+        if file:
+            return cls(origin, cells, given_names, **file)
+        given_index = None if table.index.equals(pd.RangeIndex(len(table))) else table.index
+        return cls(origin, cells.set_axis(pd.RangeIndex(1, len(table) + 1)), given_names, given_index)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def part(self, rows: Any) -> "Frame":
+        """The table of the rows that a mask or a slice picks."""
+        given_index = None if self.given_index is None else self.given_index[rows]
+        return replace(self, cells=self.cells[rows], given_index=given_index)
+
+    def where(self, row: int) -> str:
+        """The place of a row, for a message."""
+        return f"{self.origin}, row {self.cells.index[row]}"
+
+    def called(self, name: str, purpose: str) -> str:
+        """The column of this name, in any case. LightGBM writes a space as an underscore, so that is allowed too."""
+        found = [name] if name in self.cells else [own for own in self.cells if _loosely(own) == _loosely(name)]
+        if len(found) != 1:
+            raise InputError(f"{self.origin}: {purpose}: {unknown('column', name, self.cells)}")
+        return found[0]
+
+    def written(self, name: str) -> pd.Series:
+        """A column as text, in which "NA" and "007" are as the file has them, and an empty cell is ""."""
+        column = self.cells[name]
+        if self.reread is None or (holds_text(column) and column.notna().all()):
+            return column.astype(object).where(column.notna(), "").map(str)
+        return self.reread([self.given_names[name]]).iloc[:, 0].loc[column.index]
+
+    def filled(self, name: str) -> pd.Series:
+        """A column as text. An empty cell is refused."""
+        texts = self.written(name)
+        for row in np.flatnonzero(texts.str.strip() == ""):
+            raise InputError(
+                f"{self.where(int(row))}: the cell in column {name!r} is empty. Fill it, or remove the row."
+            )
+        return texts
+
+    def numbers(self, name: str) -> pd.Series:
+        """A column as float64. A cell that is no number is refused."""
+        return self._view(("numbers", name), lambda: numbers_in(self.cells[name], self.origin, self.decimal))
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether `numbers` can read a column. A few cells are tried first, since that settles it for words."""
+        with suppress(InputError):
+            numbers_in(self.cells[name].dropna()[:20], self.origin, ".")
+            return self.cells[name].dtype.kind not in "Mm" and self.numbers(name) is not None
+        return False
+
+    def tidied(self, name: str, tidying: Tidying) -> pd.Series | None:
+        """A column of text as its numbers, or without the spaces around its words. None if there is nothing to tidy."""
+
+        def tidy() -> pd.Series | None:
+            column = self.cells[name]
+            if tidying == Tidying.NONE or not is_string_dtype(column.dtype):
+                return None
+            if (self.training or self).holds_numbers(name):
+                return self.numbers(name)
+            stripped = {word: word.strip() for word in _words_in(column) if word != word.strip()}
+            tidy_words = {word: np.nan if bare in EMPTY else bare for word, bare in stripped.items()}
+            return column.replace(tidy_words) if stripped and tidying == Tidying.WORDS else None
+
+        return self._view(("tidied", name, tidying), tidy)
+
+    def column(self, name: str, tidying: Tidying) -> pd.Series:
+        """A column as it is, or tidied."""
+        tidied = self.tidied(name, tidying)
+        return self.cells[name] if tidied is None else tidied
+
+    def coded(self, name: str, tidying: Tidying) -> tuple[np.ndarray, np.ndarray]:
+        """A number for each cell, NaN where it is empty; and the distinct cells, the training table's first."""
+
+        def code() -> tuple[np.ndarray, np.ndarray]:
+            known = self.training.coded(name, tidying)[1] if self.training else np.empty(0, object)
+            cells = self.column(name, tidying).astype(object).map(_hashable).to_numpy(object)
+            codes, distinct = pd.factorize(np.concatenate([known, cells]))
+            return np.where(codes < 0, np.nan, codes)[len(known) :], distinct
+
+        return self._view(("coded", name, tidying), code)
+
+    def typed_like(self, training: "Frame", names: dict[str, str]) -> "Frame":
+        """New rows with the training table's columns and types. `names` gives this table's name for each of those."""
+        columns = {}
+        for name, own in names.items():
+            what = f"{self.origin}: column {own!r} is not of the training data's type, {training.cells[name].dtype}"
+            with as_input_error(what, "Correct it.", ValueError, TypeError):
+                columns[name] = self._typed_like(own, training.cells[name])
+        cells = pd.DataFrame(columns, self.cells.index)
+        return replace(self, cells=cells, given_names=training.given_names, reread=None, training=training)
+
+    def _typed_like(self, name: str, like: pd.Series) -> pd.Series:
+        column = self.cells[name]
+        if isinstance(like.dtype, pd.CategoricalDtype):
+            cells = self._typed_like(name, like.cat.categories.to_series())
+            new = pd.Index(cells.dropna().unique()).difference(like.cat.categories)
+            return cells.astype(like.cat.add_categories(new).dtype)
+        if holds_text(like):
+            words = column if holds_text(column) else self.written(name).where(column.notna())
+            # A file may have a space after each comma where the training file has none, or the other way round.
+            known = set(_words_in(like))
+            spellings = {word.strip(): word for word in sorted(known)}
+            strangers = [word for word in _words_in(words) if word not in known and word.strip() in spellings]
+            return words.replace({word: spellings[word.strip()] for word in strangers}).astype(like.dtype)
+        if like.dtype.kind not in "biuf" or column.dtype == like.dtype:
+            return column.astype(like.dtype)
+        numbers = column if column.dtype.kind in "iu" else self.numbers(name)
+        with suppress(ValueError, TypeError):
+            typed = numbers.astype(like.dtype)
+            if like.dtype.kind == "f" or (typed == numbers).all():
+                return typed
+        return numbers
+
+    def _view(self, key: object, make: Callable[[], Any]) -> Any:
+        if key not in self._views:
+            self._views[key] = make()
+        return self._views[key]
+
+
+def holds_text(column: pd.Series) -> bool:
+    """Whether all of a column's cells are strings, as far as they are not empty."""
+    return is_string_dtype(column.dtype) and infer_dtype(column) == "string"
+
+
+def _words_in(column: pd.Series) -> list[str]:
+    return [cell for cell in column.map(_hashable).unique() if isinstance(cell, str)]
+
+
+def _loosely(name: str) -> str:
+    return name.strip().lower().replace(" ", "_")
+
+
+def _hashable(cell: Any) -> Any:
+    return repr(cell) if isinstance(cell, list | np.ndarray | dict | set) else cell

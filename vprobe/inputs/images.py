@@ -1,0 +1,123 @@
+"""Raw images, which each network resizes and normalizes in its own way."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vprobe.errors import InputError
+from vprobe.inputs.base import CPU, Coding, Inputs, Preparation, Tensors
+from vprobe.inputs.batch import Batch
+from vprobe.inputs.image_stores import ImageArray, ImageStore
+from vprobe.inputs.preprocess import Preprocess, Size
+from vprobe.inputs.tensors import Array
+
+# Stand-ins are no larger than this, unless the network's inputs are.
+LARGEST_SIDE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Images(Inputs):
+    """Pixels from 0 to 255 or from 0 to 1. A network that takes images at their stored size gets `usual_size`."""
+
+    store: ImageStore
+    usual_size: Size = None
+
+    @property
+    def stored_count(self) -> int:
+        return len(self.store)
+
+    @property
+    def form(self) -> str:
+        return "images of 0 to 255"
+
+    @property
+    def settings(self) -> tuple[str, ...]:
+        return ("preprocess",)
+
+    def pixels(self, preprocess: Preprocess, device: torch.device = CPU) -> Tensor:
+        """All of the images in their final shape, but not yet normalized."""
+        if preprocess.size is None and self.usual_size is not None:
+            preprocess = replace(preprocess, size=self.usual_size, crop=1.0)
+        return self.store.read(self.rows, preprocess, device)
+
+    def shape_at(self, position: int, preprocess: Preprocess) -> tuple[int, int]:
+        """The height and the width of one image."""
+        height, width = self.take(torch.tensor([position])).pixels(preprocess).shape[2:]
+        return height, width
+
+    def channels(self) -> int:
+        """Three if any image of a sample is in colour, and else one."""
+        return self.sample(64, "channels").pixels(Preprocess(size=8)).shape[1]
+
+    def hashed(self) -> bytes:
+        return self.store.hashed(self.rows)
+
+    def plain(self) -> Any:
+        return self.pixels(Preprocess()).numpy()
+
+    def tensors(self, preparation: Preparation) -> Tensors:
+        return Normalized(self, preprocess=preparation.preprocess)
+
+    def coding(self, preparation: Preparation) -> Coding:
+        return PixelCoding(self._frame_for(preparation.preprocess))
+
+    def _frame_for(self, own: Preprocess) -> Preprocess:
+        """A square near the stored size. A network's resizing of it gives what its resizing of the image does."""
+        frame = Preprocess(channels=self.channels(), decoding=tuple(step for step in own.decoding if step != "bgr"))
+        if own.shape is None:
+            return frame
+        sides = sorted(min(self.shape_at(position, frame)) for position in range(min(9, len(self))))
+        size = min(sides[len(sides) // 2], max(LARGEST_SIDE, *own.shape))
+        return replace(frame, size=size, crop=None if own.squashes else 1.0)
+
+    def conformed(self, other: Inputs, name: str) -> Inputs:
+        super().conformed(other, name)
+        assert isinstance(other, Images)
+        height, width = self.shape_at(0, Preprocess())
+        return replace(other, usual_size=height if height == width else (height, width))
+
+    def line(self, position: int) -> str:
+        return self.store.name(int(self.rows[position]))
+
+    def picture(self, position: int) -> Tensor:
+        preprocess = Preprocess(decoding=("exif",))
+        return preprocess.normalize(self.take(torch.tensor([position])).pixels(preprocess))[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Normalized(Array):
+    """Images as one network reads them. Its `values` are the `Images`, which are resized as they are read."""
+
+    preprocess: Preprocess = field(default_factory=Preprocess)
+
+    def stored(self, parts: Sequence[Tensor], device: torch.device = CPU) -> Iterator[Batch]:
+        return (Batch.of(self.values.take(self.rows[part]).pixels(self.preprocess, device)) for part in parts)
+
+    def finished(self, batch: Batch) -> Batch:
+        return batch.with_values(self.preprocess.normalize(batch.values))
+
+
+class PixelCoding(Coding):
+    """Images of one shape, from 0 to 1. Stand-ins are kept as bytes."""
+
+    def __init__(self, frame: Preprocess) -> None:
+        self._frame = frame
+        self.key = frame.to_dict()
+
+    def encode(self, inputs: Images) -> Tensors:
+        return Normalized(inputs, preprocess=self._frame)
+
+    def compact(self, batch: Batch) -> Batch:
+        return batch.with_values((batch.values * 255).round().clamp(0, 255).byte())
+
+    def decode(self, batches: list[Batch]) -> Images:
+        return Images(ImageArray(torch.cat([batch.values for batch in batches])))
+
+    def checked(self, made: Any, given: Tensor) -> Tensor:
+        made = super().checked(made, given)
+        if (made - made.clamp(0, 1)).abs().mean() > 0.05:
+            raise InputError("your generator of stand-ins gave pixels far outside 0 to 1. Keep its inputs' range.")
+        return made

@@ -1,0 +1,228 @@
+"""Rows of a table. An estimator gets the user's own cells, and a network gets their numbers."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from vprobe.errors import InputError, listed
+from vprobe.files import digest
+from vprobe.inputs.base import CELLS_IN_A_LINE, Coding, Inputs, NotNumbers, OwnGenerator, Preparation, Tensors, Tidying
+from vprobe.inputs.batch import Batch
+from vprobe.inputs.frames import Frame
+from vprobe.inputs.tensors import Array
+from vprobe.tables.cells import refuse
+
+LARGEST_EXACT_INTEGER = 2**53
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Inputs):
+    """The columns `features` of a table. `flaw` says why they would not suit a network, such as an ID among them."""
+
+    frame: Frame
+    features: tuple[str, ...]
+    flaw: str | None = None
+    tidying: Tidying = Tidying.NONE
+
+    @property
+    def stored_count(self) -> int:
+        return len(self.frame)
+
+    @property
+    def form(self) -> str:
+        return f"plain numbers of shape ({len(self.features)},)"
+
+    @property
+    def settings(self) -> tuple[str, ...]:
+        return ("scaler",)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.features
+
+    def with_columns(self, names: Sequence[str]) -> Self:
+        wanted = set(names)
+        features = tuple(name for name in self.frame.cells if name in wanted)
+        return self if features in ((), self.features) else replace(self, features=features)
+
+    def hashed(self) -> bytes:
+        """A hash of the numbers in float32, and of the words in the columns that hold no numbers."""
+        columns: list[np.ndarray] = []
+        words: list[list[Any]] = []
+        for name in self.features:
+            if self.frame.holds_numbers(name):
+                numbers, distinct = self.frame.numbers(name).to_numpy(), np.empty(0)
+            else:
+                numbers, distinct = self.frame.coded(name, Tidying.WORDS)
+            columns.append(numbers[self.rows.numpy()])
+            words.append(list(distinct[: int(np.nan_to_num(columns[-1], nan=-1).max()) + 1]) if len(distinct) else [])
+        of_numbers = Array(torch.tensor(np.stack(columns, 1)).float()).hashed()
+        return hashlib.sha256(of_numbers + repr(words).encode()).digest() if any(words) else of_numbers
+
+    @property
+    def fine_print(self) -> str:
+        cells = self.plain()
+        exact = cells.apply(lambda column: column.map(repr) if column.dtype == object else column)
+        content = hashlib.sha256(pd.util.hash_pandas_object(exact, index=False).to_numpy().tobytes()).hexdigest()
+        return digest([self.features, list(map(str, cells.dtypes)), content])
+
+    def plain(self) -> pd.DataFrame:
+        frame, rows = self.frame, self.rows.numpy()
+        cells = frame.cells.iloc[rows, frame.cells.columns.get_indexer(self.features)].copy()
+        for name in self._tidied_columns():
+            cells[name] = frame.column(name, self.tidying).iloc[rows]
+        index = pd.RangeIndex(len(rows)) if frame.given_index is None else frame.given_index[rows]
+        return cells.set_axis(index).set_axis([frame.given_names[name] for name in self.features], axis=1)
+
+    def tidied(self, tidying: Tidying) -> Self:
+        tidied = replace(self, tidying=tidying)
+        return self if tidied._tidied_columns() == self._tidied_columns() else tidied
+
+    def _tidied_columns(self) -> list[str]:
+        return [name for name in self.features if self.frame.tidied(name, self.tidying) is not None]
+
+    def matrix(self) -> np.ndarray:
+        return np.stack([self.frame.numbers(name).to_numpy()[self.rows.numpy()] for name in self.features], 1)
+
+    def tensors(self, preparation: Preparation) -> Tensors:
+        if self.flaw:
+            raise NotNumbers(self.flaw)
+        try:
+            numbers = torch.tensor(self.matrix()).float()
+        except InputError as error:
+            raise NotNumbers(str(error)) from error
+        for position, place in numbers.isinf().nonzero()[:1].tolist():
+            column = self.frame.cells[self.features[place]].iloc[[int(self.rows[position])]]
+            refuse(column, self.frame.origin, column.notna(), "is not finite")
+        self._check_empty_cells(numbers, preparation.takes_empty_cells)
+        return Array(numbers)
+
+    def _check_empty_cells(self, numbers: Tensor, are_taken: Callable[[Tensor], bool] | None) -> None:
+        """Refuse empty cells, unless the network takes the first row with one in each column."""
+        is_empty = numbers.isnan()
+        firsts = is_empty.int().argmax(0)[is_empty.any(0)].unique()
+        if len(firsts) and not (are_taken and are_taken(numbers[firsts.repeat(2)])):
+            position, place = is_empty.nonzero()[0].tolist()
+            where, name = self.frame.where(int(self.rows[position])), self.features[place]
+            raise NotNumbers(f"{where}: the cell in column {name!r} is empty, and this model needs a number. Fill it.")
+
+    def coding(self, preparation: Preparation) -> Coding:
+        return CellCoding(self.tidied(preparation.tidying))
+
+    def conformed(self, other: Inputs, name: str) -> Inputs:
+        """New rows with this table's columns and types. Columns without names are taken in order."""
+        frame = other.frame if isinstance(other, Rows) else None
+        if frame is None or list(frame.cells) == [str(place) for place in range(len(self.features))]:
+            cells = super().conformed(other, name).plain()
+            table = pd.DataFrame(cells.toarray() if hasattr(cells, "toarray") else np.asarray(cells))
+            other = Rows(Frame.of(name, table.infer_objects().set_axis(self.features, axis=1)), self.features)
+            frame = other.frame
+        names = {own: frame.called(own, "it lacks a column") for own in self.features}
+        return Rows(frame.typed_like(self.frame.training or self.frame, names), self.features, chosen=other.chosen)
+
+    def holding(self, table: pd.DataFrame, origin: str) -> "Rows":
+        """Other rows that have this table's columns and types already."""
+        frame = Frame.of(origin, table.set_axis(self.features, axis=1))
+        training = self.frame.training or self.frame
+        return Rows(replace(frame, given_names=training.given_names, training=training), self.features)
+
+    def scrambled(self) -> Inputs:
+        cells = self.plain()
+        for place in range(1, len(self.features), 2):
+            cells.isetitem(place, cells.iloc[np.roll(np.arange(len(cells)), 1), place].set_axis(cells.index))
+        return self.holding(cells, self.frame.origin)
+
+    def check_words(self, categories: list[tuple[str | None, set[Any]]]) -> None:
+        for name in self.features if self.frame.reread else ():
+            column = self.frame.column(name, self.tidying)
+            own = [known for of, known in categories if of is not None and of.strip() == name]
+            # An encoder that does not name its columns may be another column's, unless this one holds words.
+            unnamed = [known for of, known in categories if of is None and column.dtype.kind == "O"]
+            if known := set().union(*own, *unnamed):
+                written = self.frame.written(name).str.strip()
+                for word in written[written.isin(known - {""}) & ~column.isin(known)][:1]:
+                    raise InputError(
+                        f"{self.frame.origin}: {word!r} in column {name!r} is a category of the model's, but pandas "
+                        "reads it as something else. Save the table that the model was fitted on as Parquet."
+                    )
+
+    def bad_cell(self, is_taken: Callable[[Any], bool]) -> str | None:
+        """Halve the rows down to one that fails, and then put its cells one at a time into a row that is taken."""
+        training = replace(self, frame=self.frame.training or self.frame, chosen=None)
+        firsts = (training.take(row).plain() for row in torch.arange(len(training))[:20, None])
+        good, bad = next(filter(is_taken, firsts), None), self
+        if good is None:
+            return None
+        while len(bad) > 1:
+            first, second = map(bad.take, torch.arange(len(bad)).tensor_split(2))
+            bad = second if is_taken(first.plain()) else first
+        for place, (_, cell) in enumerate(bad.plain().items()):
+            mixed = good.copy()
+            mixed.isetitem(place, cell.set_axis(mixed.index))
+            if not is_taken(mixed):
+                what = "the empty cell" if cell.isna().all() else repr(str(cell.iloc[0])[:40])
+                return f"{self.frame.where(int(bad.rows[0]))}: {what} in column {self.features[place]!r}"
+        return None
+
+    def line(self, position: int) -> str:
+        cells = zip(self.features, self.take(torch.tensor([position])).plain().astype(object).iloc[0], strict=True)
+        parts = (f"{name}={cell:.6g}" if isinstance(cell, float) else f"{name}={cell}" for name, cell in cells)
+        return listed(parts, CELLS_IN_A_LINE)
+
+
+class CellCoding(Coding):
+    """A table as a matrix of float64. A column of anything but amounts becomes codes, which stand for its own cells."""
+
+    def __init__(self, like: Rows) -> None:
+        self._like = like
+        self._columns = {name: like.frame.column(name, like.tidying) for name in like.features}
+        self._is_category = {name: not _holds_amounts(column) for name, column in self._columns.items()}
+        self.categories = torch.tensor(list(self._is_category.values()))
+        self.key = like.features, like._tidied_columns(), like.fine_print
+
+    def encode(self, inputs: Rows) -> Tensors:
+        frame, tidying = inputs.frame, self._like.tidying
+        columns = [
+            frame.coded(name, tidying)[0] if is_category else frame.numbers(name).to_numpy()
+            for name, is_category in self._is_category.items()
+        ]
+        return Array(np.stack([column[inputs.rows.numpy()] for column in columns], 1))
+
+    def decode(self, batches: list[Batch]) -> Rows:
+        matrix = torch.cat([batch.values for batch in batches]).double().numpy()
+        cells = {name: self._cells(name, numbers) for name, numbers in zip(self._columns, matrix.T, strict=True)}
+        return self._like.holding(pd.DataFrame(cells), "the stand-ins")
+
+    def _cells(self, name: str, numbers: np.ndarray) -> pd.Series:
+        """A code becomes the first cell of the training table that has it, so that its type is kept exactly."""
+        column = self._columns[name]
+        if not self._is_category[name]:
+            is_whole = not (numbers % 1 > 0).any()
+            return pd.Series(numbers).astype(column.dtype if is_whole or column.dtype.kind == "f" else float)
+        codes = self._like.frame.coded(name, self._like.tidying)[0]
+        distinct, firsts = np.unique(codes, return_index=True)
+        return column.iloc[firsts[np.searchsorted(distinct, numbers)]].reset_index(drop=True)
+
+    def generated_by(self, function: OwnGenerator, sources: Rows, labels: Tensor) -> Inputs:
+        """What a user's generator makes of a DataFrame; or of a tensor, where the table is all numbers."""
+        if not (self._like.flaw or any(self._is_category.values()) or self._like.plain().isna().any(axis=None)):
+            return super().generated_by(function, sources, labels)
+        made = function(replace(sources, tidying=self._like.tidying).plain(), labels)
+        if not isinstance(made, pd.DataFrame) or len(made) != len(sources):
+            raise InputError("your generator of stand-ins gets a DataFrame, and must return one with as many rows.")
+        frame = Frame.of("your stand-ins", made)
+        return self._like.conformed(Rows(frame, tuple(frame.cells)), frame.origin)
+
+
+def _holds_amounts(column: pd.Series) -> bool:
+    """Whether a column is of numbers that float64 holds exactly, which long IDs and infinities are not."""
+    if column.dtype.kind not in "biuf":
+        return False
+    largest = column.astype(float).abs().max()
+    return not largest >= (np.inf if column.dtype.kind == "f" else LARGEST_EXACT_INTEGER)

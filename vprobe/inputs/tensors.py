@@ -1,0 +1,157 @@
+"""Inputs that are one array of numbers, dense or sparse, and need no preprocessing."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vprobe.inputs.base import CPU, Coding, Inputs, Preparation, Tensors, bytes_of, rounded_like
+from vprobe.inputs.batch import Batch
+from vprobe.inputs.fields import Fields
+from vprobe.runtime.hardware import most_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Array(Tensors):
+    """A tensor, a NumPy array or a memory-mapped one, with an input a row."""
+
+    values: Any
+    copies_on_gpus: dict[torch.device, Tensor] = field(default_factory=dict, repr=False)
+
+    @property
+    def stored_count(self) -> int:
+        return len(self.values)
+
+    @property
+    def example(self) -> Tensor:
+        """The first input, in its stored type."""
+        return next(self.stored([torch.arange(1)])).values[0]
+
+    @property
+    def form(self) -> str:
+        return f"plain numbers of shape {tuple(self.example.shape)}"
+
+    @property
+    def settings(self) -> tuple[str, ...]:
+        return ("scaler",) if self.example.ndim == 1 else ()
+
+    def stored(self, parts: Sequence[Tensor], device: torch.device = CPU) -> Iterator[Batch]:
+        on_gpu = self._on_gpu(device)
+        for rows in (self.rows[part] for part in parts):
+            if on_gpu is not None:
+                yield Batch.of(on_gpu[rows.to(on_gpu.device, non_blocking=True)])
+            elif isinstance(self.values, Tensor):
+                yield Batch.of(self.values.detach()[rows.to(self.values.device)].cpu())
+            else:
+                yield Batch.of(torch.from_numpy(np.ascontiguousarray(self.values[rows.numpy()])))
+
+    def _on_gpu(self, device: torch.device) -> Tensor | None:
+        """All of the values, copied once if they fit. Those that the user holds on a GPU stay there, however large."""
+        is_there = isinstance(self.values, Tensor) and self.values.is_cuda
+        if device.type == "cpu" or (self.values.nbytes > most_bytes(device) / 4 and not is_there):
+            return None
+        if device not in self.copies_on_gpus:
+            is_tensor = isinstance(self.values, Tensor)
+            whole = self.values.detach() if is_tensor else torch.tensor(np.ascontiguousarray(self.values))
+            self.copies_on_gpus[device] = whole if is_there else whole.to(device)
+        return self.copies_on_gpus[device]
+
+    def hashed(self) -> bytes:
+        running = hashlib.sha256()
+        for batch in self.stored(torch.arange(len(self)).split(64)):
+            running.update(bytes_of(batch.values))
+        return running.digest()
+
+    def whole(self) -> Tensor:
+        """All of the inputs as one tensor, in their stored type."""
+        return next(self.stored([torch.arange(len(self))])).values
+
+    def like(self, values: Tensor) -> "Array":
+        """Other inputs, held in the same type as these."""
+        if isinstance(self.values, Tensor):
+            return Array(values.to(self.values))
+        return Array(values.numpy().astype(self.values.dtype, copy=False))
+
+    def plain(self) -> Any:
+        return self.like(self.whole()).values
+
+    def matrix(self) -> np.ndarray:
+        return self.whole().double().numpy() if self.example.ndim == 1 else super().matrix()
+
+    def tensors(self, preparation: Preparation) -> Tensors:
+        return self._as_tokens().tensors(preparation) if self._may_be_tokens(preparation) else self
+
+    def coding(self, preparation: Preparation) -> Coding:
+        if self._may_be_tokens(preparation):
+            return self._as_tokens().coding(preparation)
+        return ArrayCoding(self, preparation.has_codes or self.example.is_floating_point())
+
+    def _may_be_tokens(self, preparation: Preparation) -> bool:
+        """Whether a network may read the rows as padded sequences."""
+        return preparation.arrange is not None and self.example.ndim == 1 and not self.example.is_floating_point()
+
+    def _as_tokens(self) -> Fields:
+        return Fields({"input": replace(self, chosen=None).whole()}, positional=1, chosen=self.chosen)
+
+    def conformed(self, other: Inputs, name: str) -> Inputs:
+        if other.columns and self.example.shape == (len(other.columns),):
+            other = Array(other.matrix())
+        super().conformed(other, name)
+        if not isinstance(other, Array) or self.example.ndim > 1 or type(other.values) is type(self.values):
+            return other
+        # An estimator may read a sparse matrix's absent entries otherwise than zeros.
+        values = other.whole()
+        return self.like(values) if self.example.is_floating_point() or (values % 1 == 0).all() else other
+
+    def scrambled(self) -> Inputs:
+        if self.example.ndim > 1:
+            return self
+        values = self.whole()
+        return self.like(values.where(torch.arange(values.shape[1]) % 2 == 0, values.roll(1, 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class SparseArray(Array):
+    """A SciPy matrix in compressed rows. A network reads it dense, and an estimator gets it sparse."""
+
+    @property
+    def stored_count(self) -> int:
+        return int(self.values.shape[0])
+
+    def stored(self, parts: Sequence[Tensor], device: torch.device = CPU) -> Iterator[Batch]:
+        return (Batch.of(torch.from_numpy(self.take(part).plain().toarray())) for part in parts)
+
+    def hashed(self) -> bytes:
+        matrix = self.plain()
+        return hashlib.sha256(
+            b"".join(part.tobytes() for part in (matrix.indptr, matrix.indices, matrix.data))
+        ).digest()
+
+    def like(self, values: Tensor) -> Array:
+        return SparseArray(type(self.values)(values.numpy(), dtype=self.values.dtype))
+
+    def plain(self) -> Any:
+        return self.values[self.rows.numpy()]
+
+
+class ArrayCoding(Coding):
+    """An array is its own numbers. Unless it `keeps_type`, its whole numbers are blended as amounts."""
+
+    def __init__(self, like: Array, keeps_type: bool) -> None:
+        self._like = like
+        self._keeps_type = keeps_type
+        self._dtype = like.example.dtype
+        self.key = keeps_type
+
+    def encode(self, inputs: Array) -> Tensors:
+        return inputs if self._keeps_type else Array(inputs.whole().double())
+
+    def compact(self, batch: Batch) -> Batch:
+        return rounded_like(batch, self._dtype)
+
+    def decode(self, batches: list[Batch]) -> Inputs:
+        return self._like.like(torch.cat([batch.values for batch in batches]))

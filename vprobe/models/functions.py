@@ -1,0 +1,51 @@
+"""A plain function from inputs to logits or probabilities, as a model."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vprobe.data.examples import Examples
+from vprobe.errors import InputError, as_input_error
+from vprobe.inputs.base import Inputs, Preparation, Tidying
+from vprobe.models.model import Model, Output
+from vprobe.models.outputs import as_logits, scores_in
+
+BATCH = 256
+LEAST_LOGIT = -1e4
+
+
+class Function(Model):
+    """It gets inputs in the type that the user gave them in. Its answers on a sample show whether they are logits."""
+
+    def __init__(self, function: Callable[..., Any], train: Examples, name: str | None = None) -> None:
+        self.name = name or getattr(function, "__name__", type(function).__name__)
+        self.preparation = Preparation(columns=train.inputs.columns, tidying=Tidying.NONE)
+        self._function = function
+        scores = torch.cat([scores for _, scores in self._scores(train.sample(BATCH, "scores").inputs)])
+        add_up_to_one = scores.shape[1] == 1 or bool(((scores.sum(1) - 1).abs() < 1e-2).all())
+        self._gives_probabilities = add_up_to_one and bool(((scores >= 0) & (scores <= 1)).all())
+        self.classes = max(2, scores.shape[1])
+
+    def outputs(self, inputs: Inputs) -> Iterator[Output]:
+        """The logits. Where the function rules a class out, its logit is very low and not −∞."""
+        for positions, scores in self._scores(inputs):
+            logits = as_logits(scores, self._gives_probabilities).clamp_min(LEAST_LOGIT).float()
+            if not logits.isfinite().all():
+                raise InputError(f"{self.name} returns NaN or infinity. Check it, and its inputs.")
+            yield Output(positions, logits)
+
+    @torch.no_grad()
+    def _scores(self, inputs: Inputs) -> Iterator[tuple[Tensor, Tensor]]:
+        for positions, output in inputs.with_columns(self.preparation.columns).passed_to(self._call, BATCH):
+            output = output[0] if isinstance(output, tuple) else output
+            if isinstance(output, np.ndarray | list) or hasattr(output, "iloc"):
+                array = np.asarray(output)
+                output = torch.tensor(array) if array.dtype.kind == "f" else None
+            yield positions, scores_in(output, len(positions)).cpu()
+
+    def _call(self, *inputs: Any, **named_inputs: Any) -> Any:
+        with as_input_error(f"{self.name} fails on the data", "Give the inputs as it takes them.", Exception):
+            return self._function(*inputs, **named_inputs)

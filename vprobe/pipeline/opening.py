@@ -1,0 +1,127 @@
+"""The models that `rank` and `assess` are given. Paths and objects differ only here, where they are opened."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from vprobe.cache import Cache
+from vprobe.errors import UsageError, blaming
+from vprobe.pipeline.in_memory import HeldData
+from vprobe.pipeline.options import RunOptions
+from vprobe.pipeline.stand_ins import is_own
+from vprobe.plans.loading import Loaded, PlanFiles
+from vprobe.plans.resolving import OnError, Resolver
+from vprobe.plans.stating import Flags, plan_of_flags
+from vprobe.records.identity import Identity
+from vprobe.runtime.hardware import plain_torch
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    """A model that is loaded whenever it is needed, so that only one is in memory at a time.
+
+    `columns` are those of a table that any model of the call takes. All get stand-ins with all of those.
+    """
+
+    name: str
+    hparams: dict[str, Any]
+    load: Callable[[], Loaded]
+    columns: tuple[str, ...] = ()
+
+    def open(self) -> Loaded:
+        """The model with its data."""
+        loaded = self.load()
+        if not self.columns:
+            return loaded
+        train = replace(loaded.data.train, inputs=loaded.data.train.inputs.with_columns(self.columns))
+        identity = replace(loaded.identity, train=train.fingerprint)
+        return replace(loaded, data=replace(loaded.data, train=train), identity=identity)
+
+
+@plain_torch()
+def open_models(
+    models: list[Any] | Mapping[Any, Any],
+    train: Any,
+    flags: Flags | None,
+    tokenizer: Any,
+    options: RunOptions,
+    on_error: OnError | None = None,
+) -> list[ModelRef]:
+    """A reference to each model that can be opened: from a list of paths, or from objects by their names."""
+    if isinstance(models, Mapping):
+        refs = _of_objects(models, train, flags, tokenizer, options, on_error)
+    else:
+        refs = _of_paths(list(map(os.fspath, models)), train, flags, tokenizer, options, on_error)
+    columns = tuple({name for ref in refs for name in ref.columns})
+    return [replace(ref, columns=columns) for ref in refs]
+
+
+def _of_paths(
+    paths: list[str], data: Any, flags: Flags | None, tokenizer: Any, options: RunOptions, on_error: OnError | None
+) -> list[ModelRef]:
+    if not isinstance(data, str | os.PathLike | None):
+        raise UsageError("checkpoint files take their data by its name or path. Give that, or load the models.")
+    if tokenizer is not None:
+        raise UsageError('checkpoint files take a tokenizer by name. Give flags={"tokenizer": NAME}.')
+
+    def load(plan: Any) -> Loaded:
+        return PlanFiles(plan, options.reader).load(options.chosen_device, options.batch_size)
+
+    plans = Resolver(plan_of_flags(data, flags), options.reader, options.chosen_device, on_error).plans(paths)
+    return [
+        ModelRef(
+            plan.name, plan.hparams or {}, partial(load, plan), plan.training_data(options.reader).train.inputs.columns
+        )
+        for plan in plans
+    ]
+
+
+def _of_objects(
+    models: Mapping[Any, Any],
+    train: Any,
+    flags: Flags | None,
+    tokenizer: Any,
+    options: RunOptions,
+    on_error: OnError | None,
+) -> list[ModelRef]:
+    if isinstance(train, str | os.PathLike):
+        raise UsageError("a model in memory takes its data as Python objects, already preprocessed. Give those.")
+    if flags:
+        raise UsageError("flags describe checkpoint files, and these models are in memory. Leave the flags out.")
+    held, refs = HeldData(train, tokenizer=tokenizer), []
+    for name, model in models.items():
+        with blaming(str(name), on_error):
+            columns = held.data_for(model).train.inputs.columns
+            refs.append(ModelRef(str(name), {}, partial(held.load, model, options), columns))
+    return refs
+
+
+class AnswerCache(Generic[T]):
+    """What a checkpoint has answered, kept on disk for as long as it has the same identity and the same logits.
+
+    Nothing is kept of a model in memory, or on a user's own stand-ins, which may have changed unseen.
+    """
+
+    def __init__(self, name: str, kind: Any) -> None:
+        self._cache: Cache[tuple[Identity, T]] = Cache(name, tuple[Identity, kind])
+
+    def get(self, loaded: Loaded, options: RunOptions, *about: object) -> T | None:
+        """The stored value, if there is one that still holds. `about` is whatever else it depends on."""
+        key = self._key(loaded, options, about)
+        identity, value = (key and self._cache.get(key)) or (None, None)
+        return value if identity == replace(loaded.identity, test=None) else None
+
+    def put(self, value: T, loaded: Loaded, options: RunOptions, *about: object) -> None:
+        """Store a value."""
+        if key := self._key(loaded, options, about):
+            self._cache.put(key, (replace(loaded.identity, test=None), value))
+
+    def _key(self, loaded: Loaded, options: RunOptions, about: object) -> list[object] | None:
+        if loaded.plan.checkpoint is None or is_own(options.stand_ins):
+            return None
+        data = loaded.data.left_over, loaded.data.train.inputs.fine_print, loaded.record.notes
+        return [replace(loaded.identity, test=None).key, data, options.stand_ins, options.quick, options.seed, about]
