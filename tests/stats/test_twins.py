@@ -13,7 +13,7 @@ from scipy.stats import entropy, kendalltau, spearmanr
 import vprobe
 from tests.made import record
 from vprobe.records.estimate import Answers, Estimate
-from vprobe.stats.conditional import ConditionalInformation
+from vprobe.stats.conditional import conditional_information
 from vprobe.stats.intervals import by_jackknife, random_folds, resampling_weights, simultaneous
 from vprobe.stats.kendall import weighted_tau
 from vprobe.stats.pairs import Pairs, known_means
@@ -113,12 +113,12 @@ def test_a_measure_adds_what_it_knows_beyond_another():
 def test_intervals_of_psi_and_cmi_cover_their_mean_over_runs():
     random, levels = np.random.default_rng(0), np.array(list(itertools.product(range(2), repeat=6)))
     axes, folds = [Pairs(levels, axis) for axis in range(6)], random_folds(np.arange(64), 0)
-    cells, runs = ConditionalInformation(levels, folds), []
+    runs = []
     for _ in range(100):
         gap = levels @ np.linspace(0.5, 2, 6) + random.normal(0, 0.5, 64)
         x = gap + random.normal(0, 1.5, 64)
         along = np.array([axis.granulated(x, gap, folds) for axis in axes])
-        runs.append((by_jackknife(known_means(along), -1, 1, len(x)), cells.information(x, gap)))
+        runs.append((by_jackknife(known_means(along), -1, 1, len(x)), conditional_information(x, gap, levels, folds)))
     for statistics in zip(*runs, strict=True):
         values, (low, high) = [s.value for s in statistics], np.array([s.interval for s in statistics]).T
         assert ((low <= np.mean(values)) & (np.mean(values) <= high)).mean() >= 0.92

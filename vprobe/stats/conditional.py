@@ -1,6 +1,5 @@
 """What a predictor says beyond what is known already: conditional mutual information, and partial correlation."""
 
-from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -13,39 +12,27 @@ MOST_HPARAMS = 12
 MOST_MODELS_TIMES_GROUPS = 8_000_000
 
 
-class ConditionalInformation:
-    """Computes CMI over the groups of models that agree on two hyperparameters. A cell is an ordered pair of groups."""
+def conditional_information(x: Floats, y: Floats, levels: Ints, folds: Ints) -> Statistic:
+    """CMI, as the PGDL competition scores it. The interval is that of the two hyperparameters that leave least.
 
-    def __init__(self, levels: Ints, folds: Ints) -> None:
-        self._levels = levels
-        self._kept = (folds[:, None] != [-1, *np.unique(folds)]).astype(np.float32)
-
-    def information(self, x: Floats, y: Floats) -> Statistic:
-        """CMI, as the PGDL competition scores it. The interval is that of the two hyperparameters that leave least."""
-        if self._reason:
-            return Statistic(reason=self._reason)
-        a, b = ranks(x), ranks(y)
-        shares = _explained(a, b, self._groupings, self._kept[:, :1])[:, 0]
-        if np.isnan(shares).any():
-            return Statistic(reason="two hyperparameters already tell the models' order, which leaves no CMI")
-        groups = self._groupings[shares.argmin()]
-        if groups.max() * self._kept.size > MOST_MODELS_TIMES_GROUPS:
-            return Statistic(100 * float(shares.min()), reason="too many models and groups for an interval")
-        return by_jackknife(100 * _explained(a, b, [groups], self._kept)[0], 0, 100, len(x))
-
-    @cached_property
-    def _groupings(self) -> list[Ints]:
-        return [group_numbers(self._levels[:, pair]) for pair in combinations(range(self._levels.shape[1]), 2)]
-
-    @cached_property
-    def _reason(self) -> str | None:
-        if not 2 <= self._levels.shape[1] <= MOST_HPARAMS:
-            return f"CMI needs 2 to {MOST_HPARAMS} hyperparameters that vary"
-        counts = [int(groups.max()) + 1 for groups in self._groupings]
-        if max(counts) == len(self._levels):
-            return "CMI needs models that agree on each two hyperparameters"
-        is_too_large = sum(counts) * len(self._levels) > MOST_MODELS_TIMES_GROUPS
-        return "the hyperparameters have too many values for CMI" if is_too_large else None
+    Models that agree on two hyperparameters are a group, and a cell is an ordered pair of groups.
+    """
+    if not 2 <= levels.shape[1] <= MOST_HPARAMS:
+        return Statistic(reason=f"CMI needs 2 to {MOST_HPARAMS} hyperparameters that vary")
+    groupings = [group_numbers(levels[:, pair]) for pair in combinations(range(levels.shape[1]), 2)]
+    counts = [int(groups.max()) + 1 for groups in groupings]
+    if max(counts) == len(x):
+        return Statistic(reason="CMI needs models that agree on each two hyperparameters")
+    if sum(counts) * len(x) > MOST_MODELS_TIMES_GROUPS:
+        return Statistic(reason="the hyperparameters have too many values for CMI")
+    kept = (folds[:, None] != [-1, *np.unique(folds)]).astype(np.float32)
+    shares = _explained(ranks(x), ranks(y), groupings, kept[:, :1])[:, 0]
+    if np.isnan(shares).any():
+        return Statistic(reason="two hyperparameters already tell the models' order, which leaves no CMI")
+    groups = groupings[shares.argmin()]
+    if groups.max() * kept.size > MOST_MODELS_TIMES_GROUPS:
+        return Statistic(100 * float(shares.min()), reason="too many models and groups for an interval")
+    return by_jackknife(100 * _explained(ranks(x), ranks(y), [groups], kept)[0], 0, 100, len(x))
 
 
 def _explained(x: Ints, y: Ints, groupings: list[Ints], kept: Floats) -> Floats:

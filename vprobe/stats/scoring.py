@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from vprobe.stats import intervals, kendall, labels, pairs
-from vprobe.stats.conditional import ConditionalInformation, partial_correlation
+from vprobe.stats.conditional import conditional_information, partial_correlation
 from vprobe.stats.design import Design
 from vprobe.stats.intervals import Statistic
 from vprobe.stats.kendall import Floats
@@ -50,7 +50,6 @@ class Scorer:
         self._weights = intervals.resampling_weights(design.clusters, seed)
         self._folds = intervals.random_folds(design.clusters, seed)
         self._taus: dict[tuple[str, bytes], Floats] = {}
-        self._cmi: dict[bytes, ConditionalInformation] = {}
         self._label_trials: dict[bytes, LabelTrials | str] = {}
 
     def score(self, x: Floats, target: str, reason: str | None) -> PredictorScore:
@@ -62,12 +61,9 @@ class Scorer:
             return PredictorScore(
                 undefined, undefined, dict.fromkeys(self.design.values, undefined), undefined, undefined
             )
-        if known.tobytes() not in self._cmi:
-            self._cmi[known.tobytes()] = ConditionalInformation(self.design.levels[known], self._folds[known])
-        cmi = self._cmi[known.tobytes()].information(x[known], y[known])
-        return PredictorScore(
-            intervals.by_percentiles(self.taus(x, target, known), int(known.sum())), *self._psi(x, y), cmi
-        )
+        tau = intervals.by_percentiles(self.taus(x, target, known), int(known.sum()))
+        cmi = conditional_information(x[known], y[known], self.design.levels[known], self._folds[known])
+        return PredictorScore(tau, *self._psi(x, y), cmi)
 
     def taus(self, x: Floats, target: str, known: np.ndarray) -> Floats:
         """Kendall's τ on the `known` models, and then on each resample of them."""
