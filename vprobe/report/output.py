@@ -11,11 +11,11 @@ from vprobe.report.page import page
 from vprobe.report.verdict import sentences
 from vprobe.stats.analysis import Analysis, Predictor
 from vprobe.stats.comparison import Comparison
-from vprobe.stats.intervals import Statistic
-from vprobe.stats.scoring import IN_ACCURACY, PredictorScore
+from vprobe.stats.scoring import IN_ACCURACY
 from vprobe.tables.model import FITS, TRAITS, measure_columns
 
 SUFFIXES = (".md", ".tex", ".csv", ".json", ".html")
+_WITH_INTERVALS = ("tau", "behind", "psi", "cmi", "ahead", "adds", "labels_worth")
 
 
 def save_report(result: Comparison, path: Path) -> None:
@@ -57,28 +57,25 @@ def flat_scores(predictor: Predictor) -> dict[str, Any]:
     """A predictor's statistics as one flat row."""
     row: dict[str, Any] = {"n": predictor.count}
     for target, score in predictor.scores.items():
-        for name, statistic in _statistics(score).items():
+        for name in _WITH_INTERVALS:
+            statistic = getattr(score, name)
             low, high = statistic.interval or (None, None)
             row |= {f"{name}_{target}": statistic.value, f"{name}_{target}_low": low, f"{name}_{target}_high": high}
         if target in IN_ACCURACY:
-            row[f"labels_worth_{target}_bound"] = score.worth.bound(score.worth.labels.value)
-            errors = {name: value for name, value in vars(score.sign_error).items() if name != "reason"}
-            row |= {f"sign_error_{target}_{name}": value for name, value in errors.items()}
+            row[f"labels_worth_{target}_bound"] = score.labels_worth.bound(score.labels_worth.value)
+            error = score.sign_error
+            parts = {"mean": error.value, "p90": error.p90, "max": error.max, "environments": error.environments}
+            row |= {f"sign_error_{target}_{name}": value for name, value in parts.items()}
     return row | {"seconds": predictor.seconds, "regret": predictor.regret}
 
 
-def _statistics(score: PredictorScore) -> dict[str, Statistic]:
-    named = {name: getattr(score, name) for name in ("tau", "behind", "psi", "cmi", "ahead", "adds")}
-    return named | {"labels_worth": score.worth.labels}
-
-
 def _reasons(predictor: Predictor) -> dict[str, str]:
-    reasons: dict[str, str] = {}
-    for target, score in predictor.scores.items():
-        own = {name: statistic.reason for name, statistic in _statistics(score).items()}
-        own["sign_error"] = score.sign_error.reason
-        reasons |= {f"{name}_{target}": reason for name, reason in own.items() if reason}
-    return reasons
+    return {
+        f"{name}_{target}": reason
+        for target, score in predictor.scores.items()
+        for name in (*_WITH_INTERVALS, "sign_error")
+        if (reason := getattr(score, name).reason)
+    }
 
 
 def _described(analysis: Analysis) -> dict[str, Any]:

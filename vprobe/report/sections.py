@@ -43,17 +43,15 @@ class _Formatter:
         return self(name, statistic, mark=" *" if statistic.excludes_zero else "")
 
     def worth(self, name: str, worth: Worth) -> str:
-        count, (fewest, most) = worth.labels.value, worth.limits
+        count, (fewest, most) = worth.value, worth.limits
         if count is None:
-            return self(name, worth.labels)
+            return self(name, worth)
         if count <= fewest:
             return worth.words(count)  # It is never the best.
         return NumberCell.of(math.inf if count >= most else worth.rounded(count), worth.words(count))
 
     def sign_error(self, name: str, error: SignError) -> str:
-        if error.mean is None:
-            return self(name, Statistic(reason=error.reason))
-        return f"{error.mean:.2f}, {error.p90:.2f}, {error.max:.2f}"
+        return self(name, error) if error.value is None else f"{error.value:.2f}, {error.p90:.2f}, {error.max:.2f}"
 
     def why_empty(self) -> list[str]:
         return [f"{lack} for {listed(dict.fromkeys(names))}: {why}." for (lack, why), names in self.reasons.items()]
@@ -109,7 +107,7 @@ def scores(analysis: Analysis, target: str, prefix: str = "") -> Table:
     for predictor in by_tau(analysis, target):
         score, name = predictor.scores[target], predictor.name
         row = {"": name, "τ [95%]": cell(name, score.tau), "Ψ [95%]": cell(name, score.psi)}
-        row |= {"CMI [95%]": cell(name, score.cmi, 1), "worth in labels": cell.worth(name, score.worth)}
+        row |= {"CMI [95%]": cell(name, score.cmi, 1), "worth in labels": cell.worth(name, score.labels_worth)}
         if analysis.reference:
             row[f"ahead of {analysis.reference.name}"] = cell.difference(name, score.ahead)
         if analysis.given:

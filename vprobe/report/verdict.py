@@ -40,12 +40,12 @@ def _lead(leader: Predictor, target: str) -> str:
 
 
 def _worth(leader: Predictor, target: str) -> list[str]:
-    worth = leader.scores[target].worth
-    if worth.labels.value is None:
+    worth = leader.scores[target].labels_worth
+    if worth.value is None:
         return []
-    bounds = list(dict.fromkeys(map(worth.words, worth.labels.interval or ())))
+    bounds = list(dict.fromkeys(map(worth.words, worth.interval or ())))
     doubt = f" (roughly {' to '.join(bounds)})" if len(bounds) > 1 else ""
-    return [f"It orders these models as well as {worth.words(worth.labels.value)} held-out labels would{doubt}."]
+    return [f"It orders these models as well as {worth.words(worth.value)} held-out labels would{doubt}."]
 
 
 def _against_reference(analysis: Analysis) -> list[str]:

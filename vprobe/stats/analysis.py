@@ -10,7 +10,7 @@ from vprobe.stats import intervals, kendall
 from vprobe.stats.design import Design, as_numbers
 from vprobe.stats.kendall import Floats
 from vprobe.stats.ranking import best_first, expected_accuracy, stored_rows
-from vprobe.stats.scoring import FEWEST_MODELS, PredictorScore, Scorer
+from vprobe.stats.scoring import FEWEST_MODELS, IN_ACCURACY, PredictorScore, Scorer
 from vprobe.tables.model import TARGETS, TEST_ACCURACY, MeasureColumn, ModelRow, measure_columns, numbers_of
 
 
@@ -135,11 +135,13 @@ class Analysis:
         for predictor in self.predictors:
             values = predictor.values_for(target)
             score = predictor.scores[target] = self._scorer.score(values, target, predictor.reason)
-            if score.tau.value is not None and not predictor.hparam:
-                score.worth = self._scorer.worth(values, target, score.tau)
+            if score.tau.value is None or predictor.hparam:
+                continue
+            if target in IN_ACCURACY:
+                score.labels_worth = self._scorer.worth(values, target, score.tau)
                 score.sign_error = self._scorer.sign_error(values, target)
-                if predictor is not self.given:
-                    score.adds = self._scorer.partial(values, target, given)
+            if predictor is not self.given:
+                score.adds = self._scorer.partial(values, target, given)
 
     def _differences(self, first: Predictor, second: Predictor, target: str) -> tuple[Floats, int]:
         """The first's τ less the second's in each resample of the models that both have, and their number."""

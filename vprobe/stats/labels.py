@@ -16,10 +16,9 @@ FEWEST_LABELS, SIZES = 10, 12
 
 
 @dataclass(frozen=True)
-class Worth:
+class Worth(Statistic):
     """A number of labels and its rough interval. Each is within `limits`, and at a limit it means "or beyond"."""
 
-    labels: Statistic
     limits: tuple[int, int] = (0, 0)
 
     def bound(self, count: float | None) -> str | None:
@@ -71,7 +70,7 @@ class LabelTrials:
         offsets = np.array([measured.value, *(measured.interval or ())]) - tau(x[self.positions], y[self.positions])
         own_taus = _directions(x[self.positions]) @ truth + np.nan_to_num(offsets)
         value, *bounds = np.exp(np.interp(own_taus, curve, np.log(self.sizes))).round().tolist()
-        return Worth(Statistic(value, (bounds[0], bounds[1]) if bounds else None), (FEWEST_LABELS, int(self.sizes[-1])))
+        return Worth(value, (bounds[0], bounds[1]) if bounds else None, limits=(FEWEST_LABELS, int(self.sizes[-1])))
 
     def noise(self) -> Floats:
         """Errors as large as the whole test set's, and shared among models as those are, as (splits, models)."""

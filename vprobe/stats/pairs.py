@@ -12,19 +12,13 @@ MOST_PAIRS = 20_000_000
 FEWEST_EFFECTIVE_SAMPLES = 12
 
 
-class TooManyPairs(Exception):
-    """The pairs of models would not fit in memory."""
-
-
 @dataclass(frozen=True)
-class SignError:
-    """The sign error over the `environments` that have enough clear pairs, or the reason why there is none."""
+class SignError(Statistic):
+    """The sign error over the `environments` that have enough clear pairs. Its `value` is their mean."""
 
-    mean: float | None = None
     p90: float | None = None
     max: float | None = None
     environments: int = 0
-    reason: str | None = None
 
 
 class Pairs:
@@ -37,7 +31,7 @@ class Pairs:
         # In this order, a model's partners stand from the end of its own level to the end of its group.
         starts, ends = (np.searchsorted(keys, keys, "right") for keys in (cells, groups[order]))
         if (ends - starts).sum() * levels.shape[1] > MOST_PAIRS:
-            raise TooManyPairs("too many pairs of models differ in one hyperparameter: name more with --hparams")
+            raise MemoryError("too many pairs of models differ in one hyperparameter: name more with --hparams")
         self.first = order.repeat(ends - starts)
         self.second = np.concatenate([order[start:end] for start, end in zip(starts, ends, strict=True)])
         self.group = groups[self.first]
@@ -110,4 +104,4 @@ def sign_error(axes: list[Pairs], x: Floats, y: Floats, test_sizes: Floats) -> S
     errors = np.concatenate([[], *(pairs.sign_errors(x, y, test_sizes) for pairs in axes if len(pairs))])
     if not len(errors):
         return SignError(reason="the sign error needs configurations of four seeds whose accuracies differ clearly")
-    return SignError(float(errors.mean()), float(np.percentile(errors, 90)), float(errors.max()), len(errors))
+    return SignError(errors.mean(), p90=float(np.percentile(errors, 90)), max=errors.max(), environments=len(errors))

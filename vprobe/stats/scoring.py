@@ -12,7 +12,7 @@ from vprobe.stats.design import Design
 from vprobe.stats.intervals import Statistic
 from vprobe.stats.kendall import Floats
 from vprobe.stats.labels import LabelTrials, Worth
-from vprobe.stats.pairs import Pairs, SignError, TooManyPairs
+from vprobe.stats.pairs import Pairs, SignError
 from vprobe.tables.model import TEST_ACCURACY, ModelRow, numbers_of
 
 FEWEST_MODELS = 3
@@ -24,7 +24,7 @@ class PredictorScore:
     """One predictor's statistics on one target.
 
     `behind` is the leading measure's τ less this one's, and `ahead` this one's less the reference measure's.
-    `adds` is the partial correlation. It, `worth` and `sign_error` are for measures only.
+    `adds` is the partial correlation. It, `labels_worth` and `sign_error` are for measures only.
     """
 
     tau: Statistic
@@ -34,7 +34,7 @@ class PredictorScore:
     behind: Statistic = field(default_factory=Statistic)
     ahead: Statistic = field(default_factory=Statistic)
     adds: Statistic = field(default_factory=Statistic)
-    worth: Worth = field(default_factory=lambda: Worth(Statistic()))
+    labels_worth: Worth = field(default_factory=Worth)
     sign_error: SignError = field(default_factory=SignError)
 
 
@@ -83,20 +83,16 @@ class Scorer:
         return partial_correlation(x[known], self.targets[target][known], columns[known], independent)
 
     def sign_error(self, x: Floats, target: str) -> SignError:
-        """A predictor's sign error. Its weights come from the noise of an accuracy, so other targets have none."""
-        if target not in IN_ACCURACY:
-            return SignError()
+        """A predictor's sign error, on a target in units of accuracy."""
         if isinstance(self._axes, str):
             return SignError(reason=self._axes)
         return pairs.sign_error(self._axes, x, self.targets[target], self._test_sizes)
 
     def worth(self, x: Floats, target: str, tau: Statistic) -> Worth:
-        """How many held-out labels a predictor is worth."""
-        if target not in IN_ACCURACY:
-            return Worth(Statistic())
+        """How many held-out labels a predictor is worth, on a target in units of accuracy."""
         trials = self._label_trials_for(self._known(x, target))
         if isinstance(trials, str):
-            return Worth(Statistic(reason=trials))
+            return Worth(reason=trials)
         y = self.targets[target]
         return trials.worth(x, y, (y + self._test_accuracies).round(12), tau)
 
@@ -128,7 +124,7 @@ class Scorer:
         """The pairs along each hyperparameter, or why there are none."""
         try:
             axes = [Pairs(self.design.levels, axis) for axis in range(len(self.design.values))]
-        except TooManyPairs as error:
+        except MemoryError as error:
             return str(error)
         return axes or "no hyperparameter is known to vary: name them with --hparams"
 
