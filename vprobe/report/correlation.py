@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,8 @@ from vprobe.records.measure_names import expanded
 from vprobe.report import cautions, output, sections
 from vprobe.report.fragment import fragment
 from vprobe.report.verdict import sentences
-from vprobe.stats.analysis import Question
 from vprobe.stats.comparison import Comparison, compare
-from vprobe.tables.model import Layout
+from vprobe.tables.model import Question
 from vprobe.tables.sources import load_models
 from vprobe.text_table import Table
 
@@ -99,13 +99,13 @@ def correlate(
     hparams, measures = _names(hparams), _names(measures)
     if measures is not None:
         measures = [*measures, *filter(None, (reference, given))]
-    table = load_models(source, Layout(hparams, measures, columns or {}, by))
+    question = Question(hparams, measures, columns or {}, by, max_train_loss, test_size, seed, target, reference, given)
+    table = load_models(source, question)
     if measures is not None:
         present = dict.fromkeys(name for model in table for name in model.measures)
         measures = expanded((name if name in present else name.partition(" [")[0] for name in measures), present)
-    question = Question(hparams, measures, max_train_loss, test_size, seed, target, reference, given)
     with naming(", ".join(dict.fromkeys(model.source for model in table if model.source)) or "the input"):
-        comparison = compare(table, question, by)
+        comparison = compare(table, replace(question, measures=measures))
     for analysis in (comparison.overall, *comparison.groups.values()):
         analysis.notes += cautions.about_analysis(analysis)
     return Correlation(**vars(comparison))

@@ -11,21 +11,7 @@ from vprobe.stats.design import Design, as_numbers
 from vprobe.stats.kendall import Floats
 from vprobe.stats.ranking import best_first, expected_accuracy, stored_rows
 from vprobe.stats.scoring import FEWEST_MODELS, IN_ACCURACY, PredictorScore, Scorer
-from vprobe.tables.model import TARGETS, TEST_ACCURACY, MeasureColumn, ModelRow, measure_columns, numbers_of
-
-
-@dataclass(frozen=True)
-class Question:
-    """The options of `correlate` that the statistics depend on."""
-
-    hparams: Sequence[str] | None = None
-    measures: Sequence[str] | None = None
-    max_train_loss: float | None = None
-    test_size: int | None = None
-    seed: int = 0
-    target: str | None = None
-    reference: str | None = None
-    given: str | None = None
+from vprobe.tables.model import TARGETS, TEST_ACCURACY, MeasureColumn, ModelRow, Question, measure_columns, numbers_of
 
 
 @dataclass

@@ -9,8 +9,8 @@ from typing import Any
 
 from vprobe.errors import InputError, listed, unknown
 from vprobe.notes import Note
-from vprobe.stats.analysis import Analysis, Question
-from vprobe.tables.model import GAPS, TARGETS, TEST_ACCURACY, ModelRow, ModelTable
+from vprobe.stats.analysis import Analysis
+from vprobe.tables.model import GAPS, TARGETS, TEST_ACCURACY, ModelRow, ModelTable, Question
 
 MOST_MODELS = 50_000
 
@@ -26,9 +26,9 @@ class Comparison:
     problems: list[str]
 
 
-def compare(table: ModelTable, question: Question, by: str | None) -> Comparison:
-    """Analyse the whole table, and then each value of the column `by`."""
-    _check_names(table, question, by)
+def compare(table: ModelTable, question: Question) -> Comparison:
+    """Analyse the whole table, and then each value of the question's column `by`."""
+    _check_names(table, question)
     overall = _analysed(table, question)
     if overall is None:
         causes = Counter(_why_left_out(model, question) for model in table)
@@ -42,7 +42,7 @@ def compare(table: ModelTable, question: Question, by: str | None) -> Comparison
             raise InputError(unknown("measure", name, [measure.name for measure in overall.measures]))
     if question.target not in (None, overall.target):
         raise InputError(f"these models do not have the target {question.target}. Choose {listed(overall.targets)}.")
-    groups = {}
+    by, groups = question.by, {}
     labels = in_order([model.label(by) for model in table]) if by else []
     titles = _short_paths(labels) if by == "source" else map(str, labels)
     for label, title in zip(labels, titles, strict=True):
@@ -67,12 +67,12 @@ def require_known(kind: str, names: Sequence[str], known: set[str]) -> None:
             raise InputError(unknown(kind, name, known))
 
 
-def _check_names(table: ModelTable, question: Question, by: str | None) -> None:
+def _check_names(table: ModelTable, question: Question) -> None:
     labels = {name for model in table for name in (*model.hparams, *model.other)}
     measured = {name for model in table for name in model.measures}
     require_known("hyperparameter", question.hparams or (), labels)
     require_known("measure", question.measures or (), measured)
-    require_known("column", [by] if by else (), {*labels, "source"})
+    require_known("column", [question.by] if question.by else (), {*labels, "source"})
     if len(table) > MOST_MODELS:
         raise InputError(f"{len(table):,} models are over the limit of {MOST_MODELS:,}. Give a random sample of them.")
     if question.measures is not None and not question.measures:

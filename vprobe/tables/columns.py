@@ -14,7 +14,7 @@ from vprobe.records.estimate import Estimate
 from vprobe.records.measure_names import GROUPS
 from vprobe.tables.cells import numeric_share, words
 from vprobe.tables.files import read_tables
-from vprobe.tables.model import FITS, SEEDS, TARGETS, TRAITS, Layout, ModelRow
+from vprobe.tables.model import FITS, SEEDS, TARGETS, TRAITS, ModelRow, Question
 from vprobe.tables.model_cells import ColumnCells, cells_of_file, cells_of_frame
 
 Columns = dict[str, ColumnCells]
@@ -33,25 +33,25 @@ _DOUBTFUL = re.compile(
 _HOW_TO_RENAME = "--column NAME=COLUMN, as in --column test_accuracy=val_acc"
 
 
-def models_in_file(path: Path, layout: Layout, may_join: bool) -> list[ModelRow]:
+def models_in_file(path: Path, question: Question, may_join: bool) -> list[ModelRow]:
     """The models in a table file. Of several sheets, the one with a documented or renamed column is read."""
-    telling = {*FITS, *KEYS, *map(words, layout.columns.values())}
+    telling = {*FITS, *KEYS, *map(words, question.columns.values())}
     tables = read_tables(path)
     tables = [table for table in tables if telling & {words(str(name)) for name in table.frame}] or tables[:1]
     if len(tables) > 1:
         names = listed(table.name for table in tables)
         raise InputError(f"{path}: several sheets hold models ({names}). Save the one that you mean alone.")
-    return _models(tables[0].origin, cells_of_file(tables[0]), layout, may_join)
+    return _models(tables[0].origin, cells_of_file(tables[0]), question, may_join)
 
 
-def models_in_frame(frame: pd.DataFrame, layout: Layout, may_join: bool) -> list[ModelRow]:
+def models_in_frame(frame: pd.DataFrame, question: Question, may_join: bool) -> list[ModelRow]:
     """The models in a DataFrame."""
-    return _models("the DataFrame", cells_of_frame("the DataFrame", frame), layout, may_join)
+    return _models("the DataFrame", cells_of_frame("the DataFrame", frame), question, may_join)
 
 
-def _models(origin: str, columns: Columns, layout: Layout, may_join: bool) -> list[ModelRow]:
+def _models(origin: str, columns: Columns, question: Question, may_join: bool) -> list[ModelRow]:
     """A model for each row. Rows without accuracies or losses only add measures, to the models that their key names."""
-    columns = _renamed(origin, columns, layout.columns)
+    columns = _renamed(origin, columns, question.columns)
     fits = {fit: _fit_values(fit, columns[name]) for fit, name in _found(columns, FITS).items()}
     key = next((name for kind in KEYS for name in columns if words(name) == kind), "")
     if not fits and not (key and may_join):
@@ -60,10 +60,10 @@ def _models(origin: str, columns: Columns, layout: Layout, may_join: bool) -> li
             f"Say which they are with {_HOW_TO_RENAME}. Measures alone need a checkpoint column, and records."
         )
     hparams = {name.removeprefix("hparams."): name for name in columns if name.startswith("hparams.")}
-    hparams |= _found(columns, [*(layout.hparams or ()), *(SEEDS if fits else ())])
-    others = _found(columns, filter(None, ["converged", "test_size", layout.by]))
+    hparams |= _found(columns, [*(question.hparams or ()), *(SEEDS if fits else ())])
+    others = _found(columns, filter(None, ["converged", "test_size", question.by]))
     labels = {name: columns[name].labels() for name in (*hparams.values(), *others.values())}
-    measures = _measure_columns(origin, columns, layout, taken=set(labels))
+    measures = _measure_columns(origin, columns, question, taken=set(labels))
     estimates = {measure: _estimates(columns, name) for measure, name in measures.items()}
     lines = next(iter(columns.values())).texts.index
     names = columns[key].texts if key and not (fits and words(key) in SEEDS) else [""] * len(lines)
@@ -103,17 +103,17 @@ def _fit_values(fit: str, column: ColumnCells) -> list[float]:
     return (values / 100 if are_percentages else values).tolist()
 
 
-def _measure_columns(origin: str, columns: Columns, layout: Layout, taken: set[str]) -> dict[str, str]:
+def _measure_columns(origin: str, columns: Columns, question: Question, taken: set[str]) -> dict[str, str]:
     """The column of each measure: those that were named, or else every numeric column that is nothing else."""
-    named = _found(columns, layout.measures or ())
-    if layout.measures is not None and not set(layout.measures).intersection(GROUPS):
+    named = _found(columns, question.measures or ())
+    if question.measures is not None and not set(question.measures).intersection(GROUPS):
         return named
     free = [name for name in columns if name not in taken and not name.endswith(_BESIDE_A_MEASURE)]
     free = [name for name in free if words(name) not in _NEVER_MEASURES]
     numeric = [name for name in free if numeric_share(columns[name].values) >= 0.5]
-    unvouched = [name for name in numeric if name not in layout.columns and f"{name}_stderr" not in columns]
+    unvouched = [name for name in numeric if name not in question.columns and f"{name}_stderr" not in columns]
     doubtful = [name for name in unvouched if _DOUBTFUL.fullmatch(words(name))]
-    if doubtful and layout.measures is None:
+    if doubtful and question.measures is None:
         raise InputError(
             f"{origin}: {listed(map(repr, doubtful))} may be results or bookkeeping, and no measures. "
             f"Of {listed(map(repr, numeric), 30)}, name the measures with --measures and the hyperparameters with "

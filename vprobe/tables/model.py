@@ -21,13 +21,19 @@ TRAITS = ("larger_is_better", "accuracy_drop")
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The options of `correlate` that name a table's columns. In `columns`, "-" before a column flips its sign."""
+class Question:
+    """The options of `correlate`, whose docstring describes them."""
 
     hparams: Sequence[str] | None = None
     measures: Sequence[str] | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     by: str | None = None
+    max_train_loss: float | None = None
+    test_size: int | None = None
+    seed: int = 0
+    target: str | None = None
+    reference: str | None = None
+    given: str | None = None
 
 
 class Target(NamedTuple):

@@ -13,23 +13,23 @@ from vprobe.records.record import Record, is_record
 from vprobe.tables.formats import SUFFIXES, format_of, json_rows
 from vprobe.tables.joining import add_rows
 from vprobe.tables.merging import FoundRecord, models_of
-from vprobe.tables.model import Layout, ModelRow, ModelTable
+from vprobe.tables.model import ModelRow, ModelTable, Question
 from vprobe.tables.naming import by_settings
 
 
-def load_models(given: Any, layout: Layout | None = None) -> ModelTable:
+def load_models(given: Any, question: Question | None = None) -> ModelTable:
     """The models of a path, a Record, a DataFrame, a list of these, or a mapping from names to records."""
     table = ModelTable()
-    layout = layout or Layout()
+    question = question or Question()
     if isinstance(given, Mapping) and all(isinstance(record, Record) for record in given.values()):
         given = [replace(each, checkpoint=replace(each.checkpoint, path=str(name))) for name, each in given.items()]
     single = isinstance(given, str | os.PathLike | Record | Mapping) or hasattr(given, "columns")
     items = [given] if single or not isinstance(given, Iterable) else list(given)
     with collected_notes() as table.notes:
-        found = list(_contents(items, layout, table))
+        found = list(_contents(items, question, table))
         table += models_of([part for part in found if isinstance(part, FoundRecord)])
         _name_those_in_memory(table)
-        add_rows(table, [part for part in found if isinstance(part, ModelRow)], layout.by == "source")
+        add_rows(table, [part for part in found if isinstance(part, ModelRow)], question.by == "source")
     if not table:
         causes = [*table.problems, *map(str, table.notes)]
         raise InputError("\n".join([*causes, f"{listed(items)}: no records here. Run `vprobe measure` first."]))
@@ -49,7 +49,7 @@ def _name_those_in_memory(table: ModelTable) -> None:
         model.name = name
 
 
-def _contents(items: list[Any], layout: Layout, table: ModelTable) -> Iterator[FoundRecord | ModelRow]:
+def _contents(items: list[Any], question: Question, table: ModelTable) -> Iterator[FoundRecord | ModelRow]:
     seen: set[Path] = set()
     for position, item in enumerate(items):
         if isinstance(item, Record | Mapping):
@@ -58,7 +58,7 @@ def _contents(items: list[Any], layout: Layout, table: ModelTable) -> Iterator[F
         elif hasattr(item, "columns"):
             from vprobe.tables.columns import models_in_frame
 
-            yield from models_in_frame(item, layout, may_join=len(items) > 1)
+            yield from models_in_frame(item, question, may_join=len(items) > 1)
         elif not isinstance(item, str | os.PathLike):
             raise InputError(f"a {type(item).__name__} holds no models. Give paths, records or a DataFrame.")
         else:
@@ -67,7 +67,7 @@ def _contents(items: list[Any], layout: Layout, table: ModelTable) -> Iterator[F
                     continue
                 seen.add(path.resolve())
                 try:
-                    yield from _read(path, str(item), layout, may_join=len(items) > 1)
+                    yield from _read(path, str(item), question, may_join=len(items) > 1)
                 except InputError as error:
                     if path == Path(item) and (len(items) == 1 or path.suffix.lower() != ".json"):
                         raise
@@ -81,7 +81,7 @@ def _files(path: Path) -> list[Path]:
     return sorted(inside) if path.is_dir() else [path]
 
 
-def _read(path: Path, source: str, layout: Layout, may_join: bool) -> list[FoundRecord] | list[ModelRow]:
+def _read(path: Path, source: str, question: Question, may_join: bool) -> list[FoundRecord] | list[ModelRow]:
     rows = json_rows(path) if format_of(path) == "json" else {}
     objects = [row for row in rows.values() if isinstance(row, dict)]
     if any(is_record(entry) or {"checkpoint", "train", "data"} <= entry.keys() for entry in objects):
@@ -90,7 +90,7 @@ def _read(path: Path, source: str, layout: Layout, may_join: bool) -> list[Found
         # pandas is slow to import, and records do without it.
         from vprobe.tables.columns import models_in_file
 
-        return [replace(model, source=source) for model in models_in_file(path, layout, may_join)]
+        return [replace(model, source=source) for model in models_in_file(path, question, may_join)]
     if not any({"models", "measures"} <= entry.keys() for entry in objects):
         warn("not_a_record", f"{path} is not a record, and is passed over")
     unprotect(path)
