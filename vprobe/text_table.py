@@ -1,7 +1,7 @@
 """A table of plain text, which every format of output starts from."""
 
+import os
 from dataclasses import dataclass, field
-from html import escape
 
 
 class NumberCell(str):
@@ -41,12 +41,13 @@ class Table:
 
     def html(self) -> str:
         """The table as HTML for a notebook, which is told not to read dollar signs as the ends of a formula."""
-        head = _row(self.header, "th")
-        body = "".join(_row(row, "td") for row in self.rows)
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self.footnotes)
-        table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
-        return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(self.title)}</b>{table}{notes}</div>'
+        return rendered("table.html", table=self)
 
 
-def _row(cells: list[str], tag: str) -> str:
-    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+def rendered(template: str, **values: object) -> str:
+    """Fill in a file of `report/templates`, with every value escaped. Jinja is imported late, since few need it."""
+    from jinja2 import Environment, PackageLoader
+
+    environment = Environment(loader=PackageLoader("vprobe.report"), autoescape=True, trim_blocks=True)
+    environment.filters["file_name"] = os.path.basename
+    return environment.get_template(template).render(**values)

@@ -4,10 +4,10 @@ from typing import Any
 
 from vprobe.files import jsonable
 from vprobe.report import sections
-from vprobe.report.templating import rendered
 from vprobe.stats.analysis import Analysis
 from vprobe.stats.comparison import Comparison, in_order
 from vprobe.tables.model import TARGETS
+from vprobe.text_table import rendered
 
 
 def page(result: Comparison) -> str:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from vprobe.records.assessment import DisputedExample
 from vprobe.report import markup
-from vprobe.report.templating import rendered
-from vprobe.text_table import Table
+from vprobe.text_table import Table, rendered
 
 
 @dataclass(frozen=True)
