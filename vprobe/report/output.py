@@ -11,8 +11,7 @@ from vprobe.report.page import page
 from vprobe.report.verdict import sentences
 from vprobe.stats.analysis import Analysis, Predictor
 from vprobe.stats.comparison import Comparison
-from vprobe.stats.scoring import IN_ACCURACY
-from vprobe.tables.model import FITS, TRAITS, measure_columns
+from vprobe.tables.model import FITS, IN_ACCURACY, TRAITS, measure_columns
 
 SUFFIXES = (".md", ".tex", ".csv", ".json", ".html")
 _WITH_INTERVALS = ("tau", "behind", "psi", "cmi", "ahead", "adds", "labels_worth")

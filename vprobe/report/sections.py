@@ -11,7 +11,7 @@ from vprobe.stats.comparison import Comparison
 from vprobe.stats.intervals import Statistic
 from vprobe.stats.labels import Worth
 from vprobe.stats.pairs import SignError
-from vprobe.tables.model import TARGETS
+from vprobe.tables.model import GAPS, TARGETS
 from vprobe.text_table import NumberCell, Table
 
 UNDEFINED = "n/a"
@@ -81,7 +81,8 @@ def table_two(analysis: Analysis) -> list[Table]:
         cell, measures = _Formatter(), analysis.measures[start : start + COLUMNS_IN_A_TABLE]
         rows = [
             [f"τ {TARGETS[gap].title}", *(cell(m.name, m.scores[gap].tau, interval=False) for m in measures)]
-            for gap in analysis.gaps
+            for gap in analysis.targets
+            if gap in GAPS
         ]
         rows.append(["models", *(str(measure.count) for measure in measures)])
         title = "Table 2, continued" if start else "Table 2: Kendall's τ with the generalization gap"

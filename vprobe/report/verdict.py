@@ -4,8 +4,8 @@ import numpy as np
 
 from vprobe.errors import listed
 from vprobe.stats import kendall
-from vprobe.stats.analysis import Analysis, Predictor
-from vprobe.stats.scoring import FEWEST_MODELS
+from vprobe.stats.analysis import Analysis, Predictor, with_tau
+from vprobe.stats.intervals import FEWEST_MODELS
 from vprobe.tables.model import TARGETS
 
 FEW_MODELS = 20
@@ -65,7 +65,7 @@ def _whether_lead_is_real(analysis: Analysis, leader: Predictor, target: str) ->
     """Compare the leader with the other measures, unless all are compared with a reference."""
     if analysis.reference or leader.scores[target].tau.interval is None:
         return []
-    others = [p for p in analysis.measures if p is not leader and p.scores[target].tau.value is not None]
+    others = [measure for measure in with_tau(analysis.measures, target) if measure is not leader]
     close = [p.name for p in others if (p.scores[target].behind.interval or (0, 0))[0] <= 0]
     if close:
         return [f"Its lead is not established: a paired bootstrap cannot tell it from {listed(close)}."]
@@ -73,7 +73,7 @@ def _whether_lead_is_real(analysis: Analysis, leader: Predictor, target: str) ->
 
 
 def _explanation(analysis: Analysis, leader: Predictor, target: str) -> list[str]:
-    rivals = [rival for rival in analysis.rivals if rival.scores[target].tau.value is not None]
+    rivals = with_tau(analysis.rivals, target)
     if not rivals:
         return ["No ordered hyperparameter is known to vary, so none can be ruled out as the cause."]
     best = max(rivals, key=lambda rival: rival.scores[target].tau.value or 0)
@@ -98,7 +98,7 @@ def _tau_at_fixed(analysis: Analysis, predictor: Predictor, target: str, hparam:
     levels = analysis.design.levels[:, list(analysis.design.values).index(hparam)]
     x, y, taus = predictor.values_for(target), analysis.targets[target], []
     for level in np.flatnonzero(np.bincount(levels) >= FEWEST_MODELS):
-        chosen = (levels == level) & ~np.isnan(x) & ~np.isnan(y)
+        chosen = (levels == level) & kendall.known(x, y)
         if chosen.sum() >= FEWEST_MODELS:
             # A measure that is constant at a fixed value has nothing left to say.
             taus.append(np.nan_to_num(kendall.tau(x[chosen], y[chosen])))

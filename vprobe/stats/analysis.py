@@ -7,11 +7,33 @@ import numpy as np
 
 from vprobe.errors import InputError
 from vprobe.stats import intervals, kendall
+from vprobe.stats.conditional import conditional_information, partial_correlation
 from vprobe.stats.design import Design, as_numbers
+from vprobe.stats.intervals import FEWEST_MODELS, Statistic
 from vprobe.stats.kendall import Floats
+from vprobe.stats.labels import TestResults, Worth
+from vprobe.stats.pairs import Axes, SignError
 from vprobe.stats.ranking import best_first, expected_accuracy, stored_rows
-from vprobe.stats.scoring import FEWEST_MODELS, IN_ACCURACY, PredictorScore, Scorer
-from vprobe.tables.model import TARGETS, TEST_ACCURACY, MeasureColumn, ModelRow, Question, measure_columns, numbers_of
+from vprobe.tables.model import IN_ACCURACY, TARGETS, MeasureColumn, ModelRow, Question, measure_columns, numbers_of
+
+
+@dataclass
+class PredictorScore:
+    """One predictor's statistics on one target.
+
+    `behind` is the leading measure's τ less this one's, and `ahead` this one's less the reference measure's.
+    `adds` is the partial correlation. It, `labels_worth` and `sign_error` are for measures only.
+    """
+
+    tau: Statistic
+    psi: Statistic
+    psi_by: dict[str, Statistic]
+    cmi: Statistic
+    behind: Statistic = field(default_factory=Statistic)
+    ahead: Statistic = field(default_factory=Statistic)
+    adds: Statistic = field(default_factory=Statistic)
+    labels_worth: Worth = field(default_factory=Worth)
+    sign_error: SignError = field(default_factory=SignError)
 
 
 @dataclass
@@ -37,14 +59,14 @@ class Predictor:
 
     def values_for(self, target: str) -> Floats:
         """The values that are correlated with this target."""
-        return self.as_error if target == TEST_ACCURACY and self.as_error is not None else self.values
+        return self.as_error if target == "test_accuracy" and self.as_error is not None else self.values
 
 
 class Analysis:
     """Every statistic of every predictor, on one group of models.
 
     `measures` go with `columns`. `notes` is for the report's cautions.
-    `targets` are the `gaps` and the test error, and `target` names the one that conclusions are drawn on.
+    `targets` are the gaps and the test error, and `target` names the one that conclusions are drawn on.
     """
 
     def __init__(self, models: Sequence[ModelRow], left_out: dict[str, int], question: Question) -> None:
@@ -52,7 +74,6 @@ class Analysis:
         self.notes: list[str] = []
         targets = {name: self.column(target.column) for name, target in TARGETS.items()}
         self.targets = {name: values for name, values in targets.items() if not np.isnan(values).all()}
-        self.gaps = {name: values for name, values in self.targets.items() if name != TEST_ACCURACY}
         self.target = question.target if question.target in self.targets else next(iter(self.targets))
         self.columns = measure_columns(models)
         if question.measures is not None:
@@ -60,15 +81,20 @@ class Analysis:
         self.measures = list(map(self._measure, self.columns))
         self.rivals = [self._rival(name, values) for name, values in self.design.values.items()]
         self.reference, self.given = self._named(question.reference), self._named(question.given)
-        self._scorer = Scorer(models, self.design, self.targets, question.test_size, question.seed)
+        self._weights = intervals.resampling_weights(self.design.clusters, question.seed)
+        self._folds = intervals.random_folds(self.design.clusters, question.seed)
+        self._axes, self._test = Axes(self.design), TestResults(models, question.test_size, question.seed)
+        self._resampled: dict[tuple[str, bytes], Floats] = {}
         self.leaders: dict[str, Predictor] = {}
         for target in self.targets:
-            self._score(target)
+            for predictor in self.predictors:
+                predictor.scores[target] = self._score(predictor, target)
+            self._add_partial_correlations(target)
             self._compare_with_leader(target)
             self._compare_with_reference(target)
         accuracies = self.column("test_accuracy")
-        self.random_regret = float(np.nanmax(accuracies) - np.nanmean(accuracies)) if "accuracy" in self.gaps else None
-        self.ceiling, self.ceiling_is_from_answers = self._scorer.ceiling()
+        self.random_regret = np.nanmax(accuracies) - np.nanmean(accuracies) if "accuracy" in self.targets else None
+        self.ceiling, self.ceiling_is_from_answers = self._test.ceiling(targets["accuracy"])
 
     @property
     def predictors(self) -> list[Predictor]:
@@ -99,7 +125,7 @@ class Analysis:
                 predictor.as_error[at] = round(1 - expected_accuracy(self.models[at], column.estimates[at]), 9)
         if not predictor.count:
             predictor.reason = next((estimate.reason for estimate in estimates if estimate.reason), "it has no values")
-        elif "accuracy" in self.gaps:
+        elif "accuracy" in self.targets:
             chosen = best_first(stored_rows(self.models, column))[0].model
             lost = np.nanmax(self.column("test_accuracy")) - chosen.number("test_accuracy")
             predictor.regret = None if np.isnan(lost) else float(lost)
@@ -111,42 +137,60 @@ class Analysis:
         if values is None:
             return Predictor(f"{name} alone", np.full(len(labels), np.nan), name, "its values have no order")
         target = self.targets[self.target]
-        known = ~np.isnan(values + target)
+        known = kendall.known(values, target)
         if known.sum() > 1 and kendall.tau(values[known], target[known]) < 0:
             return Predictor(f"minus {name} alone", -values, name)
         return Predictor(f"{name} alone", values, name)
 
-    def _score(self, target: str) -> None:
-        given = None if self.given is None else self.given.values_for(target)
-        for predictor in self.predictors:
-            values = predictor.values_for(target)
-            score = predictor.scores[target] = self._scorer.score(values, target, predictor.reason)
-            if score.tau.value is None or predictor.hparam:
-                continue
-            if target in IN_ACCURACY:
-                score.labels_worth = self._scorer.worth(values, target, score.tau)
-                score.sign_error = self._scorer.sign_error(values, target)
-            if predictor is not self.given:
-                score.adds = self._scorer.partial(values, target, given)
+    def _score(self, predictor: Predictor, target: str) -> PredictorScore:
+        x, y = predictor.values_for(target), self.targets[target]
+        known = kendall.known(x, y)
+        if reason := predictor.reason or _why_undefined(x[known], y[known]):
+            nothing = Statistic(reason=reason)
+            return PredictorScore(nothing, nothing, dict.fromkeys(self.design.values, nothing), nothing, nothing)
+        tau = intervals.by_percentiles(self._taus(x, target, known), int(known.sum()))
+        cmi = conditional_information(x[known], y[known], self.design.levels[known], self._folds[known])
+        score = PredictorScore(tau, *self._axes.psi(x, y, self._folds), cmi)
+        if target in IN_ACCURACY and not predictor.hparam:
+            score.labels_worth = self._test.worth(x, y, tau)
+            score.sign_error = self._axes.sign_error(x, y, self._test.sizes)
+        return score
+
+    def _taus(self, x: Floats, target: str, known: np.ndarray) -> Floats:
+        """Kendall's τ on the `known` models, and then on each resample of them."""
+        key = target, np.where(known, x, np.nan).tobytes()
+        if key not in self._resampled:
+            self._resampled[key] = kendall.weighted_tau(x[known], self.targets[target][known], self._weights[known])
+        return self._resampled[key]
+
+    def _add_partial_correlations(self, target: str) -> None:
+        """Find what each measure adds to the given one, or else to the training loss and the hyperparameters."""
+        losses = self.column("train_loss")
+        usual = [self.design.regressors(), *([] if np.isnan(losses).all() else [losses])]
+        given = np.column_stack([self.given.values_for(target)] if self.given else usual)
+        for measure in with_tau(self.measures, target):
+            if measure is not self.given:
+                x, y = measure.values_for(target), self.targets[target]
+                measure.scores[target].adds = partial_correlation(x, y, given, self.design.clusters)
 
     def _differences(self, first: Predictor, second: Predictor, target: str) -> tuple[Floats, int]:
         """The first's τ less the second's in each resample of the models that both have, and their number."""
         one, other = first.values_for(target), second.values_for(target)
-        known = ~(np.isnan(one) | np.isnan(other) | np.isnan(self.targets[target]))
+        known = kendall.known(one, other, self.targets[target])
         if known.sum() < FEWEST_MODELS:
             return np.array([np.nan]), int(known.sum())
-        return self._scorer.taus(one, target, known) - self._scorer.taus(other, target, known), int(known.sum())
+        return self._taus(one, target, known) - self._taus(other, target, known), int(known.sum())
 
     def _compare_with_leader(self, target: str) -> None:
-        scored = [p for p in self.measures if p.scores[target].tau.value is not None]
+        scored = with_tau(self.measures, target)
         if not scored:
             return
         # A measure that only a few models have cannot lead on the strength of those few.
         most = max(predictor.count for predictor in scored)
         widespread = (predictor for predictor in scored if 2 * predictor.count >= most)
         leader = self.leaders[target] = max(widespread, key=lambda p: p.scores[target].tau.value or 0)
-        for other in self.predictors:
-            if other is not leader and other.scores[target].tau.value is not None:
+        for other in with_tau(self.predictors, target):
+            if other is not leader:
                 other.scores[target].behind = intervals.by_percentiles(*self._differences(leader, other, target))
 
     def _compare_with_reference(self, target: str) -> None:
@@ -162,3 +206,16 @@ class Analysis:
         if compared:
             for score, ahead in zip(compared, intervals.simultaneous(np.array(rows)), strict=True):
                 score.ahead = ahead
+
+
+def with_tau(predictors: list[Predictor], target: str) -> list[Predictor]:
+    """Those predictors whose τ with a target is defined."""
+    return [predictor for predictor in predictors if predictor.scores[target].tau.value is not None]
+
+
+def _why_undefined(x: Floats, y: Floats) -> str | None:
+    if len(x) < FEWEST_MODELS:
+        return f"it needs {FEWEST_MODELS} models"
+    if (x == x[0]).all():
+        return "it is the same for every model"
+    return "the target is the same for every model" if (y == y[0]).all() else None

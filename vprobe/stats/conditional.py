@@ -5,8 +5,8 @@ from itertools import combinations
 import numpy as np
 from scipy.special import entr
 
-from vprobe.stats.intervals import Statistic, by_jackknife
-from vprobe.stats.kendall import Floats, Ints, group_numbers, group_sums, ranks, sums_below
+from vprobe.stats.intervals import FEWEST_MODELS, Statistic, by_jackknife
+from vprobe.stats.kendall import Floats, Ints, group_numbers, group_sums, known, ranks, sums_below
 
 MOST_HPARAMS = 12
 MOST_MODELS_TIMES_GROUPS = 8_000_000
@@ -67,13 +67,17 @@ def _information_share(both: Floats, in_x: Floats, in_y: Floats, pairs: Floats) 
     return information / np.where(of_y > 0, of_y, np.nan)
 
 
-def partial_correlation(x: Floats, y: Floats, given: Floats, independent: int) -> Statistic:
+def partial_correlation(x: Floats, y: Floats, given: Floats, clusters: Ints) -> Statistic:
     """Spearman's partial correlation: that of the ranks of x and y, after regression on those of `given`.
 
-    The interval is Fisher's, for so many `independent` models, with the variance of Fieller et al. 1957.
+    The interval is Fisher's, with each of the `clusters` as one model, and the variance of Fieller et al. 1957.
     """
     from scipy.stats import rankdata  # It is slow to import, and `rank` does without it.
 
+    kept = known(x, y, *given.T)
+    if not given.size or kept.sum() < FEWEST_MODELS:
+        return Statistic(reason="a partial correlation needs a training loss, a hyperparameter or --given")
+    x, y, given = x[kept], y[kept], given[kept]
     targets, regressors = (rankdata(columns, axis=0) - (len(x) + 1) / 2 for columns in (np.stack([x, y], 1), given))
     coefficients, _, rank, _ = np.linalg.lstsq(regressors, targets, rcond=None)
     left = targets - regressors @ coefficients
@@ -81,7 +85,7 @@ def partial_correlation(x: Floats, y: Floats, given: Floats, independent: int) -
     if len(x) < rank + 3 or (sizes <= 1e-6 * np.linalg.norm(targets, axis=0)).any():
         return Statistic(reason="nothing is left to correlate once the given columns are known")
     value = float((left[:, 0] @ left[:, 1] / sizes.prod()).clip(-1, 1))
-    freedom = independent - 3 - rank
+    freedom = len(np.unique(clusters[kept])) - 3 - rank
     if freedom < 1:
         return Statistic(value, reason="too few models for an interval, for so many given columns")
     low, high = np.tanh(np.arctanh(value * (1 - 1e-12)) + np.array([-1.96, 1.96]) * np.sqrt(1.06 / freedom))

@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from vprobe.stats.kendall import Floats, Ints
 
-FEWEST_FOR_INTERVAL = 5
+FEWEST_MODELS, FEWEST_FOR_INTERVAL = 3, 5
 FOLDS = 20
 MOST_RESAMPLES, FEWEST_RESAMPLES = 1000, 200
 NO_WIDTH = 1e-6

@@ -10,6 +10,11 @@ BLOCK = 128
 _EARLIER = np.tri(BLOCK, k=-1, dtype=bool)
 
 
+def known(*columns: Floats) -> np.ndarray:
+    """For each model, whether it has a value in all of these columns."""
+    return np.logical_not(np.isnan(columns).any(0))
+
+
 def ranks(values: Floats | Ints) -> Ints:
     """Each value's place among the distinct ones."""
     return np.unique(values, return_inverse=True)[1]

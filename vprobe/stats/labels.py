@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from vprobe.records.estimate import Answers
-from vprobe.stats.intervals import Statistic
-from vprobe.stats.kendall import Floats, tau
+from vprobe.stats.intervals import FEWEST_MODELS, Statistic
+from vprobe.stats.kendall import Floats, known, tau
+from vprobe.tables.model import TEST_ACCURACY, ModelRow, numbers_of
 
 SPLITS = 100
 MOST_MODELS = 200
@@ -85,17 +87,48 @@ def _directions(values: Floats) -> Floats:
     return signs / np.linalg.norm(signs, axis=-1, keepdims=True).clip(1)
 
 
-def why_not_comparable(answers: Sequence[Answers | None]) -> str | None:
-    """Why these are not all answers to one test set that can be halved, or None if they are."""
-    known = [found for found in answers if found is not None]
-    if len(known) < len(answers):
-        return "a worth in labels needs each test example's outcome, which tables and older records lack"
-    if len({(found.inputs, found.count) for found in known}) > 1:
-        return "a worth in labels needs one test set for all the models"
-    return None if known[0].count >= FEWEST_EXAMPLES else f"a worth in labels needs {FEWEST_EXAMPLES} test examples"
+class TestResults:
+    """What is known of each model on its test set: the set's size, the accuracy, and perhaps each answer."""
+
+    def __init__(self, models: Sequence[ModelRow], test_size: int | None, seed: int) -> None:
+        self.sizes = np.array([test_size or model.test_size or np.nan for model in models])
+        self._accuracies = numbers_of(models, TEST_ACCURACY)
+        self._models, self._seed = models, seed
+        self._trials = cache(self._new_trials)
+
+    def worth(self, x: Floats, y: Floats, measured: Statistic) -> Worth:
+        """How many held-out labels x is worth, given its τ with a `y` in units of accuracy."""
+        trials = self._trials(*np.flatnonzero(known(x, y)).tolist())
+        if isinstance(trials, str):
+            return Worth(reason=trials)
+        return trials.worth(x, y, (y + self._accuracies).round(12), measured)
+
+    def ceiling(self, gaps: Floats) -> tuple[Statistic, bool]:
+        """The noise ceiling of accuracy gaps, and whether it is from answers. Else errors count as independent."""
+        positions = np.flatnonzero(known(self.sizes, gaps))
+        if len(positions) < FEWEST_MODELS or not 0 < gaps[positions].var() < np.inf:
+            return Statistic(reason="it needs the test set's size (--test-size) and accuracy gaps that differ"), False
+        trials = self._trials(*positions.tolist())
+        if isinstance(trials, LabelTrials):
+            return _ceiling(gaps[trials.positions], trials.noise()), True
+        accuracies, draws = self._accuracies[positions], max(3, min(200, 20_000 // len(positions)))
+        errors = np.sqrt((accuracies * (1 - accuracies)).clip(0) / self.sizes[positions])
+        noise = np.random.default_rng(self._seed).normal(0, errors, (draws, len(errors)))
+        return _ceiling(gaps[positions], noise), False
+
+    def _new_trials(self, *positions: int) -> LabelTrials | str:
+        """The trials on these models, or why their answers are not all to one test set that can be halved."""
+        answers = [found for at in positions if (found := self._models[at].test_answers)]
+        if len(answers) < len(positions):
+            return "a worth in labels needs each test example's outcome, which tables and older records lack"
+        if len({(found.inputs, found.count) for found in answers}) > 1:
+            return "a worth in labels needs one test set for all the models"
+        if answers[0].count < FEWEST_EXAMPLES:
+            return f"a worth in labels needs {FEWEST_EXAMPLES} test examples"
+        return LabelTrials(answers, np.array(positions), self._seed)
 
 
-def ceiling(gaps: Floats, noise: Floats) -> float:
+def _ceiling(gaps: Floats, noise: Floats) -> Statistic:
     """The τ that true gaps would score against measured ones. Those seen are shrunk, since they hold the noise too."""
     truth = gaps * np.sqrt(max(1e-9, 1 - noise.var(1, ddof=1).mean() / gaps.var(ddof=1)))
-    return float(np.mean([tau(truth, truth + errors) for errors in noise]))
+    return Statistic(float(np.mean([tau(truth, truth + errors) for errors in noise])))

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from vprobe.stats.design import Design
 from vprobe.stats.intervals import Statistic, by_jackknife
 from vprobe.stats.kendall import Floats, Ints, group_numbers, ranks
 
@@ -36,9 +37,6 @@ class Pairs:
         self.second = np.concatenate([order[start:end] for start, end in zip(starts, ends, strict=True)])
         self.group = groups[self.first]
 
-    def __len__(self) -> int:
-        return len(self.first)
-
     @cached_property
     def independent(self) -> int:
         """About how many pairs say anything that the other pairs do not."""
@@ -51,7 +49,7 @@ class Pairs:
 
     def granulated(self, x: Floats, y: Floats, folds: Ints) -> Floats:
         """Ψ along this axis, the mean agreement averaged over groups; then the same without each fold."""
-        if not len(self):
+        if not len(self.first):
             return np.full(int(folds.max()) + 2, np.nan)
         agreement = self.agreement(x, y)
         sums = self._by_group(np.nan_to_num(agreement), folds)
@@ -90,18 +88,39 @@ def known_means(rows: Floats) -> Floats:
     return np.nansum(rows, 0) / np.where(counts > 0, counts, np.nan)
 
 
-def psi(left_out: Floats, differing_in: str, cases: int) -> Statistic:
+class Axes:
+    """The pairs along each hyperparameter of a sweep, or the `reason` why there are none."""
+
+    def __init__(self, design: Design) -> None:
+        self.names = list(design.values)
+        self.reason = None if self.names else "no hyperparameter is known to vary: name them with --hparams"
+        try:
+            self.pairs = [Pairs(design.levels, axis) for axis in range(len(self.names))]
+        except MemoryError as error:
+            self.reason = str(error)
+
+    def psi(self, x: Floats, y: Floats, folds: Ints) -> tuple[Statistic, dict[str, Statistic]]:
+        """Ψ over all the hyperparameters, and along each."""
+        if self.reason:
+            return Statistic(reason=self.reason), dict.fromkeys(self.names, Statistic(reason=self.reason))
+        along = np.array([pairs.granulated(x, y, folds) for pairs in self.pairs])
+        counts = [pairs.independent for pairs in self.pairs]
+        overall = _with_interval(known_means(along), "one hyperparameter", min(sum(counts), len(x) - 1))
+        return overall, dict(zip(self.names, map(_with_interval, along, self.names, counts), strict=True))
+
+    def sign_error(self, x: Floats, y: Floats, test_sizes: Floats) -> SignError:
+        """The sign error of Dziugaite et al. 2020, for a `y` in units of accuracy."""
+        if self.reason or np.isnan(test_sizes).all():
+            return SignError(reason=self.reason or "the sign error needs the test set's size (--test-size)")
+        errors = np.concatenate([[], *(each.sign_errors(x, y, test_sizes) for each in self.pairs if len(each.first))])
+        if not len(errors):
+            return SignError(reason="the sign error needs configurations of four seeds whose accuracies differ clearly")
+        mean, p90, most = map(float, (errors.mean(), np.percentile(errors, 90), errors.max()))
+        return SignError(mean, p90=p90, max=most, environments=len(errors))
+
+
+def _with_interval(left_out: Floats, differing_in: str, cases: int) -> Statistic:
     """Ψ with its interval, from the values of `Pairs.granulated` on so many independent pairs."""
     if np.isnan(left_out[0]):
         return Statistic(reason=f"no two models differ in {differing_in} alone")
     return by_jackknife(left_out, -1, 1, cases)
-
-
-def sign_error(axes: list[Pairs], x: Floats, y: Floats, test_sizes: Floats) -> SignError:
-    """The sign error of Dziugaite et al. 2020, for a `y` in units of accuracy."""
-    if np.isnan(test_sizes).all():
-        return SignError(reason="the sign error needs the test set's size (--test-size)")
-    errors = np.concatenate([[], *(pairs.sign_errors(x, y, test_sizes) for pairs in axes if len(pairs))])
-    if not len(errors):
-        return SignError(reason="the sign error needs configurations of four seeds whose accuracies differ clearly")
-    return SignError(errors.mean(), p90=float(np.percentile(errors, 90)), max=errors.max(), environments=len(errors))

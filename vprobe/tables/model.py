@@ -50,6 +50,7 @@ GAPS = {
     "worst_case": Target("worst_case_gap", "worst-case gap"),
 }
 TARGETS = GAPS | {TEST_ACCURACY: Target("test_error", "test error")}
+IN_ACCURACY = ("accuracy", TEST_ACCURACY)
 
 
 @dataclass
