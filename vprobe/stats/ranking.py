@@ -1,7 +1,7 @@
 """The table of scores that stored records and racing models both fill, with its order and its test of ties."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -99,26 +99,19 @@ def told_apart(scores: Sequence[Score], judged: int, least_stderrs: float = 0) -
     variances = stderrs[:judged, None] ** 2 + stderrs**2
     welch_terms = stderrs**4 * own_inverse_freedom
     inverse_freedom = (welch_terms[:judged, None] + welch_terms) / np.maximum(variances**2, 1e-300)
-    for first, second in _paired_blocks(scores, judged):
-        cells = np.ix_(first, second)
-        variances[cells] = _paired_variances([scores[at] for at in first], [scores[at] for at in second])
-        inverse_freedom[cells] = own_inverse_freedom[second]
+    for inputs in {score.inputs for score in scores[:judged]} - {None}:
+        paired = np.flatnonzero([score.inputs == inputs for score in scores])
+        first = paired[paired < judged]
+        # Only so many scores are unpacked at once.
+        for second in np.array_split(paired, math.ceil(len(paired) / MOST_ALL_TIED)):
+            cells = np.ix_(first, second)
+            variances[cells] = _paired_variances([scores[at] for at in first], [scores[at] for at in second])
+            inverse_freedom[cells] = own_inverse_freedom[second]
     # The quantile is smooth in the inverse of the degrees of freedom, so a small table serves every pair.
     grid = np.linspace(1e-9, 1, 200)
     pairs = max(1, math.comb(len(scores), 2))
     quantiles = np.interp(inverse_freedom, grid, stdtrit(1 / grid, 1 - 0.025 / pairs))
     return np.abs(values[:judged, None] - values) > quantiles.clip(least_stderrs) * np.sqrt(variances)
-
-
-def _paired_blocks(scores: Sequence[Score], judged: int) -> Iterator[tuple[list[int], list[int]]]:
-    """Positions of judged scores, and of others on the same inputs, few enough to unpack at once."""
-    by_inputs: dict[str | None, list[int]] = {}
-    for position, score in enumerate(scores):
-        by_inputs.setdefault(score.inputs, []).append(position)
-    for inputs, positions in by_inputs.items():
-        if inputs is not None and (first := [position for position in positions if position < judged]):
-            for start in range(0, len(positions), MOST_ALL_TIED):
-                yield first, positions[start : start + MOST_ALL_TIED]
 
 
 def _paired_variances(first: list[Score], second: list[Score]) -> Floats:
