@@ -61,10 +61,8 @@ class Means:
         for index, (one, column) in enumerate(zip(axes, self.columns, strict=True)):
             for line in dict.fromkeys(key[1:] for key in self.means):
                 points = {ticks.index(key[0]): row[index] for key, row in self.means.items() if key[1:] == line}
-                heights = [math.nan if point.value is None else point.value for point in points.values()]
-                errors = [point.stderr or 0 for point in points.values()]
                 label = ", ".join(f"{name} = {value}" for name, value in zip(self.by[1:], line, strict=True))
-                one.errorbar(list(points), heights, errors, marker="o", capsize=3, label=" " + plots.literal(label))
+                plots.error_bars(one, points, " " + plots.literal(label))
             one.set_xticks(range(len(ticks)), map(plots.literal, ticks))
             one.set(xlabel=plots.literal(self.by[0]), ylabel=plots.literal(column))
         if len(self.by) > 1:

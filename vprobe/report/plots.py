@@ -50,6 +50,13 @@ def panels(count: int, width: float, height: float, across: int = 4) -> tuple[Fi
     return figure, axes
 
 
+def error_bars(axes: Any, points: Mapping[Any, Estimate], label: str) -> None:
+    """Draw a line through some estimates, with their standard errors."""
+    heights = np.array([point.value for point in points.values()], dtype=float)
+    errors = [point.stderr or 0 for point in points.values()]
+    axes.errorbar(list(points), heights, errors, marker="o", capsize=3, label=label)
+
+
 def save_all(analysis: Analysis, folder: Path, suffix: str) -> None:
     """Save the intervals, the scatter plots and the heat map of each target."""
     for gap in analysis.targets:
@@ -108,14 +115,8 @@ def _round_ticks(axes: Any, values: np.ndarray) -> None:
         axes.xaxis.get_major_locator().set_params(numticks=5)
         return
     axes.locator_params(nbins=4, steps=[1, 2, 5, 10])
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(_tick_text)
-
-
-def _tick_text(value: float, _: object) -> str:
-    if not value or 1e-3 <= abs(value) < 1e5:
-        return f"{value:z.10g}".replace("-", "−")
-    return np.format_float_scientific(value, 9, trim="-", exp_digits=1).replace("+", "").replace("-", "−")
+    axes.xaxis.set_major_formatter("{x:z.10g}")
+    axes.yaxis.set_major_formatter("{x:z.10g}")
 
 
 def heat_map(analysis: Analysis, gap: str) -> Figure:
@@ -144,8 +145,7 @@ def families(found: Mapping[tuple[int, int, float], Estimate]) -> Figure:
         other = f", width {width}" if by_share else pruning
         lines.setdefault(f"depth {depth}{other}", {})[kept if by_share else width] = estimate
     for label, line in lines.items():
-        heights = [np.nan if estimate.value is None else estimate.value for estimate in line.values()]
-        axes.errorbar(list(line), heights, [e.stderr or 0 for e in line.values()], marker="o", label=label)
+        error_bars(axes, line, label)
     axes.axhline(next(iter(found.values())).details["ceiling"], color="black", linestyle=":", label="ceiling, H[N|Y]")
     axes.set_xlim(min(line) / 1.2, max(line) * 1.2)
     axes.set_xscale("log", base=2)
