@@ -12,12 +12,10 @@ from vprobe.errors import InputError, listed, unknown
 from vprobe.notes import warn
 from vprobe.records.estimate import Estimate
 from vprobe.records.measure_names import GROUPS
-from vprobe.tables.cells import numeric_share, words
+from vprobe.tables.cells import as_text, numeric_share, words
 from vprobe.tables.files import read_tables
 from vprobe.tables.model import FITS, SEEDS, TARGETS, TRAITS, ModelRow, Question
-from vprobe.tables.model_cells import ColumnCells, cells_of_file, cells_of_frame
-
-Columns = dict[str, ColumnCells]
+from vprobe.tables.model_cells import ColumnCells, Columns, columns_of
 
 KEYS = ("sha256", "checkpoint", "checkpoint_path", "ckpt", "path", "file", "run_id", "run", "id", "name", "model")
 _NEVER_MEASURES = {*KEYS, *FITS, *(target.column for target in TARGETS.values())}
@@ -37,16 +35,22 @@ def models_in_file(path: Path, question: Question, may_join: bool) -> list[Model
     """The models in a table file. Of several sheets, the one with a documented or renamed column is read."""
     telling = {*FITS, *KEYS, *map(words, question.columns.values())}
     tables = read_tables(path)
-    tables = [table for table in tables if telling & {words(str(name)) for name in table.frame}] or tables[:1]
-    if len(tables) > 1:
-        names = listed(table.name for table in tables)
+    table, *others = [each for each in tables if telling & {words(str(name)) for name in each.frame}] or tables[:1]
+    if others:
+        names = listed(each.name for each in (table, *others))
         raise InputError(f"{path}: several sheets hold models ({names}). Save the one that you mean alone.")
-    return _models(tables[0].origin, cells_of_file(tables[0]), question, may_join)
+    texts = table.written(list(table.frame))
+    # Where commas are both the delimiter and the decimal mark, pandas has taken 1.234 for a fraction.
+    values = texts if table.decimal == "," else table.frame
+    columns = columns_of(table.origin, values, texts, table.row_names, table.decimal)
+    return _models(table.origin, columns, question, may_join)
 
 
 def models_in_frame(frame: pd.DataFrame, question: Question, may_join: bool) -> list[ModelRow]:
-    """The models in a DataFrame."""
-    return _models("the DataFrame", cells_of_frame("the DataFrame", frame), question, may_join)
+    """The models in a DataFrame. A named index is one of its columns."""
+    origin, values = "the DataFrame", frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    values.index += 1
+    return _models(origin, columns_of(origin, values, as_text(values), frame.index), question, may_join)
 
 
 def _models(origin: str, columns: Columns, question: Question, may_join: bool) -> list[ModelRow]:

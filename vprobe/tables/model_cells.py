@@ -11,8 +11,7 @@ import pandas as pd
 
 from vprobe.errors import InputError
 from vprobe.notes import warn
-from vprobe.tables.cells import as_text, numbers_in, numeric_share, refuse
-from vprobe.tables.files import StoredTable
+from vprobe.tables.cells import numbers_in, numeric_share, refuse
 from vprobe.tables.grid import SUMMARIES
 
 _CLOSING = SUMMARIES | {"all", "overall"}
@@ -47,24 +46,11 @@ class ColumnCells:
         refuse(self.texts, self.origin, wrong, cause)
 
 
-def cells_of_file(table: StoredTable) -> dict[str, ColumnCells]:
-    """The columns of a file's table, by name."""
-    texts = table.written(list(table.frame))
-    # Where commas are both the delimiter and the decimal mark, pandas has taken 1.234 for a fraction.
-    values = texts if table.decimal == "," else table.frame
-    return _columns(table.origin, values, texts, table.row_names, table.decimal)
+Columns = dict[str, ColumnCells]
 
 
-def cells_of_frame(origin: str, frame: pd.DataFrame) -> dict[str, ColumnCells]:
-    """The columns of a DataFrame, by name. A named index is one of them."""
-    values = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-    values.index += 1
-    return _columns(origin, values, as_text(values), frame.index, decimal="")
-
-
-def _columns(
-    origin: str, values: pd.DataFrame, texts: pd.DataFrame, row_names: Any, decimal: str
-) -> dict[str, ColumnCells]:
+def columns_of(origin: str, values: pd.DataFrame, texts: pd.DataFrame, row_names: Any, decimal: str = "") -> Columns:
+    """A table's columns by name, from its cells as pandas reads them and as they were written."""
     if values.empty:
         raise InputError(f"{origin}: the table has no rows. Give one row a model.")
     texts = texts.map(_unwrapped)
@@ -75,7 +61,7 @@ def _columns(
         warn("summary_rows", f"{origin}: some rows are taken for summaries, and left out: {names}")
     kept = [place for place in range(len(texts)) if place not in summaries]
     whole_row = re.compile(rf"\n(?:[^,\n]*,(?! )){{{max(2, texts.shape[1] - 1)}}}")
-    columns: dict[str, ColumnCells] = {}
+    columns: Columns = {}
     for place, title in enumerate(texts):
         name = _unwrapped(str(title))
         own = values.iloc[kept, place].map(_unwrapped).rename(name)
