@@ -10,8 +10,7 @@ from markdown_it import MarkdownIt
 import vprobe
 from tests.made import record
 from vprobe.records.identity import Identity
-from vprobe.report.fragment import fragment
-from vprobe.report.markup import latex_document
+from vprobe.report.markup import fragment, latex_document
 from vprobe.text_table import NumberCell, Table
 
 NAMES = [

@@ -10,7 +10,7 @@ from vprobe.errors import naming
 from vprobe.files import check_suffix, write_atomically
 from vprobe.records.measure_names import expanded
 from vprobe.report import cautions, output, sections
-from vprobe.report.fragment import fragment
+from vprobe.report.markup import fragment
 from vprobe.report.verdict import sentences
 from vprobe.stats.comparison import Comparison, compare
 from vprobe.tables.model import Question
@@ -43,7 +43,7 @@ class Correlation(Comparison):
 
     def save(self, path: str | Path) -> None:
         """Write .md, .tex, .csv, .json or .html, as the suffix says."""
-        output.save_report(self, Path(path))
+        write_atomically(Path(path), output.WRITERS[check_suffix(Path(path), output.SUFFIXES)](self))
 
     def save_fragment(self, path: str | Path, caption: str | None = None, label: str | None = None) -> None:
         """Write the main table for LaTeX's \\input. `caption` is LaTeX, and `label` defaults to tab:STEM."""

@@ -5,10 +5,12 @@ import html
 import io
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from vprobe.text_table import Table
+from vprobe.errors import UsageError
+from vprobe.records.measure_names import readable
+from vprobe.text_table import NumberCell, Table
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''", "`": r"\`{}"}
@@ -53,7 +55,7 @@ def latex_text(text: str) -> str:
     return re.sub(r"(?<![\w-])-(?=\d)", "$-$", "".join(map(one, text))).replace("--", "-{}-")
 
 
-def tabular(header: list[str], rows: list[list[str]]) -> str:
+def _tabular(header: list[str], rows: list[list[str]]) -> str:
     """A booktabs table of cells that are LaTeX already, shrunk if it is wider than the page."""
     first, *others = (" & ".join(row) + r" \\" for row in (header, *rows))
     shrunk = r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
@@ -65,13 +67,44 @@ def latex(table: Table) -> str:
     """A table in LaTeX, under its title and above its notes."""
     header, *rows = (list(map(latex_text, row)) for row in (table.header, *table.rows))
     notes = (rf"\smallskip\noindent {latex_text(note)}" for note in table.footnotes)
-    return "\n\n".join([rf"\subsection*{{{latex_text(table.title)}}}", tabular(header, rows), *notes, ""])
+    return "\n\n".join([rf"\subsection*{{{latex_text(table.title)}}}", _tabular(header, rows), *notes, ""])
 
 
 def latex_document(parts: Iterable[str]) -> str:
     """A LaTeX document of these parts, which compiles by itself."""
     preamble = [r"\documentclass{article}", r"\usepackage{booktabs,graphicx}", r"\begin{document}"]
     return "\n".join([*preamble, *parts, r"\end{document}", ""])
+
+
+def fragment(table: Table, caption: str | None, label: str) -> str:
+    """A LaTeX table with readable names, and the best of each column in bold. `caption` is the user's own LaTeX."""
+    if not re.fullmatch(r"[\w:.-]+", label, re.ASCII):
+        raise UsageError(f"{label!r} cannot be a LaTeX label. Use letters, digits and : . _ -")
+    names, *columns = ([row[place] for row in table.rows] for place in range(len(table.header)))
+    rows = zip((latex_text(readable(name)) for name in names), *map(_with_best_in_bold, columns), strict=True)
+    header = [latex_text(heading.replace("_", " ")) for heading in table.header]
+    return "\n".join(
+        [
+            r"% It needs \usepackage{booktabs,graphicx}.",
+            r"\begin{table}[tbp]",
+            r"\centering\small",
+            rf"\caption{{{caption or latex_text(table.title)}}}",
+            rf"\label{{{label}}}",
+            _tabular(header, list(map(list, rows))),
+            # Why a statistic is missing is for the author, who reads it in the terminal.
+            *(rf"\par\smallskip{{\footnotesize {latex_text(note)}\par}}" for note in table.notes),
+            "\\end{table}\n",
+        ]
+    )
+
+
+def _with_best_in_bold(column: list[str]) -> Iterator[str]:
+    best = max((cell.number for cell in column if isinstance(cell, NumberCell)), default=None)
+    for cell in column:
+        if isinstance(cell, NumberCell) and cell.number == best:
+            yield rf"\textbf{{\boldmath {latex_text(cell.lead)}}}" + latex_text(cell.removeprefix(cell.lead))
+        else:
+            yield latex_text(cell)
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:

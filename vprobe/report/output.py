@@ -1,10 +1,10 @@
-"""Write a correlation report in the format that a file's suffix names."""
+"""A correlation report in each format that a file's suffix may name."""
 
 import json
 from pathlib import Path
 from typing import Any
 
-from vprobe.files import check_suffix, jsonable, write_atomically
+from vprobe.files import jsonable, write_atomically
 from vprobe.records.estimate import Estimate
 from vprobe.report import markup, sections
 from vprobe.report.page import page
@@ -13,14 +13,7 @@ from vprobe.stats.analysis import Analysis, Predictor
 from vprobe.stats.comparison import Comparison
 from vprobe.tables.model import FITS, IN_ACCURACY, TRAITS, measure_columns
 
-SUFFIXES = (".md", ".tex", ".csv", ".json", ".html")
 _WITH_INTERVALS = ("tau", "behind", "psi", "cmi", "ahead", "adds", "labels_worth")
-
-
-def save_report(result: Comparison, path: Path) -> None:
-    """Write a report in the format of the path's suffix, whole or not at all."""
-    writers = {".md": _markdown, ".tex": _latex, ".csv": _csv, ".json": _json, ".html": page}
-    write_atomically(path, writers[check_suffix(path, SUFFIXES)](result))
 
 
 def save_models(result: Comparison, path: Path) -> None:
@@ -133,3 +126,7 @@ def _csv(result: Comparison) -> str:
 
 def _json(result: Comparison) -> str:
     return json.dumps(as_dict(result), indent=1, allow_nan=False) + "\n"
+
+
+WRITERS = {".md": _markdown, ".tex": _latex, ".csv": _csv, ".json": _json, ".html": page}
+SUFFIXES = tuple(WRITERS)
