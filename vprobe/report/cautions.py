@@ -12,7 +12,7 @@ from vprobe.errors import listed
 from vprobe.notes import OTHER, Note
 from vprobe.records.estimate import Answers
 from vprobe.stats.analysis import Analysis
-from vprobe.tables.model import MeasureColumn, ModelRow
+from vprobe.tables.model import MeasureColumn, ModelRow, numbers_of
 
 UNEQUAL_FIT = 0.1
 FEWEST_ERRORS, MOST_MODELS_COMPARED = 20, 8
@@ -35,7 +35,7 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
     yield from map(str, _about_folds(analysis.models))
     if analysis.design.shares_runs and len(set(analysis.design.clusters)) == len(analysis.models):
         yield "the checkpoints come from a few runs and are not independent, so the intervals are too narrow"
-    fits = [fit for fit in analysis.column("train_accuracy") if not np.isnan(fit)]
+    fits = [fit for fit in numbers_of(analysis.models, "train_accuracy") if not np.isnan(fit)]
     if fits and max(fits) - min(fits) > UNEQUAL_FIT:
         yield (
             f"the models fit their training sets very unequally (accuracy {min(fits):.2f} to {max(fits):.2f}), "

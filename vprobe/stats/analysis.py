@@ -72,9 +72,10 @@ class Analysis:
     def __init__(self, models: Sequence[ModelRow], left_out: dict[str, int], question: Question) -> None:
         self.models, self.left_out, self.design = models, left_out, Design(models, question.hparams)
         self.notes: list[str] = []
-        targets = {name: self.column(target.column) for name, target in TARGETS.items()}
+        targets = {name: numbers_of(models, target.column) for name, target in TARGETS.items()}
         self.targets = {name: values for name, values in targets.items() if not np.isnan(values).all()}
         self.target = question.target if question.target in self.targets else next(iter(self.targets))
+        self._accuracies = accuracies = numbers_of(models, "test_accuracy")
         self.columns = measure_columns(models)
         if question.measures is not None:
             self.columns = [c for name in dict.fromkeys(question.measures) for c in self.columns if c.measure == name]
@@ -92,7 +93,6 @@ class Analysis:
             self._add_partial_correlations(target)
             self._compare_with_leader(target)
             self._compare_with_reference(target)
-        accuracies = self.column("test_accuracy")
         self.random_regret = np.nanmax(accuracies) - np.nanmean(accuracies) if "accuracy" in self.targets else None
         self.ceiling, self.ceiling_is_from_answers = self._test.ceiling(targets["accuracy"])
 
@@ -100,10 +100,6 @@ class Analysis:
     def predictors(self) -> list[Predictor]:
         """The measures, then the hyperparameters."""
         return self.measures + self.rivals
-
-    def column(self, name: str) -> Floats:
-        """A fit or a gap of each model."""
-        return numbers_of(self.models, name)
 
     def _named(self, name: str | None) -> Predictor | None:
         """The measure of this title, or the only one of this name. A group of models may lack it."""
@@ -127,7 +123,7 @@ class Analysis:
             predictor.reason = next((estimate.reason for estimate in estimates if estimate.reason), "it has no values")
         elif "accuracy" in self.targets:
             chosen = best_first(stored_rows(self.models, column))[0].model
-            lost = np.nanmax(self.column("test_accuracy")) - chosen.number("test_accuracy")
+            lost = np.nanmax(self._accuracies) - chosen.number("test_accuracy")
             predictor.regret = None if np.isnan(lost) else float(lost)
         return predictor
 
@@ -165,7 +161,7 @@ class Analysis:
 
     def _add_partial_correlations(self, target: str) -> None:
         """Find what each measure adds to the given one, or else to the training loss and the hyperparameters."""
-        losses = self.column("train_loss")
+        losses = numbers_of(self.models, "train_loss")
         usual = [self.design.regressors(), *([] if np.isnan(losses).all() else [losses])]
         given = np.column_stack([self.given.values_for(target)] if self.given else usual)
         for measure in with_tau(self.measures, target):
