@@ -106,3 +106,46 @@ def test_an_option_that_would_do_nothing_is_refused(tmp_path):
         vprobe.assess(small_mlp(), blobs(), flags={"train_size": 30})
     with pytest.raises(vprobe.InputError, match="take a tokenizer by name"):
         vprobe.assess(tmp_path / "m.pt", "digits", tokenizer=str.split)
+
+
+def test_a_function_gets_every_column_but_the_label():
+    table = reviews().assign(stars=lambda rows: np.arange(len(rows)) % 5)
+
+    def function(rows):
+        assert list(rows) == ["text", "stars"]
+        return np.stack([rows.stars, -rows.stars, rows.text.str.len()], 1).astype(float)
+
+    assert vprobe.measure(function, table[["text", "stars", "label"]], measures=[]).data.train_size == len(table)
+
+
+def test_stored_embeddings_are_neither_ranked_nor_assessed():
+    with pytest.raises(vprobe.InputError, match="stored embeddings"):
+        vprobe.assess(None, blobs())
+
+
+def test_a_generator_of_stand_ins_loses_no_digit_of_a_cell_that_it_leaves_alone():
+    table = pd.DataFrame({"seconds": 1.7e9 + np.arange(90), "x": np.arange(90) % 3.0})
+    seen = set()
+
+    def function(rows):
+        seen.update(rows.seconds)
+        return np.eye(3)[rows.x.round().astype(int)]
+
+    def shifted(x, labels):
+        return x + torch.tensor([0, 0.1])
+
+    vprobe.measure(function, (table, table.x.astype(int)), measures="gap_score", stand_ins=shifted)
+    assert seen == set(table.seconds)
+
+
+def test_a_scaler_gets_stand_ins_in_the_spelling_of_the_file(cli):
+    Path("net.py").write_text(
+        "import numpy as np, torch\n"
+        "def net(): return torch.nn.Linear(2, 2)\n"
+        "def scale(rows): return np.stack([rows.iloc[:, 1] == word for word in (' aaa', ' bbb')], 1)\n"
+    )
+    lines = [f"{row / 7:.3f}, {('aaa', 'bbb')[row % 2]}, {row % 2}" for row in range(80)]
+    Path("t.csv").write_text("\n".join(["x, word, label", *lines]))
+    torch.save({"weight": 9 * torch.eye(2), "bias": torch.zeros(2)}, "m.pt")
+    flags = {"model": "net.py:net", "scaler": "net.py:scale"}
+    assert vprobe.assess("m.pt", "t.csv", flags=flags, stand_ins="swap").stand_in_accuracy == 1

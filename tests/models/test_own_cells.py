@@ -275,3 +275,39 @@ def test_two_trees_that_both_memorize_are_two_models():
     x, labels = np.stack([NOISE, NOISE**2, PLACE], 1), np.arange(140) % 2
     trees = [RandomForestClassifier(1, bootstrap=False, random_state=seed).fit(x, labels) for seed in (0, 1)]
     assert len({vprobe.measure(tree, (x, labels), measures=[]).identity.weights for tree in trees}) == 2
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((1, 8, 8), "float32"), ((8, 8, 3), "float64"), ((8, 8), "uint8"), ((8, 8, 3), "uint8")]
+)
+def test_an_estimator_gets_images_and_their_stand_ins_with_the_users_axes_and_scale(shape, dtype):
+    y = np.arange(120) % 2
+    x = np.random.default_rng(0).uniform(0, 0.3, (120, *shape)) + 0.5 * y.reshape(-1, 1, 1, *[1] * (len(shape) - 2))
+    x = (255 * x if dtype == "uint8" else x).astype(dtype)
+    np.savez("images.npz", x_train=x, y_train=y)
+    Path("load.py").write_text(
+        "import numpy as np\n"
+        "class Brightness:\n"
+        "    classes_ = [0, 1]\n"
+        "    def predict(self, x):\n"
+        f"        assert (x.shape[1:], x.dtype) == ({shape}, {dtype!r})\n"
+        f"        return (x.reshape(len(x), -1).mean(1) > {x.mean()}).astype(int)\n"
+        "def load(path): return Brightness()\n"
+    )
+    joblib.dump({}, "model.joblib")
+    assessed = vprobe.assess("model.joblib", "images.npz", flags={"model": "load.py:load"}, stand_ins="swap")
+    assert assessed.stand_in_accuracy == 1
+
+
+def test_a_model_that_predicts_its_outputs_numbers_is_read_so_in_every_batch():
+    class Numbering:
+        classes_ = (1, 2, 3)
+
+        def predict_proba(self, x):
+            return np.eye(3)[x[:, 0].astype(int)]
+
+        def predict(self, x):
+            return self.predict_proba(x).argmax(1)
+
+    outputs = np.sort(np.arange(6000) % 3)
+    assert accuracy_in_memory(Numbering(), np.stack([outputs, outputs], 1).astype(float), outputs + 1) == 1

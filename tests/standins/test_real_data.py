@@ -79,7 +79,7 @@ def test_rows_that_smote_blended_are_left_out():
     neighbours = rare[torch.cdist(rare, rare).argsort(1)[own, 1 + place]]
     blends = rare[own].lerp(neighbours, torch.rand(300, 1, generator=generator))
     sample = pool_of((torch.cat([x, blends]), torch.cat([y, torch.zeros(300).long()]))).sample
-    assert set(range(340)) <= set(sample.rows.tolist()) and len(sample) <= 341
+    assert sorted(sample.rows.tolist()) == list(range(340))
 
 
 def test_rows_that_lie_on_lines_by_nature_all_stay():

@@ -17,7 +17,7 @@ from vprobe.records.check import Check
 from vprobe.records.estimate import Estimate
 from vprobe.standins.making import StandIns, make
 
-NORMAL_90 = 1.645
+NORMAL_90, NORMAL_80 = 1.645, 1.28
 SECOND_GENERATION = 2000
 # A model that leads the best pilot by this much is unlike the pilots, and their errors say nothing of its own.
 FAR_AHEAD = 0.2
@@ -51,8 +51,9 @@ def corrected(on_stand_ins: float, check: Check, second_drop: Callable[[], float
     unlikeness = min(1.0, max(0.0, (on_stand_ins - check.best_pilot) / FAR_AHEAD))
     drop = second_drop() if unlikeness else 0.0
     # The pilots' bias is taken off as far as they agree on it. The rest of it widens the interval.
-    agreed_bias = check.bias**3 / max(1e-12, check.bias**2 + check.spread**2)
-    like_pilots = -agreed_bias, 1.28 * math.hypot(check.spread, check.bias - agreed_bias)
+    agreement = check.bias**2 / max(1e-12, check.bias**2 + check.spread**2)
+    agreed_bias = agreement * check.bias
+    like_pilots = -agreed_bias, NORMAL_80 * math.hypot(check.spread, check.bias - agreed_bias)
     far_ahead = DAMAGE_SHARE * drop - max(0.0, agreed_bias), math.hypot(DAMAGE_MARGIN * drop, max(0.0, check.bias))
     correction, margin = (near + unlikeness * (far - near) for near, far in zip(like_pilots, far_ahead, strict=True))
     return on_stand_ins + correction, margin

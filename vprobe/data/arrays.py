@@ -114,11 +114,13 @@ def _inputs(archive: zipfile.ZipFile, name: str, path: Path, split: str) -> Inpu
         _require_finite(inputs, f"{path}: {name.removesuffix('.npy')}", split)
     first = inputs[:256]
     raw = inputs.dtype == np.uint8 or (inputs.dtype.kind == "f" and first.min() >= 0 and first.max() <= 1)
+    held_as = np.empty_like(inputs[:0], subok=False)
     if inputs.ndim == 3 and inputs.dtype == np.uint8:
         inputs = inputs[:, None]
     elif inputs.ndim == 4 and inputs.shape[1] not in (1, 3) and inputs.shape[3] in (1, 3, 4):
         inputs = inputs[..., :3].transpose(0, 3, 1, 2)
-    return Images(ImageArray(inputs)) if raw and inputs.ndim == 4 and inputs.shape[1] in (1, 3) else Array(inputs)
+    are_images = raw and inputs.ndim == 4 and inputs.shape[1] in (1, 3)
+    return Images(ImageArray(inputs), held_as=held_as) if are_images else Array(inputs)
 
 
 def cifar_binary_folder(root: Path) -> Path | None:

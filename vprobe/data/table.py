@@ -73,6 +73,11 @@ def frame_part(table: Any, labels: Any, origin: str, features: tuple[str, ...] |
         named = NamedColumns(text=frame.cells.columns[0])
     elif labels is not None and (features is None or (features and isinstance(table, np.ndarray))):
         named = NamedColumns(features=tuple(frame.cells))
+    elif features is None:
+        label = roles_of(frame, NamedColumns()).label
+        others = tuple(name for name in frame.cells if name != label)
+        is_text = len(others) == 1 and holds_text(frame.cells[others[0]])
+        named = NamedColumns(label=label, features=None if is_text else others)
     else:
         named = NamedColumns(features=features)
     roles = roles_of(frame, named, has_label=labels is None)

@@ -125,7 +125,7 @@ class Inputs(ABC):
             return self.hashed()
 
     @property
-    def fine_print(self) -> str:
+    def exact_hash(self) -> str:
         """A hash of whatever an estimator can see of the inputs and the fingerprint rounds away."""
         return ""
 
@@ -292,8 +292,12 @@ class Coding(ABC):
         batches = []
         for part in torch.arange(len(numbers)).split(64):
             batch = numbers.read(part)
-            made = function(batch.values, labels[part])
-            batches.append(self.compact(batch.with_values(self.checked(made, batch.values))))
+            made = self.checked(function(batch.values.clone(), labels[part]), batch.values)
+            exact = next(numbers.stored([part])).values
+            if exact.dtype == torch.float64:
+                # The generator gets float32. What it leaves alone keeps all of its digits.
+                made = exact.where(made == batch.values, made)
+            batches.append(self.compact(batch.with_values(made)))
         return self.decode(batches)
 
     def checked(self, made: Any, given: Tensor) -> Tensor:

@@ -82,10 +82,10 @@ class Frame:
     def filled(self, name: str) -> pd.Series:
         """A column as text. An empty cell is refused."""
         texts = self.written(name)
-        for row in np.flatnonzero(texts.str.strip() == ""):
-            raise InputError(
-                f"{self.where(int(row))}: the cell in column {name!r} is empty. Fill it, or remove the row."
-            )
+        is_empty = texts.str.strip() == ""
+        if is_empty.any():
+            where = self.where(int(is_empty.argmax()))
+            raise InputError(f"{where}: the cell in column {name!r} is empty. Fill it, or remove the row.")
         return texts
 
     def numbers(self, name: str) -> pd.Series:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,10 +21,16 @@ LARGEST_SIDE = 256
 
 @dataclass(frozen=True, eq=False)
 class Images(Inputs):
-    """Pixels from 0 to 255 or from 0 to 1. A network that takes images at their stored size gets `usual_size`."""
+    """Pixels from 0 to 255 or from 0 to 1.
+
+    Attributes:
+        usual_size: The size for a network that takes images as they are stored.
+        held_as: An empty array with the type and the axes of the user's, which is how an estimator gets them.
+    """
 
     store: ImageStore
     usual_size: Size = None
+    held_as: np.ndarray | None = None
 
     @property
     def stored_count(self) -> int:
@@ -56,28 +63,37 @@ class Images(Inputs):
         return self.store.hashed(self.rows)
 
     def plain(self) -> Any:
-        return self.pixels(Preprocess()).numpy()
+        pixels, like = self.pixels(Preprocess()).numpy(), self.held_as
+        if like is None:
+            return pixels
+        if pixels.dtype.kind != like.dtype.kind:
+            pixels = pixels / 255 if like.dtype.kind == "f" else (pixels * 255).round()
+        if like.ndim == 3:
+            pixels = pixels[:, 0]
+        elif like.shape[1] not in (1, 3):
+            pixels = pixels.transpose(0, 2, 3, 1)
+        return pixels.astype(like.dtype, copy=False)
 
     def tensors(self, preparation: Preparation) -> Tensors:
         return Normalized(self, preprocess=preparation.preprocess)
 
     def coding(self, preparation: Preparation) -> Coding:
-        return PixelCoding(self._frame_for(preparation.preprocess))
+        return PixelCoding(self._square_for(preparation.preprocess), self.held_as)
 
-    def _frame_for(self, own: Preprocess) -> Preprocess:
+    def _square_for(self, own: Preprocess) -> Preprocess:
         """A square near the stored size. A network's resizing of it gives what its resizing of the image does."""
-        frame = Preprocess(channels=self.channels(), decoding=tuple(step for step in own.decoding if step != "bgr"))
+        square = Preprocess(channels=self.channels(), decoding=tuple(step for step in own.decoding if step != "bgr"))
         if own.shape is None:
-            return frame
-        sides = sorted(min(self.shape_at(position, frame)) for position in range(min(9, len(self))))
+            return square
+        sides = sorted(min(self.shape_at(position, square)) for position in range(min(9, len(self))))
         size = min(sides[len(sides) // 2], max(LARGEST_SIDE, *own.shape))
-        return replace(frame, size=size, crop=None if own.squashes else 1.0)
+        return replace(square, size=size, crop=None if own.squashes else 1.0)
 
     def conformed(self, other: Inputs, name: str) -> Inputs:
         super().conformed(other, name)
         assert isinstance(other, Images)
         height, width = self.shape_at(0, Preprocess())
-        return replace(other, usual_size=height if height == width else (height, width))
+        return replace(other, usual_size=height if height == width else (height, width), held_as=self.held_as)
 
     def line(self, position: int) -> str:
         return self.store.name(int(self.rows[position]))
@@ -103,18 +119,19 @@ class Normalized(Array):
 class PixelCoding(Coding):
     """Images of one shape, from 0 to 1. Stand-ins are kept as bytes."""
 
-    def __init__(self, frame: Preprocess) -> None:
-        self._frame = frame
-        self.key = frame.to_dict()
+    def __init__(self, shape: Preprocess, held_as: np.ndarray | None) -> None:
+        self._shape = shape
+        self._held_as = held_as
+        self.key = shape.to_dict()
 
     def encode(self, inputs: Images) -> Tensors:
-        return Normalized(inputs, preprocess=self._frame)
+        return Normalized(inputs, preprocess=self._shape)
 
     def compact(self, batch: Batch) -> Batch:
         return batch.with_values((batch.values * 255).round().clamp(0, 255).byte())
 
     def decode(self, batches: list[Batch]) -> Images:
-        return Images(ImageArray(torch.cat([batch.values for batch in batches])))
+        return Images(ImageArray(torch.cat([batch.values for batch in batches])), held_as=self._held_as)
 
     def checked(self, made: Any, given: Tensor) -> Tensor:
         made = super().checked(made, given)

@@ -61,12 +61,13 @@ class Rows(Inputs):
             else:
                 numbers, distinct = self.frame.coded(name, Tidying.WORDS)
             columns.append(numbers[self.rows.numpy()])
-            words.append(list(distinct[: int(np.nan_to_num(columns[-1], nan=-1).max()) + 1]) if len(distinct) else [])
+            last_code = int(np.nan_to_num(columns[-1], nan=-1).max()) if len(distinct) else -1
+            words.append(list(distinct[: last_code + 1]))
         of_numbers = Array(torch.tensor(np.stack(columns, 1)).float()).hashed()
         return hashlib.sha256(of_numbers + repr(words).encode()).digest() if any(words) else of_numbers
 
     @property
-    def fine_print(self) -> str:
+    def exact_hash(self) -> str:
         cells = self.plain()
         exact = cells.apply(lambda column: column.map(repr) if column.dtype == object else column)
         content = hashlib.sha256(pd.util.hash_pandas_object(exact, index=False).to_numpy().tobytes()).hexdigest()
@@ -146,10 +147,11 @@ class Rows(Inputs):
             unnamed = [known for of, known in categories if of is None and column.dtype.kind == "O"]
             if known := set().union(*own, *unnamed):
                 written = self.frame.written(name).str.strip()
-                for word in written[written.isin(known - {""}) & ~column.isin(known)][:1]:
+                lost = written[written.isin(known - {""}) & ~column.isin(known)]
+                if len(lost):
                     raise InputError(
-                        f"{self.frame.origin}: {word!r} in column {name!r} is a category of the model's, but pandas "
-                        "reads it as something else. Save the table that the model was fitted on as Parquet."
+                        f"{self.frame.origin}: {lost.iloc[0]!r} in column {name!r} is a category of the model's, but "
+                        "pandas reads it as something else. Save the table that the model was fitted on as Parquet."
                     )
 
     def bad_cell(self, is_taken: Callable[[Any], bool]) -> str | None:
@@ -184,7 +186,7 @@ class CellCoding(Coding):
         self._columns = {name: like.frame.column(name, like.tidying) for name in like.features}
         self._is_category = {name: not _holds_amounts(column) for name, column in self._columns.items()}
         self.categories = torch.tensor(list(self._is_category.values()))
-        self.key = like.features, like._tidied_columns(), like.fine_print
+        self.key = like.features, like._tidied_columns(), like.exact_hash
 
     def encode(self, inputs: Rows) -> Tensors:
         frame, tidying = inputs.frame, self._like.tidying

@@ -145,7 +145,7 @@ class ArrayCoding(Coding):
         self._like = like
         self._keeps_type = keeps_type
         self._dtype = like.example.dtype
-        self.key = keeps_type
+        self.key = keeps_type, str(self._dtype), like.example.shape
 
     def encode(self, inputs: Array) -> Tensors:
         return inputs if self._keeps_type else Array(inputs.whole().double())

@@ -24,12 +24,15 @@ REMEDY = "Give it the columns that it was fitted on, with their types. Parquet k
 
 
 class Estimator(Model):
-    """Its training examples show which form of the inputs it takes, and whether a file's cells need tidying."""
+    """A fitted estimator. A sample shows which form of the inputs it takes, and whether cells need tidying."""
 
     def __init__(self, fitted: Any, data: Data) -> None:
         self.name = type(fitted).__name__
         self._fitted = fitted
         self._outputs = {name: output for output, name in enumerate(classes_of(fitted))}
+        # The first answers, which are of the sample, settle these for all later ones.
+        self._predicts_numbers: bool | None = None
+        self._has_margins: bool | None = None
         if not hasattr(fitted, "predict_proba"):
             if not self._outputs:
                 raise InputError(f"the model is a {self.name}, which has no classes. Give a fitted classifier.")
@@ -89,7 +92,7 @@ class Estimator(Model):
     def _logits(self, inputs: Any) -> Tensor:
         """The estimator's scores, in which the class that `predict` gives is put just ahead if it is not."""
         has_answers = hasattr(self._fitted, "predict") and self._outputs
-        answers = self._outputs_named(self._fitted.predict(inputs)) if has_answers else None
+        answers = self._answers(inputs) if has_answers else None
         logits = torch.tensor(self._scores(inputs, answers)).float()
         if len(logits) != (inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)) or logits.isnan().any():
             raise ValueError("it does not give one score for each input and class")
@@ -107,17 +110,23 @@ class Estimator(Model):
             margins = np.asarray(self._fitted.decision_function(inputs))
             if margins.ndim == 1:
                 return np.stack([np.zeros_like(margins), margins], 1)
-            # With a score for each pair of classes, three classes would have three scores too.
-            if margins.shape[1] == len(self._outputs) and (margins.argmax(1) == answers).mean() > 0.9:
+            if self._has_margins is None:
+                # With a score for each pair of classes, three classes would have three scores too.
+                agreement = (margins.argmax(1) == answers).mean()
+                self._has_margins = margins.shape[1] == len(self._outputs) and agreement > 0.9
+            if self._has_margins:
                 return margins
         return np.log(np.maximum(np.eye(len(self._outputs))[answers], SMALLEST_PROBABILITY))
 
-    def _outputs_named(self, predicted: Any) -> np.ndarray:
+    def _answers(self, inputs: Any) -> np.ndarray:
         """The output that stands for each prediction. skorch predicts the outputs' numbers, whatever their names."""
-        predicted = np.asarray(predicted)
+        predicted = np.asarray(self._fitted.predict(inputs))
         distinct, places = np.unique(_one_target(predicted.reshape(len(predicted), -1), 2, 1), return_inverse=True)
         names = list(map(class_name, distinct))
-        outputs = [self._outputs[name] for name in names] if set(names) <= self._outputs.keys() else distinct
+        if self._predicts_numbers is None:
+            likeliest = self._scores(inputs, None).argmax(1) if hasattr(self._fitted, "predict_proba") else None
+            self._predicts_numbers = np.array_equal(predicted, likeliest) or not set(names) <= self._outputs.keys()
+        outputs = distinct if self._predicts_numbers else [self._outputs[name] for name in names]
         return np.asarray(outputs, np.int64)[places.ravel()]
 
 

@@ -18,7 +18,7 @@ LEAST_LOGIT = -1e4
 
 
 class Function(Model):
-    """It gets inputs in the type that the user gave them in. Its answers on a sample show whether they are logits."""
+    """A function that gets inputs in the user's own type. A sample shows whether it gives logits or probabilities."""
 
     def __init__(self, function: Callable[..., Any], train: Examples, name: str | None = None) -> None:
         self.name = name or getattr(function, "__name__", type(function).__name__)

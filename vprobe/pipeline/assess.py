@@ -68,8 +68,7 @@ def assess(
 
 def _assessed(name: str, loaded: Loaded, unlabelled: Any, options: RunOptions) -> Assessment:
     model, data = loaded.model, loaded.data
-    if model is None:
-        raise InputError("these are stored embeddings, which give no answers. Give a model.")
+    assert model is not None
     # Inputs that cannot be read are refused before any long work.
     inputs = None if unlabelled is None else read_unlabelled(unlabelled, data, loaded.plan.data_dir)
     stand_ins = options.stand_ins_for(loaded)

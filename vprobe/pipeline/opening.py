@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from vprobe.cache import Cache
-from vprobe.errors import UsageError, blaming
+from vprobe.errors import InputError, UsageError, blaming
 from vprobe.pipeline.in_memory import HeldData
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.stand_ins import is_own
@@ -35,6 +35,8 @@ class ModelRef:
     def open(self) -> Loaded:
         """The model with its data."""
         loaded = self.load()
+        if loaded.model is None:
+            raise InputError("these are stored embeddings, which give no answers. Give a model.")
         if not self.columns:
             return loaded
         train = replace(loaded.data.train, inputs=loaded.data.train.inputs.with_columns(self.columns))
@@ -123,5 +125,5 @@ class AnswerCache(Generic[T]):
     def _key(self, loaded: Loaded, options: RunOptions, about: object) -> list[object] | None:
         if loaded.plan.checkpoint is None or is_own(options.stand_ins):
             return None
-        data = loaded.data.left_over, loaded.data.train.inputs.fine_print, loaded.record.notes
+        data = loaded.data.left_over, loaded.data.train.inputs.exact_hash, loaded.record.notes
         return [replace(loaded.identity, test=None).key, data, options.stand_ins, options.quick, options.seed, about]

@@ -58,7 +58,7 @@ def score_unlabelled(
 
 def _score(loaded: Loaded, inputs: Inputs, shift: Shift | None, options: RunOptions) -> ShiftedScore:
     """A model's score. Without a `shift`, this model decides whether the classes' shares have moved."""
-    about = inputs.fingerprint.hex(), inputs.fine_print, shift
+    about = inputs.fingerprint.hex(), inputs.exact_hash, shift
     if stored := _SCORES.get(loaded, options, *about):
         return stored
     assert loaded.model is not None

@@ -10,7 +10,7 @@ from torch import nn
 from vprobe.checkpoints.recognition import Candidate
 from vprobe.data.examples import Data
 from vprobe.errors import InputError
-from vprobe.inputs.base import NotNumbers, Preparation
+from vprobe.inputs.base import NotNumbers, Preparation, Tidying
 from vprobe.models.effective import effective_copy, transformers_config
 from vprobe.models.estimators import Estimator
 from vprobe.models.feeding import arranged_for, takes_empty_cells
@@ -20,7 +20,7 @@ from vprobe.models.model import Model
 from vprobe.models.tokenizing import Tokenizing
 from vprobe.models.torch_model import TorchModel
 from vprobe.plans.plan import Plan
-from vprobe.plans.scaling import scaling_of
+from vprobe.plans.scaling import is_users_scaler, scaling_of
 
 
 def build_model(
@@ -61,6 +61,7 @@ def preparation_for(module: nn.Module, plan: Plan, data: Data, tokenizer: Any = 
         arrange=partial(arranged_for, module),
         scale=scaling_of(plan.scaler, data),
         columns=data.train.inputs.columns,
+        tidying=Tidying.NONE if is_users_scaler(plan.scaler) else Tidying.WORDS,
         takes_empty_cells=partial(takes_empty_cells, module),
     )
 

@@ -194,5 +194,5 @@ class PlanFiles:
         network = architecture, plan.model_args, self.checkpoint.config, built, [mark.sha256 for mark in self.code]
         tokenizer = plan.tokenizer if plan.tokenizer and not Path(plan.tokenizer.split(":")[0]).exists() else None
         inputs = plan.preprocess, tokenizer, plan.max_tokens, str(plan.scaler or "none").rpartition(":")[2]
-        cells = [split.inputs.fine_print for split in (self.data.train, self.data.test) if split]
+        cells = [split.inputs.exact_hash for split in (self.data.train, self.data.test) if split]
         return digest([plan.weights, network, inputs, cells, plan.classes, self.data.class_names])

@@ -29,7 +29,7 @@ def scaling_of(scaler: str | None, data: Data) -> Callable[[Inputs], Tensors] | 
         return None
     if "scaler" not in data.train.inputs.settings:
         raise InputError(f"--scaler is for the features of a table, and {data.name} has none. Leave it out.")
-    transform = _fitted_here(scaler, data.train.inputs) if scaler in FITTED_HERE else _users(scaler, data.train.inputs)
+    transform = (_users if is_users_scaler(scaler) else _fitted_here)(scaler, data.train.inputs)
 
     def scale(inputs: Inputs) -> Tensors:
         scaled = transform(inputs)
@@ -39,6 +39,11 @@ def scaling_of(scaler: str | None, data: Data) -> Callable[[Inputs], Tensors] | 
         return Array(numbers)
 
     return scale
+
+
+def is_users_scaler(scaler: str | None) -> bool:
+    """Whether --scaler names the user's code, which gets the table's cells as they are."""
+    return scaler not in (None, "none", *FITTED_HERE)
 
 
 def refuse_saved_scaler(folder: Path) -> None:

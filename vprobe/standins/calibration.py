@@ -2,10 +2,10 @@
 
 import math
 
-from scipy.optimize import brentq
 from torch import Tensor
 
 LOG_TEMPERATURES = (-4.0, 6.0)
+TOLERANCE = 1e-3
 
 
 def confidence(logits: Tensor, temperature: float = 1.0) -> float:
@@ -20,11 +20,10 @@ def matching_temperature(logits: Tensor, hits: Tensor) -> float:
     """
     # One more hit and one more miss keep a faultless model from being made certain.
     accuracy = (float(hits.sum()) + 1) / (len(hits) + 2)
-
-    def excess(log_temperature: float) -> float:
-        return confidence(logits, math.exp(log_temperature)) - accuracy
-
+    # This bisects, since importing SciPy's root finders would delay every quick measurement.
     low, high = LOG_TEMPERATURES
-    if excess(low) <= 0 or excess(high) >= 0:
-        return math.exp(low if excess(low) <= 0 else high)
-    return math.exp(brentq(excess, low, high, xtol=1e-4))
+    while high - low > TOLERANCE:
+        middle = (low + high) / 2
+        is_too_sure = confidence(logits, math.exp(middle)) > accuracy
+        low, high = (middle, high) if is_too_sure else (low, middle)
+    return math.exp((low + high) / 2)

@@ -1,8 +1,6 @@
 """Which examples lie near each other, and which are copies. `sketches` are a few numbers that keep their distances."""
 
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn import functional
 
@@ -74,6 +72,11 @@ def _are_near(distances: Tensor) -> Tensor:
 
 def _joined(is_near: Tensor, neighbours: Tensor) -> Tensor:
     """For each example, the lowest position among those that it is linked to."""
+    if not is_near.any():
+        return torch.arange(len(is_near))
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     rows, columns = is_near.nonzero().T
     links = coo_array((torch.ones(len(rows)), (rows, neighbours[rows, columns])), shape=(len(is_near),) * 2)
     components = torch.tensor(connected_components(links, directed=False)[1]).long()
