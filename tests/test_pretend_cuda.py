@@ -130,7 +130,8 @@ def test_training_lowers_the_loss(recipe):
     pixels, labels = pictures()
     data = image_data(pixels, labels)
     with pretend_gpu():
-        trainer = Trainer(RunSpec(width=8, z_dim=8, lr=0.02, batch_size=20, **recipe), data, torch.device("cuda"))
+        spec = RunSpec(width=8, z_dim=8, lr=0.02, batch_size=20, normalize="none", **recipe)
+        trainer = Trainer(spec, data, torch.device("cuda"))
         losses = [trainer.train_epoch() or trainer.loss for _ in range(5)]
         assert all(weight.is_cuda for weight in trainer.model.parameters())
     assert losses[-1] < losses[0]

@@ -138,7 +138,7 @@ class ImageSearch:
         return own <= (LOOSE if rival > FAR else CLOSE) and rival > CLEAR_RATIO * own + NOISE
 
     def _is_clearly_better(self, one: Preprocess, other: Preprocess) -> bool:
-        if self.trial.error(one):
+        if self.trial.error(one) or self._is_clearly_nearer(other, one):
             return False
         own, rival = self.trial.losses(one), self.trial.losses(other)
         has_less_loss = is_clearly_less(own, rival) and own.mean() < CLEAR_LOSS_SHARE * rival.mean()
