@@ -36,7 +36,7 @@ def overlapping(count, seed=0, share=0.5):
 
 
 def pool_of(data):
-    return fitting.Fitter(as_data(data).train, Preparation()).pool
+    return fitting.StandInFitter(as_data(data).train, Preparation()).pool
 
 
 @given(st.integers(0, 99), st.integers(2, 6))

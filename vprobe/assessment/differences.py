@@ -31,7 +31,7 @@ class Difference:
     def distinguishability(self) -> float:
         """The accuracy of the better of two probes. One sees the content, and one the surface."""
         surfaces = map(self._pool.surfaces, (self._own, self._others))
-        return max(self._by_content(self._own), _told_apart(*surfaces))
+        return max(self._by_content(self._own), _probe_accuracy(*surfaces))
 
     @property
     def is_clear(self) -> bool | None:
@@ -55,7 +55,7 @@ class Difference:
         return self._by_content(self._pool.sample.inputs.take(drawn)) < max(HARDLY_TOLD, _clearly_told(count))
 
     def _by_content(self, own: Inputs) -> float:
-        return _told_apart(self._pool.features(own), self._features_of_others[: len(own)])
+        return _probe_accuracy(self._pool.features(own), self._features_of_others[: len(own)])
 
     def _explains_the_mean(self, shares: Tensor) -> bool:
         """Whether these shares clearly account for how the inputs' mean has moved, or for much of that."""
@@ -88,7 +88,7 @@ def _clearly_told(pairs: int) -> float:
     return 0.5 + STANDARD_ERRORS * 0.5 / math.sqrt(2 * TEST_SHARE * pairs)
 
 
-def _told_apart(own: Tensor, others: Tensor) -> float:
+def _probe_accuracy(own: Tensor, others: Tensor) -> float:
     if not own.shape[1] or len(own) < FEWEST_PAIRS:
         return 0.5
     with one_thread():

@@ -150,5 +150,5 @@ class Preprocess:
 
 
 def _constant(values: tuple[float, ...], device: torch.device) -> Tensor:
-    """A plain copy to a GPU would wait for all its queued work."""
+    """A few numbers as a tensor on the device, copied without waiting for a GPU's queued work."""
     return torch.tensor(values).to(device, non_blocking=True)

@@ -124,7 +124,7 @@ class Estimator(Model):
         distinct, places = np.unique(_one_target(predicted.reshape(len(predicted), -1), 2, 1), return_inverse=True)
         names = list(map(class_name, distinct))
         if self._predicts_numbers is None:
-            likeliest = self._scores(inputs, None).argmax(1) if hasattr(self._fitted, "predict_proba") else None
+            likeliest = self._scores(inputs, None).argmax(1) if hasattr(self._fitted, "predict_proba") else []
             self._predicts_numbers = np.array_equal(predicted, likeliest) or not set(names) <= self._outputs.keys()
         outputs = distinct if self._predicts_numbers else [self._outputs[name] for name in names]
         return np.asarray(outputs, np.int64)[places.ravel()]

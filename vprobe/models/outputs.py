@@ -64,7 +64,7 @@ class Reading:
         return self.scores_after(output, watched, examples)
 
     def scores_after(self, output: Any, watched: "Operations", examples: int) -> Tensor:
-        """Those of a call that was already made."""
+        """The class scores in the output of a call that was already made."""
         if self.squashing is not None:
             return watched.squashed[self.squashing][0].reshape(examples, -1)
         # Some models add auxiliary outputs in training mode only.

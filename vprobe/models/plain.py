@@ -32,7 +32,7 @@ def plain_model(model: nn.Module) -> nn.Module:
 
 
 def plain_copy(model: nn.Module, share_weights: bool) -> nn.Module:
-    """`share_weights` is as for `clone`."""
+    """A copy of a model without wrappers, shards or hooks. `share_weights` is as for `clone`."""
     with torch.no_grad(), _gathered(model):
         copies = _replacements(model, share_weights)
         modules = list(model.modules())
@@ -96,12 +96,12 @@ def _is_instance(value: Any, library: str, name: str) -> bool:
 
 
 def _is_flat_sharded(module: Any) -> bool:
-    """By the first FSDP, which wraps a module."""
+    """Whether a module is sharded by the first version of FSDP, which wraps it."""
     return _is_instance(module, "torch.distributed.fsdp", "FullyShardedDataParallel")
 
 
 def _is_fully_sharded(module: Any) -> bool:
-    """By the second, which changes the module's class."""
+    """Whether a module is sharded by the second version of FSDP, which changes its class."""
     return _is_instance(module, "torch.distributed.fsdp", "FSDPModule")
 
 

@@ -23,8 +23,9 @@ def blaming_input(x: Batch) -> AbstractContextManager[None]:
 
 
 class Runner:
-    """`example` is a few inputs, on the device to compute on. `classes` helps to find the logits in a tuple.
+    """A copy of a network that gives logits for a batch, whatever form its own output has.
 
+    `example` is a few inputs, on the device to compute on. `classes` helps to find the logits in a tuple.
     `fixed_weights` promises that the model's code never changes its weights, so that they need not be copied.
     """
 

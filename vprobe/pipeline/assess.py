@@ -76,12 +76,13 @@ def _assessed(name: str, loaded: Loaded, unlabelled: Any, options: RunOptions) -
     runs_wrongly = any(note.code in MEASURED_WRONGLY for note in notes)
     evidence = evidence_on(model, stand_ins)
     calibrating = calibrating_evidence(model, stand_ins, evidence)
+    accuracy, reason = None, None
     try:
-        accuracy, reason = (
-            (None, RUN_WRONGLY) if runs_wrongly else (estimated_accuracy(model, stand_ins, evidence), None)
-        )
+        if runs_wrongly:
+            raise NotApplicable(RUN_WRONGLY)
+        accuracy = estimated_accuracy(model, stand_ins, evidence)
     except NotApplicable as error:
-        accuracy, reason = None, str(error)
+        reason = str(error)
     on_unlabelled = None
     if inputs is not None and not runs_wrongly:
         on_unlabelled, more_notes = Unlabelled(model, inputs, calibrating, stand_ins.pool).result()

@@ -108,8 +108,9 @@ class HeldData:
         """The data with a model's own columns, if it names them. An estimator has the labels themselves as classes."""
         if isinstance(model, str | os.PathLike):
             raise InputError("the model is a path. Give a module, an estimator or a function, or call measure_files.")
-        finds_columns = isinstance(model, nn.Module | None) or takes_sentences(model)
-        key = features_of(model) or (() if finds_columns else None), is_estimator(model)
+        takes_all_columns = not (isinstance(model, nn.Module | None) or takes_sentences(model))
+        features = features_of(model) or (None if takes_all_columns else ())
+        key = features, is_estimator(model)
         if key not in self._read:
             self._read[key] = as_data(*self._splits, *key)
             if self._tokenizer is not None and isinstance(model, nn.Module):

@@ -14,6 +14,7 @@ from vprobe.pipeline.options import MeasureOptions
 from vprobe.pipeline.signs import signs_in
 from vprobe.pipeline.store import Store
 from vprobe.plans.loading import Loaded
+from vprobe.records import upgrade
 from vprobe.records.estimate import Answers
 from vprobe.records.record import Fit, HeadFit, Record
 from vprobe.runtime import hardware
@@ -78,7 +79,7 @@ class Measurement:
         measures = dict(first.measures) if path == store.path else {}
         data = replace(first.data, left_over=self.loaded.data.left_over)
         record = replace(first, data=data, measures=measures, heads=dict(first.heads), identity=self.identity)
-        if record.test and not record.test_answers:
+        if upgrade.lacks_test_answers(record):
             _, record.test_answers = self._test_results()
         return record
 

@@ -114,7 +114,10 @@ class AnswerCache(Generic[T]):
     def get(self, loaded: Loaded, options: RunOptions, *about: object) -> T | None:
         """The stored value, if there is one that still holds. `about` is whatever else it depends on."""
         key = self._key(loaded, options, about)
-        identity, value = (key and self._cache.get(key)) or (None, None)
+        stored = self._cache.get(key) if key else None
+        if stored is None:
+            return None
+        identity, value = stored
         return value if identity == replace(loaded.identity, test=None) else None
 
     def put(self, value: T, loaded: Loaded, options: RunOptions, *about: object) -> None:

@@ -14,6 +14,7 @@ from vprobe.errors import validated
 from vprobe.measures.registry import Measure, Settings, requested
 from vprobe.pipeline.stand_ins import StandInShelf, check_stand_ins
 from vprobe.plans.loading import Loaded
+from vprobe.records import upgrade
 from vprobe.records.estimate import Estimate
 from vprobe.records.record import HeadFit, Record
 from vprobe.runtime.devices import choose_device
@@ -74,9 +75,9 @@ class MeasureOptions(RunOptions):
         return next((found for found in estimates if measure.is_answered_by(found, given, self.quick)), None)
 
     def stored_head(self, name: str, records: Sequence[Record]) -> HeadFit | None:
-        """The first new head of this name that was fitted as these options ask. Its settings may be unknown."""
+        """The first new head of this name that was fitted as these options ask."""
         fits = (record.heads[name] for record in records if name in record.heads)
-        return next((fit for fit in fits if fit.settings in (None, self.head_settings(name))), None)
+        return next((fit for fit in fits if upgrade.is_head_of(self.head_settings(name), fit.settings)), None)
 
     def head_settings(self, name: str) -> dict[str, Any]:
         """What is stored with a new head. Labels from a user's file are known by their content."""

@@ -19,7 +19,7 @@ from vprobe.plans.stating import Flags, plan_of_flags
 from vprobe.records.check import Check
 from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.randomness import generator_for
-from vprobe.standins.fitting import Fitter
+from vprobe.standins.fitting import StandInFitter
 from vprobe.standins.making import StandIns
 from vprobe.standins.sampling import MOST_EXAMPLES
 from vprobe.text_table import Table
@@ -123,7 +123,7 @@ def stand_ins(train: Any, using: Any = None, seed: int = 0, *, flags: Flags | No
     reader = DataReader()
     plan = plan_of_flags(train if isinstance(train, str | Path) else None, flags)
     data = plan.training_data(reader) if plan.data else as_data(train)
-    fitter = Fitter(data.train, Preparation(Preprocess(size=LARGEST_SIDE)))
+    fitter = StandInFitter(data.train, Preparation(Preprocess(size=LARGEST_SIDE)))
     made = fitter.fit(stand_ins_named(using, data, plan, reader), MOST_EXAMPLES, seed)
     checks = {recipe: by_metric["accuracy"] for recipe, by_metric in fitter.checked.items()}
     preview = Preview(made.name, made, data.class_names, made.checks["accuracy"], checks)

@@ -61,10 +61,11 @@ def check_stand_ins(given: Any) -> None:
 def with_stand_ins(settings: Settings, measures: Iterable[Measure], given: Any) -> Settings:
     """The settings, with this choice for each measure that takes stand-ins."""
     takers = [measure.name for measure in measures if "stand_ins" in measure.defaults]
-    for name in (settings.get(taker, {}).get("stand_ins", "auto") for taker in takers if given is None):
-        if name not in NAMES:
-            raise UsageError(f"{unknown('kind of stand-ins', name, NAMES)} Give your own with --stand-ins.")
     if given is None:
+        for taker in takers:
+            name = settings.get(taker, {}).get("stand_ins", "auto")
+            if name not in NAMES:
+                raise UsageError(f"{unknown('kind of stand-ins', name, NAMES)} Give your own with --stand-ins.")
         return settings
     check_stand_ins(given)
     if not takers:

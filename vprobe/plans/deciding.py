@@ -95,7 +95,9 @@ def refuse_missing_scaler(plan: Plan, network: Candidate, data: Data, device: to
     """Refuse a network that does clearly better on scaled features than on the table's own, and better than chance."""
     as_is, classes = Preprocess(), len(data.class_names)
     plain = Trial(network, plan, data, device)
-    for name in () if without_tensors(network.model, plan, data) or plain.error(as_is) else FITTED_HERE:
+    if without_tensors(network.model, plan, data) or plain.error(as_is):
+        return
+    for name in FITTED_HERE:
         scaled = Trial(network, replace(plan, scaler=name), data, device)
         if not scaled.error(as_is) and is_clearly_less(scaled.losses(as_is, SAMPLE), plain.losses(as_is, SAMPLE)):
             before, after = (trial.accuracy(as_is, SAMPLE) for trial in (plain, scaled))

@@ -68,6 +68,16 @@ def is_old_run_of(wanted: Identity, stored: Identity | None, sha256: str | None,
     return is_old and (sha256, quick) == (wanted.weights, wanted.quick)
 
 
+def is_head_of(wanted: Stored, stored: Stored | None) -> bool:
+    """Whether a stored head has the wanted settings. Earlier releases stored none, and a head's name then decides."""
+    return stored is None or stored == wanted
+
+
+def lacks_test_answers(record: Any) -> bool:
+    """Whether a record has a test accuracy without the answers behind it, as those of the first release do."""
+    return bool(record.test) and not record.test_answers
+
+
 def _with_notes(part: Stored) -> Stored:
     notes = [{"code": _code_of(text), "text": text} for text in part.get("warnings", ())]
     part.setdefault("notes", notes)

@@ -50,10 +50,10 @@ def fit_stand_ins(
 
     The `preparation` says only what the inputs leave open, such as whether photographs are cropped or squashed.
     """
-    return Fitter(train, preparation).fit(using, most, seed)
+    return StandInFitter(train, preparation).fit(using, most, seed)
 
 
-class Fitter:
+class StandInFitter:
     """Tries recipes on one training set. `checked` gains the self-check of each, which depends on no user's seed."""
 
     def __init__(self, train: Examples, preparation: Preparation) -> None:

@@ -21,8 +21,9 @@ _TABLES = re.compile("bias|pos|embed|token")
 
 
 class WeightFunction:
-    """It works on a copy of its own. `weights` are those it began with; layers without effect have no part in them.
+    """A copy of a network whose weights can be set from one vector.
 
+    `weights` are those that it began with. Layers without effect on the logits have no part in them.
     `sample` is a few dozen inputs, enough to reach the layers that run for some inputs only.
     """
 
