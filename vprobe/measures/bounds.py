@@ -19,7 +19,7 @@ from vprobe.measures.path_norm import path_norm
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
 from vprobe.measures.weights import low_margin
-from vprobe.models.weight_function import WeightFunction, warn_unless_folded
+from vprobe.models.function import WeightFunction, warn_unless_folded
 
 EPSILON = 0.001
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vprobe.measures.subject import Subject
-from vprobe.models.weight_function import WeightFunction
+from vprobe.models.function import WeightFunction
 
 # A device chooses its kernels anew for each size of a batch, so a thinned sample's size is a multiple of this.
 SIZE_STEP = 8

@@ -5,7 +5,7 @@ import torch
 from vprobe.measures.radius import radius_at
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
-from vprobe.models.weight_function import warn_unless_folded
+from vprobe.models.function import warn_unless_folded
 from vprobe.records.estimate import Estimate
 from vprobe.runtime.randomness import generator_for, on_device
 

@@ -9,7 +9,7 @@ from vprobe.errors import NotApplicable, UsageError, unknown
 from vprobe.measures.outcomes import margins_of
 from vprobe.measures.registry import register_measure, register_variant
 from vprobe.measures.subject import Subject
-from vprobe.models.weight_function import WeightFunction
+from vprobe.models.function import WeightFunction
 from vprobe.records.estimate import Estimate
 
 

@@ -9,7 +9,7 @@ from vprobe.measures.draws import Draws, Sample
 from vprobe.measures.radius import radius_at
 from vprobe.measures.registry import register_measure
 from vprobe.measures.subject import Subject
-from vprobe.models.weight_function import WeightFunction
+from vprobe.models.function import WeightFunction
 from vprobe.records.estimate import Estimate
 
 FLOOR = 0.001

@@ -13,10 +13,10 @@ from vprobe.inputs.base import Preparation, Tensors
 from vprobe.inputs.batch import Batch
 from vprobe.measures.outcomes import Outcomes, refuse_squared_error
 from vprobe.models.classifier import NO_HEAD, Classifier
+from vprobe.models.function import WeightFunction
 from vprobe.models.model import Model
 from vprobe.models.plain import clone
 from vprobe.models.torch_model import TorchModel
-from vprobe.models.weight_function import WeightFunction
 from vprobe.probes.information import as_matrix
 from vprobe.records.record import Fit
 from vprobe.runtime.hardware import MOST_BYTES, most_bytes

@@ -15,8 +15,8 @@ from vprobe.models.effective import effective_copy, transformers_config
 from vprobe.models.estimators import Estimator
 from vprobe.models.feeding import arranged_for, takes_empty_cells
 from vprobe.models.fitted import is_estimator
-from vprobe.models.functions import Function
 from vprobe.models.model import Model
+from vprobe.models.plain_function import Function
 from vprobe.models.tokenizing import Tokenizing
 from vprobe.models.torch_model import TorchModel
 from vprobe.plans.plan import Plan
