@@ -5,6 +5,8 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 
+from filelock import Timeout
+
 from vprobe.errors import InputError, brief, is_machine_fault, is_out_of_memory, listed
 from vprobe.notes import Note
 from vprobe.pipeline.from_files import measure_plan
@@ -45,41 +47,47 @@ class Job:
         """The run's files."""
         return RunFolder(self.options.out / self.spec.id)
 
-    def state(self) -> State:
+    def state(self, is_ours: bool = False) -> State:
         """The run's state, given what the grid asks for."""
         if self.folder.checkpoint.exists():
             has_work_left = not self.keep_weights or any(map(self._needs_measuring, self._saved()))
         else:
             has_work_left = bool(self._lost())
-        return self.folder.state(has_work_left, self.retry_failed)
+        return self.folder.state(has_work_left, self.retry_failed, is_ours)
 
     def work(self) -> Outcome:
         """Train and measure the run, as far as that is still needed."""
         for plugin in self.options.plugins:
             import_file(plugin)
         require_locks(self.options.out)
-        with self.folder.claim(self.wait) as is_ours, redirect_stdout(sys.stderr):
-            state = self.state() if is_ours else "running"
-            if state != "pending":
-                return Outcome(state, self.folder.failure_cause())
-            self.folder.tidy()
-            # A missing GPU or missing data is the fault of no run, so it stops the sweep.
-            device = choose_device(self.options.device)
-            raw_data(self.spec, self.options.reader)
-            try:
-                if not self.folder.checkpoint.exists():
-                    train(self.spec, self.folder, self.options.reader, device)
-                return self._measure()
-            except Diverged as error:
-                self.folder.resume.unlink(missing_ok=True)
-                return self.fail(str(error))
-            except InputError as error:
-                return self.fail(str(error))
-            except Exception as error:  # A run's data and measures may be the user's code.
-                if is_machine_fault(error):
-                    raise
-                advice = f"out of memory ({brief(error)}). Lower batch_size or --workers"
-                return self.fail(advice if is_out_of_memory(error) else brief(error))
+        try:
+            with self.folder.claim(self.wait), redirect_stdout(sys.stderr):
+                return self._attempt()
+        except Timeout:
+            return Outcome("running")
+
+    def _attempt(self) -> Outcome:
+        state = self.state(is_ours=True)
+        if state != "pending":
+            return Outcome(state, self.folder.failure_cause())
+        self.folder.tidy()
+        # A missing GPU or missing data is the fault of no run, so it stops the sweep.
+        device = choose_device(self.options.device)
+        raw_data(self.spec, self.options.reader)
+        try:
+            if not self.folder.checkpoint.exists():
+                train(self.spec, self.folder, self.options.reader, device)
+            return self._measure()
+        except Diverged as error:
+            self.folder.resume.unlink(missing_ok=True)
+            return self.fail(str(error))
+        except InputError as error:
+            return self.fail(str(error))
+        except Exception as error:  # A run's data and measures may be the user's code.
+            if is_machine_fault(error):
+                raise
+            advice = f"out of memory ({brief(error)}). Lower batch_size or --workers"
+            return self.fail(advice if is_out_of_memory(error) else brief(error))
 
     def fail(self, cause: str) -> Outcome:
         """Record why the run failed."""

@@ -3,13 +3,11 @@
 import io
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from vprobe.errors import InputError, as_input_error
 from vprobe.files import digest, read_text, write_atomically
@@ -30,13 +28,12 @@ class RunFolder:
         self.progress = path / "progress.yaml"
         self.failure = path / "failure.yaml"
         self.lock = path / "claim.lock"
-        self._is_ours = False
 
-    def state(self, has_work_left: bool = False, retry_failed: bool = False) -> State:
+    def state(self, has_work_left: bool = False, retry_failed: bool = False, is_ours: bool = False) -> State:
         """The run's state. `has_work_left` says that the grid asks for more than the record holds.
 
-        A pending run is running while another process holds it. It ends as failed or as done. A done run with work
-        left is pending again, or incomplete if its weights are gone.
+        A pending run is running while it is claimed, unless that claim `is_ours`. It ends as failed or as done.
+        A done run with work left is pending again, or incomplete if its weights are gone.
         """
         if self.failure.exists() and not retry_failed:
             return "failed"
@@ -44,7 +41,7 @@ class RunFolder:
         # A record is saved after each measure, and the progress file goes only after the last.
         was_cut_short = self.failure.exists() or (has_weights and self.progress.exists())
         if was_cut_short or load_or_none(self.record) is None or (has_work_left and has_weights):
-            return "running" if self._is_held_by_another() else "pending"
+            return "pending" if is_ours or not self._is_claimed() else "running"
         return "incomplete" if has_work_left else "done"
 
     def at_epoch(self, epoch: int) -> "RunFolder":
@@ -55,31 +52,18 @@ class RunFolder:
         """Why the run failed, if it did."""
         return str(load_yaml(self.failure).get("cause")) if self.failure.exists() else None
 
-    @contextmanager
-    def claim(self, wait: bool = False) -> Iterator[bool]:
-        """Lock the run, and yield whether that succeeded. The system frees the lock when its holder dies."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.lock, timeout=-1 if wait else 0)
-        try:
-            lock.acquire()
-        except Timeout:
-            yield False
-            return
-        self._is_ours = True
-        try:
-            yield True
-        finally:
-            self._is_ours = False
-            lock.release()
+    def claim(self, wait: bool = False) -> BaseFileLock:
+        """The run's lock, which raises `Timeout` if another holds it. The system frees it when its holder dies."""
+        return FileLock(self.lock, timeout=-1 if wait else 0)
 
-    def _is_held_by_another(self) -> bool:
-        if self._is_ours or not self.lock.exists():
+    def _is_claimed(self) -> bool:
+        if not self.lock.exists():
             return False
         try:
-            with self.claim() as is_free:
-                return not is_free
-        except OSError:
-            return False  # A folder that cannot be written to can still be read.
+            with self.claim():
+                return False
+        except OSError as error:  # A folder that cannot be written to can still be read.
+            return isinstance(error, Timeout)
 
     def tidy(self) -> None:
         """Remove what a killed writer or a failed attempt left. Only the claim's holder may call this."""
