@@ -10,7 +10,7 @@ from torch.optim.adam import adam
 from vprobe.probes.stack import Stack
 
 ADAM: dict[str, Any] = {"lr": 1.0, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
-ADAM |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
+ADAM |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False, "fused": True}
 MOMENTUM = 0.9
 # The quintic of Jordan et al. 2024 (Muon), which moves every singular value towards 1.
 QUINTIC = (3.4445, -4.7750, 2.0315)
@@ -36,7 +36,7 @@ class Optimizer:
     def step(self) -> None:
         """Move the weights by the stack's gradients, at the rate in `lr`."""
         # A graph would freeze a rate given as a number, so Adam steps from 0 at rate 1 and a tensor scales that.
-        adam([self.change.zero_()], [self.gradient], [self.mean], [self.square], [], [self.steps], fused=True, **ADAM)
+        adam([self.change.zero_()], [self.gradient], [self.mean], [self.square], [], [self.steps], **ADAM)
         self.rest.addcmul_(self.change, self.lr)
         for (weight, gradient), momentum in zip(self.matrices, self.momenta, strict=True):
             momentum.lerp_(gradient, 1 - MOMENTUM)
@@ -51,7 +51,7 @@ class Adam:
     """torch's fused AdamW for a module. Its own class imports the compiler, which takes seconds."""
 
     def __init__(self, module: torch.nn.Module, lr: float, decay: float = 0.0) -> None:
-        self.options: dict[str, Any] = ADAM | {"lr": lr, "weight_decay": decay}
+        self.options: dict[str, Any] = ADAM | {"lr": lr, "weight_decay": decay, "decoupled_weight_decay": True}
         self._weights: list[Tensor] = list(module.parameters())
         self._means = list(map(torch.zeros_like, self._weights))
         self._squares = list(map(torch.zeros_like, self._weights))
@@ -61,17 +61,7 @@ class Adam:
         """Update the module's weights once, to lower the loss."""
         gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss, self._weights)]
         with torch.no_grad():
-            adam(
-                self._weights,
-                gradients,
-                self._means,
-                self._squares,
-                [],
-                self._steps,
-                fused=True,
-                decoupled_weight_decay=True,
-                **self.options,
-            )
+            adam(self._weights, gradients, self._means, self._squares, [], self._steps, **self.options)
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:
