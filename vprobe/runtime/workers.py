@@ -8,8 +8,11 @@ import traceback
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from logging.handlers import BufferingHandler
 from typing import Any
+
+import torch
 
 from vprobe.errors import InputError
 from vprobe.notes import Caution
@@ -34,19 +37,16 @@ class NodeLost(Exception):
 
 @dataclass
 class JobReport:
-    """What a job returned or raised, with its log lines (level, text) and its warnings (warning, file, line)."""
+    """What a job returned or raised, and a call that repeats each of its log lines and warnings."""
 
     result: Any = None
     error: Exception | None = None
-    logged: list[tuple[int, str]] = field(default_factory=list)
-    warned: list[tuple[Warning, str, int]] = field(default_factory=list)
+    messages: list[Callable[[], None]] = field(default_factory=list)
 
     def replay(self) -> Any:
         """Log, warn, and return or raise, as if the job had run in this process."""
-        for level, text in self.logged:
-            log.log(level, text)
-        for warning, file, line in self.warned:
-            warnings.warn_explicit(warning, type(warning), file, line)
+        for repeat in self.messages:
+            repeat()
         if self.error is not None:
             raise self.error
         return self.result
@@ -54,8 +54,6 @@ class JobReport:
 
 def reported(function: Callable[[Any], Any], job: Any, folder: str, gpu: int | None = None) -> JobReport:
     """Do a job in a worker. A missing GPU raises here, since at the worker's start it would pass for a death."""
-    import torch
-
     if not os.path.isdir(folder):
         raise InputError(f"a worker cannot reach {folder}. Start from a folder on storage that all nodes share.")
     os.chdir(folder)
@@ -75,14 +73,13 @@ def reported(function: Callable[[Any], Any], job: Any, folder: str, gpu: int | N
         # The worker lives on, and the next job on its GPU may be another's.
         gc.collect()
         torch.cuda.empty_cache()
-    report.logged = [(line.levelno, line.getMessage()) for line in lines.buffer]
-    report.warned = [(_portable(each), each.filename, each.lineno) for each in caught]
+    report.messages += [partial(log.log, line.levelno, line.getMessage()) for line in lines.buffer]
+    report.messages += map(_repetition, caught)
     return report
 
 
-def _portable(caught: warnings.WarningMessage) -> Warning:
-    """A note as it is, and any other warning in its nearest built-in class, which the parent is sure to know."""
-    if isinstance(caught.message, Caution):
-        return caught.message
+def _repetition(caught: warnings.WarningMessage) -> Callable[[], None]:
+    """A call that issues a warning again, in the nearest class that the parent is sure to know."""
     kind = next(kind for kind in caught.category.__mro__ if kind.__module__ == "builtins")
-    return kind(str(caught.message))
+    warning = caught.message if isinstance(caught.message, Caution) else kind(str(caught.message))
+    return partial(warnings.warn_explicit, warning, type(warning), caught.filename, caught.lineno)
