@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Container, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,11 +56,6 @@ def handled_notes(handle: Callable[[Note], None], codes: Container[str] | None =
     with warnings.catch_warnings():
         warnings.showwarning = show  # type: ignore[assignment]
         yield
-
-
-def ignored_notes(*codes: str) -> AbstractContextManager[None]:
-    """Meanwhile, drop the notes with these codes."""
-    return handled_notes(lambda note: None, codes)
 
 
 @contextmanager

@@ -51,7 +51,7 @@ def stated_preprocess(checkpoint: Checkpoint) -> dict[str, Any]:
     settings |= {key: checkpoint.entries[key] for key in ("mean", "std", "input_size") if key in checkpoint.entries}
     settings |= {key: value for key, value in checkpoint.hparams.items() if value is not None}
     steps = _size_and_framing(settings)
-    if statistics := statistics_in(settings):
+    if statistics := _statistics_in(settings):
         steps["mean"], steps["std"] = statistics
     if settings.get("do_flip_channel_order") is not None:
         steps["decoding"] = ("bgr",) if settings["do_flip_channel_order"] else ()
@@ -71,7 +71,7 @@ def classes_in(*places: Any) -> tuple[str, ...]:
     return next((order for order in orders if len(order) > 1), ())
 
 
-def statistics_in(settings: Mapping[str, Any]) -> Statistics | None:
+def _statistics_in(settings: Mapping[str, Any]) -> Statistics | None:
     """The normalization's mean and deviation in these settings, under timm's or transformers' names."""
     if settings.get("do_normalize") is False or ("do_flip_channel_order" in settings and "image_mean" not in settings):
         return NORMALIZATIONS["bytes" if settings.get("do_rescale") is False else "none"]

@@ -11,7 +11,7 @@ from vprobe.cli import options
 from vprobe.cli.display import Errors, say, show
 from vprobe.cli.start import started
 from vprobe.files import check_output
-from vprobe.notes import ignored_notes
+from vprobe.notes import handled_notes
 from vprobe.records.estimate import METRICS
 
 
@@ -46,7 +46,7 @@ def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_j
     errors, flags, train = Errors(), options.popped_flags(given), given.pop("data")
     needs_torch = not is_of_records(paths, train, given["unlabelled"], flags, given["stand_ins"])
     shown_in_table = () if as_json else ("self_check_failed",)
-    with started(given["device"]) if needs_torch else nullcontext(), ignored_notes(*shown_in_table):
+    with started(given["device"]) if needs_torch else nullcontext(), handled_notes(lambda _: None, shown_in_table):
         ranking = rank(paths, train=train, flags=flags, on_error=errors.report, **given)
     if as_json:
         click.echo("\n".join(map(json.dumps, ranking.to_dicts())))
