@@ -149,3 +149,12 @@ def test_a_scaler_gets_stand_ins_in_the_spelling_of_the_file(cli):
     torch.save({"weight": 9 * torch.eye(2), "bias": torch.zeros(2)}, "m.pt")
     flags = {"model": "net.py:net", "scaler": "net.py:scale"}
     assert vprobe.assess("m.pt", "t.csv", flags=flags, stand_ins="swap").stand_in_accuracy == 1
+
+
+def test_probabilities_may_be_rounded_and_reversed():
+    x, y = (part.numpy() for part in blobs(spread=1))
+    fitted = LogisticRegression().fit(x, 2 - y)
+    rounded = fitted.predict_proba(x).round(1)[:, ::-1]
+    expected = -np.log(np.maximum(rounded[np.arange(len(y)), y], 1e-15) / rounded.sum(1)).mean()
+    record = vprobe.measure(lambda rows: fitted.predict_proba(rows).round(1)[:, ::-1], (x, y), measures=[])
+    assert record.train.loss == pytest.approx(expected, rel=1e-4)

@@ -1,6 +1,7 @@
 """An estimator gets the cells that the user has, and its answers are its own."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import joblib
@@ -16,11 +17,13 @@ from scipy.sparse import csr_matrix
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits, make_classification
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.metrics import log_loss
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from skorch import NeuralNetClassifier
 from torch import nn
@@ -311,3 +314,56 @@ def test_a_model_that_predicts_its_outputs_numbers_is_read_so_in_every_batch():
 
     outputs = np.sort(np.arange(6000) % 3)
     assert accuracy_in_memory(Numbering(), np.stack([outputs, outputs], 1).astype(float), outputs + 1) == 1
+
+
+@pytest.mark.parametrize("scaler", ["standard", "load.py:scaler"])
+def test_an_estimator_gets_its_features_from_the_scaler(scaler):
+    x, y = make_classification(100, 5, scale=30.0, shift=4.0, random_state=0)
+    table = pd.DataFrame(x).add_prefix("x")
+    table.assign(label=y).to_parquet("t.parquet")
+    fitted_scaler = StandardScaler().fit(table)
+    model = LogisticRegression().fit(fitted_scaler.transform(table), y)
+    joblib.dump(fitted_scaler, "s.joblib")
+    joblib.dump(model, "model.joblib")
+    Path("load.py").write_text(f"{LOADER}\ndef scaler(): return joblib.load('s.joblib')")
+    flags = {"model": "load.py:load", "scaler": scaler}
+    [record] = vprobe.measure_files("model.joblib", "t.parquet", flags, measures="gap_score", stand_ins="swap")
+    assert record.train.loss == pytest.approx(log_loss(y, model.predict_proba(fitted_scaler.transform(table))), 1e-5)
+    assert abs(record.measures["gap_score"].value) < 0.1
+
+
+def test_stand_ins_keep_an_index_that_a_pipeline_reads():
+    y = PLACE % 2
+    table = pd.DataFrame({"a": NOISE, "b": NOISE[::-1]}, pd.to_datetime([f"{2020 + label}" for label in y]))
+    model = make_pipeline(FunctionTransformer(lambda rows: rows.assign(year=rows.index.year % 2)), LinearSVC())
+    assert vprobe.assess(model.fit(table, y), (table, y), stand_ins="swap").stand_in_accuracy == 1
+
+
+@pytest.mark.parametrize("kind", [XGBClassifier, partial(CatBoostClassifier, verbose=0, allow_writing_files=False)])
+def test_columns_that_are_named_by_numbers_are_found_by_name(kind):
+    x, y = make_classification(100, 6, random_state=0)
+    table = pd.DataFrame(x)
+    model = kind(n_estimators=5).fit(table.iloc[:, ::-1], y)
+    assert accuracy_in_memory(model, table, y) == model.score(table.iloc[:, ::-1], y)
+
+
+def test_a_threshold_changes_the_accuracy_and_not_the_loss():
+    x, y = make_classification(100, 6, flip_y=0.3, random_state=0)
+    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.9).fit(x, y)
+    fit = vprobe.measure(model, (x, y), measures=[]).train
+    assert (fit.accuracy, fit.loss) == pytest.approx((model.score(x, y), log_loss(y, model.predict_proba(x))), 1e-5)
+
+
+def test_a_pipeline_that_needs_a_series_of_sentences_gets_one():
+    texts, y = pd.Series(["Good Film", "Bad Film"] * 20), np.arange(40) % 2
+    model = make_pipeline(FunctionTransformer(lambda texts: texts.str.lower()), CountVectorizer(), LinearSVC())
+    assert accuracy_in_memory(model.fit(texts, y), texts, y) == 1
+
+
+def test_a_head_and_a_list_of_rows_are_refused():
+    x, y = make_classification(40, 5, random_state=0)
+    model = LogisticRegression().fit(x, y)
+    with pytest.raises(vprobe.InputError, match="has no head 'fc'"):
+        vprobe.measure(model, (x, y), head="fc")
+    with pytest.raises(vprobe.InputError, match="as an array or a DataFrame"):
+        vprobe.measure(model, (x.tolist(), pd.Series(y)))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from vprobe.errors import InputError, listed
+from vprobe.errors import InputError, as_input_error, listed
 from vprobe.inputs.batch import Batch, main_first
 
 LABEL_KEYS = ("labels", "label", "target", "y")
@@ -40,7 +40,9 @@ def inputs_and_labels(batch: Any) -> tuple[Batch, Any]:
 
 def collated(examples: list[Any]) -> Any:
     """torch's collation, also of token lists, which it would transpose, and beside values that it cannot join."""
-    return default_collate([_with_tensors(example) for example in examples])
+    remedy = "Give (inputs, labels), with the inputs as an array or a DataFrame; or a list of such pairs."
+    with as_input_error("the examples cannot be joined into a batch", remedy, TypeError):
+        return default_collate([_with_tensors(example) for example in examples])
 
 
 def is_table_row(example: Any) -> bool:

@@ -166,6 +166,10 @@ class Inputs(ABC):
         for positions in torch.arange(len(self)).split(size):
             yield positions, function(self.take(positions).plain())
 
+    def indexed_like(self, sources: Self) -> Self:
+        """Stand-ins with the index of the rows that they were made from. Only a table has one."""
+        return self
+
     def scrambled(self) -> "Inputs":
         """Inputs that no model has seen, on which two models that both memorize these differ. Only rows have any."""
         return self

@@ -133,11 +133,18 @@ class Rows(Inputs):
         training = self.frame.training or self.frame
         return Rows(replace(frame, given_names=training.given_names, training=training), self.features)
 
+    def indexed_like(self, sources: Self) -> Self:
+        index = sources.frame.given_index
+        # Whole numbers without a name only count rows, and a pipeline that joins on them needs them to be distinct.
+        if index is None or (index.name is None and index.dtype.kind in "iu"):
+            return self
+        return replace(self, frame=replace(self.frame, given_index=index[sources.rows.numpy()]))
+
     def scrambled(self) -> Inputs:
         cells = self.plain()
         for place in range(1, len(self.features), 2):
             cells.isetitem(place, cells.iloc[np.roll(np.arange(len(cells)), 1), place].set_axis(cells.index))
-        return self.holding(cells, self.frame.origin)
+        return self.holding(cells, self.frame.origin).indexed_like(self)
 
     def check_words(self, categories: list[tuple[str | None, set[Any]]]) -> None:
         for name in self.features if self.frame.reread else ():

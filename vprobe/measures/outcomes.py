@@ -25,16 +25,17 @@ class Outcomes(NamedTuple):
     residuals: Tensor  # ‖softmax − one-hot label‖, the size of the loss's gradient at the logits.
 
     @classmethod
-    def of(cls, logits: Tensor, labels: Tensor) -> "Outcomes":
-        """The outcomes of one batch of logits."""
+    def of(cls, logits: Tensor, labels: Tensor, scores: Tensor | None = None) -> "Outcomes":
+        """The outcomes of one batch of logits. Losses and entropies are those of `scores`, if a model has any."""
+        scores = logits if scores is None else scores.to(logits.device)
         predictions = logits.argmax(1)
-        probabilities = logits.double().softmax(1)
+        probabilities = scores.double().softmax(1)
         residuals = probabilities.scatter(1, labels[:, None], probabilities.gather(1, labels[:, None]) - 1)
         return cls(
             predictions=predictions,
             correct=predictions == labels,
-            losses=functional.cross_entropy(logits, labels, reduction="none"),
-            exact_losses=functional.cross_entropy(logits.double(), labels, reduction="none"),
+            losses=functional.cross_entropy(scores, labels, reduction="none"),
+            exact_losses=functional.cross_entropy(scores.double(), labels, reduction="none"),
             entropies=torch.special.entr(probabilities).sum(1),
             margins=margins_of(logits, labels),
             residuals=residuals.norm(dim=1),

@@ -263,7 +263,7 @@ class Subject:
         with seeded("encoding", self.seed):
             for output in self.require_model().outputs(self.train.inputs):
                 rows = output.positions.to(self.device)
-                found = Outcomes.of(output.logits.to(self.device), self.labels[rows])._asdict()
+                found = Outcomes.of(output.logits.to(self.device), self.labels[rows], output.scores)._asdict()
                 for name, part in (found | {name: getattr(output, name).to(self.device) for name in keep}).items():
                     if name not in columns:
                         columns[name] = part.new_empty(len(self), *part.shape[1:])

@@ -12,7 +12,7 @@ from torch import Tensor
 from vprobe.data.examples import Data
 from vprobe.data.numbering import as_data_calls, outputs_of
 from vprobe.errors import InputError, brief, is_out_of_memory
-from vprobe.inputs.base import Inputs, Preparation, Tidying
+from vprobe.inputs.base import Inputs, Preparation, Tensors, Tidying
 from vprobe.models.fitted import categories_of, class_name, classes_of, forms_for
 from vprobe.models.model import Model, Output
 from vprobe.notes import Note
@@ -26,7 +26,7 @@ REMEDY = "Give it the columns that it was fitted on, with their types. Parquet k
 class Estimator(Model):
     """A fitted estimator. A sample shows which form of the inputs it takes, and whether cells need tidying."""
 
-    def __init__(self, fitted: Any, data: Data) -> None:
+    def __init__(self, fitted: Any, data: Data, scale: Callable[[Inputs], Tensors] | None = None) -> None:
         self.name = type(fitted).__name__
         self._fitted = fitted
         self._outputs = {name: output for output, name in enumerate(classes_of(fitted))}
@@ -40,8 +40,8 @@ class Estimator(Model):
             self.notes = (Note("no_probabilities", NO_PROBABILITIES.format(self.name, source)),)
         train, sample = data.train, data.train.sample(SAMPLE, "forms")
         targets = outputs_of(data, as_data_calls(classes_of(fitted), data))[sample.labels]
-        tidying, self._form = self._way_to_feed(sample.inputs, targets)
-        self.preparation = Preparation(columns=train.inputs.columns, tidying=tidying, has_codes=False)
+        tidying, self._form = self._way_to_feed(scale(sample.inputs) if scale else sample.inputs, targets)
+        self.preparation = Preparation(columns=train.inputs.columns, tidying=tidying, scale=scale, has_codes=False)
         self._as_read(train.inputs).check_words(list(categories_of(fitted)))
         self.classes = self.logits(sample.inputs).shape[1]
 
@@ -51,7 +51,7 @@ class Estimator(Model):
         for positions in torch.arange(len(inputs)).split(BATCH):
             part = inputs.take(positions)
             try:
-                logits = self._logits(self._form(part.plain()))
+                logits, scores = self._logits(self._form(part.plain()))
             except Exception as error:
                 if isinstance(error, InputError) or is_out_of_memory(error):
                     raise
@@ -61,10 +61,11 @@ class Estimator(Model):
                 raise InputError(
                     f"{cell} fails {self.name} ({brief(error)}). Correct it, or remove the row."
                 ) from error
-            yield Output(positions, logits)
+            yield Output(positions, logits, scores=scores)
 
     def _as_read(self, inputs: Inputs) -> Inputs:
-        return inputs.with_columns(self.preparation.columns).tidied(self.preparation.tidying)
+        inputs, scale = inputs.with_columns(self.preparation.columns), self.preparation.scale
+        return inputs.tidied(self.preparation.tidying) if scale is None else scale(inputs)
 
     def _way_to_feed(self, sample: Inputs, targets: Tensor) -> tuple[Tidying, Callable[[Any], Any]]:
         """How far to tidy the cells, which is done only if they then fit better; and the first form that is taken."""
@@ -75,7 +76,8 @@ class Estimator(Model):
             cells = sample.tidied(tidying).plain()
             form = next((form for form in forms_for(self._fitted, cells) if self._takes(form, cells)), None)
             if form is not None:
-                loss = torch.nn.functional.cross_entropy(self._logits(form(cells)), targets, ignore_index=-1)
+                logits, _ = self._logits(form(cells))
+                loss = torch.nn.functional.cross_entropy(logits, targets, ignore_index=-1)
                 losses[tidying, form] = round(float(loss.nan_to_num()), 4)
         if losses:
             return min(losses, key=losses.__getitem__)
@@ -89,18 +91,19 @@ class Estimator(Model):
             return self._logits(form(cells)) is not None
         return False
 
-    def _logits(self, inputs: Any) -> Tensor:
-        """The estimator's scores, in which the class that `predict` gives is put just ahead if it is not."""
+    def _logits(self, inputs: Any) -> tuple[Tensor, Tensor]:
+        """The estimator's scores with the class that `predict` gives put just ahead, and its scores as they are."""
         has_answers = hasattr(self._fitted, "predict") and self._outputs
         answers = self._answers(inputs) if has_answers else None
-        logits = torch.tensor(self._scores(inputs, answers)).float()
+        scores = torch.tensor(self._scores(inputs, answers)).float()
+        logits = scores.clone()
         if len(logits) != (inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)) or logits.isnan().any():
             raise ValueError("it does not give one score for each input and class")
         if answers is not None:
             overruled = (logits.argmax(1) != torch.tensor(answers)).nonzero()[:, 0]
             best = logits[overruled].amax(1)
             logits[overruled, torch.tensor(answers)[overruled]] = best + 1e-3 * best.abs().clamp_min(1)
-        return logits
+        return logits, scores
 
     def _scores(self, inputs: Any, answers: np.ndarray | None) -> np.ndarray:
         """Log probabilities, or else the decision function, or else scores that are sure of the answers."""

@@ -72,7 +72,13 @@ def forms_for(fitted: Any, inputs: Any) -> list[Callable[[Any], Any]]:
     has_names = any(isinstance(name, str) for name in getattr(inputs, "columns", ()))
     if isinstance(inputs, Tensor) or (has_names and hasattr(fitted, "n_features_in_")):
         return [np.asarray, _as_float32]
-    return [lambda inputs: inputs, np.asarray, _as_float32]
+    return [lambda inputs: inputs, _as_series if isinstance(inputs, list) else np.asarray, _as_float32]
+
+
+def _as_series(sentences: list[str]) -> Any:
+    import pandas as pd
+
+    return pd.Series(sentences)
 
 
 def _as_float32(inputs: Any) -> np.ndarray:
@@ -86,7 +92,8 @@ def _with_columns(features: tuple[str, ...], inputs: Any) -> Any:
     if hasattr(inputs, "toarray") or list(getattr(inputs, "columns", ())) == list(features):
         return inputs
     frame = inputs if hasattr(inputs, "columns") else pd.DataFrame(np.asarray(inputs))
-    if list(map(str, frame)) == list(map(str, range(len(features)))) and not set(features) <= set(frame):
+    are_numbered = list(map(str, frame)) == list(map(str, range(len(features))))
+    if are_numbered and (frame is not inputs or not set(features) <= set(map(str, frame))):
         return frame.set_axis(features, axis=1)
     own = {_loosely(name): name for name in frame} | {str(name): name for name in frame}
     if lacking := [name for name in features if name not in own and _loosely(name) not in own]:

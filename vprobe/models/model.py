@@ -17,11 +17,17 @@ T = TypeVar("T")
 
 
 class Output(NamedTuple):
-    """A model's logits for the inputs at some positions. A network whose head is known also gives its features."""
+    """A model's logits for the inputs at some positions. The largest is its answer.
+
+    Attributes:
+        features: The input of a network's head, where that is known.
+        scores: An estimator's own logits, which its threshold may overrule. Its losses are taken from these.
+    """
 
     positions: Tensor
     logits: Tensor
     features: Tensor | None = None
+    scores: Tensor | None = None
 
 
 class Model(ABC):

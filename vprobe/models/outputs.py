@@ -26,7 +26,7 @@ def scores_in(output: Any, examples: int) -> Tensor:
     elif isinstance(output, Mapping):
         output = next((output[key] for key in ("logits", "out", "output", "pred") if key in output), None)
     if not isinstance(output, Tensor) or not output.is_floating_point() or output.shape[:1] != (examples,):
-        raise InputError("the model returns no class scores. It must return logits, a tuple with them, or `.logits`.")
+        raise InputError("the model returns no class scores. Have it return logits or probabilities, not labels.")
     if output.numel() != examples * max((1, *output.shape[1:])):
         raise InputError(f"the model returns shape {tuple(output.shape)}. A classifier returns (examples, classes).")
     return output.reshape(examples, -1).to(torch.promote_types(output.dtype, torch.float32))

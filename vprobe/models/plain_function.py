@@ -1,5 +1,6 @@
 """A plain function from inputs to logits or probabilities, as a model."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from vprobe.data.examples import Examples
 from vprobe.errors import InputError, as_input_error
 from vprobe.inputs.base import Inputs, Preparation, Tidying
+from vprobe.models.estimators import SMALLEST_PROBABILITY
 from vprobe.models.model import Model, Output
 from vprobe.models.outputs import as_logits, scores_in
 
@@ -25,14 +27,15 @@ class Function(Model):
         self.preparation = Preparation(columns=train.inputs.columns, tidying=Tidying.NONE)
         self._function = function
         scores = torch.cat([scores for _, scores in self._scores(train.sample(BATCH, "scores").inputs)])
-        add_up_to_one = scores.shape[1] == 1 or bool(((scores.sum(1) - 1).abs() < 1e-2).all())
-        self._gives_probabilities = add_up_to_one and bool(((scores >= 0) & (scores <= 1)).all())
+        # Probabilities may be rounded, or of one class against the rest, so they need not add up to one.
+        self._gives_probabilities = bool(((scores >= 0) & (scores <= 1)).all())
         self.classes = max(2, scores.shape[1])
 
     def outputs(self, inputs: Inputs) -> Iterator[Output]:
         """The logits. Where the function rules a class out, its logit is very low and not −∞."""
+        least = math.log(SMALLEST_PROBABILITY) if self._gives_probabilities else LEAST_LOGIT
         for positions, scores in self._scores(inputs):
-            logits = as_logits(scores, self._gives_probabilities).clamp_min(LEAST_LOGIT).float()
+            logits = as_logits(scores, self._gives_probabilities).clamp_min(least).float()
             if not logits.isfinite().all():
                 raise InputError(f"{self.name} returns NaN or infinity. Check it, and its inputs.")
             yield Output(positions, logits)
@@ -42,7 +45,7 @@ class Function(Model):
         for positions, output in inputs.with_columns(self.preparation.columns).passed_to(self._call, BATCH):
             output = output[0] if isinstance(output, tuple) else output
             if isinstance(output, np.ndarray | list) or hasattr(output, "iloc"):
-                array = np.asarray(output)
+                array = np.ascontiguousarray(output)
                 output = torch.tensor(array) if array.dtype.kind == "f" else None
             yield positions, scores_in(output, len(positions)).cpu()
 

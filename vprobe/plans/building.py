@@ -35,9 +35,13 @@ def build_model(
 
 def without_tensors(given: Any, plan: Plan, data: Data) -> Model | None:
     """An estimator, a function, or a module that takes a DataFrame, as a model. It is None for any other network."""
-    if is_estimator(given):
-        return Estimator(given, data)
     if not isinstance(given, nn.Module):
+        if plan.head is not None:
+            raise InputError(
+                f"a {type(given).__name__} has no head {plan.head!r}, since it is no network. Leave it out."
+            )
+        if is_estimator(given):
+            return Estimator(given, data, scaling_of(plan.scaler, data))
         if not callable(given):
             raise InputError(f"the model is a {type(given).__name__}. Give a module, a fitted estimator or a function.")
         return Function(given, data.train)

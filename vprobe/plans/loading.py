@@ -87,7 +87,8 @@ def load(
         plan = decide_classes(plan, model, data, stated_classes).applied_to(plan)
         numbered = renumbered(data, plan.classes or ())
     if (needed := int(numbered.train.labels.max()) + 1) > model.classes:
-        raise InputError(f"the head has {model.classes} classes and the data has {needed}. Give the model's data.")
+        found = f"the head has {model.classes} classes and the data has {needed}, counting its labels from 0"
+        raise InputError(f"{found}. Give the model's data, with its class numbers as labels.")
     record = _description(plan, numbered)
     record.notes += model.notes
     choices = [*filter(None, [data.roles and str(data.roles)]), *candidate.remarks, *_choices_in(plan, data)]

@@ -1,4 +1,4 @@
-"""A table's scaler that was saved apart from its network: --scaler."""
+"""A table's scaler that was saved apart from its model: --scaler."""
 
 import inspect
 import re
@@ -24,7 +24,7 @@ REMEDY = (
 
 
 def scaling_of(scaler: str | None, data: Data) -> Callable[[Inputs], Tensors] | None:
-    """The function from rows to a network's inputs that --scaler names, if it names one."""
+    """The function from rows to a model's inputs that --scaler names, if it names one."""
     if scaler is None or scaler == "none":
         return None
     if "scaler" not in data.train.inputs.settings:
@@ -33,7 +33,8 @@ def scaling_of(scaler: str | None, data: Data) -> Callable[[Inputs], Tensors] | 
 
     def scale(inputs: Inputs) -> Tensors:
         scaled = transform(inputs)
-        numbers = np.asarray(scaled.toarray() if hasattr(scaled, "toarray") else scaled, np.float32)
+        numbers = np.asarray(scaled.toarray() if hasattr(scaled, "toarray") else scaled)
+        numbers = numbers if numbers.dtype.kind == "f" else numbers.astype(np.float32)
         if not np.isfinite(numbers).all() and (cell := inputs.bad_cell(lambda rows: not rows.isna().any(axis=None))):
             raise InputError(f"{cell} stays empty after the scaler, and this model needs a number. Fill it.")
         return Array(numbers)

@@ -61,7 +61,7 @@ def about_stored_values(models: Sequence[ModelRow], column: MeasureColumn) -> It
 def about_ranked(models: Sequence[ModelRow]) -> Iterator[Note]:
     """Doubts about an order as a whole. Those about one model stand beside its row."""
     if _most_training_sets(models) > 1:
-        text = "the checkpoints were measured on different training data sets, so their order means little"
+        text = "the checkpoints were measured on different training data or columns, so their order means little"
         yield Note("different_data", text)
     if models[0].is_measured_wrongly:
         yield Note("none_recommended", "no checkpoint is recommended: each is near chance or has its classes mixed up")

@@ -131,7 +131,7 @@ def _by_recipe(pool: Pool, recipe: str, most: int, seed: int) -> StandIns:
     parts = positions.repeat(copies).split(BATCH)
     batches = [pool.compact(partners.made(generator, part)) for part in track(parts, "making stand-ins", len(parts))]
     sources = pool.sample.take(positions.repeat(copies))
-    examples = Examples(pool.coding.decode(batches), sources.labels)
+    examples = Examples(pool.coding.decode(batches).indexed_like(sources.inputs), sources.labels)
     made = StandIns(pool.name_of(recipe), examples, pool, pool.sample.rows[positions], seed, copies, generator, sources)
     if not labelling:
         return made
@@ -145,7 +145,8 @@ def _by_function(pool: Pool, function: OwnGenerator, most: int, seed: int) -> St
     positions, copies = _positions(pool, most, fewest_in_class=1)
     sources = pool.sample.take(positions.repeat(copies))
     with as_input_error("your generator of stand-ins failed", "Fix it.", Exception):
-        examples = Examples(pool.coding.generated_by(function, sources.inputs, sources.labels), sources.labels)
+        inputs = pool.coding.generated_by(function, sources.inputs, sources.labels)
+    examples = Examples(inputs.indexed_like(sources.inputs), sources.labels)
     notes = (REAL_EXAMPLES,) if examples.fingerprint == sources.fingerprint else ()
     name, rows = f"own-{examples.fingerprint[:8]}", pool.sample.rows[positions]
     return StandIns(name, examples, pool, rows, seed, copies, function, sources, notes=notes)
