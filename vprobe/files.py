@@ -15,7 +15,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from vprobe.errors import InputError, UsageError, as_input_error
 
@@ -110,7 +110,7 @@ def uncompressed_name(path: Path) -> Path:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
+def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
     """Open an input in UTF-8, UTF-16, UTF-32 or Windows' Western code page, compressed or not."""
     protect(path)
     opener = DECOMPRESSORS.get(path.suffix.lower(), open)
@@ -123,14 +123,15 @@ def open_text(path: Path) -> Iterator[TextIO]:
             if encoding == "utf-8" and b"\0" in start:
                 raise InputError(f"{path}: not a text file. Save it as UTF-8.")
             stream.seek(0)
-            if encoding == "utf-8" and not all(map(_is_utf8, stream)):
+            if encoding == "utf-8" and not _is_utf8(stream):
                 encoding = "cp1252"
-        with opener(path, "rt", encoding=encoding) as stream:
+        with opener(path, "rt", encoding=encoding, newline=newline) as stream:
             yield stream
 
 
-def _is_utf8(line: bytes) -> bool:
-    return line.decode(errors="ignore").encode() == line
+def _is_utf8(stream: BinaryIO) -> bool:
+    blocks = iter(lambda: stream.read(1 << 16) + stream.readline(), b"")
+    return all(block.isascii() or block.decode(errors="ignore").encode() == block for block in blocks)
 
 
 def read_text(path: Path) -> str:

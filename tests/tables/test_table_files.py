@@ -128,6 +128,21 @@ def test_rows_have_the_numbers_that_a_user_sees_and_their_text_as_written(stored
     assert list(stored("t.xlsx", workbook(TABLE, startrow=2)).frame.index) == [4, 5, 6, 7, 8, 9]
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_rows_far_down_are_checked_like_the_first(stored, end):
+    start = "n,text\n" + "1,a\n" * 20_000
+    rest = ' , \n\n2,"b\n3,c\n"\nn,text\n# note,\n4,é\n'
+    with collected_notes():
+        table = stored("t.csv", (start + rest).replace("\n", end).encode("cp1252"))
+    assert table.written(["n", "text"])[20_000:].T.to_dict("list") == {
+        20_004: ["2", f"b{end}3,c{end}"],
+        20_009: ["4", "é"],
+    }
+    for row, count in (("5", 1), ("5,e,f", 3), ('"5,e"', 1)):
+        with pytest.raises(InputError, match=f"row 20002: it has {count} cells"):
+            stored("t.csv", f"{start}{row}\n6,g\n".replace("\n", end))
+
+
 def test_bare_quotes_in_tsv_and_quotes_after_spaces(stored):
     texts = ['"Great" it is', '"open', 'closed"']
     assert list(stored("t.tsv", "text\tn\n" + "".join(f"{text}\t1\n" for text in texts)).frame.text) == texts

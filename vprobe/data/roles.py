@@ -165,7 +165,7 @@ def _text_columns(frame: Frame, worded: list[str]) -> list[str]:
 
 
 def _texts_in(frame: Frame, name: str) -> list[str]:
-    return ["" if cell is None or cell is np.nan else str(cell).strip() for cell in frame.cells[name]]
+    return ["" if cell is None or cell is np.nan else str(cell).strip() for cell in frame.cells[name].tolist()]
 
 
 def _is_index(frame: Frame, name: str) -> bool:

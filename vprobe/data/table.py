@@ -25,7 +25,8 @@ from vprobe.inputs.tensors import Array
 from vprobe.inputs.texts import Texts
 from vprobe.notes import warn
 from vprobe.tables.cells import refuse
-from vprobe.tables.files import StoredTable, is_parquet, read_tables
+from vprobe.tables.files import StoredTable, read_tables
+from vprobe.tables.formats import format_of
 from vprobe.tables.grid import SUMMARIES
 
 
@@ -40,7 +41,8 @@ def read_table_data(root: Path, files: list[Path], named: NamedColumns) -> Data:
     of_files = (_splits_in(group, "test").get("test") for group in test_groups)
     tests = (_test_part(frame, roles, root) for frame in chain(of_files, map(splits.get, TEST_NAMES)) if frame)
     data = assemble(str(root), _part(splits["train"], roles, root), tests)
-    return replace(data, roles=roles, label_names=class_names_in(train_files[0]) if is_parquet(train_files[0]) else ())
+    label_names = class_names_in(train_files[0]) if format_of(train_files[0]) == "parquet" else ()
+    return replace(data, roles=roles, label_names=label_names)
 
 
 def read_table_inputs(root: Path, files: list[Path], roles: Roles | None) -> Inputs:
@@ -114,12 +116,25 @@ def _splits_in(files: list[Path], split: str) -> dict[str, Frame]:
 
 
 def _tables_by_split(file: Path, split: str) -> Iterator[tuple[str, StoredTable]]:
-    tables = [read_parquet(file)] if is_parquet(file) else read_tables(file)
+    tables = [read_parquet(file)] if format_of(file) == "parquet" else read_tables(file)
+    for table in tables:
+        _refuse_doubtful_points(table)
     names = ["train" if table.name.lower() in TRAIN_NAMES else table.name.lower() for table in tables]
     if "train" not in names and len(tables) > 1:
         titles = listed(table.name for table in tables)
         raise InputError(f"{file}: it holds several tables ({titles}). Call the splits train and test.")
     return zip(names if "train" in names else [split], tables, strict=True)
+
+
+def _refuse_doubtful_points(table: StoredTable) -> None:
+    """Refuse a column of numbers such as 1.234 that pandas took for fractions, though others have decimal commas."""
+    for name, column in table.frame.select_dtypes(float).items() if "," in table.decimal else ():
+        fractions = column[column % 1 > 0].abs()
+        if len(fractions) and fractions.between(1, 1000).all() and fractions.round(3).equals(fractions):
+            texts = table.written([name])[name]
+            if texts[column.notna()].str.fullmatch(r"\s*[-+]?\d{1,3}(\.\d{3})?\s*").all():
+                cause = "may be thousands or a fraction, since other cells have a decimal comma"
+                refuse(texts, table.origin, column % 1 > 0, cause)
 
 
 def _joined(shards: list[StoredTable]) -> Frame:

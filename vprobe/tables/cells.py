@@ -2,9 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import pandas as pd
 
@@ -32,7 +29,7 @@ def numbers_in(column: pd.Series, origin: str, decimal: str = "") -> pd.Series:
     texts = _tidied(column).dropna().replace(_TRUTHS)
     readable = _readable(texts)
     refuse(column, origin, ~readable.any(axis=1), "is not a number")
-    marks = _decimal_marks(readable) or set(decimal)
+    marks = _needed_marks(readable) or set(decimal)
     ambiguous = readable.all(axis=1)
     if len(marks) != 1:
         cause = "may have a decimal comma or a thousands separator"
@@ -45,7 +42,7 @@ def numbers_in(column: pd.Series, origin: str, decimal: str = "") -> pd.Series:
 
 def numeric_share(column: pd.Series) -> float:
     """The share of numbers among a column's cells that are not empty."""
-    if _holds_numbers(column):
+    if column.dtype.kind in "iuf":
         return float(column.notna().any())
     texts = _tidied(column).dropna()
     return float(_readable(texts).any(axis=1).mean()) if len(texts) else 0.0
@@ -74,11 +71,10 @@ def refuse(column: pd.Series, origin: str, wrong: pd.Series, cause: str) -> None
         raise InputError(f"{origin}, row {line}: {cell!r} in column {column.name!r} {cause}. Correct the cell.")
 
 
-def decimal_mark(cells: Iterable[str]) -> str:
-    """The one mark that some of these cells can only be read with, or "" if there is none or there are both."""
+def decimal_marks(cells: Iterable[str]) -> str:
+    """The marks that some of these cells can only be read with: a comma, a point, both or none."""
     marked = [cell for cell in cells if re.search(r"\d[.,]\d", cell[:40])]
-    marks = _decimal_marks(_readable(_tidied(pd.Series(marked, dtype=object))))
-    return marks.pop() if len(marks) == 1 else ""
+    return "".join(sorted(_needed_marks(_readable(_tidied(pd.Series(marked, dtype=object))))))
 
 
 def with_thousands_read(frame: pd.DataFrame) -> pd.DataFrame:
@@ -89,68 +85,6 @@ def with_thousands_read(frame: pd.DataFrame) -> pd.DataFrame:
         if texts.str.contains(".", regex=False).any() and _readable(texts)[","].all():
             frame[name] = numbers_in(column, "", decimal=",")
     return frame
-
-
-@dataclass(frozen=True)
-class Cells:
-    """The index of `frame` holds the number that a user would find each row by."""
-
-    origin: str
-    frame: pd.DataFrame
-
-    @classmethod
-    def of_frame(cls, origin: str, frame: pd.DataFrame, lines: list[int] | None = None) -> "Cells":
-        """A named index counts as a column. Columns without a name, and exact repeats of a column, are dropped."""
-        frame = frame.reset_index() if any(frame.index.names) else frame
-        names = [str(name).lstrip("\ufeff").strip() for name in frame]
-        frame = frame.set_axis(names, axis=1).set_axis(lines or range(1, len(frame) + 1))
-        for name in filter(None, frame.columns[frame.columns.duplicated()]):
-            if len(frame[name].astype(str).T.drop_duplicates()) > 1:
-                raise InputError(f"{origin}: two different columns are called {name!r}. Rename one.")
-        return cls(origin, frame.loc[:, ~frame.columns.duplicated() & (frame.columns != "")])
-
-    def numeric_share(self, name: str) -> float:
-        """The share of numbers among a column's cells that are not empty."""
-        return numeric_share(self.frame[name])
-
-    def numbers(self, name: str, rows: Any = slice(None)) -> pd.Series:
-        """NaN for an empty cell. Whether 1,234 has a decimal mark follows from the column, or else from the file."""
-        if _holds_numbers(self.frame[name]):
-            return self.frame[name].astype(float)
-        texts = _tidied(self.frame.loc[rows, name]).dropna()
-        readable = _readable(texts)
-        self.refuse(name, ~readable.any(axis=1), "is not a number")
-        has_comma = readable[","] & ~readable["."]
-        ambiguous = readable.all(axis=1) & texts.str.contains("[.,]")
-        if ambiguous.any():
-            marks = _decimal_marks(readable) or self._marks_of_file
-            if len(marks) != 1:
-                cause = "may have a decimal comma or a thousands separator"
-                self.refuse(name, ambiguous & texts.str.contains(","), cause)
-            has_comma |= ambiguous & (marks == {","})
-        digits = texts.mask(has_comma, texts.str.translate(_SWAP_MARKS)).str.replace(",", "")
-        numbers = digits.str.rstrip("%").astype(object).astype(float)
-        return numbers.mask(texts.str.endswith("%"), numbers / 100).reindex(self.frame.index)
-
-    def texts(self, name: str) -> list[str | None]:
-        """Each cell as text, or None where it is blank."""
-        cells = self.frame[name]
-        return [None if blank else str(cell).strip() or None for cell, blank in zip(cells, cells.isna(), strict=True)]
-
-    @cached_property
-    def _marks_of_file(self) -> set[str]:
-        return {mark for _, cells in self.frame.items() for mark in _decimal_marks(_readable(_tidied(cells).dropna()))}
-
-    def refuse(self, name: str, wrong: pd.Series, cause: str) -> None:
-        """Stop at the first cell of a column that is marked as wrong."""
-        if wrong.any():
-            line = wrong.idxmax()
-            cell = str(self.frame.at[line, name])[:40]
-            raise InputError(f"{self.origin}, row {line}: {cell!r} in column {name!r} {cause}. Correct the cell.")
-
-
-def _holds_numbers(cells: pd.Series) -> bool:
-    return cells.dtype.kind in "iuf"
 
 
 def _tidied(cells: pd.Series) -> pd.Series:
@@ -166,6 +100,6 @@ def _readable(texts: pd.Series) -> pd.DataFrame:
     return pd.DataFrame({".": texts.str.fullmatch(_FORM), ",": swapped.str.fullmatch(_FORM)}, dtype=bool)
 
 
-def _decimal_marks(readable: pd.DataFrame) -> set[str]:
+def _needed_marks(readable: pd.DataFrame) -> set[str]:
     """The decimal marks that some cell can only be read with."""
     return {mark for mark in readable if (readable[mark] & ~readable.all(axis=1)).any()}

@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, compress, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 from zipfile import BadZipFile
 
 import pandas as pd
@@ -20,11 +21,9 @@ import pandas as pd
 from vprobe.errors import DAMAGE, InputError, as_input_error
 from vprobe.files import open_text
 from vprobe.notes import warn
-from vprobe.tables.cells import as_text, decimal_mark, with_thousands_read
-from vprobe.tables.formats import SUFFIXES, format_of, json_rows
-from vprobe.tables.grid import SAMPLE_ROWS, CellGrid, Row, find_grid, grid_of_sheet
-
-__all__ = ["SUFFIXES", "StoredTable", "is_parquet", "read_tables"]
+from vprobe.tables.cells import as_text, unmistakable, with_thousands_read
+from vprobe.tables.formats import format_of, json_rows
+from vprobe.tables.grid import SAMPLE_ROWS, Header, find_header, is_data, width_of
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class StoredTable:
         name: That of its sheet or JSON list, and otherwise "".
         frame: Its cells as pandas reads them. The index is the number by which a user finds each row.
         reread: Reads some columns again, without guessing their types.
-        decimal: The decimal mark that its cells show, or "" if they show none or both.
+        decimal: The decimal marks that its first rows show: one, both or none.
         row_names: The index that pandas stored in a Parquet file, unless that has become a column.
     """
 
@@ -49,25 +48,14 @@ class StoredTable:
 
     def written(self, columns: Sequence[str]) -> pd.DataFrame:
         """These columns as the text that the file holds, so that "NA" and "007" stay. An empty cell is ""."""
-        if not len(columns):
-            return self.frame[[]]
         return as_text(self.reread(list(columns))[list(columns)]).set_axis(self.frame.index)
-
-
-def is_parquet(path: Path) -> bool:
-    """Whether a file is Parquet, by its first bytes or its name."""
-    return format_of(path) == "parquet"
 
 
 def read_tables(path: Path, without: Sequence[str] = ()) -> list[StoredTable]:
     """A workbook's sheets, a JSON object's lists, or a file's one table. Parquet's columns `without` stay unread."""
-    readers: dict[str, Callable[[Path], list[StoredTable]]] = {
-        "parquet": partial(_parquet, without=without),
-        "workbook": _workbook,
-        "json": _json,
-        "delimited": _delimited,
-    }
-    tables = readers[format_of(path)](path)
+    readers = {"workbook": _workbook, "json": _json, "delimited": _delimited}
+    kind = format_of(path)
+    tables = _parquet(path, without) if kind == "parquet" else readers[kind](path)
     if not tables:
         raise InputError(f"{path}: no table is in it. Give a header row, or a JSON object for each row.")
     return tables
@@ -116,9 +104,8 @@ def _of_objects(origin: str, name: str, rows: dict[int, Any]) -> StoredTable:
     objects = [_flattened(row) for row in rows.values()]
     with as_input_error(f"{origin}: unreadable", "Save it as CSV or Parquet.", ValueError, OverflowError):
         frame = pd.read_json(io.StringIO(json.dumps(objects)), precise_float=True).set_axis(list(rows))
-    return StoredTable(
-        origin, name, frame, lambda _: pd.DataFrame(objects, dtype=object).set_axis(frame.columns, axis=1)
-    )
+    cells = partial(pd.DataFrame, objects, dtype=object)
+    return StoredTable(origin, name, frame, lambda _: cells().set_axis(frame.columns, axis=1))
 
 
 def _flattened(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -140,10 +127,14 @@ def _workbook(path: Path) -> list[StoredTable]:
     for sheet in book.worksheets:
         origin = f"{path} ({sheet.title})"
         _fill_merged_cells(sheet)
-        if grid := grid_of_sheet(origin, sheet.values):
-            skipped = set(range(sheet.max_row)) - {lines.start - 1 for lines in grid.lines}
+        rows = [["" if cell is None else unmistakable(cell) for cell in row] for row in sheet.values]
+        if header := find_header(enumerate(rows, 1)):
+            # A sheet's cells cannot shift as a text file's can, so every filled column belongs to the table.
+            header = header._replace(names=rows[header.line - 1][: max(map(width_of, rows))])
+            lines = [line for line, row in enumerate(rows, 1) if is_data(origin, line, row, header)]
+            skipped = set(range(len(rows))) - {line - 1 for line in (header.line, *lines)}
             read = partial(pd.read_excel, book, sheet.title, engine="openpyxl", skiprows=sorted(skipped))
-            tables.append(_of_grid(origin, sheet.title, grid, read))
+            tables.append(_of_grid(origin, sheet.title, header, lines, read))
     return [table for table in tables if table.frame.shape[1] > 1] or tables
 
 
@@ -157,32 +148,62 @@ def _fill_merged_cells(sheet: Any) -> None:
 
 def _delimited(path: Path) -> list[StoredTable]:
     csv.field_size_limit(2**31 - 1)
-    with open_text(path) as stream:
+    with open_text(path, newline="") as stream:
         if stream.encoding == "cp1252":
             warn("encoding", f"{path} is not UTF-8, and is read as Windows-1252. If it is neither, save it as UTF-8")
-        stream.reconfigure(newline="")  # type: ignore[attr-defined]
-        lines = [line.strip("\ufeff\x1a") for line in stream]
-    dialect = _dialect(path, lines)
-    grid = find_grid(str(path), _csv_rows(path, lines, dialect))
-    if grid is None:
-        return []
-    content = "".join(lines[number - 1] for row in grid.lines for number in row).encode()
+        dialect = _dialect(stream)
+        header = find_header((span.start, cells) for span, cells in _csv_rows(path, _lines(stream), dialect))
+        if header is None:
+            return []
+        rows = _row_of_each_line(path, _lines(stream), dialect, header)
     # Between commas, "1,2" is as likely a list as a number, so it stays the text that pandas gives.
-    decimal = "," if decimal_mark(grid.sample) == "," != dialect["delimiter"] else "."
+    decimal = "," if header.decimal == "," != dialect["delimiter"] else "."
 
     def read(**options: Any) -> pd.DataFrame:
-        return pd.read_csv(
-            io.BytesIO(content), decimal=decimal, index_col=False, low_memory=False, **dialect, **options
-        )
+        with open_text(path, newline="") as stream:
+            kept: Any = _LinesAsFile(compress(_lines(stream), rows))
+            return pd.read_csv(kept, decimal=decimal, index_col=False, low_memory=False, **dialect, **options)
 
-    return [_of_grid(str(path), "", grid, read)]
+    return [_of_grid(str(path), "", header, pd.Index(rows).unique().difference([0, header.line]), read)]
 
 
-def _dialect(path: Path, lines: list[str]) -> dict[str, Any]:
+@dataclass
+class _LinesAsFile(io.TextIOBase):
+    """Some lines of a file, for pandas. Its own `skiprows` loses the row after a blank one that ends in a bare CR."""
+
+    lines: Iterator[str]
+
+    def read(self, size: int | None = None) -> str:
+        return "".join(islice(self.lines, SAMPLE_ROWS))
+
+
+def _lines(stream: TextIO) -> Iterator[str]:
+    """A file's lines from its start, without the marks that joined files leave at their seams."""
+    stream.seek(0)
+    return (line.strip("\ufeff\x1a") for line in stream)
+
+
+def _row_of_each_line(path: Path, lines: Iterator[str], dialect: dict[str, Any], header: Header) -> list[int]:
+    """For each line, the one on which its row starts, or 0 if it is left out. Only doubtful lines are parsed."""
+    rows = [0 for _ in islice(lines, header.line - 1)]
+    delimiter, gaps = dialect["delimiter"], len(header.names) - 1
+    doubtful_starts = {"", "#", delimiter, header.names[0][:1]}
+    for line in lines:
+        number = len(rows) + 1
+        if line.count(delimiter) == gaps and '"' not in line and line[:1].strip() not in doubtful_starts:
+            rows.append(number)
+        else:
+            span, cells = next(_csv_rows(path, chain([line], lines), dialect, number))
+            is_kept = number == header.line or is_data(str(path), number, cells, header)
+            rows += [number if is_kept else 0] * len(span)
+    return rows
+
+
+def _dialect(stream: TextIO) -> dict[str, Any]:
     """The delimiter and quoting that give the most regular rows. pandas' defaults win a tie."""
     dialects = [{"delimiter": mark, "skipinitialspace": skips} for skips in (False, True) for mark in ",;\t|"]
-    dialect = max(dialects, key=lambda dialect: _regularity(lines[:SAMPLE_ROWS], dialect))
-    if dialect["delimiter"] == "\t" and _has_bare_quotes(path, lines):
+    dialect = max(dialects, key=partial(_regularity, list(islice(_lines(stream), SAMPLE_ROWS))))
+    if dialect["delimiter"] == "\t" and _has_bare_quotes(stream):
         return dialect | {"quoting": csv.QUOTE_NONE}
     return dialect
 
@@ -193,33 +214,34 @@ def _regularity(lines: list[str], dialect: dict[str, Any]) -> tuple[float, int]:
     return max(((count if width > 1 else count / 3, width) for width, count in widths.items()), default=(0, 0))
 
 
-def _has_bare_quotes(path: Path, lines: list[str]) -> bool:
+def _has_bare_quotes(stream: TextIO) -> bool:
     """Whether a TSV file quotes nothing, so that a sentence's quotation marks are only text."""
-    with suppress(InputError):
-        quoted_rows = sum(len(row) > 1 for _, row in _csv_rows(path, lines, {"delimiter": "\t"}))
-        widths = Counter(line.count("\t") for line in lines if line.strip())
-        return len(widths) == 1 and quoted_rows < widths.total()
+    if any('"' in line for line in _lines(stream)):
+        with suppress(csv.Error):
+            quoted_rows = sum(len(row) > 1 for row in csv.reader(_lines(stream), delimiter="\t", strict=True))
+            widths = Counter(line.count("\t") for line in _lines(stream) if line.strip())
+            return len(widths) == 1 and quoted_rows < widths.total()
     return True
 
 
-def _csv_rows(path: Path, lines: list[str], dialect: dict[str, Any]) -> Iterator[Row]:
+def _csv_rows(path: Path, lines: Iterator[str], dialect: dict, first: int = 1) -> Iterator[tuple[range, list[str]]]:
     reader = csv.reader(lines, strict=True, **dialect)
-    start = 1
+    start = first
     try:
-        for row in reader:
-            yield range(start, reader.line_num + 1), row
-            start = reader.line_num + 1
+        for cells in reader:
+            yield range(start, first + reader.line_num), cells
+            start = first + reader.line_num
     except csv.Error as error:
         raise InputError(f"{path}, row {start}: {error}. Check for a stray quote or a cut line.") from error
 
 
-def _of_grid(origin: str, name: str, grid: CellGrid, read: Callable[..., pd.DataFrame]) -> StoredTable:
+def _of_grid(origin: str, name: str, header: Header, lines: Any, read: Callable[..., pd.DataFrame]) -> StoredTable:
     """The table that pandas' `read` gives, less its exact repeats of a column and its nameless, empty columns."""
     with as_input_error(f"{origin}: unreadable", "Save it again as CSV.", ValueError, OverflowError):
-        frame = read(usecols=range(len(grid.header))).set_axis([lines.start for lines in grid.lines[1:]])
+        frame = read(usecols=range(len(header.names))).set_axis(lines)
     places = {}
-    for place, (title, (label, column)) in enumerate(zip(grid.header, frame.items(), strict=True)):
-        first = grid.header.index(title)
+    for place, (title, (label, column)) in enumerate(zip(header.names, frame.items(), strict=True)):
+        first = header.names.index(title)
         if title.strip() and first < place and not column.equals(frame.iloc[:, first]):
             raise InputError(f"{origin}: two different columns are called {title!r}. Rename one.")
         if first == place if title.strip() else column.notna().any():
@@ -230,6 +252,5 @@ def _of_grid(origin: str, name: str, grid: CellGrid, read: Callable[..., pd.Data
         cells = read(usecols=[places[label] for label in wanted], dtype=object, na_filter=False)
         return cells.set_axis(wanted, axis=1)
 
-    decimal = decimal_mark(grid.sample)
-    frame = frame[list(places)]
-    return StoredTable(origin, name, with_thousands_read(frame) if decimal == "," else frame, reread, decimal)
+    frame = with_thousands_read(frame) if header.decimal == "," else frame
+    return StoredTable(origin, name, frame[list(places)], reread, header.decimal)
