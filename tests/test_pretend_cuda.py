@@ -37,10 +37,10 @@ pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this
 def test_probes_are_fitted_and_scored_without_leaving_the_device(protocol, precision, draws):
     targets = torch.randint(3, (4, 300))
     with FakeTensorMode(allow_non_fake_inputs=True):
-        noisy = torch.empty(draws, 300, 5, device="cuda:0") if draws else None
-        features = Features(torch.empty(300, 5, device="cuda:0"), noisy)
+        noisy = torch.empty(2, draws, 300, 5, device="cuda:0") if draws else None
+        features = Features(torch.empty(2, 300, 5, device="cuda:0"), noisy)
         losses = probe_losses(features, targets, 3, Probing(Family((8, 8)), protocol, 2, precision=precision))
-    assert (losses.shape, losses.device.type) == ((4, 300), "cuda")
+    assert (losses.shape, losses.device.type) == ((2, 4, 300), "cuda")
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def _unload_edited(needed: list[Path]) -> None:
     if any(not file.is_file() or file_sha256(file) != known for file, known in _hashes.items()):
         stale.update(_hashes)
         _hashes.clear()
-    _unload({name.partition(".")[0] for name in list(sys.modules) if stale and _users_file(name) in stale})
+    _unload({name.partition(".")[0] for name in list(sys.modules) if stale and users_file(name) in stale})
     for file in new | stale:
         with suppress(OSError):  # Python would trust its bytecode after an edit within the same second.
             Path(importlib.util.cache_from_source(str(file))).unlink()
@@ -129,7 +129,7 @@ def files_behind(path: Path) -> list[Path]:
             files += sorted({*file.parent.glob("[!.]*.py"), *file.parent.glob("[!.]*/[!.]*.py")}.difference(files))
         # A relative import may start from any package above the file.
         roots = {folder, file.parent, *(above for above in file.parents if above.is_relative_to(folder))}
-        elsewhere = (_users_file(word) for word in words if not any(_files_named(folder, {word})))
+        elsewhere = (users_file(word) for word in words if not any(_files_named(folder, {word})))
         roots.update(loaded.parent for loaded in elsewhere if loaded)
         named = {each.resolve() for root in roots for each in _files_named(root, words)}
         files += sorted(each for each in named.difference(files) if _is_users(each) or each.parent == folder)
@@ -148,7 +148,7 @@ def _files_named(folder: Path, words: set[str]) -> Iterator[Path]:
             yield from _files_named(folder / word, words)
 
 
-def _users_file(module_name: str) -> Path | None:
+def users_file(module_name: str) -> Path | None:
     """The file of a loaded module, if it is the user's own."""
     # `getattr` would wake a module that loads lazily.
     file = Path(getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__") or "")

@@ -18,7 +18,7 @@ from vprobe.files import check_output
 from vprobe.runtime.progress import duration, showing
 
 if TYPE_CHECKING:
-    from zoo.cost import Forecast
+    from zoo.forecast import Forecast
     from zoo.jobs import Outcome
     from zoo.spec import RunSpec
     from zoo.sweep import Sweep

@@ -1,8 +1,9 @@
-"""What training costs in time and disk space, and shards of equal cost. A named set's data is not needed."""
+"""A run's cost in FLOPs, and this machine's seconds for a FLOP. A named set's data is not needed."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -15,74 +16,19 @@ from vprobe.errors import as_input_error, is_machine_fault
 from vprobe.inputs.base import Preparation
 from vprobe.inputs.preprocess import Preprocess
 from vprobe.inputs.tensors import Array
+from vprobe.measures.v_information import DRAWS
+from vprobe.probes.information import Probing
+from vprobe.probes.schedule import Schedule
 from vprobe.runtime.hardware import synchronize
-from vprobe.runtime.progress import duration
 from vprobe.runtime.randomness import seeded
+from vprobe.standins.making import MOST_COPIES
+from vprobe.standins.sampling import MOST_EXAMPLES
 from zoo.feed import preprocess_for, raw_data
-from zoo.jobs import Job
 from zoo.spec import RunSpec
 from zoo.training import Trainer
 
-RECORD_BYTES = 8000
+SHARPNESS_PASSES, USUAL_TEST_SIZE, USUAL_DIGITS = 22_000, 10_000, 4
 TIMED_STEPS, MOST_FLOPS_TIMED_ON_CPU = 3, 3e10
-
-
-@dataclass(frozen=True)
-class Cost:
-    """The cost of training to `max_epochs`, on one worker. A run that reaches its stopping loss costs less."""
-
-    flops: float
-    seconds: float
-    bytes: int
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """The cost of training what is left of a sweep. `at_most` has that of each run that is not trained yet."""
-
-    at_most: dict[RunSpec, Cost]
-    flops: float = 0
-    seconds: float = 0
-
-    @classmethod
-    def of(cls, jobs: list[Job], device: torch.device) -> "Forecast":
-        """Estimate the cost of these jobs, at the speed of the median one."""
-        untrained = [job for job in jobs if not job.folder.checkpoint.exists()]
-        if not untrained:
-            return cls({})
-        reader = jobs[0].options.reader
-        flops = {job.spec: training_flops(job.spec, reader) for job in untrained}
-        rate = _seconds_per_flop(sorted(flops, key=lambda run: flops[run])[len(flops) // 2], reader, device)
-        costs = {}
-        for job in untrained:
-            checkpoints = 1 + len(job.spec.save_epochs) if job.keep_weights else 0
-            size = RECORD_BYTES + 4 * flops_and_parameters(job.spec, reader)[1] * checkpoints
-            costs[job.spec] = Cost(flops[job.spec], flops[job.spec] * rate, size)
-        return cls(costs, sum(flops.values()), sum(flops.values()) * rate)
-
-    def in_words(self, tflops: float) -> str:
-        """The forecast as a sentence. `tflops` is the rate that a GPU is taken to keep up."""
-        if not self.at_most:
-            return ""
-        gpu_hours = self.flops / (tflops * 1e12) / 3600
-        on_gpu = f", or {gpu_hours:,.1f} GPU-hours at {tflops:g} TFLOP/s" if gpu_hours >= 0.1 else ""
-        time = f"{duration(self.seconds)} for one worker on this machine ({self.flops:.1e} FLOP{on_gpu})"
-        size = sum(cost.bytes for cost in self.at_most.values())
-        space = f"{size / 1e9:.1f} GB" if size > 1e9 else f"{size / 1e6:.1f} MB"
-        return f"Estimate if none stops early: {time}, and {space} of disk space. Measuring is not included."
-
-
-def shard_of(runs: list[RunSpec], index: int, shards: int, reader: DataReader) -> list[RunSpec]:
-    """One shard's runs. The dearest run is dealt first, each to the shard with least work, alike on every machine."""
-    if shards == 1:
-        return runs
-    work = {run: max(1, training_flops(run, reader)) for run in runs}
-    loads = [0.0] * min(shards, len(runs))
-    dealt_to = {}
-    for run in sorted(runs, key=lambda run: -work[run]):
-        dealt_to[run] = loads.index(min(loads))
-        loads[dealt_to[run]] += work[run]
-    return [run for run in runs if dealt_to[run] == index]
 
 
 def flops_and_parameters(run: RunSpec, reader: DataReader) -> tuple[float, int]:
@@ -97,7 +43,25 @@ def training_flops(run: RunSpec, reader: DataReader) -> float:
     return flops_and_parameters(run, reader)[0] * run.max_epochs * _train_size(run, reader)
 
 
-def _seconds_per_flop(run: RunSpec, reader: DataReader, device: torch.device) -> float:
+def measuring_flops(run: RunSpec, names: list[str], reader: DataReader) -> float:
+    """The FLOPs of measuring a run: the passes over its data, and the dearer default measures among `names`."""
+    size = _train_size(run, reader)
+    is_noisy = run.dropout or run.stochastic or run.regularizer != "none"
+    passes = {
+        "v_minimality": DRAWS * size if is_noisy else 0,
+        "gap_score": min(MOST_EXAMPLES, MOST_COPIES * size),
+        "sharpness": SHARPNESS_PASSES,
+    }
+    examples = size + min(size, USUAL_TEST_SIZE) + sum(passes.get(name, 0) for name in names)
+    flops = examples * flops_and_parameters(run, reader)[0] / 3
+    if "v_minimality" in names:
+        probing = Probing()
+        weights = sum(inputs * outputs for inputs, outputs in pairwise([run.z_dim or 128, *probing.family.hidden]))
+        flops += 6 * weights * size * Schedule.of("fast", size).epochs * probing.repeats * USUAL_DIGITS
+    return flops
+
+
+def seconds_per_flop(run: RunSpec, reader: DataReader, device: torch.device) -> float:
     """Time a few training steps on noise. The result is 0 for a run that cannot be trained, which will record why."""
     shape, classes, _ = _dimensions(run, reader)
     flops = max(1, flops_and_parameters(run, reader)[0])

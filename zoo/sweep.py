@@ -14,8 +14,8 @@ from vprobe.runtime.parallel import Pool
 from vprobe.runtime.progress import log, stage, track
 from vprobe.runtime.workers import NodeLost, WorkerDied
 from vprobe.usercode import import_file
-from zoo.cost import Forecast, shard_of
 from zoo.feed import raw_data
+from zoo.forecast import Forecast, shard_of
 from zoo.grid import load_grid
 from zoo.jobs import Job, Outcome
 from zoo.spec import RunSpec
@@ -69,8 +69,9 @@ class Sweep:
         options = replace(wanted, out=self.out, reader=reader, device=device, plugins=files)
         keep_weights = not measure or (loaded.keep_weights and not drop_weights)
         with stage("working out what is left to do"):
-            self._runs = _distinct(loaded.runs, self.out, reader)
-            self.jobs = [Job(run, options, keep_weights, retry_failed) for run in shard_of(self._runs, *shard, reader)]
+            runs = _distinct(loaded.runs, self.out, reader)
+            self._of_all_shards = {run: Job(run, options, keep_weights, retry_failed) for run in runs}
+            self.jobs = [self._of_all_shards[run] for run in shard_of(runs, *shard, reader)]
             self.states = {job.spec.id: job.state() for job in self.jobs}
 
     @property
@@ -79,9 +80,10 @@ class Sweep:
         return [job for job in self.jobs if self.states[job.spec.id] in ("pending", "running")]
 
     def forecast(self) -> Forecast:
-        """Estimate the time and the disk space that training the remaining runs will take at most."""
+        """Estimate the time and the disk space that the remaining runs will take."""
         with stage("estimating the cost"):
-            return self._pool.prepare(partial(Forecast.of, self.to_do, self._own_device))
+            whole_grid = list(self._of_all_shards.values())
+            return self._pool.prepare(partial(Forecast.of, self.to_do, whole_grid, self._own_device))
 
     def train(self, report: Callable[[RunSpec, Outcome], None] | None = None) -> dict[str, State]:
         """Train and measure what is left. After an interruption, the same call goes on.
@@ -96,7 +98,7 @@ class Sweep:
         to_do = self.to_do
         if to_do:
             require_locks(self.out)
-        list_runs(self.out, self.name, [run.id for run in self._runs])
+        list_runs(self.out, self.name, [run.id for run in self._of_all_shards])
         notes = (job.note(self.states[job.spec.id]) for job in self.jobs)
         for note, count in Counter(filter(None, notes)).items():
             warn(note.code, note.text + (f" ({count} runs)" if count > 1 else ""))

@@ -60,7 +60,7 @@ def minimality(features: Tensor, labels: Tensor, way: Way) -> float:
         targets = base_expansion(labels, generator_for("numbering", way.seed)).T
     probing = Probing(Family.of_size(way.width, 2), "paper", seed=way.seed)
     with nullcontext() if way.shuffled else patch("torch.randperm", lambda count, **_: torch.arange(count)):
-        losses = probe_losses(Features(features), targets, CLASSES, probing).double()
+        losses = probe_losses(Features(features[None]), targets, CLASSES, probing)[0].double()
     if way.summed_bits:
         return -float(losses.mean(1).sum()) / math.log(2)
     return float(class_means(surprise(targets, labels) - losses, labels).clamp_min(0).mean())

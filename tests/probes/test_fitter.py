@@ -15,10 +15,10 @@ CPU = torch.device("cpu")
 
 def make_fitter(protocol, hidden, weights=None):
     generator = torch.Generator().manual_seed(0)
-    features = blobs(50, 5)[0].double()
-    stack = Stack(Family(hidden), 5, 3, 3, generator, CPU, torch.float64)
+    features = torch.stack([blobs(50, 5, seed=seed)[0] for seed in (0, 1)]).double()
+    stack = Stack(Family(hidden), 5, 3, 2, 3, generator, CPU, torch.float64)
     targets = torch.randint(3, (3, 50), generator=generator)
-    return Fitter(stack, features[None], targets, Schedule(protocol, 4, 16, 0.01), weights)
+    return Fitter(stack, features[:, None], targets, Schedule(protocol, 4, 16, 0.01), weights)
 
 
 def twin_of(stack, index):
@@ -38,7 +38,7 @@ def muon_by_svd(matrix):
 def test_each_probe_follows_a_plain_float64_loop_step_by_step(protocol, hidden):
     shares = torch.linspace(-0.2, 1, 50).double()
     fitter = make_fitter(protocol, hidden, shares)
-    twins = [twin_of(fitter.stack, index) for index in range(3)]
+    twins = [twin_of(fitter.stack, index) for index in range(6)]
     matrices = [layer.weight for twin in twins for layer in twin[:-1:2]] if protocol == "fast" else []
     momenta = {weight: torch.zeros_like(weight) for weight in matrices}
     adam = torch.optim.Adam([weight for twin in twins for weight in twin.parameters() if weight not in momenta])
@@ -51,8 +51,8 @@ def test_each_probe_follows_a_plain_float64_loop_step_by_step(protocol, hidden):
         adam.param_groups[0]["lr"] = rate
         for index, twin in enumerate(twins):
             twin.zero_grad()
-            logits = twin(fitter.features[rows])
-            losses = nn.functional.cross_entropy(logits, fitter.targets[index, rows], reduction="none")
+            logits = twin(fitter.features[index // 3, rows])
+            losses = nn.functional.cross_entropy(logits, fitter.targets[index % 3, rows], reduction="none")
             (losses * shares[rows]).mean().backward()
         adam.step()
         for weight in matrices:
@@ -93,8 +93,8 @@ def test_pruned_families_are_nested_and_stay_pruned():
     masks = []
     for kept in (0.5, 0.125):
         generator = torch.Generator().manual_seed(0)
-        stack = Stack(Family((16, 16), kept=kept), 8, 4, 2, generator, torch.device("cpu"), torch.float32)
-        x, targets = torch.randn(1, 64, 8, generator=generator), torch.randint(4, (2, 64), generator=generator)
+        stack = Stack(Family((16, 16), kept=kept), 8, 4, 1, 2, generator, torch.device("cpu"), torch.float32)
+        x, targets = torch.randn(1, 1, 64, 8, generator=generator), torch.randint(4, (2, 64), generator=generator)
         before = stack.losses(x[0], targets).mean()
         Fitter(stack, x, targets, Schedule.of("fast", 64, None)).fit(generator)
         masks.append(torch.cat([weight.flatten() != 0 for weight in stack.values.weights]))

@@ -91,7 +91,7 @@ def test_bfloat16_agrees_with_float32():
     assert half.value == pytest.approx(single.value, abs=2 * single.stderr)
 
 
-def test_several_representations_each_get_their_own_value():
+def test_fitting_representations_together_changes_no_value():
     sets, labels = [blobs(size=size, seed=seed)[0] for seed, size in enumerate((6, 6, 4))], blobs()[1]
     together = vprobe.v_minimality_many(sets, labels, repeats=1, epochs=20, **SMALL)
     alone = [vprobe.v_minimality(x, labels, repeats=1, epochs=20, **SMALL) for x in sets]

@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from zoo.cost import shard_of, training_flops
+from tests.made import json_lines
+from zoo.cost import training_flops
+from zoo.forecast import shard_of
 from zoo.grid import load_grid
 
 GRID = """data = "digits"
@@ -32,13 +34,16 @@ def test_shards_of_the_papers_sweep_have_equal_work():
     assert max(work) < 1.05 * min(work)
 
 
-def test_the_estimate_counts_the_runs_that_are_not_trained_yet(cli):
+def test_the_estimate_learns_from_finished_runs_and_counts_measuring(cli):
     Path("g.toml").write_text(GRID)
     # Two FLOPs a weight, in three passes, for 100 examples and 1,000 epochs.
     one_run = 2 * (64 * 32 + 2 * 32 * 32 + 32 * 8 + 8 * 128 + 128 * 128 + 128 * 10) * 3 * 100 * 1000
     assert flops_in(cli(*TRAIN, "--dry-run", "--no-measure")) == pytest.approx(2 * one_run, rel=0.05)
-    cli(*TRAIN, "--shard", "0/2", "--no-measure")
-    assert flops_in(cli(*TRAIN, "--dry-run", "--no-measure")) == pytest.approx(one_run, rel=0.05)
+    assert flops_in(cli(*TRAIN, "--dry-run")) > 2.2 * one_run
+    [done] = json_lines(cli(*TRAIN, "--shard", "0/2", "--no-measure", "--json"))
+    epochs = int(re.search(r'"epochs": (\d+)', Path("results", done["id"], "record.json").read_text())[1])
+    assert epochs < 500
+    assert flops_in(cli(*TRAIN, "--dry-run", "--no-measure")) == pytest.approx(one_run * epochs / 1000, rel=0.05)
     hours = re.search(
         r"([\d.,]+) GPU-hours at 1e-06", cli(*TRAIN, "--dry-run", "--shard", "1/2", "--tflops", 1e-6).output
     )

@@ -16,6 +16,7 @@ from vprobe.errors import InputError, as_input_error, listed
 from vprobe.files import digest, is_hidden
 from vprobe.records.identity import FileMark
 from vprobe.redaction import without_secrets
+from vprobe.usercode import files_behind, users_file
 
 SUFFIXES = {".pt", ".pth", ".th", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl", ".t7", ".model", ".torch"}
 ESTIMATOR_SUFFIXES = (".joblib", ".skops", ".ubj", ".cbm", ".sav")
@@ -54,6 +55,13 @@ class Checkpoint:
         """The hash of the file, or of its shards' hashes."""
         hashes = [mark.sha256 for mark in self.files]
         return digest(hashes, 64) if len(hashes) > 1 else next(iter(hashes), None)
+
+    @property
+    def class_files(self) -> list[Path]:
+        """The files of the user's code behind a pickled module."""
+        layers = () if self.module is None else self.module.modules()
+        files = {users_file(type(layer).__module__) for layer in layers}
+        return [behind for file in sorted(filter(None, files)) if file.is_file() for behind in files_behind(file)]
 
     @property
     def folder(self) -> Path:

@@ -20,7 +20,7 @@ from vprobe.checkpoints.tidying import tidied, which_part
 from vprobe.data.numbering import natural_order
 from vprobe.errors import InputError, UsageError, brief
 from vprobe.models import cifar
-from vprobe.models.architectures import CIFAR_RESNETS, OWN, PAPER_NETWORKS, build, qualified
+from vprobe.models.architectures import CIFAR_RESNETS, OWN, PAPER_NETWORKS, qualified
 from vprobe.runtime.randomness import seeded
 
 MOST_CANDIDATES = 8
@@ -111,7 +111,7 @@ def _fitting(
         misses[name] = min(miss, misses.get(name, miss), key=lambda mismatch: mismatch.count)
         return None
     remarks = ["the layers have other names, and were matched by their shapes and order"] if renamed else []
-    model = load_weights(weights, build(name, **args), renamed, share=True)
+    model = load_weights(weights, catalogue.blank(name, **args), renamed, share=True)
     return Candidate(name, model, args, remarks, renamed=renamed, fixed_weights=True)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -47,17 +48,18 @@ def v_minimality(
 
 def minimality_under(subject: Subject, probing: Probing, draws: int = DRAWS, own_head: bool = False) -> Estimate:
     """V-minimality of a subject's features, with the probes that `probing` describes."""
-    clean = subject.features
+    clean = subject.features[None]
     if probing.protocol == "paper" and draws and subject.has_model and _training_mode_matters(subject):
         features = Features(clean, redraw=partial(_in_training_mode, subject, subject.model().train()))
     elif draws and subject.has_model and subject.classifier.is_gaussian:
-        features = Features(clean, subject.draws(1), lambda: subject.new_draws(1)[0])
+        features = Features(clean, cast(Tensor, subject.draws(1))[None], partial(subject.new_draws, 1))
     else:
-        features = Features(clean, subject.draws(draws))
+        noisy = subject.draws(draws)
+        features = Features(clean, None if noisy is None else noisy[None])
     # For an encoder without noise, the noiseless form is the very same fit.
     key = probing, draws if features.is_noisy else 0
     if key not in subject.shared:
-        subject.shared[key] = minimality(features, class_numbers(subject.labels), probing)
+        [subject.shared[key]] = minimality(features, class_numbers(subject.labels), probing)
     estimate = _as_used(subject.shared[key], own_head)
     details = {"hidden": list(probing.family.hidden), "noisy": features.is_noisy}
     return replace(estimate, details=estimate.details | details)
@@ -75,7 +77,7 @@ def v_description_length(subject: Subject, *, width: int = 16, depth: int = 2, r
     Two representations that can both be memorized still differ in how soon.
     """
     probing = Probing(Family.of_size(width, depth), repeats=repeats, seed=subject.seed)
-    estimate = minimality(Features(subject.features), class_numbers(subject.labels), probing, snapshots=10)
+    [estimate] = minimality(Features(subject.features[None]), class_numbers(subject.labels), probing, snapshots=10)
     return _as_used(estimate, own_head=False)
 
 
@@ -86,7 +88,7 @@ def v_sufficiency(
     """V-sufficiency: how much probes find about the class, I_V[Z→Y] = H[Y] − H_V[Y|Z], in nats."""
     family = Family.like(subject.classifier.head) if own_head else Family.of_size(width, depth)
     probing = Probing(family, repeats=repeats, seed=subject.seed)
-    return _as_used(sufficiency(Features(subject.features), class_numbers(subject.labels), probing), own_head)
+    return _as_used(sufficiency(Features(subject.features[None]), class_numbers(subject.labels), probing), own_head)
 
 
 def _as_used(estimate: Estimate, own_head: bool) -> Estimate:
@@ -111,4 +113,4 @@ def _in_training_mode(subject: Subject, model: torch.nn.Module) -> Tensor:
     for rows in torch.randperm(len(subject)).tensor_split(list(range(256, len(subject) - 1, 256))):
         for positions, x in subject.inputs(rows, len(rows)):
             features[positions] = subject.classifier.features(x, model)
-    return features
+    return features[None]

@@ -156,7 +156,7 @@ class PlanFiles:
         """The files of the user's model and of the tokenizer, with those that they import."""
         if self.plan.checkpoint is None:
             return []
-        files: list[Path] = []
+        files = self.checkpoint.class_files
         for name in filter(None, (self.plan.model, self.plan.tokenizer, self.plan.scaler)):
             if ".py:" in name:
                 load_callable(name)

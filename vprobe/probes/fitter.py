@@ -14,7 +14,7 @@ from vprobe.runtime.progress import track
 
 
 class Fitter:
-    """Trains a stack of probes on features (draws, examples, size) and targets (probes, examples).
+    """Trains a stack of probes on features (groups, draws, examples, size) and targets (probes, examples).
 
     An example goes through its stored draws in turn, one an epoch. `weights` multiply the examples' losses.
     """
@@ -23,8 +23,9 @@ class Fitter:
         self, stack: Stack, features: Tensor, targets: Tensor, schedule: Schedule, weights: Tensor | None = None
     ) -> None:
         self.stack, self.targets, self.schedule, self.weights = stack, targets, schedule, weights
-        self.draws, self.examples, _ = features.shape
-        self.features = features.flatten(0, 1).contiguous()
+        _, self.draws, self.examples, _ = features.shape
+        self.features = features.flatten(1, 2).contiguous()
+        self.starts = torch.arange(len(features), device=features.device)[:, None] * self.features.shape[1]
         self.optimizer = Optimizer(stack, schedule.protocol == "fast", features.dtype)
         self.rates = iter(schedule.rates(self.examples).to(self.optimizer.lr))
         self.rows = torch.arange(schedule.batch_size, device=features.device)
@@ -57,8 +58,10 @@ class Fitter:
     def _step(self, rows: Tensor) -> None:
         examples = rows % self.examples if self.draws > 1 else rows
         weights = None if self.weights is None else self.weights.index_select(0, examples)
+        # Whole rows of a matrix are much faster to gather than entries along a middle axis.
+        x = self.features.flatten(0, 1).index_select(0, (self.starts + rows).flatten())
         targets = self.targets.gather(1, examples.expand(len(self.targets), -1))
-        self.stack.differentiate(self.features.index_select(0, rows), targets, weights)
+        self.stack.differentiate(x.unflatten(0, (len(self.starts), -1)), targets, weights)
         self.optimizer.step()
 
 
@@ -110,15 +113,15 @@ def _capture(step: Callable[[], None]) -> Callable[[], None]:
 
 
 def standardization(draws: Tensor) -> tuple[Tensor, Tensor]:
-    """Each feature's mean, and the factor that gives it deviation 1, from (draws, examples, size).
+    """Each feature's mean, and the factor that gives it deviation 1, from (groups, draws, examples, size).
 
     A feature that varies by no more than its rounding error gets factor 0, lest that error be magnified.
     """
-    largest = torch.linalg.vector_norm(draws, torch.inf, dim=(0, 1)).clamp_min(1e-30)
-    parts = draws.split(4096, 1)
-    count = draws.shape[0] * draws.shape[1]
-    mean = sum((part / largest).sum((0, 1), dtype=torch.float64) for part in parts) / count
+    largest = torch.linalg.vector_norm(draws, torch.inf, dim=(1, 2), keepdim=True).clamp_min(1e-30)
+    parts = draws.split(4096, 2)
+    count = draws.shape[1] * draws.shape[2]
+    mean = sum((part / largest).sum((1, 2), keepdim=True, dtype=torch.float64) for part in parts) / count
     mean = torch.as_tensor(mean).to(draws.dtype)
-    squares = sum((part / largest - mean).square_().sum((0, 1)) for part in parts)
+    squares = sum((part / largest - mean).square_().sum((1, 2), keepdim=True) for part in parts)
     deviation = (torch.as_tensor(squares) / count).sqrt()
     return mean * largest, torch.where(deviation > 1e-6, 1 / (deviation * largest), 0)

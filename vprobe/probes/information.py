@@ -32,6 +32,7 @@ NEGLIGIBLE_SHARE = 0.02
 CONTROL_EXAMPLES = 5000
 # With more classes than this, a probe has outputs only for the digits that occur.
 MANY_CLASSES = 1000
+GROUP_BYTES = {"cpu": 2**26, "cuda": 2**31}
 DEAD = "dead probe: it could not learn a label planted in these features, so a low value means nothing"
 WORSE_THAN_GUESSING = "the probes did worse than guessing, by {:.2g} nats, so a low value would mean nothing: "
 MEMORIZED_NOISE = "they memorized the stored draws of the encoder's noise. Raise `draws`, or take the noiseless form"
@@ -76,8 +77,8 @@ class Probing:
 class Features:
     """The features that probes are fitted on and scored on.
 
-    Probes are scored on `clean`, (examples, size). They are fitted on the first of these that is given:
-    `redraw()`, called for each epoch; `draws`, (draws, examples, size); `clean`.
+    Probes are scored on `clean`, (groups, examples, size). They are fitted on the first of these that is given:
+    `redraw()`, called for each epoch; `draws`, (groups, draws, examples, size); `clean`.
     """
 
     clean: Tensor
@@ -92,25 +93,25 @@ class Features:
     def of_rows(self, rows: Tensor) -> "Features":
         """The features of some of the examples."""
         redraw, rows = self.redraw, rows.to(self.clean.device)
-        draws = None if self.draws is None else self.draws[:, rows]
-        return Features(self.clean[rows], draws, redraw and (lambda: redraw()[rows]))
+        draws = None if self.draws is None else self.draws[:, :, rows]
+        return Features(self.clean[:, rows], draws, redraw and (lambda: redraw()[:, rows]))
 
 
 def probe_losses(features: Features, targets: Tensor, outputs: int, probing: Probing, snapshots: int = 1) -> Tensor:
-    """Fit a probe to each row of `targets`; each example's loss as (probes, examples), on the device.
+    """Fit a probe to each row of `targets`; each example's loss as (groups, probes, examples), on the device.
 
     With several `snapshots`, the loss is the mean over that many evenly spaced moments of the fit.
     """
     clean, device = features.clean, features.clean.device
-    fitted = clean[None] if features.draws is None else features.draws
-    precision, (examples, size) = probing.dtype(device), clean.shape
+    fitted = clean[:, None] if features.draws is None else features.draws
+    precision, (groups, examples, size) = probing.dtype(device), clean.shape
     redraw = features.redraw
     if probing.protocol == "fast":
         mean, factor = standardization(fitted)
-        clean = (clean - mean).mul_(factor)
-        fitted = clean[None] if features.draws is None else (fitted - mean).mul_(factor)
+        clean = (clean - mean[:, 0]).mul_(factor[:, 0])
+        fitted = clean[:, None] if features.draws is None else (fitted - mean).mul_(factor)
     generator, targets = generator_for("probes", probing.seed), targets.to(device)
-    stack = Stack(probing.family, size, outputs, len(targets), generator, device, precision)
+    stack = Stack(probing.family, size, outputs, groups, len(targets), generator, device, precision)
     schedule = Schedule.of(probing.protocol, examples, probing.epochs)
     fitter = Fitter(stack, fitted.to(precision, copy=redraw is not None), targets, schedule)
     moments = {schedule.epochs * part // snapshots for part in range(1, snapshots)}
@@ -118,7 +119,7 @@ def probe_losses(features: Features, targets: Tensor, outputs: int, probing: Pro
 
     def before_epoch(epoch: int) -> None:
         if redraw is not None:
-            fitter.features.copy_((redraw() - mean) * factor if probing.protocol == "fast" else redraw())
+            fitter.features.copy_((redraw() - mean[:, 0]) * factor[:, 0] if probing.protocol == "fast" else redraw())
         if epoch in moments:
             losses.append(stack.losses(clean, targets))
 
@@ -126,8 +127,8 @@ def probe_losses(features: Features, targets: Tensor, outputs: int, probing: Pro
     return torch.stack([*losses, stack.losses(clean, targets)]).mean(0)
 
 
-def minimality(features: Features, labels: Tensor, probing: Probing, snapshots: int = 1) -> Estimate:
-    """V-minimality of the features. An example's score is its log-likelihood ratio, averaged over probes."""
+def minimality(features: Features, labels: Tensor, probing: Probing, snapshots: int = 1) -> list[Estimate]:
+    """V-minimality for each group. An example's score is its log-likelihood ratio, averaged over probes."""
     started = time.perf_counter()
     classes = int(labels.max()) + 1
     if len(labels) == classes:
@@ -137,20 +138,23 @@ def minimality(features: Features, labels: Tensor, probing: Probing, snapshots: 
     outputs = classes if classes <= MANY_CLASSES else int(targets.max()) + 1
     baseline = surprise(targets, labels)
     ceiling = float(class_means(baseline, labels).mean())
-    losses = torch.empty_like(baseline)
+    losses = torch.empty(len(features.clean), *targets.shape, dtype=torch.float64)
     if probing.per_class:
         for label in range(classes):
             rows = (labels == label).nonzero()[:, 0]
             own = probe_losses(features.of_rows(rows), targets[:, rows], outputs, probing, snapshots)
-            losses[:, rows] = own.cpu().double()
+            losses[:, :, rows] = own.cpu().double()
     else:
         losses.copy_(probe_losses(features, targets, outputs, probing, snapshots).cpu())
-    estimate = _judged(baseline - losses, ceiling, features, labels, outputs, probing)
-    return replace(estimate, seconds=time.perf_counter() - started)
+    estimates = [
+        _judged(found, ceiling, features, group, labels, outputs, probing)
+        for group, found in enumerate(baseline - losses)
+    ]
+    return [replace(estimate, seconds=(time.perf_counter() - started) / len(estimates)) for estimate in estimates]
 
 
 def _judged(
-    found: Tensor, ceiling: float, features: Features, labels: Tensor, outputs: int, probing: Probing
+    found: Tensor, ceiling: float, features: Features, group: int, labels: Tensor, outputs: int, probing: Probing
 ) -> Estimate:
     """The estimate from each probe's gain on each example, with the failures that look like results ruled out."""
     by_class = class_means(found, labels)
@@ -173,7 +177,7 @@ def _judged(
         estimate = replace(estimate, notes=[Note("saturated_probe", SATURATED.format(value / ceiling, ceiling))])
     elif -deficit < negligible:
         # A probe that found more than this is plainly alive, so only low values pay for the control.
-        share = _control(features, outputs, probing)
+        share = _control(features, group, outputs, probing)
         estimate = replace(estimate, details=details | {"control": share})
         is_dead = share is not None and not share >= DEAD_SHARE
         # A dead probe stays near guessing. One far below it has learned something false, which the floor would hide.
@@ -189,16 +193,17 @@ def _judged(
     return replace(estimate, scores=found.mean(0).tolist())
 
 
-def _control(features: Features, outputs: int, probing: Probing) -> float | None:
+def _control(features: Features, group: int, outputs: int, probing: Probing) -> float | None:
     """Test that probes can learn: the share that they find of a planted label, the widest feature above its mean."""
-    rows = torch.randperm(len(features.clean), generator=generator_for("control"))[:CONTROL_EXAMPLES]
-    sample = replace(features, redraw=None).of_rows(rows)
+    rows = torch.randperm(features.clean.shape[1], generator=generator_for("control"))[:CONTROL_EXAMPLES]
+    draws = None if features.draws is None else features.draws[group : group + 1]
+    sample = Features(features.clean[group : group + 1], draws).of_rows(rows)
     clean = sample.clean
-    mean, factor = standardization(clean[None])
+    mean, factor = standardization(clean[:, None])
     if not factor.any():
         return None
     column = int(torch.where(factor > 0, 1 / factor, 0).argmax())
-    planted = (clean[None, :, column] > mean[column]).long().cpu()
+    planted = (clean[:, :, column] > mean.flatten()[column]).long().cpu()
     entropy = float(surprise(planted, torch.zeros_like(planted[0])).mean())
     loss = float(probe_losses(sample, planted, outputs, probing).mean())
     return 1 - loss / entropy if entropy else None
@@ -210,7 +215,7 @@ def sufficiency(features: Features, labels: Tensor, probing: Probing) -> Estimat
     losses = probe_losses(features, labels.repeat(probing.repeats, 1), int(labels.max()) + 1, probing)
     settings = probing.settings(losses.device)
     del settings["nuisance"], settings["per_class"]
-    found = (entropy - losses.mean(1).cpu().double()).clamp_min(0)
+    found = (entropy - losses[0].mean(1).cpu().double()).clamp_min(0)
     return Estimate.mean_of(found, settings=settings, details={"ceiling": entropy, "precision": settings["precision"]})
 
 
@@ -252,23 +257,36 @@ def v_minimality(
         An estimate, whose `scores` hold each example's share.
     """
     probing = Probing(Family.of_size(width, depth), protocol, epochs, repeats, nuisance, per_class, precision, seed)
-    numbers = class_numbers(labels)
-    return minimality(Features(as_matrix(features, len(numbers), choose_device(device))), numbers, probing)
+    return _minimality_of_each([features], class_numbers(labels), probing, choose_device(device))[0]
 
 
+@plain_torch()
 def v_minimality_many(
-    representations: Sequence[Any], labels: Any, repeats: int = 3, seed: int = 0, **options: Any
+    representations: Sequence[Any],
+    labels: Any,
+    repeats: int = 3,
+    seed: int = 0,
+    *,
+    width: int = 128,
+    depth: int = 2,
+    protocol: Protocol = "fast",
+    epochs: int | None = None,
+    nuisance: Nuisance = "base",
+    per_class: bool = False,
+    precision: Precision = "auto",
+    device: str | torch.device | None = None,
 ) -> list[Estimate]:
-    """V-minimality of each of several representations. The other arguments are those of `v_minimality`.
+    """V-minimality of several representations at once. The other arguments are those of `v_minimality`.
 
     Args:
-        representations: Features of the same examples.
+        representations: Features of the same examples. Consecutive ones of one size are fitted together.
         labels: Each example's class.
 
     Returns:
         An estimate for each representation.
     """
-    return [v_minimality(features, labels, repeats, seed, **options) for features in representations]
+    probing = Probing(Family.of_size(width, depth), protocol, epochs, repeats, nuisance, per_class, precision, seed)
+    return _minimality_of_each(representations, class_numbers(labels), probing, choose_device(device))
 
 
 @plain_torch()
@@ -280,8 +298,12 @@ def v_sufficiency(
     *,
     width: int = 128,
     depth: int = 2,
+    protocol: Protocol = "fast",
+    epochs: int | None = None,
+    nuisance: Nuisance = "base",
+    per_class: bool = False,
+    precision: Precision = "auto",
     device: str | torch.device | None = None,
-    **options: Any,
 ) -> Estimate:
     """V-sufficiency: how much probes find about the class, H[Y] − H_V[Y|Z], in nats.
 
@@ -294,10 +316,27 @@ def v_sufficiency(
     Returns:
         An estimate, of which larger is better.
     """
-    probing = Probing(Family.of_size(width, depth), repeats=repeats, seed=seed, **options)
+    probing = Probing(Family.of_size(width, depth), protocol, epochs, repeats, nuisance, per_class, precision, seed)
     numbers = class_numbers(labels)
     matrix = as_matrix(features, len(numbers), choose_device(device))
-    return replace(sufficiency(Features(matrix), numbers, probing), larger_is_better=True)
+    return replace(sufficiency(Features(matrix[None]), numbers, probing), larger_is_better=True)
+
+
+def _minimality_of_each(
+    representations: Sequence[Any], labels: Tensor, probing: Probing, device: torch.device
+) -> list[Estimate]:
+    estimates: list[Estimate] = []
+    group: list[Tensor] = []
+    for given in representations:
+        matrix = as_matrix(given, len(labels), device)
+        # A representation costs its own bytes and those of its probes' activations.
+        units = sum(probing.family.hidden) + int(labels.max()) // 4
+        cost = matrix.nbytes + 64 * probing.repeats * min(len(matrix), 2048) * units
+        if group and (matrix.shape != group[0].shape or (len(group) + 1) * cost > GROUP_BYTES[device.type]):
+            estimates += minimality(Features(torch.stack(group)), labels, probing)
+            group.clear()
+        group.append(matrix)
+    return estimates + (minimality(Features(torch.stack(group)), labels, probing) if group else [])
 
 
 def as_matrix(features: Any, examples: int, device: torch.device) -> Tensor:

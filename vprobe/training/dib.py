@@ -77,7 +77,7 @@ class DIB(nn.Module):
         targets = base_expansion(numbers, generator_for("bottleneck numbering", seed)).T
         family = Family.of_size(width, depth)
         generator = generator_for("bottleneck heads", seed)
-        stack = Stack(family, z_dim, int(numbers.max()) + 1, len(targets), generator, numbers.device, torch.float32)
+        stack = Stack(family, z_dim, int(numbers.max()) + 1, 1, len(targets), generator, numbers.device, torch.float32)
         self.sizes, self.slope = stack.sizes, family.slope
         # Without this, the encoder could beat its heads by growing or shrinking the features (E.3).
         self.norm = nn.BatchNorm1d(z_dim, affine=False)

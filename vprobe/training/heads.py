@@ -95,11 +95,13 @@ def _fitted(subjects: list[Subject], targets: list[Tensor], classes: int, head: 
     for subject in subjects:
         noisy = subject.draws(DRAWS)
         draws.append(subject.features[None] if noisy is None else noisy)
-    mean, factor = standardization(draws[0])
-    features = (torch.cat(draws, 1) - mean) * factor
+    mean, factor = standardization(draws[0][None])
+    features = (torch.cat(draws, 1)[None] - mean) * factor
     weights = torch.cat([torch.full((n,), s * sum(sizes) / n) for n, s in zip(sizes, (1, -head.gamma), strict=False)])
     generator = generator_for("head", subjects[0].seed)
-    stack = Stack(Family.of_size(head.width, head.depth), len(mean), classes, 1, generator, device, torch.float32)
+    stack = Stack(
+        Family.of_size(head.width, head.depth), features.shape[3], classes, 1, 1, generator, device, torch.float32
+    )
     schedule = Schedule.of("fast", sum(sizes), head.epochs)
     Fitter(stack, features, torch.cat(targets[: len(sizes)])[None], schedule, weights.to(device)).fit(generator)
-    return stack.module(0, mean, factor)
+    return stack.module(0, mean.flatten(), factor.flatten())
