@@ -91,7 +91,7 @@ def test_what_cannot_be_read_is_named_by_row_and_column(tmp_path, table, message
 def test_a_point_beside_decimal_commas_is_not_guessed_at(tmp_path, content):
     with pytest.raises(InputError, match=r"row 3: '1\.335' in column 'n' may be thousands or a fraction"):
         load_data(written(tmp_path, "t.csv", content))
-    for cell, number in (("1335", 1335), ("1.25", 1.25)):
+    for cell, number in (("1335", 1335), ("1.25", 1.25), ("1.020", 1020)):
         data = load_data(written(tmp_path, "t.csv", content.replace("1.335", cell)))
         assert as_tensor(data.train, torch.arange(2))[:, :2].tolist() == [[0.5, 930], [1.5, number]]
 

@@ -24,7 +24,7 @@ from vprobe.inputs.rows import Rows
 from vprobe.inputs.tensors import Array
 from vprobe.inputs.texts import Texts
 from vprobe.notes import warn
-from vprobe.tables.cells import refuse
+from vprobe.tables.cells import numbers_in, refuse
 from vprobe.tables.files import StoredTable, read_tables
 from vprobe.tables.formats import format_of
 from vprobe.tables.grid import SUMMARIES
@@ -117,8 +117,7 @@ def _splits_in(files: list[Path], split: str) -> dict[str, Frame]:
 
 def _tables_by_split(file: Path, split: str) -> Iterator[tuple[str, StoredTable]]:
     tables = [read_parquet(file)] if format_of(file) == "parquet" else read_tables(file)
-    for table in tables:
-        _refuse_doubtful_points(table)
+    tables = [_with_points_settled(table) if "," in table.decimal else table for table in tables]
     names = ["train" if table.name.lower() in TRAIN_NAMES else table.name.lower() for table in tables]
     if "train" not in names and len(tables) > 1:
         titles = listed(table.name for table in tables)
@@ -126,15 +125,21 @@ def _tables_by_split(file: Path, split: str) -> Iterator[tuple[str, StoredTable]
     return zip(names if "train" in names else [split], tables, strict=True)
 
 
-def _refuse_doubtful_points(table: StoredTable) -> None:
-    """Refuse a column of numbers such as 1.234 that pandas took for fractions, though others have decimal commas."""
-    for name, column in table.frame.select_dtypes(float).items() if "," in table.decimal else ():
+def _with_points_settled(table: StoredTable) -> StoredTable:
+    """A table with decimal commas, in which a column of numbers such as 1.234 is read as thousands or refused."""
+    frame = table.frame.copy()
+    for name, column in frame.select_dtypes(float).items():
         fractions = column[column % 1 > 0].abs()
-        if len(fractions) and fractions.between(1, 1000).all() and fractions.round(3).equals(fractions):
-            texts = table.written([name])[name]
-            if texts[column.notna()].str.fullmatch(r"\s*[-+]?\d{1,3}(\.\d{3})?\s*").all():
+        if fractions.empty or not (fractions.between(1, 1000).all() and fractions.round(3).equals(fractions)):
+            continue
+        texts = table.written([name])[name][column.notna()].str.strip()
+        if texts.str.fullmatch(r"[-+]?\d{1,3}(\.\d{3})?").all():
+            # Whatever writes fractions either keeps their last zeros or drops them, so 1.020 beside 930 is none.
+            if not (texts.str.contains(r"\.\d\d0").any() and texts.str.isdigit().any()):
                 cause = "may be thousands or a fraction, since other cells have a decimal comma"
                 refuse(texts, table.origin, column % 1 > 0, cause)
+            frame[name] = numbers_in(texts, table.origin, decimal=",")
+    return replace(table, frame=frame)
 
 
 def _joined(shards: list[StoredTable]) -> Frame:
