@@ -14,6 +14,7 @@ from tests.made import blobs, fitted, pictures, small_mlp, small_resnet
 from tests.measures.test_baselines import linear, take
 from vprobe.measures.mixup import partners
 from vprobe.measures.weights import tail_exponent
+from vprobe.plans.loading import FIXED_INPUTS
 
 
 def test_nc1_and_rankme_against_numpy():
@@ -71,7 +72,7 @@ def test_gap_score_costs_five_passes_and_ignores_the_logits_scale():
     model = nn.Sequential(small_resnet(), linear(torch.eye(3).tolist()))
     model.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
     value = take("gap_score", model, data).value
-    assert sum(count for count in seen if count > 5) == 5 * 300
+    assert sum(count for count in seen if count > 5) == 5 * 300 + FIXED_INPUTS
     model[1].weight.data *= 64
     assert take("gap_score", model, data).value == value
 

@@ -367,3 +367,21 @@ def test_a_head_and_a_list_of_rows_are_refused():
         vprobe.measure(model, (x, y), head="fc")
     with pytest.raises(vprobe.InputError, match="as an array or a DataFrame"):
         vprobe.measure(model, (x.tolist(), pd.Series(y)))
+
+
+def test_new_rows_get_the_training_files_form_of_accents():
+    x, y = pd.DataFrame({"town": np.array(["Åre", "Évry"])[PLACE % 2], "z": NOISE}), PLACE % 2
+    Path("set").mkdir()
+    x.assign(label=y).to_csv("set/train.csv", index=False)
+    x.assign(town=x.town.str.normalize("NFD"), label=y).to_csv("set/test.csv", index=False)
+    joblib.dump(encoding_pipeline("town").fit(x, y), "model.joblib")
+    assert vprobe.measure_files("model.joblib", "set", {"model": "load.py:load"}, measures=[])[0].test.accuracy == 1
+
+
+def test_stand_ins_of_numbers_with_thousands_marks_reach_an_estimator():
+    x, y = pd.DataFrame({"pay": 1000 + 2000 * (PLACE % 2) + np.arange(140), "z": NOISE}), PLACE % 2
+    x.assign(pay=x.pay.map("{:,}".format), label=y).to_csv("rows.csv", index=False)
+    joblib.dump(RandomForestClassifier(5, random_state=0).fit(x, y), "model.joblib")
+    flags = {"model": "load.py:load"}
+    [record] = vprobe.measure_files("model.joblib", "rows.csv", flags, measures="gap_score", stand_ins="swap")
+    assert record.train.accuracy == 1 and abs(record.measures["gap_score"].value) < 0.05

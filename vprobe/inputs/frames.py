@@ -1,5 +1,6 @@
 """A user's DataFrame, untouched, with the views of its columns that readers, networks and stand-ins need."""
 
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -148,11 +149,11 @@ class Frame:
             return cells.astype(like.cat.add_categories(new).dtype)
         if holds_text(like):
             words = column if holds_text(column) else self.written(name).where(column.notna())
-            # A file may have a space after each comma where the training file has none, or the other way round.
+            # A file may differ from the training file in its spaces after commas, or in how it encodes accents.
             known = set(_words_in(like))
-            spellings = {word.strip(): word for word in sorted(known)}
-            strangers = [word for word in _words_in(words) if word not in known and word.strip() in spellings]
-            return words.replace({word: spellings[word.strip()] for word in strangers}).astype(like.dtype)
+            spellings = {_bare(word): word for word in sorted(known)}
+            strangers = [word for word in _words_in(words) if word not in known and _bare(word) in spellings]
+            return words.replace({word: spellings[_bare(word)] for word in strangers}).astype(like.dtype)
         if like.dtype.kind not in "biuf" or column.dtype == like.dtype:
             return column.astype(like.dtype)
         numbers = column if column.dtype.kind in "iu" else self.numbers(name)
@@ -175,6 +176,10 @@ def holds_text(column: pd.Series) -> bool:
 
 def _words_in(column: pd.Series) -> list[str]:
     return [cell for cell in column.map(_hashable).unique() if isinstance(cell, str)]
+
+
+def _bare(word: str) -> str:
+    return unicodedata.normalize("NFC", word).strip()
 
 
 def _loosely(name: str) -> str:

@@ -131,7 +131,9 @@ class Rows(Inputs):
         """Other rows that have this table's columns and types already."""
         frame = Frame.of(origin, table.set_axis(self.features, axis=1))
         training = self.frame.training or self.frame
-        return Rows(replace(frame, given_names=training.given_names, training=training), self.features)
+        return Rows(
+            replace(frame, given_names=training.given_names, decimal=training.decimal, training=training), self.features
+        )
 
     def indexed_like(self, sources: Self) -> Self:
         index = sources.frame.given_index

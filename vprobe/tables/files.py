@@ -57,7 +57,9 @@ def read_tables(path: Path, without: Sequence[str] = ()) -> list[StoredTable]:
     kind = format_of(path)
     tables = _parquet(path, without) if kind == "parquet" else readers[kind](path)
     if not tables:
-        raise InputError(f"{path}: no table is in it. Give a header row, or a JSON object for each row.")
+        raise InputError(
+            f"{path}: no table is in it. Give a header row, or a JSON object for each row, as orient='records' writes."
+        )
     return tables
 
 
