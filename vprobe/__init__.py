@@ -3,9 +3,7 @@
 Names load on first use, so that importing the package does not import torch.
 """
 
-import ast
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
@@ -35,11 +33,30 @@ if TYPE_CHECKING:
     from vprobe.report.correlation import correlate as correlate
     from vprobe.training.dib import DIB as DIB
 
-# The imports above are the one list of public names, for type checkers and for this table of their modules.
 _HOMES = {
-    node.names[0].name: str(node.module)
-    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
-    if isinstance(node, ast.ImportFrom) and str(node.module).startswith("vprobe.")
+    "DIB": "training.dib",
+    "Estimate": "records.estimate",
+    "InputError": "errors",
+    "NotApplicable": "errors",
+    "Note": "notes",
+    "Plan": "plans.plan",
+    "Record": "records.record",
+    "assess": "pipeline.assess",
+    "available_measures": "measures.registry",
+    "correlate": "report.correlation",
+    "families": "pipeline.families",
+    "inspect": "plans.inspecting",
+    "measure": "pipeline.in_memory",
+    "measure_files": "pipeline.from_files",
+    "nuisances": "probes.nuisances",
+    "plain_model": "models.plain",
+    "rank": "pipeline.rank",
+    "register_measure": "measures.registry",
+    "resolve": "plans.resolving",
+    "stand_ins": "pipeline.preview",
+    "v_minimality": "probes.information",
+    "v_minimality_many": "probes.information",
+    "v_sufficiency": "probes.information",
 }
 __all__ = list(_HOMES)
 
@@ -47,7 +64,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'vprobe' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"vprobe.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
