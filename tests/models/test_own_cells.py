@@ -317,7 +317,8 @@ def test_a_model_that_predicts_its_outputs_numbers_is_read_so_in_every_batch():
 
 
 @pytest.mark.parametrize("scaler", ["standard", "load.py:scaler"])
-def test_an_estimator_gets_its_features_from_the_scaler(scaler):
+@pytest.mark.parametrize("part", ["", ".predict_proba"])
+def test_an_estimator_or_a_function_gets_its_features_from_the_scaler(scaler, part):
     x, y = make_classification(100, 5, scale=30.0, shift=4.0, random_state=0)
     table = pd.DataFrame(x).add_prefix("x")
     table.assign(label=y).to_parquet("t.parquet")
@@ -325,7 +326,7 @@ def test_an_estimator_gets_its_features_from_the_scaler(scaler):
     model = LogisticRegression().fit(fitted_scaler.transform(table), y)
     joblib.dump(fitted_scaler, "s.joblib")
     joblib.dump(model, "model.joblib")
-    Path("load.py").write_text(f"{LOADER}\ndef scaler(): return joblib.load('s.joblib')")
+    Path("load.py").write_text(f"{LOADER}{part}\ndef scaler(): return joblib.load('s.joblib')")
     flags = {"model": "load.py:load", "scaler": scaler}
     [record] = vprobe.measure_files("model.joblib", "t.parquet", flags, measures="gap_score", stand_ins="swap")
     assert record.train.loss == pytest.approx(log_loss(y, model.predict_proba(fitted_scaler.transform(table))), 1e-5)

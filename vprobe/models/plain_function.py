@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vprobe.data.examples import Examples
 from vprobe.errors import InputError, as_input_error
-from vprobe.inputs.base import Inputs, Preparation, Tidying
+from vprobe.inputs.base import Inputs, Preparation, Tensors, Tidying
 from vprobe.models.estimators import SMALLEST_PROBABILITY
 from vprobe.models.model import Model, Output
 from vprobe.models.outputs import as_logits, scores_in
@@ -22,9 +22,15 @@ LEAST_LOGIT = -1e4
 class Function(Model):
     """A function that gets inputs in the user's own type. A sample shows whether it gives logits or probabilities."""
 
-    def __init__(self, function: Callable[..., Any], train: Examples, name: str | None = None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        train: Examples,
+        name: str | None = None,
+        scale: Callable[[Inputs], Tensors] | None = None,
+    ) -> None:
         self.name = name or getattr(function, "__name__", type(function).__name__)
-        self.preparation = Preparation(columns=train.inputs.columns, tidying=Tidying.NONE)
+        self.preparation = Preparation(columns=train.inputs.columns, tidying=Tidying.NONE, scale=scale)
         self._function = function
         scores = torch.cat([scores for _, scores in self._scores(train.sample(BATCH, "scores").inputs)])
         # Probabilities may be rounded, or of one class against the rest, so they need not add up to one.
@@ -42,7 +48,8 @@ class Function(Model):
 
     @torch.no_grad()
     def _scores(self, inputs: Inputs) -> Iterator[tuple[Tensor, Tensor]]:
-        for positions, output in inputs.with_columns(self.preparation.columns).passed_to(self._call, BATCH):
+        inputs, scale = inputs.with_columns(self.preparation.columns), self.preparation.scale
+        for positions, output in (scale(inputs) if scale else inputs).passed_to(self._call, BATCH):
             output = output[0] if isinstance(output, tuple) else output
             if isinstance(output, np.ndarray | list) or hasattr(output, "iloc"):
                 array = np.ascontiguousarray(output)

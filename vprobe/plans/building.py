@@ -44,7 +44,7 @@ def without_tensors(given: Any, plan: Plan, data: Data) -> Model | None:
             return Estimator(given, data, scaling_of(plan.scaler, data))
         if not callable(given):
             raise InputError(f"the model is a {type(given).__name__}. Give a module, a fitted estimator or a function.")
-        return Function(given, data.train)
+        return Function(given, data.train, scale=scaling_of(plan.scaler, data))
     try:
         if data.train.inputs.columns:
             preparation_for(given, plan, data).applied_to(data.train.inputs)
