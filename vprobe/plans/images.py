@@ -108,7 +108,7 @@ class ImageSearch:
         return all(self._is_clearly_nearer(best, other) for other in self._normalizations(best) if other != best)
 
     def _confirms_size(self, best: Preprocess) -> bool:
-        """Whether the BatchNorms together prefer this size to those around it. The right one may be on no list."""
+        """Whether the BatchNorms clearly prefer this size to those around it. The right one may be on no list."""
         height, width = best.shape or self.stored_shape
         if self._is_resized(best) and not self.are_square:
             return False
@@ -117,7 +117,7 @@ class ImageSearch:
         others = [other for other in around if other.shape != (height, width) and not self.trial.error(other)]
         cropped = self.trial.was_cropped(best)
         own = self.trial.mismatch(best, cropped)
-        return all(own < MOST_MISMATCH and own < self.trial.mismatch(other, cropped) for other in others)
+        return all(own < MOST_MISMATCH and CLEAR_RATIO * own < self.trial.mismatch(other, cropped) for other in others)
 
     def _other_readings(self, best: Preprocess) -> Iterator[tuple[str, Preprocess]]:
         """Each crop and decoding that would give other inputs, with the flag that settles it."""
