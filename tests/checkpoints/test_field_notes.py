@@ -171,7 +171,7 @@ def test_a_cifar_stem_and_other_layer_names_are_recognized_whatever_the_file_is_
     images, labels = pictures()
     model = fitted(build("cifar_resnet18", 3, width=2, stem_stride=stride), images / 127.5 - 1, labels, 40)
     renamed = {k.replace("shortcut", "downsample").replace("linear", "fc"): v for k, v in model.state_dict().items()}
-    record = measured(renamed, *HALF, name="resnet50.pt")
+    record = measured(renamed, *HALF, "--input-size", images.shape[-1], name="resnet50.pt")
     assert record["checkpoint"]["architecture"] == "cifar_resnet18"
     assert record["train"]["loss"] == pytest.approx(
         nn.functional.cross_entropy(model(images / 127.5 - 1), labels).item(), rel=0.01

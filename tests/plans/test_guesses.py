@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import re
+import subprocess
+import sys
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -16,6 +18,8 @@ from PIL import Image
 from torch import nn
 
 import vprobe
+from benchmarks.guesses import outcomes_of
+from benchmarks.guessing.runs import Run
 from tests.made import as_tensor, fitted, json_lines, pictures
 from tests.plans.project import HALF, IMAGES, LABELS, loss_of, save_images, weights
 from vprobe.data.loading import load_data
@@ -59,6 +63,13 @@ def test_a_common_size_is_found(measure):
     model = fitted(build("resnet8", 3, width=4), x, LABELS, 80)
     found = measure(model.state_dict())
     assert found["data"]["preprocess"]["size"] == 32 and found["train"]["loss"] == loss_of(model, x)
+
+
+@pytest.mark.slow
+def test_a_wrong_size_that_leads_narrowly_is_not_taken(shared, tmp_path, monkeypatch):
+    subprocess.run([sys.executable, shared / "cifar10/unpack", tmp_path / "data"], check=True)
+    monkeypatch.setenv("VPROBE_DATA_DIR", str(tmp_path / "data"))
+    assert set(outcomes_of(Run.drawn(550), tmp_path).values()) == {"refused"}
 
 
 @pytest.mark.parametrize("squashed", [True, False])
