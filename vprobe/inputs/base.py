@@ -65,6 +65,11 @@ class Preparation:
         inputs = inputs.with_columns(self.columns)
         return inputs.tensors(self) if self.scale is None else self.scale(inputs)
 
+    def cells_of(self, inputs: "Inputs") -> "Inputs":
+        """The inputs that an estimator or a function reads: its own columns, tidied or else scaled."""
+        inputs = inputs.with_columns(self.columns)
+        return inputs.tidied(self.tidying) if self.scale is None else self.scale(inputs)
+
 
 @dataclass(frozen=True, eq=False)
 class Inputs(ABC):
@@ -313,6 +318,11 @@ class Coding(ABC):
         if not made.isfinite().all():
             raise InputError("your generator of stand-ins gave NaN or infinity. Keep its inputs' range.")
         return made
+
+
+def loose_name(name: object) -> str:
+    """A column's name in lower case, with underscores for spaces, as LightGBM writes them."""
+    return str(name).strip().lower().replace(" ", "_")
 
 
 def bytes_of(values: Tensor) -> memoryview:

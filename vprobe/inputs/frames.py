@@ -11,8 +11,8 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_string_dtype
 
 from vprobe.errors import InputError, as_input_error, unknown
-from vprobe.inputs.base import Tidying
-from vprobe.tables.cells import numbers_in
+from vprobe.inputs.base import Tidying, loose_name
+from vprobe.tables.cells import as_text, numbers_in
 
 # The words that pandas reads as an empty cell.
 EMPTY = ("", "NA", "N/A", "n/a", "NaN", "nan", "None", "NULL", "null", "#N/A", "<NA>")
@@ -68,7 +68,7 @@ class Frame:
 
     def called(self, name: str, purpose: str) -> str:
         """The column of this name, in any case. LightGBM writes a space as an underscore, so that is allowed too."""
-        found = [name] if name in self.cells else [own for own in self.cells if _loosely(own) == _loosely(name)]
+        found = [name] if name in self.cells else [own for own in self.cells if loose_name(own) == loose_name(name)]
         if len(found) != 1:
             raise InputError(f"{self.origin}: {purpose}: {unknown('column', name, self.cells)}")
         return found[0]
@@ -77,7 +77,7 @@ class Frame:
         """A column as text, in which "NA" and "007" are as the file has them, and an empty cell is ""."""
         column = self.cells[name]
         if self.reread is None or (holds_text(column) and column.notna().all()):
-            return column.astype(object).where(column.notna(), "").map(str)
+            return as_text(column.to_frame()).iloc[:, 0]
         return self.reread([self.given_names[name]]).iloc[:, 0].loc[column.index]
 
     def filled(self, name: str) -> pd.Series:
@@ -180,10 +180,6 @@ def _words_in(column: pd.Series) -> list[str]:
 
 def _bare(word: str) -> str:
     return unicodedata.normalize("NFC", word).strip()
-
-
-def _loosely(name: str) -> str:
-    return name.strip().lower().replace(" ", "_")
 
 
 def _hashable(cell: Any) -> Any:

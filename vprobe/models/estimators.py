@@ -42,12 +42,12 @@ class Estimator(Model):
         targets = outputs_of(data, as_data_calls(classes_of(fitted), data))[sample.labels]
         tidying, self._form = self._way_to_feed(scale(sample.inputs) if scale else sample.inputs, targets)
         self.preparation = Preparation(columns=train.inputs.columns, tidying=tidying, scale=scale, has_codes=False)
-        self._as_read(train.inputs).check_words(list(categories_of(fitted)))
+        self.preparation.cells_of(train.inputs).check_words(list(categories_of(fitted)))
         self.classes = self.logits(sample.inputs).shape[1]
 
     def outputs(self, inputs: Inputs) -> Iterator[Output]:
         """The logits. If the estimator fails, the error names the cell that it fails on, where one is to blame."""
-        inputs = self._as_read(inputs)
+        inputs = self.preparation.cells_of(inputs)
         for positions in torch.arange(len(inputs)).split(BATCH):
             part = inputs.take(positions)
             try:
@@ -62,10 +62,6 @@ class Estimator(Model):
                     f"{cell} fails {self.name} ({brief(error)}). Correct it, or remove the row."
                 ) from error
             yield Output(positions, logits, scores=scores)
-
-    def _as_read(self, inputs: Inputs) -> Inputs:
-        inputs, scale = inputs.with_columns(self.preparation.columns), self.preparation.scale
-        return inputs.tidied(self.preparation.tidying) if scale is None else scale(inputs)
 
     def _way_to_feed(self, sample: Inputs, targets: Tensor) -> tuple[Tidying, Callable[[Any], Any]]:
         """How far to tidy the cells, which is done only if they then fit better; and the first form that is taken."""

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from vprobe.errors import InputError, listed
+from vprobe.inputs.base import loose_name
 
 DEEPEST = 8
 
@@ -95,11 +96,7 @@ def _with_columns(features: tuple[str, ...], inputs: Any) -> Any:
     are_numbered = list(map(str, frame)) == list(map(str, range(len(features))))
     if are_numbered and (frame is not inputs or not set(features) <= set(map(str, frame))):
         return frame.set_axis(features, axis=1)
-    own = {_loosely(name): name for name in frame} | {str(name): name for name in frame}
-    if lacking := [name for name in features if name not in own and _loosely(name) not in own]:
+    own = {loose_name(name): name for name in frame} | {str(name): name for name in frame}
+    if lacking := [name for name in features if name not in own and loose_name(name) not in own]:
         raise InputError(f"the data lacks the model's columns {listed(lacking)}. Give the table that it was fitted on.")
-    return frame[[own.get(name, own.get(_loosely(name))) for name in features]].set_axis(features, axis=1)
-
-
-def _loosely(name: object) -> str:
-    return str(name).strip().lower().replace(" ", "_")
+    return frame[[own.get(name, own.get(loose_name(name))) for name in features]].set_axis(features, axis=1)

@@ -48,8 +48,7 @@ class Function(Model):
 
     @torch.no_grad()
     def _scores(self, inputs: Inputs) -> Iterator[tuple[Tensor, Tensor]]:
-        inputs, scale = inputs.with_columns(self.preparation.columns), self.preparation.scale
-        for positions, output in (scale(inputs) if scale else inputs).passed_to(self._call, BATCH):
+        for positions, output in self.preparation.cells_of(inputs).passed_to(self._call, BATCH):
             output = output[0] if isinstance(output, tuple) else output
             if isinstance(output, np.ndarray | list) or hasattr(output, "iloc"):
                 array = np.ascontiguousarray(output)
