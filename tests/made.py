@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+import vprobe
 from vprobe.data.examples import Data, Examples
 from vprobe.inputs.base import Preparation
 from vprobe.inputs.image_stores import ImageArray
@@ -103,3 +104,7 @@ def is_within(stored, opened):
     if isinstance(stored, dict):
         return all(key in opened and is_within(value, opened[key]) for key, value in stored.items())
     return stored == opened
+
+
+def accuracy_in_memory(model, x, y):
+    return vprobe.measure(model, (x, y), measures=[]).train.accuracy

@@ -1,4 +1,4 @@
-"""An estimator gets the cells that the user has, and its answers are its own."""
+"""An estimator gets the cells that the user has, from files and in its stand-ins."""
 
 import tempfile
 from functools import partial
@@ -18,18 +18,18 @@ from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits, make_classification
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
-from sklearn.multiclass import OutputCodeClassifier
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
-from sklearn.svm import SVC, LinearSVC
+from sklearn.svm import LinearSVC
 from skorch import NeuralNetClassifier
 from torch import nn
 from xgboost import XGBClassifier
 
 import vprobe
+from tests.made import accuracy_in_memory
 
 LOADER = "import joblib\ndef load(path): return joblib.load(path)"
 DRAW = np.random.default_rng(0)
@@ -41,10 +41,6 @@ ROWS = 12
 def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("load.py").write_text(LOADER)
-
-
-def accuracy_in_memory(model, x, y):
-    return vprobe.measure(model, (x, y), measures=[]).train.accuracy
 
 
 def accuracy_from(file, model):
@@ -221,28 +217,6 @@ def test_skorch_gets_an_array_of_float32():
     assert accuracy_from("rows.csv", model.fit(x, y)) == model.score(x, y) > 0.8
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        GridSearchCV(FixedThresholdClassifier(LogisticRegression()), {"threshold": [0.1, 0.5]}, scoring="recall"),
-        SVC(probability=True, class_weight={0: 1, 1: 10}, random_state=0),
-        LinearSVC(),
-        OutputCodeClassifier(RidgeClassifier(), code_size=3, random_state=0),
-    ],
-)
-@pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_the_answers_are_those_of_predict(model):
-    x, y = make_classification(200, 6, weights=[0.8], class_sep=0.7, flip_y=0.1, random_state=0)
-    record = vprobe.measure(model.fit(x, y), (x, y), measures=[])
-    assert record.train.accuracy == (model.predict(x) == y).mean()
-    assert ("no_probabilities" in [note.code for note in record.notes]) != hasattr(model, "predict_proba")
-
-
-def test_a_regressor_is_refused():
-    with pytest.raises(vprobe.InputError, match="has no classes"):
-        accuracy_in_memory(LinearRegression().fit(NOISE[:, None], PLACE), NOISE[:, None], PLACE)
-
-
 @pytest.mark.parametrize(("cell", "shown"), [(np.nan, "the empty cell"), (np.inf, "'inf'"), ("many", "'many'")])
 @pytest.mark.parametrize("split", ["train", "test"])
 def test_a_cell_that_an_estimator_cannot_take_is_named(split, cell, shown):
@@ -274,12 +248,6 @@ def test_records_on_other_columns_are_not_compared_as_pairs():
     assert keys[0] == keys[1] != keys[2]
 
 
-def test_two_trees_that_both_memorize_are_two_models():
-    x, labels = np.stack([NOISE, NOISE**2, PLACE], 1), np.arange(140) % 2
-    trees = [RandomForestClassifier(1, bootstrap=False, random_state=seed).fit(x, labels) for seed in (0, 1)]
-    assert len({vprobe.measure(tree, (x, labels), measures=[]).identity.weights for tree in trees}) == 2
-
-
 @pytest.mark.parametrize(
     ("shape", "dtype"), [((1, 8, 8), "float32"), ((8, 8, 3), "float64"), ((8, 8), "uint8"), ((8, 8, 3), "uint8")]
 )
@@ -300,20 +268,6 @@ def test_an_estimator_gets_images_and_their_stand_ins_with_the_users_axes_and_sc
     joblib.dump({}, "model.joblib")
     assessed = vprobe.assess("model.joblib", "images.npz", flags={"model": "load.py:load"}, stand_ins="swap")
     assert assessed.stand_in_accuracy == 1
-
-
-def test_a_model_that_predicts_its_outputs_numbers_is_read_so_in_every_batch():
-    class Numbering:
-        classes_ = (1, 2, 3)
-
-        def predict_proba(self, x):
-            return np.eye(3)[x[:, 0].astype(int)]
-
-        def predict(self, x):
-            return self.predict_proba(x).argmax(1)
-
-    outputs = np.sort(np.arange(6000) % 3)
-    assert accuracy_in_memory(Numbering(), np.stack([outputs, outputs], 1).astype(float), outputs + 1) == 1
 
 
 @pytest.mark.parametrize("scaler", ["standard", "load.py:scaler"])
@@ -348,26 +302,10 @@ def test_columns_that_are_named_by_numbers_are_found_by_name(kind):
     assert accuracy_in_memory(model, table, y) == model.score(table.iloc[:, ::-1], y)
 
 
-def test_a_threshold_changes_the_accuracy_and_not_the_loss():
-    x, y = make_classification(100, 6, flip_y=0.3, random_state=0)
-    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.9).fit(x, y)
-    fit = vprobe.measure(model, (x, y), measures=[]).train
-    assert (fit.accuracy, fit.loss) == pytest.approx((model.score(x, y), log_loss(y, model.predict_proba(x))), 1e-5)
-
-
 def test_a_pipeline_that_needs_a_series_of_sentences_gets_one():
     texts, y = pd.Series(["Good Film", "Bad Film"] * 20), np.arange(40) % 2
     model = make_pipeline(FunctionTransformer(lambda texts: texts.str.lower()), CountVectorizer(), LinearSVC())
     assert accuracy_in_memory(model.fit(texts, y), texts, y) == 1
-
-
-def test_a_head_and_a_list_of_rows_are_refused():
-    x, y = make_classification(40, 5, random_state=0)
-    model = LogisticRegression().fit(x, y)
-    with pytest.raises(vprobe.InputError, match="has no head 'fc'"):
-        vprobe.measure(model, (x, y), head="fc")
-    with pytest.raises(vprobe.InputError, match="as an array or a DataFrame"):
-        vprobe.measure(model, (x.tolist(), pd.Series(y)))
 
 
 def test_new_rows_get_the_training_files_form_of_accents():
@@ -386,3 +324,14 @@ def test_stand_ins_of_numbers_with_thousands_marks_reach_an_estimator():
     flags = {"model": "load.py:load"}
     [record] = vprobe.measure_files("model.joblib", "rows.csv", flags, measures="gap_score", stand_ins="swap")
     assert record.train.accuracy == 1 and abs(record.measures["gap_score"].value) < 0.05
+
+
+def test_a_regressor_is_refused():
+    with pytest.raises(vprobe.InputError, match="has no classes"):
+        accuracy_in_memory(LinearRegression().fit(NOISE[:, None], PLACE), NOISE[:, None], PLACE)
+
+
+def test_two_trees_that_both_memorize_are_two_models():
+    x, labels = np.stack([NOISE, NOISE**2, PLACE], 1), np.arange(140) % 2
+    trees = [RandomForestClassifier(1, bootstrap=False, random_state=seed).fit(x, labels) for seed in (0, 1)]
+    assert len({vprobe.measure(tree, (x, labels), measures=[]).identity.weights for tree in trees}) == 2
