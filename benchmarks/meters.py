@@ -22,8 +22,8 @@ from vprobe.inputs.base import Preparation
 from vprobe.inputs.image_stores import ImageArray
 from vprobe.inputs.images import Images
 from vprobe.inputs.preprocess import Preprocess
-from vprobe.pipeline.from_files import measurement_of
 from vprobe.pipeline.measurement import Measurement
+from vprobe.pipeline.opening import open_one
 from vprobe.pipeline.options import MeasureOptions
 from vprobe.runtime.devices import choose_device
 from vprobe.runtime.hardware import synchronize
@@ -111,8 +111,8 @@ def _resident() -> int:
 
 
 def on_cifar(checkpoint: object, **flags: Any) -> Measurement:
-    known: Any = flags
-    return measurement_of(str(checkpoint), "cifar10", known, MeasureOptions())
+    options = MeasureOptions()
+    return Measurement(open_one(str(checkpoint), "cifar10", flags, None, options).open(), options)
 
 
 def made_up_pictures(count: int) -> Data:

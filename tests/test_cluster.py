@@ -12,7 +12,7 @@ import pytest
 from tests.made import json_lines
 from vprobe import InputError
 from vprobe.runtime import cluster
-from vprobe.runtime.parallel import Pool
+from vprobe.runtime.parallel import Processes
 
 GRID = 'data = "digits"\ntrain_size = 50\narchitecture = "mlp"\nwidth = 8\nz_dim = 8\nmax_epochs = 1\nmeasures = []'
 
@@ -35,20 +35,20 @@ def ray(monkeypatch):
 
 
 def test_a_cluster_that_has_no_gpu_yet_is_asked_for_one(ray):
-    assert list(Pool(2, "head:6379", "cuda").run(abs, [1])) == [(1, "done")]
+    assert list(Processes(2, "head:6379", "cuda").run(abs, [1])) == [(1, "done")]
     assert ray.options.call_args.kwargs == {"num_gpus": 0.5} and ray.remote.call_args.kwargs["max_calls"] == 0
 
 
 def test_a_local_cluster_does_not_wait_for_a_gpu_that_the_machine_lacks(ray, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(InputError, match="--device cpu"):
-        list(Pool(1, "local", "cuda").run(abs, [1]))
+        list(Processes(1, "local", "cuda").run(abs, [1]))
 
 
 def test_gpus_that_join_later_are_used(ray, monkeypatch):
     monkeypatch.setattr(cluster, "WAITING_JOBS", 0)
     ray.cluster_resources = Mock(side_effect=[{"CPU": 1}, {"CPU": 1}, {"CPU": 1, "GPU": 1}])
-    list(Pool(1, "head:6379").run(abs, [1, 2]))
+    list(Processes(1, "head:6379").run(abs, [1, 2]))
     assert [call.kwargs["num_gpus"] for call in ray.options.call_args_list] == [0, 1]
 
 
@@ -62,9 +62,9 @@ def test_a_lost_nodes_run_stays_pending(cli, ray):
 
 LOOKS_AROUND = """
 import psutil
-from vprobe.runtime.parallel import Pool
+from vprobe.runtime.parallel import Processes
 
-for _, result in Pool(1, "local", "cpu").run(abs, [-3]):
+for _, result in Processes(1, "local", "cpu").run(abs, [-3]):
     processes = psutil.Process().children(recursive=True)
     assert result == 3 and not any("dashboard.py" in " ".join(process.cmdline()) for process in processes)
     sockets = [socket for process in processes for socket in process.net_connections()]

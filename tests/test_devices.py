@@ -74,8 +74,12 @@ def test_a_gpu_that_cannot_be_used_is_an_error_unless_the_cpu_is_asked_for(cli, 
 
 
 def test_the_parent_of_gpu_workers_leaves_its_own_work_to_another_process(monkeypatch):
-    monkeypatch.setattr(parallel.Pool, "own_device", lambda _: torch.device("cuda"))
-    assert parallel.Pool(1).prepare(os.getpid) == os.getpid() != parallel.Pool(2, device="cpu").prepare(os.getpid)
+    monkeypatch.setattr(parallel.Processes, "own_device", lambda _: torch.device("cuda"))
+    assert (
+        parallel.Processes(1).prepare(os.getpid)
+        == os.getpid()
+        != parallel.Processes(2, device="cpu").prepare(os.getpid)
+    )
 
 
 def test_a_set_that_is_too_large_for_the_gpu_stays_on_the_host():

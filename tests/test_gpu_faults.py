@@ -124,7 +124,7 @@ def test_a_worker_whose_gpu_is_missing_raises_and_is_not_taken_for_dead(monkeypa
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises((RuntimeError, AttributeError), match=r"(?i)cuda|nvidia"):
-        list(parallel.Pool(2).run(abs, [1, 2]))
+        list(parallel.Processes(2).run(abs, [1, 2]))
 
 
 def test_a_folder_without_locks_is_refused(cli, monkeypatch):

@@ -142,6 +142,8 @@ def test_a_saved_secret_reaches_the_models_code_and_nothing_else(cli, files):
         cli("measure", *given, "--measures", "entropy", "--hparam", f"token={SECRET}", "--json"),
         cli("assess", *given, "--out", "results/page.html"),
         cli("measure", *given, "--model", "own.py:Broken", status=1),
+        cli("plan", *given, "--model-args", json.dumps(arguments), "--json"),
+        cli("plan", *given, "--model-args", json.dumps(arguments), "--save"),
         cli("plan", *given, "--save"),
     ]
     texts = [result.output for result in said] + [file.read_text() for file in (CARD, *Path("results").iterdir())]

@@ -9,7 +9,7 @@ import pytest
 
 from vprobe.errors import InputError
 from vprobe.notes import Note, collected_notes
-from vprobe.runtime.parallel import Pool
+from vprobe.runtime.parallel import Processes
 from vprobe.runtime.workers import ATTEMPTS, WorkerDied
 
 # A worker must be able to import what it runs, so each job is an expression.
@@ -26,7 +26,7 @@ def test_messages_reach_the_parent_and_only_the_deadly_job_is_lost(tmp_path, mon
     monkeypatch.chdir(tmp_path)
     caplog.set_level(logging.INFO, "vprobe")
     with warnings.catch_warnings(record=True, action="always") as caught, collected_notes() as notes:
-        results = dict(Pool(2, device="cpu").run(eval, [DIES, SAYS, "__import__('os').getpid()"]))
+        results = dict(Processes(2, device="cpu").run(eval, [DIES, SAYS, "__import__('os').getpid()"]))
     died, said, pid = (results[job] for job in (DIES, SAYS, "__import__('os').getpid()"))
     assert isinstance(died, WorkerDied) and Path("deaths").read_text().count("died") == ATTEMPTS
     assert said == 7 and pid != os.getpid()
@@ -37,4 +37,4 @@ def test_messages_reach_the_parent_and_only_the_deadly_job_is_lost(tmp_path, mon
 def test_an_error_is_raised_in_the_parent_and_ends_the_other_workers():
     jobs = ["__import__('vprobe.errors').errors.validated('n', 'x', int)", "__import__('threading').Event().wait()"]
     with pytest.raises(InputError, match="n = 'x'"):
-        list(Pool(2, device="cpu").run(eval, jobs))
+        list(Processes(2, device="cpu").run(eval, jobs))

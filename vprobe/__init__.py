@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from vprobe.plans.inspecting import inspect as inspect
     from vprobe.plans.plan import Plan as Plan
     from vprobe.plans.resolving import resolve as resolve
-    from vprobe.probes.information import v_minimality as v_minimality
-    from vprobe.probes.information import v_minimality_many as v_minimality_many
-    from vprobe.probes.information import v_sufficiency as v_sufficiency
+    from vprobe.probes.embeddings import v_minimality as v_minimality
+    from vprobe.probes.embeddings import v_minimality_many as v_minimality_many
+    from vprobe.probes.embeddings import v_sufficiency as v_sufficiency
     from vprobe.probes.nuisances import nuisances as nuisances
     from vprobe.records.estimate import Estimate as Estimate
     from vprobe.records.record import Record as Record
@@ -54,9 +54,9 @@ _HOMES = {
     "register_measure": "measures.registry",
     "resolve": "plans.resolving",
     "stand_ins": "pipeline.preview",
-    "v_minimality": "probes.information",
-    "v_minimality_many": "probes.information",
-    "v_sufficiency": "probes.information",
+    "v_minimality": "probes.embeddings",
+    "v_minimality_many": "probes.embeddings",
+    "v_sufficiency": "probes.embeddings",
 }
 __all__ = list(_HOMES)
 

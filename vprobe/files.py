@@ -124,8 +124,10 @@ def decoded(path: Path) -> str:
     damage = OSError, EOFError, ValueError, zlib.error, lzma.LZMAError
     with as_input_error(f"{path}: unreadable", "Check the path, and that the file is whole.", *damage):
         content = DECOMPRESSORS.get(path.suffix.lower(), bytes)(path.read_bytes())
-    found = UnicodeDammit(content or "", user_encodings=["utf-8", "windows-1252"])
-    text, encoding = str(found.unicode_markup), found.original_encoding or "utf-8"
+    if not content:
+        return ""
+    found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    text, encoding = str(found.unicode_markup), str(found.original_encoding)
     if not encoding.startswith(("utf", "windows-1252")) or "\0" in text[:1024]:
         raise InputError(f"{path}: not text in an encoding that vprobe reads. Save it as UTF-8.")
     if encoding == "windows-1252":

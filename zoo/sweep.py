@@ -10,7 +10,7 @@ from vprobe.data.named import NAMED
 from vprobe.data.reader import DataReader
 from vprobe.errors import UsageError, listed
 from vprobe.notes import warn
-from vprobe.runtime.parallel import Pool
+from vprobe.runtime.parallel import Processes
 from vprobe.runtime.progress import log, stage, track
 from vprobe.runtime.workers import NodeLost, WorkerDied
 from vprobe.usercode import import_file
@@ -56,8 +56,8 @@ class Sweep:
     ) -> None:
         if drop_weights and not measure:
             raise UsageError("--no-measure with --drop-weights would leave nothing to measure. Drop one.")
-        self._pool = Pool(workers, ray, device)
-        self._own_device = self._pool.own_device()
+        self._processes = Processes(workers, ray, device)
+        self._own_device = self._processes.own_device()
         reader = DataReader(data_dir)
         files = tuple(map(Path, plugins))
         for file in files:
@@ -83,7 +83,7 @@ class Sweep:
         """Estimate the time and the disk space that the remaining runs will take."""
         with stage("estimating the cost"):
             whole_grid = list(self._of_all_shards.values())
-            return self._pool.prepare(partial(Forecast.of, self.to_do, whole_grid, self._own_device))
+            return self._processes.prepare(partial(Forecast.of, self.to_do, whole_grid, self._own_device))
 
     def train(self, report: Callable[[RunSpec, Outcome], None] | None = None) -> dict[str, State]:
         """Train and measure what is left. After an interruption, the same call goes on.
@@ -120,7 +120,7 @@ class Sweep:
         """Yield each job's outcome. Runs that others hold are waited for last, and taken over if their holder dies."""
         while jobs:
             held = []
-            for job, result in self._pool.run(Job.work, jobs):
+            for job, result in self._processes.run(Job.work, jobs):
                 if isinstance(result, NodeLost):
                     yield job.spec, Outcome("pending", str(result))
                     continue

@@ -29,10 +29,10 @@ from vprobe.data.examples import Examples
 from vprobe.data.objects import as_data
 from vprobe.errors import NotApplicable
 from vprobe.models.model import Model
-from vprobe.pipeline.contestant import counts_of, scores_of
 from vprobe.pipeline.in_memory import HeldData
 from vprobe.pipeline.opening import open_models
 from vprobe.pipeline.options import RunOptions
+from vprobe.pipeline.racing import counts_of, scores_of
 from vprobe.plans.loading import Loaded
 from vprobe.standins.calibration import confidence
 from vprobe.standins.making import StandIns

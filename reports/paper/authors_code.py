@@ -14,7 +14,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from vprobe.pipeline.from_files import measurement_of
+from vprobe.pipeline.measurement import Measurement
+from vprobe.pipeline.opening import open_one
 from vprobe.pipeline.options import MeasureOptions
 from vprobe.probes.family import Family
 from vprobe.probes.information import Features, Probing, probe_losses
@@ -72,7 +73,7 @@ def main(shared: Path) -> None:
     ways, rows = {way for pair in PAIRS.values() for way in pair}, []
     options = MeasureOptions()
     for file in sorted(shared.glob("vgg-zoo/*.pt")):
-        subject = measurement_of(file, "cifar10", flags, options).subject
+        subject = Measurement(open_one(file, "cifar10", flags, None, options).open(), options).subject
         if subject.fit().loss < CONVERGED:
             rows.append({way: minimality(subject.features, subject.labels, way) for way in ways})
     values = pd.DataFrame(rows)

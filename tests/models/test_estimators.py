@@ -168,3 +168,36 @@ def test_a_scaler_that_was_saved_apart_is_asked_for_and_used(cli):
         [found] = json_lines(cli(*line, "--scaler", name))
         assert found["train"]["loss"] == pytest.approx(nn.functional.cross_entropy(model(inputs), y).item(), rel=1e-4)
         assert abs(found["measures"]["gap_score"]["value"]) < 0.1
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"tokenizer": "own.py:load"},
+        {"max_tokens": 9},
+        {"weights": "ema"},
+        {"init": "m.joblib"},
+        {"head": "fc"},
+        {"normalize": "half"},
+        {"drop": "town"},
+        {"text": "remark"},
+    ],
+    ids=str,
+)
+def test_a_flag_that_an_estimator_would_not_use_is_refused(cli, flags):
+    table, labels = people()
+    table.join(labels).assign(remark="all is well").to_parquet("t.parquet")
+    Path("own.py").write_text(LOADER)
+    joblib.dump(pipeline(table, labels), "m.joblib")
+    assert vprobe.resolve("m.joblib", "t.parquet", {"model": "own.py:load", "drop": "remark"})
+    with pytest.raises(vprobe.InputError, match=rf"m\.joblib.*{next(iter(flags)).replace('_', '-')}"):
+        vprobe.resolve("m.joblib", "t.parquet", {"model": "own.py:load"} | flags)
+
+
+@pytest.mark.parametrize(
+    "call", [vprobe.measure, vprobe.assess, lambda m, d, **more: vprobe.rank([m], train=d, **more)]
+)
+def test_a_tokenizer_that_no_model_would_use_is_refused(call):
+    table, labels = people()
+    with pytest.raises(vprobe.InputError, match="tokenizer"):
+        call(pipeline(table, labels), (table, labels), tokenizer=str.split)

@@ -29,7 +29,7 @@ from torch import nn
 from xgboost import XGBClassifier
 
 import vprobe
-from tests.made import accuracy_in_memory
+from tests.made import accuracy_in_memory, blobs
 
 LOADER = "import joblib\ndef load(path): return joblib.load(path)"
 DRAW = np.random.default_rng(0)
@@ -246,6 +246,18 @@ def test_records_on_other_columns_are_not_compared_as_pairs():
     records = [vprobe.measure(model, (table, labels), measures="gap_score", stand_ins="swap") for model in models]
     keys = [record.measures["gap_score"].answers.inputs for record in records]
     assert keys[0] == keys[1] != keys[2]
+
+
+def test_no_record_is_recommended_over_one_that_faced_other_stand_ins():
+    x, labels = blobs(300, size=4)
+    table = pd.DataFrame(x.numpy(), columns=list("abcd"))
+    models = {name: LogisticRegression().fit(table[list(name)], labels) for name in ("abc", "cba", "abcd")}
+    records = {name: vprobe.measure(model, (table, labels), measures="gap_score") for name, model in models.items()}
+    assert vprobe.rank([records["abc"], records["cba"]])[0].recommended
+    with pytest.warns(UserWarning, match="different training data or columns"):
+        ranking = vprobe.rank(records)
+    assert ranking.check.passed and not ranking[0].recommended and "together" in ranking.verdict()
+    assert vprobe.rank(models, train=(table, labels))[0].recommended
 
 
 @pytest.mark.parametrize(

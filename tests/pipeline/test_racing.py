@@ -70,7 +70,7 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
         begin(model, *arguments)
 
     monkeypatch.setenv("VPROBE_CACHE_DIR", "cache")
-    monkeypatch.setattr("vprobe.pipeline.contestant.FOLD_SAMPLE", 600)
+    monkeypatch.setattr("vprobe.pipeline.racing.FOLD_SAMPLE", 600)
     monkeypatch.setattr(TorchModel, "outputs", counted)
     monkeypatch.setattr(TorchModel, "__init__", begun)
     first = json_lines(cli("rank", folder, *FLAGS, "--json"))

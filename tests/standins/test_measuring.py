@@ -25,9 +25,8 @@ from tests.made import (
 from tests.text import tiny
 from vprobe.inputs.base import Preparation
 from vprobe.inputs.preprocess import Preprocess
-from vprobe.pipeline import stand_ins
 from vprobe.records.estimate import Answers
-from vprobe.standins.fitting import fit_stand_ins
+from vprobe.standins.fitting import StandInFitter
 
 
 def gap_score(model, data, **options):
@@ -121,8 +120,8 @@ def test_the_gap_is_found_on_sequences_of_vectors_and_on_whole_numbers(make, net
 
 
 def test_stand_ins_are_made_once_for_the_models_of_one_training_set(cli, monkeypatch):
-    sizes = []
-    monkeypatch.setattr(stand_ins, "fit_stand_ins", lambda *given: sizes.append(len(given[0])) or fit_stand_ins(*given))
+    sizes, fit = [], StandInFitter.fit
+    monkeypatch.setattr(StandInFitter, "fit", lambda own, *given: sizes.append(len(own.pool)) or fit(own, *given))
     cards = {"a": "preprocess: {mean: [0.5], std: [0.5]}", "b": "preprocess: {mean: [0.5], std: [0.2]}"}
     for name, card in (cards | {"c": f"{cards['a']}\ntrain_size: 30"}).items():
         torch.save(small_resnet().state_dict(), f"{name}.pt")
@@ -135,7 +134,8 @@ def test_stand_ins_are_made_once_for_the_models_of_one_training_set(cli, monkeyp
 def test_models_with_other_preprocessing_face_the_same_images():
     train = image_data(*pictures(side=12)).train
     forms = Preprocess(), Preprocess((0.5,), (0.2,), size=8), Preprocess(size=40, crop=0.875, decoding=("bgr",))
-    first, *others = (fit_stand_ins(train, Preparation(form), "band", 100).examples.fingerprint for form in forms)
+    fitters = (StandInFitter(train, Preparation(form)) for form in forms)
+    first, *others = (fitter.fit("band", 100, 0).examples.fingerprint for fitter in fitters)
     assert others == [first, first]
 
 

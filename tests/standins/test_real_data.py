@@ -19,7 +19,7 @@ from vprobe.data.objects import as_data
 from vprobe.inputs.base import Preparation
 from vprobe.notes import Caution
 from vprobe.standins import fitting
-from vprobe.standins.blends import blends_among
+from vprobe.standins.duplicates import blends_among
 from vprobe.standins.scoring import Tally
 
 

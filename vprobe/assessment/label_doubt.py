@@ -51,7 +51,7 @@ def disputes_in(train: Examples, model: Model, temperature: float, stand_ins: St
 
 
 class _Teaching:
-    """A teacher for the whole training set. Each example goes to the members that saw neither it nor a copy."""
+    """A teacher for the whole training set. Each example goes to the members that saw neither it nor a duplicate."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool

@@ -18,7 +18,7 @@ MOST_ROWS, FEW_ROWS = 5000, 200
 PLAINLY_MOVED = 0.05
 # Other shares alone do not make inputs so easy to tell from the training set.
 UNMISTAKABLE = 0.95
-MOST_COPIES = 0.25
+MOST_DUPLICATES = 0.25
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Unlabelled:
         notes = []
         if len(self.inputs) < FEW_ROWS:
             notes.append(Note("few_unlabelled", f"{len(self.inputs)} unlabelled inputs give only a rough estimate"))
-        if (share := self._pool.share_of_copies(self.inputs)) > MOST_COPIES:
+        if (share := self._pool.share_of_duplicates(self.inputs)) > MOST_DUPLICATES:
             text = f"{share:.0%} of the unlabelled inputs equal training examples, which flatters the estimate"
             notes.append(Note("unlabelled_copies", text))
         may_have_moved = shift.moved_shares is None and shift.distinguishability < UNMISTAKABLE

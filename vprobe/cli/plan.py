@@ -11,6 +11,7 @@ from vprobe.cli.display import Errors, say
 from vprobe.cli.start import started
 from vprobe.errors import blaming
 from vprobe.files import jsonable
+from vprobe.redaction import without_secrets
 
 
 @click.command()
@@ -44,7 +45,7 @@ def plan(checkpoints: tuple[str, ...], save: bool, out: Path | None, as_json: bo
             card = each.save(out) if save or out else None
         if as_json:
             content = each.facts() | {"sources": each.sources, "notes": list(map(vars, each.notes))}
-            click.echo(json.dumps(jsonable(content)))
+            click.echo(json.dumps(jsonable(without_secrets(content))))
         else:
             say(f"{each}\nCard: {card}\n" if card else f"{each}\n")
     errors.exit(has_results=bool(plans))

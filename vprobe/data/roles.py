@@ -57,6 +57,8 @@ def roles_of(frame: Frame, named: NamedColumns, has_label: bool = True) -> Roles
     if len(texts) > 2:
         raise UsageError(f"--text {named.text}: give one column, or two for pairs.")
     features = [frame.called(name, "it lacks a column of the model's") for name in named.features or ()]
+    if features and (set(dropped) & set(features) or set(texts) - set(features)):
+        raise InputError(f"the model names its own columns ({listed(features)}). Leave out --text and --drop.")
     taken = {*dropped, *texts, *features}
     columns = [name for name in frame.cells if name not in taken and not _is_index(frame, name)]
     split = next((name for name in columns if _marks_splits(frame, name)), None)

@@ -17,7 +17,7 @@ from vprobe.models.function import WeightFunction
 from vprobe.models.model import Model
 from vprobe.models.plain import clone
 from vprobe.models.torch_model import TorchModel
-from vprobe.probes.information import as_matrix
+from vprobe.probes.embeddings import as_matrix
 from vprobe.records.record import Fit
 from vprobe.runtime.hardware import MOST_BYTES, most_bytes
 from vprobe.runtime.randomness import seeded

@@ -1,6 +1,5 @@
 """`assess`: what a validation set would say of one model."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,9 @@ from vprobe.assessment.gathering import calibrating_evidence, evidence_on
 from vprobe.assessment.label_doubt import disputes_in
 from vprobe.assessment.shift import Unlabelled
 from vprobe.data.unlabelled import read_unlabelled
-from vprobe.errors import InputError, NotApplicable, blaming
+from vprobe.errors import NotApplicable, blaming
 from vprobe.notes import MEASURED_WRONGLY
-from vprobe.pipeline.opening import open_models
+from vprobe.pipeline.opening import open_one
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.signs import signs_on_sample
 from vprobe.plans.loading import Loaded
@@ -57,11 +56,7 @@ def assess(
         The estimates.
     """
     options = RunOptions(stand_ins=stand_ins, quick=quick, seed=seed, device=device, batch_size=batch_size)
-    name = getattr(model, "__name__", type(model).__name__)
-    given = [model] if isinstance(model, str | os.PathLike) else {name: model}
-    ref, *others = open_models(given, train, flags, tokenizer, options)
-    if others:
-        raise InputError(f"{model}: it holds {1 + len(others)} checkpoints. Give one, or `vprobe rank` them.")
+    ref = open_one(model, train, flags, tokenizer, options)
     with blaming(ref.name):
         return _assessed(ref.name, ref.open(), unlabelled, options)
 

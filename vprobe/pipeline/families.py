@@ -5,7 +5,8 @@ from itertools import product
 
 from vprobe.errors import NotApplicable, as_input_error
 from vprobe.measures.v_information import minimality_under
-from vprobe.pipeline.from_files import measurement_of
+from vprobe.pipeline.measurement import Measurement
+from vprobe.pipeline.opening import open_one
 from vprobe.pipeline.options import MeasureOptions
 from vprobe.plans.stating import Flags, PathLike
 from vprobe.probes.family import Family
@@ -44,10 +45,11 @@ def families(
     Returns:
         V-minimality for each depth, width and share.
     """
-    measurement = measurement_of(path, data, flags, MeasureOptions(quick=quick, seed=seed, device=device))
+    options = MeasureOptions(quick=quick, seed=seed, device=device)
+    subject = Measurement(open_one(path, data, flags, None, options).load(), options).subject
     sizes, found = list(product(depths, widths, kept)), {}
     with as_input_error(f"{path}: no probe can be fitted", "Check the data and the head.", NotApplicable):
         for depth, width, share in track(sizes, "families", len(sizes)):
             probing = Probing(Family((width,) * depth, kept=share), seed=seed)
-            found[depth, width, share] = minimality_under(measurement.subject, probing)
+            found[depth, width, share] = minimality_under(subject, probing)
     return found

@@ -24,13 +24,13 @@ from vprobe.pipeline.stand_ins import with_stand_ins
 from vprobe.pipeline.store import Store
 from vprobe.plans.loading import PlanFiles
 from vprobe.plans.plan import Plan
-from vprobe.plans.resolving import OnError, Resolver
+from vprobe.plans.resolving import OnError, Resolver, of_embeddings
 from vprobe.plans.stating import Flags, PathLike, plan_of_flags
 from vprobe.records.identity import Origin
 from vprobe.records.record import Record
 from vprobe.redaction import without_secrets
 from vprobe.runtime.hardware import plain_torch
-from vprobe.runtime.parallel import Pool
+from vprobe.runtime.parallel import Processes
 from vprobe.runtime.progress import track
 from vprobe.training.heads import WORST_CASE
 from vprobe.usercode import USER_MODULE, import_file
@@ -90,12 +90,25 @@ def measure_files(
     given = [paths] if isinstance(paths, str | os.PathLike | Plan) else list(paths)
     if (data or flags) and any(isinstance(path, Plan) for path in given):
         raise UsageError("a plan is measured as it is. Give the data and the flags to `resolve`.")
-    pool = Pool(workers, ray, device)
-    here = pool.own_device()
-    options = _checked_options(measures, settings or {}, probes or {}, stand_ins, tuple(map(Path, plugins)))
-    options = replace(options, heads=WORST_CASE if worst_case else {}, scores=scores)
-    options = replace(options, hparams=without_secrets(hparams or {}))
-    options = replace(options, quick=quick, seed=seed, device=device, batch_size=batch_size, out=Path(out))
+    processes = Processes(workers, ray, device)
+    here = processes.own_device()
+    plugin_files = tuple(map(Path, plugins))
+    _import_plugins(plugin_files)
+    measures = _with_plugins() if measures is None and plugin_files else measures
+    options = MeasureOptions(
+        measures=measures,
+        settings=_all_settings(measures, settings or {}, probes or {}, stand_ins),
+        heads=WORST_CASE if worst_case else {},
+        plugins=plugin_files,
+        hparams=without_secrets(hparams or {}),
+        scores=scores,
+        out=Path(out),
+        stand_ins=stand_ins,
+        quick=quick,
+        seed=seed,
+        device=device,
+        batch_size=batch_size,
+    )
     flagged = plan_of_flags(data, flags)
     check_writable(options.out)
     errors: list[InputError] = []
@@ -104,14 +117,14 @@ def measure_files(
     if not given and flagged.model:
         files = [flagged.model.rpartition(":")[0]]  # An estimator needs no file but the code that gives it.
     plans = [plan for plan in given if isinstance(plan, Plan)]
-    resolved, unresolved = pool.prepare(partial(_resolved, flagged, options.reader, here, files))
+    resolved, unresolved = processes.prepare(partial(_resolved, flagged, options.reader, here, files))
     plans += resolved
     for error in unresolved:
         on_error(error)
     if data is not None and not given and not files:
-        plans = [_of_embeddings(flagged)]
+        plans = [of_embeddings(flagged)]
     records = []
-    for plan, result in track(pool.run(partial(_work, options), plans), "checkpoints", len(plans)):
+    for plan, result in track(processes.run(partial(_work, options), plans), "checkpoints", len(plans)):
         if isinstance(result, Exception):
             on_error(result if isinstance(result, InputError) else InputError(f"{plan.name}: {result}."))
             continue
@@ -133,29 +146,19 @@ def _resolved(
     return Resolver(flagged, reader, device, errors.append).plans(files), errors
 
 
-def _of_embeddings(flagged: Plan) -> Plan:
-    if flagged.architecture:
-        raise UsageError("no checkpoint is given for the model. Name one, or a folder of them.")
-    return flagged
+def _with_plugins() -> list[str]:
+    """The default measures, and those that the user's files have registered."""
+    return ["default", *(entry.name for entry in requested("all") if entry.function.__module__.startswith(USER_MODULE))]
 
 
-def _checked_options(
-    measures: str | list[str] | None,
-    settings: Settings,
-    probes: Mapping[str, Any],
-    stand_ins: str | None,
-    plugins: tuple[Path, ...],
-) -> MeasureOptions:
-    _import_plugins(plugins)
-    if measures is None and plugins:
-        own = [entry.name for entry in requested("all") if entry.function.__module__.startswith(USER_MODULE)]
-        measures = ["default", *own]
+def _all_settings(measures: Any, settings: Settings, probes: Mapping[str, Any], stand_ins: str | None) -> Settings:
+    """Each measure's settings, with those of its probes and its stand-ins."""
     of_probes = probe_settings(requested(measures), {key: value for key, value in probes.items() if value is not None})
     settings = {name: {**of_probes.get(name, {}), **settings.get(name, {})} for name in (*of_probes, *settings)}
     chosen = requested(measures, settings)
     if unused := settings.keys() - {entry.name for entry in chosen}:
         raise UsageError(f"a setting is given for {min(unused)}, which is not being measured. Add it to --measures.")
-    return MeasureOptions(measures, with_stand_ins(settings, chosen, stand_ins), plugins=plugins, stand_ins=stand_ins)
+    return with_stand_ins(settings, chosen, stand_ins)
 
 
 def _import_plugins(plugins: tuple[Path, ...]) -> None:
@@ -186,15 +189,6 @@ def measure_plan(plan: Plan, options: MeasureOptions, store: Store | None = None
     if options.scores:
         _save_scores(measurement, record, options.out / "scores" / store.path.stem)
     return record, store.path
-
-
-def measurement_of(path: PathLike, data: PathLike | None, flags: Flags | None, options: MeasureOptions) -> Measurement:
-    """One checkpoint, resolved and ready to be measured."""
-    resolver = Resolver(plan_of_flags(data, flags), options.reader, options.chosen_device)
-    plan, *others = resolver.plans([str(path)])
-    if others:
-        raise InputError(f"{path}: it holds {1 + len(others)} checkpoints. Give one of them.")
-    return Measurement(PlanFiles(plan, options.reader).load(options.chosen_device), options)
 
 
 def _place_of(plan: Plan) -> str:

@@ -13,7 +13,7 @@ from vprobe.checkpoints.stated import classes_in
 from vprobe.data.examples import Data
 from vprobe.data.objects import as_data
 from vprobe.data.sentences import with_sentences
-from vprobe.errors import InputError, validated
+from vprobe.errors import InputError, UsageError, validated
 from vprobe.measures.registry import Settings, requested
 from vprobe.models.effective import transformers_config
 from vprobe.models.fitted import classes_of, features_of, is_estimator, takes_sentences
@@ -75,6 +75,7 @@ def measure(
     chosen = requested(measures, settings)
     if not isinstance(init, nn.Module | Mapping | None):
         raise InputError(f"init is a {type(init).__name__}. Give a torch.nn.Module or its state dict.")
+    check_tokenizer(tokenizer, [model])
     held = train if isinstance(train, HeldData) else HeldData(train, test, tokenizer)
     options = MeasureOptions(
         measures=[entry.name for entry in chosen],
@@ -89,6 +90,12 @@ def measure(
     )
     loaded = held.load(model, options, head, init)
     return Measurement(loaded, options).run(lambda record: replace(record, hparams=dict(hparams or {})))
+
+
+def check_tokenizer(tokenizer: Any, models: Iterable[Any]) -> None:
+    """Refuse a tokenizer that none of these models would use."""
+    if tokenizer is not None and not any(isinstance(model, nn.Module) for model in models):
+        raise UsageError("only a torch module takes a tokenizer, and other models get the sentences. Leave it out.")
 
 
 class HeldData:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from vprobe.cache import Cache
 from vprobe.errors import InputError, UsageError, blaming
-from vprobe.pipeline.in_memory import HeldData
+from vprobe.pipeline.in_memory import HeldData, check_tokenizer
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.stand_ins import is_own
 from vprobe.plans.loading import Loaded, PlanFiles
@@ -62,6 +62,16 @@ def open_models(
     return [replace(ref, columns=columns) for ref in refs]
 
 
+def open_one(model: Any, train: Any, flags: Flags | None, tokenizer: Any, options: RunOptions) -> ModelRef:
+    """A reference to one model, which is an object or the path of one checkpoint."""
+    name = getattr(model, "__name__", type(model).__name__)
+    given = [model] if isinstance(model, str | os.PathLike) else {name: model}
+    ref, *others = open_models(given, train, flags, tokenizer, options)
+    if others:
+        raise InputError(f"{model}: it holds {1 + len(others)} checkpoints. Give one, or `vprobe rank` them.")
+    return ref
+
+
 def _of_paths(
     paths: list[str], data: Any, flags: Flags | None, tokenizer: Any, options: RunOptions, on_error: OnError | None
 ) -> list[ModelRef]:
@@ -94,6 +104,7 @@ def _of_objects(
         raise UsageError("a model in memory takes its data as Python objects, already preprocessed. Give those.")
     if flags:
         raise UsageError("flags describe checkpoint files, and these models are in memory. Leave the flags out.")
+    check_tokenizer(tokenizer, models.values())
     held, refs = HeldData(train, tokenizer=tokenizer), []
     for name, model in models.items():
         with blaming(str(name), on_error):

@@ -13,10 +13,10 @@ from vprobe.errors import InputError
 from vprobe.inputs.base import Preparation
 from vprobe.inputs.images import LARGEST_SIDE
 from vprobe.inputs.preprocess import Preprocess
-from vprobe.pipeline.pictures import save_images
 from vprobe.pipeline.stand_ins import check_stand_ins, is_own, stand_ins_named
 from vprobe.plans.stating import Flags, plan_of_flags
 from vprobe.records.check import Check
+from vprobe.report.plots import save_images
 from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.randomness import generator_for
 from vprobe.standins.fitting import StandInFitter

@@ -7,9 +7,9 @@ import torch
 
 from vprobe.data.examples import Examples
 from vprobe.files import write_atomically
-from vprobe.pipeline.pictures import save_images
 from vprobe.records.estimate import Estimate
 from vprobe.report import markup
+from vprobe.report.plots import save_images
 from vprobe.runtime.progress import log
 
 PICTURED = 32

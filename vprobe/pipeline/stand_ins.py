@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from vprobe.data.examples import Data, Examples
+from vprobe.data.numbering import outputs_of
 from vprobe.data.objects import as_data
 from vprobe.data.reader import DataReader
 from vprobe.errors import InputError, UsageError, listed, unknown
@@ -16,9 +17,8 @@ from vprobe.measures.registry import OWN_STAND_INS, Measure, Settings
 from vprobe.plans.loading import Loaded
 from vprobe.plans.plan import Plan
 from vprobe.runtime.per_call import PerCall
-from vprobe.standins.fitting import HELD_OUT, ReadyMade, fit_stand_ins
+from vprobe.standins.fitting import HELD_OUT, ReadyMade, StandInFitter
 from vprobe.standins.making import REAL_EXAMPLES, RECIPES, StandIns
-from vprobe.standins.sampling import key_of
 from vprobe.usercode import load_callable
 
 NAMES = ("auto", *RECIPES)
@@ -36,12 +36,14 @@ class StandInShelf(PerCall):
         """At most `most` stand-ins for a model's training set, of the kind that is `given` as for --stand-ins."""
         assert loaded.model is not None
         train, preparation = loaded.data.train, loaded.model.preparation
-        key = key_of(train, preparation), OWN_STAND_INS if is_own(given) else given, most, quick, seed
+        fitter = StandInFitter(train, preparation)
+        key = fitter.key, OWN_STAND_INS if is_own(given) else given, most, quick, seed
         made = self._kept.pop(key, None)
         if made is None:
             self._kept = dict(list(self._kept.items())[1 - MOST_KEPT :])
             using = stand_ins_named(given, loaded.data, loaded.plan, reader)
-            made = fit_stand_ins(train.quick_sample() if quick else train, preparation, using, most, seed)
+            fitter = StandInFitter(train.quick_sample(), preparation) if quick else fitter
+            made = fitter.fit(using, most, seed)
         self._kept[key] = made
         return made
 
@@ -88,7 +90,7 @@ def stand_ins_named(given: Any, data: Data, plan: Plan, reader: DataReader) -> A
     elif isinstance(given, str | Path):
         ready = reader.read(str(given), columns=plan.columns if Path(given).is_file() else None)
     else:
-        ready = as_data(given, None, data.train.inputs.columns, has_names=bool(data.class_names))
+        ready = as_data(given, None, data.train.inputs.columns, has_names=True)
         ready = replace(ready, name="the stand-ins")
     examples = Examples(data.train.inputs.conformed(ready.train.inputs, ready.name), _numbered(ready, data))
     return ReadyMade(examples, is_held_out, (REAL_EXAMPLES,) if examples.fingerprint in data.fingerprints else ())
@@ -96,13 +98,10 @@ def stand_ins_named(given: Any, data: Data, plan: Plan, reader: DataReader) -> A
 
 def _numbered(ready: Data, data: Data) -> torch.Tensor:
     """A ready-made set's labels as the training data's class numbers."""
-    numbers = {name: number for number, name in enumerate(data.class_names)}
-    if not numbers or not ready.class_names:
-        numbers |= {str(number): number for number in range(int(data.train.labels.max()) + 1)}
-    names = ready.class_names or tuple(map(str, range(int(ready.train.labels.max()) + 1)))
-    if strangers := [name for name in names if name not in numbers]:
+    order = data.class_names or tuple(map(str, range(int(data.train.labels.max()) + 1)))
+    if strangers := [name for name in ready.class_names if name not in order]:
         raise InputError(
             f"{ready.name} has classes that the training data lacks: {listed(strangers)}. "
-            f"Call them as it does: {listed(numbers)}."
+            f"Call them as it does: {listed(order)}."
         )
-    return torch.tensor([numbers[name] for name in names])[ready.train.labels]
+    return outputs_of(ready, order)[ready.train.labels]

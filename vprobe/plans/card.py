@@ -18,6 +18,7 @@ from vprobe.data.numbering import parse_classes
 from vprobe.errors import InputError, UsageError, as_input_error, listed, unknown
 from vprobe.files import jsonable, read_text, write_atomically
 from vprobe.inputs.preprocess import DECODINGS, Preprocess, parse_decoding, parse_size
+from vprobe.notes import warn
 from vprobe.redaction import without_secrets
 
 _PATHS = ("checkpoint", "model", "init", "data", "train_indices", "tokenizer", "scaler")
@@ -135,6 +136,10 @@ def write_card(facts: dict[str, Any], path: str | Path | None, flagged: Collecti
         raise UsageError(f"{path}: a card is known by its name. End that in {CARD_SUFFIX}.")
     if path == card_beside(checkpoint):
         facts = {name: value for name, value in facts.items() if name != "checkpoint"}
+    arguments = facts.get("model_args", {})
+    if without_secrets(arguments) != arguments:
+        facts = facts | {"model_args": without_secrets(arguments)}
+        warn("secret_left_out", f"{path} leaves out a secret of --model-args. Give all of them again with the card")
     content = jsonable(_with_paths(facts, Path(), path.parent))
     text = yaml.safe_dump(content, default_flow_style=None, sort_keys=False, allow_unicode=True)
     if path.exists() and read_text(path) not in ("", text):

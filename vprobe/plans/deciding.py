@@ -1,15 +1,14 @@
 """Settle by trials what a plan leaves open, or refuse and name the flags that will."""
 
 import math
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, replace
 
 import torch
 from torch import Tensor
 
 from vprobe.checkpoints.recognition import Candidate
 from vprobe.data.examples import Data
-from vprobe.data.numbering import Order, as_data_calls, usual_orders
+from vprobe.data.numbering import Order, as_data_calls, outputs_of, usual_orders
 from vprobe.errors import InputError, listed
 from vprobe.files import jsonable
 from vprobe.inputs.preprocess import Preprocess
@@ -25,69 +24,38 @@ from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.randomness import seeded
 
 LEAST_GAIN_BY_SCALING = 0.02
-# The chosen network's trial, the steps of its preprocessing, and the names of the stated steps that do not apply.
-Choice = tuple[Trial, dict[str, Any], tuple[str, ...]]
-
-
-@dataclass(frozen=True)
-class Decision:
-    """The facts that trials gave a run, by their source, and the `unused` steps of preprocessing that it drops."""
-
-    facts: list[tuple[Source, dict[str, Any]]] = field(default_factory=list)
-    unused: tuple[str, ...] = ()
-    notes: tuple[Note, ...] = ()
-
-    def applied_to(self, plan: Plan) -> Plan:
-        """A member's plan, with nothing left open."""
-        steps = {name: value for name, value in plan.preprocess.items() if name not in self.unused}
-        plan = replace(plan, preprocess=steps, notes=(*plan.notes, *self.notes))
-        for source, facts in self.facts:
-            # A name that a flag gave is spelled out, and keeps its source.
-            spelled_out = {
-                name: facts[name] for name in ("architecture", "classes") if name in facts.keys() & plan.facts()
-            }
-            plan = replace(plan, **spelled_out).completed(source, facts)
-        return plan
 
 
 @plain_torch()
-def decide(plan: Plan, candidates: list[Candidate], data: Data, stated: Order, device: torch.device) -> Decision:
-    """Choose the network, its preprocessing and its order of classes.
+def decide(plan: Plan, candidates: list[Candidate], data: Data, stated: Order, device: torch.device) -> Plan:
+    """The plan with its network, its preprocessing and its order of classes chosen.
 
     `stated` is the order of classes that the model itself holds.
     """
-    if not data.class_names:
-        return Decision()
     if model := without_tensors(candidates[0].model, plan, data):
-        return replace(decide_classes(plan, model, data, stated), unused=_unused_steps(plan, data))
+        return decide_classes(_without_preprocessing(plan, data), model, data, stated)
     trials = [Trial(network, plan, data, device, stated) for network in candidates]
     with seeded("trials"), collected_notes() as notes:
         choose = _choose_for_images if "preprocess" in data.train.inputs.settings else _choose_for_other_inputs
-        trial, steps, unused = choose(trials, plan)
-        order = trial.order(Preprocess(**steps), SAMPLE)
-        classes_source = _source_of_order(data, order, trial.orders, stated)
+        trial, plan = choose(trials, plan)
+        order = trial.order(plan.preprocessing, SAMPLE)
     network = trial.network
-    named = {} if plan.model else {"architecture": network.name, "model_args": jsonable(network.args) or None}
-    facts: list[tuple[Source, dict[str, Any]]] = [
-        ("trial" if network.guessed else "file", named),
-        ("trial", {"preprocess": steps}),
-        (classes_source, {"classes": order}),
-    ]
-    return Decision(facts, unused, tuple(notes))
+    if not plan.model:
+        source: Source = "trial" if network.guessed else "file"
+        plan = plan.decided(source, architecture=network.name, model_args=jsonable(network.args) or None)
+    return _with_order(replace(plan, notes=(*plan.notes, *notes)), data, order, trial.orders, stated)
 
 
-def decide_classes(plan: Plan, model: Model, data: Data, stated: Order) -> Decision:
-    """Choose the order of classes for a model of which nothing else is open."""
+def decide_classes(plan: Plan, model: Model, data: Data, stated: Order) -> Plan:
+    """The plan with its order of classes chosen, for a model of which nothing else is open."""
     orders = usual_orders(data, model.classes, plan.classes or stated, insist=plan.classes is not None)
     order = orders[0]
     if len(orders) > 1 or len(order) < model.classes:
         sample = data.train.sample(SAMPLE, "trials")
         logits = model.logits(sample.inputs)
-        order = choose_order(logits, [data.class_names[label] for label in sample.labels.tolist()], orders)
+        order = choose_order(logits, {order: outputs_of(data, order)[sample.labels] for order in orders})
         _check_spare_outputs(data, logits, order)
-    with collected_notes() as notes:
-        source = _source_of_order(data, order, orders, stated)
-    return Decision([(source, {"classes": order})], notes=tuple(notes))
+    return _with_order(plan, data, order, orders, stated)
 
 
 @plain_torch()
@@ -110,47 +78,42 @@ def refuse_missing_scaler(plan: Plan, network: Candidate, data: Data, device: to
 @plain_torch()
 def contradicts(plan: Plan, network: Candidate, data: Data, batches: int, device: torch.device) -> bool:
     """Whether a checkpoint's BatchNorms, which saw so many `batches`, are against its run's preprocessing."""
-    stated = {name: value for name, value in plan.preprocess.items() if plan.sources[f"preprocess.{name}"] != "trial"}
-    trial = Trial(network, plan, data, device)
     with seeded("trials"):
-        return ImageSearch(trial, stated).contradicts(plan.preprocessing, batches)
+        search = ImageSearch(Trial(network, plan, data, device), plan.steps_not_from("trial"))
+        return search.contradicts(plan.preprocessing, batches)
 
 
-def _choose_for_images(trials: list[Trial], plan: Plan) -> Choice:
-    """The network and the preprocessing for raw images."""
+def _choose_for_images(trials: list[Trial], plan: Plan) -> tuple[Trial, Plan]:
+    """The network for raw images, and the plan with its preprocessing."""
     search = ImageSearch(trials[0], plan.preprocess)
     # A size that only the file states may mean something else, if the network cannot take it.
-    unused = ("size",) if plan.sources.get("preprocess.size") == "file" and not search.first_that_runs() else ()
-    search.stated = {name: value for name, value in plan.preprocess.items() if name not in unused}
+    if plan.sources.get("preprocess.size") == "file" and not search.first_that_runs():
+        search.stated = {name: value for name, value in plan.preprocess.items() if name != "size"}
     best = search.likeliest()
     search.trial, flags = _choose_network(trials, best)
-    flags += search.open_flags(best)
-    _check(search.trial, best, flags)
-    return search.trial, asdict(best), unused
+    _check(search.trial, best, flags + search.open_flags(best))
+    return search.trial, replace(plan, preprocess=search.stated).decided("trial", preprocess=asdict(best))
 
 
-def _choose_for_other_inputs(trials: list[Trial], plan: Plan) -> Choice:
-    """Choose the network for inputs that are no raw images, which are used as they are."""
-    data = trials[0].data
-    unused = _unused_steps(plan, data)
-    if all(trial.error(Preprocess()) for trial in trials):
-        raise InputError(
-            f"{trials[0].error(Preprocess())}" + (f" The table was read as: {data.roles}." if data.roles else "")
-        )
-    trial, flags = _choose_network(trials, Preprocess())
-    _check(trial, Preprocess(), flags)
-    return trial, {}, unused
+def _choose_for_other_inputs(trials: list[Trial], plan: Plan) -> tuple[Trial, Plan]:
+    """The network for inputs that are used as they are, and the plan without preprocessing."""
+    data, as_is = trials[0].data, Preprocess()
+    plan = _without_preprocessing(plan, data)
+    if all(trial.error(as_is) for trial in trials):
+        raise InputError(f"{trials[0].error(as_is)}" + (f" The table was read as: {data.roles}." if data.roles else ""))
+    trial, flags = _choose_network(trials, as_is)
+    _check(trial, as_is, flags)
+    return trial, plan
 
 
-def _unused_steps(plan: Plan, data: Data) -> tuple[str, ...]:
-    """The steps of preprocessing that a file states, where none is done. Those that the user gives are refused."""
-    given = {name: value for name, value in plan.preprocess.items() if plan.sources[f"preprocess.{name}"] != "file"}
-    if Preprocess(**given) != Preprocess():
+def _without_preprocessing(plan: Plan, data: Data) -> Plan:
+    """The plan without the steps of preprocessing that its file states. Those that the user gives are refused."""
+    if Preprocess(**plan.steps_not_from("file")) != Preprocess():
         raise InputError(
             f"the model takes {data.name} as it is, and not as raw images. "
             "Drop --normalize, --input-size and the other flags of images."
         )
-    return tuple(plan.preprocess)
+    return replace(plan, preprocess={})
 
 
 def _choose_network(trials: list[Trial], preprocess: Preprocess) -> tuple[Trial, list[str]]:
@@ -171,7 +134,9 @@ def _choose_network(trials: list[Trial], preprocess: Preprocess) -> tuple[Trial,
 def _check(trial: Trial, preprocess: Preprocess, flags: list[str]) -> None:
     """Refuse where `flags` are open, or the network is wrong. Under an unknown normalization, any network seems so."""
     if "--normalize" not in flags or trial.first_mismatch(preprocess) < MOST_MISMATCH:
-        _check_spare_outputs(trial.data, trial.logits(preprocess), trial.order(preprocess, SAMPLE))
+        order = trial.order(preprocess, SAMPLE)
+        if len(order) < trial.outputs:
+            _check_spare_outputs(trial.data, trial.logits(preprocess), order)
         _check_wiring(trial, preprocess, flags)
     if flags:
         raise InputError(
@@ -221,16 +186,17 @@ def _separates_classes(trial: Trial, preprocess: Preprocess) -> bool:
     """Whether each class goes to an output of its own. Then the network is right, and only the order is wrong."""
     from sklearn.metrics import adjusted_rand_score
 
-    return bool(adjusted_rand_score(trial.labels(SAMPLE), trial.logits(preprocess, SAMPLE).argmax(1)) > 0.3)
+    return bool(adjusted_rand_score(trial.sample.labels, trial.logits(preprocess, SAMPLE).argmax(1)) > 0.3)
 
 
-def _source_of_order(data: Data, order: Order, usual: list[Order], stated: Order) -> Source:
-    """Where the order of classes came from. It warns of names that the model holds and the data lacks."""
+def _with_order(plan: Plan, data: Data, order: Order, usual: list[Order], stated: Order) -> Plan:
+    """The plan with this order of classes, and with a note if the model holds names that the data lacks."""
     if order == as_data_calls(stated, data):
-        return "file"
+        return plan.decided("file", classes=order)
     are_numbers = all(name.lstrip("-").isdecimal() for name in data.class_names)
     are_placeholders = all(name.startswith("LABEL_") for name in stated)
-    if len(stated) == len(order) and not are_numbers and not are_placeholders and set(order) - set(stated):
-        lacking = listed(name for name in order if name not in stated)
-        warn("unknown_classes", f"the model's classes ({listed(stated)}) lack {lacking}, so give --classes")
-    return "default" if order == usual[0] else "trial"
+    lacking = [name for name in order if name not in stated]
+    if len(stated) == len(order) and lacking and not are_numbers and not are_placeholders:
+        text = f"the model's classes ({listed(stated)}) lack {listed(lacking)}, so give --classes"
+        plan = replace(plan, notes=(*plan.notes, Note("unknown_classes", text)))
+    return plan.decided("default" if order == usual[0] else "trial", classes=order)

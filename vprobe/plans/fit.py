@@ -1,9 +1,7 @@
 """How well logits fit their labels, and which order of classes they fit best. No model or data enters here."""
 
 import math
-from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -12,17 +10,12 @@ from vprobe.data.numbering import Order
 LOGIT_SIZE = 4.0
 
 
-def choose_order(logits: Tensor, labels: Sequence[str], orders: Sequence[Order]) -> Order:
-    """The first order of classes, unless another has clearly less loss. `labels` names each example's class."""
-    losses = {order: scaled_losses(logits[:, : len(order)], targets_of(labels, order)) for order in orders}
-    better = [order for order in orders if is_clearly_less(losses[order], losses[orders[0]], standard_errors=2)]
-    return min(better, key=lambda order: float(losses[order].mean()), default=orders[0])
-
-
-def targets_of(labels: Sequence[str], order: Order) -> Tensor:
-    """The output that each example should get, or -1 where the order lacks its class."""
-    outputs = {name: output for output, name in enumerate(order)}
-    return torch.tensor([outputs.get(name, -1) for name in labels])
+def choose_order(logits: Tensor, targets: dict[Order, Tensor]) -> Order:
+    """The first order of classes, unless another has clearly less loss. `targets` are the labels under each order."""
+    losses = {order: scaled_losses(logits[:, : len(order)], targets[order]) for order in targets}
+    first = next(iter(losses))
+    better = [order for order in losses if is_clearly_less(losses[order], losses[first], standard_errors=2)]
+    return min(better, key=lambda order: float(losses[order].mean()), default=first)
 
 
 def scaled_losses(logits: Tensor, targets: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ taken, unless the sample speaks against them. `python -m benchmarks guesses` tes
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, cast
 
@@ -31,7 +31,7 @@ CLEAR_LOSS_SHARE = 0.85
 class ImageSearch:
     """The choices of preprocessing for one network. `stated` holds the fields of `Preprocess` that never change."""
 
-    def __init__(self, trial: Trial, stated: Mapping[str, Any]) -> None:
+    def __init__(self, trial: Trial, stated: dict[str, Any]) -> None:
         self.trial = trial
         self.stated = stated
         shapes = Counter(tuple(x.values.shape[2:]) for x in trial.batches(Preprocess(channels=1), 16, 1))
@@ -76,7 +76,7 @@ class ImageSearch:
         return any(self._is_clearly_nearer(other, preprocess) for other in self._normalizations(preprocess))
 
     def _changed(self, preprocess: Preprocess, **changes: Any) -> Preprocess:
-        return replace(preprocess, **changes | dict(self.stated))
+        return replace(preprocess, **changes | self.stated)
 
     def _starts(self) -> list[Preprocess]:
         """The channels and sizes to begin with, the likeliest first. A network takes only some of them."""

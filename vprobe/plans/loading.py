@@ -84,7 +84,7 @@ def load(
     with stage("loading the model"):
         model = build_model(candidate, plan, numbered, device, batch_size, tokenizer)
     if data.class_names and not plan.classes:
-        plan = decide_classes(plan, model, data, stated_classes).applied_to(plan)
+        plan = decide_classes(plan, model, data, stated_classes)
         numbered = renumbered(data, plan.classes or ())
     if (needed := int(numbered.train.labels.max()) + 1) > model.classes:
         found = f"the head has {model.classes} classes and the data has {needed}, counting its labels from 0"

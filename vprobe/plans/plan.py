@@ -1,6 +1,6 @@
 """The one description of a checkpoint with its inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +16,7 @@ from vprobe.errors import InputError, UsageError, listed
 from vprobe.inputs.preprocess import Preprocess
 from vprobe.notes import Note
 from vprobe.plans.card import Facts, write_card
+from vprobe.redaction import without_secrets
 
 Source = Literal["flag", "card", "file", "trial", "default"]
 _NETWORK = ("architecture", "model")
@@ -93,6 +94,20 @@ class Plan(Facts):
         plan = replace(self, **new, preprocess=self.preprocess | steps, sources=self.sources | sources)
         return replace(plan, model_args=arguments or plan.model_args)
 
+    def decided(self, source: Source, **facts: Any) -> "Plan":
+        """The plan with what trials found. A name that was given is spelled out, and keeps its source."""
+        spelled_out = {name: facts[name] for name in ("architecture", "classes") if name in facts.keys() & self.facts()}
+        return replace(self, **spelled_out).completed(source, facts)
+
+    def steps_not_from(self, source: Source) -> dict[str, Any]:
+        """The steps of preprocessing that have another source than this one."""
+        return {name: value for name, value in self.preprocess.items() if self.sources[f"preprocess.{name}"] != source}
+
+    def refuse_flags(self, names: Iterable[str], cause: str) -> None:
+        """Refuse each of these facts that a flag gave, since it would do nothing."""
+        if given := [f"--{name.replace('_', '-')}" for name in names if self.sources.get(name) == "flag"]:
+            raise InputError(f"{cause}, so {listed(given)} would do nothing. Leave that out.")
+
     def _has_other_network_than(self, facts: Mapping[str, Any]) -> bool:
         own = [getattr(self, name) for name in _NETWORK]
         other = [facts.get(name) for name in _NETWORK]
@@ -119,7 +134,7 @@ class Plan(Facts):
 
 def _in_words(value: object) -> str:
     if isinstance(value, Mapping):
-        return listed((f"{key}={item}" for key, item in value.items()), 12) or "none"
+        return listed((f"{key}={item}" for key, item in without_secrets(value).items()), 12) or "none"
     if isinstance(value, tuple):
         return listed(value, 12) or "none"
     return "none" if value is None else str(value)

@@ -19,7 +19,7 @@ from vprobe.errors import InputError, NoData, UsageError, blaming
 from vprobe.files import digest
 from vprobe.models.tokenizing import trained_length
 from vprobe.plans.card import card_beside
-from vprobe.plans.deciding import Decision, contradicts, decide, refuse_missing_scaler
+from vprobe.plans.deciding import contradicts, decide, refuse_missing_scaler
 from vprobe.plans.loading import PlanFiles
 from vprobe.plans.plan import Plan
 from vprobe.plans.scaling import SCALER_FILE, refuse_saved_scaler
@@ -30,6 +30,10 @@ from vprobe.tables.runs import PROGRESS, Run, run_of
 
 CHANGED_DATA = "{} has changed since the model was trained on it. Restore it"
 MOST_MEMBERS_TRIED = 3
+# The checkpoints of a run agree in all facts but these.
+OWN_FACTS = ("checkpoint", "sha256", "hparams", "tokenizer")
+OF_TEXT = ("tokenizer", "max_tokens")
+OF_NETWORKS = (*OF_TEXT, "weights", "init")
 OnError = Callable[[InputError], None]
 
 
@@ -106,7 +110,7 @@ class Resolver:
     def _stated(self, file: str, is_alone: bool) -> tuple[Plan, Group]:
         """The plan before any trial, and a key that the members of its group share."""
         if file.lower().endswith(".npz") and self.flagged.data is None:
-            return self.flagged.completed("flag", {"data": file}), Group(file, "")
+            return of_embeddings(self.flagged.completed("flag", {"data": file})), Group(file, "")
         plan, checkpoint = stated_plan(file, self.flagged)
         if not is_alone and checkpoint.entries.get("is_loaded_by_path") is False:
             raise UsageError(
@@ -117,7 +121,7 @@ class Resolver:
         plan = self._with_tokenizer(self._with_zoo_classes(plan, checkpoint), checkpoint)
         run = None if checkpoint.from_zoo else run_of(os.path.abspath(plan.name), plan.hparams or {})
         shapes = {name: getattr(value, "shape", None) for name, value in checkpoint.weights.items()}
-        shared = replace(plan, checkpoint=None, sha256=None, hparams=None, tokenizer=None).facts()
+        shared = {name: value for name, value in plan.facts().items() if name not in OWN_FACTS}
         return plan, Group(run or file, digest([shared, shapes, checkpoint.model_args, stated_classes(checkpoint)]))
 
     def _with_zoo_classes(self, plan: Plan, checkpoint: Checkpoint) -> Plan:
@@ -130,7 +134,11 @@ class Resolver:
         return plan.completed("file", {"classes": data.class_names})
 
     def _with_tokenizer(self, plan: Plan, checkpoint: Checkpoint) -> Plan:
-        if "tokenizer" not in plan.training_data(self.reader).train.inputs.settings or checkpoint.estimator is not None:
+        if checkpoint.estimator is not None:
+            plan.refuse_flags(OF_NETWORKS, "it is an estimator")
+            return plan
+        if "tokenizer" not in plan.training_data(self.reader).train.inputs.settings:
+            plan.refuse_flags(OF_TEXT, f"{plan.data} holds no sentences")
             return plan
         plan = plan.completed("file", {"tokenizer": tokenizer_source(checkpoint)})
         is_saved = plan.tokenizer is not None and Path(plan.tokenizer).is_dir()
@@ -142,7 +150,7 @@ class Resolver:
         errors: list[InputError] = []
         for decider in latest_first[:: math.ceil(len(members) / MOST_MEMBERS_TRIED)]:
             with blaming(decider.name, errors.append):
-                decision = self._decision(decider)
+                decided = self._decision(decider)
                 break
         else:
             others = (
@@ -154,8 +162,8 @@ class Resolver:
         plans = {}
         for file, member in members.items():
             with blaming(member.name, self.on_error):
-                differs = member is not decider and self._differs(decision.applied_to(member))
-                plans[file] = (self._decision(member) if differs else decision).applied_to(member)
+                differs = member is not decider and self._differs(_applied(decided, member))
+                plans[file] = _applied(self._decision(member) if differs else decided, member)
         return plans
 
     def _differs(self, plan: Plan) -> bool:
@@ -166,19 +174,35 @@ class Resolver:
         counts = [int(value) for name, value in files.checkpoint.weights.items() if "num_batches_tracked" in name]
         return contradicts(plan, files.candidates[0], files.data, max(counts, default=0), self.device)
 
-    def _decision(self, plan: Plan) -> Decision:
+    def _decision(self, plan: Plan) -> Plan:
+        """The plan with nothing left open. Its notes are only those of the trials, which hold for its whole run."""
+        plan = replace(plan, notes=())
         if plan.checkpoint is None:
-            return Decision()
+            return plan
         files = PlanFiles(plan, self.reader)
         checkpoint, data = files.checkpoint, files.data
         is_users_network = not checkpoint.from_zoo and checkpoint.estimator is None
         may_lack_scaler = plan.scaler is None and "scaler" in data.train.inputs.settings and is_users_network
         if may_lack_scaler:
             refuse_saved_scaler(checkpoint.folder)
-        decision = decide(plan, files.candidates, data, stated_classes(checkpoint), self.device)
+        plan = decide(plan, files.candidates, data, stated_classes(checkpoint), self.device)
         if may_lack_scaler:
-            refuse_missing_scaler(decision.applied_to(plan), files.candidates[0], data, self.device)
-        return decision
+            refuse_missing_scaler(plan, files.candidates[0], data, self.device)
+        return plan
+
+
+def _applied(decided: Plan, member: Plan) -> Plan:
+    """A run's decided plan, for one of its checkpoints."""
+    own = {name: getattr(member, name) for name in OWN_FACTS}
+    return replace(decided, **own, sources=member.sources | decided.sources, notes=(*member.notes, *decided.notes))
+
+
+def of_embeddings(plan: Plan) -> Plan:
+    """The plan of data that comes with no checkpoint, and so is taken for stored embeddings."""
+    if plan.architecture or plan.model:
+        raise UsageError("no checkpoint is given for the model. Name one, or a folder of them.")
+    plan.refuse_flags([*OF_NETWORKS, "head", "model_args", "scaler"], "stored embeddings have no model")
+    return plan
 
 
 def _is_scaler(file: str) -> bool:

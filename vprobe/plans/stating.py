@@ -1,9 +1,10 @@
 """What is said of a checkpoint before any trial: by flags, then by a card, then by the file itself."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from vprobe.checkpoints.catalogue import check_architecture
 from vprobe.checkpoints.contents import CARD_SUFFIX, SUFFIXES, Checkpoint
@@ -15,37 +16,16 @@ from vprobe.files import jsonable
 from vprobe.inputs.preprocess import Preprocess, parse_decoding, parse_normalization, parse_size
 from vprobe.models.fitted import features_of
 from vprobe.notes import collected_notes
-from vprobe.plans.card import card_beside, checked_facts, read_card
+from vprobe.plans.card import Facts, card_beside, checked_facts, read_card
 from vprobe.plans.plan import Plan
 
 PathLike = str | os.PathLike[str]
+# The flags of `vprobe measure` that describe a model and its data, by their names with _ for -.
+Flags = Mapping[str, Any]
 
-
-class Flags(TypedDict, total=False):
-    """The flags of `vprobe measure` that describe a model and its data, with _ for -."""
-
-    arch: str | None
-    model: str | None
-    model_args: dict[str, Any] | None
-    head: str | None
-    weights: str | None
-    init: PathLike | None
-    trust_code: bool
-    data_dir: PathLike | None
-    label: str | None
-    text: str | None
-    drop: str | None
-    scaler: str | None
-    train_size: int | None
-    train_indices: PathLike | None
-    classes: str | list[str] | None
-    tokenizer: PathLike | None
-    max_tokens: int | None
-    normalize: str | None
-    input_size: int | str | None
-    crop: float | None
-    interpolation: str | None
-    decode: str | None
+_ONLY_ON_CARDS = {"checkpoint", "sha256", "architecture", "features", "label_noise", "preprocess", "hparams"}
+_ONLY_FLAGS = {"arch", "trust_code", "data_dir", "normalize", "input_size", "crop", "interpolation", "decode"}
+_FLAGS = (Facts.__annotations__.keys() - _ONLY_ON_CARDS) | _ONLY_FLAGS
 
 
 def plan_of_flags(data: PathLike | None, flags: Flags | None) -> Plan:
@@ -55,8 +35,8 @@ def plan_of_flags(data: PathLike | None, flags: Flags | None) -> Plan:
         for name, value in {**(flags or {}), "data": data}.items()
         if value is not None
     }
-    for name in given.keys() - {*Flags.__annotations__, "data"}:
-        raise UsageError(unknown("flag", name, Flags.__annotations__))
+    for name in given.keys() - _FLAGS:
+        raise UsageError(unknown("flag", name, _FLAGS))
     for first, second in (("arch", "model"), ("train_size", "train_indices")):
         if first in given and second in given:
             raise UsageError(f"give --{first} or --{second}, not both.".replace("_", "-"))

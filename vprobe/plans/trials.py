@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from vprobe.checkpoints.recognition import Candidate
 from vprobe.data.examples import Data
-from vprobe.data.numbering import Order, usual_orders
+from vprobe.data.numbering import Order, outputs_of, usual_orders
 from vprobe.errors import InputError
 from vprobe.inputs.batch import Batch
 from vprobe.inputs.image_stores import MixedSizes
@@ -26,7 +26,7 @@ from vprobe.models.folding import BATCH_NORMS
 from vprobe.models.outputs import hooked
 from vprobe.models.runner import Runner, WrongInput, blaming_input
 from vprobe.plans.building import preparation_for
-from vprobe.plans.fit import average_class_accuracy, choose_order, scaled_losses, targets_of
+from vprobe.plans.fit import average_class_accuracy, choose_order, scaled_losses
 from vprobe.plans.plan import Plan
 
 # The number of examples in a trial, and in the shorter ones that compare whole passes through a network.
@@ -68,9 +68,8 @@ class Trial:
         first = self.sample.inputs.take(torch.arange(len(self.sample))[:count])
         return replace(self._preparation, preprocess=preprocess).applied_to(first).batches(size, self._device)
 
-    def labels(self, count: int) -> list[str]:
-        """The classes of the sample's first `count` examples, by name."""
-        return [self.data.class_names[label] for label in self.sample.labels[:count].tolist()]
+    def _targets(self, order: Order, count: int) -> Tensor:
+        return outputs_of(self.data, order)[self.sample.labels[:count]]
 
     def error(self, preprocess: Preprocess) -> InputError | None:
         """Why the network cannot take such inputs, or None if it can. Ask this before anything else."""
@@ -96,16 +95,17 @@ class Trial:
         """The order of classes that suits the logits."""
         if len(self.orders) == 1:
             return self.orders[0]
-        return choose_order(self.logits(preprocess, count), self.labels(count), self.orders)
+        targets = {order: self._targets(order, count) for order in self.orders}
+        return choose_order(self.logits(preprocess, count), targets)
 
     def losses(self, preprocess: Preprocess, count: int = SHORT_SAMPLE) -> Tensor:
         """Each example's scaled loss."""
         order = self.order(preprocess, count)
-        return scaled_losses(self.logits(preprocess, count)[:, : len(order)], targets_of(self.labels(count), order))
+        return scaled_losses(self.logits(preprocess, count)[:, : len(order)], self._targets(order, count))
 
     def accuracy(self, preprocess: Preprocess, count: int = SHORT_SAMPLE) -> float:
         """The accuracy of an average class."""
-        targets = targets_of(self.labels(count), self.order(preprocess, count))
+        targets = self._targets(self.order(preprocess, count), count)
         return average_class_accuracy(self.logits(preprocess, count).argmax(1)[targets >= 0], targets[targets >= 0])
 
     def mismatch(self, preprocess: Preprocess, cropped: bool = False) -> float:

@@ -41,7 +41,7 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
             f"the models fit their training sets very unequally (accuracy {min(fits):.2f} to {max(fits):.2f}), "
             "and a model that fits badly has a small gap. Consider --max-train-loss"
         )
-    sets = _most_training_sets(analysis.models)
+    sets = most_training_sets(analysis.models)
     test_sets = len({model.test_set for model in analysis.models} - {None})
     if sets > 1:
         yield f"the models come from {sets} different data sets, and τ partly tells those apart. Consider --by data"
@@ -60,7 +60,7 @@ def about_stored_values(models: Sequence[ModelRow], column: MeasureColumn) -> It
 
 def about_ranked(models: Sequence[ModelRow]) -> Iterator[Note]:
     """Doubts about an order as a whole. Those about one model stand beside its row."""
-    if _most_training_sets(models) > 1:
+    if most_training_sets(models) > 1:
         text = "the checkpoints were measured on different training data or columns, so their order means little"
         yield Note("different_data", text)
     if models[0].is_measured_wrongly:
@@ -126,7 +126,7 @@ def _counted_notes(notes_by_model: list[list[Note]]) -> Iterator[str]:
         yield f"on {counts[kind]} of {len(notes_by_model)} models: {text}"
 
 
-def _most_training_sets(models: Sequence[ModelRow]) -> int:
+def most_training_sets(models: Sequence[ModelRow]) -> int:
     """The most training sets, by content, among models that agree on any swept size or label noise."""
     sizes = [{name for name, value in model.hparams.items() if value == model.train_size} for model in models]
     swept = sorted({"train_size", "label_noise"} | set.intersection(*sizes))

@@ -49,7 +49,8 @@ def ranking_of(
     for position, moment in moments(models).items():
         ranking[position].run, ranking[position].unit, ranking[position].progress = moment
     check = ranking.check
-    ranking[0].recommended = not ranking[0].is_measured_wrongly and check is not None and check.passed
+    ranking.has_one_training_set = cautions.most_training_sets(models) < 2
+    ranking[0].recommended = ranking.why_none_is_recommended() is None
     if check is not None and not check.is_of_real_examples:
         ranking.left_over = min(model.left_over for model in models)
     doubts = [*doubts, *cautions.about_ranked(models)]

@@ -1,4 +1,4 @@
-"""Figures for papers, as PNG or PDF."""
+"""Plots and sheets of pictures, as PNG or PDF."""
 
 import io
 import warnings
@@ -176,3 +176,13 @@ def along_runs(runs: Mapping[str, Sequence[Any]]) -> Figure:
         axes.locator_params("x", integer=True, nbins=6, steps=[1, 2, 5, 10])
         axes.legend(frameon=False)
     return figure
+
+
+def save_images(images: Sequence[Any], titles: Sequence[str], path: Path, across: int = 8) -> None:
+    """Draw what `Inputs.picture` gives for some inputs, to a .png or .pdf file."""
+    figure, all_axes = panels(len(images), 1.4, 1.7, across)
+    for axes, image, title in zip(all_axes, images, titles, strict=True):
+        axes.imshow(image.expand(3, -1, -1).permute(1, 2, 0).numpy())
+        axes.set_title("\n".join(literal(line[:22]) for line in title.split("\n")), fontsize=8)
+        axes.axis("off")
+    save(figure, path)

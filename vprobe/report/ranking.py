@@ -40,7 +40,7 @@ class Ranked:
         unlabelled_accuracy: Its estimated accuracy on the unlabelled inputs, if any were given.
         metric: The metric that the order is by.
         tied_with: The ranks that it cannot be told from.
-        recommended: True only for the first, and only if `self_check` has passed.
+        recommended: True only for the first, if `self_check` has passed and all models faced the same data.
         self_check: How well the stand-ins ordered small models whose real scores are known.
         notes: Doubts about its numbers.
         train_accuracy: Its training accuracy, from its record. A race takes none.
@@ -108,11 +108,13 @@ class Ranking(list[Ranked]):
     Attributes:
         metrics: The metrics that its table shows, the one that it is ordered by first.
         left_over: The number of real examples that none of the models was trained on, and that were not used.
+        has_one_training_set: Whether all models were measured on the same examples and columns.
         cautions: Doubts about the order as a whole, which were also issued as warnings.
     """
 
     metrics: tuple[str, ...] = ("accuracy",)
     left_over = 0
+    has_one_training_set = True
     cautions: Sequence[str] = ()
 
     @property
@@ -178,13 +180,20 @@ class Ranking(list[Ranked]):
             tables[-1].notes.append(f"{len(runs) - MOST_RUNS_SHOWN} more runs rank lower.")
         return tables
 
+    def why_none_is_recommended(self) -> str | None:
+        """The reason why the first model is not recommended, or None if it is."""
+        if self.check is None:
+            return "these values have no self-check"
+        if not self.check.passed:
+            return "the self-check failed"
+        if not self.has_one_training_set:
+            return "their training data or columns differ. Rank the estimators of one table together, from their files"
+        return "each seems to be run wrongly" if self[0].is_measured_wrongly else None
+
     def verdict(self) -> str:
         """Say which model to keep, with its ties and the self-check."""
-        best, check = self[0], self.check
-        if check is None:
-            return "These values have no self-check, so no model is recommended."
-        if not best.recommended:
-            cause = "each seems to be run wrongly" if check.passed else "the self-check failed"
+        best = self[0]
+        if cause := self.why_none_is_recommended():
             return f"No model is recommended, since {cause}."
         score = f"{METRIC_NAMES[best.metric]} on stand-ins is {best.score:.1%}"
         if best.unlabelled_accuracy is not None:
@@ -193,7 +202,7 @@ class Ranking(list[Ranked]):
         rest = "those that seem to be run rightly" if self[-1].is_measured_wrongly else "the rest"
         rivals = f", and it cannot be told from {listed(tied, 3)}" if tied else f", clearly ahead of {rest}"
         settings = f" ({best.name})" if best.name != best.checkpoint else ""
-        checked = "" if check.is_of_real_examples else " The self-check passed."
+        checked = "" if self.check and self.check.is_of_real_examples else " The self-check passed."
         return f"Recommended: {best.checkpoint}{settings}. Its {score}{rivals if len(self) > 1 else ''}.{checked}"
 
     def closing(self) -> list[str]:

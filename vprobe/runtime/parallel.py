@@ -26,7 +26,7 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class Pool:
+class Processes:
     """Where jobs run. `ray` is an address, "" for a running cluster or else a new local one, or None for no Ray."""
 
     workers: int = 1

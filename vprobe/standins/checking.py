@@ -15,9 +15,8 @@ from vprobe.runtime.hardware import one_thread
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import generator_for, seeded
 from vprobe.standins.calibration import confidence, matching_temperature
-from vprobe.standins.learners import Learner
+from vprobe.standins.learners import Learner, pilots
 from vprobe.standins.making import StandIns
-from vprobe.standins.pilots import pilots
 from vprobe.standins.pool import Pool
 from vprobe.standins.scoring import Tally
 
@@ -41,7 +40,7 @@ class _Half:
 
 
 class SelfCheck:
-    """Pilots are trained on each half of a bounded sample. The other half, with all copies of it, is their truth."""
+    """Pilots are trained on each half of a sample. The other half is their truth. Duplicates share a half."""
 
     def __init__(self, pool: Pool) -> None:
         labels, groups = pool.labels, pool.groups

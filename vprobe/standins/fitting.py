@@ -6,6 +6,7 @@ from functools import cached_property
 
 from vprobe.cache import Cache
 from vprobe.data.examples import Examples
+from vprobe.files import digest
 from vprobe.inputs.base import OwnGenerator, Preparation
 from vprobe.notes import Note
 from vprobe.records.check import Check
@@ -14,7 +15,7 @@ from vprobe.standins.checking import STAND_INS, SelfCheck
 from vprobe.standins.likeness import Likeness
 from vprobe.standins.making import SOURCE_LABEL_ODDS, StandIns, make, ready_made
 from vprobe.standins.pool import NEAR_GENERATORS, Pool
-from vprobe.standins.sampling import FEW_COPIES, MOST_EXAMPLES, key_of, pool_of, sample_of, without_artificial_copies
+from vprobe.standins.sampling import FEW_DUPLICATES, MOST_EXAMPLES, pool_of, without_artificial_duplicates
 from vprobe.standins.teacher import may_have_teacher
 
 # Raise it when stand-ins or their check change. It is the version of the measures that use them.
@@ -39,28 +40,27 @@ class ReadyMade:
     notes: tuple[Note, ...] = ()
 
 
-def fit_stand_ins(
-    train: Examples,
-    preparation: Preparation,
-    using: str | OwnGenerator | ReadyMade = "auto",
-    most: int = MOST_EXAMPLES,
-    seed: int = 0,
-) -> StandIns:
-    """At most `most` stand-ins with their self-check: by "auto", a recipe, the user's function or a ready-made set.
+class StandInFitter:
+    """Tries recipes on one training set. `checked` gains the self-check of each, which depends on no user's seed.
 
     The `preparation` says only what the inputs leave open, such as whether photographs are cropped or squashed.
     """
-    return StandInFitter(train, preparation).fit(using, most, seed)
-
-
-class StandInFitter:
-    """Tries recipes on one training set. `checked` gains the self-check of each, which depends on no user's seed."""
 
     def __init__(self, train: Examples, preparation: Preparation) -> None:
-        sample, coding = sample_of(train, preparation)
-        self.pool = without_artificial_copies(pool_of(sample, coding))
+        self._train = train
+        self._sample = train.sample(MOST_EXAMPLES, "stand-ins")
+        self._coding = self._sample.inputs.coding(preparation)
         self.checked: dict[str, Checks] = {}
-        self._key = key_of(train, preparation)
+
+    @cached_property
+    def key(self) -> str:
+        """A hash that is equal where two models get the same stand-ins."""
+        return digest([self._train.fingerprint, self._sample.rows.tolist(), type(self._coding), self._coding.key], 32)
+
+    @cached_property
+    def pool(self) -> Pool:
+        """The fixed sample of the training set that stand-ins are made from."""
+        return without_artificial_duplicates(pool_of(self._sample, self._coding))
 
     @cached_property
     def likeness(self) -> Likeness:
@@ -68,7 +68,7 @@ class StandInFitter:
         return Likeness(self.pool)
 
     def fit(self, using: str | OwnGenerator | ReadyMade, most: int, seed: int) -> StandIns:
-        """The stand-ins that `fit_stand_ins` describes."""
+        """At most `most` stand-ins with their check: by "auto", a recipe, the user's function or a ready-made set."""
         if isinstance(using, ReadyMade):
             return self._of_ready_made(using, most, seed)
         if isinstance(using, str):
@@ -86,14 +86,14 @@ class StandInFitter:
         return replace(made, checks=self._checks_of(recipe), distinguishability=told, notes=notes)
 
     def _of_ready_made(self, given: ReadyMade, most: int, seed: int) -> StandIns:
-        """A user's set with its check. Held-out examples pass, but copies of training examples among them flatter."""
+        """A user's set with its check. Held-out examples pass, but those that equal training examples flatter."""
         made = ready_made(self.pool, given.examples, most, seed, HELD_OUT if given.held_out else "own")
         if not given.held_out:
             checks = self._checks(made.name, lambda half: ready_made(half, given.examples, STAND_INS, 0))
             return replace(made, checks=checks, notes=given.notes)
-        share = self.pool.share_of_copies(made.examples.inputs)
+        share = self.pool.share_of_duplicates(made.examples.inputs)
         text = f"{share:.0%} of the held-out examples equal training examples. Unless new data does too, they flatter"
-        notes = (Note("held_out_copies", text),) if share > FEW_COPIES else ()
+        notes = (Note("held_out_copies", text),) if share > FEW_DUPLICATES else ()
         return replace(made, checks=dict.fromkeys(METRICS, Check(True, examples=len(made))), notes=notes)
 
     def _best_recipe(self) -> str:
@@ -123,10 +123,10 @@ class StandInFitter:
     def _checks(self, name: str, make_for_half: Callable[[Pool], StandIns]) -> Checks:
         """The self-check of the stand-ins of this name. It is kept on disk."""
         if name not in self.checked:
-            checks = _CHECKS.get([self._key, name])
+            checks = _CHECKS.get([self.key, name])
             if checks is None:
                 checks = self._self_check.of(make_for_half)
-                _CHECKS.put([self._key, name], checks)
+                _CHECKS.put([self.key, name], checks)
             self.checked[name] = checks
         return self.checked[name]
 

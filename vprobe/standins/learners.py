@@ -92,3 +92,25 @@ def nearest_neighbours(x: Tensor, y: Tensor, classes: int, count: int) -> Learne
 @torch.no_grad()
 def _probabilities(network: nn.Module, features: Tensor) -> Tensor:
     return torch.cat([network(block).softmax(1) for block in features.split(BLOCK)])
+
+
+def pilots(x: Tensor, y: Tensor, classes: int, image_shape: Sequence[int] | None) -> Iterator[Learner]:
+    """Trained pilots, from smooth ones to ones that memorize. With an `image_shape`, the features are small images."""
+    yield nearest_mean(x, y, classes)
+    yield from perceptrons(x, y, classes, (), [30, 200])
+    yield from perceptrons(x, y, classes, (16,), [40, 300])
+    yield from perceptrons(x, y, classes, (96, 96), [25, 100, 400])
+    yield from perceptrons(x, y, classes, (96,), [300], decay=1.0)
+    for count in (1, 15):
+        yield nearest_neighbours(x, y, classes, count)
+    yield forest(x, y, classes, 1)
+    for leaf in (1, 10):
+        yield forest(x, y, classes, 25, min_samples_leaf=leaf)
+    if image_shape is not None:
+        for augment in (None, partial(_shifted, image_shape)):
+            network = convolutional(image_shape, 12, classes)
+            yield from networks(network, x, y, [40, 120, 300], augment=augment)
+
+
+def _shifted(shape: Sequence[int], x: Tensor) -> Tensor:
+    return x.unflatten(1, tuple(shape)).roll(torch.randint(-1, 2, (2,)).tolist(), (2, 3)).flatten(1)

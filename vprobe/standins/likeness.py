@@ -67,7 +67,7 @@ class Likeness:
         return self._distinguishability[name]
 
     def traceability(self, name: str) -> float:
-        """How often a stand-in's nearest example is its source, or a copy of that."""
+        """How often a stand-in's nearest example is its source, or a duplicate of that."""
         sources, _, made = self._made(name)
         return float((self.pool.groups[self.pool.nearest(made)] == self.pool.groups[sources]).float().mean())
 

@@ -26,20 +26,20 @@ class Pool:
     """A sample of the training set, bounded in size, so that no work here grows with the whole set.
 
     This class serves vectors and sequences of vectors. Subclasses serve images, rows of a table and tokens.
-    Copies of an example share their number in `groups`.
+    Duplicates of an example share their number in `groups`.
 
     Attributes:
         generators: The methods that make stand-ins. Those whose stand-ins are harder to trace come first.
         usual_generator: The one to try first. Without it, a probe chooses the one that is most like the data.
         looks_real: Whether a probe that tells the stand-ins from real inputs is a cause for a warning.
-        has_near_copies: Whether examples that are very close, and not equal, may be copies.
+        has_near_duplicates: Whether examples that are very close, and not equal, may be duplicates.
         has_sparse_features: Whether most features are 0, so that a teacher needs all examples and learns them fast.
     """
 
     generators: ClassVar[tuple[str, ...]] = NEAR_GENERATORS
     usual_generator: ClassVar[str | None] = None
     looks_real = True
-    has_near_copies = True
+    has_near_duplicates = True
     has_sparse_features = False
 
     def __init__(self, sample: Examples, coding: Coding, groups: Tensor | None = None) -> None:
@@ -154,7 +154,7 @@ class Pool:
         return self._by_class[starts + (self._places[positions] - starts + steps) % sizes]
 
     def neighbours(self, positions: Tensor, among: int) -> Tensor:
-        """For each example, one of the `among` nearest of its class that are no copies of it."""
+        """For each example, one of the `among` nearest of its class that are no duplicates of it."""
         return self._nearest_in_class[positions, torch.randint(among, positions.shape)]
 
     def features(self, inputs: Inputs) -> Tensor:
@@ -170,7 +170,7 @@ class Pool:
         """The position of the example that is nearest to each input."""
         return torch.cdist(projected(self.standardized(batch), SKETCH_SIZE), self.sketches).argmin(1)
 
-    def share_of_copies(self, inputs: Inputs) -> float:
+    def share_of_duplicates(self, inputs: Inputs) -> float:
         """How many of these inputs equal an example."""
         known = {row.numpy().tobytes() for row in self.features(self.sample.inputs)}
         return sum(row.numpy().tobytes() in known for row in self.features(inputs)) / len(inputs)
@@ -198,7 +198,7 @@ class Pool:
         """Whether each example was blended from two others by oversampling. Only rows of a table can be."""
         return torch.zeros(len(self), dtype=torch.bool)
 
-    def copies_by_chance(self) -> int:
+    def duplicates_by_chance(self) -> int:
         """How many examples would repeat others if their entries were independent. Only rows of a table do."""
         return 0
 

@@ -11,7 +11,7 @@ from vprobe.data.examples import Examples
 from vprobe.inputs.base import Coding, Tensors
 from vprobe.inputs.batch import Batch
 from vprobe.runtime.randomness import generator_for
-from vprobe.standins.blends import blends_among
+from vprobe.standins.duplicates import blends_among
 from vprobe.standins.neighbours import BLOCK, NEAREST
 from vprobe.standins.pool import Pool, one_hot_groups
 
@@ -92,7 +92,7 @@ class RowPool(Pool):
     def blends(self) -> Tensor:
         return blends_among(self.sketches, self.labels)
 
-    def copies_by_chance(self) -> int:
+    def duplicates_by_chance(self) -> int:
         """How many rows repeat others once each unit is shuffled by itself."""
         orders = torch.rand(self._matrix.shape, generator=generator_for("shuffling")).argsort(0)[:, self.units]
         return len(self) - len(self._matrix.gather(0, orders).nan_to_num(torch.inf).unique(dim=0))

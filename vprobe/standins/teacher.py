@@ -20,7 +20,7 @@ def may_have_teacher(labels: Tensor, groups: Tensor) -> bool:
 class Teacher:
     """Trees, class means, a logistic regression and an MLP for each fold, whose log probabilities are added.
 
-    Their weights are fitted on the held-out folds, which also calibrates the sum. Copies, by `groups`, share a fold.
+    Their weights are fitted on the held-out folds, which also calibrates the sum. Each of `groups` is in one fold.
     """
 
     def __init__(self, x: Tensor, y: Tensor, groups: Tensor) -> None:

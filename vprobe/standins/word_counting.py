@@ -17,7 +17,7 @@ FOLDS, ENOUGH_HELD_OUT = 10, 1500
 
 
 class WordCounting:
-    """The model, with its cross-validated `real_accuracy` on a sample. Copies, by their `groups`, share a fold."""
+    """The model, with its cross-validated `real_accuracy` on a sample. Duplicates, by their `groups`, share a fold."""
 
     def __init__(self, sample: Examples, groups: Tensor, words_in: Callable[[Inputs], list[list[Any]]]) -> None:
         from sklearn.feature_extraction.text import TfidfVectorizer

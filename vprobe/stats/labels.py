@@ -38,7 +38,7 @@ class Worth(Statistic):
         return f"{self.bound(count) or ''} {self.rounded(count):,.0f}".lstrip()
 
 
-class LabelTrials:
+class TestSplits:
     """Random splits of a test set, for the models at `positions`. One half judges, and the other gives labels."""
 
     def __init__(self, answers: Sequence[Answers], positions: np.ndarray, seed: int) -> None:
@@ -94,30 +94,30 @@ class TestResults:
         self.sizes = np.array([test_size or model.test_size or np.nan for model in models])
         self._accuracies = numbers_of(models, TEST_ACCURACY)
         self._models, self._seed = models, seed
-        self._trials = cache(self._new_trials)
+        self._splits = cache(self._new_splits)
 
     def worth(self, x: Floats, y: Floats, measured: Statistic) -> Worth:
         """How many held-out labels x is worth, given its τ with a `y` in units of accuracy."""
-        trials = self._trials(*np.flatnonzero(known(x, y)).tolist())
-        if isinstance(trials, str):
-            return Worth(reason=trials)
-        return trials.worth(x, y, (y + self._accuracies).round(12), measured)
+        splits = self._splits(*np.flatnonzero(known(x, y)).tolist())
+        if isinstance(splits, str):
+            return Worth(reason=splits)
+        return splits.worth(x, y, (y + self._accuracies).round(12), measured)
 
     def ceiling(self, gaps: Floats) -> tuple[Statistic, bool]:
         """The noise ceiling of accuracy gaps, and whether it is from answers. Else errors count as independent."""
         positions = np.flatnonzero(known(self.sizes, gaps))
         if len(positions) < FEWEST_MODELS or not 0 < gaps[positions].var() < np.inf:
             return Statistic(reason="it needs the test set's size (--test-size) and accuracy gaps that differ"), False
-        trials = self._trials(*positions.tolist())
-        if isinstance(trials, LabelTrials):
-            return _ceiling(gaps[trials.positions], trials.noise()), True
+        splits = self._splits(*positions.tolist())
+        if isinstance(splits, TestSplits):
+            return _ceiling(gaps[splits.positions], splits.noise()), True
         accuracies, draws = self._accuracies[positions], max(3, min(200, 20_000 // len(positions)))
         errors = np.sqrt((accuracies * (1 - accuracies)).clip(0) / self.sizes[positions])
         noise = np.random.default_rng(self._seed).normal(0, errors, (draws, len(errors)))
         return _ceiling(gaps[positions], noise), False
 
-    def _new_trials(self, *positions: int) -> LabelTrials | str:
-        """The trials on these models, or why their answers are not all to one test set that can be halved."""
+    def _new_splits(self, *positions: int) -> TestSplits | str:
+        """The splits on these models, or why their answers are not all to one test set that can be halved."""
         answers = [found for at in positions if (found := self._models[at].test_answers)]
         if len(answers) < len(positions):
             return "a worth in labels needs each test example's outcome, which tables and older records lack"
@@ -125,7 +125,7 @@ class TestResults:
             return "a worth in labels needs one test set for all the models"
         if answers[0].count < FEWEST_EXAMPLES:
             return f"a worth in labels needs {FEWEST_EXAMPLES} test examples"
-        return LabelTrials(answers, np.array(positions), self._seed)
+        return TestSplits(answers, np.array(positions), self._seed)
 
 
 def _ceiling(gaps: Floats, noise: Floats) -> Statistic:
