@@ -97,8 +97,7 @@ def _array(archive: zipfile.ZipFile, name: str, path: Path) -> np.ndarray:
             raise ValueError(f"{name} is shorter than its header says")
         if archive.getinfo(name).file_size < MAP_ABOVE_BYTES or dtype.hasobject:
             stream.seek(0)
-            array = np.lib.format.read_array(stream, allow_pickle=False)
-            return array.astype(array.dtype.newbyteorder("="), copy=False)
+            return np.lib.format.read_array(stream, allow_pickle=False)
         with tempfile.TemporaryFile() as spool:
             shutil.copyfileobj(stream, spool)
             spool.flush()

@@ -42,23 +42,22 @@ class Array(Tensors):
     def stored(self, parts: Sequence[Tensor], device: torch.device = CPU) -> Iterator[Batch]:
         on_gpu = self._on_gpu(device)
         for rows in (self.rows[part] for part in parts):
-            if on_gpu is not None:
-                yield Batch.of(on_gpu[rows.to(on_gpu.device, non_blocking=True)])
-            elif isinstance(self.values, Tensor):
-                yield Batch.of(self.values.detach()[rows.to(self.values.device)].cpu())
-            else:
-                yield Batch.of(torch.from_numpy(np.ascontiguousarray(self.values[rows.numpy()])))
+            yield Batch.of(self._read(rows) if on_gpu is None else on_gpu[rows.to(on_gpu.device, non_blocking=True)])
+
+    def _read(self, rows: Tensor) -> Tensor:
+        if isinstance(self.values, Tensor):
+            return self.values.detach()[rows.to(self.values.device)].cpu()
+        return torch.from_numpy(np.ascontiguousarray(self.values[rows.numpy()], self.values.dtype.newbyteorder("=")))
 
     def _on_gpu(self, device: torch.device) -> Tensor | None:
         """All of the values, copied once if they fit. Those that the user holds on a GPU stay there, however large."""
-        is_there = isinstance(self.values, Tensor) and self.values.is_cuda
-        if device.type == "cpu" or (self.values.nbytes > most_bytes(device) / 4 and not is_there):
+        if device.type == "cpu":
             return None
-        if device not in self.copies_on_gpus:
-            is_tensor = isinstance(self.values, Tensor)
-            whole = self.values.detach() if is_tensor else torch.tensor(np.ascontiguousarray(self.values))
-            self.copies_on_gpus[device] = whole if is_there else whole.to(device)
-        return self.copies_on_gpus[device]
+        if isinstance(self.values, Tensor) and self.values.is_cuda:
+            return self.values.detach()
+        if device not in self.copies_on_gpus and self.values.nbytes <= most_bytes(device) / 4:
+            self.copies_on_gpus[device] = self._read(torch.arange(self.stored_count)).to(device)
+        return self.copies_on_gpus.get(device)
 
     def hashed(self) -> bytes:
         running = hashlib.sha256()
