@@ -7,22 +7,20 @@ import json
 import lzma
 import math
 import os
-import re
 import shutil
 import tempfile
 import time
 import uuid
 import zlib
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TextIO
 
 from vprobe.errors import InputError, UsageError, as_input_error
-from vprobe.notes import warn
 
 REPLACING_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2)
-DECOMPRESSORS: dict[str, Any] = {".gz": gzip.decompress, ".bz2": bz2.decompress, ".xz": lzma.decompress}
+DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # The files and folders that this process has read as inputs.
 _inputs: set[str] = set()
 
@@ -111,28 +109,35 @@ def uncompressed_name(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() in DECOMPRESSORS else path
 
 
-def read_text(path: Path) -> str:
-    """The text of an input, with a line feed at the end of each line."""
-    return re.sub("\r\n?", "\n", decoded(path))
-
-
-def decoded(path: Path) -> str:
-    """The text of an input, compressed or not, in UTF-8, in the Unicode form that its BOM names, or in Windows-1252."""
-    from bs4 import UnicodeDammit
-
+@contextmanager
+def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
+    """Open an input in UTF-8, UTF-16, UTF-32 or Windows' Western code page, compressed or not."""
     protect(path)
-    damage = OSError, EOFError, ValueError, zlib.error, lzma.LZMAError
-    with as_input_error(f"{path}: unreadable", "Check the path, and that the file is whole.", *damage):
-        content = DECOMPRESSORS.get(path.suffix.lower(), bytes)(path.read_bytes())
-    if not content:
-        return ""
-    found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
-    text, encoding = str(found.unicode_markup), str(found.original_encoding)
-    if not encoding.startswith(("utf", "windows-1252")) or "\0" in text[:1024]:
-        raise InputError(f"{path}: not text in an encoding that vprobe reads. Save it as UTF-8.")
-    if encoding == "windows-1252":
-        warn("encoding", f"{path} is not UTF-8, and is read as Windows-1252. If it is neither, save it as UTF-8")
-    return text.lstrip("\ufeff").rstrip("\x1a")
+    opener = DECOMPRESSORS.get(path.suffix.lower(), open)
+    damage = OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError
+    with as_input_error(f"{path}: unreadable", "Check the path, and that it is whole UTF-8 text.", *damage):
+        with opener(path, "rb") as stream:
+            start = stream.read(1024)
+            # JSON's detector reads the BOM or the pattern of zero bytes, and suits any text that starts in ASCII.
+            encoding: str = json.detect_encoding(start)
+            if encoding == "utf-8" and b"\0" in start:
+                raise InputError(f"{path}: not a text file. Save it as UTF-8.")
+            stream.seek(0)
+            if encoding == "utf-8" and not _is_utf8(stream):
+                encoding = "cp1252"
+        with opener(path, "rt", encoding=encoding, newline=newline) as stream:
+            yield stream
+
+
+def _is_utf8(stream: BinaryIO) -> bool:
+    blocks = iter(lambda: stream.read(1 << 16) + stream.readline(), b"")
+    return all(block.isascii() or block.decode(errors="ignore").encode() == block for block in blocks)
+
+
+def read_text(path: Path) -> str:
+    """Read a whole text file, as `open_text` opens it."""
+    with open_text(path) as stream:
+        return stream.read().lstrip("\ufeff").rstrip("\x1a")
 
 
 def parse_json(text: str, origin: object) -> Any:

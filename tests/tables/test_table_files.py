@@ -179,11 +179,3 @@ def test_a_cell_that_is_no_number_or_may_be_two_is_named(stored):
     with pytest.raises(InputError, match=r"row 2: '1,234' in column 'a' may have a decimal comma"):
         numbers_in(table.frame.a, "t")
     assert list(numbers_in(table.frame.a, "t", table.decimal)) == [1234, 999]
-
-
-@pytest.mark.parametrize(
-    "content", [CLEAN.encode("utf-16-le"), b"a,b\n1,\x81\x8d\x90\n"], ids=["no BOM", "no code page"]
-)
-def test_an_encoding_is_never_guessed(stored, content):
-    with pytest.raises(InputError, match=r"t\.csv: .*Save it as UTF-8"):
-        stored("t.csv", content)

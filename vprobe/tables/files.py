@@ -6,7 +6,6 @@ pandas makes every cell. This module finds what pandas must be told, and refuses
 import csv
 import io
 import json
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -14,18 +13,17 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, compress, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 from zipfile import BadZipFile
 
 import pandas as pd
 
 from vprobe.errors import DAMAGE, InputError, as_input_error
-from vprobe.files import decoded
+from vprobe.files import open_text
+from vprobe.notes import warn
 from vprobe.tables.cells import as_text, unmistakable, with_thousands_read
 from vprobe.tables.formats import format_of, json_rows
 from vprobe.tables.grid import SAMPLE_ROWS, Header, find_header, is_data, width_of
-
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|.+")
 
 
 @dataclass(frozen=True)
@@ -152,22 +150,39 @@ def _fill_merged_cells(sheet: Any) -> None:
 
 def _delimited(path: Path) -> list[StoredTable]:
     csv.field_size_limit(2**31 - 1)
-    # Files that were joined have these marks at their seams.
-    lines = [line.strip("\ufeff\x1a") for line in _LINE.findall(decoded(path))]
-    dialect = _dialect(lines)
-    header = find_header((span.start, cells) for span, cells in _csv_rows(path, iter(lines), dialect))
-    if header is None:
-        return []
-    rows = _row_of_each_line(path, iter(lines), dialect, header)
-    # pandas' own `skiprows` loses the row after a blank one that ends in a bare CR.
-    kept = "".join(compress(lines, rows)).encode()
+    with open_text(path, newline="") as stream:
+        if stream.encoding == "cp1252":
+            warn("encoding", f"{path} is not UTF-8, and is read as Windows-1252. If it is neither, save it as UTF-8")
+        dialect = _dialect(stream)
+        header = find_header((span.start, cells) for span, cells in _csv_rows(path, _lines(stream), dialect))
+        if header is None:
+            return []
+        rows = _row_of_each_line(path, _lines(stream), dialect, header)
     # Between commas, "1,2" is as likely a list as a number, so it stays the text that pandas gives.
     decimal = "," if header.decimal == "," != dialect["delimiter"] else "."
 
     def read(**options: Any) -> pd.DataFrame:
-        return pd.read_csv(io.BytesIO(kept), decimal=decimal, index_col=False, low_memory=False, **dialect, **options)
+        with open_text(path, newline="") as stream:
+            kept: Any = _LinesAsFile(compress(_lines(stream), rows))
+            return pd.read_csv(kept, decimal=decimal, index_col=False, low_memory=False, **dialect, **options)
 
     return [_of_grid(str(path), "", header, pd.Index(rows).unique().difference([0, header.line]), read)]
+
+
+@dataclass
+class _LinesAsFile(io.TextIOBase):
+    """Some lines of a file, for pandas. Its own `skiprows` loses the row after a blank one that ends in a bare CR."""
+
+    lines: Iterator[str]
+
+    def read(self, size: int | None = None) -> str:
+        return "".join(islice(self.lines, SAMPLE_ROWS))
+
+
+def _lines(stream: TextIO) -> Iterator[str]:
+    """A file's lines from its start, without the marks that joined files leave at their seams."""
+    stream.seek(0)
+    return (line.strip("\ufeff\x1a") for line in stream)
 
 
 def _row_of_each_line(path: Path, lines: Iterator[str], dialect: dict[str, Any], header: Header) -> list[int]:
@@ -186,11 +201,11 @@ def _row_of_each_line(path: Path, lines: Iterator[str], dialect: dict[str, Any],
     return rows
 
 
-def _dialect(lines: list[str]) -> dict[str, Any]:
+def _dialect(stream: TextIO) -> dict[str, Any]:
     """The delimiter and quoting that give the most regular rows. pandas' defaults win a tie."""
     dialects = [{"delimiter": mark, "skipinitialspace": skips} for skips in (False, True) for mark in ",;\t|"]
-    dialect = max(dialects, key=partial(_regularity, lines[:SAMPLE_ROWS]))
-    if dialect["delimiter"] == "\t" and _has_bare_quotes(lines):
+    dialect = max(dialects, key=partial(_regularity, list(islice(_lines(stream), SAMPLE_ROWS))))
+    if dialect["delimiter"] == "\t" and _has_bare_quotes(stream):
         return dialect | {"quoting": csv.QUOTE_NONE}
     return dialect
 
@@ -201,12 +216,12 @@ def _regularity(lines: list[str], dialect: dict[str, Any]) -> tuple[float, int]:
     return max(((count if width > 1 else count / 3, width) for width, count in widths.items()), default=(0, 0))
 
 
-def _has_bare_quotes(lines: list[str]) -> bool:
+def _has_bare_quotes(stream: TextIO) -> bool:
     """Whether a TSV file quotes nothing, so that a sentence's quotation marks are only text."""
-    if any('"' in line for line in lines):
+    if any('"' in line for line in _lines(stream)):
         with suppress(csv.Error):
-            quoted_rows = sum(len(row) > 1 for row in csv.reader(lines, delimiter="\t", strict=True))
-            widths = Counter(line.count("\t") for line in lines if line.strip())
+            quoted_rows = sum(len(row) > 1 for row in csv.reader(_lines(stream), delimiter="\t", strict=True))
+            widths = Counter(line.count("\t") for line in _lines(stream) if line.strip())
             return len(widths) == 1 and quoted_rows < widths.total()
     return True
 
