@@ -112,7 +112,7 @@ def _resident() -> int:
 
 def on_cifar(checkpoint: object, **flags: Any) -> Measurement:
     options = MeasureOptions()
-    return Measurement(open_one(str(checkpoint), "cifar10", flags, None, options).open(), options)
+    return Measurement(open_one(str(checkpoint), "cifar10", flags, None, options).load(), options)
 
 
 def made_up_pictures(count: int) -> Data:

@@ -143,11 +143,19 @@ def test_a_saved_secret_reaches_the_models_code_and_nothing_else(cli, files):
         cli("assess", *given, "--out", "results/page.html"),
         cli("measure", *given, "--model", "own.py:Broken", status=1),
         cli("plan", *given, "--model-args", json.dumps(arguments), "--json"),
-        cli("plan", *given, "--model-args", json.dumps(arguments), "--save"),
         cli("plan", *given, "--save"),
     ]
     texts = [result.output for result in said] + [file.read_text() for file in (CARD, *Path("results").iterdir())]
     assert not any(SECRET in text for text in texts) and "width: 8" in CARD.read_text()
+
+
+def test_a_card_leaves_out_a_typed_secret_and_never_builds_the_model_without_it(cli, files):
+    Path("own.py").write_text(project.NETS + "def Own(width, hf_token=None): return Net()")
+    arguments = "--model-args", json.dumps({"width": 8, "hf_token": SECRET})
+    saved = cli("plan", "ck/a.pt", "--model", "own.py:Own", "--data", "d.npz", *arguments, "--save")
+    assert SECRET not in saved.output + CARD.read_text() and "width: 8" in CARD.read_text()
+    assert "leaves out hf_token. Give --model-args" in cli("plan", CARD, status=1).stderr
+    assert json.loads(cli("plan", CARD, *arguments, "--json").stdout)["model_args"].keys() == {"width", "hf_token"}
 
 
 def test_secrets_are_dropped_from_older_cards_and_records_and_from_a_call(files):

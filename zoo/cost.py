@@ -22,7 +22,7 @@ from vprobe.probes.schedule import Schedule
 from vprobe.runtime.hardware import synchronize
 from vprobe.runtime.randomness import seeded
 from vprobe.standins.making import MOST_COPIES
-from vprobe.standins.sampling import MOST_EXAMPLES
+from vprobe.standins.sampling import MOST_STAND_INS
 from zoo.feed import preprocess_for, raw_data
 from zoo.spec import RunSpec
 from zoo.training import Trainer
@@ -49,7 +49,7 @@ def measuring_flops(run: RunSpec, names: list[str], reader: DataReader) -> float
     is_noisy = run.dropout or run.stochastic or run.regularizer != "none"
     passes = {
         "v_minimality": DRAWS * size if is_noisy else 0,
-        "gap_score": min(MOST_EXAMPLES, MOST_COPIES * size),
+        "gap_score": min(MOST_STAND_INS, MOST_COPIES * size),
         "sharpness": SHARPNESS_PASSES,
     }
     examples = size + min(size, USUAL_TEST_SIZE) + sum(passes.get(name, 0) for name in names)

@@ -73,7 +73,7 @@ def main(shared: Path) -> None:
     ways, rows = {way for pair in PAIRS.values() for way in pair}, []
     options = MeasureOptions()
     for file in sorted(shared.glob("vgg-zoo/*.pt")):
-        subject = Measurement(open_one(file, "cifar10", flags, None, options).open(), options).subject
+        subject = Measurement(open_one(file, "cifar10", flags, None, options).load(), options).subject
         if subject.fit().loss < CONVERGED:
             rows.append({way: minimality(subject.features, subject.labels, way) for way in ways})
     values = pd.DataFrame(rows)

@@ -136,3 +136,12 @@ def test_an_array_too_large_for_memory_is_read_from_the_disk(monkeypatch, save, 
     save("d.npz", x=form(x.numpy()), y=y)
     expected = functional.cross_entropy(network(x), y).item()
     assert network_record("d.npz", network).train.loss == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("flags", [{"head": "fc"}, {"scaler": "standard"}, {"normalize": "half"}], ids=str)
+def test_stored_embeddings_refuse_the_flags_of_a_model(flags):
+    x, y = blobs()
+    np.savez("z.npz", x=x, y=y)
+    assert vprobe.resolve("z.npz", flags={"scaler": "none"})
+    with pytest.raises(vprobe.InputError, match="stored embeddings"):
+        vprobe.resolve("z.npz", flags=flags)

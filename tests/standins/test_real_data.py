@@ -19,7 +19,7 @@ from vprobe.data.objects import as_data
 from vprobe.inputs.base import Preparation
 from vprobe.notes import Caution
 from vprobe.standins import fitting
-from vprobe.standins.duplicates import blends_among
+from vprobe.standins.duplicates import smote_rows_among
 from vprobe.standins.scoring import Tally
 
 
@@ -86,7 +86,7 @@ def test_rows_that_lie_on_lines_by_nature_all_stay():
     along = torch.rand(300, 1, generator=torch.Generator().manual_seed(0))
     grid = torch.cartesian_prod(*[torch.arange(6.0)] * 3)
     for x, y in ((along * torch.arange(1.0, 5), along[:, 0] > 0.5), (grid, grid.sum(1) > 2)):
-        assert not blends_among(x, y.long()).any()
+        assert not smote_rows_among(x, y.long()).any()
 
 
 def test_repeated_sentences_count_once():

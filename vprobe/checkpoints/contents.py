@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from vprobe.checkpoints.hparams import flattened, hparams_in, loose_hparams, sidecar_hparams, unwrapped
+from vprobe.checkpoints.hparams import as_plain_data, flattened, hparams_in, loose_hparams, sidecar_hparams
 from vprobe.checkpoints.hub import PREFIX, hub_config, hub_files, locate, with_hub_prefix
 from vprobe.checkpoints.unpickle import ALLOW, Inert, read_file
 from vprobe.errors import InputError, as_input_error, listed
@@ -81,8 +81,8 @@ class Checkpoint:
     @property
     def model_args(self) -> dict[str, Any]:
         """The saved arguments that the model is built with."""
-        given = unwrapped(self.entries.get("model_args"))
-        return {str(key): unwrapped(value) for key, value in given.items()} if isinstance(given, Mapping) else {}
+        given = as_plain_data(self.entries.get("model_args"))
+        return {str(key): as_plain_data(value) for key, value in given.items()} if isinstance(given, Mapping) else {}
 
 
 def checkpoints_in(given: str) -> list[str]:

@@ -46,7 +46,7 @@ _Loader.add_implicit_resolver(
 )
 
 
-def unwrapped(value: Any) -> Any:
+def as_plain_data(value: Any) -> Any:
     """A Namespace or another stored object as plain data."""
     if isinstance(value, Inert):
         return value.plain()
@@ -55,7 +55,7 @@ def unwrapped(value: Any) -> Any:
 
 def hparams_in(entries: Mapping[str, Any]) -> Mapping[Any, Any]:
     """A checkpoint's saved arguments: the first mapping under one of the usual keys."""
-    values = (unwrapped(entries.get(key)) for key in KEYS)
+    values = (as_plain_data(entries.get(key)) for key in KEYS)
     return next((value for value in values if isinstance(value, Mapping) and value), {})
 
 
@@ -64,7 +64,7 @@ def loose_hparams(entries: Mapping[str, Any]) -> dict[str, Any]:
 
     A result is known by its name; or by its many digits, unless it has the name of a setting that a search may draw.
     """
-    values = {name: unwrapped(given) if _is_scalar(given) else given for name, given in entries.items()}
+    values = {name: as_plain_data(given) if _is_scalar(given) else given for name, given in entries.items()}
     return {name: jsonable(value) for name, value in values.items() if _is_setting(name, value)}
 
 
@@ -87,7 +87,7 @@ def flattened(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Flatten nested settings into dotted names. Arrays and long lists are data, and are left out."""
     flat: dict[str, Any] = {}
     for key, given in values.items():
-        value = unwrapped(given)
+        value = as_plain_data(given)
         if _PLAIN_RESULT.fullmatch(str(key)) and isinstance(value, float):
             continue
         if key in _NOT_HPARAMS or len(flat) > MOST_HPARAMS or sum(getattr(value, "shape", ())) > 16:
@@ -98,7 +98,7 @@ def flattened(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
         elif not isinstance(value, list | tuple):
             flat[name] = jsonable(value)
         elif len(value) <= 16:
-            items = map(unwrapped, value)
+            items = map(as_plain_data, value)
             flat[name] = ["..." if isinstance(item, list | tuple | Mapping) else jsonable(item) for item in items]
     return flat
 

@@ -8,15 +8,15 @@ from typing import Any
 from torch import nn
 
 from vprobe.checkpoints.contents import Checkpoint
-from vprobe.checkpoints.hparams import KEYS, hparams_in, unwrapped
+from vprobe.checkpoints.hparams import KEYS, as_plain_data, hparams_in
 from vprobe.checkpoints.matching import Mismatch, fits, load_weights
-from vprobe.checkpoints.tidying import tidied, which_part
+from vprobe.checkpoints.tidying import which_part, without_bookkeeping
 from vprobe.errors import InputError, as_input_error
 from vprobe.redaction import without_secrets
 from vprobe.usercode import load_callable
 
 
-class Settings(Namespace):
+class SavedArguments(Namespace):
     """Hyperparameters for code that reads them as attributes or as keys."""
 
     def __getitem__(self, name: str) -> Any:
@@ -36,12 +36,12 @@ def build_own(
     if not isinstance(model, nn.Module):
         raise InputError(f"{reference} returned a {type(model).__name__}. It must return a torch.nn.Module.")
     misses = []
-    for weights, remarks in ((checkpoint.weights, []), tidied(checkpoint.weights)):
+    for weights, remarks in ((checkpoint.weights, []), without_bookkeeping(checkpoint.weights)):
         try:
             return load_weights(weights, model), args, remarks
         except Mismatch as miss:
             misses.append(miss)
-    remedy = which_part(checkpoint, lambda part: fits(tidied(part)[0], model)) or "Check --model-args."
+    remedy = which_part(checkpoint, lambda part: fits(without_bookkeeping(part)[0], model)) or "Check --model-args."
     nearest = min(misses, key=lambda miss: miss.count)
     raise InputError(f"{checkpoint.path}: the weights do not fit {reference}: {nearest}. {remedy}")
 
@@ -54,9 +54,9 @@ def _saved_arguments(checkpoint: Checkpoint, builder: Callable[..., Any]) -> dic
         is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
         is_required = parameter.default is parameter.empty and not is_variadic
         if name in saved and not is_variadic and (is_required or name not in ("pretrained", "weights")):
-            value = unwrapped(saved[name])
+            value = as_plain_data(saved[name])
             was_namespace = isinstance(value, Mapping) and not isinstance(saved[name], Mapping)
-            args[name] = Settings(**value) if was_namespace else value
+            args[name] = SavedArguments(**value) if was_namespace else value
         elif is_required and name in (*KEYS, checkpoint.entries.get("hparams_name")):
-            args[name] = Settings(**{str(key): unwrapped(value) for key, value in saved.items()})
+            args[name] = SavedArguments(**{str(key): as_plain_data(value) for key, value in saved.items()})
     return args

@@ -16,7 +16,7 @@ from vprobe.checkpoints.matching import Mismatch, bare_names, load_weights, pair
 from vprobe.checkpoints.own_code import build_own
 from vprobe.checkpoints.pretrained import is_pretrained, load_pretrained
 from vprobe.checkpoints.stated import stated_architectures, stated_dropout, stated_preprocess, stated_timm_args
-from vprobe.checkpoints.tidying import tidied, which_part
+from vprobe.checkpoints.tidying import which_part, without_bookkeeping
 from vprobe.data.numbering import natural_order
 from vprobe.errors import InputError, UsageError, brief
 from vprobe.models import cifar
@@ -82,7 +82,7 @@ def candidates(
             built = load_pretrained(checkpoint)
             remarks = ["the adapter is merged into its base model"] if checkpoint.is_adapter else []
             return [Candidate(f"transformers/{type(built).__name__}", built, remarks=remarks)]
-        weights, remarks = tidied(checkpoint.weights)
+        weights, remarks = without_bookkeeping(checkpoint.weights)
         found = _recognized(replace(checkpoint, weights=weights), arch, model_args or {})
         return [replace(candidate, remarks=remarks + candidate.remarks) for candidate in found]
 

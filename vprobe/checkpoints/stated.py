@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from vprobe.checkpoints.contents import Checkpoint
-from vprobe.checkpoints.hparams import hparams_in, unwrapped
+from vprobe.checkpoints.hparams import as_plain_data, hparams_in
 from vprobe.data.numbering import Order, names_in
 from vprobe.inputs.preprocess import NORMALIZATIONS, Size, Statistics
 
@@ -66,8 +66,8 @@ def stated_classes(checkpoint: Checkpoint) -> Order:
 
 def classes_in(*places: Any) -> tuple[str, ...]:
     """The first order of classes that any of these mappings holds."""
-    mappings = [place for place in map(unwrapped, places) if isinstance(place, Mapping)]
-    orders = (names_in(unwrapped(place.get(key))) for place in mappings for key in _CLASS_KEYS)
+    mappings = [place for place in map(as_plain_data, places) if isinstance(place, Mapping)]
+    orders = (names_in(as_plain_data(place.get(key))) for place in mappings for key in _CLASS_KEYS)
     return next((order for order in orders if len(order) > 1), ())
 
 

@@ -15,7 +15,7 @@ _LEFT_OUT = {
 }
 
 
-def tidied(weights: Weights) -> tuple[Weights, list[str]]:
+def without_bookkeeping(weights: Weights) -> tuple[Weights, list[str]]:
     """The weights with pruning masks applied and bookkeeping dropped, and a line on each change."""
     remarks = []
     for kind, pattern in _LEFT_OUT.items():

@@ -11,7 +11,6 @@ from vprobe.cli.display import Errors, say
 from vprobe.cli.start import started
 from vprobe.errors import blaming
 from vprobe.files import jsonable
-from vprobe.redaction import without_secrets
 
 
 @click.command()
@@ -34,6 +33,7 @@ def plan(checkpoints: tuple[str, ...], save: bool, out: Path | None, as_json: bo
     """
     errors, flags = Errors(), options.popped_flags(given)
     with started(given["device"]):
+        from vprobe.plans.card import masked
         from vprobe.plans.resolving import resolve
 
         plans = resolve(checkpoints, flags=flags, **given, on_error=errors.report)
@@ -44,8 +44,8 @@ def plan(checkpoints: tuple[str, ...], save: bool, out: Path | None, as_json: bo
         with blaming(str(out or each.name), errors.report):
             card = each.save(out) if save or out else None
         if as_json:
-            content = each.facts() | {"sources": each.sources, "notes": list(map(vars, each.notes))}
-            click.echo(json.dumps(jsonable(without_secrets(content))))
+            content = masked(each.facts()) | {"sources": each.sources, "notes": list(map(vars, each.notes))}
+            click.echo(json.dumps(jsonable(content)))
         else:
             say(f"{each}\nCard: {card}\n" if card else f"{each}\n")
     errors.exit(has_results=bool(plans))

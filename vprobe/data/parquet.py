@@ -1,9 +1,10 @@
 """What Hugging Face's layout adds to a Parquet table: images in its cells, and the names of its classes."""
 
 import json
+import mmap
 import tempfile
-import threading
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import pyarrow
@@ -12,32 +13,6 @@ from pyarrow import parquet, types
 from vprobe.data.examples import check_size
 from vprobe.errors import DAMAGE, as_input_error
 from vprobe.tables.files import StoredTable, read_tables
-
-
-class Spool:
-    """A temporary file of encoded images. They may not fit in memory, and Parquet cannot give single rows cheaply."""
-
-    def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as its images)
-        self.reading = threading.Lock()
-
-    def add(self, image: bytes) -> "SpooledImage":
-        """Append an image, and return the cell that stands for it."""
-        return SpooledImage(self, self.file.tell(), self.file.write(image))
-
-
-@dataclass(frozen=True, slots=True)
-class SpooledImage:
-    """The place of an encoded image in a spool."""
-
-    spool: Spool
-    start: int
-    size: int
-
-    def __bytes__(self) -> bytes:
-        with self.spool.reading:
-            self.spool.file.seek(self.start)
-            return self.spool.file.read(self.size)
 
 
 def read_parquet(path: Path) -> StoredTable:
@@ -60,14 +35,23 @@ def _is_image(kind: pyarrow.DataType) -> bool:
     return is_mapping or types.is_binary(kind) or types.is_large_binary(kind)
 
 
-def _spooled(file: parquet.ParquetFile, name: str, path: Path) -> list[SpooledImage]:
-    """A column of images, each of which is bytes, or a mapping that holds its bytes or else its path."""
-    spool = Spool()
+def _spooled(file: parquet.ParquetFile, name: str, path: Path) -> list[memoryview]:
+    """A column's encoded images, in a temporary file, since they may not fit in memory.
+
+    Each stored cell is bytes, or a mapping that holds its bytes or else its path.
+    """
     cells = (
         cell for batch in file.iter_batches(64, columns=[name], use_threads=False) for cell in batch[0].to_pylist()
     )
-    with as_input_error(f"{path}: an image of column {name!r} is missing", "Restore it.", FileNotFoundError, TypeError):
-        return [spool.add(_bytes_in(cell, path.parent) if isinstance(cell, dict) else cell) for cell in cells]
+    what = f"{path}: an image of column {name!r} is missing"
+    with (
+        as_input_error(what, "Restore it.", FileNotFoundError, TypeError, ValueError),
+        tempfile.TemporaryFile() as spool,
+    ):
+        sizes = [spool.write(_bytes_in(cell, path.parent) if isinstance(cell, dict) else cell) for cell in cells]
+        spool.flush()
+        whole = memoryview(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ))
+    return [whole[start:end] for start, end in pairwise([0, *accumulate(sizes)])]
 
 
 def _bytes_in(cell: dict, folder: Path) -> bytes:

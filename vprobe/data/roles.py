@@ -125,7 +125,7 @@ def _inputs(frame: Frame, columns: list[str]) -> tuple[Content, list[str]]:
     if not columns:
         raise InputError(f"{frame.origin}: it has no column beside the label. Add the inputs.")
     first_row = frame.cells[columns].iloc[0]
-    images = [name for name, cell in first_row.items() if hasattr(cell, "__bytes__")]
+    images = [name for name, cell in first_row.items() if isinstance(cell, bytes | memoryview)]
     arrays = images or [name for name, cell in first_row.items() if _is_vector(cell)]
     # In Hugging Face's layout, the other columns of a file only describe the input.
     if arrays and (frame.reread or len(columns) == 1):

@@ -135,7 +135,7 @@ class Inputs(ABC):
         return ""
 
     @property
-    def settings(self) -> tuple[str, ...]:
+    def plan_facts(self) -> tuple[str, ...]:
         """The facts of a plan that say how a network takes such inputs."""
         return ()
 

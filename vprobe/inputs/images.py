@@ -16,7 +16,7 @@ from vprobe.inputs.preprocess import Preprocess, Size
 from vprobe.inputs.tensors import Array
 
 # Stand-ins are no larger than this, unless the network's inputs are.
-LARGEST_SIDE = 256
+LARGEST_STAND_IN_SIDE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Images(Inputs):
         return "images of 0 to 255"
 
     @property
-    def settings(self) -> tuple[str, ...]:
+    def plan_facts(self) -> tuple[str, ...]:
         return ("preprocess",)
 
     def pixels(self, preprocess: Preprocess, device: torch.device = CPU) -> Tensor:
@@ -86,7 +86,7 @@ class Images(Inputs):
         if own.shape is None:
             return square
         sides = sorted(min(self.shape_at(position, square)) for position in range(min(9, len(self))))
-        size = min(sides[len(sides) // 2], max(LARGEST_SIDE, *own.shape))
+        size = min(sides[len(sides) // 2], max(LARGEST_STAND_IN_SIDE, *own.shape))
         return replace(square, size=size, crop=None if own.squashes else 1.0)
 
     def conformed(self, other: Inputs, name: str) -> Inputs:

@@ -39,7 +39,7 @@ class Rows(Inputs):
         return f"plain numbers of shape ({len(self.features)},)"
 
     @property
-    def settings(self) -> tuple[str, ...]:
+    def plan_facts(self) -> tuple[str, ...]:
         return ("scaler",)
 
     @property

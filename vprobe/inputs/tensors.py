@@ -36,7 +36,7 @@ class Array(Tensors):
         return f"plain numbers of shape {tuple(self.example.shape)}"
 
     @property
-    def settings(self) -> tuple[str, ...]:
+    def plan_facts(self) -> tuple[str, ...]:
         return ("scaler",) if self.example.ndim == 1 else ()
 
     def stored(self, parts: Sequence[Tensor], device: torch.device = CPU) -> Iterator[Batch]:
@@ -56,7 +56,9 @@ class Array(Tensors):
         if isinstance(self.values, Tensor) and self.values.is_cuda:
             return self.values.detach()
         if device not in self.copies_on_gpus and self.values.nbytes <= most_bytes(device) / 4:
-            self.copies_on_gpus[device] = self._read(torch.arange(self.stored_count)).to(device)
+            is_tensor = isinstance(self.values, Tensor)
+            whole = self.values.detach() if is_tensor else self._read(torch.arange(self.stored_count))
+            self.copies_on_gpus[device] = whole.to(device)
         return self.copies_on_gpus.get(device)
 
     def hashed(self) -> bytes:

@@ -30,7 +30,7 @@ class Texts(Inputs):
 
     @classmethod
     def of_tuples(cls, examples: list[Any], where: str) -> "Texts":
-        """From each example's sentences."""
+        """Texts from a tuple of sentences for each example."""
         return cls(list(map(list, zip(*examples, strict=True))), where)
 
     def tuples(self) -> list[tuple[str, ...]]:
@@ -46,7 +46,7 @@ class Texts(Inputs):
         return "sentences" if len(self.lists) == 1 else "pairs of sentences"
 
     @property
-    def settings(self) -> tuple[str, ...]:
+    def plan_facts(self) -> tuple[str, ...]:
         return "tokenizer", "max_tokens"
 
     def hashed(self) -> bytes:

@@ -17,7 +17,7 @@ from vprobe.records.estimate import ON_STAND_INS, Answers, Estimate
 from vprobe.runtime.randomness import generator_for
 from vprobe.standins.fitting import VERSION
 from vprobe.standins.making import StandIns
-from vprobe.standins.sampling import MOST_EXAMPLES
+from vprobe.standins.sampling import MOST_STAND_INS
 from vprobe.standins.scoring import Tally
 
 # Where only a sample is measured.
@@ -55,7 +55,7 @@ def v_information_lost(subject: Subject, *, examples: int | None = None, stand_i
 
 def _stand_ins(subject: Subject, examples: int | None, name: str) -> tuple[StandIns, Subject, dict[str, Any]]:
     """The stand-ins; the model with them as its examples; and the settings that were really used."""
-    examples = examples or (QUICK_EXAMPLES if subject.quick else MOST_EXAMPLES)
+    examples = examples or (QUICK_EXAMPLES if subject.quick else MOST_STAND_INS)
     key = "stand-ins", examples, name
     if key not in subject.shared:
         if not subject.require_model() or subject.stand_ins is None:

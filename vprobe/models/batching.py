@@ -14,7 +14,7 @@ from vprobe.runtime.progress import log
 
 T = TypeVar("T")
 NUMBERS_IN_A_CPU_CACHE, SEQUENCES_ON_A_CPU = 2**20, 128
-MOST_EXAMPLES, MOST_SEQUENCES = 1024, 2048
+LARGEST_BATCH, MOST_SEQUENCES = 1024, 2048
 # A pass without gradients holds a few activations at once, and libraries want room for their own.
 ACTIVATIONS_HELD = 16
 
@@ -39,12 +39,12 @@ class BatchSize:
             room = free_bytes(device) // (4 * ACTIVATIONS_HELD * max(1, each))
             # A power of two stays the same when the free memory changes a little.
             return cls(
-                min(MOST_SEQUENCES if example.is_tokens else MOST_EXAMPLES, 2 ** (max(1, room).bit_length() - 1))
+                min(MOST_SEQUENCES if example.is_tokens else LARGEST_BATCH, 2 ** (max(1, room).bit_length() - 1))
             )
         if example.is_tokens:
             return cls(SEQUENCES_ON_A_CPU)
         room = max(NUMBERS_IN_A_CPU_CACHE, sum(weight.numel() for weight in model.parameters()) // 2)
-        return cls(max(4, min(MOST_EXAMPLES, room // each)))
+        return cls(max(4, min(LARGEST_BATCH, room // each)))
 
     def halved_until_done(self, work: Callable[[], T]) -> T:
         """Do work that reads `examples`, and again with half as many whenever memory runs out."""

@@ -64,12 +64,12 @@ class Classifier(Runner):
 
     @cached_property
     def folded(self) -> nn.Module:
-        """The same function with BatchNorms folded, or `model` itself where that cannot be done."""
+        """A copy of the model with BatchNorms folded, or `model` itself where that cannot be done."""
         return self._if_alike(self.model, lambda model: folded(model, self.example))
 
     @cached_property
     def fastest(self) -> nn.Module:
-        """The same function again, for passes over many examples."""
+        """The fastest copy of the model that gives the same logits."""
         if self._has_fixed_weights and self.channels_last:
             return self._if_alike(self.folded, with_small_maps_as_matrices)
         return self.folded
@@ -169,5 +169,5 @@ class Classifier(Runner):
         return x.at_last_token(features) if is_linear(head) else features, logits
 
     def _as_batch(self, x: Any) -> Batch:
-        """A plugin hands back the plain form that it was given."""
+        """A tensor or a dict, as a plugin hands it back, as a `Batch`."""
         return x if isinstance(x, Batch) else replace(Batch.of(x), positional=self.example.positional)

@@ -53,7 +53,7 @@ def with_gradients(model: nn.Module, wanted: bool) -> nn.Module:
 
 
 def _allow_batches(module: nn.Module) -> None:
-    """A language model from `transformers` refuses a batch until it is told which token is padding."""
+    """Give a language model of `transformers` a padding token, without which it refuses a batch."""
     config = getattr(module, "config", None)
     if getattr(config, "pad_token_id", 0) is None:
         config.pad_token_id = -1  # type: ignore[union-attr]

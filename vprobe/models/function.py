@@ -88,7 +88,7 @@ class WeightFunction:
         return [weight.detach().double() for _, weight in self._owned_kernels()]
 
     def spectral_norms(self, kernels: list[Tensor]) -> list[float]:
-        """Of the layers with these kernels. A convolution counts as circular and unstrided, at its input's size."""
+        """The spectral norm of each layer with these kernels. A convolution counts as circular and unstrided."""
         norms = []
         for (owner, _), kernel in zip(self._owned_kernels(), kernels, strict=True):
             groups, extent = getattr(owner, "groups", 1), kernel.shape[2:]
@@ -148,14 +148,14 @@ class WeightFunction:
 
 
 def warn_unless_folded(classifier: Classifier) -> None:
-    """For measures whose definition folds BatchNorm."""
+    """Warn if BatchNorm could not be folded, for a measure whose definition folds it."""
     has_norms = any(name.endswith("running_var") for name, _ in classifier.model.named_buffers())
     if has_norms and classifier.folded is classifier.model:
         warn("not_folded", "BatchNorm not folded: this model does not allow it")
 
 
 def _in_order(model: nn.Module) -> list[tuple[str, Tensor]]:
-    """A layer's weight comes before its bias, however the layer was built, so that a seed draws the same noise."""
+    """The parameters with each weight before its bias, so that a seed draws the same noise for any model."""
     owners = {name: place for place, (name, _) in enumerate(model.named_modules())}
 
     def place(item: tuple[str, Tensor]) -> tuple[int, bool]:

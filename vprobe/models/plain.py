@@ -91,7 +91,7 @@ def _is_wrapper(module: Any) -> bool:
 
 
 def _is_instance(value: Any, library: str, name: str) -> bool:
-    """A library that is not loaded has made no such object, and need not be imported."""
+    """`isinstance` without importing the library, which has made no object unless it is loaded."""
     return isinstance(value, getattr(sys.modules.get(library), name, ()))
 
 
@@ -112,7 +112,7 @@ def _own_class(module: nn.Module) -> type:
 
 @contextmanager
 def _gathered(model: Any) -> Iterator[None]:
-    """A module that FSDP left whole may hold its weights in half precision. Its shards have them exactly."""
+    """Gather FSDP's weights meanwhile from its shards, since a module left whole may be in half precision."""
     for module in filter(_is_fully_sharded, model.modules()):
         module.reshard()
     wrapper = next(filter(_is_flat_sharded, model.modules()), None)
@@ -161,7 +161,7 @@ def _cut_ties(module: Any, copies: Copies) -> None:
 
 
 def _bind_functions(module: nn.Module, copies: Copies) -> None:
-    """deepcopy leaves functions alone, so one that the model holds would still call the original."""
+    """Point the functions that a copied module holds at the copy. deepcopy leaves them calling the original."""
     for name, value in list(vars(module).items()):
         if not isinstance(value, FunctionType):
             continue

@@ -85,7 +85,7 @@ class Runner:
 
     @torch.no_grad()
     def try_channels_last(self) -> None:
-        """It is faster, but a model that calls `view` on a feature map cannot take it."""
+        """Switch to the faster channels-last layout if the logits stay the same. A model that calls `view` fails."""
         if self.example.values.ndim != 4 or not any(isinstance(m, nn.Conv2d) for m in self.model.modules()):
             return
         self.channels_last = True
@@ -100,7 +100,7 @@ class Runner:
         return as_logits(scores.float(), self.reading.probabilities)
 
     def _takes_one_example(self) -> bool:
-        """A model that calls `squeeze()` loses the axis of examples when there is only one."""
+        """Whether the model can run a batch of one. One that calls `squeeze()` loses the axis of examples."""
         with suppress(InputError), blaming_input(self.example):
             output = self.example[:1].feed(self.model)
             return len(Reading(self.reading.item).scores(lambda: output, 1)) == 1
@@ -112,7 +112,7 @@ class Runner:
 
 
 def _without_foreign_padding(x: Batch, model: nn.Module) -> Batch:
-    """A language model finds a sentence's end by its own padding token. With another or none, it gets no padding."""
+    """The example batch without padding that the model would misread, since it finds a text's end by its own."""
     config = transformers_config(model)
     if not x.is_tokens or x.present is None or not hasattr(config, "pad_token_id"):
         return x

@@ -58,7 +58,7 @@ def assess(
     options = RunOptions(stand_ins=stand_ins, quick=quick, seed=seed, device=device, batch_size=batch_size)
     ref = open_one(model, train, flags, tokenizer, options)
     with blaming(ref.name):
-        return _assessed(ref.name, ref.open(), unlabelled, options)
+        return _assessed(ref.name, ref.load_for_answering(), unlabelled, options)
 
 
 def _assessed(name: str, loaded: Loaded, unlabelled: Any, options: RunOptions) -> Assessment:

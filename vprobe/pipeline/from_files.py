@@ -94,7 +94,7 @@ def measure_files(
     here = processes.own_device()
     plugin_files = tuple(map(Path, plugins))
     _import_plugins(plugin_files)
-    measures = _with_plugins() if measures is None and plugin_files else measures
+    measures = _default_and_plugin_measures() if measures is None and plugin_files else measures
     options = MeasureOptions(
         measures=measures,
         settings=_all_settings(measures, settings or {}, probes or {}, stand_ins),
@@ -146,7 +146,7 @@ def _resolved(
     return Resolver(flagged, reader, device, errors.append).plans(files), errors
 
 
-def _with_plugins() -> list[str]:
+def _default_and_plugin_measures() -> list[str]:
     """The default measures, and those that the user's files have registered."""
     return ["default", *(entry.name for entry in requested("all") if entry.function.__module__.startswith(USER_MODULE))]
 

@@ -32,8 +32,8 @@ class ModelRef:
     load: Callable[[], Loaded]
     columns: tuple[str, ...] = ()
 
-    def open(self) -> Loaded:
-        """The model with its data."""
+    def load_for_answering(self) -> Loaded:
+        """The model, with the columns that all models of the call share in its data. Embeddings are refused."""
         loaded = self.load()
         if loaded.model is None:
             raise InputError("these are stored embeddings, which give no answers. Give a model.")
@@ -68,7 +68,7 @@ def open_one(model: Any, train: Any, flags: Flags | None, tokenizer: Any, option
     given = [model] if isinstance(model, str | os.PathLike) else {name: model}
     ref, *others = open_models(given, train, flags, tokenizer, options)
     if others:
-        raise InputError(f"{model}: it holds {1 + len(others)} checkpoints. Give one, or `vprobe rank` them.")
+        raise InputError(f"{model}: it holds {1 + len(others)} checkpoints. Give one of them.")
     return ref
 
 

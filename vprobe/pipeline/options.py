@@ -19,7 +19,7 @@ from vprobe.records.estimate import Estimate
 from vprobe.records.record import HeadFit, Record
 from vprobe.runtime.devices import choose_device
 from vprobe.standins.making import StandIns
-from vprobe.standins.sampling import MOST_EXAMPLES
+from vprobe.standins.sampling import MOST_STAND_INS
 from vprobe.training.heads import NewHead
 
 
@@ -46,7 +46,7 @@ class RunOptions:
 
     def stand_ins_for(self, loaded: Loaded, most: int | None = None) -> StandIns:
         """The stand-ins of a model's training set, which are made once for all models that share it."""
-        most = most or (QUICK_EXAMPLES if self.quick else MOST_EXAMPLES)
+        most = most or (QUICK_EXAMPLES if self.quick else MOST_STAND_INS)
         return self.shelf.get(loaded, self.stand_ins, most, self.quick, self.seed, self.reader)
 
 

@@ -11,7 +11,7 @@ from vprobe.data.objects import as_data
 from vprobe.data.reader import DataReader
 from vprobe.errors import InputError
 from vprobe.inputs.base import Preparation
-from vprobe.inputs.images import LARGEST_SIDE
+from vprobe.inputs.images import LARGEST_STAND_IN_SIDE
 from vprobe.inputs.preprocess import Preprocess
 from vprobe.pipeline.stand_ins import check_stand_ins, is_own, stand_ins_named
 from vprobe.plans.stating import Flags, plan_of_flags
@@ -21,7 +21,7 @@ from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.randomness import generator_for
 from vprobe.standins.fitting import StandInFitter
 from vprobe.standins.making import StandIns
-from vprobe.standins.sampling import MOST_EXAMPLES
+from vprobe.standins.sampling import MOST_STAND_INS
 from vprobe.text_table import Table
 
 LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW = 6, 3, 8
@@ -123,8 +123,8 @@ def stand_ins(train: Any, using: Any = None, seed: int = 0, *, flags: Flags | No
     reader = DataReader()
     plan = plan_of_flags(train if isinstance(train, str | Path) else None, flags)
     data = plan.training_data(reader) if plan.data else as_data(train)
-    fitter = StandInFitter(data.train, Preparation(Preprocess(size=LARGEST_SIDE)))
-    made = fitter.fit(stand_ins_named(using, data, plan, reader), MOST_EXAMPLES, seed)
+    fitter = StandInFitter(data.train, Preparation(Preprocess(size=LARGEST_STAND_IN_SIDE)))
+    made = fitter.fit(stand_ins_named(using, data, plan, reader), MOST_STAND_INS, seed)
     checks = {recipe: by_metric["accuracy"] for recipe, by_metric in fitter.checked.items()}
     preview = Preview(made.name, made, data.class_names, made.checks["accuracy"], checks)
     if not is_own(using):

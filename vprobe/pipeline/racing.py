@@ -48,7 +48,7 @@ def rank_by_racing(
     def answer(contestant: Contestant, count: int) -> bool:
         name = contestant.model.name
         with blaming(name, on_error), stage(f"{count:,} stand-ins: {name}"):
-            answer_stand_ins(entered[contestant].open(), contestant, count, options)
+            answer_stand_ins(entered[contestant].load_for_answering(), contestant, count, options)
         return count in contestant.scores
 
     # Equal scores keep this order, so names break ties, and the order of the files does not.
@@ -61,7 +61,7 @@ def rank_by_racing(
     for row in best_first(table)[:MOST_MODELS_COMPARED]:
         if len(table) > 1 and row.model.train_answers is None:
             with blaming(row.model.name, on_error), stage(f"training examples: {row.model.name}"):
-                answer_training_sample(entered[table[row]].open(), table[row], options)
+                answer_training_sample(entered[table[row]].load_for_answering(), table[row], options)
             if row.model.train_answers is None:
                 del table[row]
     if not table:
@@ -71,7 +71,7 @@ def rank_by_racing(
 
 def enter(ref: ModelRef, metric: str, options: RunOptions) -> Contestant:
     """Take a model's answers from the cache if they still hold, and else answer the first round."""
-    loaded = ref.open()
+    loaded = ref.load_for_answering()
     contestant = _CONTESTANTS.get(loaded, options)
     if contestant is None:
         stand_ins = options.stand_ins_for(loaded)

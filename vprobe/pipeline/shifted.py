@@ -44,7 +44,7 @@ def score_unlabelled(
     for row in track(best_first(refs), "unlabelled data", len(refs)):
         # If the first model cannot take the inputs, the fault is theirs, and is reported once.
         with blaming(row.model.name, on_error if first else None):
-            loaded = refs[row].open()
+            loaded = refs[row].load_for_answering()
             key = repr([loaded.data.name, loaded.data.train.inputs.form, loaded.data.train.inputs.columns])
             if key not in read:
                 with stage("reading the unlabelled data"):

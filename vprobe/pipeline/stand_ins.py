@@ -90,7 +90,7 @@ def stand_ins_named(given: Any, data: Data, plan: Plan, reader: DataReader) -> A
     elif isinstance(given, str | Path):
         ready = reader.read(str(given), columns=plan.columns if Path(given).is_file() else None)
     else:
-        ready = as_data(given, None, data.train.inputs.columns, has_names=True)
+        ready = as_data(given, None, data.train.inputs.columns, has_names=bool(data.class_names))
         ready = replace(ready, name="the stand-ins")
     examples = Examples(data.train.inputs.conformed(ready.train.inputs, ready.name), _numbered(ready, data))
     return ReadyMade(examples, is_held_out, (REAL_EXAMPLES,) if examples.fingerprint in data.fingerprints else ())
@@ -98,6 +98,8 @@ def stand_ins_named(given: Any, data: Data, plan: Plan, reader: DataReader) -> A
 
 def _numbered(ready: Data, data: Data) -> torch.Tensor:
     """A ready-made set's labels as the training data's class numbers."""
+    if not ready.class_names:
+        ready = replace(ready, class_names=tuple(map(str, range(int(ready.train.labels.max()) + 1))))
     order = data.class_names or tuple(map(str, range(int(data.train.labels.max()) + 1)))
     if strangers := [name for name in ready.class_names if name not in order]:
         raise InputError(

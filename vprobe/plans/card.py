@@ -18,8 +18,9 @@ from vprobe.data.numbering import parse_classes
 from vprobe.errors import InputError, UsageError, as_input_error, listed, unknown
 from vprobe.files import jsonable, read_text, write_atomically
 from vprobe.inputs.preprocess import DECODINGS, Preprocess, parse_decoding, parse_size
-from vprobe.notes import warn
 from vprobe.redaction import without_secrets
+
+MASK = "(left out, as it may be a secret)"
 
 _PATHS = ("checkpoint", "model", "init", "data", "train_indices", "tokenizer", "scaler")
 
@@ -106,6 +107,16 @@ def _refuse_repeats(node: Any) -> None:
             _refuse_repeats(value)
 
 
+def masked(facts: dict[str, Any]) -> dict[str, Any]:
+    """The facts as they may be shown or saved, with `MASK` for each of `model_args` that may hold a secret."""
+    if "model_args" not in facts:
+        return facts
+    arguments, safe = facts["model_args"], without_secrets(facts["model_args"])
+    return facts | {
+        "model_args": {name: value if safe.get(name) == value else MASK for name, value in arguments.items()}
+    }
+
+
 def card_beside(checkpoint: str) -> Path:
     """Where a checkpoint's own card lies."""
     return Path(f"{Path(checkpoint)}{CARD_SUFFIX}")
@@ -136,11 +147,7 @@ def write_card(facts: dict[str, Any], path: str | Path | None, flagged: Collecti
         raise UsageError(f"{path}: a card is known by its name. End that in {CARD_SUFFIX}.")
     if path == card_beside(checkpoint):
         facts = {name: value for name, value in facts.items() if name != "checkpoint"}
-    arguments = facts.get("model_args", {})
-    if without_secrets(arguments) != arguments:
-        facts = facts | {"model_args": without_secrets(arguments)}
-        warn("secret_left_out", f"{path} leaves out a secret of --model-args. Give all of them again with the card")
-    content = jsonable(_with_paths(facts, Path(), path.parent))
+    content = jsonable(_with_paths(masked(facts), Path(), path.parent))
     text = yaml.safe_dump(content, default_flow_style=None, sort_keys=False, allow_unicode=True)
     if path.exists() and read_text(path) not in ("", text):
         _refuse_loss(path, _facts_of(content, path), flagged)

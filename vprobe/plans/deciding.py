@@ -17,9 +17,9 @@ from vprobe.notes import Note, collected_notes, warn
 from vprobe.plans.building import without_tensors
 from vprobe.plans.fit import choose_order, is_clearly_less, is_near_chance
 from vprobe.plans.images import ImageSearch
-from vprobe.plans.plan import Plan, Source
+from vprobe.plans.plan import FactOrigin, Plan
 from vprobe.plans.scaling import FITTED_HERE, REMEDY
-from vprobe.plans.trials import FITS, MOST_MISMATCH, SAMPLE, Trial
+from vprobe.plans.trials import FITTING_ACCURACY, MOST_MISMATCH, SAMPLE, Trial
 from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.randomness import seeded
 
@@ -36,13 +36,13 @@ def decide(plan: Plan, candidates: list[Candidate], data: Data, stated: Order, d
         return decide_classes(_without_preprocessing(plan, data), model, data, stated)
     trials = [Trial(network, plan, data, device, stated) for network in candidates]
     with seeded("trials"), collected_notes() as notes:
-        choose = _choose_for_images if "preprocess" in data.train.inputs.settings else _choose_for_other_inputs
+        choose = _choose_for_images if "preprocess" in data.train.inputs.plan_facts else _choose_for_other_inputs
         trial, plan = choose(trials, plan)
         order = trial.order(plan.preprocessing, SAMPLE)
     network = trial.network
     if not plan.model:
-        source: Source = "trial" if network.guessed else "file"
-        plan = plan.decided(source, architecture=network.name, model_args=jsonable(network.args) or None)
+        source: FactOrigin = "trial" if network.guessed else "file"
+        plan = plan.with_found(source, architecture=network.name, model_args=jsonable(network.args) or None)
     return _with_order(replace(plan, notes=(*plan.notes, *notes)), data, order, trial.orders, stated)
 
 
@@ -92,7 +92,7 @@ def _choose_for_images(trials: list[Trial], plan: Plan) -> tuple[Trial, Plan]:
     best = search.likeliest()
     search.trial, flags = _choose_network(trials, best)
     _check(search.trial, best, flags + search.open_flags(best))
-    return search.trial, replace(plan, preprocess=search.stated).decided("trial", preprocess=asdict(best))
+    return search.trial, replace(plan, preprocess=search.stated).with_found("trial", preprocess=asdict(best))
 
 
 def _choose_for_other_inputs(trials: list[Trial], plan: Plan) -> tuple[Trial, Plan]:
@@ -157,7 +157,7 @@ def _check_wiring(trial: Trial, preprocess: Preprocess, flags: list[str]) -> Non
     """Refuse a guessed architecture that the data contradicts, and warn of one that it does not confirm."""
     network, classes = trial.network, len(trial.data.class_names)
     # A library's model whose every key has its own name needs only to be well above chance.
-    enough = (1 + 1 / classes) / 2 if network.is_from_library and not network.renamed else FITS
+    enough = (1 + 1 / classes) / 2 if network.is_from_library and not network.renamed else FITTING_ACCURACY
     if not network.guessed or trial.accuracy(preprocess) >= enough:
         return
     accuracy, mismatch = trial.accuracy(preprocess, SAMPLE), trial.mismatch(preprocess)
@@ -175,7 +175,7 @@ def _check_wiring(trial: Trial, preprocess: Preprocess, flags: list[str]) -> Non
             "  Name the code that builds it: --model FILE.py:CALLABLE\n"
             f"  If it is {network.name}, check --data, or insist with {insisting}."
         )
-    if network.renamed and accuracy < FITS:
+    if network.renamed and accuracy < FITTING_ACCURACY:
         warn(
             "unconfirmed_network",
             f"only its shapes show it to be {network.name}. If it got more right in training, give --model",
@@ -192,11 +192,11 @@ def _separates_classes(trial: Trial, preprocess: Preprocess) -> bool:
 def _with_order(plan: Plan, data: Data, order: Order, usual: list[Order], stated: Order) -> Plan:
     """The plan with this order of classes, and with a note if the model holds names that the data lacks."""
     if order == as_data_calls(stated, data):
-        return plan.decided("file", classes=order)
+        return plan.with_found("file", classes=order)
     are_numbers = all(name.lstrip("-").isdecimal() for name in data.class_names)
     are_placeholders = all(name.startswith("LABEL_") for name in stated)
     lacking = [name for name in order if name not in stated]
     if len(stated) == len(order) and lacking and not are_numbers and not are_placeholders:
         text = f"the model's classes ({listed(stated)}) lack {listed(lacking)}, so give --classes"
         plan = replace(plan, notes=(*plan.notes, Note("unknown_classes", text)))
-    return plan.decided("default" if order == usual[0] else "trial", classes=order)
+    return plan.with_found("default" if order == usual[0] else "trial", classes=order)

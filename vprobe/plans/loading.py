@@ -13,7 +13,7 @@ from vprobe.checkpoints.contents import SUFFIXES, Checkpoint, read_checkpoint
 from vprobe.checkpoints.hub import locate, with_hub_prefix
 from vprobe.checkpoints.initial import from_seed, from_weights
 from vprobe.checkpoints.recognition import Candidate, candidates
-from vprobe.checkpoints.tidying import tidied
+from vprobe.checkpoints.tidying import without_bookkeeping
 from vprobe.data.examples import Data
 from vprobe.data.numbering import Order, renumbered
 from vprobe.data.reader import DataReader
@@ -179,7 +179,7 @@ class PlanFiles:
         init = plan.init and read_checkpoint(locate(with_hub_prefix(plan.init, SUFFIXES)), None, plan.trust_code)
         as_trained = checkpoint.entries.get("architecture"), jsonable(checkpoint.model_args)
         if init:
-            loaded.began_from(self.candidates[0].model, tidied(init.weights)[0], str(plan.init))
+            loaded.began_from(self.candidates[0].model, without_bookkeeping(init.weights)[0], str(plan.init))
         elif loaded.record.run and (plan.architecture, plan.model_args) == as_trained:
             loaded.initial = partial(from_seed, checkpoint)
         options = digest([plan.head, init and init.sha256])

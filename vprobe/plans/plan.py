@@ -15,10 +15,9 @@ from vprobe.data.reader import DataReader
 from vprobe.errors import InputError, UsageError, listed
 from vprobe.inputs.preprocess import Preprocess
 from vprobe.notes import Note
-from vprobe.plans.card import Facts, write_card
-from vprobe.redaction import without_secrets
+from vprobe.plans.card import Facts, masked, write_card
 
-Source = Literal["flag", "card", "file", "trial", "default"]
+FactOrigin = Literal["flag", "card", "file", "trial", "default"]
 _NETWORK = ("architecture", "model")
 
 
@@ -35,7 +34,7 @@ class Plan(Facts):
         trust_code: Whether the checkpoint's own code may run.
     """
 
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, FactOrigin] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
     data_dir: str | None = None
     trust_code: bool = False
@@ -80,7 +79,7 @@ class Plan(Facts):
         values = {entry.name: getattr(self, entry.name) for entry in fields(Facts)}
         return {name: value for name, value in values.items() if value not in (None, {})}
 
-    def completed(self, source: Source, facts: Mapping[str, Any]) -> "Plan":
+    def completed(self, source: FactOrigin, facts: Mapping[str, Any]) -> "Plan":
         """The plan with what is still open taken from `facts`. What is settled stays."""
         new = {name: value for name, value in facts.items() if value is not None and name != "preprocess"}
         if self._has_other_network_than(new):
@@ -94,12 +93,12 @@ class Plan(Facts):
         plan = replace(self, **new, preprocess=self.preprocess | steps, sources=self.sources | sources)
         return replace(plan, model_args=arguments or plan.model_args)
 
-    def decided(self, source: Source, **facts: Any) -> "Plan":
+    def with_found(self, source: FactOrigin, **facts: Any) -> "Plan":
         """The plan with what trials found. A name that was given is spelled out, and keeps its source."""
         spelled_out = {name: facts[name] for name in ("architecture", "classes") if name in facts.keys() & self.facts()}
         return replace(self, **spelled_out).completed(source, facts)
 
-    def steps_not_from(self, source: Source) -> dict[str, Any]:
+    def steps_not_from(self, source: FactOrigin) -> dict[str, Any]:
         """The steps of preprocessing that have another source than this one."""
         return {name: value for name, value in self.preprocess.items() if self.sources[f"preprocess.{name}"] != source}
 
@@ -125,7 +124,7 @@ class Plan(Facts):
         return write_card(self.facts(), path, [name for name, source in self.sources.items() if source == "flag"])
 
     def __repr__(self) -> str:
-        facts = self.facts()
+        facts = masked(self.facts())
         facts |= {f"preprocess.{name}": value for name, value in facts.pop("preprocess", {}).items()}
         shown = [name for name in facts if name in self.sources and name not in ("checkpoint", "sha256")]
         rows = [f"  {name:26}{self.sources[name]:9}{_in_words(facts[name])}" for name in shown]
@@ -134,7 +133,7 @@ class Plan(Facts):
 
 def _in_words(value: object) -> str:
     if isinstance(value, Mapping):
-        return listed((f"{key}={item}" for key, item in without_secrets(value).items()), 12) or "none"
+        return listed((f"{key}={item}" for key, item in value.items()), 12) or "none"
     if isinstance(value, tuple):
         return listed(value, 12) or "none"
     return "none" if value is None else str(value)

@@ -17,6 +17,7 @@ from vprobe.data.numbering import natural_order
 from vprobe.data.reader import DataReader
 from vprobe.errors import InputError, NoData, UsageError, blaming
 from vprobe.files import digest
+from vprobe.inputs.preprocess import Preprocess
 from vprobe.models.tokenizing import trained_length
 from vprobe.plans.card import card_beside
 from vprobe.plans.deciding import contradicts, decide, refuse_missing_scaler
@@ -95,7 +96,7 @@ class Resolver:
         _add_best_and_last(groups)
         plans: dict[str, Plan] = {}
         for members in track(groups.values(), "working out the models' inputs", len(groups)):
-            plans |= self._decided(members)
+            plans |= self._plans_of_run(members)
         return [plans[file] for file in files if file in plans]
 
     def _files(self, paths: Iterable[str]) -> list[str]:
@@ -118,7 +119,13 @@ class Resolver:
             )
         if plan.data is None:
             raise NoData(f"{file} does not say what it was trained on. Give --data NAME or --data PATH.")
-        plan = self._with_tokenizer(self._with_zoo_classes(plan, checkpoint), checkpoint)
+        plan = self._with_zoo_classes(plan, checkpoint)
+        if checkpoint.estimator is not None:
+            plan.refuse_flags(OF_NETWORKS, "it is an estimator")
+        elif "tokenizer" not in plan.training_data(self.reader).train.inputs.plan_facts:
+            plan.refuse_flags(OF_TEXT, f"{plan.data} holds no sentences")
+        else:
+            plan = _with_tokenizer(plan, checkpoint)
         run = None if checkpoint.from_zoo else run_of(os.path.abspath(plan.name), plan.hparams or {})
         shapes = {name: getattr(value, "shape", None) for name, value in checkpoint.weights.items()}
         shared = {name: value for name, value in plan.facts().items() if name not in OWN_FACTS}
@@ -133,24 +140,13 @@ class Resolver:
             raise InputError(f"{CHANGED_DATA.format(plan.data)}, or name other data with --data.")
         return plan.completed("file", {"classes": data.class_names})
 
-    def _with_tokenizer(self, plan: Plan, checkpoint: Checkpoint) -> Plan:
-        if checkpoint.estimator is not None:
-            plan.refuse_flags(OF_NETWORKS, "it is an estimator")
-            return plan
-        if "tokenizer" not in plan.training_data(self.reader).train.inputs.settings:
-            plan.refuse_flags(OF_TEXT, f"{plan.data} holds no sentences")
-            return plan
-        plan = plan.completed("file", {"tokenizer": tokenizer_source(checkpoint)})
-        is_saved = plan.tokenizer is not None and Path(plan.tokenizer).is_dir()
-        return plan.completed("file", {"max_tokens": trained_length(Path(str(plan.tokenizer))) if is_saved else None})
-
-    def _decided(self, members: dict[str, Plan]) -> dict[str, Plan]:
+    def _plans_of_run(self, members: dict[str, Plan]) -> dict[str, Plan]:
         """The plans of one run. Its latest checkpoint decides for all, or else one of a few earlier ones."""
         latest_first = sorted(members.values(), key=_progress, reverse=True)
         errors: list[InputError] = []
         for decider in latest_first[:: math.ceil(len(members) / MOST_MEMBERS_TRIED)]:
             with blaming(decider.name, errors.append):
-                decided = self._decision(decider)
+                decided = self._run_trials(decider)
                 break
         else:
             others = (
@@ -163,7 +159,7 @@ class Resolver:
         for file, member in members.items():
             with blaming(member.name, self.on_error):
                 differs = member is not decider and self._differs(_applied(decided, member))
-                plans[file] = _applied(self._decision(member) if differs else decided, member)
+                plans[file] = _applied(self._run_trials(member) if differs else decided, member)
         return plans
 
     def _differs(self, plan: Plan) -> bool:
@@ -174,7 +170,7 @@ class Resolver:
         counts = [int(value) for name, value in files.checkpoint.weights.items() if "num_batches_tracked" in name]
         return contradicts(plan, files.candidates[0], files.data, max(counts, default=0), self.device)
 
-    def _decision(self, plan: Plan) -> Plan:
+    def _run_trials(self, plan: Plan) -> Plan:
         """The plan with nothing left open. Its notes are only those of the trials, which hold for its whole run."""
         plan = replace(plan, notes=())
         if plan.checkpoint is None:
@@ -182,7 +178,7 @@ class Resolver:
         files = PlanFiles(plan, self.reader)
         checkpoint, data = files.checkpoint, files.data
         is_users_network = not checkpoint.from_zoo and checkpoint.estimator is None
-        may_lack_scaler = plan.scaler is None and "scaler" in data.train.inputs.settings and is_users_network
+        may_lack_scaler = plan.scaler is None and "scaler" in data.train.inputs.plan_facts and is_users_network
         if may_lack_scaler:
             refuse_saved_scaler(checkpoint.folder)
         plan = decide(plan, files.candidates, data, stated_classes(checkpoint), self.device)
@@ -197,11 +193,20 @@ def _applied(decided: Plan, member: Plan) -> Plan:
     return replace(decided, **own, sources=member.sources | decided.sources, notes=(*member.notes, *decided.notes))
 
 
+def _with_tokenizer(plan: Plan, checkpoint: Checkpoint) -> Plan:
+    """The plan with the tokenizer that was saved with a checkpoint, and the length at which that cut texts."""
+    plan = plan.completed("file", {"tokenizer": tokenizer_source(checkpoint)})
+    is_saved = plan.tokenizer is not None and Path(plan.tokenizer).is_dir()
+    return plan.completed("file", {"max_tokens": trained_length(Path(str(plan.tokenizer))) if is_saved else None})
+
+
 def of_embeddings(plan: Plan) -> Plan:
     """The plan of data that comes with no checkpoint, and so is taken for stored embeddings."""
     if plan.architecture or plan.model:
         raise UsageError("no checkpoint is given for the model. Name one, or a folder of them.")
-    plan.refuse_flags([*OF_NETWORKS, "head", "model_args", "scaler"], "stored embeddings have no model")
+    plan.refuse_flags([*OF_NETWORKS, "head", "model_args"], "stored embeddings have no model")
+    if plan.preprocessing != Preprocess() or plan.scaler not in (None, "none"):
+        raise UsageError("stored embeddings are taken as they are. Leave out --scaler and the flags of images.")
     return plan
 
 

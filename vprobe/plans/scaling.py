@@ -27,7 +27,7 @@ def scaling_of(scaler: str | None, data: Data) -> Callable[[Inputs], Tensors] | 
     """The function from rows to a model's inputs that --scaler names, if it names one."""
     if scaler is None or scaler == "none":
         return None
-    if "scaler" not in data.train.inputs.settings:
+    if "scaler" not in data.train.inputs.plan_facts:
         raise InputError(f"--scaler is for the features of a table, and {data.name} has none. Leave it out.")
     transform = (_users if is_users_scaler(scaler) else _fitted_here)(scaler, data.train.inputs)
 

@@ -11,32 +11,32 @@ from vprobe.checkpoints.contents import CARD_SUFFIX, SUFFIXES, Checkpoint
 from vprobe.checkpoints.hub import with_hub_prefix
 from vprobe.checkpoints.stated import stated_preprocess
 from vprobe.data.loading import check_data_name
-from vprobe.errors import InputError, UsageError, as_input_error, unknown
+from vprobe.errors import InputError, UsageError, as_input_error, listed, unknown
 from vprobe.files import jsonable
 from vprobe.inputs.preprocess import Preprocess, parse_decoding, parse_normalization, parse_size
 from vprobe.models.fitted import features_of
 from vprobe.notes import collected_notes
-from vprobe.plans.card import Facts, card_beside, checked_facts, read_card
+from vprobe.plans.card import MASK, Facts, card_beside, checked_facts, read_card
 from vprobe.plans.plan import Plan
 
 PathLike = str | os.PathLike[str]
 # The flags of `vprobe measure` that describe a model and its data, by their names with _ for -.
 Flags = Mapping[str, Any]
 
-_ONLY_ON_CARDS = {"checkpoint", "sha256", "architecture", "features", "label_noise", "preprocess", "hparams"}
+_NO_FLAGS = {"checkpoint", "data", "sha256", "architecture", "features", "label_noise", "preprocess", "hparams"}
 _ONLY_FLAGS = {"arch", "trust_code", "data_dir", "normalize", "input_size", "crop", "interpolation", "decode"}
-_FLAGS = (Facts.__annotations__.keys() - _ONLY_ON_CARDS) | _ONLY_FLAGS
+_FLAGS = (Facts.__annotations__.keys() - _NO_FLAGS) | _ONLY_FLAGS
 
 
 def plan_of_flags(data: PathLike | None, flags: Flags | None) -> Plan:
     """What holds for every checkpoint of a call. All that can be checked without reading one is checked."""
+    for name in (flags or {}).keys() - _FLAGS:
+        raise UsageError(unknown("flag", name, _FLAGS))
     given: dict[str, Any] = {
         name: os.fspath(value) if isinstance(value, os.PathLike) else value
         for name, value in {**(flags or {}), "data": data}.items()
         if value is not None
     }
-    for name in given.keys() - _FLAGS:
-        raise UsageError(unknown("flag", name, _FLAGS))
     for first, second in (("arch", "model"), ("train_size", "train_indices")):
         if first in given and second in given:
             raise UsageError(f"give --{first} or --{second}, not both.".replace("_", "-"))
@@ -66,6 +66,8 @@ def _popped_steps(given: dict[str, Any]) -> dict[str, Any]:
 def stated_plan(path: str, flagged: Plan) -> tuple[Plan, Checkpoint]:
     """The plan of a checkpoint or a card, in which what no one states stays open; and the checkpoint itself."""
     plan = _with_card(with_hub_prefix(path, SUFFIXES), flagged)
+    if lacking := [name for name, value in (plan.model_args or {}).items() if value == MASK]:
+        raise InputError(f"{path}: its card leaves out {listed(lacking)}. Give --model-args again, or edit the card.")
     with collected_notes() as notes:
         checkpoint = plan.read_checkpoint()
     if plan.sha256 not in (None, checkpoint.sha256):

@@ -35,7 +35,7 @@ BATCH = 32
 # Images up to this side are often trained on with padded crops.
 SMALL_SIDE = 64
 # A model fits its training set from this accuracy on.
-FITS = 0.9
+FITTING_ACCURACY = 0.9
 # On 28 public CIFAR-10 networks the mean mismatch was at most 0.26, and 0.45 or more in each wrong architecture.
 MOST_MISMATCH = 0.35
 

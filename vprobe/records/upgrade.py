@@ -54,6 +54,11 @@ def weights_without_origin(path: str | None, sha256: str | None, file: Path) -> 
     return [FileMark(place, sha256)] if f"-{digest(place, 6)}-" in file.name else []
 
 
+def are_comparable(first: Identity, second: Identity) -> bool:
+    """Whether two identities were hashed in the same way."""
+    return first.scheme == second.scheme
+
+
 def same_without_identity(losses: Iterable[tuple[float, float]]) -> bool:
     """Whether two records whose hashes cannot be compared are of the same code, as their pairs of losses show."""
     return all(math.isclose(one, other, rel_tol=1e-3, abs_tol=1e-6) for one, other in losses)

@@ -187,7 +187,7 @@ class Ranking(list[Ranked]):
         if not self.check.passed:
             return "the self-check failed"
         if not self.has_one_training_set:
-            return "their training data or columns differ. Rank the estimators of one table together, from their files"
+            return "they were measured on different training data or columns. Rank together those that share a data set"
         return "each seems to be run wrongly" if self[0].is_measured_wrongly else None
 
     def verdict(self) -> str:

@@ -20,7 +20,7 @@ from vprobe.standins.making import StandIns
 from vprobe.standins.pool import Pool
 from vprobe.standins.scoring import Tally
 
-FEWEST_EXAMPLES, MOST_EXAMPLES, MOST_CLASSES, STAND_INS = 150, 4000, 100, 2000
+FEWEST_EXAMPLES, MOST_CHECKED, MOST_CLASSES, STAND_INS = 150, 4000, 100, 2000
 # Pilots whose real difference is under this many standard errors have no known order.
 CLEAR_DIFFERENCE = 1.5
 FEWEST_PAIRS = 10
@@ -45,7 +45,7 @@ class SelfCheck:
     def __init__(self, pool: Pool) -> None:
         labels, groups = pool.labels, pool.groups
         largest = labels.bincount().argsort(descending=True, stable=True)[:MOST_CLASSES]
-        chosen = torch.isin(labels, largest).nonzero()[:MOST_EXAMPLES, 0]
+        chosen = torch.isin(labels, largest).nonzero()[:MOST_CHECKED, 0]
         sides = torch.randperm(int(groups.max()) + 1, generator=generator_for("halves"))[groups[chosen]] % 2
         self.examples = len(groups[chosen].unique())
         self._classes = labels[chosen].unique()

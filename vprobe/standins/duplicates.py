@@ -76,17 +76,17 @@ def _are_dense(counts: Tensor, spacings: Tensor, labels: Tensor) -> bool:
     return bool(counts.max() > counts.min() and correlation < -STANDARD_ERRORS * standard_error)
 
 
-def blends_among(sketches: Tensor, labels: Tensor) -> Tensor:
+def smote_rows_among(sketches: Tensor, labels: Tensor) -> Tensor:
     """Whether SMOTE made each row. It leaves the largest class alone, so some large class must be free of blends."""
-    may_be_blend = torch.stack([_is_unique(column) for column in sketches.T]).sum(0) >= FEWEST_NEW_ENTRIES
+    may_be_smote = torch.stack([_is_unique(column) for column in sketches.T]).sum(0) >= FEWEST_NEW_ENTRIES
     classes = [(labels == label).nonzero()[:, 0] for label in labels.unique()]
-    found = [members[_blends_in_class(sketches[members], may_be_blend[members])] for members in classes]
+    found = [members[_smote_rows_in_class(sketches[members], may_be_smote[members])] for members in classes]
     sizes = torch.tensor([len(members) for members in classes])
     is_oversampled = torch.tensor([len(own) for own in found]) > LEAST_SHARE * sizes
-    is_blend = torch.zeros(len(labels), dtype=torch.bool)
+    is_smote = torch.zeros(len(labels), dtype=torch.bool)
     if (~is_oversampled & (sizes >= sizes.max() / 2)).any():
-        is_blend[torch.cat(found)] = True
-    return is_blend & is_oversampled[labels.unique(return_inverse=True)[1]]
+        is_smote[torch.cat(found)] = True
+    return is_smote & is_oversampled[labels.unique(return_inverse=True)[1]]
 
 
 def _is_unique(column: Tensor) -> Tensor:
@@ -94,15 +94,15 @@ def _is_unique(column: Tensor) -> Tensor:
     return counts[places] == 1
 
 
-def _blends_in_class(rows: Tensor, may_be_blend: Tensor) -> Tensor:
+def _smote_rows_in_class(rows: Tensor, may_be_smote: Tensor) -> Tensor:
     """Whether each row of one class is a blend. As some are taken out, the ends of longer lines come within reach."""
-    is_blend = torch.zeros_like(may_be_blend)
-    while (open_rows := (may_be_blend & ~is_blend).nonzero()[:, 0]).numel():
-        is_between = torch.cat([_lie_between(rows[block], rows[~is_blend]) for block in open_rows.split(BLOCK)])
+    is_smote = torch.zeros_like(may_be_smote)
+    while (open_rows := (may_be_smote & ~is_smote).nonzero()[:, 0]).numel():
+        is_between = torch.cat([_lie_between(rows[block], rows[~is_smote]) for block in open_rows.split(BLOCK)])
         if not is_between.any():
             break
-        is_blend[open_rows[is_between]] = True
-    return is_blend
+        is_smote[open_rows[is_between]] = True
+    return is_smote
 
 
 def _lie_between(rows: Tensor, others: Tensor) -> Tensor:

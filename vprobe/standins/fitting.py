@@ -15,7 +15,7 @@ from vprobe.standins.checking import STAND_INS, SelfCheck
 from vprobe.standins.likeness import Likeness
 from vprobe.standins.making import SOURCE_LABEL_ODDS, StandIns, make, ready_made
 from vprobe.standins.pool import NEAR_GENERATORS, Pool
-from vprobe.standins.sampling import FEW_DUPLICATES, MOST_EXAMPLES, pool_of, without_artificial_duplicates
+from vprobe.standins.sampling import FEW_DUPLICATES, MOST_STAND_INS, pool_of, without_artificial_duplicates
 from vprobe.standins.teacher import may_have_teacher
 
 # Raise it when stand-ins or their check change. It is the version of the measures that use them.
@@ -48,7 +48,7 @@ class StandInFitter:
 
     def __init__(self, train: Examples, preparation: Preparation) -> None:
         self._train = train
-        self._sample = train.sample(MOST_EXAMPLES, "stand-ins")
+        self._sample = train.sample(MOST_STAND_INS, "stand-ins")
         self._coding = self._sample.inputs.coding(preparation)
         self.checked: dict[str, Checks] = {}
 

@@ -14,7 +14,7 @@ from vprobe.standins.pool import Pool
 
 MOST_DISTINGUISHABLE = 0.7
 PROBE_TEST_SHARE = 0.25
-MOST_EXAMPLES, MOST_CLASSES = 2000, 20
+MOST_PROBED, MOST_CLASSES = 2000, 20
 PROBE_WIDTH, PROBE_STEPS, PROBE_BATCH, PROBE_LR = 128, 200, 64, 3e-3
 
 
@@ -24,7 +24,7 @@ class Likeness:
     def __init__(self, pool: Pool) -> None:
         largest = pool.labels.bincount().argsort(descending=True, stable=True)[:MOST_CLASSES]
         positions = torch.isin(pool.labels, largest).nonzero()[:, 0]
-        positions = positions[torch.randperm(len(positions), generator=generator_for("trials"))[:MOST_EXAMPLES]]
+        positions = positions[torch.randperm(len(positions), generator=generator_for("trials"))[:MOST_PROBED]]
         self.pool = pool.part(positions).reduced()
         self._distinguishability: dict[str, float] = {}
 

@@ -194,7 +194,7 @@ class Pool:
         """For text, a linear model on word counts with its real accuracy."""
         return None
 
-    def blends(self) -> Tensor:
+    def smote_rows(self) -> Tensor:
         """Whether each example was blended from two others by oversampling. Only rows of a table can be."""
         return torch.zeros(len(self), dtype=torch.bool)
 

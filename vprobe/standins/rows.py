@@ -11,7 +11,7 @@ from vprobe.data.examples import Examples
 from vprobe.inputs.base import Coding, Tensors
 from vprobe.inputs.batch import Batch
 from vprobe.runtime.randomness import generator_for
-from vprobe.standins.duplicates import blends_among
+from vprobe.standins.duplicates import smote_rows_among
 from vprobe.standins.neighbours import BLOCK, NEAREST
 from vprobe.standins.pool import Pool, one_hot_groups
 
@@ -89,8 +89,8 @@ class RowPool(Pool):
         fields = {name: parts[name].reshape(-1, *form.shape[1:]).to(form.dtype) for name, form in forms.items()}
         return super().compact(Batch(fields, self._example.positional))
 
-    def blends(self) -> Tensor:
-        return blends_among(self.sketches, self.labels)
+    def smote_rows(self) -> Tensor:
+        return smote_rows_among(self.sketches, self.labels)
 
     def duplicates_by_chance(self) -> int:
         """How many rows repeat others once each unit is shuffled by itself."""

@@ -11,7 +11,8 @@ from vprobe.standins.pool import Pool
 from vprobe.standins.rows import RowPool, are_rows
 from vprobe.standins.tokens import TokenPool
 
-MOST_EXAMPLES = 15_000
+# The pool holds as many examples, so that each stand-in can have a source of its own.
+MOST_STAND_INS = 15_000
 # A sequence is left out if it is longer than this, and than so many medians. All in its batch would be padded to it.
 LONG, MOST_MEDIANS = 10_000, 100
 FEW_DUPLICATES = 0.05
@@ -36,12 +37,12 @@ def pool_of(sample: Examples, coding: Coding) -> Pool:
 
 
 def without_artificial_duplicates(pool: Pool) -> Pool:
-    """The pool without blends, and with one example for each label of those that a join or oversampling copied.
+    """The pool without SMOTE's rows, and with one example for each label of those that a join or oversampling copied.
 
     Duplicates that arose by nature, or that are few, all stay, and share a group.
     """
-    if (is_blend := pool.blends()).any():
-        pool = pool.part((~is_blend).nonzero()[:, 0])
+    if (is_smote := pool.smote_rows()).any():
+        pool = pool.part((~is_smote).nonzero()[:, 0])
     groups, are_dense = duplicates_among(pool.sketches, pool.labels, pool.has_near_duplicates)
     kept = firsts_of(groups + len(groups) * pool.labels)
     duplicates = len(pool) - len(kept)

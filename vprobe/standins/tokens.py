@@ -21,7 +21,7 @@ OF_TOKENS = "-tokens"
 
 
 class TokenPool(Pool):
-    """A pool of sentences. Any made-up one is easy to tell, and being told less has not meant a better order."""
+    """A pool of sentences. Its stand-ins are always easy to tell from real text, so that gives no warning."""
 
     generators = ("reframe", "mix", "unfamiliar")
     usual_generator = "reframe"

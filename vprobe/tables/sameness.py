@@ -33,7 +33,7 @@ def same_computation(first: Record, second: Record) -> bool:
     """Whether two records of one model had the same code, data, head and preprocessing."""
     if _setup(first) != _setup(second):
         return False
-    if first.identity and second.identity and first.identity.scheme == second.identity.scheme:
+    if first.identity and second.identity and upgrade.are_comparable(first.identity, second.identity):
         return first.identity.computation() == second.identity.computation()
     fits = [(first.test, second.test)] + ([(first.train, second.train)] if first.quick == second.quick else [])
     return upgrade.same_without_identity((one.loss, other.loss) for one, other in fits if one and other)
