@@ -12,6 +12,7 @@ from catboost import CatBoostClassifier
 from hypothesis import given
 from hypothesis import strategies as st
 from lightgbm import LGBMClassifier
+from PIL import Image
 from pyarrow import Table, parquet
 from scipy.sparse import csr_matrix
 from sklearn.compose import make_column_transformer
@@ -29,7 +30,7 @@ from torch import nn
 from xgboost import XGBClassifier
 
 import vprobe
-from tests.made import accuracy_in_memory, blobs
+from tests.made import accuracy_in_memory, blobs, save_folders
 
 LOADER = "import joblib\ndef load(path): return joblib.load(path)"
 DRAW = np.random.default_rng(0)
@@ -347,3 +348,68 @@ def test_two_trees_that_both_memorize_are_two_models():
     x, labels = np.stack([NOISE, NOISE**2, PLACE], 1), np.arange(140) % 2
     trees = [RandomForestClassifier(1, bootstrap=False, random_state=seed).fit(x, labels) for seed in (0, 1)]
     assert len({vprobe.measure(tree, (x, labels), measures=[]).identity.weights for tree in trees}) == 2
+
+
+@pytest.mark.parametrize("scaler", ["standard", "own.py:scaler", "own.py:scaled"])
+@pytest.mark.parametrize("scalers_order", ["abc", "bca"])
+def test_a_scaler_keeps_the_order_of_an_estimators_columns(scaler, scalers_order):
+    table = pd.DataFrame({"a": 100 * NOISE, "b": PLACE, "c": NOISE**2})
+    labels = (NOISE + PLACE / PLACE.max() > 0.5).astype(int)
+    fitted = StandardScaler().fit(table[list(scalers_order)])
+    scaled = pd.DataFrame(fitted.transform(table[list(scalers_order)]), columns=list(scalers_order))[list("cab")]
+    model = LogisticRegression().fit(scaled, labels)
+    table.assign(label=labels).to_csv("rows.csv", index=False)
+    joblib.dump(fitted, "fitted.bin")
+    joblib.dump(model, "m.joblib")
+    code = "from joblib import load\ndef scaler(): return load('fitted.bin')\ndef scaled(rows):\n"
+    in_own_order = f" return scaler().set_output(transform='pandas').transform(rows[{list(scalers_order)}])"
+    Path("own.py").write_text(code + in_own_order)
+    [record] = vprobe.measure_files("m.joblib", "rows.csv", {"model": "own.py:load", "scaler": scaler}, measures="none")
+    assert record.train.loss == pytest.approx(log_loss(labels, model.predict_proba(scaled)), abs=1e-5)
+
+
+def test_an_estimator_that_was_fitted_on_scaled_features_is_asked_for_its_scaler():
+    table, labels = pd.DataFrame({"a": 500 + 100 * NOISE, "b": PLACE}), (NOISE > 0).astype(int)
+    table.assign(label=labels).to_csv("rows.csv", index=False)
+    assert accuracy_from("rows.csv", RandomForestClassifier(5).fit(table, labels)) > 0.95
+    forest = RandomForestClassifier(5).fit(StandardScaler().fit_transform(table), labels)
+    with pytest.raises(vprobe.InputError, match="seems to take scaled features"):
+        accuracy_from("rows.csv", forest)
+
+
+def as_words(rows):
+    return rows.astype(str).fillna("nan")
+
+
+@pytest.mark.parametrize("codes", [PLACE % 3, PLACE % 3 > 0], ids=["whole", "truth"])
+def test_an_empty_cell_changes_the_type_of_no_other_cell(codes):
+    table, labels = pd.DataFrame({"a": codes, "b": PLACE % 2}), (PLACE % 3 > 0).astype(int)
+    steps = FunctionTransformer(as_words), OneHotEncoder(handle_unknown="ignore"), LogisticRegression()
+    model = make_pipeline(*steps).fit(table, labels)
+    test = table.astype(object).mask(np.eye(len(table), 2, dtype=bool))
+    Path("set").mkdir()
+    for name, rows in (("train", table), ("test", test)):
+        rows.assign(label=labels).to_csv(f"set/{name}.csv", index=False)
+    joblib.dump(model, "m.joblib")
+    Path("own.py").write_text("from joblib import load")
+    [record] = vprobe.measure_files("m.joblib", "set", {"model": "own.py:load"}, measures="none")
+    assert record.test.loss == pytest.approx(log_loss(labels, model.predict_proba(test)), abs=1e-5)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_minus_one_is_a_class_where_the_model_has_an_output_for_it(classes):
+    table, labels = pd.DataFrame({"a": PLACE % classes + NOISE / 2}), PLACE % classes
+    model = LogisticRegression().fit(table, labels)
+    table.assign(label=np.array([-1, 1] if classes == 2 else [-1, 0, 1])[labels]).to_csv("rows.csv", index=False)
+    assert accuracy_from("rows.csv", model) == pytest.approx(model.score(table, labels))
+
+
+def flattened(images):
+    return images.reshape(len(images), -1)
+
+
+def test_image_files_reach_an_estimator_as_pillow_reads_them():
+    files = sorted(save_folders(Path("set")).glob("train/*/*.png"))
+    images, labels = np.stack([np.asarray(Image.open(file)) for file in files]), [file.parent.name for file in files]
+    model = make_pipeline(FunctionTransformer(flattened), RandomForestClassifier(5)).fit(images, labels)
+    assert accuracy_from("set", model) == model.score(images, labels) > 0.9

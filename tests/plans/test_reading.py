@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 import vprobe
-from tests.made import blobs, fitted, json_lines, record
+from tests.made import blobs, fitted, json_lines, record, small_mlp
 from tests.plans.project import HALF, IMAGES, LABELS, loss_of, weights
 from vprobe.checkpoints.contents import read_checkpoint
 from vprobe.checkpoints.stated import stated_preprocess
@@ -178,3 +178,20 @@ def test_the_epoch_at_which_each_run_stopped_does_not_break_up_a_grid():
     grid = [record(i, i / 50, {"m": i}, {"a": i % 2, "b": i // 2, "epoch": 10 + i}) for i in range(6)]
     run = [record(i, i / 50, {"m": i}, {"epoch": i, "step": 9 * i}) for i in range(6)]
     assert [list(vprobe.correlate(each).overall.design.values) for each in (grid, run)] == [["a", "b"], ["epoch"]]
+
+
+def test_arguments_that_would_do_nothing_are_refused(cli):
+    torch.save(small_mlp(), "whole.pt")
+    x, y = blobs()
+    np.savez("d.npz", x=x, y=y)
+    calls = {
+        "--model-args": lambda: vprobe.resolve("whole.pt", "d.npz", {"trust_code": True, "model_args": {"width": 2}}),
+        "--tokenizer": lambda: vprobe.resolve("whole.pt", "d.npz", {"trust_code": True, "tokenizer": "words"}),
+        "--crop": lambda: vprobe.resolve("whole.pt", "d.npz", {"input_size": "8x8", "crop": 0.5}),
+        "unknown flag 'data'": lambda: vprobe.resolve("whole.pt", "d.npz", {"data": "d.npz"}),
+        "flags": lambda: vprobe.stand_ins((x, y), flags={"train_size": 50}),
+        "init": lambda: vprobe.measure(lambda inputs: inputs[:, :3], (x, y), init=small_mlp()),
+    }
+    for named, call in calls.items():
+        with pytest.raises(vprobe.InputError, match=named):
+            call()

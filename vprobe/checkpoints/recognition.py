@@ -73,6 +73,8 @@ def candidates(
     with seeded("building"):
         if model is not None:
             return [Candidate(model, *build_own(checkpoint, model, model_args))]
+        if model_args and arch is None and (checkpoint.module is not None or is_pretrained(checkpoint)):
+            raise InputError("it describes its own model, so --model-args would do nothing. Leave that out.")
         pickled = getattr(checkpoint.module, "original_name", type(checkpoint.module).__name__)
         if checkpoint.module is not None and arch in (None, pickled):
             return [Candidate(pickled, checkpoint.module)]

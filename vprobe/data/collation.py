@@ -30,7 +30,7 @@ def inputs_and_labels(batch: Any) -> tuple[Batch, Any]:
     ):
         return _in_order(batch[0]), batch[1]
     if not isinstance(batch, tuple | list) or len(batch) < 2 or not _tensors_in(batch[0]):
-        raise InputError("each example must be (input tensor, label). Add a transform that makes tensors.")
+        raise InputError("each example must be (input tensor, label). Make the inputs tensors, or one array.")
     if isinstance(batch[0], Mapping):
         inputs, labels = Batch(main_first(_tensors_in(batch[0])), 0), batch[1]
     else:

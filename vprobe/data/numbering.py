@@ -36,13 +36,14 @@ def renumbered(data: Data, order: Order) -> Data:
 def usual_orders(data: Data, outputs: int, stated: Sequence[str], insist: bool) -> list[Order]:
     """The order that is `stated`, if it names the data's classes. Else the usual orders, the likeliest first."""
     order = as_data_calls(stated, data)
-    lacking = [name for name in data.class_names if name not in (*order, UNLABELLED)]
+    has_output_for_all = len(data.class_names) == outputs and (not insist or outputs == 2)
+    names = [name for name in data.class_names if name != UNLABELLED or has_output_for_all]
+    lacking = [name for name in names if name not in order]
     if not lacking and (len(order) == outputs or (insist and len(order) < outputs)):
         return [order]
     if insist:
         cause = f"lacks {listed(map(repr, lacking))}" if lacking else f"has {len(stated)} names, and the head {outputs}"
         raise InputError(f"--classes {cause}. List every class once, in the order of the model's outputs.")
-    names = [name for name in data.class_names if name != UNLABELLED or len(data.class_names) == outputs]
     # A fine-tuned model may have kept the head that it came with.
     orders = [
         order for order in _orders(data, names) if len(order) == outputs or len(order) < IMAGENET_CLASSES == outputs

@@ -95,6 +95,8 @@ def _label(frame: Frame, named: str | None, columns: list[str]) -> str:
 
 def _likely_label(frame: Frame, columns: list[str]) -> str:
     """The column with a label's name; or else the one of short, repeated words; or else the number beside a text."""
+    if not columns:
+        raise InputError(f"{frame.origin}: every column is an input or is dropped. Name the label with --label.")
     if len(columns) == 1:
         return columns[0]
     lower = {name.lower(): name for name in columns}

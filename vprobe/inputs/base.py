@@ -22,6 +22,8 @@ CELLS_IN_A_LINE = 12
 CPU = torch.device("cpu")
 # A user's generator of stand-ins, from inputs and their labels to new inputs.
 OwnGenerator = Callable[[Any, Tensor], Any]
+# The categories that each of a model's encoders knows of a column, with that column's name if it has one.
+Categories = list[tuple[str | None, set[Any]]]
 
 
 class Tidying(IntEnum):
@@ -148,6 +150,14 @@ class Inputs(ABC):
         """The same rows with these columns of the table. Inputs without columns stay as they are."""
         return self
 
+    def in_order(self, names: Sequence[str]) -> Self:
+        """A table with its columns in the order of a model's names for them, if there are any."""
+        return self
+
+    def blocks(self, size: int) -> Sequence[Tensor]:
+        """All of the positions, in blocks of at most `size` that a model is given together."""
+        return torch.arange(len(self)).split(size)
+
     def matrix(self) -> np.ndarray:
         """Rows of features as float64."""
         raise InputError(f"{self.form} are no rows of features.")
@@ -168,7 +178,7 @@ class Inputs(ABC):
 
     def passed_to(self, function: Callable[..., Any], size: int) -> Iterator[tuple[Tensor, Any]]:
         """Call a function on blocks of the plain inputs. It yields each block's positions and result."""
-        for positions in torch.arange(len(self)).split(size):
+        for positions in self.blocks(size):
             yield positions, function(self.take(positions).plain())
 
     def indexed_like(self, sources: Self) -> Self:
@@ -183,8 +193,11 @@ class Inputs(ABC):
         """A table with its text tidied. It is the very same object if that changes nothing."""
         return self
 
-    def check_words(self, categories: list[tuple[str | None, set[Any]]]) -> None:  # noqa: B027
-        """Refuse a file's cell that is written as one of an encoder's categories, but is read as something else."""
+    def check_words(self, categories: Categories, are_alike: Callable[[Any, Any], bool] | None = None) -> None:  # noqa: B027
+        """Refuse a file's cell that is written as one of an encoder's categories, but is read as something else.
+
+        It passes if `are_alike` says that the model takes some rows alike with such cells as read and as written.
+        """
 
     def bad_cell(self, is_taken: Callable[[Any], bool]) -> str | None:
         """Where the first cell is that a model fails on, if one is to blame."""

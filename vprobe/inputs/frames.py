@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -140,6 +141,17 @@ class Frame:
                 columns[name] = self._typed_like(own, training.cells[name])
         cells = pd.DataFrame(columns, self.cells.index)
         return replace(self, cells=cells, given_names=training.given_names, reread=None, training=training)
+
+    @cached_property
+    def widened(self) -> dict[str, tuple[Any, np.ndarray]]:
+        """Columns that are floats here and whole in training, each with that type and the cells that fit it."""
+        found = {}
+        for name, like in self.training.cells.items() if self.training else ():
+            if name in self.cells and like.dtype.kind in "biu" and self.cells[name].dtype.kind == "f":
+                numbers = self.cells[name].to_numpy(float, na_value=np.nan)
+                with np.errstate(invalid="ignore"):
+                    found[name] = like.dtype, numbers.astype(like.dtype.type) == numbers
+        return found
 
     def _typed_like(self, name: str, like: pd.Series) -> pd.Series:
         column = self.cells[name]

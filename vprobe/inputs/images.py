@@ -26,6 +26,7 @@ class Images(Inputs):
     Attributes:
         usual_size: The size for a network that takes images as they are stored.
         held_as: An empty array with the type and the axes of the user's, which is how an estimator gets them.
+            Without it, an estimator gets them as Pillow reads them.
     """
 
     store: ImageStore
@@ -65,7 +66,7 @@ class Images(Inputs):
     def plain(self) -> Any:
         pixels, like = self.pixels(Preprocess()).numpy(), self.held_as
         if like is None:
-            return pixels
+            return pixels[:, 0] if pixels.shape[1] == 1 else pixels.transpose(0, 2, 3, 1)
         if pixels.dtype.kind != like.dtype.kind:
             pixels = pixels / 255 if like.dtype.kind == "f" else (pixels * 255).round()
         if like.ndim == 3:

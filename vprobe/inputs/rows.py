@@ -12,7 +12,17 @@ from torch import Tensor
 
 from vprobe.errors import InputError, listed
 from vprobe.files import digest
-from vprobe.inputs.base import CELLS_IN_A_LINE, Coding, Inputs, NotNumbers, OwnGenerator, Preparation, Tensors, Tidying
+from vprobe.inputs.base import (
+    CELLS_IN_A_LINE,
+    Categories,
+    Coding,
+    Inputs,
+    NotNumbers,
+    OwnGenerator,
+    Preparation,
+    Tensors,
+    Tidying,
+)
 from vprobe.inputs.batch import Batch
 from vprobe.inputs.frames import Frame
 from vprobe.inputs.tensors import Array
@@ -51,6 +61,19 @@ class Rows(Inputs):
         features = tuple(name for name in self.frame.cells if name in wanted)
         return self if features in ((), self.features) else replace(self, features=features)
 
+    def in_order(self, names: Sequence[str]) -> Self:
+        features = tuple(self.frame.called(name, "it lacks a column") for name in names)
+        return replace(self, features=features) if features else self
+
+    def blocks(self, size: int) -> Sequence[Tensor]:
+        """Blocks in which a cell that does not fit the training table's type changes the type of no other cell."""
+        masks = [fits[self.rows.numpy()] for _, fits in self.frame.widened.values()]
+        if not masks:
+            return super().blocks(size)
+        kinds = torch.tensor(np.stack(masks, 1)).unique(dim=0, return_inverse=True)[1]
+        groups = kinds.argsort(stable=True).split(kinds.bincount().tolist())
+        return [block for group in groups for block in group.split(size)]
+
     def hashed(self) -> bytes:
         """A hash of the numbers in float32, and of the words in the columns that hold no numbers."""
         columns: list[np.ndarray] = []
@@ -76,6 +99,9 @@ class Rows(Inputs):
     def plain(self) -> pd.DataFrame:
         frame, rows = self.frame, self.rows.numpy()
         cells = frame.cells.iloc[rows, frame.cells.columns.get_indexer(self.features)].copy()
+        for name, (dtype, fits) in frame.widened.items():
+            if name in cells and fits[rows].all():
+                cells[name] = cells[name].astype(dtype)
         for name in self._tidied_columns():
             cells[name] = frame.column(name, self.tidying).iloc[rows]
         index = pd.RangeIndex(len(rows)) if frame.given_index is None else frame.given_index[rows]
@@ -148,20 +174,31 @@ class Rows(Inputs):
             cells.isetitem(place, cells.iloc[np.roll(np.arange(len(cells)), 1), place].set_axis(cells.index))
         return self.holding(cells, self.frame.origin).indexed_like(self)
 
-    def check_words(self, categories: list[tuple[str | None, set[Any]]]) -> None:
+    def check_words(self, categories: Categories, are_alike: Callable[[Any, Any], bool] | None = None) -> None:
         for name in self.features if self.frame.reread else ():
-            column = self.frame.column(name, self.tidying)
-            own = [known for of, known in categories if of is not None and of.strip() == name]
-            # An encoder that does not name its columns may be another column's, unless this one holds words.
-            unnamed = [known for of, known in categories if of is None and column.dtype.kind == "O"]
-            if known := set().union(*own, *unnamed):
-                written = self.frame.written(name).str.strip()
-                lost = written[written.isin(known - {""}) & ~column.isin(known)]
-                if len(lost):
-                    raise InputError(
-                        f"{self.frame.origin}: {lost.iloc[0]!r} in column {name!r} is a category of the model's, but "
-                        "pandas reads it as something else. Save the table that the model was fitted on as Parquet."
-                    )
+            lost = self._lost_words(name, categories)
+            if lost.empty:
+                continue
+            cells = self.take(torch.tensor(lost.index)).plain()
+            as_written = cells.copy()
+            as_written[self.frame.given_names[name]] = lost.to_numpy(object)
+            if not (are_alike and are_alike(cells, as_written)):
+                raise InputError(
+                    f"{self.frame.origin}: {lost.iloc[0]!r} in column {name!r} is a category of the model's, but "
+                    "pandas reads it as something else. Save the table that the model was fitted on as Parquet."
+                )
+
+    def _lost_words(self, name: str, categories: Categories) -> pd.Series:
+        """The text of a column's cells that are written as a known category and read otherwise, by position."""
+        column = self.frame.column(name, self.tidying)
+        own = [known for of, known in categories if of is not None and of.strip() == name]
+        # An encoder that does not name its columns may be another column's, unless this one holds words.
+        unnamed = [known for of, known in categories if of is None and column.dtype.kind == "O"]
+        if not (known := set().union(*own, *unnamed)):
+            return pd.Series()
+        written = self.frame.written(name).str.strip()
+        is_lost = (written.isin(known - {""}) & ~column.isin(known)).to_numpy()[self.rows.numpy()]
+        return written.iloc[self.rows.numpy()].reset_index(drop=True)[is_lost]
 
     def bad_cell(self, is_taken: Callable[[Any], bool]) -> str | None:
         """Halve the rows down to one that fails, and then put its cells one at a time into a row that is taken."""

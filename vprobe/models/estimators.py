@@ -42,13 +42,13 @@ class Estimator(Model):
         targets = outputs_of(data, as_data_calls(classes_of(fitted), data))[sample.labels]
         tidying, self._form = self._way_to_feed(scale(sample.inputs) if scale else sample.inputs, targets)
         self.preparation = Preparation(columns=train.inputs.columns, tidying=tidying, scale=scale, has_codes=False)
-        self.preparation.cells_of(train.inputs).check_words(list(categories_of(fitted)))
+        self.preparation.cells_of(train.inputs).check_words(list(categories_of(fitted)), self._are_alike)
         self.classes = self.logits(sample.inputs).shape[1]
 
     def outputs(self, inputs: Inputs) -> Iterator[Output]:
         """The logits. If the estimator fails, the error names the cell that it fails on, where one is to blame."""
         inputs = self.preparation.cells_of(inputs)
-        for positions in torch.arange(len(inputs)).split(BATCH):
+        for positions in inputs.blocks(BATCH):
             part = inputs.take(positions)
             try:
                 logits, scores = self._logits(self._form(part.plain()))
@@ -85,6 +85,11 @@ class Estimator(Model):
     def _takes(self, form: Callable[[Any], Any], cells: Any) -> bool:
         with suppress(Exception):
             return self._logits(form(cells)) is not None
+        return False
+
+    def _are_alike(self, one: Any, other: Any) -> bool:
+        with suppress(Exception):
+            return torch.equal(self._logits(self._form(one))[1], self._logits(self._form(other))[1])
         return False
 
     def _logits(self, inputs: Any) -> tuple[Tensor, Tensor]:

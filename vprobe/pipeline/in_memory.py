@@ -75,6 +75,8 @@ def measure(
     chosen = requested(measures, settings)
     if not isinstance(init, nn.Module | Mapping | None):
         raise InputError(f"init is a {type(init).__name__}. Give a torch.nn.Module or its state dict.")
+    if init is not None and not isinstance(model, nn.Module):
+        raise UsageError("only a torch module has initial weights. Leave init out.")
     check_tokenizer(tokenizer, [model])
     held = train if isinstance(train, HeldData) else HeldData(train, test, tokenizer)
     options = MeasureOptions(
@@ -137,7 +139,7 @@ class HeldData:
         candidate = None if model is None else Candidate("", model)
         loaded = load(plan, candidate, data, options.chosen_device, options.batch_size, stated, self._tokenizer)
         loaded.record.data.fingerprint = data.train.fingerprint
-        if is_module and init is not None:
+        if init is not None:
             start = init.state_dict() if isinstance(init, nn.Module) else init.get("state_dict", init)
             loaded.began_from(model, start, "init")
         weights = loaded.model.digest(loaded.data.train) if loaded.model else None

@@ -9,7 +9,7 @@ import torch
 from vprobe.data.examples import Examples
 from vprobe.data.objects import as_data
 from vprobe.data.reader import DataReader
-from vprobe.errors import InputError
+from vprobe.errors import InputError, UsageError
 from vprobe.inputs.base import Preparation
 from vprobe.inputs.images import LARGEST_STAND_IN_SIDE
 from vprobe.inputs.preprocess import Preprocess
@@ -120,6 +120,8 @@ def stand_ins(train: Any, using: Any = None, seed: int = 0, *, flags: Flags | No
         The generator's `name`, each one's `trials`, and the stand-ins as `made`. `save(path)` draws images.
     """
     check_stand_ins(using)
+    if flags and not isinstance(train, str | Path):
+        raise UsageError("flags describe data in files, and this data is in memory. Leave the flags out.")
     reader = DataReader()
     plan = plan_of_flags(train if isinstance(train, str | Path) else None, flags)
     data = plan.training_data(reader) if plan.data else as_data(train)

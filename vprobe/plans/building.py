@@ -14,7 +14,7 @@ from vprobe.inputs.base import NotNumbers, Preparation, Tidying
 from vprobe.models.effective import effective_copy, transformers_config
 from vprobe.models.estimators import Estimator
 from vprobe.models.feeding import arranged_for, takes_empty_cells
-from vprobe.models.fitted import is_estimator
+from vprobe.models.fitted import features_of, is_estimator
 from vprobe.models.model import Model
 from vprobe.models.plain_function import Function
 from vprobe.models.tokenizing import Tokenizing
@@ -41,7 +41,7 @@ def without_tensors(given: Any, plan: Plan, data: Data) -> Model | None:
                 f"a {type(given).__name__} has no head {plan.head!r}, since it is no network. Leave it out."
             )
         if is_estimator(given):
-            return Estimator(given, data, scaling_of(plan.scaler, data))
+            return Estimator(given, data, scaling_of(plan.scaler, data, features_of(given)))
         if not callable(given):
             raise InputError(f"the model is a {type(given).__name__}. Give a module, a fitted estimator or a function.")
         return Function(given, data.train, scale=scaling_of(plan.scaler, data))

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from vprobe.checkpoints.recognition import Candidate
 from vprobe.data.examples import Data
-from vprobe.data.numbering import Order, as_data_calls, outputs_of, usual_orders
+from vprobe.data.numbering import Order, as_data_calls, outputs_of, renumbered, usual_orders
 from vprobe.errors import InputError, listed
 from vprobe.files import jsonable
 from vprobe.inputs.preprocess import Preprocess
 from vprobe.models.model import Model
 from vprobe.notes import Note, collected_notes, warn
-from vprobe.plans.building import without_tensors
-from vprobe.plans.fit import choose_order, is_clearly_less, is_near_chance
+from vprobe.plans.building import build_model, without_tensors
+from vprobe.plans.fit import average_class_accuracy, choose_order, is_clearly_less, is_near_chance, scaled_losses
 from vprobe.plans.images import ImageSearch
 from vprobe.plans.plan import FactOrigin, Plan
 from vprobe.plans.scaling import FITTED_HERE, REMEDY
@@ -59,20 +59,28 @@ def decide_classes(plan: Plan, model: Model, data: Data, stated: Order) -> Plan:
 
 
 @plain_torch()
-def refuse_missing_scaler(plan: Plan, network: Candidate, data: Data, device: torch.device) -> None:
-    """Refuse a network that does clearly better on scaled features than on the table's own, and better than chance."""
-    as_is, classes = Preprocess(), len(data.class_names)
-    plain = Trial(network, plan, data, device)
-    if without_tensors(network.model, plan, data) or plain.error(as_is):
-        return
-    for name in FITTED_HERE:
-        scaled = Trial(network, replace(plan, scaler=name), data, device)
-        if not scaled.error(as_is) and is_clearly_less(scaled.losses(as_is, SAMPLE), plain.losses(as_is, SAMPLE)):
-            before, after = (trial.accuracy(as_is, SAMPLE) for trial in (plain, scaled))
-            by_luck = 1 / classes + 3 * math.sqrt((1 - 1 / classes) / classes / len(plain.sample))
-            if after > max(before + LEAST_GAIN_BY_SCALING, by_luck) and not is_near_chance(after, classes):
-                found = f"it gets {before:.0%} of the training rows right, and {after:.0%} after a {name} scaler"
-                raise InputError(f"{found}, so it seems to take scaled features. {REMEDY}")
+def refuse_missing_scaler(plan: Plan, candidate: Candidate, data: Data, device: torch.device) -> None:
+    """Refuse a model that does clearly better on scaled features than on the table's own, and better than chance."""
+    data = renumbered(data, plan.classes or ())
+    sample, classes = data.train.sample(SAMPLE, "trials"), len(data.class_names)
+
+    def fit(scaler: str | None) -> tuple[Tensor, float]:
+        model = build_model(candidate, replace(plan, scaler=scaler), data, device, None)
+        logits = model.logits(sample.inputs)
+        return scaled_losses(logits[:, :classes], sample.labels), average_class_accuracy(
+            logits.argmax(1), sample.labels
+        )
+
+    try:
+        (plain_losses, before), *scaled = map(fit, (None, *FITTED_HERE))
+    except InputError:
+        return  # It takes words or empty cells, and so no scaled features.
+    by_luck = 1 / classes + 3 * math.sqrt((1 - 1 / classes) / classes / len(sample))
+    for name, (losses, after) in zip(FITTED_HERE, scaled, strict=True):
+        has_gained = after > max(before + LEAST_GAIN_BY_SCALING, by_luck) and not is_near_chance(after, classes)
+        if has_gained and is_clearly_less(losses, plain_losses):
+            found = f"it gets {before:.0%} of the training rows right, and {after:.0%} after a {name} scaler"
+            raise InputError(f"{found}, so it seems to take scaled features. {REMEDY}")
 
 
 @plain_torch()
@@ -196,7 +204,7 @@ def _with_order(plan: Plan, data: Data, order: Order, usual: list[Order], stated
     are_numbers = all(name.lstrip("-").isdecimal() for name in data.class_names)
     are_placeholders = all(name.startswith("LABEL_") for name in stated)
     lacking = [name for name in order if name not in stated]
-    if len(stated) == len(order) and lacking and not are_numbers and not are_placeholders:
+    if len(stated) == len(order) and lacking and not (plan.classes or are_numbers or are_placeholders):
         text = f"the model's classes ({listed(stated)}) lack {listed(lacking)}, so give --classes"
         plan = replace(plan, notes=(*plan.notes, Note("unknown_classes", text)))
     return plan.with_found("default" if order == usual[0] else "trial", classes=order)

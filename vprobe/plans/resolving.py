@@ -177,12 +177,12 @@ class Resolver:
             return plan
         files = PlanFiles(plan, self.reader)
         checkpoint, data = files.checkpoint, files.data
-        is_users_network = not checkpoint.from_zoo and checkpoint.estimator is None
-        may_lack_scaler = plan.scaler is None and "scaler" in data.train.inputs.plan_facts and is_users_network
+        may_lack_scaler = plan.scaler is None and "scaler" in data.train.inputs.plan_facts and not checkpoint.from_zoo
         if may_lack_scaler:
             refuse_saved_scaler(checkpoint.folder)
         plan = decide(plan, files.candidates, data, stated_classes(checkpoint), self.device)
-        if may_lack_scaler:
+        # An estimator's array may be sparse, and too large to scale.
+        if may_lack_scaler and (checkpoint.estimator is None or data.train.inputs.columns):
             refuse_missing_scaler(plan, files.candidates[0], data, self.device)
         return plan
 

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from vprobe.data.examples import Data
 from vprobe.errors import InputError, UsageError, as_input_error, unknown
 from vprobe.inputs.base import Inputs, Tensors
 from vprobe.inputs.tensors import Array
-from vprobe.models.fitted import categories_of, forms_for
+from vprobe.models.fitted import categories_of, features_of, forms_for
 from vprobe.usercode import load_callable
 
 FITTED_HERE = ("standard", "minmax")
@@ -23,16 +24,20 @@ REMEDY = (
 )
 
 
-def scaling_of(scaler: str | None, data: Data) -> Callable[[Inputs], Tensors] | None:
-    """The function from rows to a model's inputs that --scaler names, if it names one."""
+def scaling_of(scaler: str | None, data: Data, order: tuple[str, ...] = ()) -> Callable[[Inputs], Tensors] | None:
+    """The function from rows to a model's inputs that --scaler names, if it names one.
+
+    Its result has no names of columns, so they are in the `order` of a model that names them.
+    """
     if scaler is None or scaler == "none":
         return None
     if "scaler" not in data.train.inputs.plan_facts:
         raise InputError(f"--scaler is for the features of a table, and {data.name} has none. Leave it out.")
-    transform = (_users if is_users_scaler(scaler) else _fitted_here)(scaler, data.train.inputs)
+    train = data.train.inputs.in_order(order)
+    transform = _users(scaler, train, bool(order)) if is_users_scaler(scaler) else _fitted_here(scaler, train)
 
     def scale(inputs: Inputs) -> Tensors:
-        scaled = transform(inputs)
+        scaled = transform(inputs.in_order(order))
         numbers = np.asarray(scaled.toarray() if hasattr(scaled, "toarray") else scaled)
         numbers = numbers if numbers.dtype.kind == "f" else numbers.astype(np.float32)
         if not np.isfinite(numbers).all() and (cell := inputs.bad_cell(lambda rows: not rows.isna().any(axis=None))):
@@ -61,11 +66,11 @@ def _fitted_here(name: str, train: Inputs) -> Callable[[Inputs], Any]:
     return lambda inputs: scaler.transform(inputs.matrix())
 
 
-def _users(reference: str, train: Inputs) -> Callable[[Inputs], Any]:
+def _users(reference: str, train: Inputs, keeps_order: bool) -> Callable[[Inputs], Any]:
     """The user's callable, which transforms rows; or takes no argument, and returns a scaler or such a function."""
     if ".py:" not in reference:
         raise UsageError(f"--scaler: {unknown('scaler', reference, [*FITTED_HERE, 'none'])} {REMEDY}")
-    scaler = load_callable(reference)
+    scaler: Any = load_callable(reference)
     what = f"the scaler {reference} failed"
     if not any(each.default is each.empty for each in inspect.signature(scaler).parameters.values()):
         with as_input_error(what, "Fix it.", Exception):
@@ -75,8 +80,17 @@ def _users(reference: str, train: Inputs) -> Callable[[Inputs], Any]:
     def transform(inputs: Inputs) -> Any:
         cells = inputs.plain()
         with as_input_error(what, "Give it the table that it was fitted on.", Exception):
-            return (
-                scaler.transform(forms_for(scaler, cells)[0](cells)) if hasattr(scaler, "transform") else scaler(cells)
-            )
+            is_fitted = hasattr(scaler, "transform")
+            scaled = scaler.transform(forms_for(scaler, cells)[0](cells)) if is_fitted else scaler(cells)
+        wanted, names = list(getattr(cells, "columns", ())), _names_of_columns(scaler, scaled)
+        is_reordered = keeps_order and names != wanted and set(names) == set(wanted) and scaled.shape == cells.shape
+        return np.asarray(scaled)[:, list(map(names.index, wanted))] if is_reordered else scaled
 
     return transform
+
+
+def _names_of_columns(scaler: Any, scaled: Any) -> list[Any]:
+    """The names of a scaler's results, as far as those or the scaler say them."""
+    with suppress(AttributeError):
+        return list(scaled.columns if hasattr(scaled, "columns") else scaler.get_feature_names_out())
+    return list(features_of(scaler))

@@ -58,6 +58,10 @@ def _popped_steps(given: dict[str, Any]) -> dict[str, Any]:
         steps["mean"], steps["std"] = parse_normalization(str(given.pop("normalize")))
     if "input_size" in given:
         steps["size"] = parse_size(str(given.pop("input_size")).strip("()[]"))
+    if isinstance(steps.get("size"), tuple) and steps.get("crop", 1) != 1:
+        raise UsageError(
+            "--input-size HEIGHTxWIDTH squashes the whole image, and --crop cuts it. Give one side with it."
+        )
     if "decode" in given:
         steps["decoding"] = parse_decoding(str(given.pop("decode")))
     return steps
