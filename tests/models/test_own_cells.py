@@ -413,3 +413,11 @@ def test_image_files_reach_an_estimator_as_pillow_reads_them():
     images, labels = np.stack([np.asarray(Image.open(file)) for file in files]), [file.parent.name for file in files]
     model = make_pipeline(FunctionTransformer(flattened), RandomForestClassifier(5)).fit(images, labels)
     assert accuracy_from("set", model) == model.score(images, labels) > 0.9
+
+
+def test_categories_that_pandas_reads_as_numbers_are_refused_if_the_model_took_them_as_text():
+    table, labels = pd.DataFrame({"code": np.array(["01", "02", "03"])[PLACE % 3]}), (PLACE % 3 > 0).astype(int)
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression()).fit(table, labels)
+    table.assign(label=labels).to_csv("rows.csv", index=False)
+    with pytest.raises(vprobe.InputError, match=r"rows\.csv: '01' in column 'code' is a category of the model's"):
+        accuracy_from("rows.csv", model)
