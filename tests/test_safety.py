@@ -154,7 +154,7 @@ def test_a_card_leaves_out_a_typed_secret_and_never_builds_the_model_without_it(
     arguments = "--model-args", json.dumps({"width": 8, "hf_token": SECRET})
     saved = cli("plan", "ck/a.pt", "--model", "own.py:Own", "--data", "d.npz", *arguments, "--save")
     assert SECRET not in saved.output + CARD.read_text() and "width: 8" in CARD.read_text()
-    assert "leaves out hf_token. Give --model-args" in cli("plan", CARD, status=1).stderr
+    assert "leaves out hf_token. Give all of --model-args" in cli("plan", CARD, status=1).stderr
     assert json.loads(cli("plan", CARD, *arguments, "--json").stdout)["model_args"].keys() == {"width", "hf_token"}
 
 

@@ -25,6 +25,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 from skorch import NeuralNetClassifier
 from torch import nn
 from xgboost import XGBClassifier
@@ -350,33 +351,6 @@ def test_two_trees_that_both_memorize_are_two_models():
     assert len({vprobe.measure(tree, (x, labels), measures=[]).identity.weights for tree in trees}) == 2
 
 
-@pytest.mark.parametrize("scaler", ["standard", "own.py:scaler", "own.py:scaled"])
-@pytest.mark.parametrize("scalers_order", ["abc", "bca"])
-def test_a_scaler_keeps_the_order_of_an_estimators_columns(scaler, scalers_order):
-    table = pd.DataFrame({"a": 100 * NOISE, "b": PLACE, "c": NOISE**2})
-    labels = (NOISE + PLACE / PLACE.max() > 0.5).astype(int)
-    fitted = StandardScaler().fit(table[list(scalers_order)])
-    scaled = pd.DataFrame(fitted.transform(table[list(scalers_order)]), columns=list(scalers_order))[list("cab")]
-    model = LogisticRegression().fit(scaled, labels)
-    table.assign(label=labels).to_csv("rows.csv", index=False)
-    joblib.dump(fitted, "fitted.bin")
-    joblib.dump(model, "m.joblib")
-    code = "from joblib import load\ndef scaler(): return load('fitted.bin')\ndef scaled(rows):\n"
-    in_own_order = f" return scaler().set_output(transform='pandas').transform(rows[{list(scalers_order)}])"
-    Path("own.py").write_text(code + in_own_order)
-    [record] = vprobe.measure_files("m.joblib", "rows.csv", {"model": "own.py:load", "scaler": scaler}, measures="none")
-    assert record.train.loss == pytest.approx(log_loss(labels, model.predict_proba(scaled)), abs=1e-5)
-
-
-def test_an_estimator_that_was_fitted_on_scaled_features_is_asked_for_its_scaler():
-    table, labels = pd.DataFrame({"a": 500 + 100 * NOISE, "b": PLACE}), (NOISE > 0).astype(int)
-    table.assign(label=labels).to_csv("rows.csv", index=False)
-    assert accuracy_from("rows.csv", RandomForestClassifier(5).fit(table, labels)) > 0.95
-    forest = RandomForestClassifier(5).fit(StandardScaler().fit_transform(table), labels)
-    with pytest.raises(vprobe.InputError, match="seems to take scaled features"):
-        accuracy_from("rows.csv", forest)
-
-
 def as_words(rows):
     return rows.astype(str).fillna("nan")
 
@@ -421,3 +395,28 @@ def test_categories_that_pandas_reads_as_numbers_are_refused_if_the_model_took_t
     table.assign(label=labels).to_csv("rows.csv", index=False)
     with pytest.raises(vprobe.InputError, match=r"rows\.csv: '01' in column 'code' is a category of the model's"):
         accuracy_from("rows.csv", model)
+
+
+def test_lost_categories_are_refused_where_only_two_columns_together_matter():
+    table = pd.DataFrame({"a": np.where(PLACE % 2, "NA", "EU"), "b": np.where(PLACE % 4 > 1, "NA", "EU")})
+    labels = ((table.a == "NA") & (table.b == "NA")).astype(int)
+    encoder = OneHotEncoder(categories=[["NA"], ["NA"]], handle_unknown="ignore")
+    table.assign(label=labels).to_csv("rows.csv", index=False)
+    with pytest.raises(vprobe.InputError, match="'NA' in column 'a' is a category"):
+        accuracy_from("rows.csv", make_pipeline(encoder, DecisionTreeClassifier()).fit(table, labels))
+
+
+def test_minus_one_stays_unlabelled_where_the_file_lacks_a_class_of_the_model():
+    table, labels = pd.DataFrame({"a": PLACE % 3 + NOISE / 9}), PLACE % 3
+    model = LogisticRegression().fit(table, labels)
+    table.assign(label=np.where(PLACE % 5, labels, -1))[labels < 2].to_csv("rows.csv", index=False)
+    kept = (labels < 2) & (PLACE % 5 > 0)
+    assert accuracy_from("rows.csv", model) == pytest.approx(model.score(table[kept], labels[kept]))
+
+
+def test_whole_categories_stay_whole_beside_an_empty_cell():
+    table = pd.DataFrame({"a": pd.Categorical(PLACE % 3)})
+    model = Recording(table)
+    model.seen = []
+    vprobe.measure(model, (table, PLACE % 2), (pd.DataFrame({"a": [1, None, 5]}), [0, 1, 0]), measures="none")
+    assert {seen.a.cat.categories.dtype.kind for seen in model.seen} == {"i"}

@@ -100,7 +100,9 @@ def checkpoints_in(given: str) -> list[str]:
         if is_candidate and (path.suffix.lower() in SUFFIXES or _looks_saved(path)):
             found.add(str(path.parent if hub_files(path.parent) else path))
     if not found:
-        remedy = "Give a folder with .pt or .ckpt files. To rank a folder of records, give no data and no flags of it."
+        remedy = (
+            "Give a folder with .pt or .ckpt files. To rank records, leave out --data and the flags that describe it."
+        )
         raise InputError(f"{given}: no checkpoints in this folder. {remedy}")
     return sorted(found)
 

@@ -36,14 +36,17 @@ def renumbered(data: Data, order: Order) -> Data:
 def usual_orders(data: Data, outputs: int, stated: Sequence[str], insist: bool) -> list[Order]:
     """The order that is `stated`, if it names the data's classes. Else the usual orders, the likeliest first."""
     order = as_data_calls(stated, data)
-    has_output_for_all = len(data.class_names) == outputs and (not insist or outputs == 2)
-    names = [name for name in data.class_names if name != UNLABELLED or has_output_for_all]
-    lacking = [name for name in names if name not in order]
+    lacking = [name for name in data.class_names if name not in (*order, UNLABELLED)]
     if not lacking and (len(order) == outputs or (insist and len(order) < outputs)):
-        return [order]
+        # A model that was fitted on encoded labels has the class -1 as its first.
+        may_be_encoded = not insist and len(data.class_names) == outputs and set(data.class_names) != set(order)
+        if not may_be_encoded:
+            return [order]
+        return [data.class_names] if outputs == 2 else [order, data.class_names]
     if insist:
         cause = f"lacks {listed(map(repr, lacking))}" if lacking else f"has {len(stated)} names, and the head {outputs}"
         raise InputError(f"--classes {cause}. List every class once, in the order of the model's outputs.")
+    names = [name for name in data.class_names if name != UNLABELLED or len(data.class_names) == outputs]
     # A fine-tuned model may have kept the head that it came with.
     orders = [
         order for order in _orders(data, names) if len(order) == outputs or len(order) < IMAGENET_CLASSES == outputs

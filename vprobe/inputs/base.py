@@ -24,6 +24,8 @@ CPU = torch.device("cpu")
 OwnGenerator = Callable[[Any, Tensor], Any]
 # The categories that each of a model's encoders knows of a column, with that column's name if it has one.
 Categories = list[tuple[str | None, set[Any]]]
+# The numbers that a model or a scaler gives for some inputs. They show whether a change to those matters to it.
+Results = Callable[[Any], Tensor]
 
 
 class Tidying(IntEnum):
@@ -154,10 +156,6 @@ class Inputs(ABC):
         """A table with its columns in the order of a model's names for them, if there are any."""
         return self
 
-    def blocks(self, size: int) -> Sequence[Tensor]:
-        """All of the positions, in blocks of at most `size` that a model is given together."""
-        return torch.arange(len(self)).split(size)
-
     def matrix(self) -> np.ndarray:
         """Rows of features as float64."""
         raise InputError(f"{self.form} are no rows of features.")
@@ -178,7 +176,7 @@ class Inputs(ABC):
 
     def passed_to(self, function: Callable[..., Any], size: int) -> Iterator[tuple[Tensor, Any]]:
         """Call a function on blocks of the plain inputs. It yields each block's positions and result."""
-        for positions in self.blocks(size):
+        for positions in torch.arange(len(self)).split(size):
             yield positions, function(self.take(positions).plain())
 
     def indexed_like(self, sources: Self) -> Self:
@@ -193,11 +191,12 @@ class Inputs(ABC):
         """A table with its text tidied. It is the very same object if that changes nothing."""
         return self
 
-    def check_words(self, categories: Categories, are_alike: Callable[[Any, Any], bool] | None = None) -> None:  # noqa: B027
-        """Refuse a file's cell that is written as one of an encoder's categories, but is read as something else.
+    def typed_for(self, results: Results) -> Self:
+        """A table whose whole numbers stay whole beside empty cells, if floats would give other results."""
+        return self
 
-        It passes if `are_alike` says that the model takes some rows alike with such cells as read and as written.
-        """
+    def check_words(self, categories: Categories, results: Results) -> None:  # noqa: B027
+        """Refuse cells that are written as an encoder's categories and read otherwise, if that changes the results."""
 
     def bad_cell(self, is_taken: Callable[[Any], bool]) -> str | None:
         """Where the first cell is that a model fails on, if one is to blame."""

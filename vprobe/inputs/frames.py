@@ -143,14 +143,16 @@ class Frame:
         return replace(self, cells=cells, given_names=training.given_names, reread=None, training=training)
 
     @cached_property
-    def widened(self) -> dict[str, tuple[Any, np.ndarray]]:
-        """Columns that are floats here and whole in training, each with that type and the cells that fit it."""
+    def widened(self) -> dict[str, pd.Series]:
+        """The columns that are floats here and whole in training, as objects of that type wherever a cell fits it."""
         found = {}
         for name, like in self.training.cells.items() if self.training else ():
             if name in self.cells and like.dtype.kind in "biu" and self.cells[name].dtype.kind == "f":
                 numbers = self.cells[name].to_numpy(float, na_value=np.nan)
                 with np.errstate(invalid="ignore"):
-                    found[name] = like.dtype, numbers.astype(like.dtype.type) == numbers
+                    whole = numbers.astype(like.dtype.type)
+                cells = np.where(whole == numbers, whole.astype(object), numbers)
+                found[name] = pd.Series(cells, self.cells.index, object)
         return found
 
     def _typed_like(self, name: str, like: pd.Series) -> pd.Series:
@@ -158,6 +160,8 @@ class Frame:
         if isinstance(like.dtype, pd.CategoricalDtype):
             cells = self._typed_like(name, like.cat.categories.to_series())
             new = pd.Index(cells.dropna().unique()).difference(like.cat.categories)
+            if like.cat.categories.dtype.kind in "iu" and (new % 1 == 0).all():
+                new = new.astype(like.cat.categories.dtype)  # An empty cell has made them floats.
             return cells.astype(like.cat.add_categories(new).dtype)
         if holds_text(like):
             words = column if holds_text(column) else self.written(name).where(column.notna())

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from vprobe.inputs.base import (
     NotNumbers,
     OwnGenerator,
     Preparation,
+    Results,
     Tensors,
     Tidying,
 )
@@ -29,6 +31,7 @@ from vprobe.inputs.tensors import Array
 from vprobe.tables.cells import refuse
 
 LARGEST_EXACT_INTEGER = 2**53
+ROWS_TRIED = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,7 @@ class Rows(Inputs):
     features: tuple[str, ...]
     flaw: str | None = None
     tidying: Tidying = Tidying.NONE
+    keeps_types: bool = False  # Whether the frame's widened columns are given in the training table's types.
 
     @property
     def stored_count(self) -> int:
@@ -65,15 +69,6 @@ class Rows(Inputs):
         features = tuple(self.frame.called(name, "it lacks a column") for name in names)
         return replace(self, features=features) if features else self
 
-    def blocks(self, size: int) -> Sequence[Tensor]:
-        """Blocks in which a cell that does not fit the training table's type changes the type of no other cell."""
-        masks = [fits[self.rows.numpy()] for _, fits in self.frame.widened.values()]
-        if not masks:
-            return super().blocks(size)
-        kinds = torch.tensor(np.stack(masks, 1)).unique(dim=0, return_inverse=True)[1]
-        groups = kinds.argsort(stable=True).split(kinds.bincount().tolist())
-        return [block for group in groups for block in group.split(size)]
-
     def hashed(self) -> bytes:
         """A hash of the numbers in float32, and of the words in the columns that hold no numbers."""
         columns: list[np.ndarray] = []
@@ -99,9 +94,8 @@ class Rows(Inputs):
     def plain(self) -> pd.DataFrame:
         frame, rows = self.frame, self.rows.numpy()
         cells = frame.cells.iloc[rows, frame.cells.columns.get_indexer(self.features)].copy()
-        for name, (dtype, fits) in frame.widened.items():
-            if name in cells and fits[rows].all():
-                cells[name] = cells[name].astype(dtype)
+        for name in set(self.features) & frame.widened.keys() if self.keeps_types else ():
+            cells[name] = frame.widened[name].iloc[rows]
         for name in self._tidied_columns():
             cells[name] = frame.column(name, self.tidying).iloc[rows]
         index = pd.RangeIndex(len(rows)) if frame.given_index is None else frame.given_index[rows]
@@ -174,19 +168,30 @@ class Rows(Inputs):
             cells.isetitem(place, cells.iloc[np.roll(np.arange(len(cells)), 1), place].set_axis(cells.index))
         return self.holding(cells, self.frame.origin).indexed_like(self)
 
-    def check_words(self, categories: Categories, are_alike: Callable[[Any, Any], bool] | None = None) -> None:
-        for name in self.features if self.frame.reread else ():
-            lost = self._lost_words(name, categories)
-            if lost.empty:
-                continue
-            cells = self.take(torch.tensor(lost.index)).plain()
-            as_written = cells.copy()
-            as_written[self.frame.given_names[name]] = lost.to_numpy(object)
-            if not (are_alike and are_alike(cells, as_written)):
-                raise InputError(
-                    f"{self.frame.origin}: {lost.iloc[0]!r} in column {name!r} is a category of the model's, but "
-                    "pandas reads it as something else. Save the table that the model was fitted on as Parquet."
-                )
+    def typed_for(self, results: Results) -> Self:
+        if not self.frame.widened:
+            return self
+        typed = replace(self, keeps_types=True)
+        as_floats, as_typed = (_tried(results, rows.sample(ROWS_TRIED, "types")) for rows in (self, typed))
+        return self if as_typed is None or _are_alike(as_floats, as_typed) else typed
+
+    def check_words(self, categories: Categories, results: Results) -> None:
+        found = {name: self._lost_words(name, categories) for name in self.features} if self.frame.reread else {}
+        lost = pd.DataFrame({name: words for name, words in found.items() if len(words)})
+        if lost.empty:
+            return
+        as_read = self.take(torch.tensor(lost.index))
+        cells = as_read.plain()
+        for name, words in lost.items():
+            place = self.features.index(name)
+            cells.isetitem(place, np.where(words.notna(), words, cells.iloc[:, place].astype(object)))
+        as_written = self.holding(cells, self.frame.origin).indexed_like(as_read)
+        if not _are_alike(_tried(results, as_read), _tried(results, as_written)):
+            name = lost.columns[0]
+            raise InputError(
+                f"{self.frame.origin}: {found[name].iloc[0]!r} in column {name!r} is a category of the model's, but "
+                "pandas reads it as something else. Save the table that the model was fitted on as Parquet."
+            )
 
     def _lost_words(self, name: str, categories: Categories) -> pd.Series:
         """The text of a column's cells that are written as a known category and read otherwise, by position."""
@@ -222,6 +227,18 @@ class Rows(Inputs):
         cells = zip(self.features, self.take(torch.tensor([position])).plain().astype(object).iloc[0], strict=True)
         parts = (f"{name}={cell:.6g}" if isinstance(cell, float) else f"{name}={cell}" for name, cell in cells)
         return listed(parts, CELLS_IN_A_LINE)
+
+
+def _tried(results: Results, rows: Rows) -> Tensor | None:
+    with suppress(Exception):
+        return results(rows)
+    return None
+
+
+def _are_alike(one: Tensor | None, other: Tensor | None) -> bool:
+    if one is None or other is None or one.shape != other.shape:
+        return False
+    return torch.allclose(one.double(), other.double(), atol=1e-5, equal_nan=True)
 
 
 class CellCoding(Coding):

@@ -39,16 +39,21 @@ class Estimator(Model):
             source = "its decision function" if hasattr(fitted, "decision_function") else "a model that is always sure"
             self.notes = (Note("no_probabilities", NO_PROBABILITIES.format(self.name, source)),)
         train, sample = data.train, data.train.sample(SAMPLE, "forms")
-        targets = outputs_of(data, as_data_calls(classes_of(fitted), data))[sample.labels]
+        outputs = outputs_of(data, as_data_calls(classes_of(fitted), data))
+        # An estimator that was fitted on encoded labels knows none of their names, and has them in sorted order.
+        is_encoded = (outputs < 0).all() and len(outputs) == len(self._outputs)
+        targets = sample.labels if is_encoded else outputs[sample.labels]
         tidying, self._form = self._way_to_feed(scale(sample.inputs) if scale else sample.inputs, targets)
         self.preparation = Preparation(columns=train.inputs.columns, tidying=tidying, scale=scale, has_codes=False)
-        self.preparation.cells_of(train.inputs).check_words(list(categories_of(fitted)), self._are_alike)
-        self.classes = self.logits(sample.inputs).shape[1]
+        self.preparation.cells_of(train.inputs).check_words(list(categories_of(fitted)), self._results)
+        logits = self.logits(sample.inputs)
+        self.classes = logits.shape[1]
+        self.sample_loss = _loss(logits, targets)
 
     def outputs(self, inputs: Inputs) -> Iterator[Output]:
         """The logits. If the estimator fails, the error names the cell that it fails on, where one is to blame."""
-        inputs = self.preparation.cells_of(inputs)
-        for positions in inputs.blocks(BATCH):
+        inputs = self.preparation.cells_of(inputs).typed_for(self._results)
+        for positions in torch.arange(len(inputs)).split(BATCH):
             part = inputs.take(positions)
             try:
                 logits, scores = self._logits(self._form(part.plain()))
@@ -72,9 +77,7 @@ class Estimator(Model):
             cells = sample.tidied(tidying).plain()
             form = next((form for form in forms_for(self._fitted, cells) if self._takes(form, cells)), None)
             if form is not None:
-                logits, _ = self._logits(form(cells))
-                loss = torch.nn.functional.cross_entropy(logits, targets, ignore_index=-1)
-                losses[tidying, form] = round(float(loss.nan_to_num()), 4)
+                losses[tidying, form] = _loss(self._logits(form(cells))[0], targets)
         if losses:
             return min(losses, key=losses.__getitem__)
         # Some cell may be at fault. Under the form that a single row is taken in, `outputs` will name it.
@@ -87,10 +90,8 @@ class Estimator(Model):
             return self._logits(form(cells)) is not None
         return False
 
-    def _are_alike(self, one: Any, other: Any) -> bool:
-        with suppress(Exception):
-            return torch.equal(self._logits(self._form(one))[1], self._logits(self._form(other))[1])
-        return False
+    def _results(self, inputs: Inputs) -> Tensor:
+        return self._logits(self._form(inputs.plain()))[1]
 
     def _logits(self, inputs: Any) -> tuple[Tensor, Tensor]:
         """The estimator's scores with the class that `predict` gives put just ahead, and its scores as they are."""
@@ -132,6 +133,10 @@ class Estimator(Model):
             self._predicts_numbers = np.array_equal(predicted, likeliest) or not set(names) <= self._outputs.keys()
         outputs = distinct if self._predicts_numbers else [self._outputs[name] for name in names]
         return np.asarray(outputs, np.int64)[places.ravel()]
+
+
+def _loss(logits: Tensor, targets: Tensor) -> float:
+    return round(float(torch.nn.functional.cross_entropy(logits, targets, ignore_index=-1).nan_to_num()), 4)
 
 
 def _one_target(result: Any, axes: int, width: int | None = None) -> np.ndarray:

@@ -32,7 +32,7 @@ class Function(Model):
         self.name = name or getattr(function, "__name__", type(function).__name__)
         self.preparation = Preparation(columns=train.inputs.columns, tidying=Tidying.NONE, scale=scale)
         self._function = function
-        scores = torch.cat([scores for _, scores in self._scores(train.sample(BATCH, "scores").inputs)])
+        scores = self._results(self.preparation.cells_of(train.sample(BATCH, "scores").inputs))
         # Probabilities may be rounded, or of one class against the rest, so they need not add up to one.
         self._gives_probabilities = bool(((scores >= 0) & (scores <= 1)).all())
         self.classes = max(2, scores.shape[1])
@@ -40,15 +40,18 @@ class Function(Model):
     def outputs(self, inputs: Inputs) -> Iterator[Output]:
         """The logits. Where the function rules a class out, its logit is very low and not −∞."""
         least = math.log(SMALLEST_PROBABILITY) if self._gives_probabilities else LEAST_LOGIT
-        for positions, scores in self._scores(inputs):
+        for positions, scores in self._scores(self.preparation.cells_of(inputs).typed_for(self._results)):
             logits = as_logits(scores, self._gives_probabilities).clamp_min(least).float()
             if not logits.isfinite().all():
                 raise InputError(f"{self.name} returns NaN or infinity. Check it, and its inputs.")
             yield Output(positions, logits)
 
+    def _results(self, cells: Inputs) -> Tensor:
+        return torch.cat([scores for _, scores in self._scores(cells)])
+
     @torch.no_grad()
-    def _scores(self, inputs: Inputs) -> Iterator[tuple[Tensor, Tensor]]:
-        for positions, output in self.preparation.cells_of(inputs).passed_to(self._call, BATCH):
+    def _scores(self, cells: Inputs) -> Iterator[tuple[Tensor, Tensor]]:
+        for positions, output in cells.passed_to(self._call, BATCH):
             output = output[0] if isinstance(output, tuple) else output
             if isinstance(output, np.ndarray | list) or hasattr(output, "iloc"):
                 array = np.ascontiguousarray(output)

@@ -20,7 +20,7 @@ from vprobe.models.plain_function import Function
 from vprobe.models.tokenizing import Tokenizing
 from vprobe.models.torch_model import TorchModel
 from vprobe.plans.plan import Plan
-from vprobe.plans.scaling import is_users_scaler, scaling_of
+from vprobe.plans.scaling import is_users_scaler, scaling_of, scalings_for
 
 
 def build_model(
@@ -41,7 +41,8 @@ def without_tensors(given: Any, plan: Plan, data: Data) -> Model | None:
                 f"a {type(given).__name__} has no head {plan.head!r}, since it is no network. Leave it out."
             )
         if is_estimator(given):
-            return Estimator(given, data, scaling_of(plan.scaler, data, features_of(given)))
+            ways = (Estimator(given, data, scale) for scale in scalings_for(features_of(given), plan.scaler, data))
+            return min(ways, key=lambda estimator: estimator.sample_loss)
         if not callable(given):
             raise InputError(f"the model is a {type(given).__name__}. Give a module, a fitted estimator or a function.")
         return Function(given, data.train, scale=scaling_of(plan.scaler, data))

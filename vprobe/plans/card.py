@@ -113,7 +113,9 @@ def masked(facts: dict[str, Any]) -> dict[str, Any]:
         return facts
     arguments, safe = facts["model_args"], without_secrets(facts["model_args"])
     return facts | {
-        "model_args": {name: value if safe.get(name) == value else MASK for name, value in arguments.items()}
+        "model_args": {
+            name: value if repr(safe.get(name)) == repr(value) else MASK for name, value in arguments.items()
+        }
     }
 
 

@@ -23,7 +23,7 @@ from vprobe.plans.trials import FITTING_ACCURACY, MOST_MISMATCH, SAMPLE, Trial
 from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.randomness import seeded
 
-LEAST_GAIN_BY_SCALING = 0.02
+LEAST_GAIN_BY_SCALING, MOST_NUMBERS_SCALED = 0.02, 2**24
 
 
 @plain_torch()
@@ -65,16 +65,18 @@ def refuse_missing_scaler(plan: Plan, candidate: Candidate, data: Data, device: 
     sample, classes = data.train.sample(SAMPLE, "trials"), len(data.class_names)
 
     def fit(scaler: str | None) -> tuple[Tensor, float]:
-        model = build_model(candidate, replace(plan, scaler=scaler), data, device, None)
+        model = build_model(candidate, replace(plan, scaler=scaler), some, device, None)
         logits = model.logits(sample.inputs)
         return scaled_losses(logits[:, :classes], sample.labels), average_class_accuracy(
             logits.argmax(1), sample.labels
         )
 
     try:
+        rows = MOST_NUMBERS_SCALED // sample.inputs.sample(1, "width").matrix().size
+        some = replace(data, train=data.train.sample(max(SAMPLE, rows), "scaling"))
         (plain_losses, before), *scaled = map(fit, (None, *FITTED_HERE))
-    except InputError:
-        return  # It takes words or empty cells, and so no scaled features.
+    except ValueError:
+        return  # No scaler takes these cells, which may be words, empty or infinite.
     by_luck = 1 / classes + 3 * math.sqrt((1 - 1 / classes) / classes / len(sample))
     for name, (losses, after) in zip(FITTED_HERE, scaled, strict=True):
         has_gained = after > max(before + LEAST_GAIN_BY_SCALING, by_luck) and not is_near_chance(after, classes)

@@ -75,12 +75,12 @@ def load(
     tokenizer: Any = None,
 ) -> Loaded:
     """Build a plan's model. Only its order of classes may still be open, and only where the labels have names."""
-    if len(data.train.labels.unique()) < 2:
-        raise InputError("the training data has one class. A classifier needs two or more.")
+    numbered = renumbered(data, plan.classes) if plan.classes else data
+    if len(numbered.train.labels.unique()) < 2:
+        raise InputError("the training data has one class, apart from any labelled -1. Check the labels and --classes.")
     identity = Identity(None, "", *data.fingerprints, "", False, 0)
     if candidate is None:
         return Loaded(plan, None, data, identity, _description(plan, data))
-    numbered = renumbered(data, plan.classes) if plan.classes else data
     with stage("loading the model"):
         model = build_model(candidate, plan, numbered, device, batch_size, tokenizer)
     if data.class_names and not plan.classes:

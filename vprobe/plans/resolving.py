@@ -179,10 +179,9 @@ class Resolver:
         checkpoint, data = files.checkpoint, files.data
         may_lack_scaler = plan.scaler is None and "scaler" in data.train.inputs.plan_facts and not checkpoint.from_zoo
         if may_lack_scaler:
-            refuse_saved_scaler(checkpoint.folder)
+            refuse_saved_scaler(checkpoint.folder, checkpoint.path)
         plan = decide(plan, files.candidates, data, stated_classes(checkpoint), self.device)
-        # An estimator's array may be sparse, and too large to scale.
-        if may_lack_scaler and (checkpoint.estimator is None or data.train.inputs.columns):
+        if may_lack_scaler:
             refuse_missing_scaler(plan, files.candidates[0], data, self.device)
         return plan
 

@@ -23,9 +23,9 @@ PathLike = str | os.PathLike[str]
 # The flags of `vprobe measure` that describe a model and its data, by their names with _ for -.
 Flags = Mapping[str, Any]
 
-_NO_FLAGS = {"checkpoint", "data", "sha256", "architecture", "features", "label_noise", "preprocess", "hparams"}
+_NOT_FLAGS = {"checkpoint", "data", "sha256", "architecture", "features", "label_noise", "preprocess", "hparams"}
 _ONLY_FLAGS = {"arch", "trust_code", "data_dir", "normalize", "input_size", "crop", "interpolation", "decode"}
-_FLAGS = (Facts.__annotations__.keys() - _NO_FLAGS) | _ONLY_FLAGS
+_FLAGS = (Facts.__annotations__.keys() - _NOT_FLAGS) | _ONLY_FLAGS
 
 
 def plan_of_flags(data: PathLike | None, flags: Flags | None) -> Plan:
@@ -59,9 +59,7 @@ def _popped_steps(given: dict[str, Any]) -> dict[str, Any]:
     if "input_size" in given:
         steps["size"] = parse_size(str(given.pop("input_size")).strip("()[]"))
     if isinstance(steps.get("size"), tuple) and steps.get("crop", 1) != 1:
-        raise UsageError(
-            "--input-size HEIGHTxWIDTH squashes the whole image, and --crop cuts it. Give one side with it."
-        )
+        raise UsageError("--input-size HEIGHTxWIDTH squashes the whole image. With --crop, give it one number.")
     if "decode" in given:
         steps["decoding"] = parse_decoding(str(given.pop("decode")))
     return steps
@@ -71,7 +69,7 @@ def stated_plan(path: str, flagged: Plan) -> tuple[Plan, Checkpoint]:
     """The plan of a checkpoint or a card, in which what no one states stays open; and the checkpoint itself."""
     plan = _with_card(with_hub_prefix(path, SUFFIXES), flagged)
     if lacking := [name for name, value in (plan.model_args or {}).items() if value == MASK]:
-        raise InputError(f"{path}: its card leaves out {listed(lacking)}. Give --model-args again, or edit the card.")
+        raise InputError(f"{path}: its card leaves out {listed(lacking)}. Give all of --model-args, or edit the card.")
     with collected_notes() as notes:
         checkpoint = plan.read_checkpoint()
     if plan.sha256 not in (None, checkpoint.sha256):
