@@ -73,11 +73,12 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
     monkeypatch.setattr("vprobe.pipeline.racing.FOLD_SAMPLE", 600)
     monkeypatch.setattr(TorchModel, "outputs", counted)
     monkeypatch.setattr(TorchModel, "__init__", begun)
-    first = json_lines(cli("rank", folder, *FLAGS, "--json"))
+    flags = *FLAGS, "--scaler", "none", "--json"  # No trial is then left to run.
+    first = json_lines(cli("rank", folder, *flags))
     assert {size for is_training, size in passes if is_training} == {FIXED_INPUTS, 250, 600} and max(most_alive) == 0
     assert sum(size for is_training, size in passes if not is_training) == sum(row["stand_ins_seen"] for row in first)
     passes.clear()
-    assert json_lines(cli("rank", *sorted(Path(folder).iterdir(), reverse=True), *FLAGS, "--json")) == first
+    assert json_lines(cli("rank", *sorted(Path(folder).iterdir(), reverse=True), *flags)) == first
     assert passes == [(True, FIXED_INPUTS)] * len(first)
     assert first[0]["stand_in_accuracy"] == vprobe.rank(models(), train=TRAIN)[0].stand_in_accuracy
 

@@ -54,13 +54,13 @@ class Scaling:
         return torch.tensor(self._numbers(inputs))
 
     def _numbers(self, inputs: Inputs) -> np.ndarray:
-        scaler, cells = self._scaler, inputs.plain() if is_users_scaler(self._reference) else inputs.matrix()
-        with as_input_error(
-            f"the scaler {self._reference} failed", "Give it the table that it was fitted on.", Exception
-        ):
-            scaled = (
-                scaler.transform(forms_for(scaler, cells)[0](cells)) if hasattr(scaler, "transform") else scaler(cells)
-            )
+        cells = inputs.plain() if is_users_scaler(self._reference) else inputs.matrix()
+        what = f"the scaler {self._reference} failed"
+        with as_input_error(what, "Give it the table that it was fitted on.", Exception):
+            if hasattr(self._scaler, "transform"):
+                scaled = self._scaler.transform(forms_for(self._scaler, cells)[0](cells))
+            else:
+                scaled = self._scaler(cells)
         self.names = tuple(map(str, getattr(scaled, "columns", self.names)))
         numbers = np.asarray(scaled.toarray() if hasattr(scaled, "toarray") else scaled)
         return numbers if numbers.dtype.kind == "f" else numbers.astype(np.float32)
