@@ -29,6 +29,7 @@ def right(share):
     return np.arange(100) < 100 * share
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_notes_stand_beside_their_rows_and_a_model_that_was_measured_wrongly_goes_last(cli):
     wrong = replace(answering("wrong", right(0.9)), notes=[vprobe.Note("class_order", "give --classes")])
     for place, each in enumerate([wrong, answering("plain", right(0.7))]):

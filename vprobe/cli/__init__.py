@@ -1,6 +1,7 @@
 """The command line. A command's file is loaded when it is named, and imports the heavy libraries when it runs."""
 
 import sys
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -8,7 +9,7 @@ import click
 
 from vprobe import __version__
 from vprobe.errors import DISK_FULL, InputError, NotApplicable, UsageError, brief, is_gpu_fault
-from vprobe.notes import handled_notes
+from vprobe.notes import Caution, handled_notes
 
 _OWN = ("rank", "assess", "demo", "measure", "plan", "inspect", "correlate", "families")
 _COMMANDS = {name: f"vprobe.cli.{name}" for name in _OWN}
@@ -33,6 +34,7 @@ class _Commands(click.Group):
 
         try:
             with handled_notes(lambda note: warn(note.text)):
+                warnings.simplefilter("default", Caution)  # They are part of the result, whatever PYTHONWARNINGS says.
                 return super().invoke(ctx)
         except KeyboardInterrupt:
             warn("Interrupted. The same command goes on from what is saved.", label="")

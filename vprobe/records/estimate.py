@@ -157,7 +157,7 @@ class Estimate:
 
     def cells(self) -> tuple[str, str]:
         """The value and its error, as text."""
-        value = "n/a" if self.value is None else f"{self.value:.4g}"
+        value = "n/a" if self.value is None else f"{self.value:z.4g}"
         return value, f"± {self.stderr:.2g}" if self.stderr else ""
 
     def __repr__(self) -> str:
