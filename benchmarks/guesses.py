@@ -20,7 +20,7 @@ from vprobe.plans.loading import PlanFiles
 from vprobe.text_table import Table
 
 # The rules were developed on the seeds below these.
-SEEDS = range(580, 620)
+SEEDS = range(620, 660)
 OUTCOMES = ("right", "refused", "misread")
 # Pillow and torch resize a little differently. The closest two normalizations differ by four times this.
 TOLERANCE = 0.015
