@@ -16,6 +16,7 @@ MEASURING = [
     "plans",
     "probes",
     "standins",
+    "groups",
     "measures",
     "assessment",
     "training",
@@ -23,6 +24,7 @@ MEASURING = [
 MAY_IMPORT = {name: set(chain[:place]) for chain in (READING, MEASURING) for place, name in enumerate(chain)}
 MAY_IMPORT["inputs"].add("tables")  # Numbers in cells are read in one way.
 MAY_IMPORT["data"].add("tables")
+MAY_IMPORT["groups"].add("tables")
 MAY_IMPORT["plans"].add("tables")  # So are the runs that checkpoints belong to.
 MAY_IMPORT["pipeline"] = {*READING, *MEASURING}
 MAY_IMPORT["callbacks"] = MAY_IMPORT["cli"] = {*READING, *MEASURING, "pipeline"}

@@ -1,14 +1,16 @@
 """Notes, which are warnings about a result. Code branches on a note's code, and people read its text."""
 
 import warnings
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 # The codes that say that a model's numbers are probably not its real ones.
-NEAR_CHANCE, CLASS_ORDER = "near_chance", "class_order"
-MEASURED_WRONGLY = (NEAR_CHANCE, CLASS_ORDER)
+NEAR_CHANCE, CLASS_ORDER, LEAKED_COLUMN = "near_chance", "class_order", "leaked_column"
+MEASURED_WRONGLY = (NEAR_CHANCE, CLASS_ORDER, LEAKED_COLUMN)
+# The code of the note that says which groups the examples form.
+GROUPS = "groups"
 # The code of a note whose kind is not known.
 OTHER = "other"
 
@@ -27,6 +29,14 @@ class Note:
 
     def __str__(self) -> str:
         return self.text
+
+
+def why_measured_wrongly(notes: Iterable[Note]) -> str | None:
+    """The reason to withhold a model's estimate, if one of its notes gives one."""
+    codes = {note.code for note in notes}
+    if LEAKED_COLUMN in codes:
+        return "a column gives the label away"
+    return "the model seems to be run wrongly, or to have learned nothing" if codes & {*MEASURED_WRONGLY} else None
 
 
 class Caution(UserWarning):

@@ -10,6 +10,7 @@ from scipy.stats import norm
 from sklearn import metrics
 from torch import nn
 from torch.utils.data import TensorDataset
+from vprobe.standins.duplicates import smote_rows_among
 
 import vprobe
 from tests.made import blobs, fitted, json_lines
@@ -19,7 +20,6 @@ from vprobe.data.objects import as_data
 from vprobe.inputs.base import Preparation
 from vprobe.notes import Caution
 from vprobe.standins import fitting
-from vprobe.standins.duplicates import smote_rows_among
 from vprobe.standins.scoring import Tally
 
 

@@ -6,19 +6,20 @@ the drop from them to a second generation, which is made from them in the same w
 
 import math
 from collections.abc import Callable
+from functools import partial
 
-from vprobe.assessment.evidence import Evidence
+from torch import Tensor
+
+from vprobe.assessment.intervals import effective_count
 from vprobe.assessment.pretraining import knows_other_words
-from vprobe.data.examples import Examples
 from vprobe.errors import NotApplicable
 from vprobe.models.model import Model
 from vprobe.records.assessment import Interval
 from vprobe.records.check import Check
-from vprobe.records.estimate import Estimate
-from vprobe.standins.making import StandIns, make
+from vprobe.standins.making import StandIns
+from vprobe.standins.scoring import Tally
 
 NORMAL_90, NORMAL_80 = 1.645, 1.28
-SECOND_GENERATION = 2000
 # A model that leads the best pilot by this much is unlike the pilots, and their errors say nothing of its own.
 FAR_AHEAD = 0.2
 # The first generation costs such a model about this share of what the second does.
@@ -28,21 +29,25 @@ PRETRAINED_SHARE, PRETRAINED_MARGIN = 0.7, 0.25
 LEAST_MARGIN, LEAST_MARGIN_ON_TEXT, WIDEST = 0.015, 0.05, 0.3
 
 
-def estimated_accuracy(model: Model, stand_ins: StandIns, evidence: Evidence) -> Interval:
-    """The estimate with its 90% interval. It raises NotApplicable where no useful interval can be given."""
+def estimated_accuracy(model: Model, stand_ins: StandIns, predictions: Tensor) -> Interval:
+    """The estimate with its 90% interval, from the predictions for the first stand-ins in their spread order.
+
+    It raises NotApplicable where no useful interval can be given.
+    """
     check = stand_ins.checks["accuracy"]
-    by_source = Estimate.mean_of(evidence.tally.hits.view(evidence.copies, -1).mean(0))
-    on_stand_ins = by_source.value or 0
-    sampling_error = math.inf if by_source.stderr is None else NORMAL_90 * by_source.stderr
-    if check.is_of_real_examples:
-        return _around(on_stand_ins, sampling_error)
-    if not check.pilots:
-        raise NotApplicable(f"{check.examples} distinct examples are too few to check the stand-ins on")
+    if not check.passed:
+        too_few = f"{check.examples} distinct examples are too few to check the stand-ins on"
+        raise NotApplicable(check.obstacle or ("the stand-ins failed their self-check" if check.pilots else too_few))
+    some = stand_ins.spread_order()[: len(predictions)]
+    hits = Tally.of(predictions, stand_ins.labels[some], model.classes).hits
+    on_stand_ins = float(hits.mean())
+    sampling_error = NORMAL_90 * float(hits.std()) / math.sqrt(effective_count(hits, stand_ins.groups[some]))
+    second_drop = partial(_second_drop, model, stand_ins, predictions)
     if stand_ins.word_counting is None:
-        value, margin = corrected(on_stand_ins, check, lambda: _second_drop(model, *_generations(stand_ins)))
+        value, margin = corrected(on_stand_ins, check, second_drop)
     else:
-        value, margin = _capped_by_word_counting(on_stand_ins, model, stand_ins)
-    return _around(value, math.hypot(margin, sampling_error, LEAST_MARGIN))
+        value, margin = _capped_by_word_counting(on_stand_ins, second_drop(), model, stand_ins)
+    return _around(value, math.hypot(margin, sampling_error, check.group_cost, LEAST_MARGIN))
 
 
 def corrected(on_stand_ins: float, check: Check, second_drop: Callable[[], float]) -> tuple[float, float]:
@@ -59,15 +64,16 @@ def corrected(on_stand_ins: float, check: Check, second_drop: Callable[[], float
     return on_stand_ins + correction, margin
 
 
-def _capped_by_word_counting(on_stand_ins: float, model: Model, stand_ins: StandIns) -> tuple[float, float]:
+def _capped_by_word_counting(
+    on_stand_ins: float, drop: float, model: Model, stand_ins: StandIns
+) -> tuple[float, float]:
     """The estimate and its margin for made-up sentences, which flatter a model that leans on familiar words.
 
     The undamaged accuracy is that on stand-ins plus DAMAGE_SHARE of the second generation's drop. A model whose
     undamaged accuracy is above the real one of word counting is lowered to that, and keeps PRETRAINED_SHARE of its
     lead if it is pretrained. It is never lowered by more than the stand-ins flatter word counting itself.
     """
-    first, second = _generations(stand_ins)
-    drop = _second_drop(model, first, second)
+    first, second = stand_ins.generations
     undamaged = on_stand_ins + DAMAGE_SHARE * drop
     counting = stand_ins.word_counting
     on_first, on_second = counting.accuracy_on(first), counting.accuracy_on(second)
@@ -81,18 +87,10 @@ def _capped_by_word_counting(on_stand_ins: float, model: Model, stand_ins: Stand
     return value, math.hypot(LEAST_MARGIN_ON_TEXT, margin * lead, NORMAL_90 * counting.stderr)
 
 
-def _generations(stand_ins: StandIns) -> tuple[Examples, Examples]:
-    """Some stand-ins, each from another source, and those that are made from them in turn."""
-    if stand_ins.generator is None:
-        raise NotApplicable("the model is better than the pilots, so its error on ready-made stand-ins is unknown")
-    first = stand_ins.examples.take(stand_ins.spread_order()[: min(SECOND_GENERATION, len(stand_ins.source_rows))])
-    pool = type(stand_ins.pool)(first, stand_ins.pool.coding)
-    return first, make(pool, stand_ins.generator, SECOND_GENERATION, stand_ins.seed + 1).examples
-
-
-def _second_drop(model: Model, first: Examples, second: Examples) -> float:
-    on_first, on_second = ((model.predictions(each.inputs) == each.labels).double().mean() for each in (first, second))
-    return max(0.0, float(on_first - on_second))
+def _second_drop(model: Model, stand_ins: StandIns, predictions: Tensor) -> float:
+    first, second = stand_ins.generations
+    on_first = (predictions[: len(first)] == first.labels).double().mean()
+    return max(0.0, float(on_first - (model.predictions(second.inputs) == second.labels).double().mean()))
 
 
 def _around(value: float, margin: float) -> Interval:

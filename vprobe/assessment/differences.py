@@ -10,12 +10,16 @@ from vprobe.inputs.base import Inputs
 from vprobe.runtime.hardware import one_thread
 from vprobe.runtime.randomness import generator_for
 from vprobe.standins.likeness import probe_accuracy
+from vprobe.standins.neighbours import BLOCK
 from vprobe.standins.pool import Pool
 
 MOST_PAIRS, FEWEST_PAIRS, TEST_SHARE = 2000, 20, 0.5
 STANDARD_ERRORS = 3
 MOST_REWEIGHTED, EXPLAINED_SHARE = 5000, 0.3
 HARDLY_TOLD = 0.62
+# An input is far from the training set where only this share of the training examples is as far from the others.
+FAR = 0.05
+LEAST_UNKNOWN, MOST_UNKNOWN = 0.08, 0.6
 
 
 class Difference:
@@ -23,6 +27,7 @@ class Difference:
 
     def __init__(self, pool: Pool, others: Inputs) -> None:
         self._pool = pool
+        self._all_others = others
         self._pairs = min(MOST_PAIRS, len(others), len(pool))
         self._others = others.sample(self._pairs, "unlabelled")
         self._own = pool.sample.inputs.sample(self._pairs, "labelled")
@@ -39,6 +44,32 @@ class Difference:
         if self._pairs < FEWEST_PAIRS:
             return None
         return self.distinguishability > _clearly_told(self._pairs)
+
+    @cached_property
+    def distances(self) -> Tensor:
+        """How far each of the other inputs is from its nearest training example."""
+        blocks = self._pool.features(self._all_others).split(BLOCK)
+        return torch.cat([torch.cdist(block, self._known).amin(1) for block in blocks])
+
+    def unknown_share(self) -> float:
+        """The share of the inputs that lie far from the training set while the rest lie as near as its own, or else 0.
+
+        The nearer half shows how many are like training examples. A change to all inputs takes away from that half
+        too, but makes few of them far.
+        """
+        groups = self._pool.groups[:MOST_REWEIGHTED]
+        among = torch.cdist(self._known[:MOST_PAIRS], self._known)
+        usual = among.masked_fill(groups[:MOST_PAIRS, None] == groups, torch.inf).amin(1)
+        near, far = (float((self.distances <= usual.quantile(q)).double().mean()) for q in (0.5, 1 - FAR))
+        share, far_share = 1 - 2 * near, 1 - far / (1 - FAR)
+        chance = STANDARD_ERRORS * math.sqrt(FAR * (1 / len(usual) + 1 / len(self.distances)))
+        return (
+            max(share, far_share) if far_share > max(LEAST_UNKNOWN, chance, share / 2) and share < MOST_UNKNOWN else 0.0
+        )
+
+    @cached_property
+    def _known(self) -> Tensor:
+        return self._pool.features(self._pool.sample.inputs.take(torch.arange(min(len(self._pool), MOST_REWEIGHTED))))
 
     def is_explained_by(self, shares: Tensor) -> bool:
         """Whether the inputs are like training examples in these shares of the classes, and not in their own."""
@@ -59,9 +90,9 @@ class Difference:
 
     def _explains_the_mean(self, shares: Tensor) -> bool:
         """Whether these shares clearly account for how the inputs' mean has moved, or for much of that."""
-        sample = self._pool.sample.take(torch.arange(min(len(self._pool), MOST_REWEIGHTED)))
-        own, others = _whitened(self._pool.features(sample.inputs), self._features_of_others)
-        weights = (shares / sample.labels.bincount(minlength=len(shares)))[sample.labels]
+        labels = self._pool.labels[:MOST_REWEIGHTED]
+        own, others = _whitened(self._known, self._features_of_others)
+        weights = (shares / labels.bincount(minlength=len(shares)))[labels]
         expected, found = weights @ own / weights.sum(), others.mean(0)
         chance = 1 / len(own) + 1 / len(others)
         unexplained_at_first = float(found @ found - chance * own.var(0).sum())

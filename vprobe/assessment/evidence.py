@@ -7,36 +7,50 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vprobe.notes import Note
+from vprobe.records.assessment import Source
 from vprobe.records.check import Check
-from vprobe.standins.calibration import confidence, matching_temperature
+from vprobe.standins.calibration import confidence, fitted_weights, matching_temperature
 from vprobe.standins.scoring import Tally
+
+# A small class is favoured where its mean probability is this many times its share, and so many standard errors more.
+FAVOURED, STANDARD_ERRORS = 1.25, 4
 
 
 @dataclass(frozen=True)
 class Evidence:
     """Logits, with labels that are class numbers or probabilities.
 
-    The examples come as `copies` equal runs. Those at the same place in each run share a source, and are not
-    independent.
+    Attributes:
+        groups: A number for each answer. Those that share one are not independent.
+        check: How far the source can be trusted. Real examples need no self-check, and pass.
+        rows: The row of each example in the data that it was read from.
+        share: The share of the training set that the models which answered were fitted on.
+        candidates: The number of settings that a search chose the model's among, on these very examples.
     """
 
+    source: Source
     logits: Tensor
     labels: Tensor
-    copies: int = 1
+    groups: Tensor
+    check: Check
+    rows: Tensor | None = None
+    share: float = 1.0
+    candidates: int = 1
+    notes: tuple[Note, ...] = ()
 
-    def take(self, positions: Tensor) -> "Evidence":
-        """The answers at these positions, as if they were independent."""
-        return Evidence(self.logits[positions], self.labels[positions])
+    def __len__(self) -> int:
+        return len(self.labels)
 
     @cached_property
     def tally(self) -> Tally:
         """The right and wrong answers, counted by class."""
-        return Tally.of(self.logits.argmax(1), self.labels, self.logits.shape[1], self.copies)
+        return Tally.of(self.logits.argmax(1), self.labels, self.logits.shape[1], self.groups)
 
     @property
     def accuracy(self) -> float:
         """The share of right answers."""
-        return self.tally.metrics()["accuracy"]
+        return round(self.tally.metrics()["accuracy"], 12)
 
     @cached_property
     def fitted_temperature(self) -> float:
@@ -48,20 +62,36 @@ class Evidence:
         """The model's mean confidence less its accuracy."""
         return confidence(self.logits) - self.accuracy
 
-    def temperature(self, check: Check) -> float:
-        """The fitted temperature, if the model is further off than the pilots are after theirs. Otherwise 1."""
-        sampling_error = 2 * float(self.tally.hits.std()) / len(self.labels) ** 0.5
-        error = 0.0 if check.is_of_real_examples else check.confidence_error
-        helps = error is not None and abs(self.overconfidence) > max(error, sampling_error)
-        return self.fitted_temperature if helps else 1.0
+    def calibration(self) -> tuple[float, Tensor | None]:
+        """The temperature to advise, which is 1 unless another clearly helps; and any offsets to add after it."""
+        if not self.check.passed:
+            return 1.0, None
+        if self._favours_a_class(1.0) and self._favours_a_class(self.fitted_temperature):
+            [weight], offsets = fitted_weights(self.logits.log_softmax(1)[:, :, None], self._label_probabilities)
+            return 1 / max(float(weight), 1e-3), offsets
+        accuracy = (float(self.tally.hits.sum()) + 1) / (len(self) + 2)
+        sampling_error = 2 * (accuracy * (1 - accuracy) / len(self.groups.unique())) ** 0.5
+        helps = abs(self.overconfidence) > max(self.check.confidence_error or 0, sampling_error)
+        return self.fitted_temperature if helps else 1.0, None
+
+    def _favours_a_class(self, temperature: float) -> bool:
+        """Whether a small class gets far more probability than its share, as after training with class weights."""
+        shares = self._label_probabilities.mean(0)
+        excess = (self.logits / temperature).softmax(1).mean(0) - shares
+        chance = STANDARD_ERRORS * ((shares + excess) * (1 - shares) / len(self.groups.unique())).sqrt()
+        is_small = (shares > 0) & (FAVOURED * shares < 1 / (shares > 0).sum())
+        return bool((is_small & (excess > chance.maximum((FAVOURED - 1) * shares))).any())
+
+    @cached_property
+    def _label_probabilities(self) -> Tensor:
+        classes = self.logits.shape[1]
+        labels = functional.one_hot(self.labels, classes) if self.labels.ndim == 1 else self.labels
+        return functional.pad(labels.float(), (0, classes - labels.shape[1]))
 
     def probabilities_by_class(self) -> Tensor:
         """For each class, the mean calibrated probabilities on its examples."""
-        classes = self.logits.shape[1]
-        labels = functional.one_hot(self.labels, classes) if self.labels.ndim == 1 else self.labels
-        labels = functional.pad(labels.float(), (0, classes - labels.shape[1]))
-        sums = labels.T @ (self.logits / self.fitted_temperature).softmax(1)
-        return sums / labels.sum(0).clamp_min(1e-9)[:, None]
+        sums = self._label_probabilities.T @ (self.logits / self.fitted_temperature).softmax(1)
+        return sums / self._label_probabilities.sum(0).clamp_min(1e-9)[:, None]
 
     def confusions(self) -> Tensor:
         """A sparse matrix of how many examples of the row's class are predicted as the column's."""

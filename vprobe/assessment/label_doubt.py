@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vprobe.assessment.evidence import Evidence
 from vprobe.data.examples import Examples
 from vprobe.inputs.base import Inputs
 from vprobe.models.model import Model
 from vprobe.runtime.hardware import one_thread
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import seeded
-from vprobe.standins.making import StandIns
 from vprobe.standins.pool import Pool
 from vprobe.standins.teacher import Teacher, may_have_teacher
 
@@ -20,34 +20,48 @@ from vprobe.standins.teacher import Teacher, may_have_teacher
 MOST_NUMBERS = 2**22
 BLOCK = 1024
 LEAST_PROBABILITY = 1e-6
+# A judge that never saw an example of a smaller class has hardly seen that class, and cannot dispute it.
+FEWEST_IN_A_CLASS = 5
 
 
 class Disputes(NamedTuple):
-    """For each training example, its label's loss in nats, summed over both judges, and the class that they prefer."""
+    """For each training example, its label's loss in nats, summed over the judges, and the class that they prefer."""
 
     losses: Tensor
     preferred: Tensor
 
 
-def disputes_in(train: Examples, model: Model, temperature: float, stand_ins: StandIns) -> Disputes:
+def disputes_out_of_fold(train: Examples, evidence: Evidence) -> Disputes:
+    """How far each label is disputed by the refit that never saw it. The `evidence` has an answer for each example."""
+    assert evidence.rows is not None
+    places = evidence.rows.argsort()[train.rows.argsort().argsort()]
+    opinions = (evidence.logits[places] / evidence.fitted_temperature).softmax(1).clamp_min(LEAST_PROBABILITY).log()
+    return _in_large_classes(train.labels, -opinions.gather(1, train.labels[:, None])[:, 0], opinions.argmax(1))
+
+
+def _in_large_classes(labels: Tensor, losses: Tensor, preferred: Tensor) -> Disputes:
+    is_large = labels.bincount()[labels] >= FEWEST_IN_A_CLASS
+    return Disputes(losses * is_large, preferred.where(is_large, labels))
+
+
+def disputes_in(train: Examples, model: Model, temperature: float, pool: Pool, generator: str, seed: int) -> Disputes:
     """How far each label is disputed. A model that has memorized a wrong label adds nothing, and takes nothing away.
 
     A photograph is moved a little before the model sees it, since a memorized wrong label seldom survives that.
     """
-    pool = stand_ins.pool
     teacher = _Teaching(pool) if may_have_teacher(pool.labels, pool.groups) else None
     losses, preferred = [], []
     blocks = torch.arange(len(train)).split(BLOCK)
-    with seeded("label doubt", stand_ins.seed), torch.no_grad():
+    with seeded("label doubt", seed), torch.no_grad():
         for block in map(train.take, track(blocks, "checking the labels", len(blocks))):
-            opinions = [(model.logits(pool.nudged(block.inputs, stand_ins.name)) / temperature).softmax(1)]
+            opinions = [(model.logits(pool.nudged(block.inputs, generator)) / temperature).softmax(1)]
             if teacher is not None:
                 theirs = teacher.probabilities(block.inputs)
                 opinions.append(functional.pad(theirs, (0, model.classes - theirs.shape[1])))
             summed = torch.stack(opinions).clamp_min(LEAST_PROBABILITY).log().sum(0)
             losses.append(-summed.gather(1, block.labels[:, None])[:, 0])
             preferred.append(summed.argmax(1))
-    return Disputes(torch.cat(losses), torch.cat(preferred))
+    return _in_large_classes(train.labels, torch.cat(losses), torch.cat(preferred))
 
 
 class _Teaching:

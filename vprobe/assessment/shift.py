@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from vprobe.assessment.differences import Difference
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.transport import matched_probabilities, shares_behind, under_other_shares, within_chance
+from vprobe.data.examples import Examples
 from vprobe.inputs.base import Inputs
 from vprobe.models.model import Model
 from vprobe.notes import Note
@@ -23,27 +25,34 @@ MOST_DUPLICATES = 0.25
 
 @dataclass(frozen=True)
 class Shift:
-    """How unlabelled inputs differ from the training set. `moved_shares` are their classes', where those have moved."""
+    """How unlabelled inputs differ from the training set.
+
+    `moved_shares` are their classes', where those have moved. `unknown_share` of them are unlike any training example.
+    """
 
     differs: bool | None
     distinguishability: float
     moved_shares: list[float] | None
+    unknown_share: float = 0.0
 
 
 class Unlabelled:
-    """One model on a fixed sample of the inputs. `calibrating` gives its temperature, and `pool` its training set."""
+    """One model on a random sample of the inputs. `calibrating` gives its temperature, and `pool` its training set."""
 
-    def __init__(self, model: Model, inputs: Inputs, calibrating: Evidence, pool: Pool) -> None:
-        self.inputs = inputs.sample(MOST_ROWS, "unlabelled")
+    def __init__(self, model: Model, inputs: Inputs, calibrating: Evidence, pool: Pool, seed: int) -> None:
+        self.inputs = inputs.take(Examples.of(inputs, [0] * len(inputs)).random_order(seed)[:MOST_ROWS])
         self.logits = model.logits(self.inputs)
         self._pool = pool
+        self._difference = Difference(pool, self.inputs)
         self._usual_shares = pool.labels.bincount(minlength=model.classes) / len(pool)
         self._probabilities = (self.logits / calibrating.fitted_temperature).softmax(1)
         self._shares = shares_behind(self._probabilities, calibrating.probabilities_by_class())
 
     def shift(self) -> Shift:
         """How the inputs differ. Damaged ones also crowd into a few classes, so new shares must show in the inputs."""
-        difference = Difference(self._pool, self.inputs)
+        difference = self._difference
+        if unknown_share := difference.unknown_share():
+            return Shift(True, difference.distinguishability, None, unknown_share)
         has_moved = self._seems_moved() and difference.is_explained_by(self._shares)
         differs = has_moved or difference.is_clear
         return Shift(differs, difference.distinguishability, self._shares.tolist() if has_moved else None)
@@ -52,7 +61,12 @@ class Unlabelled:
         """A number for each input, whose mean estimates the accuracy."""
         if shift.moved_shares is not None:
             return self._under(self._shares.new_tensor(shift.moved_shares))
-        return matched_probabilities(self._probabilities, self._within_chance(self._probabilities.mean(0)))
+        known = torch.arange(len(self.inputs))
+        if shift.unknown_share:
+            known = self._difference.distances.argsort()[: round((1 - shift.unknown_share) * len(known))]
+        probabilities = self._probabilities[known]
+        matched = matched_probabilities(probabilities, self._within_chance(probabilities.mean(0)))
+        return torch.zeros(len(self.inputs)).index_copy(0, known, matched)
 
     def result(self) -> tuple[OnUnlabelled, list[Note]]:
         """The estimate, and the warnings about it."""
@@ -69,6 +83,13 @@ class Unlabelled:
         if (share := self._pool.share_of_duplicates(self.inputs)) > MOST_DUPLICATES:
             text = f"{share:.0%} of the unlabelled inputs equal training examples, which flatters the estimate"
             notes.append(Note("unlabelled_copies", text))
+        if shift.unknown_share:
+            text = (
+                f"about {shift.unknown_share:.0%} of the unlabelled inputs are unlike every training example, and may "
+                "be of no known class. They count as wrong. Without them, the accuracy is about "
+                f"{self.chances(shift).mean() / (1 - shift.unknown_share):.0%}"
+            )
+            return [*notes, Note("unknown_classes", text)]
         may_have_moved = shift.moved_shares is None and shift.distinguishability < UNMISTAKABLE
         if shift.differs is not False and may_have_moved and self._seems_moved():
             text = (

@@ -14,6 +14,7 @@ from vprobe.files import check_output
 
 @click.command()
 @click.argument("checkpoint", metavar="CKPT")
+@options.evidence
 @options.unlabelled
 @click.option("--out", "outs", multiple=True, type=options.PATH, help="A .html or .json file.")
 @options.one_pass
@@ -25,6 +26,7 @@ def assess(checkpoint: str, outs: tuple[Path, ...], as_json: bool, **given: Any)
     Examples:
       vprobe assess best.pt --data cifar10
       vprobe assess best.pt --data train.csv --model nets.py:Net --out report.html
+      vprobe assess best.pt --data visits.csv --groups patient --validation new-visits.csv
       vprobe assess best.pt --data images/ --unlabelled new-images/
     """
     from vprobe.report.assessment import SUFFIXES

@@ -5,9 +5,11 @@ import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
+
+from vprobe.records.assessment import TIME_LIMIT, Source
 
 Decorator = Callable[[Any], Any]
 POSITIVE = click.IntRange(min=1)
@@ -125,12 +127,30 @@ data = _together(
 quick = click.option("--quick", is_flag=True, help="Use a fixed sample of 5,000 examples.")
 seed = click.option("--seed", default=0, show_default=True, help="The seed of every random draw.")
 unlabelled = click.option("--unlabelled", metavar="PATH", help="New inputs, in any form that --data takes.")
+evidence = _together(
+    click.option("--validation", metavar="PATH", help="Labelled examples that no model was trained on, as for --data."),
+    click.option(
+        "--groups",
+        metavar="COLUMN|FILE|none",
+        help="What ties examples together, such as a patient. Results are then for new groups. [default: looked for]",
+    ),
+    click.option(
+        "--evidence", type=click.Choice(get_args(Source)), help="What to judge by. [default: the first that can be had]"
+    ),
+    click.option(
+        "--time-limit",
+        default=TIME_LIMIT,
+        type=click.FloatRange(0, min_open=True),
+        metavar="SECONDS",
+        help=f"How long cross-validation may take for a model. [default: {TIME_LIMIT:g}]",
+    ),
+)
 one_pass = _together(data, model, stand_ins, quick, seed, data_dir, device, batch_size)
 
 
 def inputs_among(paths: Iterable[str], given: dict[str, Any]) -> list[object]:
     """Every argument that may name a file to read, and the files in the folders of data."""
-    folders = (Path(given[name]) for name in ("data", "unlabelled", "stand_ins") if given[name])
+    folders = (Path(given[name]) for name in ("data", "unlabelled", "validation", "stand_ins") if given[name])
     return [*paths, *given.values(), *(file for folder in folders for file in folder.glob("*.*"))]
 
 

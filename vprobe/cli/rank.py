@@ -17,7 +17,8 @@ from vprobe.records.estimate import METRICS
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-@click.option("--metric", type=click.Choice(METRICS), help="What to order by, on stand-ins. [default: accuracy]")
+@click.option("--metric", type=click.Choice(METRICS), help="What to order by. [default: accuracy]")
+@options.evidence
 @options.unlabelled
 @click.option("--out", "outs", multiple=True, type=options.PATH, help="A .html, .md, .csv or .json file.")
 @click.option("--plot", type=options.PATH, help="A .png or .pdf of each run along its epochs.")
@@ -25,7 +26,7 @@ from vprobe.records.estimate import METRICS
 @options.one_pass
 @options.as_json
 def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_json: bool, **given: Any) -> None:
-    """Say which checkpoint to keep, without a validation set.
+    """Say which checkpoint to keep, with a small validation set or with none.
 
     PATH is a checkpoint, a folder of them, or a folder of the records that `vprobe measure` wrote.
 
@@ -33,6 +34,7 @@ def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_j
     Examples:
       vprobe rank checkpoints/ --data cifar10
       vprobe rank checkpoints/ --data train.csv --model nets.py:Net --out ranking.html
+      vprobe rank checkpoints/ --data images/ --validation labelled-images/
       vprobe rank checkpoints/ --data images/ --unlabelled new-images/
       vprobe rank results/ --by sharpness --json
     """
@@ -44,7 +46,7 @@ def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_j
     if plot is not None:
         check_output(plot, (".png", ".pdf"), options.inputs_among(paths, given))
     errors, flags, train = Errors(), options.popped_flags(given), given.pop("data")
-    needs_torch = not is_of_records(paths, train, given["unlabelled"], flags, given["stand_ins"])
+    needs_torch = not is_of_records(paths, train, given["unlabelled"], flags, given["stand_ins"], given["validation"])
     shown_in_table = () if as_json else ("self_check_failed",)
     with started(given["device"]) if needs_torch else nullcontext(), handled_notes(lambda _: None, shown_in_table):
         ranking = rank(paths, train=train, flags=flags, on_error=errors.report, **given)

@@ -6,34 +6,38 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from vprobe.errors import InputError
 from vprobe.files import digest
 from vprobe.inputs.base import Inputs
+from vprobe.inputs.keys import mixed
 from vprobe.notes import Note
-from vprobe.runtime.randomness import generator_for
+from vprobe.runtime.randomness import derive_seed, generator_for
 
 MOST_EXAMPLES = 100_000_000
 QUICK_EXAMPLES, QUICK_PER_CLASS = 5000, 20
 
 
 class NamedColumns(NamedTuple):
-    """The columns of a table that --label, --text and --drop name, and those that an estimator says it takes."""
+    """The columns of a table that --label, --text, --drop and --groups name, and those that an estimator takes."""
 
     label: str | None = None
     text: str | None = None
     drop: str | None = None
     features: tuple[str, ...] | None = None
+    groups: str | None = None
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Inputs as the user stored them, with a class number each."""
+    """Inputs as the user stored them, with a class number each. Those of one group share a number in `groups`."""
 
     inputs: Inputs
     labels: Tensor
+    groups: Tensor | None = None
 
     @classmethod
     def of(cls, inputs: Inputs, labels: Any) -> "Examples":
@@ -50,7 +54,21 @@ class Examples:
 
     def take(self, positions: Tensor) -> "Examples":
         """The examples at these positions."""
-        return Examples(self.inputs.take(positions), self.labels[positions])
+        groups = None if self.groups is None else self.groups[positions]
+        return Examples(self.inputs.take(positions), self.labels[positions], groups)
+
+    def random_order(self, seed: int) -> Tensor:
+        """The positions in a random order that depends on the seed and the examples, and not on their own order."""
+        exact, unordered = self.inputs.keys
+        keys = mixed(unordered + self.labels.numpy().astype(np.uint64))
+        if self.groups is not None:
+            of_groups = np.zeros(int(self.groups.max()) + 1, np.uint64)
+            np.add.at(of_groups, self.groups.numpy(), keys)
+            keys = mixed(keys + of_groups[self.groups.numpy()])
+        # Equal examples are counted off, or they would all stand together.
+        order = np.argsort(exact, kind="stable")
+        repeats = place_in_class(torch.from_numpy(keys[order].view(np.int64))).numpy().astype(np.uint64)
+        return torch.from_numpy(order[mixed(keys[order] + mixed(repeats + np.uint64(derive_seed(seed)))).argsort()])
 
     def labelled(self) -> "Examples":
         """The examples whose label is not -1."""

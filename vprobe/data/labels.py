@@ -54,11 +54,17 @@ def assemble(name: str, train: Part, tests: Iterable[Part | None]) -> Data:
     """
     inputs, labels = train
     classes, numbers = np.unique(clean_labels(labels, name), return_inverse=True)
-    if len(classes) < 2:
-        raise InputError(f"{name}: the training split has one class, {classes[0]}. A classifier needs two or more.")
     names = tuple(classes.astype(str).tolist())
     test = next(filter(None, (_test_split(name, part, names) for part in tests if part)), None)
     return Data(name, Examples.of(inputs, numbers), test and as_test_split(test, inputs), names)
+
+
+def check_classes(data: Data) -> None:
+    """Refuse training data that has one class."""
+    if len(data.class_names) == 1:
+        raise InputError(
+            f"{data.name}: the training split has one class, {data.class_names[0]}. A classifier needs two or more."
+        )
 
 
 def as_test_split(test: Examples, training: Inputs) -> Examples:

@@ -39,6 +39,7 @@ def load_data(
     text: str | None = None,
     drop: str | None = None,
     features: tuple[str, ...] | None = None,
+    groups: str | None = None,
 ) -> Data:
     """Read a named set, a path, or FILE.py:CALLABLE. `label`, `text` and `drop` name a table's columns, with commas."""
     check_data_name(name)
@@ -52,7 +53,7 @@ def load_data(
         if tables:
             from vprobe.data.table import read_table_data  # It imports pandas, which other data does without.
 
-            data = read_table_data(path, tables, NamedColumns(label, text, drop, features))
+            data = read_table_data(path, tables, NamedColumns(label, text, drop, features, groups))
         elif known:
             data = load_named(known, data_dir)
         else:

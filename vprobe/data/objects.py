@@ -21,7 +21,13 @@ from vprobe.runtime.randomness import seeded
 NAME = "the data"
 
 
-def as_data(train: Any, test: Any = None, features: tuple[str, ...] | None = (), has_names: bool = False) -> Data:
+def as_data(
+    train: Any,
+    test: Any = None,
+    features: tuple[str, ...] | None = (),
+    has_names: bool = False,
+    groups: str | None = None,
+) -> Data:
     """The splits that Python objects hold.
 
     Args:
@@ -29,11 +35,12 @@ def as_data(train: Any, test: Any = None, features: tuple[str, ...] | None = (),
         test: The test examples, if there are any.
         features: The columns to take of a table. By default they are found, and None takes all.
         has_names: Whether labels that are numbers only name their classes, and are not the model's class numbers.
+        groups: A column that names groups, and is no input.
     """
     if train is None:
         raise UsageError("the training data is None. Measures are taken on it, so give it before any test data.")
     with collected_notes() as notes:
-        first, roles = as_part(train, "training", features)
+        first, roles = as_part(train, "training", features, groups)
         parts = [first] if test is None else [first, as_part(test, "test", first[0].columns or features)[0]]
         parts = [(inputs, clean_labels(labels, NAME)) for inputs, labels in parts]
         has_numbers = parts[0][1].dtype.kind == "i" and not has_names
@@ -94,7 +101,9 @@ def is_table(inputs: Any) -> bool:
     return hasattr(inputs, "iloc") or (isinstance(inputs, np.ndarray) and inputs.dtype.kind in "OU")
 
 
-def as_part(given: Any, split: str, features: tuple[str, ...] | None = ()) -> tuple[Part, Any]:
+def as_part(
+    given: Any, split: str, features: tuple[str, ...] | None = (), groups: str | None = None
+) -> tuple[Part, Any]:
     """The inputs and the labels of the split of this name; and for a table, the roles of its columns."""
     given, origin = with_lists(given), f"the {split} data"
     if isinstance(given, Mapping) and "train" in given:
@@ -107,7 +116,7 @@ def as_part(given: Any, split: str, features: tuple[str, ...] | None = ()) -> tu
             return _counted(_of_tensors(inputs, labels, origin), origin), None
     from vprobe.data.table import frame_part  # It imports pandas, which other data does without.
 
-    part, roles = frame_part(inputs, labels, origin, features)
+    part, roles = frame_part(inputs, labels, origin, features, groups)
     return _counted(part, origin), roles
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from vprobe.data.examples import NamedColumns
 from vprobe.data.folders import EXTENSIONS, TEST_NAMES, TRAIN_NAMES
 from vprobe.errors import InputError, UsageError, listed
+from vprobe.inputs.base import loose_name
 from vprobe.inputs.frames import Frame
 from vprobe.notes import warn
 
@@ -59,7 +60,8 @@ def roles_of(frame: Frame, named: NamedColumns, has_label: bool = True) -> Roles
     features = [frame.called(name, "it lacks a column of the model's") for name in named.features or ()]
     if features and (set(dropped) & set(features) or set(texts) - set(features)):
         raise InputError(f"the model names its own columns ({listed(features)}). Leave out --text and --drop.")
-    taken = {*dropped, *texts, *features}
+    groups = [name for name in frame.cells if named.groups and loose_name(name) == loose_name(named.groups)]
+    taken = {*dropped, *texts, *features, *groups}
     columns = [name for name in frame.cells if name not in taken and not _is_index(frame, name)]
     split = next((name for name in columns if _marks_splits(frame, name)), None)
     columns = [name for name in columns if name != split]

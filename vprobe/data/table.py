@@ -64,25 +64,29 @@ def frame_inputs(table: Any, origin: str, roles: Roles | None) -> Inputs:
     return _inputs_in(frame, roles or _roles_of_inputs(frame), Path())
 
 
-def frame_part(table: Any, labels: Any, origin: str, features: tuple[str, ...] | None) -> tuple[Part, Roles]:
+def frame_part(
+    table: Any, labels: Any, origin: str, features: tuple[str, ...] | None, groups: str | None
+) -> tuple[Part, Roles]:
     """The examples in whatever makes a DataFrame. Without `labels`, those are in one of its columns.
 
-    `features` are the columns to take. If there are none, those are found. With None, they are all but the label.
+    `features` are the columns to take. If there are none, those are found. With None, they are all but the label
+    and the column `groups`.
     """
     frame = _frame_of(table, origin)
-    is_text = frame.cells.shape[1] == 1 and holds_text(frame.cells.iloc[:, 0])
+    columns = tuple(name for name in frame.cells if name != groups)
+    is_text = len(columns) == 1 and holds_text(frame.cells[columns[0]])
     if labels is not None and is_text and (features == () or not isinstance(table, pd.DataFrame)):
-        named = NamedColumns(text=frame.cells.columns[0])
+        named = NamedColumns(text=columns[0])
     elif labels is not None and (features is None or (features and isinstance(table, np.ndarray))):
-        named = NamedColumns(features=tuple(frame.cells))
+        named = NamedColumns(features=columns)
     elif features is None:
-        label = roles_of(frame, NamedColumns()).label
-        others = tuple(name for name in frame.cells if name != label)
+        label = roles_of(frame, NamedColumns(groups=groups)).label
+        others = tuple(name for name in columns if name != label)
         is_text = len(others) == 1 and holds_text(frame.cells[others[0]])
         named = NamedColumns(label=label, features=None if is_text else others)
     else:
         named = NamedColumns(features=features)
-    roles = roles_of(frame, named, has_label=labels is None)
+    roles = roles_of(frame, named._replace(groups=groups), has_label=labels is None)
     if len(_splits_by_column(frame, roles.split)) > 1:
         raise InputError(f"{origin}: column {roles.split!r} must name one split. Give each split's rows apart.")
     if labels is None:
@@ -198,7 +202,11 @@ def _labels_in(frame: Frame, name: str) -> Any:
 
 
 def _inputs_in(frame: Frame, roles: Roles, root: Path) -> Inputs:
-    """A table's inputs, of the kind that its columns hold. Paths of images start from `root`."""
+    """A table's inputs, which keep it for its other columns. Paths of images start from `root`."""
+    return replace(_of_their_kind(frame, roles, root), table=frame)
+
+
+def _of_their_kind(frame: Frame, roles: Roles, root: Path) -> Inputs:
     if roles.content == "features":
         # Where the names are not quite the training table's, that table finds its columns among all.
         has_its_columns = set(roles.inputs) <= set(frame.cells)

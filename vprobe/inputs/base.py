@@ -1,7 +1,7 @@
 """What every kind of input can do, so that no other code needs to ask which kind it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -13,12 +13,15 @@ from torch import Tensor
 
 from vprobe.errors import InputError, listed
 from vprobe.inputs.batch import Batch
+from vprobe.inputs.keys import Keys, hashes_of
 from vprobe.inputs.preprocess import Preprocess
 from vprobe.notes import Note
 from vprobe.runtime.randomness import generator_for, seeded
 
 USUAL_TOKENS = 16
 CELLS_IN_A_LINE = 12
+# Wider or larger arrays are not taken column by column.
+MOST_NAMED_COLUMNS, MOST_NAMED_CELLS = 1024, 2**27
 CPU = torch.device("cpu")
 # A user's generator of stand-ins, from inputs and their labels to new inputs.
 OwnGenerator = Callable[[Any, Tensor], Any]
@@ -77,9 +80,13 @@ class Preparation:
 
 @dataclass(frozen=True, eq=False)
 class Inputs(ABC):
-    """Stored inputs of one kind. A part of them shares the store, and lists its own rows in `chosen`."""
+    """Stored inputs of one kind. A part of them shares the store, and lists its own rows in `chosen`.
+
+    `table` is the `Frame` that they were read from, if they were. Its other columns may name groups.
+    """
 
     chosen: Tensor | None = field(default=None, kw_only=True, repr=False)
+    table: Any = field(default=None, kw_only=True, repr=False)
 
     @property
     @abstractmethod
@@ -132,6 +139,23 @@ class Inputs(ABC):
         """The result of `hashed`, which is computed once."""
         with seeded("fingerprint"):
             return self.hashed()
+
+    @cached_property
+    def keys(self) -> Keys:
+        """A hash of each input's own content."""
+        return Keys.of(self.hashed_columns(), len(self))
+
+    def hashed_columns(self) -> Iterable[np.ndarray]:
+        """The columns of float64 that `keys` are made from. An input that has no columns gives one hash."""
+        return (values for _, values in self.named_columns())
+
+    def named_columns(self) -> Iterator[tuple[str, np.ndarray]]:
+        """For rows of features, each column's name and its values as float64. A word becomes a hash of it."""
+        return iter(())
+
+    def file_names(self) -> list[str]:
+        """The file of each input, where each has its own."""
+        return []
 
     @property
     def exact_hash(self) -> str:
@@ -262,6 +286,22 @@ class Tensors(Inputs):
         positions = torch.arange(len(self)) if positions is None else positions
         return positions[self.length_order(positions)]
 
+    def hashed_columns(self) -> Iterable[np.ndarray]:
+        if self._has_columns():
+            return super().hashed_columns()
+        return [hashes_of(bytes_of(row) for batch in self.batches(256) for row in batch.unpadded())]
+
+    def named_columns(self) -> Iterator[tuple[str, np.ndarray]]:
+        fields = next(self.stored([torch.arange(len(self))])).fields if self._has_columns() else {}
+        columns = (column for part in fields.values() for column in part.reshape(len(self), -1).T.contiguous())
+        return ((str(place), column.double().numpy()) for place, column in enumerate(columns))
+
+    def _has_columns(self) -> bool:
+        first = self.read(torch.arange(1))
+        width = sum(part.numel() for part in first.fields.values())
+        is_flat = first.present is None and all(part.ndim <= 2 for part in first.fields.values())
+        return is_flat and width <= min(MOST_NAMED_COLUMNS, MOST_NAMED_CELLS / len(self))
+
     def line(self, position: int) -> str:
         numbers = self.read(torch.tensor([position])).values.flatten().tolist()
         is_drawn = self.picture(position) is not None
@@ -288,12 +328,14 @@ class Coding(ABC):
         categories: For a table, whether each column's numbers are codes.
         may_be_rows: Whether numbers of one width may be taken for rows of a table.
         caveat: Why blends of such inputs may be unfit as stand-ins.
+        obstacle: Why they are certainly unfit.
     """
 
     key: object = None
     categories: Tensor | None = None
     may_be_rows = True
     caveat: str | None = None
+    obstacle: str | None = None
 
     @abstractmethod
     def encode(self, inputs: Any) -> Tensors:

@@ -67,10 +67,15 @@ class Batch:
         copies = [(name, tensor.clone()) for name, tensor in self.fields.items()]
         return model(*(tensor for _, tensor in copies[: self.positional]), **dict(copies[self.positional :]))
 
+    def unpadded(self) -> list[Tensor]:
+        """Each example's values without any padding."""
+        if self.present is None:
+            return list(self.values)
+        return [row[kept] for row, kept in zip(self.values, self.present, strict=True)]
+
     def sequences(self) -> list[list[Any]]:
-        """Each sequence's values without its padding."""
-        assert self.present is not None
-        return [row[kept].tolist() for row, kept in zip(self.values, self.present, strict=True)]
+        """Each sequence's values without its padding, as a list."""
+        return [row.tolist() for row in self.unpadded()]
 
     def real_values(self) -> Tensor:
         """The values, for a measure that blends or differentiates them."""

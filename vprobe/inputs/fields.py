@@ -100,6 +100,9 @@ class Fields(Tensors):
                 running.update(bytes_of(self._field(name, group, width)))
         return running.digest()
 
+    def hashed_columns(self) -> Iterable[Any]:
+        return super().hashed_columns() if self.sentences is None else self.sentences.take(self.rows).hashed_columns()
+
     def plain(self) -> Any:
         return self.read(torch.arange(len(self))).plain
 

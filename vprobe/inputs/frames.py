@@ -13,6 +13,7 @@ from pandas.api.types import infer_dtype, is_string_dtype
 
 from vprobe.errors import InputError, as_input_error, unknown
 from vprobe.inputs.base import Tidying, loose_name
+from vprobe.inputs.keys import hashes_of
 from vprobe.tables.cells import as_text, numbers_in
 
 # The words that pandas reads as an empty cell.
@@ -101,6 +102,11 @@ class Frame:
             return self.cells[name].dtype.kind not in "Mm" and self.numbers(name) is not None
         return False
 
+    def holds_sentences(self, name: str) -> bool:
+        """Whether most of a column's first cells are distinct texts of three words or more."""
+        first = self.cells[name][:200]
+        return sum(len(text.split()) > 2 for text in _words_in(first)) > len(first) / 2
+
     def tidied(self, name: str, tidying: Tidying) -> pd.Series | None:
         """A column of text as its numbers, or without the spaces around its words. None if there is nothing to tidy."""
 
@@ -131,6 +137,16 @@ class Frame:
             return np.where(codes < 0, np.nan, codes)[len(known) :], distinct
 
         return self._view(("coded", name, tidying), code)
+
+    def hashed(self, name: str, tidying: Tidying) -> np.ndarray:
+        """A number for each cell that depends on that cell alone, or NaN where it is empty."""
+
+        def hash_cells() -> np.ndarray:
+            codes, distinct = self.coded(name, tidying)
+            hashes = hashes_of(repr(cell).encode() for cell in distinct)
+            return np.append(hashes, np.nan)[np.nan_to_num(codes, nan=-1).astype(int)]
+
+        return self._view(("hashed", name, tidying), hash_cells)
 
     def typed_like(self, training: "Frame", names: dict[str, str]) -> "Frame":
         """New rows with the training table's columns and types. `names` gives this table's name for each of those."""

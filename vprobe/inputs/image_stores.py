@@ -5,6 +5,7 @@ import io
 import os
 from abc import ABC, abstractmethod
 from collections import OrderedDict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -42,8 +43,15 @@ class ImageStore(ABC):
         """These images, resized but not normalized. They are on the device only if all of the store is."""
 
     @abstractmethod
+    def contents(self, rows: Tensor) -> Iterator[bytes | memoryview]:
+        """The stored bytes of each of these images."""
+
     def hashed(self, rows: Tensor) -> bytes:
         """A hash of these images."""
+        running = hashlib.sha256()
+        for content in self.contents(rows):
+            running.update(content)
+        return running.digest()
 
     def name(self, row: int) -> str:
         """What a message calls an image, if it has a name."""
@@ -66,8 +74,9 @@ class ImageArray(ImageStore):
     def read(self, rows: Tensor, preprocess: Preprocess, device: torch.device) -> Tensor:
         return preprocess.reshape(next(self._array.stored([rows], device)).values)
 
-    def hashed(self, rows: Tensor) -> bytes:
-        return self._array.take(rows).hashed()
+    def contents(self, rows: Tensor) -> Iterator[bytes | memoryview]:
+        for batch in self._array.stored(rows.split(256)):
+            yield from map(np.ndarray.tobytes, batch.values.numpy())
 
 
 class EncodedImages(ImageStore):
@@ -83,6 +92,12 @@ class EncodedImages(ImageStore):
     @abstractmethod
     def open(self, row: int) -> IO[bytes]:
         """One image's encoded bytes."""
+
+    def contents(self, rows: Tensor) -> Iterator[bytes | memoryview]:
+        for row in rows.tolist():
+            with as_input_error(f"{self.name(row)}: unreadable image", "Replace or remove it.", OSError):
+                content = self.open(row).read()
+            yield content
 
     def read(self, rows: Tensor, preprocess: Preprocess, device: torch.device) -> Tensor:
         """These images, decoded. Grey ones gain channels where they share a batch with coloured ones."""
@@ -182,9 +197,7 @@ class ImageFiles(EncodedImages):
 
     def hashed(self, rows: Tensor) -> bytes:
         running = hashlib.sha256()
-        for row in rows.tolist():
-            with as_input_error(f"{self.name(row)}: unreadable image", "Replace or remove it.", OSError):
-                content = self.open(row).read()
+        for row, content in zip(rows.tolist(), self.contents(rows), strict=True):
             running.update(os.fsencode(f"{self.files[row]}:{len(content)}") + content)
         return running.digest()
 
@@ -206,9 +219,3 @@ class ImageCells(EncodedImages):
 
     def name(self, row: int) -> str:
         return f"{self._origin}, row {self._lines[row]}"
-
-    def hashed(self, rows: Tensor) -> bytes:
-        running = hashlib.sha256()
-        for row in rows.tolist():
-            running.update(self.open(row).getbuffer())
-        return running.digest()

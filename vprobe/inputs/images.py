@@ -11,7 +11,8 @@ from torch import Tensor
 from vprobe.errors import InputError
 from vprobe.inputs.base import CPU, Coding, Inputs, Preparation, Tensors
 from vprobe.inputs.batch import Batch
-from vprobe.inputs.image_stores import ImageArray, ImageStore
+from vprobe.inputs.image_stores import ImageArray, ImageFiles, ImageStore
+from vprobe.inputs.keys import hashes_of
 from vprobe.inputs.preprocess import Preprocess, Size
 from vprobe.inputs.tensors import Array
 
@@ -62,6 +63,12 @@ class Images(Inputs):
 
     def hashed(self) -> bytes:
         return self.store.hashed(self.rows)
+
+    def hashed_columns(self) -> list[np.ndarray]:
+        return [hashes_of(self.store.contents(self.rows))]
+
+    def file_names(self) -> list[str]:
+        return list(map(self.store.name, self.rows.tolist())) if isinstance(self.store, ImageFiles) else []
 
     def plain(self) -> Any:
         pixels, like = self.pixels(Preprocess()).numpy(), self.held_as

@@ -1,7 +1,7 @@
 """Rows of a table. An estimator gets the user's own cells, and a network gets their numbers."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -84,6 +84,12 @@ class Rows(Inputs):
         of_numbers = Array(torch.tensor(np.stack(columns, 1)).float()).hashed()
         return hashlib.sha256(of_numbers + repr(words).encode()).digest() if any(words) else of_numbers
 
+    def named_columns(self) -> Iterator[tuple[str, np.ndarray]]:
+        frame = self.frame
+        for name in self.features:
+            values = frame.numbers(name).to_numpy() if frame.holds_numbers(name) else frame.hashed(name, Tidying.WORDS)
+            yield name, values[self.rows.numpy()]
+
     @property
     def exact_hash(self) -> str:
         cells = self.plain()
@@ -145,7 +151,8 @@ class Rows(Inputs):
             other = Rows(Frame.of(name, table.infer_objects().set_axis(self.features, axis=1)), self.features)
             frame = other.frame
         names = {own: frame.called(own, "it lacks a column") for own in self.features}
-        return Rows(frame.typed_like(self.frame.training or self.frame, names), self.features, chosen=other.chosen)
+        typed = frame.typed_like(self.frame.training or self.frame, names)
+        return Rows(typed, self.features, chosen=other.chosen, table=other.table)
 
     def holding(self, table: pd.DataFrame, origin: str) -> "Rows":
         """Other rows that have this table's columns and types already."""
@@ -250,11 +257,13 @@ class CellCoding(Coding):
         self._is_category = {name: not _holds_amounts(column) for name, column in self._columns.items()}
         self.categories = torch.tensor(list(self._is_category.values()))
         self.key = like.features, like._tidied_columns(), like.exact_hash
+        if texts := [name for name in like.features if like.frame.holds_sentences(name)]:
+            self.obstacle = f"stand-ins cannot imitate the text in column {texts[0]!r} of a table"
 
     def encode(self, inputs: Rows) -> Tensors:
         frame, tidying = inputs.frame, self._like.tidying
         columns = [
-            frame.coded(name, tidying)[0] if is_category else frame.numbers(name).to_numpy()
+            frame.hashed(name, tidying) if is_category else frame.numbers(name).to_numpy()
             for name, is_category in self._is_category.items()
         ]
         return Array(np.stack([column[inputs.rows.numpy()] for column in columns], 1))
@@ -270,7 +279,7 @@ class CellCoding(Coding):
         if not self._is_category[name]:
             is_whole = not (numbers % 1 > 0).any()
             return pd.Series(numbers).astype(column.dtype if is_whole or column.dtype.kind == "f" else float)
-        codes = self._like.frame.coded(name, self._like.tidying)[0]
+        codes = self._like.frame.hashed(name, self._like.tidying)
         distinct, firsts = np.unique(codes, return_index=True)
         return column.iloc[firsts[np.searchsorted(distinct, numbers)]].reset_index(drop=True)
 

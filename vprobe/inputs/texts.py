@@ -14,6 +14,7 @@ from vprobe.errors import InputError
 from vprobe.inputs.base import Coding, Inputs, OwnGenerator, Preparation, Tensors
 from vprobe.inputs.batch import Batch
 from vprobe.inputs.fields import Fields
+from vprobe.inputs.keys import hashes_of
 
 LONGEST_LINE = 200
 END = 0
@@ -51,6 +52,9 @@ class Texts(Inputs):
 
     def hashed(self) -> bytes:
         return hashlib.sha256("".join(map(json.dumps, self.tuples())).encode()).digest()
+
+    def hashed_columns(self) -> list[Any]:
+        return [hashes_of(json.dumps(sentences).encode() for sentences in self.tuples())]
 
     def plain(self) -> list[str]:
         return [" ".join(sentences) for sentences in self.tuples()]

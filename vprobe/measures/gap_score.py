@@ -28,13 +28,13 @@ STAND_INS_PER_EXAMPLE = 3
 def gap_score(subject: Subject, *, examples: int | None = None, stand_ins: str = "auto") -> Estimate:
     """Accuracy on the training set less accuracy on stand-ins."""
     made, on_stand_ins, settings = _stand_ins(subject, examples, stand_ins)
-    tally = Tally.of(on_stand_ins.predictions.cpu(), made.labels, subject.classes, made.copies)
+    tally = Tally.of(on_stand_ins.predictions.cpu(), made.labels, subject.classes, made.groups)
     details: dict[str, Any] = {ON_STAND_INS[metric]: round(value, 12) for metric, value in tally.metrics().items()}
     details["copies"] = made.copies
     details["by_class"] = {name: _rounded(values) for name, values in tally.by_class().items()}
     if made.distinguishability is not None:
         details["distinguishability"] = made.distinguishability
-    return _mean_over_sources(
+    estimate = _mean_over_sources(
         subject.fit().accuracy - tally.hits,
         made,
         settings=settings,
@@ -43,6 +43,8 @@ def gap_score(subject: Subject, *, examples: int | None = None, stand_ins: str =
         checks=made.checks,
         jackknife={metric: _rounded(values) for metric, values in tally.pseudo_values().items()},
     )
+    # Where all answers are right, their spread is 0, and the next answer may still be wrong.
+    return replace(estimate, stderr=max(estimate.stderr or 0, 1 / len(made.places)))
 
 
 @register_measure(version=VERSION)

@@ -1,5 +1,6 @@
 """A fitted estimator with scikit-learn's methods, as a model. It gets the user's own cells, and `predict` answers."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -28,7 +29,7 @@ class Estimator(Model):
 
     def __init__(self, fitted: Any, data: Data, scale: Callable[[Inputs], Tensors] | None = None) -> None:
         self.name = type(fitted).__name__
-        self._fitted = fitted
+        self.fitted = fitted
         self._outputs = {name: output for output, name in enumerate(classes_of(fitted))}
         # The first answers, which are of the sample, settle these for all later ones.
         self._predicts_numbers: bool | None = None
@@ -68,6 +69,20 @@ class Estimator(Model):
                 ) from error
             yield Output(positions, logits, scores=scores)
 
+    def cells(self, inputs: Inputs) -> Any:
+        """Inputs as the estimator takes them."""
+        return self._form(self.preparation.cells_of(inputs).plain())
+
+    def labels(self, outputs: Tensor) -> np.ndarray:
+        """The estimator's own label for each of these outputs."""
+        return np.asarray(self.fitted.classes_)[outputs.numpy()]
+
+    def with_fitted(self, fitted: Any) -> "Estimator":
+        """Another fit of the same estimator, which is fed in the same way."""
+        other = copy.copy(self)
+        other.fitted = fitted
+        return other
+
     def _way_to_feed(self, sample: Inputs, targets: Tensor) -> tuple[Tidying, Callable[[Any], Any]]:
         """How far to tidy the cells, which is done only if they then fit better; and the first form that is taken."""
         losses = {}
@@ -75,14 +90,14 @@ class Estimator(Model):
             if tidying and sample.tidied(tidying) is sample:
                 continue
             cells = sample.tidied(tidying).plain()
-            form = next((form for form in forms_for(self._fitted, cells) if self._takes(form, cells)), None)
+            form = next((form for form in forms_for(self.fitted, cells) if self._takes(form, cells)), None)
             if form is not None:
                 losses[tidying, form] = _loss(self._logits(form(cells))[0], targets)
         if losses:
             return min(losses, key=losses.__getitem__)
         # Some cell may be at fault. Under the form that a single row is taken in, `outputs` will name it.
         rows = [sample.take(row).plain() for row in torch.arange(len(sample))[:5, None]]
-        forms = forms_for(self._fitted, rows[0])
+        forms = forms_for(self.fitted, rows[0])
         return Tidying.NONE, next((form for form in forms if any(self._takes(form, row) for row in rows)), forms[0])
 
     def _takes(self, form: Callable[[Any], Any], cells: Any) -> bool:
@@ -95,7 +110,7 @@ class Estimator(Model):
 
     def _logits(self, inputs: Any) -> tuple[Tensor, Tensor]:
         """The estimator's scores with the class that `predict` gives put just ahead, and its scores as they are."""
-        has_answers = hasattr(self._fitted, "predict") and self._outputs
+        has_answers = hasattr(self.fitted, "predict") and self._outputs
         answers = self._answers(inputs) if has_answers else None
         scores = torch.tensor(self._scores(inputs, answers)).float()
         logits = scores.clone()
@@ -109,10 +124,10 @@ class Estimator(Model):
 
     def _scores(self, inputs: Any, answers: np.ndarray | None) -> np.ndarray:
         """Log probabilities, or else the decision function, or else scores that are sure of the answers."""
-        if hasattr(self._fitted, "predict_proba"):
-            return np.log(np.maximum(_one_target(self._fitted.predict_proba(inputs), 2), SMALLEST_PROBABILITY))
-        if hasattr(self._fitted, "decision_function"):
-            margins = np.asarray(self._fitted.decision_function(inputs))
+        if hasattr(self.fitted, "predict_proba"):
+            return np.log(np.maximum(_one_target(self.fitted.predict_proba(inputs), 2), SMALLEST_PROBABILITY))
+        if hasattr(self.fitted, "decision_function"):
+            margins = np.asarray(self.fitted.decision_function(inputs))
             if margins.ndim == 1:
                 return np.stack([np.zeros_like(margins), margins], 1)
             if self._has_margins is None:
@@ -125,11 +140,11 @@ class Estimator(Model):
 
     def _answers(self, inputs: Any) -> np.ndarray:
         """The output that stands for each prediction. skorch predicts the outputs' numbers, whatever their names."""
-        predicted = np.asarray(self._fitted.predict(inputs))
+        predicted = np.asarray(self.fitted.predict(inputs))
         distinct, places = np.unique(_one_target(predicted.reshape(len(predicted), -1), 2, 1), return_inverse=True)
         names = list(map(class_name, distinct))
         if self._predicts_numbers is None:
-            likeliest = self._scores(inputs, None).argmax(1) if hasattr(self._fitted, "predict_proba") else []
+            likeliest = self._scores(inputs, None).argmax(1) if hasattr(self.fitted, "predict_proba") else []
             self._predicts_numbers = np.array_equal(predicted, likeliest) or not set(names) <= self._outputs.keys()
         outputs = distinct if self._predicts_numbers else [self._outputs[name] for name in names]
         return np.asarray(outputs, np.int64)[places.ravel()]

@@ -54,6 +54,14 @@ def features_of(fitted: Any) -> tuple[str, ...]:
     return ()
 
 
+def dropped_by(fitted: Any) -> set[str]:
+    """The columns that an estimator is given, and that its first step, a ColumnTransformer, drops."""
+    parts = [part for step in first_steps(fitted) for part in getattr(step, "transformers_", ())]
+    dropped = [column for _, how, columns in parts if how == "drop" for column in np.atleast_1d(columns).tolist()]
+    names = dict(enumerate(features_of(fitted)))
+    return {names.get(column, str(column)) for column in dropped}
+
+
 def categories_of(fitted: Any, depth: int = DEEPEST) -> Iterator[tuple[str | None, set[Any]]]:
     """The categories that each encoder inside an estimator knows of a column, with that column's name if it has one."""
     if isinstance(fitted, list | tuple):

@@ -5,22 +5,24 @@ from typing import Any
 import numpy as np
 
 from vprobe.assessment.accuracy import estimated_accuracy
+from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.findings import class_results, disputed_examples
-from vprobe.assessment.gathering import calibrating_evidence, evidence_on
-from vprobe.assessment.label_doubt import disputes_in
+from vprobe.assessment.gathering import ESTIMATING, calibrating_evidence, evidence_on
+from vprobe.assessment.intervals import interval_of
+from vprobe.assessment.label_doubt import disputes_in, disputes_out_of_fold
 from vprobe.assessment.shift import Unlabelled
 from vprobe.data.unlabelled import read_unlabelled
 from vprobe.errors import NotApplicable, blaming
-from vprobe.notes import MEASURED_WRONGLY
-from vprobe.pipeline.opening import open_one
+from vprobe.notes import why_measured_wrongly
+from vprobe.pipeline.evidence import real_evidence
+from vprobe.pipeline.opening import ModelRef, open_one, with_refits
 from vprobe.pipeline.options import RunOptions
-from vprobe.pipeline.signs import signs_on_sample
 from vprobe.plans.loading import Loaded
 from vprobe.plans.stating import Flags
+from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, TIME_LIMIT, DisputedExample, Interval, Source
 from vprobe.report.assessment import Assessment
 from vprobe.runtime.hardware import plain_torch
-
-RUN_WRONGLY = "the model seems to be run wrongly, or to have learned nothing"
+from vprobe.standins.likeness import Likeness
 
 
 @plain_torch()
@@ -31,13 +33,18 @@ def assess(
     seed: int = 0,
     device: Any = None,
     *,
+    validation: Any = None,
+    groups: Any = None,
+    evidence: Source | None = None,
+    refit: Any = None,
+    time_limit: float = TIME_LIMIT,
     flags: Flags | None = None,
     tokenizer: Any = None,
     stand_ins: Any = None,
     quick: bool = False,
     batch_size: int | None = None,
 ) -> Assessment:
-    """Estimate one model's accuracy, calibration and weak spots from its training data. The model is left unchanged.
+    """Estimate one model's accuracy, calibration and weak spots from the best evidence. The model is left unchanged.
 
     Args:
         model: A torch module, a fitted estimator, a function from inputs to logits or probabilities, or the path
@@ -46,6 +53,12 @@ def assess(
         unlabelled: Inputs alone, in the same form, on which its accuracy is estimated too.
         seed: It fixes every random draw.
         device: Where to compute. By default a GPU, if there is one.
+        validation: Labelled examples that no model was trained on, in any form that `train` takes.
+        groups: What ties training examples together, such as a patient: a column's name, a file, or one entry for each
+            example. The results are then for new groups. By default groups are looked for, and "none" turns that off.
+        evidence: "validation", "cross-validation" or "stand-ins". By default it is the first of these that can be had.
+        refit: A function from `(inputs, labels)` to a newly trained model, by which any model is cross-validated.
+        time_limit: The seconds that cross-validation may take for a model. Beyond them it takes fewer folds or rows.
         flags: What else is known of a checkpoint and its data, as for `resolve`.
         tokenizer: For a model of sentences, as for `measure`.
         stand_ins: As for `measure`.
@@ -55,49 +68,85 @@ def assess(
     Returns:
         The estimates.
     """
-    options = RunOptions(stand_ins=stand_ins, quick=quick, seed=seed, device=device, batch_size=batch_size)
-    ref = open_one(model, train, flags, tokenizer, options)
+    options = RunOptions(
+        stand_ins=stand_ins,
+        validation=validation,
+        groups=groups,
+        evidence=evidence,
+        time_limit=time_limit,
+        quick=quick,
+        seed=seed,
+        device=device,
+        batch_size=batch_size,
+    )
+    [ref] = with_refits([open_one(model, train, flags, tokenizer, options)], refit)
     with blaming(ref.name):
-        return _assessed(ref.name, ref.load_for_answering(), unlabelled, options)
+        return _assessed(ref, unlabelled, options)
 
 
-def _assessed(name: str, loaded: Loaded, unlabelled: Any, options: RunOptions) -> Assessment:
+def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment:
+    loaded = ref.load_for_answering()
     model, data = loaded.model, loaded.data
     assert model is not None
     # Inputs that cannot be read are refused before any long work.
     inputs = None if unlabelled is None else read_unlabelled(unlabelled, data, loaded.plan.data_dir)
-    stand_ins = options.stand_ins_for(loaded)
-    notes = [*signs_on_sample(loaded), *loaded.record.notes, *stand_ins.notes]
-    runs_wrongly = any(note.code in MEASURED_WRONGLY for note in notes)
-    evidence = evidence_on(model, stand_ins)
-    calibrating = calibrating_evidence(model, stand_ins, evidence)
-    accuracy, reason = None, None
-    try:
-        if runs_wrongly:
-            raise NotApplicable(RUN_WRONGLY)
-        accuracy = estimated_accuracy(model, stand_ins, evidence)
-    except NotApplicable as error:
-        reason = str(error)
+    real, notes = real_evidence(ref, loaded, options)
+    evidence = real or evidence_on(model, options.stand_ins_for(loaded))
+    calibrating = real or calibrating_evidence(model, options.stand_ins_for(loaded), evidence)
+    fault = why_measured_wrongly(notes)
+    accuracy, reason = (None, fault) if fault else _accuracy(evidence, loaded, options)
     on_unlabelled = None
-    if inputs is not None and not runs_wrongly:
-        on_unlabelled, more_notes = Unlabelled(model, inputs, calibrating, stand_ins.pool).result()
+    if inputs is not None and not fault and not evidence.check.obstacle:
+        pool = options.grouping_for(loaded).pool
+        on_unlabelled, more_notes = Unlabelled(model, inputs, calibrating, pool, options.seed).result()
         notes += more_notes
-    judged = data.train.quick_sample() if options.quick else data.train
-    disputes = disputes_in(judged, model, calibrating.fitted_temperature, stand_ins)
-    label_doubt = np.full(len(data.train), np.nan)
-    label_doubt[np.isin(data.train.rows, judged.rows)] = disputes.losses.numpy()
+    temperature, offsets = (1.0, None) if fault else calibrating.calibration()
+    label_doubt, disputed = _label_doubt(calibrating, loaded, options)
     names = data.names_of_outputs(model.classes)
     return Assessment(
-        checkpoint=name,
+        checkpoint=ref.name,
+        evidence=evidence.source,
+        examples=len(evidence),
         accuracy=accuracy,
         reason=reason,
-        stand_in_accuracy=round(evidence.accuracy, 12),
-        temperature=1.0 if runs_wrongly else calibrating.temperature(stand_ins.checks["accuracy"]),
+        baseline=float(evidence.tally.by_class()["share"].max()),
+        stand_in_accuracy=evidence.accuracy,
+        temperature=temperature,
+        offsets=None if offsets is None else dict(zip(names, offsets.tolist(), strict=True)),
         overconfidence=calibrating.overconfidence,
         classes=class_results(evidence, data.train.labels, names, accuracy.value if accuracy else None),
         label_doubt=label_doubt,
-        disputed=disputed_examples(judged, disputes, names),
+        disputed=disputed,
         unlabelled_accuracy=on_unlabelled,
-        check=stand_ins.checks["accuracy"],
+        check=evidence.check,
         notes=notes,
     )
+
+
+def _accuracy(evidence: Evidence, loaded: Loaded, options: RunOptions) -> tuple[Interval | None, str | None]:
+    """The estimate, or else the reason why there is none."""
+    assert loaded.model is not None
+    if evidence.source != STAND_INS:
+        return interval_of(evidence), None
+    try:
+        return estimated_accuracy(
+            loaded.model, options.stand_ins_for(loaded), evidence.logits[:ESTIMATING].argmax(1)
+        ), None
+    except NotApplicable as reason:
+        return None, str(reason)
+
+
+def _label_doubt(evidence: Evidence, loaded: Loaded, options: RunOptions) -> tuple[np.ndarray, list[DisputedExample]]:
+    """How far each training label is disputed, and the most disputed examples."""
+    model, train = loaded.model, loaded.data.train
+    assert model is not None
+    judged = train.quick_sample() if options.quick else train
+    if evidence.source == CROSS_VALIDATION and len(evidence) == len(judged) == len(train):
+        disputes = disputes_out_of_fold(train, evidence)
+    else:
+        pool = options.grouping_for(loaded).pool
+        generator = options.stand_ins_for(loaded).name if evidence.source == STAND_INS else Likeness(pool).choice()
+        disputes = disputes_in(judged, model, evidence.fitted_temperature, pool, generator, options.seed)
+    label_doubt = np.full(len(train), np.nan)
+    label_doubt[np.isin(train.rows, judged.rows)] = disputes.losses.numpy()
+    return label_doubt, disputed_examples(judged, disputes, loaded.data.names_of_outputs(model.classes))

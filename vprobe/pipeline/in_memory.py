@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from vprobe.checkpoints.recognition import Candidate
 from vprobe.checkpoints.stated import classes_in
 from vprobe.data.examples import Data
+from vprobe.data.labels import check_classes
 from vprobe.data.objects import as_data
 from vprobe.data.sentences import with_sentences
 from vprobe.errors import InputError, UsageError, validated
@@ -21,7 +22,8 @@ from vprobe.models.plain import is_sharded, plain_model
 from vprobe.models.tokenizing import Tokenizing
 from vprobe.pipeline.measurement import Measurement
 from vprobe.pipeline.options import MeasureOptions, RunOptions
-from vprobe.pipeline.stand_ins import StandInShelf, with_stand_ins
+from vprobe.pipeline.shelf import Shelf
+from vprobe.pipeline.stand_ins import with_stand_ins
 from vprobe.plans.loading import Loaded, load
 from vprobe.plans.plan import Plan
 from vprobe.records.record import Record
@@ -103,14 +105,22 @@ def check_tokenizer(tokenizer: Any, models: Iterable[Any]) -> None:
 class HeldData:
     """Data as Python objects. It is read once, and its stand-ins are made once, for any number of models.
 
-    `written` are lists that may hold the sentences behind tokens.
+    `written` are lists that may hold the sentences behind tokens. `groups` names a column that is no input.
     """
 
-    def __init__(self, train: Any, test: Any = None, tokenizer: Any = None, written: Iterable[Any] = ()) -> None:
-        self.shelf = StandInShelf()
+    def __init__(
+        self,
+        train: Any,
+        test: Any = None,
+        tokenizer: Any = None,
+        written: Iterable[Any] = (),
+        groups: str | None = None,
+    ) -> None:
+        self.shelf = Shelf()
         self._splits = train, test
         self._tokenizer = tokenizer
         self._written = written
+        self._groups = groups
         self._read: dict[object, Data] = {}
 
     def data_for(self, model: Any) -> Data:
@@ -121,7 +131,8 @@ class HeldData:
         features = features_of(model) or (None if takes_all_columns else ())
         key = features, is_estimator(model)
         if key not in self._read:
-            self._read[key] = as_data(*self._splits, *key)
+            self._read[key] = as_data(*self._splits, *key, self._groups)
+            check_classes(self._read[key])
             if self._tokenizer is not None and isinstance(model, nn.Module):
                 self._read[key] = with_sentences(self._read[key], Tokenizing(self._tokenizer, model), self._written)
         return self._read[key]

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from vprobe.cache import Cache
-from vprobe.errors import InputError, UsageError, blaming
+from vprobe.errors import InputError, UsageError, blaming, unknown
+from vprobe.groups.identifiers import by_column, unused_columns
 from vprobe.pipeline.in_memory import HeldData, check_tokenizer
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.stand_ins import is_own
@@ -25,12 +26,14 @@ class ModelRef:
     """A model that is loaded whenever it is needed, so that only one is in memory at a time.
 
     `columns` are those of a table that any model of the call takes. All get stand-ins with all of those.
+    `refit` is the user's function that trains such a model on other examples.
     """
 
     name: str
     hparams: dict[str, Any]
     load: Callable[[], Loaded]
     columns: tuple[str, ...] = ()
+    refit: Callable[[Any, Any], Any] | None = None
 
     def load_for_answering(self) -> Loaded:
         """The model, with the columns that all models of the call share in its data. Embeddings are refused."""
@@ -105,7 +108,7 @@ def _of_objects(
     if flags:
         raise UsageError("flags describe checkpoint files, and these models are in memory. Leave the flags out.")
     check_tokenizer(tokenizer, models.values())
-    held, refs = HeldData(train, tokenizer=tokenizer), []
+    held, refs = HeldData(train, tokenizer=tokenizer, groups=options.reader.groups), []
     for name, model in models.items():
         with blaming(str(name), on_error):
             columns = held.data_for(model).train.inputs.columns
@@ -113,31 +116,53 @@ def _of_objects(
     return refs
 
 
+def with_refits(refs: list[ModelRef], refit: Any) -> list[ModelRef]:
+    """The references with the user's functions that train them again: by their names, or one for the only model."""
+    if refit is None:
+        return refs
+    by_name = {str(name): each for name, each in refit.items()} if isinstance(refit, Mapping) else {refs[0].name: refit}
+    if not all(map(callable, by_name.values())) or (len(refs) > 1 and not isinstance(refit, Mapping)):
+        raise UsageError("refit is a function of (inputs, labels). For several models, give a dict of one for each.")
+    if strangers := by_name.keys() - {ref.name for ref in refs}:
+        raise UsageError(f"refit: {unknown('model', min(strangers), [ref.name for ref in refs])}")
+    return [replace(ref, refit=by_name.get(ref.name)) for ref in refs]
+
+
 class AnswerCache(Generic[T]):
     """What a checkpoint has answered, kept on disk for as long as it has the same identity and the same logits.
 
-    Nothing is kept of a model in memory, or on a user's own stand-ins, which may have changed unseen.
+    Nothing is kept of a model in memory, or with a user's own stand-ins, validation set, groups or refit, which may
+    have changed unseen.
     """
 
     def __init__(self, name: str, kind: Any) -> None:
         self._cache: Cache[tuple[Identity, T]] = Cache(name, tuple[Identity, kind])
 
-    def get(self, loaded: Loaded, options: RunOptions, *about: object) -> T | None:
+    def get(self, ref: ModelRef, loaded: Loaded, options: RunOptions, *about: object) -> T | None:
         """The stored value, if there is one that still holds. `about` is whatever else it depends on."""
-        key = self._key(loaded, options, about)
+        key = self._key(ref, loaded, options, about)
         stored = self._cache.get(key) if key else None
         if stored is None:
             return None
         identity, value = stored
         return value if identity == replace(loaded.identity, test=None) else None
 
-    def put(self, value: T, loaded: Loaded, options: RunOptions, *about: object) -> None:
+    def put(self, value: T, ref: ModelRef, loaded: Loaded, options: RunOptions, *about: object) -> None:
         """Store a value."""
-        if key := self._key(loaded, options, about):
+        if key := self._key(ref, loaded, options, about):
             self._cache.put(key, (replace(loaded.identity, test=None), value))
 
-    def _key(self, loaded: Loaded, options: RunOptions, about: object) -> list[object] | None:
-        if loaded.plan.checkpoint is None or is_own(options.stand_ins):
+    def _key(self, ref: ModelRef, loaded: Loaded, options: RunOptions, about: object) -> list[object] | None:
+        has_own_data = is_own(options.stand_ins) or options.validation is not None or options.groups is not None
+        if loaded.plan.checkpoint is None or ref.refit or has_own_data:
             return None
-        data = loaded.data.left_over, loaded.data.train.inputs.exact_hash, loaded.record.notes
-        return [replace(loaded.identity, test=None).key, data, options.stand_ins, options.quick, options.seed, about]
+        inputs = loaded.data.train.inputs
+        ids = [by_column(name).names_in(inputs) for name in unused_columns(loaded.data, loaded.used_columns)]
+        data = (
+            loaded.data.left_over,
+            inputs.exact_hash,
+            loaded.record.notes,
+            [list(each) for each in ids if each is not None],
+        )
+        chosen = options.stand_ins, options.evidence, options.time_limit, options.quick, options.seed
+        return [replace(loaded.identity, test=None).key, data, chosen, about]

@@ -1,23 +1,31 @@
 """How to run models, and what to measure. What to measure it on is a plan."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from vprobe.data.examples import QUICK_EXAMPLES
+from vprobe.data.examples import QUICK_EXAMPLES, Examples
 from vprobe.data.named import NAMED
 from vprobe.data.reader import DataReader
-from vprobe.errors import validated
-from vprobe.measures.registry import Measure, Settings, requested
-from vprobe.pipeline.stand_ins import StandInShelf, check_stand_ins
+from vprobe.errors import UsageError, validated
+from vprobe.files import digest
+from vprobe.groups.grouping import Grouping, grouping_of
+from vprobe.groups.identifiers import unused_columns
+from vprobe.groups.stated import column_named
+from vprobe.measures.registry import OWN_STAND_INS, Measure, Settings, requested
+from vprobe.pipeline.shelf import Shelf
+from vprobe.pipeline.stand_ins import check_stand_ins, is_own, stand_ins_named
 from vprobe.plans.loading import Loaded
 from vprobe.records import upgrade
+from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, TIME_LIMIT, VALIDATION, Source
 from vprobe.records.estimate import Estimate
 from vprobe.records.record import HeadFit, Record
 from vprobe.runtime.devices import choose_device
+from vprobe.standins.fitting import HELD_OUT, StandInFitter
 from vprobe.standins.making import StandIns
 from vprobe.standins.sampling import MOST_STAND_INS
 from vprobe.training.heads import NewHead
@@ -25,29 +33,84 @@ from vprobe.training.heads import NewHead
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """The options of any call that runs models, with the data and the stand-ins that its models share."""
+    """The options of any call that runs models, with the data, the groups and the stand-ins that its models share."""
 
     stand_ins: Any = None
+    validation: Any = None
+    groups: Any = None
+    evidence: Source | None = None
+    time_limit: float = TIME_LIMIT
     quick: bool = False
     seed: int = 0
     device: str | torch.device | None = None
     batch_size: int | None = None
     reader: DataReader = field(default_factory=DataReader, compare=False)
-    shelf: StandInShelf = field(default_factory=StandInShelf, compare=False)
+    shelf: Shelf = field(default_factory=Shelf, compare=False)
 
     def __post_init__(self) -> None:
         validated("batch_size", self.batch_size, int | None, gt=0)
+        validated("time_limit", self.time_limit, float, gt=0)
+        validated("evidence", self.evidence, Source | None)
         check_stand_ins(self.stand_ins)
+        if self.evidence == VALIDATION and self.validation is None and not self._holds_out:
+            raise UsageError("--evidence validation needs labelled examples. Give them with --validation.")
+        if self.evidence == CROSS_VALIDATION and self.stand_ins is not None:
+            raise UsageError("cross-validation uses no stand-ins. Leave out --stand-ins or --evidence.")
+        if (column := column_named(self.groups)) != self.reader.groups:
+            object.__setattr__(self, "reader", DataReader(groups=column))
 
     @property
     def chosen_device(self) -> torch.device:
         """The device to compute on in this process."""
         return choose_device(self.device)
 
+    @property
+    def source(self) -> Source | None:
+        """The source of evidence for all models, or None where each gets the best that it can have."""
+        if self.evidence:
+            return self.evidence
+        if self.validation is not None or self._holds_out:
+            return VALIDATION
+        return None if self.stand_ins is None else STAND_INS
+
+    @property
+    def _holds_out(self) -> bool:
+        return isinstance(self.stand_ins, str) and self.stand_ins == HELD_OUT
+
+    def most_examples(self, train: Examples) -> int:
+        """How many training examples a result may be taken from."""
+        return len(train.quick_sample() if self.quick else train)
+
+    def key_of(self, loaded: Loaded) -> str:
+        """A hash that is equal where two models get the same groups and the same stand-ins."""
+        assert loaded.model is not None
+        train = loaded.data.train
+        coding = train.sample(MOST_STAND_INS, "stand-ins").inputs.coding(loaded.model.preparation)
+        unused = unused_columns(loaded.data, loaded.used_columns)
+        return digest([train.fingerprint, type(coding), coding.key, unused, self.quick, self.seed], 32)
+
+    def grouping_for(self, loaded: Loaded) -> Grouping:
+        """A model's training set with its groups, which are found once for all models that share it."""
+        assert loaded.model is not None
+        unused = unused_columns(loaded.data, loaded.used_columns)
+        find = partial(grouping_of, loaded.data.train, loaded.model.preparation, self.groups, unused, self.seed)
+        return self.shelf.get("groups", self.key_of(loaded), find)
+
     def stand_ins_for(self, loaded: Loaded, most: int | None = None) -> StandIns:
         """The stand-ins of a model's training set, which are made once for all models that share it."""
-        most = most or (QUICK_EXAMPLES if self.quick else MOST_STAND_INS)
-        return self.shelf.get(loaded, self.stand_ins, most, self.quick, self.seed, self.reader)
+        count = most or (QUICK_EXAMPLES if self.quick else MOST_STAND_INS)
+
+        def fit() -> StandIns:
+            using = stand_ins_named(self.stand_ins, loaded.data, loaded.plan, self.reader)
+            grouping = self.grouping_for(loaded)
+            pool, size = grouping.pool, self.most_examples(loaded.data.train)
+            made = StandInFitter(pool.part(torch.arange(size)) if size < len(pool) else pool, self.seed).fit(
+                using, count
+            )
+            return replace(made, notes=(*grouping.notes, *made.notes))
+
+        kind = OWN_STAND_INS if is_own(self.stand_ins) else self.stand_ins or "auto"
+        return self.shelf.get("stand-ins", (self.key_of(loaded), kind, count), fit)
 
 
 @dataclass(frozen=True)

@@ -1,122 +1,113 @@
-"""From models to their order, by a race on stand-ins. No pass over the training set is made."""
+"""From models to their order. Each is judged on its best evidence, and those on stand-ins race."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from vprobe.errors import InputError, blaming
-from vprobe.files import jsonable
 from vprobe.notes import Note
-from vprobe.pipeline.opening import AnswerCache, ModelRef
+from vprobe.pipeline.contestants import answer_stand_ins, answer_training_sample, enter, estimate_from_stand_ins
+from vprobe.pipeline.opening import ModelRef
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.shifted import score_unlabelled
-from vprobe.pipeline.signs import answered_sample, signs_on_sample
-from vprobe.plans.loading import Loaded
 from vprobe.plans.resolving import OnError
-from vprobe.records.estimate import Answers
-from vprobe.report.cautions import MOST_MODELS_COMPARED
+from vprobe.records.assessment import STAND_INS
+from vprobe.report import cautions
 from vprobe.report.ordering import metrics_shown, ranking_of
 from vprobe.report.ranking import Ranking
 from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.progress import stage, track
-from vprobe.standins.making import StandIns
-from vprobe.standins.scoring import Tally
 from vprobe.stats.racing import Contestant, race
-from vprobe.stats.ranking import Score, best_first
-from vprobe.tables.model import ModelRow
+from vprobe.stats.ranking import ScoreRow, best_first, break_tie, on_one_scale, ties
 
-FIRST_ROUND = 250
-# So many training examples show whether models come from different folds.
-FOLD_SAMPLE = 2000
-
-_CONTESTANTS: AnswerCache[Contestant] = AnswerCache("races", Contestant)
+# An estimate from stand-ins takes more passes than a clear loser is worth, so only so many models get one.
+MOST_ESTIMATED = 10
 
 
 @plain_torch()
 def rank_by_racing(
     refs: list[ModelRef], metric: str | None, unlabelled: Any, options: RunOptions, on_error: OnError | None
 ) -> Ranking:
-    """Race the models on stand-ins. With `unlabelled` inputs, then order them by their estimated accuracy on those."""
-    by = metric or "accuracy"
-    entered: dict[Contestant, ModelRef] = {}
-    for ref in track(refs, "first round", len(refs)):
-        with blaming(ref.name, on_error):
-            entered[enter(ref, by, options)] = ref
+    """Order the models by their evidence, or with `unlabelled` inputs, by their estimated accuracy on those."""
+    field = Field(refs, metric or "accuracy", options, on_error)
+    field.add_estimates(MOST_ESTIMATED)
+    notes = field.add_unlabelled(unlabelled) if unlabelled is not None else []
+    field.add_training_answers()
+    if not field.table:
+        raise InputError("no model could be ranked.")
+    if options.validation is not None and options.evidence is None and unlabelled is None:
+        _break_the_leaders_tie(field, options)
+    return ranking_of(field.table, metrics_shown(metric, next(iter(field.table.values())).shares), notes)
 
-    def answer(contestant: Contestant, count: int) -> bool:
+
+class Field:
+    """Models after their race. `table` has a row for each, and loses that of any that fails in a later step."""
+
+    def __init__(self, refs: list[ModelRef], metric: str, options: RunOptions, on_error: OnError | None) -> None:
+        self.metric, self._options, self._on_error = metric, options, on_error
+        self._refs: dict[Contestant, ModelRef] = {}
+        for ref in track(refs, "models", len(refs)):
+            with blaming(ref.name, on_error):
+                self._refs[enter(ref, metric, options)] = ref
+        # Equal scores keep this order, so names break ties, and the order of the files does not.
+        by_name = sorted(self._refs, key=lambda contestant: contestant.model.name)
+        self.table: dict[ScoreRow, Contestant] = {}
+        for source in dict.fromkeys(contestant.evidence for contestant in by_name):
+            self.table |= race([each for each in by_name if each.evidence == source], metric, self._answer)
+
+    def ref_of(self, row: ScoreRow) -> ModelRef:
+        """The model behind a row."""
+        return self._refs[self.table[row]]
+
+    def add_estimates(self, most: int) -> None:
+        """Estimate the accuracy of the leading models on stand-ins. Beside other sources, all need an estimate."""
+        rows = [row for row in best_first(self.table) if row.evidence == STAND_INS]
+        is_mixed = 0 < len(rows) < len(self.table)
+        for row in rows[: None if is_mixed else most]:
+            contestant = self.table[row]
+            if contestant.accuracy is None and contestant.reason is None:
+                self._step(row, "estimating", estimate_from_stand_ins)
+            row.accuracy, row.reason = contestant.accuracy, contestant.reason
+            if is_mixed:
+                on_one_scale(row)
+
+    def add_unlabelled(self, unlabelled: Any) -> list[Note]:
+        """Score each model on unlabelled inputs, and return the warnings about those."""
+        notes = score_unlabelled(
+            {row: self.ref_of(row) for row in self.table}, unlabelled, self._options, self._on_error
+        )
+        self.table = {row: contestant for row, contestant in self.table.items() if row.on_unlabelled}
+        return notes
+
+    def add_training_answers(self) -> None:
+        """Models of different folds are told by their training errors, however early one of them has stopped."""
+        for row in best_first(self.table)[: cautions.MOST_MODELS_COMPARED]:
+            if len(self.table) > 1 and row.evidence == STAND_INS and row.model.train_answers is None:
+                self._step(row, "training examples", answer_training_sample)
+
+    def _answer(self, contestant: Contestant, count: int) -> bool:
         name = contestant.model.name
-        with blaming(name, on_error), stage(f"{count:,} stand-ins: {name}"):
-            answer_stand_ins(entered[contestant].load_for_answering(), contestant, count, options)
+        with blaming(name, self._on_error), stage(f"{count:,} stand-ins: {name}"):
+            answer_stand_ins(self._refs[contestant], contestant, count, self._options)
         return count in contestant.scores
 
-    # Equal scores keep this order, so names break ties, and the order of the files does not.
-    table = race(sorted(entered, key=lambda contestant: contestant.model.name), by, answer)
-    notes: list[Note] = []
-    if unlabelled is not None:
-        notes = score_unlabelled({row: entered[table[row]] for row in table}, unlabelled, options, on_error)
-        table = {row: table[row] for row in table if row.on_unlabelled}
-    # Models of different folds are told by their training errors, however early one of them has stopped.
-    for row in best_first(table)[:MOST_MODELS_COMPARED]:
-        if len(table) > 1 and row.model.train_answers is None:
-            with blaming(row.model.name, on_error), stage(f"training examples: {row.model.name}"):
-                answer_training_sample(entered[table[row]].load_for_answering(), table[row], options)
-            if row.model.train_answers is None:
-                del table[row]
-    if not table:
-        raise InputError("no model could be ranked.")
-    return ranking_of(table, metrics_shown(metric, next(iter(entered)).shares), notes)
+    def _step(self, row: ScoreRow, title: str, work: Callable[[ModelRef, Contestant, RunOptions], None]) -> None:
+        with blaming(row.model.name, self._on_error), stage(f"{title}: {row.model.name}"):
+            work(self.ref_of(row), self.table[row], self._options)
+            return
+        del self.table[row]
 
 
-def enter(ref: ModelRef, metric: str, options: RunOptions) -> Contestant:
-    """Take a model's answers from the cache if they still hold, and else answer the first round."""
-    loaded = ref.load_for_answering()
-    contestant = _CONTESTANTS.get(loaded, options)
-    if contestant is None:
-        stand_ins = options.stand_ins_for(loaded)
-        about = ModelRow.of(replace(loaded.record, identity=loaded.identity), ref.name, "")
-        about.notes = [*signs_on_sample(loaded), *about.notes, *stand_ins.notes]
-        shares = stand_ins.examples.labels.unique(return_counts=True)[1] / len(stand_ins)
-        contestant = Contestant(about, stand_ins.key, counts_of(stand_ins), shares.tolist(), stand_ins.checks)
-        answer_stand_ins(loaded, contestant, contestant.next_count(metric), options)
-    contestant.model.name = contestant.model.keys["checkpoint"] = ref.name
-    contestant.model.hparams = jsonable(ref.hparams)
-    return contestant
-
-
-def answer_stand_ins(loaded: Loaded, contestant: Contestant, count: int, options: RunOptions) -> None:
-    """Add a model's scores on the first `count` stand-ins."""
-    assert loaded.model is not None
-    stand_ins = options.stand_ins_for(loaded)
-    new = stand_ins.examples.inputs.take(stand_ins.spread_order()[len(contestant.predictions) : count])
-    contestant.predictions += loaded.model.predictions(new).tolist()
-    for end in contestant.counts:
-        if end <= count and end not in contestant.scores:
-            contestant.scores[end] = scores_of(
-                torch.tensor(contestant.predictions[:end]), stand_ins, loaded.model.classes
-            )
-    _CONTESTANTS.put(replace(contestant, seen=0), loaded, options)
-
-
-def answer_training_sample(loaded: Loaded, contestant: Contestant, options: RunOptions) -> None:
-    """Note which of a fixed sample of training examples a model gets right."""
-    predictions, labels = answered_sample(loaded, FOLD_SAMPLE)
-    contestant.model.train_answers = Answers.of(predictions == labels, f"a sample of {contestant.model.training_set}")
-    _CONTESTANTS.put(replace(contestant, seen=0), loaded, options)
-
-
-def scores_of(predictions: Tensor, stand_ins: StandIns, classes: int) -> dict[str, Score]:
-    """The score in each metric, from the predictions for the first stand-ins in their spread order."""
-    labels = stand_ins.labels[stand_ins.spread_order()[: len(predictions)]]
-    tally = Tally.of(predictions, labels, classes, copies=max(1, len(predictions) // len(stand_ins.source_rows)))
-    jackknife, inputs = tally.pseudo_values(), f"{len(predictions)} of {stand_ins.key}"
-    return {name: Score.of(round(value, 12), jackknife[name], inputs) for name, value in tally.metrics().items()}
-
-
-def counts_of(stand_ins: StandIns) -> list[int]:
-    """The number of stand-ins seen by the end of each round. Beyond one from each source, rounds take whole copies."""
-    sources = len(stand_ins.source_rows)
-    doubling = (FIRST_ROUND * 2**power for power in range(16))
-    whole_copies = {sources * min(copies, stand_ins.copies) for copies in (1, 2, stand_ins.copies)}
-    return [*(count for count in doubling if 1.3 * count < sources), *sorted(whole_copies)]
+def _break_the_leaders_tie(field: Field, options: RunOptions) -> None:
+    """Let the next best evidence order the leaders that validation cannot tell apart, if nothing casts doubt on it."""
+    rows = best_first(field.table)
+    leaders = [rows[place] for place in (0, *ties(rows)[0]) if not rows[place].model.is_measured_wrongly]
+    if len(leaders) < 2:
+        return
+    second = Field(list(map(field.ref_of, leaders)), field.metric, replace(options, validation=None), lambda _: None)
+    second.add_estimates(0)
+    second.add_training_answers()
+    others = {id(second.ref_of(row)): row for row in second.table}
+    are_sound = all(row.check and row.check.passed and not row.model.is_measured_wrongly for row in second.table)
+    if len(others) == len(leaders) and are_sound and not cautions.about_order(best_first(second.table)):
+        break_tie(leaders, [others[id(field.ref_of(row))] for row in leaders])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from vprobe.errors import InputError, UsageError, listed
 from vprobe.notes import warn
+from vprobe.records.assessment import STAND_INS, TIME_LIMIT, Source
 from vprobe.records.estimate import check_metric
 from vprobe.report.ordering import rank_records
 from vprobe.report.ranking import Ranking
@@ -25,6 +26,11 @@ def rank(
     metric: str | None = None,
     train: Any = None,
     unlabelled: Any = None,
+    validation: Any = None,
+    groups: Any = None,
+    evidence: Source | None = None,
+    refit: Any = None,
+    time_limit: float = TIME_LIMIT,
     flags: "Flags | None" = None,
     tokenizer: Any = None,
     stand_ins: Any = None,
@@ -34,21 +40,28 @@ def rank(
     batch_size: int | None = None,
     on_error: Callable[[InputError], None] | None = None,
 ) -> Ranking:
-    """Order models by expected test performance. No test label is ever read.
+    """Order models by expected test performance. The test split of `train` is never read.
 
-    Models and checkpoints race: all answer a few stand-ins, clear losers stop, and the rest answer twice as many.
+    Each model is judged on the best evidence that it can have. Those on stand-ins race: all answer a few, clear
+    losers stop, and the rest answer twice as many.
     Records are ranked as they are, and take only `by`, `metric` and `on_error`.
 
     Args:
         source: Models by their names, in a dict. Or paths of checkpoints. Or records, or folders of them.
         by: For records, the measure to order by.
-        metric: "accuracy", "balanced_accuracy" or "macro_f1", on stand-ins. The default is accuracy.
+        metric: "accuracy", "balanced_accuracy" or "macro_f1". The default is accuracy.
         train: The training data: for models as `measure` takes it, and for checkpoints as `--data` does.
         unlabelled: Inputs alone. The order is then that of the estimated accuracy on them.
+        validation: Labelled examples that no model was trained on, in any form that `train` takes.
+        groups: What ties training examples together, such as a patient: a column's name, a file, or one entry for each
+            example. The results are then for new groups. By default groups are looked for, and "none" turns that off.
+        evidence: "validation", "cross-validation" or "stand-ins". By default it is the first of these that can be had.
+        refit: By the models' names, functions from `(inputs, labels)` to a newly trained model, for cross-validation.
+        time_limit: The seconds that cross-validation may take for a model. Beyond them it takes fewer folds or rows.
         flags: What else is known of checkpoints and their data, as for `resolve`.
         tokenizer: For models of sentences in memory, as for `measure`.
-        stand_ins: What the models are tested on, as for `measure`.
-        quick: Make the stand-ins from a fixed sample of 5,000 examples.
+        stand_ins: The kind of stand-ins, as for `measure`. Without `validation`, all models are then tested on them.
+        quick: Use a sample of 5,000 training examples.
         seed: The seed of every random draw.
         device: Where to compute. By default a GPU, if there is one.
         batch_size: The most examples to run at once.
@@ -66,8 +79,9 @@ def rank(
         failures.append(error)
         on_error(error) if on_error else warn("unreadable", str(error))
 
-    if is_of_records(source, train, unlabelled, flags, stand_ins):
+    if is_of_records(source, train, unlabelled, flags, stand_ins, validation):
         _refuse_given(seed=seed or None, quick=quick or None, tokenizer=tokenizer, device=device, batch_size=batch_size)
+        _refuse_given(groups=groups, evidence=None if evidence == STAND_INS else evidence, refit=refit)
         table = load_models(source)
         for problem in table.problems:
             report(InputError(problem))
@@ -76,11 +90,21 @@ def rank(
         from vprobe.pipeline import opening, options, racing
 
         _check_raceable(by, metric, unlabelled)
-        running = options.RunOptions(stand_ins=stand_ins, quick=quick, seed=seed, device=device, batch_size=batch_size)
+        running = options.RunOptions(
+            stand_ins=stand_ins,
+            validation=validation,
+            groups=groups,
+            evidence=evidence,
+            time_limit=time_limit,
+            quick=quick,
+            seed=seed,
+            device=device,
+            batch_size=batch_size,
+        )
         items, on_failure = _items_of(source), report if on_error else None
         are_paths = not isinstance(source, Mapping) and all(isinstance(item, str | os.PathLike) for item in items)
         models = items if are_paths else _by_name(source)
-        refs = opening.open_models(models, train, flags, tokenizer, running, on_failure)
+        refs = opening.with_refits(opening.open_models(models, train, flags, tokenizer, running, on_failure), refit)
         ranking = racing.rank_by_racing(refs, metric, unlabelled, running, on_failure)
     ranking.cautions = [*ranking.cautions, *(f"Left out: {error}" for error in failures)]
     ranking.warn_unless_checked()
@@ -130,6 +154,8 @@ def _by_name(source: Any) -> Mapping[Any, Any]:
 
 def _check_raceable(by: str, metric: str | None, unlabelled: Any) -> None:
     if by != RACED_BY:
-        raise UsageError(f"models race on stand-ins. To order by {by}, take it with `measure`, and rank the records.")
+        raise UsageError(
+            f"models are ordered by their answers. To order by {by}, take it with `measure`, and rank the records."
+        )
     if unlabelled is not None and metric not in (None, "accuracy"):
         raise UsageError(f"on unlabelled data only accuracy is estimated. Leave out the metric {metric}.")

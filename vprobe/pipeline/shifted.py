@@ -1,6 +1,6 @@
 """Ranked models' estimated accuracies on unlabelled inputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from vprobe.data.unlabelled import read_unlabelled
 from vprobe.errors import blaming
 from vprobe.inputs.base import Inputs
 from vprobe.notes import Note
+from vprobe.pipeline.evidence import real_evidence
 from vprobe.pipeline.opening import AnswerCache, ModelRef
 from vprobe.pipeline.options import RunOptions
 from vprobe.plans.loading import Loaded
@@ -49,24 +50,26 @@ def score_unlabelled(
             if key not in read:
                 with stage("reading the unlabelled data"):
                     read[key] = read_unlabelled(given, loaded.data, loaded.plan.data_dir)
-            found = _score(loaded, read[key], first.shift if first else None, options)
-            first, row.on_unlabelled = first or found, found.score
+            found = _score(refs[row], loaded, read[key], first.shift if first else None, options)
+            first, row.on_unlabelled = first or found, replace(found.score, error=row.score.error)
     if first is None:
         return []
     return [*first.notes, *([MOVED_SHARES] if first.shift.moved_shares else [DIFFERS] if first.shift.differs else [])]
 
 
-def _score(loaded: Loaded, inputs: Inputs, shift: Shift | None, options: RunOptions) -> ShiftedScore:
+def _score(ref: ModelRef, loaded: Loaded, inputs: Inputs, shift: Shift | None, options: RunOptions) -> ShiftedScore:
     """A model's score. Without a `shift`, this model decides whether the classes' shares have moved."""
     about = inputs.fingerprint.hex(), inputs.exact_hash, shift
-    if stored := _SCORES.get(loaded, options, *about):
+    if stored := _SCORES.get(ref, loaded, options, *about):
         return stored
     assert loaded.model is not None
-    stand_ins = options.stand_ins_for(loaded)
-    unlabelled = Unlabelled(loaded.model, inputs, calibrating_evidence(loaded.model, stand_ins), stand_ins.pool)
+    evidence = real_evidence(ref, loaded, options)[0] or calibrating_evidence(
+        loaded.model, options.stand_ins_for(loaded)
+    )
+    unlabelled = Unlabelled(loaded.model, inputs, evidence, options.grouping_for(loaded).pool, options.seed)
     shift = shift or unlabelled.shift()
     chances = unlabelled.chances(shift).double()
     blocks = torch.stack([part.mean() for part in chances.tensor_split(min(BLOCKS, len(chances)))])
     found = ShiftedScore(Score.of(float(chances.mean().clamp(0, 1)), blocks, about[0]), shift, unlabelled.notes(shift))
-    _SCORES.put(found, loaded, options, *about)
+    _SCORES.put(found, ref, loaded, options, *about)
     return found

@@ -3,19 +3,24 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 from torch import Tensor
 
 from vprobe.data.examples import QUICK_EXAMPLES
 from vprobe.errors import listed
+from vprobe.groups.identifiers import is_named_as_id
 from vprobe.measures.outcomes import refuse_squared_error
-from vprobe.notes import CLASS_ORDER, MEASURED_WRONGLY, NEAR_CHANCE, Note
+from vprobe.notes import CLASS_ORDER, LEAKED_COLUMN, MEASURED_WRONGLY, NEAR_CHANCE, Note
 from vprobe.plans.fit import average_class_accuracy, is_near_chance
 from vprobe.plans.loading import Loaded
+from vprobe.standins.agreement import label_agreements
 
 FEWEST_EXAMPLES = 3
 WHOLE_CLASS = 0.6
 # So many training examples show whether a model is being run wrongly.
 SAMPLE, SAMPLE_PER_CLASS = 250, 2
+# Running numbers are distinct, and fill their range but for a few gaps. They tell where neighbours share their label.
+FEWEST_NUMBERED, MOST_GAPS, TELLING = 50, 3, 0.3
 
 
 def signs_on_sample(loaded: Loaded) -> list[Note]:
@@ -26,6 +31,21 @@ def signs_on_sample(loaded: Loaded) -> list[Note]:
         if not any(note.code in MEASURED_WRONGLY for note in signs):
             break
     return signs
+
+
+def leaked_columns(loaded: Loaded) -> Iterator[Note]:
+    """A note for each running number among a model's inputs that gives the label away."""
+    train, used = loaded.data.train, loaded.used_columns
+    for name, values in train.inputs.named_columns() if len(train) >= FEWEST_NUMBERED else ():
+        if (used and name not in used) or (values % 1 != 0).any() or len(np.unique(values)) < len(values):
+            continue
+        is_running = np.ptp(values) < MOST_GAPS * len(values) or is_named_as_id(name)
+        if is_running and label_agreements(values, train.labels.numpy())[1] > TELLING:
+            yield Note(
+                LEAKED_COLUMN,
+                f"column {name!r} seems to be a running number, and it gives the label away in the training data. "
+                "New examples will have other numbers. Fit the model without it, or give --validation",
+            )
 
 
 def answered_sample(loaded: Loaded, count: int) -> tuple[Tensor, Tensor]:

@@ -19,6 +19,8 @@ from vprobe.data.numbering import Order, renumbered
 from vprobe.data.reader import DataReader
 from vprobe.errors import InputError, listed
 from vprobe.files import digest, jsonable
+from vprobe.models.estimators import Estimator
+from vprobe.models.fitted import dropped_by
 from vprobe.models.model import Model
 from vprobe.models.tokenizing import tokenizer_files
 from vprobe.models.torch_model import TorchModel
@@ -44,6 +46,7 @@ class Loaded:
         identity: What its numbers depend on, but for the choices of how to measure.
         record: What is known of the model and the data before the one is run on the other.
         initial: Builds the module as it was before training, where that is known.
+        build: Makes a model of another module, estimator or function, which takes its inputs as this one does.
     """
 
     plan: Plan
@@ -52,6 +55,14 @@ class Loaded:
     identity: Identity
     record: Record = field(default_factory=Record)
     initial: Callable[[], nn.Module] | None = None
+    build: Callable[[Any], Model] | None = None
+
+    @property
+    def used_columns(self) -> set[str]:
+        """The columns of a table that the model's answers may depend on."""
+        assert self.model is not None
+        taken = self.model.preparation.columns or (self.data.roles.inputs if self.data.roles else ())
+        return set(taken) - (dropped_by(self.model.fitted) if isinstance(self.model, Estimator) else set())
 
     def began_from(self, module: nn.Module, weights: Mapping[str, Tensor], origin: str) -> None:
         """Take the user's word for the module's initial weights."""
@@ -97,7 +108,13 @@ def load(
         features = model.classifier.example_features
         record.checkpoint.head = model.classifier.head_name
         record.checkpoint.representation_size = None if features is None else features.shape[1]
-    return Loaded(plan, model, numbered, replace(identity, logits=_fixed_logits(model, numbered)), record)
+
+    def build(other: Any) -> Model:
+        if other is candidate.model:
+            raise InputError("your refit returned the model itself, which has seen every example. Train a new one.")
+        return build_model(Candidate("", other), plan, numbered, device, batch_size, tokenizer)
+
+    return Loaded(plan, model, numbered, replace(identity, logits=_fixed_logits(model, numbered)), record, build=build)
 
 
 def _description(plan: Plan, data: Data) -> Record:

@@ -63,7 +63,7 @@ class Plan(Facts):
     def left_over(self, reader: DataReader) -> Data:
         """The examples of the training file that the model was not trained on, as its training split."""
         if not self.train_size and not self.train_indices:
-            raise UsageError("held-out stand-ins are what --train-size or --train-indices leaves over. Give either.")
+            raise UsageError("held-out examples are what --train-size or --train-indices leaves over. Give either.")
         whole = replace(self, train_size=None, train_indices=None, label_noise=None).training_data(reader)
         is_left = ~torch.isin(whole.train.rows, self.training_data(reader).train.rows)
         if not is_left.any():

@@ -1,6 +1,22 @@
 """The parts of what `assess` finds of one model."""
 
+import math
 from dataclasses import dataclass
+from typing import Final, Literal
+
+# Where a model's answers on labelled examples come from, the best source first.
+Source = Literal["validation", "cross-validation", "stand-ins"]
+VALIDATION: Final = "validation"
+CROSS_VALIDATION: Final = "cross-validation"
+STAND_INS: Final = "stand-ins"
+# The seconds that cross-validation may take for each model, by default.
+TIME_LIMIT = 300.0
+
+
+def evidence_in_words(source: Source, count: int) -> str:
+    """So many answers from a source, as a phrase."""
+    phrases = {VALIDATION: "{:,} validation examples", CROSS_VALIDATION: "cross-validation on {:,} examples"}
+    return phrases.get(source, "{:,} stand-ins").format(count)
 
 
 @dataclass(frozen=True, repr=False)
@@ -17,8 +33,15 @@ class Interval:
     low: float
     high: float
 
+    def cells(self) -> tuple[str, str]:
+        """The estimate and the range as text. They have a decimal only where the range is under two points wide."""
+        decimals = int(self.high - self.low < 0.02 or 0.995 <= self.value < 1)
+        steps = 10 ** (2 + decimals)
+        low, high = math.floor(round(self.low * steps, 6)) / steps, math.ceil(round(self.high * steps, 6)) / steps
+        return f"{self.value:.{decimals}%}", f"{low:.{decimals}%} to {high:.{decimals}%}"
+
     def __repr__(self) -> str:
-        return f"{self.value:.1%} (90% interval: {self.low:.1%} to {self.high:.1%})"
+        return "{} (90% interval: {})".format(*self.cells())
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +63,7 @@ class OnUnlabelled:
     moved_shares: list[float] | None = None
 
     def __repr__(self) -> str:
-        return f"about {self.value:.1%} on {self.examples:,} unlabelled inputs"
+        return f"about {self.value:.0%} on {self.examples:,} unlabelled inputs"
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +73,7 @@ class ClassResult:
     Attributes:
         name: The class.
         examples: Its number of training examples.
-        recall: The share of it that the model gets right. None where it has no stand-ins.
+        recall: The share of it that the model gets right. None where the evidence has none of it.
         confusions: The classes that it is most often taken for, each with that share of it.
     """
 

@@ -21,6 +21,8 @@ class Check:
         spread: The standard deviation of the pilots' errors.
         best_pilot: The best real score among them.
         confidence_error: How far a typical pilot's confidence is from its real accuracy, at the stand-ins' temperature.
+        group_cost: With groups, how much less accurate the pilots are on new groups than on known ones.
+        obstacle: Why no stand-ins can speak for this data, if that is so.
     """
 
     passed: bool
@@ -33,19 +35,28 @@ class Check:
     spread: float | None = None
     best_pilot: float | None = None
     confidence_error: float | None = None
+    group_cost: float = 0.0
+    obstacle: str | None = None
 
     @property
     def is_of_real_examples(self) -> bool:
-        """Whether held-out examples took the stand-ins' place."""
+        """Whether real examples that the model was not fitted on took the stand-ins' place."""
         return self.passed and not self.pilots
 
+    @property
+    def known_error(self) -> float:
+        """How far apart two models' scores on stand-ins may be, when their real scores are equal."""
+        return max(self.accuracy_error or 0, self.spread or 0, self.group_cost)
+
     def __repr__(self) -> str:
-        advice = f"hold out about {self.hold_out:,} examples, and train again"
+        advice = f"hold out about {self.hold_out:,} examples, train again, and give them with --validation"
         if self.hold_out > self.examples / 2 and self.examples < 2000:
-            advice = f"hold out {self.examples // 5} at a time, in five folds"
-        advice = f"vprobe cannot tell which model is best: {advice}"
+            advice = "give labelled new examples with --validation, or cross-validate with refit= in Python"
+        advice = f"vprobe cannot tell how good a model is, or which is best: {advice}"
         if self.is_of_real_examples:
             return f"The scores are on {self.examples:,} real held-out examples, and need no self-check."
+        if self.obstacle:
+            return f"Self-check FAILED: {self.obstacle}. So {advice}."
         if self.accuracy_error is None or self.bias is None:
             return f"No self-check: {self.examples} distinct examples are too few for one. So {advice}."
         order = "could not order them, as they are too alike"

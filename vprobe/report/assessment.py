@@ -10,7 +10,16 @@ import numpy as np
 from vprobe.errors import listed
 from vprobe.files import check_suffix, jsonable, write_atomically
 from vprobe.notes import Note
-from vprobe.records.assessment import ClassResult, DisputedExample, Interval, OnUnlabelled
+from vprobe.records.assessment import (
+    CROSS_VALIDATION,
+    VALIDATION,
+    ClassResult,
+    DisputedExample,
+    Interval,
+    OnUnlabelled,
+    Source,
+    evidence_in_words,
+)
 from vprobe.records.check import Check
 from vprobe.report.summary import Summary
 from vprobe.text_table import Table
@@ -25,24 +34,33 @@ class Assessment:
 
     Attributes:
         checkpoint: The model's file, or else its kind.
+        evidence: What it was judged on: "validation", "cross-validation" or "stand-ins".
+        examples: The number of examples or stand-ins in that evidence.
         accuracy: Its estimated test accuracy, or None where no useful interval can be given.
         reason: Why `accuracy` is None.
-        stand_in_accuracy: Its accuracy on stand-ins, as `rank` orders by it.
+        baseline: The accuracy of always guessing the largest class.
+        stand_in_accuracy: Its accuracy on the evidence, as `rank` orders by it.
         temperature: The number to divide the logits by, for calibrated probabilities.
-        overconfidence: Its mean confidence on stand-ins less its accuracy on them, before the temperature.
+        offsets: By class, in the order of the outputs, what to add to the logits after that. It is None unless the
+            probabilities favour a small class, as after training with class weights.
+        overconfidence: Its mean confidence less its accuracy on the evidence, before the temperature.
         classes: Each class's estimated recall and usual confusions, the weakest first.
         label_doubt: A number for each training example, in their order. Larger is more disputed.
         disputed: The most disputed examples.
         unlabelled_accuracy: Its estimated accuracy on the unlabelled inputs, if any were given.
-        check: The self-check of the stand-ins.
+        check: The self-check of the stand-ins. Real examples need none, and pass.
         notes: Doubts about the assessment.
     """
 
     checkpoint: str
+    evidence: Source
+    examples: int
     accuracy: Interval | None
     reason: str | None
+    baseline: float
     stand_in_accuracy: float
     temperature: float
+    offsets: dict[str, float] | None
     overconfidence: float
     classes: list[ClassResult]
     label_doubt: np.ndarray
@@ -75,15 +93,17 @@ class Assessment:
         if self.disputed and not has_pictures:
             tables.append(self._disputed_table(most_rows))
         pictures = self.disputed if has_pictures else []
-        verdict = [self._about_accuracy(), *self._about_unlabelled(), self._about_temperature()]
+        baseline = f"Always guessing the largest class gets {self.baseline:.0%}."
+        verdict = [self._about_accuracy(), baseline, *self._about_unlabelled(), self._about_temperature()]
         cautions = [f"{note}." for note in self.notes]
         title = f"How good is {self.checkpoint}?"
-        return Summary(title, verdict, cautions, tables, [self._about_method(), str(self.check)], pictures)
+        return Summary(title, verdict, cautions, tables, self._about_method(), pictures)
 
     def _about_accuracy(self) -> str:
         if self.accuracy is None:
             return f"Test accuracy: no estimate, since {self.reason}."
-        return f"Test accuracy: about {self.accuracy}."
+        source = evidence_in_words(self.evidence, self.examples)
+        return f"Test accuracy: about {self.accuracy}, from {source}."
 
     def _about_unlabelled(self) -> list[str]:
         found = self.unlabelled_accuracy
@@ -97,23 +117,27 @@ class Assessment:
         }[found.differs]
         if found.moved_shares is not None:
             difference = "Its classes have other shares than in training, and the estimate allows for that"
-        return [f"Accuracy on the unlabelled data: about {found.value:.1%}. {difference}."]
+        return [f"Accuracy on the unlabelled data: about {found.value:.0%}. {difference}."]
 
     def _about_temperature(self) -> str:
-        off = f"{abs(100 * self.overconfidence):.1f} points too {'sure' if self.overconfidence > 0 else 'unsure'}"
+        off = f"{abs(100 * self.overconfidence):.0f} points too {'sure' if self.overconfidence > 0 else 'unsure'}"
+        divide = f"Divide the logits by a temperature of {self.temperature:.2f}"
+        if self.offsets is not None:
+            offsets = listed(f"{offset:+.2f} for {name}" for name, offset in self.offsets.items())
+            return f"Probabilities: they favour a small class. {divide}, and add an offset: {offsets}."
         if self.temperature == 1 and self.accuracy is None:
-            return f"Probabilities: {off} on stand-ins, which may say little of real data. No temperature is given."
+            return "Probabilities: no temperature is given, for lack of evidence that can be trusted."
         if self.temperature == 1:
-            return f"Probabilities: leave them. They are {off} on stand-ins, which is within the error of stand-ins."
-        return f"Probabilities: {off}. Divide the logits by a temperature of {self.temperature:.2f}."
+            return f"Probabilities: leave them. They seem {off}, which is within the error of the evidence."
+        return f"Probabilities: {off}. {divide}."
 
-    def _about_method(self) -> str:
-        if self.check.is_of_real_examples:
-            return "The interval counts sampling error alone."
-        return (
-            f"The model gets {self.stand_in_accuracy:.1%} of the stand-ins right, which are inputs made from the "
-            "training set. The estimates are for new data that is like the training set, in its wrong labels too."
-        )
+    def _about_method(self) -> list[str]:
+        if self.evidence == VALIDATION:
+            return ["The estimates are for new data that is like the validation set."]
+        scope = "The estimates are for new data that is like the training set, in its wrong labels too."
+        if self.evidence == CROSS_VALIDATION:
+            return [f"The model was fitted again on parts of the training set, and tested on the rest. {scope}"]
+        return [f"Stand-ins are inputs made from the training set. {scope}", str(self.check)]
 
     def _classes_table(self, most_rows: int | None) -> Table:
         rows = [
@@ -128,8 +152,12 @@ class Assessment:
         table = Table("Classes, the weakest first", ["class", "examples", "recall", "taken for"], rows[:most_rows])
         if len(table.rows) < len(rows):
             table.notes.append(f"{len(rows) - len(table.rows)} more are on the page that --out FILE.html writes.")
-        if self.accuracy is None:
-            table.notes.append("These are recalls on stand-ins. Their order says more than their size.")
+        if self.evidence == VALIDATION:
+            table.notes.append(
+                f"The examples are those in training. The recalls rest on {self.examples:,} others in all."
+            )
+        elif self.accuracy is None:
+            table.notes.append("These recalls are no estimates. Their order says more than their size.")
         return table
 
     def _disputed_table(self, most_rows: int | None) -> Table:

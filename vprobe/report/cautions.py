@@ -9,12 +9,15 @@ from itertools import combinations
 import numpy as np
 
 from vprobe.errors import listed
-from vprobe.notes import OTHER, Note
+from vprobe.notes import GROUPS, OTHER, Note
+from vprobe.records.assessment import VALIDATION
 from vprobe.records.estimate import Answers
 from vprobe.stats.analysis import Analysis
+from vprobe.stats.ranking import ScoreRow
 from vprobe.tables.model import MeasureColumn, ModelRow, numbers_of
 
 UNEQUAL_FIT = 0.1
+UNFIT_STAND_INS = ("doubtful_stand_ins", "real_stand_ins")
 FEWEST_ERRORS, MOST_MODELS_COMPARED = 20, 8
 _FOLD = re.compile(r"(?<![a-z])(?:k?fold|split|cv)(?:_?(?:id|idx|index))?[-_= ]?(\d+)(?!\.?\d)")
 
@@ -58,14 +61,25 @@ def about_stored_values(models: Sequence[ModelRow], column: MeasureColumn) -> It
         yield Note("different_seeds", "no seed is common to all checkpoints. Measure them with one --seed")
 
 
-def about_ranked(models: Sequence[ModelRow]) -> Iterator[Note]:
-    """Doubts about an order as a whole. Those about one model stand beside its row."""
+def about_order(rows: Sequence[ScoreRow]) -> list[Note]:
+    """The doubts about an order as a whole, each of which rules out a recommendation. Validation settles them all."""
+    if rows[0].evidence == VALIDATION and rows[0].estimate is None:
+        return []
+    models, doubts = [row.model for row in rows], []
+    groups = {tuple(note for note in model.notes if note.code == GROUPS) for model in models}
     if most_training_sets(models) > 1:
         text = "the checkpoints were measured on different training data or columns, so their order means little"
-        yield Note("different_data", text)
-    if models[0].is_measured_wrongly:
-        yield Note("none_recommended", "no checkpoint is recommended: each is near chance or has its classes mixed up")
-    yield from _about_folds(models)
+        doubts.append(
+            Note("different_data", f"{text}. Give --validation, or rank together those that share a data set")
+        )
+    elif len(groups) > 1:
+        text = "groups were found for some models and not for others, so their order means little"
+        doubts.append(Note("different_groups", f"{text}. Give --groups COLUMN or --groups none"))
+    if unplaced := [row.model.name for row in rows if row.tier and row.reason and not row.model.is_measured_wrongly]:
+        text = f"{listed(unplaced)} cannot be compared with the others, for lack of an estimate. Give --validation"
+        doubts.append(Note("not_comparable", text))
+    notes = [*models[0].notes, *(rows[0].estimate.notes if rows[0].estimate else ())]
+    return [*doubts, *_about_folds(models), *(note for note in notes if note.code in UNFIT_STAND_INS)]
 
 
 def _has_several_seeds(column: MeasureColumn) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from vprobe.errors import InputError, listed
 from vprobe.notes import Note, warn
+from vprobe.records.assessment import VALIDATION
 from vprobe.records.estimate import ON_STAND_INS
 from vprobe.report import cautions
 from vprobe.report.ranking import Ranked, Ranking
@@ -41,19 +42,22 @@ def ranking_of(
     ranking = Ranking(_entry(row, rank, metrics[0], measure) for rank, row in enumerate(rows, 1))
     fits = np.nan_to_num(numbers_of(models, "train_accuracy"))
     fits_well = (fits >= fits.max() - NEAR_THE_BEST_FIT).tolist()
-    for entry, row, tied, name in zip(ranking, rows, ties(rows), by_settings(models), strict=True):
+    for entry, row, tied, name in zip(ranking, rows, ties(rows, metrics[0]), by_settings(models), strict=True):
+        entry.behind = rows[0].deciding.value - row.deciding.value if row.metrics and not row.tier else None
         entry.tied_with = [position + 1 for position in tied]
         entry.fits = row.tier == 0 and fits_well[entry.rank - 1]
         is_hash = "run" in row.model.keys and row.model.keys["run"] in row.model.name
         entry.name = name if is_hash and len(rows) > 1 else row.model.name
     for position, moment in moments(models).items():
         ranking[position].run, ranking[position].unit, ranking[position].progress = moment
-    check = ranking.check
-    ranking.has_one_training_set = cautions.most_training_sets(models) < 2
+    of_order = [*cautions.about_order(rows), *(note for note in doubts if note.code == "unlabelled_copies")]
+    ranking.doubt, ranking.tie_broken_by = next(map(str, of_order), None), rows[0].tie_broken_by
     ranking[0].recommended = ranking.why_none_is_recommended() is None
-    if check is not None and not check.is_of_real_examples:
+    if rows[0].evidence not in (None, VALIDATION):
         ranking.left_over = min(model.left_over for model in models)
-    doubts = [*doubts, *cautions.about_ranked(models)]
+    doubts = [note for note in dict.fromkeys([*doubts, *of_order]) if note not in ranking[0].notes]
+    if ranking[0].is_measured_wrongly:
+        doubts.append(Note("none_recommended", f"no checkpoint is recommended: {ranking.why_none_is_recommended()}"))
     for note in doubts:
         warn(note.code, note.text)
     ranking.metrics, ranking.cautions = tuple(metrics), [f"{note}." for note in doubts]
@@ -66,6 +70,10 @@ def _entry(row: ScoreRow, rank: int, metric: str, measure: str | None) -> Ranked
     return Ranked(
         rank=rank,
         checkpoint=row.model.name,
+        evidence=row.evidence,
+        accuracy=row.accuracy,
+        reason=row.reason,
+        baseline=row.baseline,
         stand_ins_seen=row.stand_ins_seen,
         unlabelled_accuracy=row.on_unlabelled.value if row.on_unlabelled else None,
         metric=metric,

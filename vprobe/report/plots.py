@@ -166,7 +166,7 @@ def along_runs(runs: Mapping[str, Sequence[Any]]) -> Figure:
         else:
             if best.train_accuracy is not None:
                 axes.plot(progress, [entry.train_accuracy for entry in run], "o-", color="grey", label="training set")
-            axes.plot(progress, [entry.score for entry in run], "o-", color=BLUE, label="stand-ins")
+            axes.plot(progress, [entry.score for entry in run], "o-", color=BLUE, label=best.evidence or "stand-ins")
         axes.axvline(best.progress, color=ORANGE, linestyle=":", label=f"best: {best.unit} {best.progress:g}")
         axes.set(
             xlabel=best.unit,

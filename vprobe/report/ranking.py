@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from vprobe.errors import InputError, listed
 from vprobe.files import check_suffix, write_atomically
-from vprobe.notes import MEASURED_WRONGLY, Note, warn
+from vprobe.notes import MEASURED_WRONGLY, Note, warn, why_measured_wrongly
+from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, Interval, Source, evidence_in_words
 from vprobe.records.check import Check
 from vprobe.records.estimate import METRIC_NAMES, ON_STAND_INS, Estimate
 from vprobe.report.markup import csv_text
@@ -32,22 +33,28 @@ class Ranked:
         rank: Its place, from 1.
         checkpoint: Its file, or its key in the dict of models.
         name: Its `checkpoint`, or for a zoo's run, the settings that set it apart.
-        stand_in_accuracy: Its accuracy on stand-ins. One that stopped early in a race has the winner's, less its own
-            deficit on the stand-ins that both saw.
-        stand_in_balanced_accuracy: Its mean recall over the classes on stand-ins.
-        stand_in_macro_f1: Its mean F1 over the classes on stand-ins.
-        stand_ins_seen: The number of stand-ins that it answered.
+        evidence: What it was judged on: "validation", "cross-validation" or "stand-ins".
+        accuracy: Its estimated test accuracy, as `assess` gives it. On stand-ins only the first ten models have one,
+            and records have none.
+        reason: Why `accuracy` is withheld.
+        baseline: The accuracy of always guessing the largest class.
+        behind: How far it is behind the first, in the score that the order is by.
+        stand_in_accuracy: Its accuracy on the evidence, which on stand-ins may be far from its test accuracy. One that
+            stopped early in a race has the winner's, less its own deficit on the stand-ins that both saw.
+        stand_in_balanced_accuracy: Its mean recall over the classes on the evidence.
+        stand_in_macro_f1: Its mean F1 over the classes on the evidence.
+        stand_ins_seen: The number of examples or stand-ins that it answered.
         unlabelled_accuracy: Its estimated accuracy on the unlabelled inputs, if any were given.
         metric: The metric that the order is by.
         tied_with: The ranks that it cannot be told from.
-        recommended: True only for the first, if `self_check` has passed and all models faced the same data.
-        self_check: How well the stand-ins ordered small models whose real scores are known.
+        recommended: True only for the first, if `self_check` has passed and nothing casts doubt on the order.
+        self_check: How well the stand-ins ordered small models whose real scores are known. Real examples pass.
         notes: Doubts about its numbers.
         train_accuracy: Its training accuracy, from its record. A race takes none.
         fits: Whether its training accuracy is near the best.
         measure: The name of the record's measure that the order is by.
         value: That measure's value.
-        stderr: The sampling error of that value, or in a race, of its score on stand-ins.
+        stderr: The sampling error of that value, or in a race, of its score on the evidence.
         run: The training run, where several of the checkpoints are from one.
         progress: How far the run had come when it was saved.
         unit: Whether `progress` counts epochs or steps.
@@ -56,6 +63,11 @@ class Ranked:
     rank: int
     checkpoint: str
     name: str = ""
+    evidence: Source | None = None
+    accuracy: Interval | None = None
+    reason: str | None = None
+    baseline: float | None = None
+    behind: float | None = None
     stand_in_accuracy: float | None = None
     stand_in_balanced_accuracy: float | None = None
     stand_in_macro_f1: float | None = None
@@ -82,23 +94,31 @@ class Ranked:
 
     @property
     def score(self) -> float | None:
-        """The model's score on stand-ins, in the metric that the order is by."""
+        """The model's score on the evidence, in the metric that the order is by."""
         return getattr(self, ON_STAND_INS[self.metric])
 
     def cells(self, metrics: Sequence[str] = ("accuracy",)) -> dict[str, str]:
         """The model's numbers as text, by heading."""
+        if self.measure is None:
+            return self._cells_of_a_race(metrics)
         mark = " *" if not self.fits and self.stand_in_accuracy is None else ""
         scores = {METRIC_NAMES[metric]: getattr(self, ON_STAND_INS[metric]) for metric in metrics}
         cells = {f"stand-in {name}": f"{score:.4f}" for name, score in scores.items() if score is not None}
-        if self.unlabelled_accuracy is not None:
-            cells = {"unlabelled accuracy": f"{self.unlabelled_accuracy:.4f}"} | cells
-        if self.measure is None:
-            return cells | {"stand-ins seen": f"{self.stand_ins_seen:,}"}
         cells["train accuracy"] = "n/a" if self.train_accuracy is None else f"{self.train_accuracy:.4f}{mark}"
         return cells | {self.measure: " ".join(Estimate(self.value, self.stderr).cells())}
 
+    def _cells_of_a_race(self, metrics: Sequence[str]) -> dict[str, str]:
+        value, interval = self.accuracy.cells() if self.accuracy else ("n/a", "")
+        cells = {} if self.unlabelled_accuracy is None else {"unlabelled accuracy": f"{self.unlabelled_accuracy:.0%}"}
+        cells |= {"test accuracy": value, "90% interval": interval}
+        cells |= {
+            METRIC_NAMES[name]: f"{getattr(self, ON_STAND_INS[name]):.0%}" for name in metrics if name != "accuracy"
+        }
+        behind = "" if self.behind is None else f"{100 * self.behind:z.1f}"
+        return cells | {"points behind": behind, "evidence": f"{self.evidence} ({self.stand_ins_seen:,})"}
+
     def __repr__(self) -> str:
-        numbers = ", ".join(f"{heading} {cell}" for heading, cell in self.cells([self.metric]).items())
+        numbers = ", ".join(f"{heading} {cell}" for heading, cell in self.cells([self.metric]).items() if cell)
         return f"{self.rank}. {self.name}: {numbers}"
 
 
@@ -108,13 +128,15 @@ class Ranking(list[Ranked]):
     Attributes:
         metrics: The metrics that its table shows, the one that it is ordered by first.
         left_over: The number of real examples that none of the models was trained on, and that were not used.
-        has_one_training_set: Whether all models were measured on the same examples and columns.
+        doubt: The first doubt about the order that rules out a recommendation.
+        tie_broken_by: The other evidence that helped to order the leaders, where validation could not.
         cautions: Doubts about the order as a whole, which were also issued as warnings.
     """
 
     metrics: tuple[str, ...] = ("accuracy",)
     left_over = 0
-    has_one_training_set = True
+    doubt: str | None = None
+    tie_broken_by: Source | None = None
     cautions: Sequence[str] = ()
 
     @property
@@ -127,7 +149,7 @@ class Ranking(list[Ranked]):
         """A DataFrame with a row for each checkpoint."""
         import pandas as pd
 
-        return pd.DataFrame(self.to_dicts()).set_index("rank")
+        return pd.DataFrame(self._flat_dicts()).set_index("rank")
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """The entries as `--json` prints them."""
@@ -170,12 +192,16 @@ class Ranking(list[Ranked]):
         _add_notes(order, self)
         if any(not entry.fits and entry.stand_in_accuracy is None for entry in self):
             order.notes.append("* Well below the best training accuracy, so ranked after those that fit better.")
-        if self[0].measure is None and len({entry.stand_ins_seen for entry in self}) > 1:
-            order.notes.append("Clear losers stop early. Each has the leader's score, less its deficit up to there.")
+        if self[0].measure is None and len({entry.stand_ins_seen for entry in self if entry.evidence == STAND_INS}) > 1:
+            order.notes.append("Clear losers stop early. Each is as far behind as on the stand-ins that it saw.")
         if len(self) > MOST_ALL_TIED:
             order.notes.append(f"Among so many checkpoints, only ties with the first {LEADERS} are judged.")
         runs = self.runs()
-        tables = [order, *(_run_table(name, runs[name], self.metrics) for name in list(runs)[:MOST_RUNS_SHOWN])]
+        is_trusted = self.check is None or self[0].recommended
+        tables = [
+            order,
+            *(_run_table(name, runs[name], self.metrics, is_trusted) for name in list(runs)[:MOST_RUNS_SHOWN]),
+        ]
         if len(runs) > MOST_RUNS_SHOWN:
             tables[-1].notes.append(f"{len(runs) - MOST_RUNS_SHOWN} more runs rank lower.")
         return tables
@@ -185,31 +211,36 @@ class Ranking(list[Ranked]):
         if self.check is None:
             return "these values have no self-check"
         if not self.check.passed:
-            return "the self-check failed"
-        if not self.has_one_training_set:
-            return "they were measured on different training data or columns. Rank together those that share a data set"
-        return "each seems to be run wrongly" if self[0].is_measured_wrongly else None
+            return self.check.obstacle or "the self-check failed"
+        return self.doubt or why_measured_wrongly(self[0].notes)
 
     def verdict(self) -> str:
-        """Say which model to keep, with its ties and the self-check."""
+        """Say which model to keep, how good it is, and which it cannot be told from."""
         best = self[0]
         if cause := self.why_none_is_recommended():
             return f"No model is recommended, since {cause}."
-        score = f"{METRIC_NAMES[best.metric]} on stand-ins is {best.score:.1%}"
-        if best.unlabelled_accuracy is not None:
-            score = f"estimated accuracy on the unlabelled data is {best.unlabelled_accuracy:.1%}"
-        tied = [self[rank - 1].name for rank in best.tied_with]
-        rest = "those that seem to be run rightly" if self[-1].is_measured_wrongly else "the rest"
-        rivals = f", and it cannot be told from {listed(tied, 3)}" if tied else f", clearly ahead of {rest}"
         settings = f" ({best.name})" if best.name != best.checkpoint else ""
-        checked = "" if self.check and self.check.is_of_real_examples else " The self-check passed."
-        return f"Recommended: {best.checkpoint}{settings}. Its {score}{rivals if len(self) > 1 else ''}.{checked}"
+        checked = "The self-check passed." if best.evidence == STAND_INS else ""
+        sentences = [f"Recommended: {best.checkpoint}{settings}.", _how_good(best), self._about_rivals(), checked]
+        return " ".join(filter(None, sentences))
+
+    def _about_rivals(self) -> str:
+        if tied := [self[rank - 1].name for rank in self[0].tied_with]:
+            helped = f", so {self.tie_broken_by} helped to choose" if self.tie_broken_by else ""
+            return f"It cannot be told from {listed(tied, 3)}{helped}."
+        rest = "those that seem to be run rightly" if self[-1].is_measured_wrongly else "the rest"
+        return f"It is clearly ahead of {rest}." if len(self) > 1 else ""
 
     def closing(self) -> list[str]:
         """Say how far to trust the order, and how to get a better one."""
-        lines = ["Ties count sampling error only. The error as a predictor is larger: see docs/trust.md."]
-        if self.check is not None:
-            lines.append(str(self.check))
+        sources = {entry.evidence: entry.self_check for entry in reversed(self)}
+        lines = [] if self[0].baseline is None else [f"Always guessing the largest class gets {self[0].baseline:.0%}."]
+        if self.check is None:
+            lines.append("Ties count sampling error only. The error as a predictor is larger: see docs/trust.md.")
+        if CROSS_VALIDATION in sources:
+            lines.append("Cross-validation fits a model again on parts of the training set, and tests it on the rest.")
+        if STAND_INS in sources:
+            lines += ["Stand-ins are inputs made from the training set: see docs/trust.md.", str(sources[STAND_INS])]
         if self.metrics == ("accuracy", "balanced_accuracy") and self[0].unlabelled_accuracy is None:
             lines.append("The classes differ in size. To count each alike, give --metric balanced_accuracy.")
         if self.left_over:
@@ -223,11 +254,23 @@ class Ranking(list[Ranked]):
         """The verdict above the tables."""
         return Summary("Which model should be kept?", [self.verdict()], self.cautions, self.tables(), self.closing())
 
+    def _flat_dicts(self) -> list[dict[str, Any]]:
+        """The entries with the accuracy's three numbers in columns of their own."""
+        rows = self.to_dicts()
+        for row in rows:
+            found = row["accuracy"] or {}
+            row |= {
+                "accuracy": found.get("value"),
+                "accuracy_low": found.get("low"),
+                "accuracy_high": found.get("high"),
+            }
+        return rows
+
     def _json(self) -> str:
         return json.dumps(self.to_dicts(), indent=1) + "\n"
 
     def _csv(self) -> str:
-        rows = self.to_dicts()
+        rows = self._flat_dicts()
         for row, entry in zip(rows, self, strict=True):
             row["tied_with"] = " ".join(map(str, entry.tied_with))
             row["self_check"] = entry.self_check and ("passed" if entry.self_check.passed else "failed")
@@ -239,6 +282,20 @@ class Ranking(list[Ranked]):
 
     def _repr_html_(self) -> str:
         return self.summary().fragment()
+
+
+def _how_good(best: Ranked) -> str:
+    """A sentence on the first model's accuracy, and on what that rests."""
+    if best.unlabelled_accuracy is not None:
+        return f"Its estimated accuracy on the unlabelled data is {best.unlabelled_accuracy:.0%}."
+    source = evidence_in_words(best.evidence or STAND_INS, best.stand_ins_seen or 0)
+    if best.accuracy is None:
+        why = (
+            f"It has no estimate, since {best.reason}" if best.reason else "`vprobe assess` estimates its test accuracy"
+        )
+        return f"It has the best {METRIC_NAMES[best.metric]} on {source}. {why}."
+    leads = "" if best.metric == "accuracy" else f"It leads in {METRIC_NAMES[best.metric]}. "
+    return f"{leads}Its test accuracy is about {best.accuracy}, from {source}."
 
 
 def _add_notes(order: Table, ranking: Ranking) -> None:
@@ -260,10 +317,10 @@ def _tied_ranks(entry: Ranked) -> str:
     return listed(f"{part[0]} to {part[-1]}" if len(part) > 1 else part[0] for part in stretches)
 
 
-def _run_table(name: str, run: list[Ranked], metrics: Sequence[str]) -> Table:
+def _run_table(name: str, run: list[Ranked], metrics: Sequence[str], is_trusted: bool) -> Table:
     best = min(run, key=lambda entry: entry.rank)
     verdicts = dict.fromkeys(best.tied_with, "tied with the best") | {best.rank: "best"}
-    if best.self_check and not best.self_check.passed:
+    if not is_trusted:
         verdicts = {}
     rows = [[f"{e.progress:g}", *e.cells(metrics).values(), str(e.rank), verdicts.get(e.rank, "")] for e in run]
     return Table(f"Along the run {name}", [str(best.unit), *best.cells(metrics), "rank", ""], rows)

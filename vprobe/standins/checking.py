@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from vprobe.data.examples import Examples
+from vprobe.data.examples import Examples, place_in_class
 from vprobe.records.check import Check
 from vprobe.records.estimate import METRICS
 from vprobe.runtime.hardware import one_thread
@@ -27,37 +27,46 @@ FEWEST_PAIRS = 10
 LEAST_TAU, MOST_ERROR, MOST_ERROR_AMONG_EQUALS = 0.6, 0.2, 0.03
 # The advice on holding out examples is to tell apart models that differ by this much.
 RESOLUTION = 0.02
+# An interval cannot hold a larger loss on new groups than this, since each model loses another share of it.
+MOST_GROUP_COST = 0.05
 
 
 @dataclass
 class _Half:
-    """Pilots that were trained on a pool's examples, and how they do on the other half."""
+    """Pilots that were trained on a pool's examples, and how they do on the other half.
+
+    `group_costs` is how much better each does on unseen examples of the groups that it knows.
+    """
 
     pool: Pool
     pilots: list[Learner]
     truth: list[Tally]
     real_logits: list[Tensor]
+    group_costs: Tensor
 
 
 class SelfCheck:
-    """Pilots are trained on each half of a sample. The other half is their truth. Duplicates share a half."""
+    """Pilots are trained on each half of a sample. The other half is their truth. A group stays in one half."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, seed: int) -> None:
         labels, groups = pool.labels, pool.groups
         largest = labels.bincount().argsort(descending=True, stable=True)[:MOST_CLASSES]
         chosen = torch.isin(labels, largest).nonzero()[:MOST_CHECKED, 0]
-        sides = torch.randperm(int(groups.max()) + 1, generator=generator_for("halves"))[groups[chosen]] % 2
+        sides = torch.randperm(int(groups.max()) + 1, generator=generator_for("halves", seed))[groups[chosen]] % 2
         self.examples = len(groups[chosen].unique())
+        self._has_groups = pool.sample.groups is not None
         self._classes = labels[chosen].unique()
         first, second = chosen[sides == 0], chosen[sides == 1]
         pairs = [(first, second), (second, first)] if self.examples >= FEWEST_EXAMPLES else []
-        with seeded("pilots"), one_thread():
+        with seeded("pilots", seed), one_thread():
             self._halves = [self._half(pool, *pair) for pair in track(pairs, "training pilots", len(pairs))]
 
     def of(self, make: Callable[[Pool], StandIns]) -> dict[str, Check]:
         """For each metric, the check of the stand-ins that `make` gives for a half."""
         if not self._halves:
-            return dict.fromkeys(METRICS, Check(False, examples=self.examples))
+            obstacle = f"stand-ins cannot imitate a new group, and {self.examples} groups are too few to tell the cost"
+            check = Check(False, examples=self.examples, obstacle=obstacle if self._has_groups else None)
+            return dict.fromkeys(METRICS, check)
         estimated = []
         confidence_errors: list[float] = []
         for half in self._halves:
@@ -67,21 +76,33 @@ class SelfCheck:
                 estimated.append(self._tallies(logits, made.examples, made.labels))
                 confidence_errors += _confidence_errors(half, logits, estimated[-1])
         confidence_error = statistics.median(confidence_errors)
-        return {
-            metric: replace(self._judged(metric, estimated), confidence_error=confidence_error) for metric in METRICS
-        }
+        checks = {metric: self._with_group_cost(self._judged(metric, estimated)) for metric in METRICS}
+        return {metric: replace(check, confidence_error=confidence_error) for metric, check in checks.items()}
+
+    def _with_group_cost(self, check: Check) -> Check:
+        """The check with what new groups cost the pilots that lose most by them."""
+        cost = float(torch.stack([half.group_costs for half in self._halves]).mean(0).quantile(0.9).clamp_min(0))
+        if cost <= MOST_GROUP_COST:
+            return replace(check, group_cost=cost)
+        obstacle = f"stand-ins cannot imitate a new group, and small pilot models lose {100 * cost:.0f} points on those"
+        return replace(check, passed=False, group_cost=cost, obstacle=obstacle)
 
     def _half(self, whole: Pool, seen: Tensor, held_out: Tensor) -> _Half:
-        pool = whole.part(seen)
+        is_relative = (place_in_class(whole.groups[seen]) % 4 == 1) & self._has_groups
+        pool = whole.part(seen[~is_relative])
         labels = torch.searchsorted(self._classes, pool.labels)
         trained = list(pilots(pool.features(pool.sample.inputs), labels, len(self._classes), pool.image_shape))
         real = whole.sample.take(held_out)
         logits = _logits(trained, pool, real)
-        return _Half(pool, trained, self._tallies(logits, real, real.labels), logits)
+        truth = self._tallies(logits, real, real.labels)
+        relatives = whole.sample.take(seen[is_relative])
+        known = self._tallies(_logits(trained, pool, relatives), relatives, relatives.labels) if relatives else truth
+        costs = [one.hits.mean() - other.hits.mean() for one, other in zip(known, truth, strict=True)]
+        return _Half(pool, trained, truth, logits, torch.stack(costs))
 
     def _tallies(self, logits: list[Tensor], examples: Examples, labels: Tensor) -> list[Tally]:
         classes = int(max(self._classes.max(), examples.labels.max())) + 1
-        return [Tally.of(self._classes[own.argmax(1)], labels, classes) for own in logits]
+        return [Tally.of(self._classes[own.argmax(1)], labels, classes, examples.groups) for own in logits]
 
     def _judged(self, metric: str, estimated: list[list[Tally]]) -> Check:
         agreements, errors = [], []

@@ -7,19 +7,18 @@ from functools import cached_property
 from vprobe.cache import Cache
 from vprobe.data.examples import Examples
 from vprobe.files import digest
-from vprobe.inputs.base import OwnGenerator, Preparation
+from vprobe.inputs.base import OwnGenerator
 from vprobe.notes import Note
 from vprobe.records.check import Check
 from vprobe.records.estimate import METRICS
 from vprobe.standins.checking import STAND_INS, SelfCheck
 from vprobe.standins.likeness import Likeness
 from vprobe.standins.making import SOURCE_LABEL_ODDS, StandIns, make, ready_made
-from vprobe.standins.pool import NEAR_GENERATORS, Pool
-from vprobe.standins.sampling import FEW_DUPLICATES, MOST_STAND_INS, pool_of, without_artificial_duplicates
+from vprobe.standins.pool import FEW_DUPLICATES, NEAR_GENERATORS, Pool
 from vprobe.standins.teacher import may_have_teacher
 
 # Raise it when stand-ins or their check change. It is the version of the measures that use them.
-VERSION = 2
+VERSION = 3
 HELD_OUT = "held-out"
 EASILY_DISTINGUISHED = 0.9
 # In choosing, a point of error in accuracy weighs as much as this much τ.
@@ -41,55 +40,51 @@ class ReadyMade:
 
 
 class StandInFitter:
-    """Tries recipes on one training set. `checked` gains the self-check of each, which depends on no user's seed.
+    """Tries recipes on one pool. `checked` gains the self-check of each."""
 
-    The `preparation` says only what the inputs leave open, such as whether photographs are cropped or squashed.
-    """
-
-    def __init__(self, train: Examples, preparation: Preparation) -> None:
-        self._train = train
-        self._sample = train.sample(MOST_STAND_INS, "stand-ins")
-        self._coding = self._sample.inputs.coding(preparation)
+    def __init__(self, pool: Pool, seed: int) -> None:
+        self.pool = pool
         self.checked: dict[str, Checks] = {}
+        self._seed = seed
 
     @cached_property
-    def key(self) -> str:
-        """A hash that is equal where two models get the same stand-ins."""
-        return digest([self._train.fingerprint, self._sample.rows.tolist(), type(self._coding), self._coding.key], 32)
-
-    @cached_property
-    def pool(self) -> Pool:
-        """The fixed sample of the training set that stand-ins are made from."""
-        return without_artificial_duplicates(pool_of(self._sample, self._coding))
+    def _key(self) -> str:
+        """A hash of all that a self-check depends on."""
+        sample, coding = self.pool.sample, self.pool.coding
+        groups = self.pool.groups.tolist(), sample.groups is None
+        return digest([sample.fingerprint, groups, type(coding), coding.key, self._seed], 32)
 
     @cached_property
     def likeness(self) -> Likeness:
         """How like the data each generator's stand-ins are."""
         return Likeness(self.pool)
 
-    def fit(self, using: str | OwnGenerator | ReadyMade, most: int, seed: int) -> StandIns:
+    def fit(self, using: str | OwnGenerator | ReadyMade, most: int) -> StandIns:
         """At most `most` stand-ins with their check: by "auto", a recipe, the user's function or a ready-made set."""
         if isinstance(using, ReadyMade):
-            return self._of_ready_made(using, most, seed)
+            return self._of_ready_made(using, most)
         if isinstance(using, str):
-            return self._by_recipe(self._best_recipe() if using == "auto" else using, most, seed)
-        made = make(self.pool, using, most, seed)
-        return replace(made, checks=self._checks(made.name, lambda half: make(half, using, STAND_INS, 0)))
+            return self._by_recipe(self._best_recipe() if using == "auto" else using, most)
+        made = make(self.pool, using, most, self._seed)
+        return replace(made, checks=self._checks(made.name, lambda half: make(half, using, STAND_INS, self._seed)))
 
-    def _by_recipe(self, recipe: str, most: int, seed: int) -> StandIns:
-        made = make(self.pool, recipe, most, seed)
+    def _by_recipe(self, recipe: str, most: int) -> StandIns:
+        made = make(self.pool, recipe, most, self._seed)
         told = self.likeness.distinguishability(recipe.partition("+")[0])
         is_unlike = told > EASILY_DISTINGUISHED and self.pool.looks_real
         unlike = f"unlike the data: a probe tells {told:.0%} of the stand-ins from real inputs" if is_unlike else None
         texts = filter(None, [unlike, self.pool.coding.caveat])
         notes = tuple(Note("doubtful_stand_ins", f"{text}. See `vprobe stand-ins`") for text in texts)
-        return replace(made, checks=self._checks_of(recipe), distinguishability=told, notes=notes)
+        checks = self._checks_of(recipe)
+        if obstacle := self.pool.coding.obstacle:
+            checks = {metric: replace(check, passed=False, obstacle=obstacle) for metric, check in checks.items()}
+        return replace(made, checks=checks, distinguishability=told, notes=notes)
 
-    def _of_ready_made(self, given: ReadyMade, most: int, seed: int) -> StandIns:
+    def _of_ready_made(self, given: ReadyMade, most: int) -> StandIns:
         """A user's set with its check. Held-out examples pass, but those that equal training examples flatter."""
-        made = ready_made(self.pool, given.examples, most, seed, HELD_OUT if given.held_out else "own")
+        made = ready_made(self.pool, given.examples, most, self._seed, HELD_OUT if given.held_out else "own")
         if not given.held_out:
-            checks = self._checks(made.name, lambda half: ready_made(half, given.examples, STAND_INS, 0))
+            checks = self._checks(made.name, lambda half: ready_made(half, given.examples, STAND_INS, self._seed))
             return replace(made, checks=checks, notes=given.notes)
         share = self.pool.share_of_duplicates(made.examples.inputs)
         text = f"{share:.0%} of the held-out examples equal training examples. Unless new data does too, they flatter"
@@ -103,7 +98,8 @@ class StandInFitter:
         """
         recipes = self._recipes_of(self.likeness.choice())
         best = max(recipes, key=lambda recipe: _merit(self._checks_of(recipe)) - HANDICAPS[recipe.partition("+")[2]])
-        if self._checks_of(best)["accuracy"].passed:
+        check = self._checks_of(best)["accuracy"]
+        if check.passed or check.obstacle:
             return best
         others = (*recipes, *self.likeness.usable_names())
         return next((recipe for recipe in others if self._checks_of(recipe)["accuracy"].passed), best)
@@ -118,21 +114,21 @@ class StandInFitter:
         return [generator, *(f"{generator}+{labelling}" for labelling in labellings)]
 
     def _checks_of(self, recipe: str) -> Checks:
-        return self._checks(recipe, lambda half: make(half, recipe, STAND_INS, 0))
+        return self._checks(recipe, lambda half: make(half, recipe, STAND_INS, self._seed))
 
     def _checks(self, name: str, make_for_half: Callable[[Pool], StandIns]) -> Checks:
         """The self-check of the stand-ins of this name. It is kept on disk."""
         if name not in self.checked:
-            checks = _CHECKS.get([self.key, name])
+            checks = _CHECKS.get([self._key, name])
             if checks is None:
                 checks = self._self_check.of(make_for_half)
-                _CHECKS.put([self.key, name], checks)
+                _CHECKS.put([self._key, name], checks)
             self.checked[name] = checks
         return self.checked[name]
 
     @cached_property
     def _self_check(self) -> SelfCheck:
-        return SelfCheck(self.pool)
+        return SelfCheck(self.pool, self._seed)
 
 
 def _merit(checks: Checks) -> float:

@@ -4,6 +4,7 @@ A recipe is a generator's name, or for labels by a teacher, NAME+LABELLING.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from vprobe.notes import Note
 from vprobe.records.check import Check
 from vprobe.runtime.hardware import one_thread
 from vprobe.runtime.progress import track
-from vprobe.runtime.randomness import generator_for, seeded
+from vprobe.runtime.randomness import seeded
 from vprobe.standins.pool import NEAR_GENERATORS, Pool
 from vprobe.standins.sampling import GENERATORS
 from vprobe.standins.teacher import MOST_CLASSES, may_have_teacher
@@ -25,6 +26,7 @@ from vprobe.standins.teacher import MOST_CLASSES, may_have_teacher
 MOST_COPIES = 4
 MOST_BYTES = 2**31
 BATCH = 64
+SECOND_GENERATION = 2000
 # Labellings by a teacher. Each multiplies the teacher's odds of the source's own label by so much.
 SOURCE_LABEL_ODDS = {"hinted": 3.0, "teacher": 1.0}
 RECIPES = (*GENERATORS, *(f"{name}+{labelling}" for name in NEAR_GENERATORS for labelling in SOURCE_LABEL_ODDS))
@@ -39,6 +41,7 @@ class StandIns:
         name: The recipe, or for a user's own stand-ins, a hash of them.
         pool: The training examples that they stand in for.
         source_rows: Rows of the training data, or for a ready-made set, its own.
+        places: Each source's place in the pool's random order, or in that of a ready-made set.
         generator: The name or the function that made them. A ready-made set has none.
         sources: The training example that each stand-in was made from.
         probabilities: A teacher's label for each. These then count, and not the labels of `examples`.
@@ -50,6 +53,7 @@ class StandIns:
     examples: Examples
     pool: Pool = field(repr=False)
     source_rows: Tensor
+    places: Tensor
     seed: int
     copies: int = 1
     generator: str | OwnGenerator | None = None
@@ -71,7 +75,21 @@ class StandIns:
     def key(self) -> str:
         """A hash that is equal where two models' answers can be compared one by one."""
         columns = self.examples.inputs.columns
-        return digest([self.name, self.seed, self.examples.labels.tolist(), *([columns] if columns else [])])
+        return digest([self.name, self.seed, self.examples.labels.tolist(), self.groups.tolist(), columns])
+
+    @property
+    def groups(self) -> Tensor:
+        """A number for each stand-in, which those from one source, or from one group of sources, share."""
+        return self.places if self.generator is None else self.pool.groups[self.places].repeat(self.copies)
+
+    @cached_property
+    def generations(self) -> tuple[Examples, Examples]:
+        """The first stand-ins in the spread order, each from another source, and those that are made from them."""
+        if self.generator is None:
+            raise NotApplicable("the model is better than the pilots, so its error on ready-made stand-ins is unknown")
+        first = self.examples.take(self.spread_order()[: min(SECOND_GENERATION, len(self.places))])
+        pool = type(self.pool)(first, self.pool.coding)
+        return first, make(pool, self.generator, SECOND_GENERATION, self.seed + 1).examples
 
     @property
     def word_counting(self) -> Any:
@@ -79,9 +97,8 @@ class StandIns:
         return self.pool.word_counting if isinstance(self.generator, str) else None
 
     def spread_order(self) -> Tensor:
-        """The positions of one stand-in from each source, in a fixed random order, and then of each one's next copy."""
-        sources = torch.randperm(len(self.source_rows), generator=generator_for("order of stand-ins"))
-        return torch.arange(len(self)).view(self.copies, -1)[:, sources].flatten()
+        """The positions of one stand-in from each source, in their random order, and then of each one's next copy."""
+        return torch.arange(len(self)).view(self.copies, -1)[:, self.places.argsort()].flatten()
 
     def in_row_order(self) -> "StandIns":
         """The same stand-ins, sorted by source. Answers then follow the user's own order, and their rows pack small."""
@@ -98,6 +115,7 @@ class StandIns:
             self,
             examples=self.examples.take(positions),
             source_rows=self.source_rows[sources],
+            places=self.places[sources],
             copies=copies,
             sources=None if self.sources is None else self.sources.take(positions),
             probabilities=None if self.probabilities is None else self.probabilities[positions],
@@ -112,9 +130,10 @@ def make(pool: Pool, using: str | OwnGenerator, most: int, seed: int) -> StandIn
 
 
 def ready_made(pool: Pool, examples: Examples, most: int, seed: int, kind: str = "own") -> StandIns:
-    """A fixed sample of a user's set. It is named by its `kind` and its content."""
-    sample = examples.sample(most, "stand-ins")
-    return StandIns(f"{kind}-{sample.fingerprint[:8]}", sample, pool, sample.rows, seed).in_row_order()
+    """A random sample of a user's set. It is named by its `kind` and its content."""
+    sample = examples.take(examples.random_order(seed)[:most])
+    name = f"{kind}-{sample.fingerprint[:8]}"
+    return StandIns(name, sample, pool, sample.rows, torch.arange(len(sample)), seed).in_row_order()
 
 
 def _by_recipe(pool: Pool, recipe: str, most: int, seed: int) -> StandIns:
@@ -132,7 +151,8 @@ def _by_recipe(pool: Pool, recipe: str, most: int, seed: int) -> StandIns:
     batches = [pool.compact(partners.made(generator, part)) for part in track(parts, "making stand-ins", len(parts))]
     sources = pool.sample.take(positions.repeat(copies))
     examples = Examples(pool.coding.decode(batches).indexed_like(sources.inputs), sources.labels)
-    made = StandIns(pool.name_of(recipe), examples, pool, pool.sample.rows[positions], seed, copies, generator, sources)
+    name, rows = pool.name_of(recipe), pool.sample.rows[positions]
+    made = StandIns(name, examples, pool, rows, positions, seed, copies, generator, sources)
     if not labelling:
         return made
     with one_thread():
@@ -149,7 +169,7 @@ def _by_function(pool: Pool, function: OwnGenerator, most: int, seed: int) -> St
     examples = Examples(inputs.indexed_like(sources.inputs), sources.labels)
     notes = (REAL_EXAMPLES,) if examples.fingerprint == sources.fingerprint else ()
     name, rows = f"own-{examples.fingerprint[:8]}", pool.sample.rows[positions]
-    return StandIns(name, examples, pool, rows, seed, copies, function, sources, notes=notes)
+    return StandIns(name, examples, pool, rows, positions, seed, copies, function, sources, notes=notes)
 
 
 def _positions(pool: Pool, most: int, fewest_in_class: int) -> tuple[Tensor, int]:

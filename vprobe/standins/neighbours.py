@@ -1,5 +1,8 @@
 """Which examples lie near each other. `sketches` are a few numbers that keep their distances."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -9,7 +12,7 @@ NEAREST = 10
 
 
 def nearest_in_class(sketches: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
-    """The positions of each example's nearest classmates, with one of each group of duplicates and none of its own.
+    """The positions of each example's nearest classmates, with one of each group and none of its own.
 
     Where a class has too few, the nearest stands again, or the example itself.
     """
@@ -24,6 +27,12 @@ def nearest_in_class(sketches: Tensor, labels: Tensor, groups: Tensor) -> Tensor
             spare = nearest[:, :1].where(gaps[:, :1].isfinite(), rows[:, None])
             found[rows] = nearest.where(gaps.isfinite(), spare)
     return found
+
+
+def numbered(keys: Any) -> Tensor:
+    """A number for each key, which counts the distinct ones in the order in which they first stand."""
+    _, firsts, places = np.unique(np.asarray(keys), return_index=True, return_inverse=True)
+    return torch.from_numpy(firsts.argsort().argsort()[places])
 
 
 def firsts_of(keys: Tensor) -> Tensor:

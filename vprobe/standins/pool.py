@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from vprobe.standins.teacher import Teacher
 
 SKETCH_SIZE, MOST_FEATURES, STEPS_SEEN = 256, 1024, 16
 NEIGHBOURS = 3
+FEW_DUPLICATES = 0.05
 # These generators stay near their sources, so a teacher's labels may suit them better than the sources' own.
 NEAR_GENERATORS = ("swap", "near")
 
@@ -26,20 +28,20 @@ class Pool:
     """A sample of the training set, bounded in size, so that no work here grows with the whole set.
 
     This class serves vectors and sequences of vectors. Subclasses serve images, rows of a table and tokens.
-    Duplicates of an example share their number in `groups`.
+    The examples of a group share their number in `groups`, and so do equal examples.
 
     Attributes:
         generators: The methods that make stand-ins. Those whose stand-ins are harder to trace come first.
         usual_generator: The one to try first. Without it, a probe chooses the one that is most like the data.
         looks_real: Whether a probe that tells the stand-ins from real inputs is a cause for a warning.
-        has_near_duplicates: Whether examples that are very close, and not equal, may be duplicates.
+        may_have_blends: Whether oversampling may have blended some examples from others.
         has_sparse_features: Whether most features are 0, so that a teacher needs all examples and learns them fast.
     """
 
     generators: ClassVar[tuple[str, ...]] = NEAR_GENERATORS
     usual_generator: ClassVar[str | None] = None
     looks_real = True
-    has_near_duplicates = True
+    may_have_blends = False
     has_sparse_features = False
 
     def __init__(self, sample: Examples, coding: Coding, groups: Tensor | None = None) -> None:
@@ -47,7 +49,7 @@ class Pool:
         self.coding = coding
         self.numbers = coding.encode(sample.inputs)
         self.labels = sample.labels
-        self.groups = torch.arange(len(sample)) if groups is None else groups
+        self.groups = next(each for each in (groups, sample.groups, torch.arange(len(sample))) if each is not None)
         self._sizes = self.labels.bincount()
         self._by_class = self.labels.argsort(stable=True)
         self._places = self._by_class.argsort()
@@ -58,6 +60,10 @@ class Pool:
     def part(self, positions: Tensor) -> Self:
         """A pool that knows only these examples."""
         return type(self)(self.sample.take(positions), self.coding, self.groups[positions])
+
+    def regrouped(self, groups: Tensor) -> Self:
+        """The same pool with other groups."""
+        return type(self)(self.sample, self.coding, groups)
 
     @cached_property
     def teacher(self) -> Teacher:
@@ -172,8 +178,7 @@ class Pool:
 
     def share_of_duplicates(self, inputs: Inputs) -> float:
         """How many of these inputs equal an example."""
-        known = {row.numpy().tobytes() for row in self.features(self.sample.inputs)}
-        return sum(row.numpy().tobytes() in known for row in self.features(inputs)) / len(inputs)
+        return float(np.isin(inputs.keys.exact, self.sample.inputs.keys.exact).mean())
 
     def standardized(self, batch: Batch) -> Tensor:
         """A batch as (inputs, size), with each feature in units of its deviation."""
@@ -193,10 +198,6 @@ class Pool:
     def word_counting(self) -> Any:
         """For text, a linear model on word counts with its real accuracy."""
         return None
-
-    def smote_rows(self) -> Tensor:
-        """Whether each example was blended from two others by oversampling. Only rows of a table can be."""
-        return torch.zeros(len(self), dtype=torch.bool)
 
     def duplicates_by_chance(self) -> int:
         """How many examples would repeat others if their entries were independent. Only rows of a table do."""
@@ -240,7 +241,7 @@ class Pool:
         return low, high, is_whole
 
     @cached_property
-    def _one_hot(self) -> list[tuple[slice, bool]]:
+    def _one_hot(self) -> list[tuple[Tensor, bool]]:
         """Each one-hot group of columns, and whether a row may have no 1 in it."""
         low, high, is_whole = self._ranges
         is_binary = is_whole & (low == 0) & (high <= 1)
@@ -250,20 +251,21 @@ class Pool:
         return [(columns, not ones[:, columns].any(1).all()) for columns in one_hot_groups(ones, is_binary)]
 
 
-def one_hot_groups(ones: Tensor, is_binary: Tensor) -> list[slice]:
-    """Stretches of binary columns in which no row has two ones. `ones` is (rows, columns)."""
+def one_hot_groups(ones: Tensor, is_binary: Tensor) -> list[Tensor]:
+    """Sets of binary columns in which no row has two ones, wherever they stand. `ones` is (rows, columns).
+
+    The commonest columns are placed first. Each set then covers most rows, so a rare column fits only its own.
+    """
     columns = ones.T.contiguous()
-    groups = []
-    start, taken = 0, columns[0]
-    for end in range(1, len(columns) + 1):
-        goes_on = end < len(columns) and is_binary[start] and is_binary[end]
-        if goes_on and not (taken & columns[end]).any():
-            taken = taken | columns[end]
-            continue
-        if end - start > 1:
-            groups.append(slice(start, end))
-        start, taken = end, columns[end % len(columns)]
-    return groups
+    groups: list[list[int]] = []
+    taken = torch.zeros(int(is_binary.sum()), len(ones), dtype=torch.bool)
+    for column in columns.sum(1).argsort(descending=True, stable=True).tolist():
+        if is_binary[column] and columns[column].any():
+            place = int(taken[: len(groups) + 1, columns[column]].any(1).int().argmin())
+            groups += [[]] if place == len(groups) else []
+            groups[place].append(column)
+            taken[place] |= columns[column]
+    return [torch.tensor(group) for group in groups if len(group) > 1]
 
 
 def projected(flat: Tensor, size: int) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +12,7 @@ from vprobe.data.examples import Examples
 from vprobe.inputs.base import Coding, Tensors
 from vprobe.inputs.batch import Batch
 from vprobe.runtime.randomness import generator_for
-from vprobe.standins.duplicates import smote_rows_among
+from vprobe.standins.agreement import label_agreements
 from vprobe.standins.neighbours import BLOCK, NEAREST
 from vprobe.standins.pool import Pool, one_hot_groups
 
@@ -22,6 +23,9 @@ FEW_VALUES = 32
 FEWEST_AMOUNTS, MOST_PEAKS = 5, 1.4
 # A value with this share of a column, such as the 0 of an income, stays exact.
 POINT_MASS = 0.1
+ROWS_COMPARED, STANDARD_ERRORS = 2000, 2.5
+# Codes are repeated, and either leave most whole numbers between them unused, or each have an effect of their own.
+LEAST_REPEATS, SPARSE, OWN_EFFECT = 5, 10, 0.2
 
 
 def are_rows(numbers: Tensors) -> bool:
@@ -41,7 +45,7 @@ def _are_amounts(counts: Tensor) -> bool:
 
 
 class RowPool(Pool):
-    """A pool of rows of float64, in which the parts stand in the order of their names.
+    """A pool of rows of float64, whose columns stand in an order that depends on their content alone.
 
     Attributes:
         units: A number for each column, which the columns of a one-hot group share. A unit changes as a whole.
@@ -49,11 +53,14 @@ class RowPool(Pool):
     """
 
     usual_generator = "swap"
+    may_have_blends = True
 
     def __init__(self, sample: Examples, coding: Coding, groups: Tensor | None = None) -> None:
         super().__init__(sample, coding, groups)
         self._example = next(self.numbers.stored([torch.arange(1)]))
-        self._matrix = torch.cat([x.values for x in self.batches(self.numbers)])
+        as_stored = torch.cat(list(self._blocks(self.numbers)))
+        self._order = torch.from_numpy(np.lexsort(as_stored[:ROWS_COMPARED].numpy()))
+        self._matrix = as_stored[:, self._order]
         filled = self._matrix.nan_to_num(torch.inf)
         ordered = filled.sort(0).values
         distinct = 1 + (ordered[1:] != ordered[:-1]).sum(0)
@@ -61,7 +68,7 @@ class RowPool(Pool):
         self._high = self._matrix.nan_to_num(-torch.inf).amax(0).maximum(self._low)
         self._is_whole = (filled == filled.round()).all(0)
         self._is_binary = (distinct <= 2) & ordered[-1].isfinite()
-        self._is_category = self._stated_categories() & ~self._is_binary
+        self._is_category = (self._stated_categories()[self._order] | self._seem_codes(distinct)) & ~self._is_binary
         has_few = distinct <= min(FEW_VALUES, max(2, len(sample) // 10))
         counted = {at: ordered[:, at].unique_consecutive(return_counts=True) for at in has_few.nonzero()[:, 0].tolist()}
         self._levels = {at: levels for at, (levels, counts) in counted.items() if _are_amounts(counts)}
@@ -72,25 +79,25 @@ class RowPool(Pool):
         self._point_masses[has_few] = torch.nan
         self.units = torch.arange(len(distinct))
         for columns in one_hot_groups(self._matrix > self._low, self._is_binary):
-            self.units[columns] = columns.start
+            self.units[columns] = columns[0]
 
     def read(self, positions: Tensor) -> Batch:
         return Batch.of(self._matrix[positions])
 
     def batches(self, numbers: Tensors) -> Iterator[Batch]:
+        return (Batch.of(block[:, self._order]) for block in self._blocks(numbers))
+
+    def _blocks(self, numbers: Tensors) -> Iterator[Tensor]:
         for x in numbers.stored(torch.arange(len(numbers)).split(BLOCK)):
-            yield Batch.of(torch.cat([x.fields[name].reshape(len(x), -1).double() for name in sorted(x.fields)], 1))
+            yield torch.cat([x.fields[name].reshape(len(x), -1).double() for name in sorted(x.fields)], 1)
 
     def compact(self, batch: Batch) -> Batch:
         """The rows in their parts again, each with its own shape and type."""
         forms = self._example.fields
         sizes = [forms[name].numel() for name in sorted(forms)]
-        parts = dict(zip(sorted(forms), batch.values.split(sizes, 1), strict=True))
+        parts = dict(zip(sorted(forms), batch.values[:, self._order.argsort()].split(sizes, 1), strict=True))
         fields = {name: parts[name].reshape(-1, *form.shape[1:]).to(form.dtype) for name, form in forms.items()}
         return super().compact(Batch(fields, self._example.positional))
-
-    def smote_rows(self) -> Tensor:
-        return smote_rows_among(self.sketches, self.labels)
 
     def duplicates_by_chance(self) -> int:
         """How many rows repeat others once each unit is shuffled by itself."""
@@ -152,6 +159,17 @@ class RowPool(Pool):
             columns += [column] * len(common)
             codes += values[common].tolist()
         return torch.tensor(columns, dtype=torch.long), torch.tensor(codes, dtype=torch.float64)
+
+    def _seem_codes(self, distinct: Tensor) -> Tensor:
+        """Which columns of many whole numbers name things, as postal codes do, and are no amounts."""
+        seem_codes = self._is_whole & (distinct > FEW_VALUES) & (LEAST_REPEATS * distinct < len(self))
+        for column in seem_codes.nonzero()[:, 0].tolist():
+            values = self._matrix[:, column]
+            is_sparse = values.unique().diff().median() > SPARSE and (values % 5 > 0).double().mean() > 0.5
+            of_equal, of_next = label_agreements(values.numpy(), self.labels.numpy())
+            error = STANDARD_ERRORS / math.sqrt(distinct[column])
+            seem_codes[column] = bool(is_sparse) or of_equal - of_next > max(OWN_EFFECT, error)
+        return seem_codes
 
     def _stated_categories(self) -> Tensor:
         """Which columns hold categories: those that a table says, or those of whole numbers of 32 bits or more."""

@@ -18,11 +18,11 @@ class Tally:
     hits: Tensor  # For each input, how probably it is right.
 
     @classmethod
-    def of(cls, predictions: Tensor, labels: Tensor, classes: int, copies: int = 1) -> "Tally":
-        """The tally under labels that are class numbers or probabilities. The copies of a source share a block."""
-        sources = len(labels) // copies
-        count = min(BLOCKS, sources)
-        blocks = torch.arange(len(labels)) % sources % count
+    def of(cls, predictions: Tensor, labels: Tensor, classes: int, groups: Tensor | None = None) -> "Tally":
+        """The tally under labels that are class numbers or probabilities. The inputs of a group share a block."""
+        numbers = torch.arange(len(labels)) if groups is None else groups.unique(return_inverse=True)[1]
+        blocks = numbers % BLOCKS
+        count = int(blocks.max()) + 1
 
         def summed(columns: Tensor, amounts: Tensor) -> Tensor:
             return torch.zeros(count, classes).double().index_put_((blocks, columns), amounts, accumulate=True)

@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from vprobe.runtime.progress import track
 from vprobe.standins import learners
+from vprobe.standins.calibration import fitted_weights
 from vprobe.standins.learners import Learner
 
 FOLDS = 5
@@ -29,7 +29,7 @@ class Teacher:
         self._folds = (torch.randperm(int(groups.max()) + 1) % FOLDS)[groups]
         others = (self._folds != fold for fold in track(range(FOLDS), "training a teacher", FOLDS))
         self._members = [_members(x[seen], y[seen], self._classes) for seen in others]
-        self._weights, self._biases = _fitted_weights(self._opinions(x, torch.arange(len(y))), y)
+        self._weights, self._biases = fitted_weights(self._opinions(x, torch.arange(len(y))), y)
 
     def probabilities(self, x: Tensor, sources: Tensor) -> Tensor:
         """The probabilities of the classes, for inputs that were made from the examples at the positions `sources`."""
@@ -55,21 +55,3 @@ def _members(x: Tensor, y: Tensor, classes: int) -> list[Learner]:
         *learners.perceptrons(x, y, classes, (), [150], decay=0.05),
         *learners.perceptrons(x, y, classes, (96, 96), [steps // 8, steps], decay=1.0),
     ]
-
-
-@torch.enable_grad()
-def _fitted_weights(opinions: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """A weight for each member and a bias for each class, with a slight penalty, since classes may be separable."""
-    weights = torch.full(opinions.shape[2:], 1 / opinions.shape[2], requires_grad=True)
-    biases = torch.zeros(opinions.shape[1], requires_grad=True)
-    optimizer = torch.optim.LBFGS([weights, biases], max_iter=30, line_search_fn="strong_wolfe")
-
-    def loss() -> Tensor:
-        optimizer.zero_grad()
-        penalty = (weights.square().sum() + biases.square().sum()) / len(y)
-        total = functional.cross_entropy(opinions @ weights + biases, y) + penalty
-        total.backward()
-        return total
-
-    optimizer.step(loss)
-    return weights.detach(), biases.detach()

@@ -26,7 +26,6 @@ class TokenPool(Pool):
     generators = ("reframe", "mix", "unfamiliar")
     usual_generator = "reframe"
     looks_real = False
-    has_near_duplicates = False
     has_sparse_features = True
 
     def reframe(self, sources: Tensor) -> Batch:

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from vprobe.records.assessment import STAND_INS, Interval, Source
 from vprobe.records.check import Check
 from vprobe.stats.ranking import Score, ScoreRow, told_apart
 from vprobe.tables.model import ModelRow
 
-LEAST_STANDARD_ERRORS = 3
+# Of the 5% of races in which equal models may be told apart, all rounds together take this much, and the ties the rest.
+STOPPING_LEVEL = 0.01
 # A metric that counts each class alike is first judged once the rarest class has so many stand-ins.
 FEWEST_IN_A_CLASS = 10
 
@@ -21,20 +23,26 @@ class Contestant:
 
     Attributes:
         model: Its name, hyperparameters and notes, and its answers on a sample of training examples.
-        stand_ins: A key that is equal for models that answer the same stand-ins in the same order.
-        counts: The number of stand-ins seen by the end of each round.
+        inputs: A key that is equal for models that answer the same inputs in the same order.
+        counts: The number of stand-ins seen by the end of each round. Real examples come in one round.
         shares: Each class's share of the stand-ins.
         checks: The stand-ins' self-check in each metric.
+        error: The known error of scores on real examples, beside that of sampling.
+        accuracy: Its estimated accuracy, once that is taken. `reason` says why it has none.
         predictions: Its classes for the first stand-ins.
         scores: Its score in each metric, by the count of each round that it has answered.
         seen: The count of the round that it has reached in this race.
     """
 
     model: ModelRow
-    stand_ins: str
+    inputs: str
     counts: list[int]
     shares: list[float]
     checks: dict[str, Check]
+    evidence: Source = STAND_INS
+    error: float = 0.0
+    accuracy: Interval | None = None
+    reason: str | None = None
     predictions: list[int] = field(default_factory=list)
     scores: dict[int, dict[str, Score]] = field(default_factory=dict)
     seen: int = 0
@@ -89,7 +97,7 @@ def _due_next(contestants: list[Contestant], metric: str) -> list[Contestant]:
     leader = _leader(contestants, metric)
     leader_first = sorted(contestants, key=lambda contestant: contestant is not leader)
     scores = [_score(contestant, leader, metric) for contestant in leader_first]
-    [are_apart] = told_apart(scores, judged=1, least_stderrs=LEAST_STANDARD_ERRORS)
+    [are_apart] = told_apart(scores, judged=1, level=STOPPING_LEVEL / len(leader.counts))
     running = []
     for contestant, score, is_apart in zip(leader_first, scores, are_apart, strict=True):
         has_lost = is_apart and score.value < scores[0].value
@@ -97,7 +105,7 @@ def _due_next(contestants: list[Contestant], metric: str) -> list[Contestant]:
             running.append(contestant)
     fewest = min((contestant.seen for contestant in running), default=0)
     # Models of the same stand-ins run one after another, so that those are made once.
-    return sorted((each for each in running if each.seen == fewest), key=lambda each: each.stand_ins)
+    return sorted((each for each in running if each.seen == fewest), key=lambda each: each.inputs)
 
 
 def _score(contestant: Contestant, leader: Contestant, metric: str) -> Score:
@@ -107,14 +115,19 @@ def _score(contestant: Contestant, leader: Contestant, metric: str) -> Score:
     are shifted in the same way, so its paired test against the leader is that of the stand-ins that both saw.
     """
     own = contestant.scores[contestant.seen][metric]
-    if contestant.stand_ins != leader.stand_ins or contestant.seen >= leader.seen:
+    if contestant.inputs != leader.inputs or contestant.seen >= leader.seen:
         return own
     shared, whole = leader.scores[contestant.seen][metric], leader.scores[leader.seen][metric]
     value = float(np.clip(whole.value + own.value - shared.value, 0, 1))
+    if own.samples < whole.samples:  # The first stand-ins were of fewer groups.
+        return replace(own, value=value)
     return Score.of(value, value + whole.deviations() + own.deviations() - shared.deviations(), whole.inputs)
 
 
 def _row(contestant: Contestant, leader: Contestant, metric: str) -> ScoreRow:
     scores = {name: _score(contestant, leader, name) for name in contestant.scores[contestant.seen]}
     metrics = {name: score.value for name, score in scores.items()}
-    return ScoreRow(contestant.model, scores[metric], metrics, contestant.seen, contestant.checks.get(metric))
+    check = contestant.checks.get(metric)
+    score = replace(scores[metric], error=max(contestant.error, check.known_error if check else 0))
+    row = ScoreRow(contestant.model, score, metrics, contestant.seen, check, evidence=contestant.evidence)
+    return replace(row, accuracy=contestant.accuracy, reason=contestant.reason, baseline=max(contestant.shares))

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
+from vprobe.records.assessment import STAND_INS, VALIDATION, Interval, Source
 from vprobe.records.check import Check
 from vprobe.records.estimate import ON_STAND_INS, Answers, Estimate
 from vprobe.stats.kendall import Floats
 from vprobe.tables.model import MeasureColumn, ModelRow, numbers_of
 
 TIER_WIDTH = 0.05
+# How often some pair of equal models is told apart. With a race's early stops, that makes 5%.
+LEVEL = 0.04
 # Among more models than the first number, the ties of all pairs would fill the output, so only the leaders' are judged.
 MOST_ALL_TIED, LEADERS = 1000, 100
 
@@ -26,6 +29,7 @@ class Score:
         samples: The number of independent values behind `stderr`.
         inputs: A key of the inputs that the model answered. Scores with the same key are compared value by value.
         values: The independent values. Stored answers stay packed, since a table may have thousands.
+        error: How far it is known to be off beside that, as stand-ins are on the pilots.
     """
 
     value: float
@@ -33,6 +37,7 @@ class Score:
     samples: float
     inputs: str | None = None
     values: list[float] | Answers | None = None
+    error: float = 0.0
 
     @classmethod
     def of(cls, value: float, values: ArrayLike, inputs: str | None) -> "Score":
@@ -52,11 +57,14 @@ class ScoreRow:
     """One model in the table of scores.
 
     Attributes:
-        score: The chosen metric on stand-ins, or a stored measure with its sign turned.
-        metrics: Each metric on stand-ins, by name.
+        score: The chosen metric on its evidence, or a stored measure with its sign turned.
+        metrics: Each metric on its evidence, by name.
         estimate: The stored measure, which a racing model does not have.
         tier: A model in a higher tier goes after all those in lower ones, whatever its score.
         on_unlabelled: Its estimated accuracy on unlabelled inputs, which then decides in the place of `score`.
+        accuracy: Its estimated test accuracy. `reason` says why it has none.
+        baseline: The accuracy of always guessing the largest class.
+        tie_broken_by: The other evidence that orders the tied leaders, and `precedence` is their score with it.
     """
 
     model: ModelRow
@@ -67,6 +75,12 @@ class ScoreRow:
     estimate: Estimate | None = None
     tier: int = 0
     on_unlabelled: Score | None = None
+    evidence: Source | None = None
+    accuracy: Interval | None = None
+    reason: str | None = None
+    baseline: float | None = None
+    tie_broken_by: Source | None = None
+    precedence: float = -math.inf
 
     @property
     def deciding(self) -> Score:
@@ -76,25 +90,71 @@ class ScoreRow:
 
 def best_first(rows: Iterable[ScoreRow]) -> list[ScoreRow]:
     """Sort the rows by tier and score. Models that were measured wrongly go last, and equal ones keep their order."""
-    return sorted(rows, key=lambda row: (row.model.is_measured_wrongly, row.tier, -row.deciding.value))
+    return sorted(rows, key=lambda row: (row.model.is_measured_wrongly, row.tier, -row.precedence, -row.deciding.value))
 
 
-def ties(rows: Sequence[ScoreRow]) -> list[list[int]]:
+def on_one_scale(row: ScoreRow) -> None:
+    """Correct a score on stand-ins as its estimate is, to stand beside real ones. Without an estimate it goes last."""
+    if row.accuracy is None:
+        row.tier = 1
+        return
+    value = row.score.value + row.accuracy.value - row.metrics["accuracy"]
+    row.score = replace(row.score, value=value, error=max(row.score.error, (row.accuracy.high - row.accuracy.low) / 2))
+
+
+def break_tie(leaders: Sequence[ScoreRow], others: Sequence[ScoreRow]) -> None:
+    """Order tied rows by the mean of their own scores and those in `others`, each weighted by its precision."""
+    own, other = (_variance_of_leads([row.score for row in rows]) for rows in (leaders, others))
+    for row, second in zip(leaders, others, strict=True):
+        row.precedence = (other * row.score.value + own * second.score.value) / (own + other)
+        row.tie_broken_by = second.evidence
+
+
+def _variance_of_leads(scores: list[Score]) -> float:
+    """The mean squared error of the difference between the first score and another."""
+    variances, _ = _variances(scores, judged=1)
+    return float(variances[0, 1:].mean()) + max(score.error for score in scores) ** 2 + 1e-12
+
+
+def ties(rows: Sequence[ScoreRow], metric: str = "accuracy") -> list[list[int]]:
     """For each of the sorted rows, the positions of the others in its tier that it cannot be told from."""
     judged = len(rows) if len(rows) <= MOST_ALL_TIED else LEADERS
     tiers = np.array([row.tier for row in rows])
     tied = (tiers[:judged, None] == tiers) & ~told_apart([row.deciding for row in rows], judged)
+    # The order on stand-ins may go against the corrected estimates, and is then no clear one.
+    count = [metric == "accuracy" and row.evidence == STAND_INS and not row.on_unlabelled for row in rows]
+    estimates = np.where(count, [row.accuracy.value if row.accuracy else np.nan for row in rows], np.nan)
+    leads = (estimates[:judged, None] - estimates) * np.sign(np.arange(len(rows)) - np.arange(judged)[:, None])
+    tied |= leads <= _known_errors([row.deciding for row in rows], judged)
     np.fill_diagonal(tied, False)
     return [np.flatnonzero(line).tolist() for line in (*tied, *tied.T[judged:])]
 
 
-def told_apart(scores: Sequence[Score], judged: int, least_stderrs: float = 0) -> NDArray[np.bool_]:
+def told_apart(scores: Sequence[Score], judged: int, level: float = LEVEL) -> NDArray[np.bool_]:
     """A (judged, scores) matrix of whether a t-test tells each of the first scores from each score.
 
-    The test is paired where both models answered the same inputs, and Welch's where they did not. Its level of 5%
+    The test is paired where both models answered the same inputs, and Welch's where they did not. Its level
     holds for all pairs at once (Bonferroni), since the best of many equal models leads the rest by chance.
     """
-    values, stderrs, samples = np.array([(score.value, score.stderr, score.samples) for score in scores]).T
+    variances, inverse_freedom = _variances(scores, judged)
+    # The quantile is smooth in the inverse of the degrees of freedom, so a small table serves every pair.
+    grid = np.linspace(1e-9, 1, 200)
+    pairs = max(1, math.comb(len(scores), 2))
+    quantiles = np.interp(inverse_freedom, grid, stdtrit(1 / grid, 1 - level / 2 / pairs))
+    values = np.array([score.value for score in scores])
+    return np.abs(values[:judged, None] - values) > np.hypot(
+        quantiles * np.sqrt(variances), _known_errors(scores, judged)
+    )
+
+
+def _known_errors(scores: Sequence[Score], judged: int) -> Floats:
+    errors = np.array([score.error for score in scores])
+    return np.maximum(errors[:judged, None], errors)
+
+
+def _variances(scores: Sequence[Score], judged: int) -> tuple[Floats, Floats]:
+    """The variance of each of the first scores less each score, and the inverse of its degrees of freedom."""
+    stderrs, samples = np.array([(score.stderr, score.samples) for score in scores]).T
     own_inverse_freedom = 1 / np.maximum(samples - 1, 1)
     variances = stderrs[:judged, None] ** 2 + stderrs**2
     welch_terms = stderrs**4 * own_inverse_freedom
@@ -107,11 +167,7 @@ def told_apart(scores: Sequence[Score], judged: int, least_stderrs: float = 0) -
             cells = np.ix_(first, second)
             variances[cells] = _paired_variances([scores[at] for at in first], [scores[at] for at in second])
             inverse_freedom[cells] = own_inverse_freedom[second]
-    # The quantile is smooth in the inverse of the degrees of freedom, so a small table serves every pair.
-    grid = np.linspace(1e-9, 1, 200)
-    pairs = max(1, math.comb(len(scores), 2))
-    quantiles = np.interp(inverse_freedom, grid, stdtrit(1 / grid, 1 - 0.025 / pairs))
-    return np.abs(values[:judged, None] - values) > quantiles.clip(least_stderrs) * np.sqrt(variances)
+    return variances, inverse_freedom
 
 
 def _paired_variances(first: list[Score], second: list[Score]) -> Floats:
@@ -148,6 +204,9 @@ def _stored_row(model: ModelRow, estimate: Estimate, gap: float, metric: str) ->
     else:
         score = Score.of(value, estimate.jackknife[metric], inputs)
     row = ScoreRow(model, score, check=estimate.checks.get(metric), estimate=estimate)
+    if row.check:
+        row.evidence = VALIDATION if row.check.is_of_real_examples else STAND_INS
+        row.score = replace(score, error=row.check.known_error)
     if estimate.accuracy_drop and not math.isnan(model.number("train_accuracy")):
         row.metrics = {name: estimate.details[key] for name, key in ON_STAND_INS.items() if key in estimate.details}
         row.metrics["accuracy"] = expected_accuracy(model, estimate)

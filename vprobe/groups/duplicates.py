@@ -4,14 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vprobe.standins.neighbours import BLOCK, NEAREST, firsts_of
+from vprobe.standins.neighbours import BLOCK, NEAREST, firsts_of, numbered
+from vprobe.standins.pool import FEW_DUPLICATES, Pool
 
-# A near-duplicate is closer than this share of the usual distance to an example's 30th neighbour.
-NEAR_DUPLICATE, USUAL_NEIGHBOUR = 0.1, 30
-# And the nearest example that is no duplicate is at least this many times as far.
-GAP = 4
-# Where most examples have a near-duplicate by this wider share, the set was jittered.
-JITTERED = 0.25
 STANDARD_ERRORS = 3
 # A blend lies on the line between two rows of its class. This is the cosine between its directions to them.
 STRAIGHT = -0.99999
@@ -22,47 +17,22 @@ LEAST_SHARE = 0.1
 NEIGHBOURS = 64
 
 
-def duplicates_among(sketches: Tensor, labels: Tensor, may_be_near: bool) -> tuple[Tensor, bool]:
-    """A group number for each example, shared with its near-duplicates; and whether equal ones lie in dense parts.
+def duplicates_are_natural(pool: Pool) -> bool:
+    """Whether equal examples arose by nature, as when two people give the same answers. New data has those too.
 
-    Two people may give the same answers, and so will people in the test data. A join or oversampling makes duplicates
-    that the test data lacks. Those arise anywhere, and not where the data is dense.
+    A join or oversampling gives no duplicate another label, makes more duplicates than chance would, and makes them
+    anywhere, and not where the data is dense.
     """
-    distinct, places, counts = sketches.unique(dim=0, return_inverse=True, return_counts=True)
-    if len(distinct) < 3 or (not may_be_near and len(distinct) == len(sketches)):
-        return places, True
-    count = min(USUAL_NEIGHBOUR, len(distinct) - 1)
-    parts = [torch.cdist(block, distinct).topk(count + 1, largest=False) for block in distinct.split(BLOCK)]
-    distances = torch.cat([part.values[:, 1:] for part in parts])
-    neighbours = torch.cat([part.indices[:, 1:] for part in parts])
-    is_near = _are_near(distances) if may_be_near else torch.zeros_like(distances, dtype=torch.bool)
-    classes = torch.zeros_like(counts).scatter_reduce(0, places, labels, "amax")
-    return _joined(is_near, neighbours)[places], _are_dense(counts, distances[:, :NEAREST].mean(1), classes)
-
-
-def _are_near(distances: Tensor) -> Tensor:
-    """Which of each example's neighbours, at these rising distances, are its near-duplicates."""
-    # In few dimensions, or among a few whole numbers, examples lie close by nature, and the next is nearly as close.
-    before_a_gap = functional.pad(GAP * distances[:, :-1] < distances[:, 1:], (0, 1))
-    stand_apart = before_a_gap.flip(1).cumsum(1).flip(1) > 0
-    usual = distances[:, -1].median()
-    seem_jittered = stand_apart & (distances < JITTERED * usual)
-    if seem_jittered[:, 0].float().mean() > 0.5:
-        return seem_jittered | (distances < 2 * distances[seem_jittered].median())
-    return stand_apart & (distances < NEAR_DUPLICATE * usual)
-
-
-def _joined(is_near: Tensor, neighbours: Tensor) -> Tensor:
-    """For each example, the lowest position among those that it is linked to."""
-    if not is_near.any():
-        return torch.arange(len(is_near))
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    rows, columns = is_near.nonzero().T
-    links = coo_array((torch.ones(len(rows)), (rows, neighbours[rows, columns])), shape=(len(is_near),) * 2)
-    components = torch.tensor(connected_components(links, directed=False)[1]).long()
-    return firsts_of(components)[components]
+    equals = numbered(pool.sample.inputs.keys.exact)
+    firsts, with_labels = firsts_of(equals), len(firsts_of(equals + len(pool) * pool.labels))
+    duplicates, disagreements = len(pool) - with_labels, with_labels - len(firsts)
+    if len(firsts) <= NEAREST or disagreements > FEW_DUPLICATES * duplicates:
+        return True
+    if pool.duplicates_by_chance() > duplicates / 4:
+        return True
+    distinct = pool.sketches[firsts]
+    nearest = (torch.cdist(block, distinct).topk(NEAREST + 1, largest=False).values for block in distinct.split(BLOCK))
+    return _are_dense(equals.bincount(), torch.cat([block.mean(1) for block in nearest]), pool.labels[firsts])
 
 
 def _are_dense(counts: Tensor, spacings: Tensor, labels: Tensor) -> bool:
@@ -76,8 +46,11 @@ def _are_dense(counts: Tensor, spacings: Tensor, labels: Tensor) -> bool:
     return bool(counts.max() > counts.min() and correlation < -STANDARD_ERRORS * standard_error)
 
 
-def smote_rows_among(sketches: Tensor, labels: Tensor) -> Tensor:
+def smote_rows_in(pool: Pool) -> Tensor:
     """Whether SMOTE made each row. It leaves the largest class alone, so some large class must be free of blends."""
+    if not pool.may_have_blends:
+        return torch.zeros(len(pool), dtype=torch.bool)
+    sketches, labels = pool.sketches, pool.labels
     may_be_smote = torch.stack([_is_unique(column) for column in sketches.T]).sum(0) >= FEWEST_NEW_ENTRIES
     classes = [(labels == label).nonzero()[:, 0] for label in labels.unique()]
     found = [members[_smote_rows_in_class(sketches[members], may_be_smote[members])] for members in classes]

@@ -1,0 +1,49 @@
+"""The 90% interval of an accuracy on real examples, which may be few, or come in groups (docs/guides/evidence.md)."""
+
+import math
+
+from scipy.special import betaincinv, ndtri, stdtrit
+from torch import Tensor
+
+from vprobe.assessment.evidence import Evidence
+from vprobe.records.assessment import CROSS_VALIDATION, Interval
+
+TAIL = 0.05
+# The folds' training sets overlap, so their errors go together, and the true standard error is about this much larger.
+OVERLAP = 1.25
+# A model's error falls about as this power of the size of its training set.
+LEARNING_RATE = 0.25
+
+
+def interval_of(evidence: Evidence) -> Interval:
+    """The accuracy with Clopper and Pearson's interval, widened for cross-validation's known biases."""
+    value = evidence.accuracy
+    count = effective_count(evidence.tally.hits, evidence.groups) / overlap_of(evidence) ** 2
+    right, wrong = value * count, (1 - value) * count
+    low = float(betaincinv(right, wrong + 1, TAIL)) if right else 0.0
+    high = float(betaincinv(right + 1, wrong, 1 - TAIL)) if wrong else 1.0
+    # The best of a search's candidates leads by luck too. Their scores are alike, so half the usual lead is allowed.
+    luck = math.sqrt(value * (1 - value) / count * 2 * math.log(evidence.candidates)) / 2
+    return Interval(value, max(0.0, low - luck), min(1.0, high + shortfall_of(evidence)))
+
+
+def overlap_of(evidence: Evidence) -> float:
+    """How many times as large the standard error is as that of independent answers."""
+    return OVERLAP if evidence.source == CROSS_VALIDATION else 1.0
+
+
+def shortfall_of(evidence: Evidence) -> float:
+    """How much accuracy the folds' models may lack, for having been fitted on fewer examples."""
+    return (1 - evidence.accuracy) * (1 - evidence.share**LEARNING_RATE)
+
+
+def effective_count(hits: Tensor, groups: Tensor) -> float:
+    """The number of independent answers that would say as much as these (Korn and Graubard 1998)."""
+    distinct, places = groups.unique(return_inverse=True)
+    if len(distinct) in (1, len(hits)):
+        return len(distinct)
+    sums = places.bincount(hits - hits.mean())
+    variance = float(sums.square().sum()) / len(hits) ** 2 * len(distinct) / (len(distinct) - 1)
+    count = min(len(hits), float(hits.var(correction=0)) / variance) if variance > 1e-15 else len(distinct)
+    # The variance is itself uncertain where the groups are few.
+    return count * float(ndtri(TAIL) / stdtrit(len(distinct) - 1, TAIL)) ** 2

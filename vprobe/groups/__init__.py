@@ -1,0 +1,1 @@
+"""Which training examples belong together, such as one patient's visits or one photograph's copies."""

@@ -1,0 +1,100 @@
+"""Which source of evidence judges a model: a validation set, or else cross-validation, or else stand-ins."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vprobe.assessment.cross_validation import CrossValidation
+from vprobe.assessment.evidence import Evidence
+from vprobe.assessment.validation import Validation
+from vprobe.data.examples import Examples
+from vprobe.data.labelled import like_training, read_labelled
+from vprobe.errors import InputError, NotApplicable, brief, is_machine_fault
+from vprobe.models.estimators import Estimator
+from vprobe.models.refitting import by_cloning, by_function
+from vprobe.notes import Note
+from vprobe.pipeline.opening import ModelRef
+from vprobe.pipeline.options import RunOptions
+from vprobe.pipeline.signs import leaked_columns, signs_on_sample
+from vprobe.plans.loading import Loaded
+from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, VALIDATION
+
+
+def real_evidence(ref: ModelRef, loaded: Loaded, options: RunOptions) -> tuple[Evidence | None, list[Note]]:
+    """The model's answers on real examples, or None where stand-ins must serve; and all notes about the model."""
+    assert loaded.model is not None
+    notes = [*signs_on_sample(loaded), *loaded.record.notes]
+    if options.source == VALIDATION:
+        validated = _validation_for(loaded, options).evidence_on(loaded.model)
+        return validated, [*notes, *options.grouping_for(loaded).notes, *validated.notes]
+    notes += leaked_columns(loaded)
+    try:
+        evidence = _by_folds(ref, loaded, options)
+    except NotApplicable as cause:
+        text = (
+            f"it cannot be cross-validated: {cause}. Give --validation, or in Python a refit= that trains it as it was"
+        )
+        if options.source == CROSS_VALIDATION or ref.refit is not None:
+            raise InputError(f"{text}.") from cause
+        evidence, notes = None, [*notes, Note("no_cross_validation", text)]
+    if evidence is None:
+        return None, [*notes, *options.stand_ins_for(loaded).notes]
+    return evidence, [*notes, *options.grouping_for(loaded).notes, *evidence.notes]
+
+
+def _by_folds(ref: ModelRef, loaded: Loaded, options: RunOptions) -> Evidence | None:
+    """The evidence of cross-validation, where that is asked for, or may be had."""
+    may_be_refitted = ref.refit is not None or isinstance(loaded.model, Estimator)
+    if options.source == STAND_INS or (options.source is None and not may_be_refitted):
+        return None
+    return options.shelf.get(
+        "folds", (ref.name, loaded.identity.key), partial(_cross_validated, ref, loaded, options), most=None
+    )
+
+
+def _validation_for(loaded: Loaded, options: RunOptions) -> Validation:
+    data, reader = loaded.data, options.reader
+
+    def read() -> Validation:
+        if options.validation is None:
+            found = loaded.plan.left_over(reader)
+            split = found.train
+        else:
+            found = read_labelled(options.validation, "the validation data", data, loaded.plan.data_dir, reader.groups)
+            split = found.test or found.train
+        keeps_relatives = isinstance(options.groups, str) and options.groups == "none"
+        examples = like_training(found, split, data)
+        return Validation(examples, data.train, options.grouping_for(loaded), keeps_relatives, options.seed)
+
+    return options.shelf.get("validation", (options.key_of(loaded), data.class_names), read)
+
+
+def _cross_validated(ref: ModelRef, loaded: Loaded, options: RunOptions) -> Evidence:
+    model, data = loaded.model, loaded.data
+    assert model is not None and loaded.build is not None
+    folds = partial(CrossValidation, model, grouping=options.grouping_for(loaded), seed=options.seed)
+    limits = options.time_limit, options.most_examples(data.train), len(data.train)
+    if ref.refit is not None:
+        return folds(by_function(ref.refit, partial(_as_given, loaded), loaded.build)).evidence(*limits)
+    if not isinstance(model, Estimator):
+        raise NotApplicable("only an estimator can be fitted again without the code that trained it")
+    try:
+        return folds(by_cloning(model)).evidence(*limits)
+    except Exception as error:
+        if isinstance(error, NotApplicable) or is_machine_fault(error):
+            raise
+        raise NotApplicable(f"fitting a copy of it fails ({brief(error)})") from error
+
+
+def _as_given(loaded: Loaded, examples: Examples) -> Any:
+    """Labels as the user has them: an estimator's classes, names, or class numbers in the type of the inputs."""
+    data = loaded.data
+    if isinstance(loaded.model, Estimator):
+        return loaded.model.labels(examples.labels)
+    if data.class_names and loaded.plan.checkpoint is None:
+        return np.array(data.class_names)[examples.labels.numpy()]
+    first = examples.inputs.take(torch.arange(1)).plain()
+    return examples.labels if isinstance(first, Tensor | dict) else examples.labels.numpy()
