@@ -10,7 +10,8 @@ from scipy.stats import norm
 from sklearn import metrics
 from torch import nn
 from torch.utils.data import TensorDataset
-from vprobe.standins.duplicates import smote_rows_among
+from vprobe.groups.duplicates import smote_rows_in
+from vprobe.groups.grouping import grouping_of
 
 import vprobe
 from tests.made import blobs, fitted, json_lines
@@ -36,7 +37,7 @@ def overlapping(count, seed=0, share=0.5):
 
 
 def pool_of(data):
-    return fitting.StandInFitter(as_data(data).train, Preparation()).pool
+    return grouping_of(as_data(data).train, Preparation(), None, [], 0).pool
 
 
 @given(st.integers(0, 99), st.integers(2, 6))
@@ -86,7 +87,7 @@ def test_rows_that_lie_on_lines_by_nature_all_stay():
     along = torch.rand(300, 1, generator=torch.Generator().manual_seed(0))
     grid = torch.cartesian_prod(*[torch.arange(6.0)] * 3)
     for x, y in ((along * torch.arange(1.0, 5), along[:, 0] > 0.5), (grid, grid.sum(1) > 2)):
-        assert not smote_rows_among(x, y.long()).any()
+        assert not smote_rows_in(grouping_of(as_data((x, y.long())).train, Preparation(), "none", [], 0).sample).any()
 
 
 def test_repeated_sentences_count_once():
@@ -177,7 +178,7 @@ def test_stand_ins_that_are_the_examples_themselves_fail_the_check(cli):
     train = overlapping(600)
     model = fitted(network(4, 16, 2), *train)
     record = vprobe.measure(model, train, measures="gap_score", stand_ins=lambda x, y: x + 1e-3)
-    with pytest.warns(Caution, match="cannot tell which model is best: hold out"):
+    with pytest.warns(Caution, match="or which is best: .*--validation"):
         ranking = vprobe.rank(record)
     assert not ranking.check.passed and ranking.check.tau < 0 < ranking.check.bias and not ranking[0].recommended
     record.save("results/record.json")

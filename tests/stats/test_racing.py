@@ -22,7 +22,7 @@ def raced(correct, failing=(), notes=()):
         contestant.scores[count] = {"accuracy": Score.of(hits.mean(), hits.reshape(-1, 50).mean(0), str(count))}
         return (contestant.model.name, count) not in failing
 
-    contestants = [Contestant(ModelRow(line), "same", COUNTS, [], {}) for line in range(len(correct))]
+    contestants = [Contestant(ModelRow(line), "same", COUNTS, [1.0], {}) for line in range(len(correct))]
     contestants[0].model.notes += notes
     return best_first(race(contestants, "accuracy", answer))
 
@@ -59,9 +59,9 @@ def test_a_model_goes_on_if_the_leader_that_stopped_it_fades():
     assert raced(correct)[0].model.name == 2
 
 
-def test_equal_models_are_rarely_told_apart():
-    races = [raced(answers([0.7] * 8, seed)) for seed in range(40)]
-    assert sum(len(ties(rows)[0]) < 7 for rows in races) <= 6
+def test_some_pair_of_equal_models_is_told_apart_in_one_race_in_twenty_at_most():
+    races = [raced(answers([0.7] * 8, seed)) for seed in range(400)]
+    assert np.mean([any(len(tied) < 7 for tied in ties(rows)) for rows in races]) <= 0.05
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -70,7 +70,7 @@ def test_models_that_stopped_together_are_tied_by_a_paired_t_test_on_what_they_s
     rows = raced(correct)
     assert [row.stand_ins_seen for row in rows] == [4000, 250, 250]
     blocks = correct[1:, :250].reshape(2, -1, 50).mean(1)
-    assert ties(rows)[1] == ([2] if ttest_rel(*blocks).pvalue >= 0.05 / 3 else [])
+    assert ties(rows)[1] == ([2] if ttest_rel(*blocks).pvalue >= 0.04 / 3 else [])
 
 
 def test_a_leader_that_fails_or_is_run_wrongly_stops_no_other():

@@ -40,7 +40,7 @@ def enter(ref: ModelRef, metric: str, options: RunOptions) -> Contestant:
     if contestant is None:
         about = ModelRow.of(replace(loaded.record, identity=loaded.identity), ref.name, "")
         evidence, about.notes = real_evidence(ref, loaded, options)
-        contestant = _finished(about, evidence) if evidence else _starting(about, options.stand_ins_for(loaded))
+        contestant = on_real_examples(about, evidence) if evidence else _starting(about, options.stand_ins_for(loaded))
         if evidence is None:
             _answer(loaded, contestant, contestant.next_count(metric), options)
         contestant.reason = why_measured_wrongly(about.notes)
@@ -84,7 +84,7 @@ def _store(contestant: Contestant, ref: ModelRef, loaded: Loaded, options: RunOp
     _CONTESTANTS.put(replace(contestant, seen=0), ref, loaded, options)
 
 
-def _finished(about: ModelRow, evidence: Evidence) -> Contestant:
+def on_real_examples(about: ModelRow, evidence: Evidence) -> Contestant:
     """A contestant whose one round is all of its answers on real examples."""
     count, key = len(evidence), digest([jsonable(evidence.rows), evidence.labels.tolist(), evidence.groups.tolist()])
     return Contestant(
