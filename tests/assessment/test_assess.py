@@ -115,11 +115,12 @@ def test_a_bag_of_words_is_not_flattered_and_a_mislabelled_sentence_is_disputed(
     train, test = (part[part.category.isin(kept)] for part in (train, test))
     train = train.sample(frac=1, random_state=0).groupby("category").head(20)
     bag = make_pipeline(TfidfVectorizer(), LogisticRegression(C=30)).fit(train.text, train.category)
-    result, truth = vprobe.assess(bag, (train.text, train.category), test.text), bag.score(test.text, test.category)
+    result = vprobe.assess(bag, (train.text, train.category), test.text, evidence="stand-ins")
+    truth = bag.score(test.text, test.category)
     assert result.accuracy.low < truth < result.accuracy.high < result.accuracy.low + 0.16
     right, labels = train.category.iloc[7], train.category.copy()
     labels.iloc[7] = wrong = next(name for name in kept if name != right)
-    first, *_ = vprobe.assess(bag, (train.text, labels)).disputed
+    first, *_ = vprobe.assess(bag, (train.text, labels), evidence="stand-ins").disputed
     assert (first.row, first.content, first.label, first.preferred) == (7, train.text.iloc[7], wrong, right)
 
 

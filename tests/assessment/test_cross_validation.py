@@ -201,4 +201,4 @@ def test_wrong_labels_are_disputed_by_the_folds_that_never_saw_them():
     x, y = (part.numpy() for part in blobs(400, 8, 4, spread=1.2))
     is_wrong = np.arange(400) % 9 == 0
     y = np.where(is_wrong, (y + 1) % 4, y)
-    assert roc_auc_score(is_wrong, vprobe.assess(ExtraTreesClassifier(30).fit(x, y), (x, y)).label_doubt) > 0.95
+    assert roc_auc_score(is_wrong, vprobe.assess(ExtraTreesClassifier(1).fit(x, y), (x, y)).label_doubt) > 0.95

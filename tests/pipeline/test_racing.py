@@ -15,8 +15,10 @@ from torch import nn
 
 import vprobe
 from tests.made import blobs, fitted, json_lines, record
+from vprobe.assessment.gathering import ESTIMATING
 from vprobe.models.torch_model import TorchModel
 from vprobe.plans.loading import FIXED_INPUTS
+from vprobe.standins.making import SECOND_GENERATION
 
 TRAIN = blobs(1200, 8, 4, spread=2.2)
 NETS = "from torch.nn import *\ndef Net(): return Sequential(Linear(8, 12), ReLU(), Linear(12, 4))"
@@ -70,13 +72,15 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
         begin(model, *arguments)
 
     monkeypatch.setenv("VPROBE_CACHE_DIR", "cache")
-    monkeypatch.setattr("vprobe.pipeline.racing.FOLD_SAMPLE", 600)
+    monkeypatch.setattr("vprobe.pipeline.contestants.FOLD_SAMPLE", 600)
     monkeypatch.setattr(TorchModel, "outputs", counted)
     monkeypatch.setattr(TorchModel, "__init__", begun)
     flags = *FLAGS, "--scaler", "none", "--json"  # No trial is then left to run.
     first = json_lines(cli("rank", folder, *flags))
     assert {size for is_training, size in passes if is_training} == {FIXED_INPUTS, 250, 600} and max(most_alive) == 0
-    assert sum(size for is_training, size in passes if not is_training) == sum(row["stand_ins_seen"] for row in first)
+    answered = [max(ESTIMATING, row["stand_ins_seen"]) for row in first]
+    on_stand_ins = sum(size for is_training, size in passes if not is_training)
+    assert sum(answered) <= on_stand_ins <= sum(answered) + len(first) * SECOND_GENERATION
     passes.clear()
     assert json_lines(cli("rank", *sorted(Path(folder).iterdir(), reverse=True), *flags)) == first
     assert passes == [(True, FIXED_INPUTS)] * len(first)
@@ -180,5 +184,5 @@ def test_options_for_the_other_form_of_model_are_refused(folder):
 
 @pytest.mark.parametrize("source", [torch.relu, [torch.relu], {"a": torch.relu}])
 def test_a_function_counts_as_a_model_and_not_as_a_record(source):
-    with pytest.raises(vprobe.InputError, match="models race on stand-ins"):
+    with pytest.raises(vprobe.InputError, match="models are ordered by their answers"):
         vprobe.rank(source, "entropy", train=TRAIN)

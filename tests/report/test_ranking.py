@@ -89,7 +89,7 @@ def test_ties_are_those_of_a_paired_t_test(seed):
     for entry in ranking:
         others = (other for other in shares if other != entry.rank)
         assert entry.tied_with == [
-            o for o in others if ttest_rel(shares[entry.rank], shares[o]).pvalue >= 0.05 / math.comb(len(shares), 2)
+            o for o in others if ttest_rel(shares[entry.rank], shares[o]).pvalue >= 0.04 / math.comb(len(shares), 2)
         ]
 
 

@@ -117,7 +117,7 @@ def test_pairs_stay_pairs_and_get_a_warning():
 
 
 def test_work_is_bounded_however_many_examples_there_are(monkeypatch):
-    monkeypatch.setattr("vprobe.standins.fitting.MOST_STAND_INS", 100)
+    monkeypatch.setattr("vprobe.groups.grouping.MOST_STAND_INS", 100)
     monkeypatch.setattr(making, "MOST_BYTES", 90 * 6 * 4)
     sizes, cdist = [], torch.cdist
     monkeypatch.setattr(torch, "cdist", lambda a, b: sizes.append(len(b)) or cdist(a, b))

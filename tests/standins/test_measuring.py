@@ -23,6 +23,7 @@ from tests.made import (
     small_resnet,
 )
 from tests.text import tiny
+from vprobe.groups.grouping import grouping_of
 from vprobe.inputs.base import Preparation
 from vprobe.inputs.preprocess import Preprocess
 from vprobe.records.estimate import Answers
@@ -42,7 +43,7 @@ def test_the_value_is_training_accuracy_less_accuracy_on_what_the_preview_shows(
     assert record.metrics()["stand_in_accuracy"] == pytest.approx(correct.mean().item())
     assert found.value == pytest.approx(record.train.accuracy - correct.mean().item())
     assert found.stderr == pytest.approx(correct.view(4, 120).mean(0).std().item() / 120**0.5)
-    assert found.settings == {"examples": 15000, "stand_ins": "swap", "version": 2}
+    assert found.settings == {"examples": 15000, "stand_ins": "swap", "version": 3}
 
 
 @pytest.mark.parametrize(
@@ -134,8 +135,8 @@ def test_stand_ins_are_made_once_for_the_models_of_one_training_set(cli, monkeyp
 def test_models_with_other_preprocessing_face_the_same_images():
     train = image_data(*pictures(side=12)).train
     forms = Preprocess(), Preprocess((0.5,), (0.2,), size=8), Preprocess(size=40, crop=0.875, decoding=("bgr",))
-    fitters = (StandInFitter(train, Preparation(form)) for form in forms)
-    first, *others = (fitter.fit("band", 100, 0).examples.fingerprint for fitter in fitters)
+    fitters = (StandInFitter(grouping_of(train, Preparation(form), None, [], 0).pool, 0) for form in forms)
+    first, *others = (fitter.fit("band", 100).examples.fingerprint for fitter in fitters)
     assert others == [first, first]
 
 

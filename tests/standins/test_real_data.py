@@ -10,14 +10,14 @@ from scipy.stats import norm
 from sklearn import metrics
 from torch import nn
 from torch.utils.data import TensorDataset
-from vprobe.groups.duplicates import smote_rows_in
-from vprobe.groups.grouping import grouping_of
 
 import vprobe
 from tests.made import blobs, fitted, json_lines
 from tests.pipeline import project
 from tests.text.tiny import reviews
 from vprobe.data.objects import as_data
+from vprobe.groups.duplicates import smote_rows_in
+from vprobe.groups.grouping import grouping_of
 from vprobe.inputs.base import Preparation
 from vprobe.notes import Caution
 from vprobe.standins import fitting

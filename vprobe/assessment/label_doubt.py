@@ -13,6 +13,7 @@ from vprobe.models.model import Model
 from vprobe.runtime.hardware import one_thread
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import seeded
+from vprobe.standins.neighbours import NEAREST
 from vprobe.standins.pool import Pool
 from vprobe.standins.teacher import Teacher, may_have_teacher
 
@@ -22,6 +23,8 @@ BLOCK = 1024
 LEAST_PROBABILITY = 1e-6
 # A judge that never saw an example of a smaller class has hardly seen that class, and cannot dispute it.
 FEWEST_IN_A_CLASS = 5
+# Each class gets so much of a vote beside the neighbours', so that none is ruled out.
+SPARE_VOTE = 0.2
 
 
 class Disputes(NamedTuple):
@@ -31,12 +34,21 @@ class Disputes(NamedTuple):
     preferred: Tensor
 
 
-def disputes_out_of_fold(train: Examples, evidence: Evidence) -> Disputes:
-    """How far each label is disputed by the refit that never saw it. The `evidence` has an answer for each example."""
-    assert evidence.rows is not None
-    places = evidence.rows.argsort()[train.rows.argsort().argsort()]
-    opinions = (evidence.logits[places] / evidence.fitted_temperature).softmax(1).clamp_min(LEAST_PROBABILITY).log()
-    return _in_large_classes(train.labels, -opinions.gather(1, train.labels[:, None])[:, 0], opinions.argmax(1))
+def disputes_out_of_fold(train: Examples, evidence: Evidence, pool: Pool) -> Disputes:
+    """How far each label is disputed by the refit that never saw it, and by its nearest examples in other groups.
+
+    The `evidence` and the `pool` both hold every example, in one order.
+    """
+    votes = []
+    for block in torch.arange(len(pool)).split(BLOCK):
+        distances = torch.cdist(pool.sketches[block], pool.sketches)
+        distances.masked_fill_(pool.groups[block, None] == pool.groups, torch.inf)
+        nearest = pool.labels[distances.topk(min(NEAREST, len(pool)), largest=False).indices]
+        votes.append(functional.one_hot(nearest, evidence.logits.shape[1]).sum(1) + SPARE_VOTE)
+    refits = (evidence.logits / evidence.fitted_temperature).softmax(1).clamp_min(LEAST_PROBABILITY)
+    summed = refits.log() + functional.normalize(torch.cat(votes), p=1).log()
+    summed = summed[pool.sample.rows.argsort()[train.rows.argsort().argsort()]]
+    return _in_large_classes(train.labels, -summed.gather(1, train.labels[:, None])[:, 0], summed.argmax(1))
 
 
 def _in_large_classes(labels: Tensor, losses: Tensor, preferred: Tensor) -> Disputes:

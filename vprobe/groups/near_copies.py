@@ -1,18 +1,126 @@
-"""Placeholder."""
+"""Which examples are near-copies of others: augmented photographs, reworded sentences, or jittered rows."""
+
+import math
+from functools import reduce
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
+
+from vprobe.inputs.base import Inputs
+from vprobe.standins.neighbours import BLOCK, firsts_of, numbered
+from vprobe.standins.pool import Pool
+
+# A few views of an input choose its candidates, and all of its views give its distances to them.
+FEW_VIEWS, ALL_VIEWS, CANDIDATES = 48, 600, 160
+# An example has at most so many copies. They are at most half of a usual class, and this share of the set.
+MOST_COPIES, LARGEST_SHARE = 30, 0.05
+# The data's dimension shows in how the distance grows from the first stranger to one of so many times its rank.
+FURTHER = 4
+# Copies are notable if this share of the inputs, and so many more, have a clear one. A sample is tried first.
+NOTABLE, MARGIN, SCREENED = 0.1, 4, 200
+# These surprises, in nats, make a copy where copies are notable, a clear copy, and one that needs no other evidence.
+LIKELY, CLEAR, CERTAIN = 6, 12, 25
+# Rows that differ in fewer entries lie close by nature, as do those of two people who differ only in age.
+FEWEST_CHANGES = 3
+# Neighbours that are so many times closer than the next are clear copies if they are likely ones, or most have such.
+GAP = 4
 
 
-def near_copies(pool):
-    return None
+class _Neighbours(NamedTuple):
+    """Each input's nearest examples, the nearest first, and in how many entries it differs from each."""
+
+    positions: Tensor
+    distances: Tensor
+    changes: Tensor
 
 
-def are_near_copies(pool, others):
-    return torch.zeros(len(others), dtype=torch.bool)
+def near_copies(pool: Pool) -> Tensor | None:
+    """A group number for each example, shared with its near-copies and equals. None unless many have a near-copy."""
+    distinct, most = _distinct(pool)
+    if not most or not _are_notable(_surprises(_own_neighbours(pool, distinct, SCREENED), most)):
+        return None
+    found = _own_neighbours(pool, distinct, len(distinct))
+    surprises = _surprises(found, most)
+    equals = numbered(pool.sample.inputs.keys.exact)
+    return _joined(found.positions, surprises)[equals] if _are_notable(surprises) else None
 
 
-def nearest_others(pool, count):
-    own = torch.arange(min(count, len(pool)))
-    d = torch.cdist(pool.sketches[own], pool.sketches)
-    d[own, own] = torch.inf
-    return own, d.argmin(1)
+def are_near_copies(pool: Pool, others: Inputs) -> Tensor:
+    """Whether each of these inputs is a near-copy of an example. Being equal to one does not count."""
+    distinct, most = _distinct(pool)
+    if not most or not len(others):
+        return torch.zeros(len(others), dtype=torch.bool)
+    surprises = _surprises(_neighbours(pool, distinct, others), most)
+    return surprises.amax(1) >= (LIKELY if _are_notable(surprises) else CERTAIN)
+
+
+def nearest_others(pool: Pool, count: int) -> tuple[Tensor, Tensor]:
+    """The positions of the first examples, and that of the nearest other example to each."""
+    nearest = _own_neighbours(pool, pool.sample.inputs, count).positions[:, :1].flatten()
+    return torch.arange(len(nearest)), nearest
+
+
+def _distinct(pool: Pool) -> tuple[Inputs, int]:
+    """The distinct examples, and how many neighbours of an input may be its copies. The next is its first stranger."""
+    firsts = firsts_of(numbered(pool.sample.inputs.keys.exact))
+    class_size = int(pool.labels[firsts].unique(return_counts=True)[1].median())
+    return pool.sample.inputs.take(firsts), min(MOST_COPIES, class_size // 2, int(LARGEST_SHARE * len(firsts)))
+
+
+def _own_neighbours(pool: Pool, examples: Inputs, count: int) -> _Neighbours:
+    """The neighbours of the first examples among the others."""
+    own = torch.arange(min(count, len(examples)))
+    found = _neighbours(pool, examples, examples.take(own))
+    others = (found.positions == own[:, None]).int().argsort(dim=1, stable=True)[:, :-1]
+    return _Neighbours(*(part.gather(1, others) for part in found))
+
+
+def _neighbours(pool: Pool, examples: Inputs, inputs: Inputs) -> _Neighbours:
+    plain = torch.cat([pool.views(examples.take(block), 1)[:, 0] for block in torch.arange(len(examples)).split(BLOCK)])
+    found: list[_Neighbours] = []
+    for block in torch.arange(len(inputs)).split(BLOCK):
+        views = pool.views(inputs.take(block), ALL_VIEWS)
+        rough = reduce(torch.minimum, (torch.cdist(view, plain) for view in views[:, :FEW_VIEWS].unbind(1)))
+        candidates = rough.topk(min(CANDIDATES, len(plain)), largest=False).indices
+        found += [_ranked(own, plain, near) for own, near in zip(views, candidates, strict=True)]
+    return _Neighbours(*map(torch.stack, zip(*found, strict=True)))
+
+
+def _ranked(views: Tensor, plain: Tensor, candidates: Tensor) -> _Neighbours:
+    """One input's candidates, by their distance to the closest of its views."""
+    differences = plain.index_select(0, candidates) - views[0]
+    distances, order = torch.cdist(views - views[0], differences).amin(0).sort(stable=True)
+    return _Neighbours(candidates[order], distances, differences.sign().abs().sum(1)[order])
+
+
+def _surprises(found: _Neighbours, most: int) -> Tensor:
+    """For each input's `most` nearest examples, minus the logarithm of how many would lie so close by chance.
+
+    That number grows as the distance to the power of the data's dimension, and is `most` at the first stranger.
+    """
+    logs, changes = found.distances.clamp_min(1e-6).log(), found.changes[:, :most]
+    growth = logs[:, FURTHER * most] - logs[:, most]
+    dimension = math.log(FURTHER) / ((growth + growth.median()) / 2).clamp_min(0.01)
+    surprises = dimension[:, None] * (logs[:, most, None] - logs[:, :most]) - math.log(most)
+    surprises[changes < FEWEST_CHANGES] = 0
+    is_before_gap = logs[:, : most + 1].diff(dim=1) > math.log(GAP)
+    stands_apart = (is_before_gap.flip(1).cumsum(1).flip(1) > 0) & (changes > 1)
+    is_usual = stands_apart.any(1).sum() > len(logs) / 2 + MARGIN
+    return torch.where(stands_apart & (is_usual | (surprises >= LIKELY)), surprises.clamp_min(CLEAR), surprises)
+
+
+def _are_notable(surprises: Tensor) -> bool:
+    return int((surprises.amax(1) >= CLEAR).sum()) >= NOTABLE * len(surprises) + MARGIN
+
+
+def _joined(neighbours: Tensor, surprises: Tensor) -> Tensor:
+    """A group number for each example. The surest pairs are joined first, and none that makes a group too large."""
+    own, ranks = (surprises >= LIKELY).nonzero().T
+    pairs = torch.stack([own, neighbours[own, ranks]], 1)[surprises[own, ranks].argsort(descending=True, stable=True)]
+    groups = {position: {position} for position in range(len(neighbours))}
+    for first, second in pairs.tolist():
+        joined = groups[first] | groups[second]
+        if len(joined) <= 1 + surprises.shape[1]:
+            groups |= dict.fromkeys(joined, joined)
+    return torch.tensor([min(group) for group in groups.values()])

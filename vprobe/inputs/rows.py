@@ -104,8 +104,8 @@ class Rows(Inputs):
             cells[name] = frame.widened[name].iloc[rows]
         for name in self._tidied_columns():
             cells[name] = frame.column(name, self.tidying).iloc[rows]
-        index = pd.RangeIndex(len(rows)) if frame.given_index is None else frame.given_index[rows]
-        return cells.set_axis(index).set_axis([frame.given_names[name] for name in self.features], axis=1)
+        index = pd.RangeIndex(len(frame)) if frame.given_index is None else frame.given_index
+        return cells.set_axis(index[rows]).set_axis([frame.given_names[name] for name in self.features], axis=1)
 
     def tidied(self, tidying: Tidying) -> Self:
         tidied = replace(self, tidying=tidying)

@@ -141,10 +141,10 @@ def _label_doubt(evidence: Evidence, loaded: Loaded, options: RunOptions) -> tup
     model, train = loaded.model, loaded.data.train
     assert model is not None
     judged = train.quick_sample() if options.quick else train
-    if evidence.source == CROSS_VALIDATION and len(evidence) == len(judged) == len(train):
-        disputes = disputes_out_of_fold(train, evidence)
+    pool = options.grouping_for(loaded).pool
+    if evidence.source == CROSS_VALIDATION and len(evidence) == len(pool) == len(train):
+        disputes = disputes_out_of_fold(train, evidence, pool)
     else:
-        pool = options.grouping_for(loaded).pool
         generator = options.stand_ins_for(loaded).name if evidence.source == STAND_INS else Likeness(pool).choice()
         disputes = disputes_in(judged, model, evidence.fitted_temperature, pool, generator, options.seed)
     label_doubt = np.full(len(train), np.nan)

@@ -172,6 +172,10 @@ class Pool:
         """A few numbers for each example, which keep the distances between them."""
         return self._projected(self.numbers, SKETCH_SIZE)
 
+    def views(self, inputs: Inputs, most: int) -> Tensor:
+        """Each input as it is, and then as copies of it may look, as (inputs, at most `most` views, size)."""
+        return self._projected(self.coding.encode(inputs), SKETCH_SIZE)[:, None]
+
     def nearest(self, batch: Batch) -> Tensor:
         """The position of the example that is nearest to each input."""
         return torch.cdist(projected(self.standardized(batch), SKETCH_SIZE), self.sketches).argmin(1)

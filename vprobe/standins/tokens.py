@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from vprobe.inputs.base import Inputs
 from vprobe.inputs.batch import Batch
@@ -64,6 +65,14 @@ class TokenPool(Pool):
         counts = torch.zeros(len(batch), BINS).scatter_add_(1, tokens % BINS, present)
         pairs = (tokens[:, :-1] * 31 + tokens[:, 1:] * 17 + 7) % BINS
         return counts.scatter_add_(1, pairs, present[:, :-1] * present[:, 1:])
+
+    def views(self, inputs: Inputs, most: int) -> Tensor:
+        """Each text's counts at a length of 1. Tokens count twice as much as pairs, so that order matters less."""
+        counts = []
+        for batch in self.batches(self.coding.encode(inputs)):
+            assert batch.present is not None
+            counts.append(self.standardized(batch).scatter_add_(1, batch.values.long() % BINS, batch.present.float()))
+        return functional.normalize(torch.cat(counts))[:, None]
 
     def surfaces(self, inputs: Inputs) -> Tensor:
         """The share of each text's words that stand once among all these texts, and the logarithm of its length."""
