@@ -23,6 +23,8 @@ nav:
   - Guides:
       - docs/guides/choosing.md
       - docs/guides/assessing.md
+      - docs/guides/evidence.md
+      - docs/guides/groups.md
       - docs/guides/tables.md
       - docs/guides/text.md
       - docs/guides/in-the-loop.md

@@ -122,6 +122,13 @@ def test_the_guide_to_tables(follow, capsys):
     assert "forest.joblib" in ranked and "Test accuracy" in capsys.readouterr().out
 
 
+def test_the_guides_to_evidence_and_to_groups(follow, capsys):
+    follow("docs/guides/evidence.md")
+    follow("docs/guides/groups.md")
+    *digits, new, known = map(int, re.findall(r"^(\d+)[.\d]*% \(90%", capsys.readouterr().out, re.MULTILINE))
+    assert len(digits) == 3 and min(digits) > 80 and new < known - 20
+
+
 def test_the_guide_to_zoos(follow):
     _, (_, trained, _, correlated) = follow("docs/guides/zoo.md")
     assert "4 done" in trained and "4 models" in correlated
