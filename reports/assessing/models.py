@@ -22,18 +22,19 @@ from torch import Tensor
 
 from vprobe.assessment.accuracy import estimated_accuracy
 from vprobe.assessment.evidence import Evidence
-from vprobe.assessment.gathering import calibrating_evidence, evidence_on
+from vprobe.assessment.gathering import ESTIMATING, calibrating_evidence, evidence_on
 from vprobe.assessment.shift import Unlabelled
 from vprobe.assessment.transport import matched_probabilities, within_chance
 from vprobe.data.examples import Examples
 from vprobe.data.objects import as_data
 from vprobe.errors import NotApplicable
 from vprobe.models.model import Model
+from vprobe.pipeline.contestants import counts_of, scores_of
 from vprobe.pipeline.in_memory import HeldData
 from vprobe.pipeline.opening import open_models
 from vprobe.pipeline.options import RunOptions
-from vprobe.pipeline.racing import counts_of, scores_of
 from vprobe.plans.loading import Loaded
+from vprobe.records.check import Check
 from vprobe.standins.calibration import confidence
 from vprobe.standins.making import StandIns
 from vprobe.stats.racing import Contestant, race
@@ -64,7 +65,7 @@ def of_files(folder: Path, every: int, data: Any = None, quick: bool = False, **
     files = sorted(str(file) for file in folder.rglob("*") if file.suffix in (".pt", ".pth", ".th"))[::every]
     options = RunOptions(quick=quick)
     for ref in open_models(files, data, flags, None, options):
-        loaded = ref.open()
+        loaded = ref.load_for_answering()
         yield str(Path(ref.name).relative_to(folder)), loaded, options.stand_ins_for(loaded)
 
 
@@ -139,19 +140,25 @@ def calibration_error(logits: Tensor, labels: Tensor, temperature: float) -> flo
     return float(torch.stack([part.mean() for part in excess.tensor_split(BINS)]).abs().mean())
 
 
+def on_real_examples(model: Model, examples: Examples) -> Evidence:
+    """The model's answers on examples that are independent."""
+    groups = torch.arange(len(examples))
+    return Evidence("validation", model.logits(examples.inputs), examples.labels, groups, Check(True))
+
+
 def rows_of(
     model: Model, stand_ins: StandIns, evidence: Evidence, test: Examples, zoo: Zoo
 ) -> Iterator[dict[str, Any]]:
     """A row for the test set, and one for each shift. The real labels are no part of any."""
     test = test.sample(LABELS + TEST_EXAMPLES, "report")
     labelled, test = (test.take(part) for part in torch.arange(len(test)).tensor_split([LABELS]))
-    with_labels, on_test = (Evidence(model.logits(part.inputs), part.labels) for part in (labelled, test))
+    with_labels, on_test = (on_real_examples(model, part) for part in (labelled, test))
     real_temperature, calibrating = with_labels.fitted_temperature, calibrating_evidence(model, stand_ins, evidence)
     row = {"shift": "test set", "truth": on_test.accuracy, "with_labels": with_labels.accuracy}
     row |= {"confidence": confidence(on_test.logits), "on_stand_ins": evidence.accuracy}
     with suppress(NotApplicable):
-        row |= vars(estimated_accuracy(model, stand_ins, evidence))
-    advised = calibrating.temperature(stand_ins.checks["accuracy"])
+        row |= vars(estimated_accuracy(model, stand_ins, evidence.logits[:ESTIMATING].argmax(1)))
+    advised, _ = calibrating.calibration()
     for name, temperature in {"raw": 1, "assess": advised, "labels": real_temperature}.items():
         row[f"ece_{name}"] = calibration_error(on_test.logits, test.labels, temperature)
     yield row
@@ -167,14 +174,14 @@ def under_shift(
     model: Model, stand_ins: StandIns, calibrating: Evidence, shifted: Examples, real_temperature: float
 ) -> dict[str, Any]:
     """The estimate, the same with a temperature from real labels, and raw confidence."""
-    pool, labels = stand_ins.pool, shifted.sample(len(shifted), "unlabelled").labels
-    unlabelled = Unlabelled(model, shifted.inputs, calibrating, pool)
+    pool = stand_ins.pool
+    unlabelled = Unlabelled(model, shifted.inputs, calibrating, pool, seed=0)
     usual_shares = pool.labels.bincount(minlength=model.classes) / len(pool)
     found, _ = unlabelled.result()
     probabilities = (unlabelled.logits / real_temperature).softmax(1)
     shares = within_chance(probabilities.mean(0), usual_shares, len(shifted), len(pool))
     return {
-        "truth": float((unlabelled.logits.argmax(1) == labels).double().mean()),
+        "truth": on_real_examples(model, shifted).accuracy,
         "value": found.value,
         "with_labels": float(matched_probabilities(probabilities, shares).mean()),
         "confidence": confidence(unlabelled.logits),
@@ -185,7 +192,7 @@ def under_shift(
 
 def raced(scores: dict[str, dict[int, dict[str, Score]]]) -> pd.DataFrame:
     """The race that `rank` runs, on answers that are known already."""
-    contestants = [Contestant(ModelRow(name), "same", list(own), [], {}, scores=own) for name, own in scores.items()]
+    contestants = [Contestant(ModelRow(name), "same", list(own), [1.0], {}, scores=own) for name, own in scores.items()]
     winner = best_first(race(contestants, "accuracy", answer=lambda *_: False))[0].model
     rows = (
         {"model": each.model.name, "share_seen": each.seen / each.counts[-1], "wins": each.model is winner}
@@ -200,7 +207,7 @@ def table_of(zoo: Zoo) -> pd.DataFrame:
     for name, loaded, stand_ins in zoo.models():
         model, evidence = loaded.model, evidence_on(loaded.model, stand_ins)
         rows += [{"model": name} | row for row in rows_of(model, stand_ins, evidence, loaded.data.test, zoo)]
-        in_order = evidence.logits.argmax(1)[stand_ins.spread_order()]
+        in_order = evidence.logits.argmax(1)
         scores[name] = {count: scores_of(in_order[:count], stand_ins, model.classes) for count in counts_of(stand_ins)}
     return pd.DataFrame(rows).merge(raced(scores), how="left", on=["model", "shift"])
 

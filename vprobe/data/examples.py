@@ -131,6 +131,14 @@ class Data:
         """The data with the same change to both splits."""
         return replace(self, train=change(self.train), test=None if self.test is None else change(self.test))
 
+    def unused_columns(self, used: set[str]) -> list[str]:
+        """The columns of a training table that may hold IDs, and that are neither `used` as inputs, nor the label."""
+        table = self.train.inputs.table
+        taken = {*used, self.roles.label, self.roles.split} if self.roles else used
+        columns = {} if table is None else {name: table.cells[name] for name in set(table.cells) - taken}
+        # Whole numbers are floats in a column that has an empty cell.
+        return sorted(name for name, cells in columns.items() if cells.dtype.kind != "f" or not (cells % 1).any())
+
     def names_of_outputs(self, outputs: int) -> list[str]:
         """What the user calls each of a model's outputs. A class that has no name goes by its number."""
         names = [*self.class_names, *map(str, range(len(self.class_names), outputs))]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vprobe.data.examples import Data, Examples
+from vprobe.data.examples import Examples
 from vprobe.groups.near_copies import nearest_others
 from vprobe.inputs.base import Inputs
 from vprobe.standins.agreement import agreement, label_agreements
@@ -55,17 +55,6 @@ def identifier_in(train: Examples, pool: Pool, unused: list[str]) -> Identifier 
         if agreement(own[own != ""], nearest[own != ""], names) > CLOSE_KNIT:
             return identifier
     return None
-
-
-def unused_columns(data: Data, used: set[str]) -> list[str]:
-    """The columns of a training table that may hold IDs, and that are neither `used` as inputs, nor the label."""
-    table = data.train.inputs.table
-    taken = {*used, data.roles.label, data.roles.split} if data.roles else used
-    columns = table.cells.items() if table is not None else ()
-    # Whole numbers are floats in a column that has an empty cell.
-    return sorted(
-        name for name, cells in columns if name not in taken and not (cells.dtype.kind == "f" and (cells % 1).any())
-    )
 
 
 def by_column(name: str) -> Identifier:

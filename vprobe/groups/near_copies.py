@@ -13,6 +13,7 @@ from vprobe.standins.pool import Pool
 
 # A few views of an input choose its candidates, and all of its views give its distances to them.
 FEW_VIEWS, ALL_VIEWS, CANDIDATES = 48, 600, 160
+AT_ONCE = 8
 # An example has at most so many copies. They are at most half of a usual class, and this share of the set.
 MOST_COPIES, LARGEST_SHARE = 30, 0.05
 # The data's dimension shows in how the distance grows from the first stranger to one of so many times its rank.
@@ -83,15 +84,15 @@ def _neighbours(pool: Pool, examples: Inputs, inputs: Inputs) -> _Neighbours:
         views = pool.views(inputs.take(block), ALL_VIEWS)
         rough = reduce(torch.minimum, (torch.cdist(view, plain) for view in views[:, :FEW_VIEWS].unbind(1)))
         candidates = rough.topk(min(CANDIDATES, len(plain)), largest=False).indices
-        found += [_ranked(own, plain, near) for own, near in zip(views, candidates, strict=True)]
-    return _Neighbours(*map(torch.stack, zip(*found, strict=True)))
+        found += [_ranked(views[few], plain, candidates[few]) for few in torch.arange(len(block)).split(AT_ONCE)]
+    return _Neighbours(*map(torch.cat, zip(*found, strict=True)))
 
 
 def _ranked(views: Tensor, plain: Tensor, candidates: Tensor) -> _Neighbours:
-    """One input's candidates, by their distance to the closest of its views."""
-    differences = plain.index_select(0, candidates) - views[0]
-    distances, order = torch.cdist(views - views[0], differences).amin(0).sort(stable=True)
-    return _Neighbours(candidates[order], distances, differences.sign().abs().sum(1)[order])
+    """Each input's candidates, by their distance to the closest of its views."""
+    differences = plain[candidates] - views[:, :1]
+    distances, order = torch.cdist(views - views[:, :1], differences).amin(1).sort(stable=True)
+    return _Neighbours(candidates.gather(1, order), distances, differences.sign().abs().sum(2).gather(1, order))
 
 
 def _surprises(found: _Neighbours, most: int) -> Tensor:

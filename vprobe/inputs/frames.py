@@ -97,15 +97,19 @@ class Frame:
 
     def holds_numbers(self, name: str) -> bool:
         """Whether `numbers` can read a column. A few cells are tried first, since that settles it for words."""
-        with suppress(InputError):
-            numbers_in(self.cells[name].dropna()[:20], self.origin, ".")
-            return self.cells[name].dtype.kind not in "Mm" and self.numbers(name) is not None
-        return False
+
+        def is_read() -> bool:
+            with suppress(InputError):
+                numbers_in(self.cells[name].dropna()[:20], self.origin, ".")
+                return self.cells[name].dtype.kind not in "Mm" and self.numbers(name) is not None
+            return False
+
+        return self._view(("holds numbers", name), lambda: self.cells[name].dtype.kind in "biuf" or is_read())
 
     def holds_sentences(self, name: str) -> bool:
         """Whether most of a column's first cells are distinct texts of three words or more."""
-        first = self.cells[name][:200]
-        return sum(len(text.split()) > 2 for text in _words_in(first)) > len(first) / 2
+        first = self.cells[name].to_numpy()[:200]
+        return len({cell for cell in first if isinstance(cell, str) and len(cell.split()) > 2}) > len(first) / 2
 
     def tidied(self, name: str, tidying: Tidying) -> pd.Series | None:
         """A column of text as its numbers, or without the spaces around its words. None if there is nothing to tidy."""

@@ -231,8 +231,11 @@ class Rows(Inputs):
         return None
 
     def line(self, position: int) -> str:
-        cells = zip(self.features, self.take(torch.tensor([position])).plain().astype(object).iloc[0], strict=True)
-        parts = (f"{name}={cell:.6g}" if isinstance(cell, float) else f"{name}={cell}" for name, cell in cells)
+        row = int(self.rows[position])
+        cells = ((name, self.frame.column(name, self.tidying).iat[row]) for name in self.features)
+        parts = (
+            f"{name}={cell:.6g}" if isinstance(cell, float | np.floating) else f"{name}={cell}" for name, cell in cells
+        )
         return listed(parts, CELLS_IN_A_LINE)
 
 

@@ -14,7 +14,7 @@ from vprobe.data.examples import Data
 from vprobe.data.numbering import as_data_calls, outputs_of
 from vprobe.errors import InputError, brief, is_out_of_memory
 from vprobe.inputs.base import Inputs, Preparation, Tensors, Tidying
-from vprobe.models.fitted import categories_of, class_name, classes_of, forms_for
+from vprobe.models.fitted import categories_of, class_name, classes_of, forms_for, last_step
 from vprobe.models.model import Model, Output
 from vprobe.notes import Note
 
@@ -44,10 +44,10 @@ class Estimator(Model):
         # An estimator that was fitted on encoded labels knows none of their names, and has them in sorted order.
         is_encoded = (outputs < 0).all() and len(outputs) == len(self._outputs)
         targets = sample.labels if is_encoded else outputs[sample.labels]
-        tidying, self._form = self._way_to_feed(scale(sample.inputs) if scale else sample.inputs, targets)
+        tidying, self._form, logits = self._way_to_feed(scale(sample.inputs) if scale else sample.inputs, targets)
         self.preparation = Preparation(columns=train.inputs.columns, tidying=tidying, scale=scale, has_codes=False)
         self.preparation.cells_of(train.inputs).check_words(list(categories_of(fitted)), self._results)
-        logits = self.logits(sample.inputs)
+        logits = self.logits(sample.inputs) if logits is None else logits
         self.classes = logits.shape[1]
         self.sample_loss = _loss(logits, targets)
 
@@ -83,22 +83,29 @@ class Estimator(Model):
         other.fitted = fitted
         return other
 
-    def _way_to_feed(self, sample: Inputs, targets: Tensor) -> tuple[Tidying, Callable[[Any], Any]]:
-        """How far to tidy the cells, which is done only if they then fit better; and the first form that is taken."""
-        losses = {}
+    def _way_to_feed(self, sample: Inputs, targets: Tensor) -> tuple[Tidying, Callable[[Any], Any], Tensor | None]:
+        """How far to tidy the cells, which is done only if they then fit better; the first form that is taken; and the
+        sample's logits, unless the estimator fails on it.
+        """
+        ways = []
         for tidying in Tidying:
             if tidying and sample.tidied(tidying) is sample:
                 continue
             cells = sample.tidied(tidying).plain()
-            form = next((form for form in forms_for(self.fitted, cells) if self._takes(form, cells)), None)
-            if form is not None:
-                losses[tidying, form] = _loss(self._logits(form(cells))[0], targets)
-        if losses:
-            return min(losses, key=losses.__getitem__)
+            for form in forms_for(self.fitted, cells):
+                with suppress(Exception):
+                    ways.append((tidying, form, self._logits(form(cells))[0]))
+                    break
+        if ways:
+            return min(ways, key=lambda way: _loss(way[2], targets))
         # Some cell may be at fault. Under the form that a single row is taken in, `outputs` will name it.
         rows = [sample.take(row).plain() for row in torch.arange(len(sample))[:5, None]]
         forms = forms_for(self.fitted, rows[0])
-        return Tidying.NONE, next((form for form in forms if any(self._takes(form, row) for row in rows)), forms[0])
+        return (
+            Tidying.NONE,
+            next((form for form in forms if any(self._takes(form, row) for row in rows)), forms[0]),
+            None,
+        )
 
     def _takes(self, form: Callable[[Any], Any], cells: Any) -> bool:
         with suppress(Exception):
@@ -110,9 +117,9 @@ class Estimator(Model):
 
     def _logits(self, inputs: Any) -> tuple[Tensor, Tensor]:
         """The estimator's scores with the class that `predict` gives put just ahead, and its scores as they are."""
-        has_answers = hasattr(self.fitted, "predict") and self._outputs
-        answers = self._answers(inputs) if has_answers else None
-        scores = torch.tensor(self._scores(inputs, answers)).float()
+        last, features = last_step(self.fitted, inputs)
+        answers = self._answers(last, features) if hasattr(last, "predict") and self._outputs else None
+        scores = torch.tensor(self._scores(last, features, answers)).float()
         logits = scores.clone()
         if len(logits) != (inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)) or logits.isnan().any():
             raise ValueError("it does not give one score for each input and class")
@@ -122,12 +129,12 @@ class Estimator(Model):
             logits[overruled, torch.tensor(answers)[overruled]] = best + 1e-3 * best.abs().clamp_min(1)
         return logits, scores
 
-    def _scores(self, inputs: Any, answers: np.ndarray | None) -> np.ndarray:
+    def _scores(self, fitted: Any, inputs: Any, answers: np.ndarray | None) -> np.ndarray:
         """Log probabilities, or else the decision function, or else scores that are sure of the answers."""
-        if hasattr(self.fitted, "predict_proba"):
-            return np.log(np.maximum(_one_target(self.fitted.predict_proba(inputs), 2), SMALLEST_PROBABILITY))
-        if hasattr(self.fitted, "decision_function"):
-            margins = np.asarray(self.fitted.decision_function(inputs))
+        if hasattr(fitted, "predict_proba"):
+            return np.log(np.maximum(_one_target(fitted.predict_proba(inputs), 2), SMALLEST_PROBABILITY))
+        if hasattr(fitted, "decision_function"):
+            margins = np.asarray(fitted.decision_function(inputs))
             if margins.ndim == 1:
                 return np.stack([np.zeros_like(margins), margins], 1)
             if self._has_margins is None:
@@ -138,13 +145,13 @@ class Estimator(Model):
                 return margins
         return np.log(np.maximum(np.eye(len(self._outputs))[answers], SMALLEST_PROBABILITY))
 
-    def _answers(self, inputs: Any) -> np.ndarray:
+    def _answers(self, fitted: Any, inputs: Any) -> np.ndarray:
         """The output that stands for each prediction. skorch predicts the outputs' numbers, whatever their names."""
-        predicted = np.asarray(self.fitted.predict(inputs))
+        predicted = np.asarray(fitted.predict(inputs))
         distinct, places = np.unique(_one_target(predicted.reshape(len(predicted), -1), 2, 1), return_inverse=True)
         names = list(map(class_name, distinct))
         if self._predicts_numbers is None:
-            likeliest = self._scores(inputs, None).argmax(1) if hasattr(self.fitted, "predict_proba") else []
+            likeliest = self._scores(fitted, inputs, None).argmax(1) if hasattr(fitted, "predict_proba") else []
             self._predicts_numbers = np.array_equal(predicted, likeliest) or not set(names) <= self._outputs.keys()
         outputs = distinct if self._predicts_numbers else [self._outputs[name] for name in names]
         return np.asarray(outputs, np.int64)[places.ravel()]

@@ -39,6 +39,14 @@ def first_steps(fitted: Any) -> Iterator[Any]:
         yield from first_steps(inner)
 
 
+def last_step(fitted: Any, inputs: Any) -> tuple[Any, Any]:
+    """The step of scikit-learn's own pipeline that answers, with the inputs as they reach it. Or else all as it is."""
+    is_pipeline = (type(fitted).__module__, type(fitted).__name__) == ("sklearn.pipeline", "Pipeline")
+    for _, step in fitted.steps[:-1] if is_pipeline else ():
+        inputs = inputs if step in (None, "passthrough") else step.transform(inputs)
+    return fitted.steps[-1][1] if is_pipeline else fitted, inputs
+
+
 def takes_sentences(fitted: Any) -> bool:
     """Whether an estimator begins with one of scikit-learn's vectorizers of text."""
     return any(hasattr(step, "analyzer") for step in first_steps(fitted))

@@ -50,9 +50,7 @@ def _by_folds(ref: ModelRef, loaded: Loaded, options: RunOptions) -> Evidence | 
     may_be_refitted = ref.refit is not None or isinstance(loaded.model, Estimator)
     if options.source == STAND_INS or (options.source is None and not may_be_refitted):
         return None
-    return options.shelf.get(
-        "folds", (ref.name, loaded.identity.key), partial(_cross_validated, ref, loaded, options), most=None
-    )
+    return options.shelf.get("folds", ref.load, partial(_cross_validated, ref, loaded, options), most=None)
 
 
 def _validation_for(loaded: Loaded, options: RunOptions) -> Validation:
@@ -69,7 +67,7 @@ def _validation_for(loaded: Loaded, options: RunOptions) -> Validation:
         examples = like_training(found, split, data)
         return Validation(examples, data.train, options.grouping_for(loaded), keeps_relatives, options.seed)
 
-    return options.shelf.get("validation", (options.key_of(loaded), data.class_names), read)
+    return options.shelf.get("validation", (loaded.data_key, data.class_names), read)
 
 
 def _cross_validated(ref: ModelRef, loaded: Loaded, options: RunOptions) -> Evidence:

@@ -93,6 +93,8 @@ def measure(
         shelf=held.shelf,
     )
     loaded = held.load(model, options, head, init)
+    weights = loaded.model.digest(loaded.data.train) if loaded.model else None
+    loaded.identity = replace(loaded.identity, weights=weights, options=head or "")
     return Measurement(loaded, options).run(lambda record: replace(record, hparams=dict(hparams or {})))
 
 
@@ -138,7 +140,7 @@ class HeldData:
         return self._read[key]
 
     def load(self, model: Any, options: RunOptions, head: str | None = None, init: Any = None) -> Loaded:
-        """A model in memory with this data. Its identity is a hash of the model itself."""
+        """A model in memory with this data."""
         is_module = isinstance(model, nn.Module)
         model = plain_model(model) if is_module and is_sharded(model) else model
         data, config = self.data_for(model), transformers_config(model) if is_module else None
@@ -153,5 +155,4 @@ class HeldData:
         if init is not None:
             start = init.state_dict() if isinstance(init, nn.Module) else init.get("state_dict", init)
             loaded.began_from(model, start, "init")
-        weights = loaded.model.digest(loaded.data.train) if loaded.model else None
-        return replace(loaded, identity=replace(loaded.identity, weights=weights, options=head or ""))
+        return loaded

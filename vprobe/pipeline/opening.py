@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from vprobe.cache import Cache
 from vprobe.errors import InputError, UsageError, blaming, unknown
-from vprobe.groups.identifiers import by_column, unused_columns
+from vprobe.groups.identifiers import by_column
 from vprobe.pipeline.in_memory import HeldData, check_tokenizer
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.stand_ins import is_own
@@ -157,7 +157,7 @@ class AnswerCache(Generic[T]):
         if loaded.plan.checkpoint is None or ref.refit or has_own_data:
             return None
         inputs = loaded.data.train.inputs
-        ids = [by_column(name).names_in(inputs) for name in unused_columns(loaded.data, loaded.used_columns)]
+        ids = [by_column(name).names_in(inputs) for name in loaded.unused_columns]
         data = (
             loaded.data.left_over,
             inputs.exact_hash,

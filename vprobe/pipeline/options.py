@@ -12,9 +12,7 @@ from vprobe.data.examples import QUICK_EXAMPLES, Examples
 from vprobe.data.named import NAMED
 from vprobe.data.reader import DataReader
 from vprobe.errors import UsageError, validated
-from vprobe.files import digest
 from vprobe.groups.grouping import Grouping, grouping_of
-from vprobe.groups.identifiers import unused_columns
 from vprobe.groups.stated import column_named
 from vprobe.measures.registry import OWN_STAND_INS, Measure, Settings, requested
 from vprobe.pipeline.shelf import Shelf
@@ -81,20 +79,13 @@ class RunOptions:
         """How many training examples a result may be taken from."""
         return len(train.quick_sample() if self.quick else train)
 
-    def key_of(self, loaded: Loaded) -> str:
-        """A hash that is equal where two models get the same groups and the same stand-ins."""
-        assert loaded.model is not None
-        train = loaded.data.train
-        coding = train.sample(MOST_STAND_INS, "stand-ins").inputs.coding(loaded.model.preparation)
-        unused = unused_columns(loaded.data, loaded.used_columns)
-        return digest([train.fingerprint, type(coding), coding.key, unused, self.quick, self.seed], 32)
-
     def grouping_for(self, loaded: Loaded) -> Grouping:
         """A model's training set with its groups, which are found once for all models that share it."""
         assert loaded.model is not None
-        unused = unused_columns(loaded.data, loaded.used_columns)
-        find = partial(grouping_of, loaded.data.train, loaded.model.preparation, self.groups, unused, self.seed)
-        return self.shelf.get("groups", self.key_of(loaded), find)
+        find = partial(
+            grouping_of, loaded.data.train, loaded.model.preparation, self.groups, loaded.unused_columns, self.seed
+        )
+        return self.shelf.get("groups", (loaded.data_key, self.seed), find)
 
     def stand_ins_for(self, loaded: Loaded, most: int | None = None) -> StandIns:
         """The stand-ins of a model's training set, which are made once for all models that share it."""
@@ -110,7 +101,7 @@ class RunOptions:
             return replace(made, notes=(*grouping.notes, *made.notes))
 
         kind = OWN_STAND_INS if is_own(self.stand_ins) else self.stand_ins or "auto"
-        return self.shelf.get("stand-ins", (self.key_of(loaded), kind, count), fit)
+        return self.shelf.get("stand-ins", (loaded.data_key, kind, count, self.quick, self.seed), fit)
 
 
 @dataclass(frozen=True)

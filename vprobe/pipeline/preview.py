@@ -11,7 +11,6 @@ from vprobe.data.objects import as_data
 from vprobe.data.reader import DataReader
 from vprobe.errors import InputError, UsageError
 from vprobe.groups.grouping import grouping_of
-from vprobe.groups.identifiers import unused_columns
 from vprobe.inputs.base import Preparation
 from vprobe.inputs.images import LARGEST_STAND_IN_SIDE
 from vprobe.inputs.preprocess import Preprocess
@@ -127,7 +126,7 @@ def stand_ins(train: Any, using: Any = None, seed: int = 0, *, flags: Flags | No
     reader = DataReader()
     plan = plan_of_flags(train if isinstance(train, str | Path) else None, flags)
     data = plan.training_data(reader) if plan.data else as_data(train)
-    unused = unused_columns(data, set(data.roles.inputs if data.roles else ()))
+    unused = data.unused_columns(set(data.roles.inputs if data.roles else ()))
     grouping = grouping_of(data.train, Preparation(Preprocess(size=LARGEST_STAND_IN_SIDE)), None, unused, seed)
     fitter = StandInFitter(grouping.pool, seed)
     made = fitter.fit(stand_ins_named(using, data, plan, reader), MOST_STAND_INS)

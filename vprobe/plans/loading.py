@@ -34,6 +34,7 @@ from vprobe.runtime.progress import stage
 from vprobe.usercode import files_behind, load_callable
 
 FIXED_INPUTS = 16
+ROWS_IN_KEY = 15_000
 _SOURCES_IN_WORDS = {"flag": "as given", "card": "from its card", "file": "as the file states", "trial": "by trial"}
 
 
@@ -63,6 +64,19 @@ class Loaded:
         assert self.model is not None
         taken = self.model.preparation.columns or (self.data.roles.inputs if self.data.roles else ())
         return set(taken) - (dropped_by(self.model.fitted) if isinstance(self.model, Estimator) else set())
+
+    @property
+    def unused_columns(self) -> list[str]:
+        """The columns of a table that may name groups."""
+        return self.data.unused_columns(self.used_columns)
+
+    @cached_property
+    def data_key(self) -> str:
+        """A hash that is equal where two models get the same groups and the same stand-ins."""
+        assert self.model is not None
+        train = self.data.train
+        coding = train.sample(ROWS_IN_KEY, "key").inputs.coding(self.model.preparation)
+        return digest([train.fingerprint, type(coding), coding.key, self.unused_columns], 32)
 
     def began_from(self, module: nn.Module, weights: Mapping[str, Tensor], origin: str) -> None:
         """Take the user's word for the module's initial weights."""
