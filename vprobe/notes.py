@@ -31,6 +31,9 @@ class Note:
         return self.text
 
 
+MISSED_COPIES = Note("missed_copies", "some near-copies in the training set may have been missed, which would flatter")
+
+
 def why_measured_wrongly(notes: Iterable[Note]) -> str | None:
     """The reason to withhold a model's estimate, if one of its notes gives one."""
     codes = {note.code for note in notes}

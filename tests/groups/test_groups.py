@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from sklearn import datasets
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
@@ -178,3 +179,16 @@ def test_oversampled_rows_count_once_and_stay_in_one_fold():
         for rows in (np.arange(360), again)
     )
     assert oversampled.examples == 360 and oversampled.accuracy.value == pytest.approx(plain.accuracy.value, abs=0.04)
+
+
+def test_where_copies_may_have_been_missed_stand_ins_give_no_estimate():
+    random = np.random.default_rng(0)
+    labels = np.arange(300) % 3
+    originals = [[f"w{word}" for word in (*random.integers(3, 200, 7), label)] for label in labels]
+    texts = [" ".join(word for word in words if random.random() > 0.2) or "w0" for words in originals * 3]
+    model = make_pipeline(CountVectorizer(), LogisticRegression()).fit(texts, np.tile(labels, 3))
+    folds, stand_ins = (
+        vprobe.assess(model, (texts, np.tile(labels, 3)), evidence=each) for each in (None, "stand-ins")
+    )
+    assert "groups of copies" in groups_note(folds) and folds.accuracy.value == pytest.approx(0.8 + 0.2 / 3, abs=0.04)
+    assert stand_ins.accuracy is None and "may have been missed" in stand_ins.reason

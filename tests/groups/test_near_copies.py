@@ -69,7 +69,7 @@ def together(groups):
 def test_copies_share_a_group_and_are_each_others_nearest(copies_of):
     sources = torch.arange(ORIGINALS).repeat(3)
     pool = pooled(copies_of(sources))
-    assert together(near_copies(pool)).equal(together(sources))
+    assert together(near_copies(pool).groups).equal(together(sources))
     own, nearest = nearest_others(pool, 50)
     assert len(own) == 50 and (own != nearest).all() and sources[own].equal(sources[nearest])
 
@@ -90,18 +90,18 @@ def test_one_oversampled_class_is_found_and_equal_rows_join_its_groups(jitter):
     sources = torch.cat([torch.arange(120), torch.arange(0, 120, 3).repeat(3)])
     x, y = rows(sources, jitter)
     again = torch.cat([torch.arange(len(x)), torch.arange(10)])
-    assert together(near_copies(pooled((x[again], y[again])))).equal(together(sources[again]))
+    assert together(near_copies(pooled((x[again], y[again]))).groups).equal(together(sources[again]))
 
 
 def test_jitter_is_found_in_two_columns():
     x = torch.randn(100, 2).repeat(3, 1) + 1e-4 * torch.randn(300, 2)
-    assert (near_copies(pooled(labelled(x))).view(3, 100).diff(dim=0) == 0).all()
+    assert (near_copies(pooled(labelled(x))).groups.view(3, 100).diff(dim=0) == 0).all()
 
 
 def test_groups_do_not_chain():
     frames = torch.randn(8, 1, 200) + 0.05 * torch.randn(8, 25, 200).cumsum(1)
     long_video = 0.03 * torch.randn(500, 200).cumsum(0)
-    groups = near_copies(pooled(labelled(torch.cat([frames.flatten(0, 1), long_video]))))
+    groups = near_copies(pooled(labelled(torch.cat([frames.flatten(0, 1), long_video])))).groups
     assert groups.bincount().max() <= MOST_COPIES + 1
     assert together(groups[:200]).equal(together(torch.arange(200) // 25))
 

@@ -14,6 +14,7 @@ from vprobe.assessment.intervals import effective_count
 from vprobe.assessment.pretraining import knows_other_words
 from vprobe.errors import NotApplicable
 from vprobe.models.model import Model
+from vprobe.notes import MISSED_COPIES
 from vprobe.records.assessment import Interval
 from vprobe.records.check import Check
 from vprobe.standins.making import StandIns
@@ -38,6 +39,8 @@ def estimated_accuracy(model: Model, stand_ins: StandIns, predictions: Tensor) -
     if not check.passed:
         too_few = f"{check.examples} distinct examples are too few to check the stand-ins on"
         raise NotApplicable(check.obstacle or ("the stand-ins failed their self-check" if check.pilots else too_few))
+    if MISSED_COPIES in stand_ins.notes:
+        raise NotApplicable(f"{MISSED_COPIES}. Give labelled new examples with --validation")
     some = stand_ins.spread_order()[: len(predictions)]
     hits = Tally.of(predictions, stand_ins.labels[some], model.classes).hits
     on_stand_ins = float(hits.mean())

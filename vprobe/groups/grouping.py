@@ -15,7 +15,7 @@ from vprobe.groups.identifiers import Identifier, by_column, identifier_in
 from vprobe.groups.near_copies import near_copies
 from vprobe.groups.stated import column_named, stated_groups
 from vprobe.inputs.base import Preparation
-from vprobe.notes import GROUPS, Note
+from vprobe.notes import GROUPS, MISSED_COPIES, Note
 from vprobe.standins.neighbours import firsts_of, numbered
 from vprobe.standins.pool import FEW_DUPLICATES, Pool
 from vprobe.standins.sampling import MOST_STAND_INS, pool_of
@@ -107,8 +107,9 @@ def _with_copies(plain: Grouping) -> Grouping:
         text = f"{int(is_blend.sum()):,} rows were blended from others, as SMOTE does. No result is taken from them"
         plain = Grouping(sample.sample, sample, notes=(Note("blended_rows", text),))
         train = plain.train
-    if (groups := near_copies(sample)) is not None:
-        train, title = replace(sample.sample, groups=numbered(groups)), "being nearly equal"
+    if near := near_copies(sample):
+        train, title = replace(sample.sample, groups=numbered(near.groups)), "being nearly equal"
+        plain = replace(plain, notes=(*plain.notes, MISSED_COPIES)) if near.may_be_missed else plain
     else:
         groups, title = numbered(train.inputs.keys.exact), "being equal"
         if len(groups.unique()) > (1 - FEW_DUPLICATES) * len(train) or duplicates_are_natural(sample):

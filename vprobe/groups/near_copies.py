@@ -22,6 +22,8 @@ FURTHER = 4
 NOTABLE, MARGIN, SCREENED = 0.1, 4, 200
 # These surprises, in nats, make a copy where copies are notable, a clear copy, and one that needs no other evidence.
 LIKELY, CLEAR, CERTAIN = 6, 12, 25
+# Copies matter if most examples have one. Some are missed if this share has one that is likely and not clear.
+MOST_DOUBTFUL = 0.1
 # Rows that differ in fewer entries lie close by nature, as do those of two people who differ only in age.
 FEWEST_CHANGES = 3
 # Neighbours that are so many times closer than the next are clear copies if they are likely ones, or most have such.
@@ -36,15 +38,25 @@ class _Neighbours(NamedTuple):
     changes: Tensor
 
 
-def near_copies(pool: Pool) -> Tensor | None:
-    """A group number for each example, shared with its near-copies and equals. None unless many have a near-copy."""
+class NearCopies(NamedTuple):
+    """A group number for each example. Where many pairs only just count as copies, others `may_be_missed`."""
+
+    groups: Tensor
+    may_be_missed: bool
+
+
+def near_copies(pool: Pool) -> NearCopies | None:
+    """The groups of examples that are equal or nearly so. None unless many examples have a near-copy."""
     distinct, most = _distinct(pool)
     if not most or not _are_notable(_surprises(_own_neighbours(pool, distinct, SCREENED), most)):
         return None
     found = _own_neighbours(pool, distinct, len(distinct))
     surprises = _surprises(found, most)
     equals = numbered(pool.sample.inputs.keys.exact)
-    return _joined(found.positions, surprises)[equals] if _are_notable(surprises) else None
+    is_likely = surprises >= LIKELY
+    with_copy, with_doubt = (each.any(1).double().mean() for each in (is_likely, is_likely & (surprises < CLEAR)))
+    may_be_missed = bool(with_copy > 0.5 and with_doubt > MOST_DOUBTFUL)
+    return NearCopies(_joined(found.positions, surprises)[equals], may_be_missed) if _are_notable(surprises) else None
 
 
 def are_near_copies(pool: Pool, others: Inputs) -> Tensor:
