@@ -31,7 +31,7 @@ class Note:
         return self.text
 
 
-MISSED_COPIES = Note("missed_copies", "some near-copies in the training set may have been missed, which would flatter")
+MISSED_COPIES = Note("missed_copies", "some near-copies may have been missed, and would flatter the model")
 
 
 def why_measured_wrongly(notes: Iterable[Note]) -> str | None:

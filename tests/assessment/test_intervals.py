@@ -54,8 +54,11 @@ def test_copies_of_an_answer_add_nothing():
 
 def test_cross_validation_allows_for_overlap_for_smaller_training_sets_and_for_a_search():
     hits = np.arange(400) < 320
-    plain, folds = interval_of(evidence_of(hits)), interval_of(evidence_of(hits, None, "cross-validation", share=0.8))
-    searched = interval_of(evidence_of(hits, None, "cross-validation", share=0.8, candidates=50))
+    plain, folds = (
+        interval_of(evidence_of(hits)),
+        interval_of(evidence_of(hits, None, "cross-validation", training_share=0.8)),
+    )
+    searched = interval_of(evidence_of(hits, None, "cross-validation", training_share=0.8, candidates=50))
     assert plain.value == folds.value == searched.value == 0.8
     assert folds.high - plain.high > plain.low - folds.low > 0.005
     assert searched.low < folds.low - 0.02 and searched.high == folds.high

@@ -254,7 +254,10 @@ def test_no_record_is_recommended_over_one_that_faced_other_stand_ins():
     x, labels = blobs(300, size=4)
     table = pd.DataFrame(x.numpy(), columns=list("abcd"))
     models = {name: LogisticRegression().fit(table[list(name)], labels) for name in ("abc", "cba", "abcd")}
-    records = {name: vprobe.measure(model, (table, labels), measures="gap_score") for name, model in models.items()}
+    records = {
+        name: vprobe.measure(model, (table, labels), measures="gap_score", stand_ins="swap")
+        for name, model in models.items()
+    }
     assert vprobe.rank([records["abc"], records["cba"]])[0].recommended
     with pytest.warns(UserWarning, match="different training data or columns"):
         ranking = vprobe.rank(records)

@@ -18,7 +18,6 @@ from tests.made import blobs, fitted, json_lines, record
 from vprobe.assessment.gathering import ESTIMATING
 from vprobe.models.torch_model import TorchModel
 from vprobe.plans.loading import FIXED_INPUTS
-from vprobe.standins.making import SECOND_GENERATION
 
 TRAIN = blobs(1200, 8, 4, spread=2.2)
 NETS = "from torch.nn import *\ndef Net(): return Sequential(Linear(8, 12), ReLU(), Linear(12, 4))"
@@ -73,6 +72,7 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
 
     monkeypatch.setenv("VPROBE_CACHE_DIR", "cache")
     monkeypatch.setattr("vprobe.pipeline.contestants.FOLD_SAMPLE", 600)
+    monkeypatch.setattr("vprobe.standins.making.SECOND_GENERATION", 1000)  # Or it would look like the training set.
     monkeypatch.setattr(TorchModel, "outputs", counted)
     monkeypatch.setattr(TorchModel, "__init__", begun)
     flags = *FLAGS, "--scaler", "none", "--json"  # No trial is then left to run.
@@ -80,7 +80,7 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
     assert {size for is_training, size in passes if is_training} == {FIXED_INPUTS, 250, 600} and max(most_alive) == 0
     answered = [max(ESTIMATING, row["stand_ins_seen"]) for row in first]
     on_stand_ins = sum(size for is_training, size in passes if not is_training)
-    assert sum(answered) <= on_stand_ins <= sum(answered) + len(first) * SECOND_GENERATION
+    assert sum(answered) <= on_stand_ins <= sum(answered) + len(first) * 1000
     passes.clear()
     assert json_lines(cli("rank", *sorted(Path(folder).iterdir(), reverse=True), *flags)) == first
     assert passes == [(True, FIXED_INPUTS)] * len(first)

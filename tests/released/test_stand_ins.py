@@ -1,4 +1,4 @@
-"""The accuracy on stand-ins that release 0.2 gave for each kind of data.
+"""The accuracy on version 3 of the stand-ins, for each kind of data. A change to these needs a new version.
 
 Every model is fitted in closed form, and is far from both chance and perfection, so other stand-ins move its score.
 The tolerance lets a few answers flip where another CPU rounds otherwise.
@@ -132,15 +132,15 @@ def of_sequences_of_vectors():
 
 # The generator and labels that are chosen, and the accuracy on their stand-ins.
 SCORES = {
-    of_raw_images: ("mirrored-band", 0.5556),
-    of_preprocessed_images: ("mirrored-band", 0.5583),
-    of_images_by_band: ("band", 0.7139),
-    of_rows_for_a_network: ("swap+teacher", 0.7462),
-    of_a_dataframe_for_an_estimator: ("swap+teacher", 0.7505),
-    of_sentences_for_a_network: ("reframe", 0.6653),
-    of_sentences_for_a_pipeline: ("reframe", 0.6944),
-    of_padded_tokens: ("reframe-tokens", 0.7306),
-    of_sequences_of_vectors: ("swap+teacher", 0.7305),
+    of_raw_images: ("band", 0.7542),
+    of_preprocessed_images: ("mirrored-band", 0.5569),
+    of_images_by_band: ("band", 0.7625),
+    of_rows_for_a_network: ("swap+hinted", 0.7943),
+    of_a_dataframe_for_an_estimator: ("swap+hinted", 0.7934),
+    of_sentences_for_a_network: ("reframe", 0.6792),
+    of_sentences_for_a_pipeline: ("reframe", 0.7097),
+    of_padded_tokens: ("reframe-tokens", 0.7264),
+    of_sequences_of_vectors: ("swap+hinted", 0.7751),
 }
 
 
@@ -162,12 +162,12 @@ def test_an_assessment_is_unchanged(without_bfloat16):
     rows, models = rows_and_models()
     found = vprobe.assess(models["12 columns"], (rows, LABELS))
     interval = found.accuracy.low, found.accuracy.value, found.accuracy.high
-    assert interval == pytest.approx((0.7753, 0.8263, 0.8772), abs=0.01)
-    assert found.temperature == pytest.approx(1.947, rel=0.05)
+    assert interval == pytest.approx((0.8329, 0.8782, 0.9236), abs=0.01)
+    assert found.temperature == 1
 
 
 def test_a_ranking_is_unchanged(without_bfloat16):
     rows, models = rows_and_models()
     ranking = vprobe.rank(models, train=(rows, LABELS))
     assert [entry.checkpoint for entry in ranking] == ["12 columns", "5 columns", "2 columns"]
-    assert [entry.stand_in_accuracy for entry in ranking] == pytest.approx([0.8285, 0.6479, 0.5530], abs=TOLERANCE)
+    assert [entry.stand_in_accuracy for entry in ranking] == pytest.approx([0.8790, 0.6951, 0.5386], abs=TOLERANCE)

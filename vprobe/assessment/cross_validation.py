@@ -1,12 +1,17 @@
 """Evidence from fitting a model again on folds of its training set, within a limit of time."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import BrokenExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import combinations
+from pickle import PicklingError
 from typing import Any, NamedTuple
 
+import joblib
 import torch
 from torch import Tensor
 
@@ -34,100 +39,113 @@ MOST_UNTAUGHT = 0.1
 
 
 class _Answers(NamedTuple):
-    """One fold's model: its logits for its held-out examples, and its probabilities for the ones that are compared."""
+    """One fold's model: how many examples it saw, its logits for those held out, and its probabilities for a few."""
 
+    seen: int
     held_out: Tensor
     logits: Tensor
     compared: Tensor
 
 
 class CrossValidation:
-    """Folds that keep each group together, and have about the same shares of the classes."""
+    """Folds that keep each group together. The groups of each class are dealt out in turn."""
 
     def __init__(self, model: Model, refit: Refit, grouping: Grouping, seed: int) -> None:
-        self._model, self._refit, self._train, self._seed = model, refit, grouping.train, seed
-        self._is_judged = grouping.is_judged()
-        labels, groups = self._train.labels, self._train.groups
-        self._groups = torch.arange(len(labels)) if groups is None else numbered(groups)
-        by_class = labels[firsts_of(self._groups)].argsort(stable=True)
+        self._model, self._refit, self._grouping, self._seed = model, refit, grouping, seed
+        self._train = train = grouping.train
+        self._groups = torch.arange(len(train)) if train.groups is None else numbered(train.groups)
+        by_class = train.labels[firsts_of(self._groups)].argsort(stable=True)
         self._folds = (by_class.argsort() % FOLDS)[self._groups]
-        self._compared = torch.arange(min(ROWS_COMPARED, len(labels)))
-        self._rows = len(labels)
+        self._count = len(self._folds.unique())
+        self._compared = torch.arange(min(ROWS_COMPARED, len(train)))
 
     def evidence(self, seconds: float, most_rows: int, train_size: int) -> Evidence:
         """Each example's answer by the model that did not see it. `train_size` is that of the user's own fit."""
-        answers = self._within(seconds, min(most_rows, len(self._train)))
-        share = sum(len(self._seen(fold)) for fold in range(len(answers))) / len(answers) / train_size
+        self._refuse_unfit_data()
+        rows, answers = self._within(seconds, min(most_rows, len(self._train)))
+        share = statistics.mean(each.seen for each in answers) / train_size
         self._refuse_another_model(answers, share)
         positions, order = torch.cat([each.held_out for each in answers]).sort()
-        logits, judged = torch.cat([each.logits for each in answers])[order], self._train.take(positions)
-        notes: tuple[Note, ...] = ()
-        if self._rows < len(self._train) or len(answers) < len(self._folds.unique()):
-            done = f"{len(answers)} of {FOLDS} folds, each fitted on {share:.0%} of the training set"
-            notes = (Note("fewer_folds", f"to save time, cross-validation took {done}. See --time-limit and --quick"),)
-        check, groups, candidates = Check(True, examples=len(judged)), self._groups[positions], self._refit.candidates
-        return Evidence(CROSS_VALIDATION, logits, judged.labels, groups, check, judged.rows, share, candidates, notes)
+        done = f"{len(answers)} of {FOLDS} folds, each fitted on {share:.0%} of the training set"
+        shortened = Note("fewer_folds", f"to save time, cross-validation took {done}. See --time-limit and --quick")
+        return Evidence(
+            CROSS_VALIDATION,
+            torch.cat([each.logits for each in answers])[order],
+            self._train.labels[positions],
+            self._groups[positions],
+            Check(True, examples=len(positions)),
+            training_share=share,
+            candidates=self._refit.candidates,
+            notes=(shortened,) if rows < train_size or len(answers) < self._count else (),
+        )
 
-    def _within(self, seconds: float, most_rows: int) -> list[_Answers]:
-        """The answers of as many folds, on as many rows, as there is time for."""
-        from joblib import cpu_count
-
+    def _within(self, seconds: float, most_rows: int) -> tuple[int, list[_Answers]]:
+        """As many rows as there is time for, and the answers of as many folds."""
         deadline = time.monotonic() + seconds
         steps = max(0, math.ceil(math.log(most_rows / FIRST_ROWS, GROWTH)))
         for step in reversed(range(steps + 1)):
-            self._rows = math.ceil(most_rows / GROWTH**step)
-            started, cpu_started = time.monotonic(), time.process_time()
-            with stage(f"cross-validation: the first fold, on {self._rows:,} rows"):
-                first = self._answers(0, self._job(0)())
-            taken = max(1e-6, time.monotonic() - started)
+            rows = math.ceil(most_rows / GROWTH**step)
+            first, taken, workers = self._first_fold(rows)
             if FEWEST_FOLDS * SLOWING * taken > deadline - time.monotonic():
                 break
-        cores_used = max(1, round((time.process_time() - cpu_started) / taken))
-        workers = max(1, cpu_count() // cores_used) if self._refit.may_be_sent and taken > SLOW_SECONDS else 1
-        affordable = 1 + workers * ((deadline - time.monotonic()) // taken)
-        others = range(1, int(min(len(self._folds.unique()), max(FEWEST_FOLDS, affordable))))
-        fitted = _run([self._job(fold) for fold in others], min(workers, len(others)))
-        return [first, *map(self._answers, others, fitted)]
+        affordable = 1 + workers * int(min(FOLDS, (deadline - time.monotonic()) / taken))
+        others = range(1, min(self._count, max(FEWEST_FOLDS, affordable)))
+        fitted = _run(partial(self._job, rows), others, workers)
+        return rows, [first, *map(partial(self._answers, rows), others, fitted)]
 
-    def _seen(self, fold: int) -> Tensor:
+    def _first_fold(self, rows: int) -> tuple[_Answers, float, int]:
+        """The first fold's answers, its seconds, and how many processes are worth starting for the others."""
+        started, cpu_started = time.perf_counter(), time.process_time()
+        with stage(f"cross-validation: the first fold, on {rows:,} rows"):
+            answers = self._answers(rows, 0, self._job(rows, 0)())
+        seconds = time.perf_counter() - started
+        cores_used = max(1, round((time.process_time() - cpu_started) / seconds))
+        is_worth_it = self._refit.may_be_sent and seconds > SLOW_SECONDS
+        return answers, seconds, max(1, joblib.cpu_count() // cores_used) if is_worth_it else 1
+
+    def _job(self, rows: int, fold: int) -> Callable[[], Any]:
+        seed = derive_seed("fold", fold, self._seed) // 2  # Some libraries take only 31 bits.
+        return self._refit.job(self._train.take(self._seen(rows, fold)), seed)
+
+    def _seen(self, rows: int, fold: int) -> Tensor:
         """The examples that a fold's model is fitted on. It gets one of each class that they would lack."""
         labels = self._train.labels
-        is_seen = (self._folds != fold) & (torch.arange(len(labels)) < self._rows)
+        is_seen = (self._folds != fold) & (torch.arange(len(labels)) < rows)
         firsts = firsts_of(labels)
-        is_seen[firsts[self._untaught(fold)[labels[firsts]]]] = True
+        is_seen[firsts[self._untaught(rows, fold)[labels[firsts]]]] = True
         return is_seen.nonzero()[:, 0]
 
-    def _untaught(self, fold: int) -> Tensor:
+    def _untaught(self, rows: int, fold: int) -> Tensor:
         """Whether the other folds lack each class."""
-        return (
-            self._train.labels[: self._rows][self._folds[: self._rows] != fold].bincount(minlength=self._model.classes)
-            == 0
-        )
+        taught = self._train.labels[:rows][self._folds[:rows] != fold]
+        return taught.bincount(minlength=self._model.classes) == 0
 
-    def _job(self, fold: int) -> Callable[[], Any]:
-        labels = self._train.labels[self._folds == fold]
-        if self._untaught(fold)[labels].sum() > MOST_UNTAUGHT * len(self._train) / FOLDS + 1:
-            raise NotApplicable("too many classes have only one example, or one group, to be both learned and tested")
-        return self._refit.job(self._train.take(self._seen(fold)), derive_seed("fold", fold, self._seed) // 2)
-
-    def _answers(self, fold: int, fitted: Any) -> _Answers:
+    def _answers(self, rows: int, fold: int, fitted: Any) -> _Answers:
         """A fold's answers. A class that only its own examples have is ruled out, as it would be without them."""
-        held_out = ((self._folds == fold) & self._is_judged).nonzero()[: self._rows, 0]
+        held_out = ((self._folds == fold) & self._grouping.is_judged).nonzero()[:rows, 0]
         logits = self._refit.model_of(fitted).logits(self._train.inputs.take(torch.cat([held_out, self._compared])))
         if logits.shape[1] != self._model.classes:
             raise NotApplicable(f"it has {self._model.classes} classes, and a refit on this data has {logits.shape[1]}")
         own, compared = logits.split([len(held_out), len(self._compared)])
-        return _Answers(held_out, own.masked_fill(self._untaught(fold), float(logits.min()) - 1), compared.softmax(1))
+        own = own.masked_fill(self._untaught(rows, fold), float(logits.min()) - 1)
+        return _Answers(len(self._seen(rows, fold)), held_out, own, compared.softmax(1))
+
+    def _refuse_unfit_data(self) -> None:
+        if self._grouping.has_blends:
+            raise NotApplicable("SMOTE's rows would leak between the folds, so SMOTE must be a step of the pipeline")
+        labels, rows = self._train.labels, len(self._train)
+        untaught = sum(self._untaught(rows, fold)[labels[self._folds == fold]].sum() for fold in range(self._count))
+        if untaught > MOST_UNTAUGHT * rows:
+            raise NotApplicable("too many classes have only one example, or one group, to be both learned and tested")
 
     def _refuse_another_model(self, answers: list[_Answers], share: float) -> None:
         """Refuse refits that differ from the model far more than from each other, on examples that both have seen."""
         own = self._model.logits(self._train.inputs.take(self._compared)).softmax(1)
-        seen = [self._folds[self._compared] != fold for fold in range(len(answers))]
-        refits = [(each.compared, is_seen) for each, is_seen in zip(answers, seen, strict=True)]
+        refits = [(each.compared, self._folds[self._compared] != fold) for fold, each in enumerate(answers)]
         to_model = torch.cat([_distances(one, own)[is_seen] for one, is_seen in refits]).mean()
         pairs = combinations(refits, 2)
         among = torch.cat([_distances(one, other)[first & second] for (one, first), (other, second) in pairs]).mean()
-        if to_model > UNLIKE * among + LEAST_DISTANCE / share:
+        if to_model > UNLIKE * among.nan_to_num() + LEAST_DISTANCE / share:
             raise NotApplicable(
                 "a refit is another model, so this one may have had sample weights, an evaluation set or other data"
             )
@@ -138,12 +156,11 @@ def _distances(one: Tensor, other: Tensor) -> Tensor:
     return (one - other).abs().sum(1) / 2
 
 
-def _run(jobs: list[Callable[[], Any]], workers: int) -> Iterable[Any]:
-    """What each job returns. Jobs that cannot be sent to other processes, as with the user's own classes, run here."""
-    from joblib import Parallel, delayed
-
-    if workers > 1:
-        with suppress(Exception):
-            results = Parallel(workers, return_as="generator")(delayed(job)() for job in jobs)
-            return list(track(results, "cross-validation: the other folds", len(jobs)))
-    return (job() for job in track(jobs, "cross-validation: the other folds", len(jobs)))
+def _run(job_of: Callable[[int], Callable[[], Any]], folds: range, workers: int) -> Iterable[Any]:
+    """What each fold's job returns. Jobs that cannot be sent to other processes, as of the user's classes, run here."""
+    tracked = partial(track, description="cross-validation: the other folds", total=len(folds))
+    if min(workers, len(folds)) > 1:
+        with suppress(PicklingError, BrokenExecutor):
+            parallel = joblib.Parallel(min(workers, len(folds)), return_as="generator", pre_dispatch="n_jobs")
+            return list(tracked(parallel(joblib.delayed(job_of(fold))() for fold in folds)))
+    return (job_of(fold)() for fold in tracked(folds))

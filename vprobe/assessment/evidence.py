@@ -24,8 +24,7 @@ class Evidence:
     Attributes:
         groups: A number for each answer. Those that share one are not independent.
         check: How far the source can be trusted. Real examples need no self-check, and pass.
-        rows: The row of each example in the data that it was read from.
-        share: The share of the training set that the models which answered were fitted on.
+        training_share: The share of the training set that the models which answered were fitted on.
         candidates: The number of settings that a search chose the model's among, on these very examples.
     """
 
@@ -34,8 +33,7 @@ class Evidence:
     labels: Tensor
     groups: Tensor
     check: Check
-    rows: Tensor | None = None
-    share: float = 1.0
+    training_share: float = 1.0
     candidates: int = 1
     notes: tuple[Note, ...] = ()
 

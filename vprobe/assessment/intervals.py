@@ -12,19 +12,17 @@ TAIL = 0.05
 # The folds' training sets overlap, so their errors go together, and the true standard error is about this much larger.
 OVERLAP = 1.25
 # A model's error falls about as this power of the size of its training set.
-LEARNING_RATE = 0.25
+ERROR_EXPONENT = 0.25
 
 
 def interval_of(evidence: Evidence) -> Interval:
     """The accuracy with Clopper and Pearson's interval, widened for cross-validation's known biases."""
     value = evidence.accuracy
-    count = effective_count(evidence.tally.hits, evidence.groups) / overlap_of(evidence) ** 2
+    count = _count_of(evidence)
     right, wrong = value * count, (1 - value) * count
     low = float(betaincinv(right, wrong + 1, TAIL)) if right else 0.0
     high = float(betaincinv(right + 1, wrong, 1 - TAIL)) if wrong else 1.0
-    # The best of a search's candidates leads by luck too. Their scores are alike, so half the usual lead is allowed.
-    luck = math.sqrt(value * (1 - value) / count * 2 * math.log(evidence.candidates)) / 2
-    return Interval(value, max(0.0, low - luck), min(1.0, high + shortfall_of(evidence)))
+    return Interval(value, max(0.0, low - luck_of(evidence)), min(1.0, high + shortfall_of(evidence)))
 
 
 def overlap_of(evidence: Evidence) -> float:
@@ -34,7 +32,17 @@ def overlap_of(evidence: Evidence) -> float:
 
 def shortfall_of(evidence: Evidence) -> float:
     """How much accuracy the folds' models may lack, for having been fitted on fewer examples."""
-    return (1 - evidence.accuracy) * (1 - evidence.share**LEARNING_RATE)
+    return (1 - evidence.accuracy) * (1 - evidence.training_share**ERROR_EXPONENT)
+
+
+def luck_of(evidence: Evidence) -> float:
+    """How far the best of a search's candidates may lead by luck. They are alike, so it is half of the usual lead."""
+    variance = evidence.accuracy * (1 - evidence.accuracy) / _count_of(evidence)
+    return math.sqrt(variance * 2 * math.log(evidence.candidates)) / 2
+
+
+def _count_of(evidence: Evidence) -> float:
+    return effective_count(evidence.tally.hits, evidence.groups) / overlap_of(evidence) ** 2
 
 
 def effective_count(hits: Tensor, groups: Tensor) -> float:

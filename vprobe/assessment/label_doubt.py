@@ -34,7 +34,7 @@ class Disputes(NamedTuple):
     preferred: Tensor
 
 
-def disputes_out_of_fold(train: Examples, evidence: Evidence, pool: Pool) -> Disputes:
+def disputes_out_of_fold(evidence: Evidence, pool: Pool) -> Disputes:
     """How far each label is disputed by the refit that never saw it, and by its nearest examples in other groups.
 
     The `evidence` and the `pool` both hold every example, in one order.
@@ -47,8 +47,7 @@ def disputes_out_of_fold(train: Examples, evidence: Evidence, pool: Pool) -> Dis
         votes.append(functional.one_hot(nearest, evidence.logits.shape[1]).sum(1) + SPARE_VOTE)
     refits = (evidence.logits / evidence.fitted_temperature).softmax(1).clamp_min(LEAST_PROBABILITY)
     summed = refits.log() + functional.normalize(torch.cat(votes), p=1).log()
-    summed = summed[pool.sample.rows.argsort()[train.rows.argsort().argsort()]]
-    return _in_large_classes(train.labels, -summed.gather(1, train.labels[:, None])[:, 0], summed.argmax(1))
+    return _in_large_classes(pool.labels, -summed.gather(1, pool.labels[:, None])[:, 0], summed.argmax(1))
 
 
 def _in_large_classes(labels: Tensor, losses: Tensor, preferred: Tensor) -> Disputes:

@@ -2,19 +2,25 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from vprobe.assessment.evidence import Evidence
 from vprobe.data.examples import Examples
 from vprobe.errors import InputError
 from vprobe.groups.grouping import Grouping, groups_called
 from vprobe.groups.near_copies import are_near_copies
+from vprobe.inputs.base import Inputs
 from vprobe.models.model import Model
 from vprobe.notes import Note
 from vprobe.records.assessment import VALIDATION
 from vprobe.records.check import Check
 from vprobe.standins.neighbours import numbered
 from vprobe.standins.pool import FEW_DUPLICATES
+
+# Far more rows are hashed in another way, and so would equal no row of a small set.
+HASHED_AT_ONCE = 100_000
+UNKNOWN_GROUPS = Note(
+    "validation_groups", "the validation set shows no groups, so each of its examples counts as a new one"
+)
 
 
 class Validation:
@@ -24,44 +30,51 @@ class Validation:
         self, examples: Examples, train: Examples, grouping: Grouping, keeps_relatives: bool, seed: int
     ) -> None:
         examples = examples.take(examples.random_order(seed))
-        names_in = grouping.identifier.names_in if grouping.identifier else lambda _: None
-        names, known = names_in(examples.inputs), names_in(train.inputs)
-        causes = {"are copies of training examples": _are_copies(examples, train, grouping)}
+        keys, known_keys, identifier = _keys_of(examples.inputs), _keys_of(train.inputs), grouping.identifier
+        has_copies = identifier is not None and identifier.are_copies
+        is_equal = np.isin(keys, known_keys)
+        repeats_by_nature = not has_copies and _repeat_as_often(is_equal, known_keys)
+        causes = {"are copies of training examples": is_equal & (not repeats_by_nature)}
         if not keeps_relatives:
-            causes["are nearly equal to training examples"] = _are_near(examples, train, grouping)
+            is_near = are_near_copies(grouping.sample, examples.inputs).numpy()
+            causes["are nearly equal to training examples"] = is_near & ~is_equal
+        groups = torch.arange(len(keys)) if repeats_by_nature else numbered(keys)
+        names, known = (identifier.names_in(each.inputs) if identifier else None for each in (examples, train))
         if names is not None and known is not None:
-            causes["are of groups that the training set has"] = torch.tensor(np.isin(names, known) & (names != ""))
-        is_kept = torch.ones(len(examples), dtype=torch.bool)
-        self._notes = []
-        for cause, is_given_away in causes.items():
-            if count := int((is_given_away & is_kept).sum()):
-                text = f"{count:,} of the {len(examples):,} validation examples {cause}, and are left out"
-                self._notes.append(Note("validation_copies", text))
-            is_kept &= ~is_given_away
-        if not is_kept.any():
-            remedy = "Give examples that are new. With --groups none, only exact copies are left out."
-            raise InputError(f"no validation example is left: {'; '.join(map(str, self._notes))}. {remedy}")
-        self.examples = examples.take(is_kept.nonzero()[:, 0])
-        self._groups = numbered(self.examples.inputs.keys.exact)
-        if names is not None:
-            self._groups = groups_called(names[is_kept.numpy()])
+            causes["are of groups that the training set has"] = np.isin(names, known) & (names != "")
+            groups = groups_called(names)
+        self._notes = [UNKNOWN_GROUPS] if identifier and names is None and not has_copies else []
+        self._examples = self._without(Examples(examples.inputs, examples.labels, groups), causes)
 
     def evidence_on(self, model: Model) -> Evidence:
         """The model's answers."""
-        examples, check = self.examples, Check(True, examples=len(self.examples))
-        logits, notes = model.logits(examples.inputs), tuple(self._notes)
-        return Evidence(VALIDATION, logits, examples.labels, self._groups, check, examples.rows, notes=notes)
+        examples, check = self._examples, Check(True, examples=len(self._examples))
+        assert examples.groups is not None
+        logits = model.logits(examples.inputs)
+        return Evidence(VALIDATION, logits, examples.labels, examples.groups, check, notes=tuple(self._notes))
+
+    def _without(self, examples: Examples, causes: dict[str, np.ndarray]) -> Examples:
+        """The examples that none of the causes holds for. Each cause that does hold gets a note."""
+        is_kept = np.ones(len(examples), bool)
+        for cause, holds in causes.items():
+            if count := (holds & is_kept).sum():
+                text = f"{count:,} of the {len(examples):,} validation examples {cause}, and are left out"
+                self._notes.append(Note("validation_copies", text))
+            is_kept &= ~holds
+        if not is_kept.any():
+            remedy = "Give examples that are new. With --groups none, only exact copies are left out."
+            raise InputError(f"no validation example is left: {'; '.join(map(str, self._notes))}. {remedy}")
+        return examples.take(torch.tensor(np.flatnonzero(is_kept)))
 
 
-def _are_copies(examples: Examples, train: Examples, grouping: Grouping) -> Tensor:
-    """Which examples equal a training example. None counts where the training examples do so about as often."""
-    are_equal = torch.tensor(np.isin(examples.inputs.keys.exact, train.inputs.keys.exact))
-    counts = np.unique(train.inputs.keys.exact, return_counts=True)[1]
-    by_nature = 0 if grouping.identifier else counts[counts > 1].sum() / len(train)
-    are_natural = by_nature > FEW_DUPLICATES and are_equal.double().mean() < by_nature + 2 / len(examples) ** 0.5
-    return are_equal & (not are_natural)
+def _keys_of(inputs: Inputs) -> np.ndarray:
+    if len(inputs) <= HASHED_AT_ONCE:
+        return inputs.keys.exact
+    return np.concatenate([inputs.take(block).keys.exact for block in torch.arange(len(inputs)).split(HASHED_AT_ONCE)])
 
 
-def _are_near(examples: Examples, train: Examples, grouping: Grouping) -> Tensor:
-    are_equal = torch.tensor(np.isin(examples.inputs.keys.exact, train.inputs.keys.exact))
-    return are_near_copies(grouping.sample, examples.inputs) & ~are_equal
+def _repeat_as_often(is_equal: np.ndarray, known_keys: np.ndarray) -> bool:
+    """Whether many training examples equal others, and validation examples equal them no more often than that."""
+    counts = np.unique(known_keys, return_counts=True)[1]
+    share = counts[counts > 1].sum() / len(known_keys)
+    return bool(share > FEW_DUPLICATES and is_equal.mean() < share + 2 / len(is_equal) ** 0.5)

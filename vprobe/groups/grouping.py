@@ -35,12 +35,14 @@ class Grouping:
         train: The examples. Where only a sample could be searched for their groups, they are that sample.
         sample: The first of them, as numbers.
         identifier: What tells the groups. Its `are_copies` says that each is one example, which new data has once.
+        has_blends: Whether rows that SMOTE made were left out.
     """
 
     train: Examples
     sample: Pool
     identifier: Identifier | None = None
     notes: tuple[Note, ...] = ()
+    has_blends: bool = False
 
     @cached_property
     def pool(self) -> Pool:
@@ -51,16 +53,23 @@ class Grouping:
             return sample.regrouped(equals) if len(sample) <= EXHAUSTIVE * len(equals.unique()) else sample
         if not self.identifier.are_copies:
             return sample
-        firsts = firsts_of(sample.groups + len(self.train) * sample.labels)
+        firsts = firsts_of(_paired(sample.groups, sample.labels))
         return type(sample)(replace(sample.sample.take(firsts), groups=None), sample.coding, sample.groups[firsts])
 
+    @cached_property
     def is_judged(self) -> Tensor:
         """Whether each example counts in cross-validation. No class counts more copies of one than the others have."""
         groups, labels = self.train.groups, self.train.labels
         if groups is None or self.identifier is None or not self.identifier.are_copies:
             return torch.ones(len(labels), dtype=torch.bool)
-        copies = labels.bincount() / labels[firsts_of(groups + len(labels) * labels)].bincount()
-        return place_in_class(groups + len(labels) * labels) < copies[labels].min().round()
+        originals = _paired(groups, labels)
+        copies = labels.bincount() / labels[firsts_of(originals)].bincount()
+        return place_in_class(originals) < copies[labels].min().round()
+
+
+def _paired(groups: Tensor, labels: Tensor) -> Tensor:
+    """One number for each pair of a group and a class."""
+    return groups * (1 + labels.max()) + labels
 
 
 def grouping_of(train: Examples, preparation: Preparation, given: Any, unused: list[str], seed: int) -> Grouping:
@@ -89,7 +98,8 @@ def _grouped(train: Examples, preparation: Preparation, names: Any, identifier: 
     train = replace(train, groups=groups_called(names))
     train = train.take(train.random_order(seed))
     groups = numbered(train.groups)
-    order = (place_in_class(groups) // TOGETHER * len(train) + groups).argsort(stable=True)
+    turns = place_in_class(groups) // TOGETHER
+    order = (turns * len(train) + groups).argsort(stable=True)
     return _found(_in_order(replace(train, groups=groups).take(order), preparation), identifier)
 
 
@@ -105,7 +115,7 @@ def _with_copies(plain: Grouping) -> Grouping:
     if (is_blend := smote_rows_in(sample)).any():
         sample = sample.part((~is_blend).nonzero()[:, 0])
         text = f"{int(is_blend.sum()):,} rows were blended from others, as SMOTE does. No result is taken from them"
-        plain = Grouping(sample.sample, sample, notes=(Note("blended_rows", text),))
+        plain = Grouping(sample.sample, sample, notes=(Note("blended_rows", text),), has_blends=True)
         train = plain.train
     if near := near_copies(sample):
         train, title = replace(sample.sample, groups=numbered(near.groups)), "being nearly equal"

@@ -10,8 +10,9 @@ import numpy as np
 
 from vprobe.data.examples import Examples
 from vprobe.groups.near_copies import nearest_others
-from vprobe.inputs.base import Inputs
+from vprobe.inputs.base import Inputs, loose_name
 from vprobe.standins.agreement import agreement, label_agreements
+from vprobe.standins.neighbours import firsts_of, numbered
 from vprobe.standins.pool import Pool
 
 _OF_A_GROUP = re.compile(
@@ -39,14 +40,14 @@ class Identifier(NamedTuple):
 
 
 def identifier_in(train: Examples, pool: Pool, unused: list[str]) -> Identifier | None:
-    """The first thing that shows groups. The `pool` is a sample of `train`, and no model takes the `unused` columns."""
+    """The first thing that shows groups. The `pool` is the start of `train`, and the `unused` columns are no inputs."""
     neighbours = cache(partial(nearest_others, pool, NEIGHBOURS_TRIED))
     for identifier, is_named in _candidates(train, unused):
-        names = identifier.names_in(pool.sample.inputs)
+        names = identifier.names_in(train.inputs)
         assert names is not None
         count = len(set(names) - {""})
         repeats = count < MOST_DISTINCT * (names != "").sum()
-        follows_label = len(set(zip(names, pool.labels.tolist(), strict=True))) < 2 * len(pool.labels.unique())
+        follows_label = len(set(zip(names, train.labels.tolist(), strict=True))) < 2 * len(train.labels.unique())
         if not repeats or follows_label or count < (3 if is_named else FEWEST_IDS):
             continue
         if is_named and count >= FEWEST_IDS:
@@ -61,9 +62,10 @@ def by_column(name: str) -> Identifier:
     """The groups in a table's column."""
 
     def names_in(inputs: Inputs) -> np.ndarray | None:
-        if inputs.table is None or name not in inputs.table.cells:
+        found = [own for own in inputs.table.cells if loose_name(own) == loose_name(name)] if inputs.table else []
+        if not found:
             return None
-        cells = inputs.table.cells[name].iloc[inputs.rows.numpy()]
+        cells = inputs.table.cells[name if name in found else found[0]].iloc[inputs.rows.numpy()]
         return cells.astype(str).str.strip().str.removesuffix(".0").where(cells.notna(), "").to_numpy(str)
 
     return Identifier(f"column {name!r}", names_in)
@@ -81,9 +83,10 @@ def _candidates(train: Examples, unused: list[str]) -> Iterator[tuple[Identifier
     if train.inputs.file_names():
         yield Identifier("the stems of their file names", partial(_stems, _OF_A_COPY), are_copies=True), True
         yield Identifier("the stems of their file names", partial(_stems, _LAST_NUMBER)), False
-    for name, values in sorted(train.inputs.named_columns(), key=lambda column: column[0]):
+    distinct = train.take(firsts_of(numbered(train.inputs.keys.exact)))
+    for name, values in sorted(distinct.inputs.named_columns(), key=lambda column: column[0]):
         if (values % 1 > 0).any() and FEWEST_OWN_VALUES <= len(np.unique(values)) <= len(values) / 2:
-            of_equal, of_next = label_agreements(values, train.labels.numpy())
+            of_equal, of_next = label_agreements(values, distinct.labels.numpy())
             if of_equal > ONE_LABEL and of_next < UNRELATED:
                 yield Identifier(f"their value in column {name!r}", partial(_values, name)), False
 

@@ -87,7 +87,8 @@ class Rows(Inputs):
     def named_columns(self) -> Iterator[tuple[str, np.ndarray]]:
         frame = self.frame
         for name in self.features:
-            values = frame.numbers(name).to_numpy() if frame.holds_numbers(name) else frame.hashed(name, Tidying.WORDS)
+            holds_numbers = (frame.training or frame).holds_numbers(name) and frame.holds_numbers(name)
+            values = frame.numbers(name).to_numpy() if holds_numbers else frame.hashed(name, Tidying.WORDS)
             yield name, values[self.rows.numpy()]
 
     @property

@@ -84,8 +84,9 @@ class Estimator(Model):
         return other
 
     def _way_to_feed(self, sample: Inputs, targets: Tensor) -> tuple[Tidying, Callable[[Any], Any], Tensor | None]:
-        """How far to tidy the cells, which is done only if they then fit better; the first form that is taken; and the
-        sample's logits, unless the estimator fails on it.
+        """How far to tidy the cells, the first form of them that is taken, and the sample's logits in that form.
+
+        Cells are tidied only if they then fit better. There are no logits where the estimator fails on the sample.
         """
         ways = []
         for tidying in Tidying:

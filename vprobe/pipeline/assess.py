@@ -143,10 +143,10 @@ def _label_doubt(evidence: Evidence, loaded: Loaded, options: RunOptions) -> tup
     judged = train.quick_sample() if options.quick else train
     pool = options.grouping_for(loaded).pool
     if evidence.source == CROSS_VALIDATION and len(evidence) == len(pool) == len(train):
-        disputes = disputes_out_of_fold(train, evidence, pool)
+        judged, disputes = pool.sample, disputes_out_of_fold(evidence, pool)
     else:
         generator = options.stand_ins_for(loaded).name if evidence.source == STAND_INS else Likeness(pool).choice()
         disputes = disputes_in(judged, model, evidence.fitted_temperature, pool, generator, options.seed)
-    label_doubt = np.full(len(train), np.nan)
-    label_doubt[np.isin(train.rows, judged.rows)] = disputes.losses.numpy()
-    return label_doubt, disputed_examples(judged, disputes, loaded.data.names_of_outputs(model.classes))
+    by_row = np.full(train.inputs.stored_count, np.nan)
+    by_row[judged.rows.numpy()] = disputes.losses.numpy()
+    return by_row[train.rows.numpy()], disputed_examples(judged, disputes, loaded.data.names_of_outputs(model.classes))

@@ -8,7 +8,7 @@ from torch import Tensor
 from vprobe.assessment.accuracy import estimated_accuracy
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.gathering import ESTIMATING
-from vprobe.assessment.intervals import interval_of, overlap_of, shortfall_of
+from vprobe.assessment.intervals import interval_of, luck_of, overlap_of, shortfall_of
 from vprobe.errors import NotApplicable
 from vprobe.files import digest, jsonable
 from vprobe.notes import why_measured_wrongly
@@ -86,7 +86,7 @@ def _store(contestant: Contestant, ref: ModelRef, loaded: Loaded, options: RunOp
 
 def on_real_examples(about: ModelRow, evidence: Evidence) -> Contestant:
     """A contestant whose one round is all of its answers on real examples."""
-    count, key = len(evidence), digest([jsonable(evidence.rows), evidence.labels.tolist(), evidence.groups.tolist()])
+    count, key = len(evidence), digest([evidence.labels.tolist(), evidence.groups.tolist()])
     return Contestant(
         about,
         key,
@@ -94,7 +94,7 @@ def on_real_examples(about: ModelRow, evidence: Evidence) -> Contestant:
         _shares(evidence.labels),
         dict.fromkeys(METRICS, evidence.check),
         evidence.source,
-        error=max(shortfall_of(evidence), LUCKY_EXAMPLES / count),
+        error=max(shortfall_of(evidence), luck_of(evidence), LUCKY_EXAMPLES / count),
         accuracy=interval_of(evidence),
         scores={count: _scores(evidence.tally, key, overlap_of(evidence))},
     )

@@ -48,7 +48,7 @@ def real_evidence(ref: ModelRef, loaded: Loaded, options: RunOptions) -> tuple[E
 def _by_folds(ref: ModelRef, loaded: Loaded, options: RunOptions) -> Evidence | None:
     """The evidence of cross-validation, where that is asked for, or may be had."""
     may_be_refitted = ref.refit is not None or isinstance(loaded.model, Estimator)
-    if options.source == STAND_INS or (options.source is None and not may_be_refitted):
+    if (options.evidence if ref.refit else options.source) == STAND_INS or not (may_be_refitted or options.source):
         return None
     return options.shelf.get("folds", ref.load, partial(_cross_validated, ref, loaded, options), most=None)
 

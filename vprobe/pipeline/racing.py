@@ -29,18 +29,18 @@ def rank_by_racing(
     refs: list[ModelRef], metric: str | None, unlabelled: Any, options: RunOptions, on_error: OnError | None
 ) -> Ranking:
     """Order the models by their evidence, or with `unlabelled` inputs, by their estimated accuracy on those."""
-    field = Field(refs, metric or "accuracy", options, on_error)
-    field.add_estimates(MOST_ESTIMATED)
-    notes = field.add_unlabelled(unlabelled) if unlabelled is not None else []
-    field.add_training_answers()
-    if not field.table:
+    standings = Standings(refs, metric or "accuracy", options, on_error)
+    standings.add_estimates(MOST_ESTIMATED)
+    notes = standings.add_unlabelled(unlabelled) if unlabelled is not None else []
+    standings.add_training_answers()
+    if not standings.table:
         raise InputError("no model could be ranked.")
     if options.validation is not None and options.evidence is None and unlabelled is None:
-        _break_the_leaders_tie(field, options)
-    return ranking_of(field.table, metrics_shown(metric, next(iter(field.table.values())).shares), notes)
+        _break_the_leaders_tie(standings, options)
+    return ranking_of(standings.table, metrics_shown(metric, next(iter(standings.table.values())).shares), notes)
 
 
-class Field:
+class Standings:
     """Models after their race. `table` has a row for each, and loses that of any that fails in a later step."""
 
     def __init__(self, refs: list[ModelRef], metric: str, options: RunOptions, on_error: OnError | None) -> None:
@@ -98,16 +98,18 @@ class Field:
         del self.table[row]
 
 
-def _break_the_leaders_tie(field: Field, options: RunOptions) -> None:
+def _break_the_leaders_tie(standings: Standings, options: RunOptions) -> None:
     """Let the next best evidence order the leaders that validation cannot tell apart, if nothing casts doubt on it."""
-    rows = best_first(field.table)
+    rows = best_first(standings.table)
     leaders = [rows[place] for place in (0, *ties(rows)[0]) if not rows[place].model.is_measured_wrongly]
     if len(leaders) < 2:
         return
-    second = Field(list(map(field.ref_of, leaders)), field.metric, replace(options, validation=None), lambda _: None)
+    second = Standings(
+        list(map(standings.ref_of, leaders)), standings.metric, replace(options, validation=None), lambda _: None
+    )
     second.add_estimates(0)
     second.add_training_answers()
     others = {id(second.ref_of(row)): row for row in second.table}
     are_sound = all(row.check and row.check.passed and not row.model.is_measured_wrongly for row in second.table)
     if len(others) == len(leaders) and are_sound and not cautions.about_order(best_first(second.table)):
-        break_tie(leaders, [others[id(field.ref_of(row))] for row in leaders])
+        break_tie(leaders, [others[id(standings.ref_of(row))] for row in leaders])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from vprobe.errors import InputError, listed
 from vprobe.files import check_suffix, write_atomically
 from vprobe.notes import MEASURED_WRONGLY, Note, warn, why_measured_wrongly
-from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, Interval, Source, evidence_in_words
+from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, VALIDATION, Interval, Source, evidence_in_words
 from vprobe.records.check import Check
 from vprobe.records.estimate import METRIC_NAMES, ON_STAND_INS, Estimate
 from vprobe.report.markup import csv_text
@@ -228,7 +228,7 @@ class Ranking(list[Ranked]):
         if tied := [self[rank - 1].name for rank in self[0].tied_with]:
             helped = f", so {self.tie_broken_by} helped to choose" if self.tie_broken_by else ""
             return f"It cannot be told from {listed(tied, 3)}{helped}."
-        rest = "those that seem to be run rightly" if self[-1].is_measured_wrongly else "the rest"
+        rest = "those that can be judged" if self[-1].is_measured_wrongly else "the rest"
         return f"It is clearly ahead of {rest}." if len(self) > 1 else ""
 
     def closing(self) -> list[str]:
@@ -237,6 +237,8 @@ class Ranking(list[Ranked]):
         lines = [] if self[0].baseline is None else [f"Always guessing the largest class gets {self[0].baseline:.0%}."]
         if self.check is None:
             lines.append("Ties count sampling error only. The error as a predictor is larger: see docs/trust.md.")
+        if VALIDATION in sources:
+            lines.append(str(self.check))
         if CROSS_VALIDATION in sources:
             lines.append("Cross-validation fits a model again on parts of the training set, and tests it on the rest.")
         if STAND_INS in sources:

@@ -122,8 +122,8 @@ def ties(rows: Sequence[ScoreRow], metric: str = "accuracy") -> list[list[int]]:
     tiers = np.array([row.tier for row in rows])
     tied = (tiers[:judged, None] == tiers) & ~told_apart([row.deciding for row in rows], judged)
     # The order on stand-ins may go against the corrected estimates, and is then no clear one.
-    count = [metric == "accuracy" and row.evidence == STAND_INS and not row.on_unlabelled for row in rows]
-    estimates = np.where(count, [row.accuracy.value if row.accuracy else np.nan for row in rows], np.nan)
+    have_estimates = [metric == "accuracy" and row.evidence == STAND_INS and not row.on_unlabelled for row in rows]
+    estimates = np.where(have_estimates, [row.accuracy.value if row.accuracy else np.nan for row in rows], np.nan)
     leads = (estimates[:judged, None] - estimates) * np.sign(np.arange(len(rows)) - np.arange(judged)[:, None])
     tied |= leads <= _known_errors([row.deciding for row in rows], judged)
     np.fill_diagonal(tied, False)
