@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.svm import SVC
 from torch import nn
 
@@ -93,6 +93,10 @@ def weighted():
     return LogisticRegression().fit(X, Y, sample_weight=1 + 9 * (Y == 0))
 
 
+def weighted_and_memorizing():
+    return HistGradientBoostingClassifier(max_iter=12).fit(X, Y, sample_weight=1 + 3 * (Y == 0))
+
+
 def on_other_data():
     return ExtraTreesClassifier(20).fit(X[:400], Y[:400])
 
@@ -102,7 +106,13 @@ def frozen():
 
 
 @pytest.mark.parametrize(
-    ("make", "cause"), [(weighted, "another model"), (on_other_data, "another model"), (frozen, "trained already")]
+    ("make", "cause"),
+    [
+        (weighted, "another model"),
+        (weighted_and_memorizing, "another model"),
+        (on_other_data, "another model"),
+        (frozen, "trained already"),
+    ],
 )
 def test_a_model_that_a_refit_does_not_give_is_left_to_stand_ins(make, cause):
     result = vprobe.assess(make(), (X, Y))
@@ -202,3 +212,32 @@ def test_wrong_labels_are_disputed_by_the_folds_that_never_saw_them():
     is_wrong = np.arange(400) % 9 == 0
     y = np.where(is_wrong, (y + 1) % 4, y)
     assert roc_auc_score(is_wrong, vprobe.assess(ExtraTreesClassifier(1).fit(x, y), (x, y)).label_doubt) > 0.95
+
+
+def test_a_category_that_only_one_fold_has_fails_no_strict_encoder():
+    table = pd.DataFrame({"kind": ["rare", *np.array(list("abcd"))[Y[1:]]]})
+    for encoder in (OneHotEncoder(), OrdinalEncoder()):
+        result = vprobe.assess(make_pipeline(encoder, ExtraTreesClassifier(3)).fit(table, Y), (table, Y))
+        assert result.evidence == "cross-validation" and result.accuracy.value > 0.998
+
+
+class Saving(LogisticRegression):
+    def __init__(self, path=None):
+        super().__init__()
+        self.path = path
+
+    def fit(self, x, y):
+        joblib.dump(super().fit(x, y).coef_, self.path)
+        return self
+
+
+def test_a_file_that_fitting_writes_is_not_overwritten(tmp_path):
+    model = Saving(tmp_path / "weights").fit(X, Y)
+    assert vprobe.assess(model, (X, Y)).evidence == "stand-ins"
+    assert (joblib.load(model.path) == model.coef_).all()
+
+
+def test_a_quick_assessment_and_one_without_a_limit_of_time():
+    model = LogisticRegression().fit(*TEST)
+    quick = vprobe.assess(model, TEST, quick=True, time_limit=float("inf"))
+    assert "5 of 5 folds, each fitted on 50%" in quick.notes[0].text and np.isfinite(quick.label_doubt).all()

@@ -36,6 +36,9 @@ ENCODER = make_column_transformer((OneHotEncoder(), ["word"]), remainder="passth
 MODEL = make_pipeline(ENCODER, ExtraTreesClassifier(8, random_state=0)).fit(TRAIN.iloc[:, :-2], TRAIN.label)
 
 
+EXPECTED = {}
+
+
 def permuted(table, seed):
     return table.sample(frac=1, random_state=seed).sample(frac=1, axis=1, random_state=seed)
 
@@ -55,7 +58,9 @@ def answer(result):
 @settings(max_examples=3)
 @given(st.integers(1, 10**6))
 def test_a_table_in_any_order_of_rows_and_columns(options, seed):
-    expected = vprobe.assess(MODEL, TRAIN, NEW, **options)
+    if str(options) not in EXPECTED:
+        EXPECTED[str(options)] = vprobe.assess(MODEL, TRAIN, NEW, **options)
+    expected = EXPECTED[str(options)]
     options = {name: permuted(NEW, seed) if name == "validation" else value for name, value in options.items()}
     train = permuted(TRAIN, seed)
     found = vprobe.assess(MODEL, train.reset_index(drop=True), permuted(NEW, seed), **options)

@@ -8,13 +8,17 @@ import pandas as pd
 import pytest
 import torch
 from scipy.stats import binomtest
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import vprobe
 from tests.made import blobs, fitted, json_lines, pictures, save_folders, small_resnet
+from tests.text import tiny
 
 TRAIN, (X, Y) = blobs(600, 8, 4, spread=2.8), blobs(100, 8, 4, spread=2.8, seed=1)
 NAMES = np.array(["ant", "bee", "cat", "dog"])
@@ -98,6 +102,7 @@ def test_rows_that_are_equal_by_nature_stay():
     model = LogisticRegression().fit(x[:1000], y[:1000])
     result = vprobe.assess(model, (x[:1000], y[:1000]), validation=(x[1000:], y[1000:]))
     assert (result.examples, result.accuracy.value) == (300, pytest.approx(model.score(x[1000:], y[1000:])))
+    assert result.accuracy.margin < 0.042
 
 
 def test_stand_ins_choose_among_leaders_that_validation_cannot_tell_apart():
@@ -125,3 +130,32 @@ def test_stand_ins_choose_among_leaders_that_validation_cannot_tell_apart():
 def test_options_that_contradict_are_refused(options, message):
     with pytest.raises(vprobe.InputError, match=message):
         vprobe.assess(after(100), TRAIN, **options)
+
+
+def test_a_label_of_minus_one_is_not_dropped_and_classes_that_are_lacking_are_named():
+    model = LogisticRegression().fit(TRAIN[0], TRAIN[1] % 2)
+    with pytest.raises(vprobe.InputError, match="the training data lacks: -1"):
+        vprobe.assess(model, (TRAIN[0], TRAIN[1] % 2), validation=(X, 2 * (Y % 2) - 1))
+    result = vprobe.assess(model, (TRAIN[0], TRAIN[1] % 2), validation=(X[Y % 2 == 0], Y[Y % 2 == 0] % 2))
+    assert "lacks classes that are 50% of the training set" in str(result)
+
+
+def test_copies_are_seen_where_a_column_of_words_has_only_numbers_among_them():
+    table = pd.DataFrame(
+        {"rooms": ["1", "2", "3+"] * 60, "size": np.arange(180.0) ** 1.5, "label": np.arange(180) // 7 % 2}
+    )
+    encoder = make_column_transformer((OneHotEncoder(), ["rooms"]), remainder="passthrough")
+    model = make_pipeline(encoder, KNeighborsClassifier(1)).fit(table[["rooms", "size"]], table.label)
+    with pytest.raises(vprobe.InputError, match="120 of the 120 validation examples are copies"):
+        vprobe.assess(model, table, validation=table[table.rooms != "3+"])
+
+
+def test_tokens_and_sentences_are_one_validation_set():
+    model, tokenizer, table = tiny.trained(), tiny.tokenizer(), tiny.reviews().drop_duplicates("text")
+    texts, labels = list(table.text), torch.tensor(list(map(tiny.CLASSES.index, table.label)))
+
+    def assessed(form):
+        train, validation = (form(texts[:60]), labels[:60]), (form(texts[60:]), labels[60:])
+        return vprobe.assess(model, train, validation=validation, tokenizer=tokenizer).accuracy
+
+    assert assessed(lambda some: tokenizer(some, padding=True, return_tensors="pt")) == assessed(list)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,6 +19,7 @@ from torch import nn
 
 import vprobe
 from tests.made import blobs, fitted, json_lines
+from tests.released.test_stand_ins import LABELS, sentences
 from vprobe.data.loading import load_data
 from vprobe.data.objects import as_data
 from vprobe.groups.grouping import grouping_of
@@ -99,8 +101,6 @@ def test_validation_leaves_out_known_patients_and_counts_a_patient_once():
 
 @pytest.fixture
 def assessed(cli):
-    import joblib
-
     joblib.dump(KNeighborsClassifier(1).fit(TRAIN[MARKERS].to_numpy(), TRAIN.label), "m.joblib")
     Path("load.py").write_text("import joblib\ndef load(path): return joblib.load(path)")
     TRAIN.to_csv("with.csv", index=False)
@@ -192,3 +192,61 @@ def test_where_copies_may_have_been_missed_stand_ins_give_no_estimate():
     )
     assert "groups of copies" in groups_note(folds) and folds.accuracy.value == pytest.approx(0.8 + 0.2 / 3, abs=0.04)
     assert stand_ins.accuracy is None and "may have been missed" in stand_ins.reason
+
+
+def census_like(count, seed=0):
+    """Whole numbers, of which a fifth of the rows are a few common ones, and the rest are rare."""
+    random = np.random.default_rng(seed)
+    x = random.integers(9, size=(count, 7))
+    x[: count // 5] = random.integers(2, size=(count // 5, 7)) * (np.arange(7) < 4)
+    return x.astype(float), (x[:, 0] + x[:, 1] + 3 * random.normal(size=count) * (x[:, 6] > 0) > 9).astype(int)
+
+
+@pytest.mark.parametrize("copied", ["all", "one class"])
+def test_copies_are_told_from_the_natural_repeats_beside_them(copied):
+    (x, y), test = census_like(1000), census_like(5000, 1)
+    rows = np.concatenate([np.arange(1000), np.arange(1000) if copied == "all" else np.flatnonzero(y).repeat(2)])
+    model = KNeighborsClassifier(1).fit(x[rows], y[rows])
+    assert groups_note(vprobe.assess(KNeighborsClassifier(1).fit(x, y), (x, y))) is None
+    found = vprobe.assess(model, (x[rows], y[rows])).accuracy
+    assert found.low < model.score(*test) < found.high < 0.95
+
+
+def test_rows_with_noise_added_and_sentences_in_another_case_are_copies():
+    x, y = (part.numpy() for part in blobs(300, 6, 3, spread=3))
+    noisy = np.concatenate([x + 0.1 * x.std(0) * np.random.normal(size=x.shape) for _ in range(4)])
+    assert len(groups_in(as_data((noisy, np.tile(y, 4)))).unique()) == pytest.approx(300, rel=0.2)
+    texts = [*sentences(), *(f"{text.title()}!" for text in sentences())]
+    assert len(groups_in(as_data((texts, np.tile(LABELS, 2)))).unique()) == len(LABELS)
+
+
+def test_smotes_rows_are_never_cross_validated():
+    x, y = (part.numpy() for part in blobs(600, 8, classes=2, spread=3))
+    x, y = (part[(y == 1) | (np.arange(600) < 80)] for part in (x.round(), y))
+    rare, random = x[y == 0], np.random.default_rng(0)
+    own = random.integers(40, size=260)
+    near = np.linalg.norm(rare[:, None] - rare, axis=2).argsort(1)[own, random.integers(1, 6, 260)]
+    train = np.concatenate([x, rare[own] + random.random((260, 1)) * (rare[near] - rare[own])]), np.append(y, [0] * 260)
+    result = vprobe.assess(KNeighborsClassifier(1).fit(*train), train)
+    assert result.evidence == "stand-ins" and "260 rows were blended" in str(result)
+
+
+def test_an_id_in_the_index_shows_groups_and_one_among_the_inputs_is_named():
+    indexed = TRAIN.set_index("patient")
+    assert vprobe.assess(NEAREST, (indexed[MARKERS], indexed.label)).accuracy == vprobe.assess(NEAREST, TRAIN).accuracy
+    table = TRAIN[MARKERS].assign(patient=np.arange(800) // 5, label=TRAIN.label)
+    taking = LogisticRegression().fit(table.drop(columns="label"), table.label)
+    assert "--groups patient" in str(vprobe.assess(taking, table))
+    with pytest.raises(vprobe.InputError, match="another order than the rows"):
+        vprobe.assess(NEAREST, TRAIN, groups=TRAIN.patient[::-1])
+
+
+def test_an_id_is_found_in_a_table_that_is_far_larger_than_the_sample(monkeypatch):
+    monkeypatch.setattr("vprobe.groups.grouping.MOST_STAND_INS", 60)
+    assert len(groups_in(as_data(visits(2000, 2), None, tuple(MARKERS)), ["patient"]).unique()) == 2000
+
+
+def test_a_validation_set_may_spell_the_column_otherwise_or_lack_it():
+    mixed = pd.concat([visits(30, 5, seed=2), TRAIN[:50].assign(**{name: TRAIN[name][:50] + 0.3 for name in MARKERS})])
+    assert vprobe.assess(NEAREST, TRAIN, validation=mixed.rename(columns={"patient": "Patient"})).examples == 150
+    assert "shows no groups" in str(vprobe.assess(NEAREST, TRAIN, validation=mixed.drop(columns="patient")))

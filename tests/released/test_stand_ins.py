@@ -137,9 +137,9 @@ SCORES = {
     of_images_by_band: ("band", 0.7625),
     of_rows_for_a_network: ("swap+hinted", 0.7943),
     of_a_dataframe_for_an_estimator: ("swap+hinted", 0.7934),
-    of_sentences_for_a_network: ("reframe", 0.6792),
-    of_sentences_for_a_pipeline: ("reframe", 0.7097),
-    of_padded_tokens: ("reframe-tokens", 0.7264),
+    of_sentences_for_a_network: ("reframe", 0.7000),
+    of_sentences_for_a_pipeline: ("reframe", 0.7056),
+    of_padded_tokens: ("reframe-tokens", 0.7056),
     of_sequences_of_vectors: ("swap+hinted", 0.7751),
 }
 

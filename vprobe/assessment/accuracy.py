@@ -36,11 +36,11 @@ def estimated_accuracy(model: Model, stand_ins: StandIns, predictions: Tensor) -
     It raises NotApplicable where no useful interval can be given.
     """
     check = stand_ins.checks["accuracy"]
+    if MISSED_COPIES in stand_ins.notes:
+        raise NotApplicable(f"{MISSED_COPIES}. Give labelled new examples with --validation")
     if not check.passed:
         too_few = f"{check.examples} distinct examples are too few to check the stand-ins on"
         raise NotApplicable(check.obstacle or ("the stand-ins failed their self-check" if check.pilots else too_few))
-    if MISSED_COPIES in stand_ins.notes:
-        raise NotApplicable(f"{MISSED_COPIES}. Give labelled new examples with --validation")
     some = stand_ins.spread_order()[: len(predictions)]
     hits = Tally.of(predictions, stand_ins.labels[some], model.classes).hits
     on_stand_ins = float(hits.mean())

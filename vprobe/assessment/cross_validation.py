@@ -32,9 +32,11 @@ FOLDS, FEWEST_FOLDS = 5, 2
 FIRST_ROWS, GROWTH, SLOWING = 5000, 4, 8
 # Other processes take seconds to start, so only fits that take longer than this are sent to them.
 SLOW_SECONDS = 3
-ROWS_COMPARED = 120
+ROWS_COMPARED = 250
 # A refit is another model if its probabilities are this many times as far from the model's as from other refits'.
 UNLIKE, LEAST_DISTANCE = 2, 0.02
+# So it is if it gives a class more probability than the model does, on average, by this much and more than chance.
+LEAST_SHIFT, STANDARD_ERRORS = 0.01, 3
 MOST_UNTAUGHT = 0.1
 
 
@@ -145,7 +147,11 @@ class CrossValidation:
         to_model = torch.cat([_distances(one, own)[is_seen] for one, is_seen in refits]).mean()
         pairs = combinations(refits, 2)
         among = torch.cat([_distances(one, other)[first & second] for (one, first), (other, second) in pairs]).mean()
-        if to_model > UNLIKE * among.nan_to_num() + LEAST_DISTANCE / share:
+        shifts = torch.stack([(one - own)[is_seen].mean(0) for one, is_seen in refits])
+        by_rows = torch.cat([(one - own)[is_seen] for one, is_seen in refits]).var(0) / len(own)
+        chance = STANDARD_ERRORS * (by_rows + shifts.var(0)).sqrt()
+        is_shifted = (shifts.mean(0).abs() > LEAST_SHIFT / share + chance).any()
+        if is_shifted or to_model > UNLIKE * among.nan_to_num() + LEAST_DISTANCE / share:
             raise NotApplicable(
                 "a refit is another model, so this one may have had sample weights, an evaluation set or other data"
             )

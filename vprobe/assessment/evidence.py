@@ -62,8 +62,6 @@ class Evidence:
 
     def calibration(self) -> tuple[float, Tensor | None]:
         """The temperature to advise, which is 1 unless another clearly helps; and any offsets to add after it."""
-        if not self.check.passed:
-            return 1.0, None
         if self._favours_a_class(1.0) and self._favours_a_class(self.fitted_temperature):
             [weight], offsets = fitted_weights(self.logits.log_softmax(1)[:, :, None], self._label_probabilities)
             return 1 / max(float(weight), 1e-3), offsets

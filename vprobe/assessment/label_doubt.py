@@ -25,6 +25,7 @@ LEAST_PROBABILITY = 1e-6
 FEWEST_IN_A_CLASS = 5
 # Each class gets so much of a vote beside the neighbours', so that none is ruled out.
 SPARE_VOTE = 0.2
+MOST_VOTERS = 5000
 
 
 class Disputes(NamedTuple):
@@ -34,20 +35,21 @@ class Disputes(NamedTuple):
     preferred: Tensor
 
 
-def disputes_out_of_fold(evidence: Evidence, pool: Pool) -> Disputes:
+def disputes_out_of_fold(train: Examples, evidence: Evidence, pool: Pool) -> Disputes:
     """How far each label is disputed by the refit that never saw it, and by its nearest examples in other groups.
 
-    The `evidence` and the `pool` both hold every example, in one order.
+    The `evidence` has an answer for each example, in their order.
     """
-    votes = []
-    for block in torch.arange(len(pool)).split(BLOCK):
-        distances = torch.cdist(pool.sketches[block], pool.sketches)
-        distances.masked_fill_(pool.groups[block, None] == pool.groups, torch.inf)
-        nearest = pool.labels[distances.topk(min(NEAREST, len(pool)), largest=False).indices]
+    blocks = torch.arange(len(train)).split(BLOCK)
+    sketches, votes = torch.cat([pool.views(train.inputs.take(block), 1)[:, 0] for block in blocks]), []
+    for block in blocks:
+        distances = torch.cdist(sketches[block], sketches[:MOST_VOTERS])
+        distances.masked_fill_(evidence.groups[block, None] == evidence.groups[:MOST_VOTERS], torch.inf)
+        nearest = train.labels[distances.topk(min(NEAREST, len(train)), largest=False).indices]
         votes.append(functional.one_hot(nearest, evidence.logits.shape[1]).sum(1) + SPARE_VOTE)
     refits = (evidence.logits / evidence.fitted_temperature).softmax(1).clamp_min(LEAST_PROBABILITY)
     summed = refits.log() + functional.normalize(torch.cat(votes), p=1).log()
-    return _in_large_classes(pool.labels, -summed.gather(1, pool.labels[:, None])[:, 0], summed.argmax(1))
+    return _in_large_classes(train.labels, -summed.gather(1, train.labels[:, None])[:, 0], summed.argmax(1))
 
 
 def _in_large_classes(labels: Tensor, losses: Tensor, preferred: Tensor) -> Disputes:

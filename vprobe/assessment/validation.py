@@ -18,6 +18,8 @@ from vprobe.standins.pool import FEW_DUPLICATES
 
 # Far more rows are hashed in another way, and so would equal no row of a small set.
 HASHED_AT_ONCE = 100_000
+# Classes are missing by more than chance where a random set would have had so many examples of them.
+MOST_LACKING = 10
 UNKNOWN_GROUPS = Note(
     "validation_groups", "the validation set shows no groups, so each of its examples counts as a new one"
 )
@@ -40,11 +42,17 @@ class Validation:
             causes["are nearly equal to training examples"] = is_near & ~is_equal
         groups = torch.arange(len(keys)) if repeats_by_nature else numbered(keys)
         names, known = (identifier.names_in(each.inputs) if identifier else None for each in (examples, train))
-        if names is not None and known is not None:
-            causes["are of groups that the training set has"] = np.isin(names, known) & (names != "")
+        if identifier and names is not None and known is not None:
+            causes[f"share a group with training examples, by {identifier.title}"] = np.isin(names, known) & (
+                names != ""
+            )
             groups = groups_called(names)
         self._notes = [UNKNOWN_GROUPS] if identifier and names is None and not has_copies else []
         self._examples = self._without(Examples(examples.inputs, examples.labels, groups), causes)
+        is_lacking = ~torch.isin(train.labels, self._examples.labels)
+        if is_lacking.double().mean() * len(self._examples) > MOST_LACKING:
+            text = f"the validation set lacks classes that are {is_lacking.double().mean():.0%} of the training set"
+            self._notes.append(Note("validation_classes", f"{text}, so the results say nothing of those"))
 
     def evidence_on(self, model: Model) -> Evidence:
         """The model's answers."""

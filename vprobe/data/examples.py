@@ -12,7 +12,7 @@ from torch import Tensor
 
 from vprobe.errors import InputError
 from vprobe.files import digest
-from vprobe.inputs.base import Inputs
+from vprobe.inputs.base import Inputs, Preparation
 from vprobe.inputs.keys import mixed
 from vprobe.notes import Note
 from vprobe.runtime.randomness import derive_seed, generator_for
@@ -57,9 +57,9 @@ class Examples:
         groups = None if self.groups is None else self.groups[positions]
         return Examples(self.inputs.take(positions), self.labels[positions], groups)
 
-    def random_order(self, seed: int) -> Tensor:
+    def random_order(self, seed: int, preparation: Preparation | None = None) -> Tensor:
         """The positions in a random order that depends on the seed and the examples, and not on their own order."""
-        exact, unordered = self.inputs.keys
+        exact, unordered = self.inputs.keys_for(preparation or Preparation())
         keys = mixed(unordered + self.labels.numpy().astype(np.uint64))
         if self.groups is not None:
             of_groups = np.zeros(int(self.groups.max()) + 1, np.uint64)

@@ -27,6 +27,7 @@ def as_data(
     features: tuple[str, ...] | None = (),
     has_names: bool = False,
     groups: str | None = None,
+    split: str = "training",
 ) -> Data:
     """The splits that Python objects hold.
 
@@ -36,11 +37,12 @@ def as_data(
         features: The columns to take of a table. By default they are found, and None takes all.
         has_names: Whether labels that are numbers only name their classes, and are not the model's class numbers.
         groups: A column that names groups, and is no input.
+        split: What messages call the first examples.
     """
     if train is None:
         raise UsageError("the training data is None. Measures are taken on it, so give it before any test data.")
     with collected_notes() as notes:
-        first, roles = as_part(train, "training", features, groups)
+        first, roles = as_part(train, split, features, groups)
         parts = [first] if test is None else [first, as_part(test, "test", first[0].columns or features)[0]]
         parts = [(inputs, clean_labels(labels, NAME)) for inputs, labels in parts]
         has_numbers = parts[0][1].dtype.kind == "i" and not has_names

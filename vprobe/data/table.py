@@ -203,7 +203,7 @@ def _labels_in(frame: Frame, name: str) -> Any:
 
 def _inputs_in(frame: Frame, roles: Roles, root: Path) -> Inputs:
     """A table's inputs, which keep it for its other columns. Paths of images start from `root`."""
-    return replace(_of_their_kind(frame, roles, root), table=frame)
+    return replace(_of_their_kind(frame, roles, root), table=frame.with_index())
 
 
 def _of_their_kind(frame: Frame, roles: Roles, root: Path) -> Inputs:

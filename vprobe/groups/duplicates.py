@@ -7,7 +7,7 @@ from torch.nn import functional
 from vprobe.standins.neighbours import BLOCK, NEAREST, firsts_of, numbered
 from vprobe.standins.pool import FEW_DUPLICATES, Pool
 
-STANDARD_ERRORS = 3
+FEWEST_COPIED, NEARLY = 5, 0.75
 # A blend lies on the line between two rows of its class. This is the cosine between its directions to them.
 STRAIGHT = -0.99999
 # Rows of whole numbers or of few columns lie on lines by nature. A blend has so many entries that no other row has.
@@ -20,30 +20,27 @@ NEIGHBOURS = 64
 def duplicates_are_natural(pool: Pool) -> bool:
     """Whether equal examples arose by nature, as when two people give the same answers. New data has those too.
 
-    A join or oversampling gives no duplicate another label, makes more duplicates than chance would, and makes them
-    anywhere, and not where the data is dense.
+    By nature, examples repeat where the data is dense. A join or oversampling also copies those that lie far from all
+    others, gives no copy another label, and makes more copies than chance would.
     """
     equals = numbered(pool.sample.inputs.keys.exact)
-    firsts, with_labels = firsts_of(equals), len(firsts_of(equals + len(pool) * pool.labels))
-    duplicates, disagreements = len(pool) - with_labels, with_labels - len(firsts)
-    if len(firsts) <= NEAREST or disagreements > FEW_DUPLICATES * duplicates:
+    firsts = firsts_of(equals)
+    if len(firsts) <= NEAREST or pool.duplicates_by_chance() > (len(pool) - len(firsts)) / 4:
         return True
-    if pool.duplicates_by_chance() > duplicates / 4:
-        return True
-    distinct = pool.sketches[firsts]
+    distinct, labels, counts = pool.sketches[firsts], pool.labels[firsts], equals.bincount()
     nearest = (torch.cdist(block, distinct).topk(NEAREST + 1, largest=False).values for block in distinct.split(BLOCK))
-    return _are_dense(equals.bincount(), torch.cat([block.mean(1) for block in nearest]), pool.labels[firsts])
+    spacings = torch.cat([block.mean(1) for block in nearest])
+    is_lonely, is_repeated = spacings >= spacings.median(), counts > 1
+    is_mixed = equals.bincount((pool.labels != labels[equals]).double()) > 0
+    if (is_mixed & is_lonely).sum() > FEW_DUPLICATES * (is_repeated & is_lonely).sum():
+        return True
+    return not any(_are_copied(is_repeated[labels == label], is_lonely[labels == label]) for label in labels.unique())
 
 
-def _are_dense(counts: Tensor, spacings: Tensor, labels: Tensor) -> bool:
-    """Whether, within their classes, the examples that stand more often clearly have nearer neighbours."""
-
-    def within_class(values: Tensor) -> Tensor:
-        return values - (labels.bincount(values) / labels.bincount())[labels]
-
-    pair = torch.stack([within_class(counts.double().log()), within_class(spacings.double())])
-    correlation, standard_error = torch.corrcoef(pair)[0, 1], len(counts) ** -0.5
-    return bool(counts.max() > counts.min() and correlation < -STANDARD_ERRORS * standard_error)
+def _are_copied(is_repeated: Tensor, is_lonely: Tensor) -> bool:
+    """Whether many of a class's lonely examples repeat, and nearly as often as all of its examples do."""
+    repeats, usual = is_repeated[is_lonely].double(), float(is_repeated.double().mean())
+    return bool(repeats.sum() >= FEWEST_COPIED and repeats.mean() > max(FEW_DUPLICATES, NEARLY * usual))
 
 
 def smote_rows_in(pool: Pool) -> Tensor:
@@ -57,9 +54,17 @@ def smote_rows_in(pool: Pool) -> Tensor:
     sizes = torch.tensor([len(members) for members in classes])
     is_oversampled = torch.tensor([len(own) for own in found]) > LEAST_SHARE * sizes
     is_smote = torch.zeros(len(labels), dtype=torch.bool)
-    if (~is_oversampled & (sizes >= sizes.max() / 2)).any():
+    is_untouched = ~is_oversampled & (sizes >= sizes.max() / 2)
+    if is_untouched.any() and is_oversampled.any():
         is_smote[torch.cat(found)] = True
+        is_smote |= _have_new_fractions(pool, classes[int(is_untouched.int().argmax())])
     return is_smote & is_oversampled[labels.unique(return_inverse=True)[1]]
+
+
+def _have_new_fractions(pool: Pool, real: Tensor) -> Tensor:
+    """Whether each row has a fraction in a column in which the `real` rows have only whole numbers."""
+    is_fraction = pool.read(torch.arange(len(pool))).values % 1 > 0
+    return is_fraction[:, ~is_fraction[real].any(0)].any(1)
 
 
 def _is_unique(column: Tensor) -> Tensor:

@@ -58,13 +58,14 @@ class Grouping:
 
     @cached_property
     def is_judged(self) -> Tensor:
-        """Whether each example counts in cross-validation. No class counts more copies of one than the others have."""
+        """Whether each example counts in cross-validation. A class that was oversampled counts as it was before."""
         groups, labels = self.train.groups, self.train.labels
         if groups is None or self.identifier is None or not self.identifier.are_copies:
             return torch.ones(len(labels), dtype=torch.bool)
         originals = _paired(groups, labels)
         copies = labels.bincount() / labels[firsts_of(originals)].bincount()
-        return place_in_class(originals) < copies[labels].min().round()
+        _, places, counts = originals.unique(return_inverse=True, return_counts=True)
+        return place_in_class(originals) < (counts[places] * copies[labels].min() / copies[labels]).round().clamp_min(1)
 
 
 def _paired(groups: Tensor, labels: Tensor) -> Tensor:
@@ -81,7 +82,7 @@ def grouping_of(train: Examples, preparation: Preparation, given: Any, unused: l
         column = column_named(given) and train.inputs.table.called(given, "--groups")
         identifier = by_column(column) if column else Identifier("--groups", lambda _: None)
         return _grouped(train, preparation, names, identifier, seed)
-    plain = _in_order(train.take(train.random_order(seed)), preparation)
+    plain = _in_order(train.take(train.random_order(seed, preparation)), preparation)
     if given is not None:
         return plain
     if found := identifier_in(plain.train, plain.sample, unused):
@@ -96,7 +97,7 @@ def _in_order(train: Examples, preparation: Preparation) -> Grouping:
 
 def _grouped(train: Examples, preparation: Preparation, names: Any, identifier: Identifier, seed: int) -> Grouping:
     train = replace(train, groups=groups_called(names))
-    train = train.take(train.random_order(seed))
+    train = train.take(train.random_order(seed, preparation))
     groups = numbered(train.groups)
     turns = place_in_class(groups) // TOGETHER
     order = (turns * len(train) + groups).argsort(stable=True)
@@ -114,7 +115,7 @@ def _with_copies(plain: Grouping) -> Grouping:
     train, sample = plain.train, plain.sample
     if (is_blend := smote_rows_in(sample)).any():
         sample = sample.part((~is_blend).nonzero()[:, 0])
-        text = f"{int(is_blend.sum()):,} rows were blended from others, as SMOTE does. No result is taken from them"
+        text = f"{int(is_blend.sum()):,} rows were blended from others, as SMOTE does. No stand-in is made from them"
         plain = Grouping(sample.sample, sample, notes=(Note("blended_rows", text),), has_blends=True)
         train = plain.train
     if near := near_copies(sample):

@@ -28,6 +28,8 @@ MOST_DOUBTFUL = 0.1
 FEWEST_CHANGES = 3
 # Neighbours that are so many times closer than the next are clear copies if they are likely ones, or most have such.
 GAP = 4
+# Where most inputs have one, a smaller gap counts too, if chance would hardly give it at its rank.
+SMALLEST_GAP = 1.5
 
 
 class _Neighbours(NamedTuple):
@@ -117,10 +119,19 @@ def _surprises(found: _Neighbours, most: int) -> Tensor:
     dimension = math.log(FURTHER) / ((growth + growth.median()) / 2).clamp_min(0.01)
     surprises = dimension[:, None] * (logs[:, most, None] - logs[:, :most]) - math.log(most)
     surprises[changes < FEWEST_CHANGES] = 0
-    is_before_gap = logs[:, : most + 1].diff(dim=1) > math.log(GAP)
-    stands_apart = (is_before_gap.flip(1).cumsum(1).flip(1) > 0) & (changes > 1)
-    is_usual = stands_apart.any(1).sum() > len(logs) / 2 + MARGIN
-    return torch.where(stands_apart & (is_usual | (surprises >= LIKELY)), surprises.clamp_min(CLEAR), surprises)
+    gaps = logs[:, : most + 1].diff(dim=1)
+    is_wide = gaps > math.log(GAP)
+    of_gaps = gaps * dimension[:, None] * torch.arange(1, most + 1) * (gaps > math.log(SMALLEST_GAP))
+    is_unlikely = (of_gaps > LIKELY) & (of_gaps == of_gaps.amax(1, keepdim=True))
+    stands_apart, may_stand_apart = (_before(each) & (changes > 1) for each in (is_wide, is_wide | is_unlikely))
+    is_usual = may_stand_apart.any(1).sum() > len(logs) / 2 + MARGIN
+    is_clear = may_stand_apart if is_usual else stands_apart & (surprises >= LIKELY)
+    return torch.where(is_clear, surprises.clamp_min(CLEAR), surprises)
+
+
+def _before(is_gap: Tensor) -> Tensor:
+    """Whether each neighbour has a gap right after it, or further on."""
+    return is_gap.flip(1).cumsum(1).flip(1) > 0
 
 
 def _are_notable(surprises: Tensor) -> bool:

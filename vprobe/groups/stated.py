@@ -23,6 +23,7 @@ def stated_groups(given: Any, inputs: Inputs) -> np.ndarray:
         if inputs.table is None:
             raise InputError(f"--groups {column}: no such file, and the data is no table. Give a file of the groups.")
         return inputs.table.filled(inputs.table.called(column, "--groups")).str.strip().to_numpy()[inputs.rows.numpy()]
+    _refuse_another_order(given, inputs)
     is_file = isinstance(given, str | os.PathLike)
     origin = given if is_file else "groups"
     with as_input_error(f"{origin}: not a list of groups", REMEDY, *DAMAGE):
@@ -36,6 +37,12 @@ def stated_groups(given: Any, inputs: Inputs) -> np.ndarray:
     if (is_empty := np.isin(texts, ("", "nan", "None", "<NA>"))).any():
         raise InputError(f"{origin}: entry {is_empty.argmax() + 1} is empty. {REMEDY}")
     return texts if len(texts) == len(inputs) else texts[inputs.rows.numpy()]
+
+
+def _refuse_another_order(given: Any, inputs: Inputs) -> None:
+    own = inputs.plain().index if hasattr(given, "iloc") and inputs.columns else None
+    if own is not None and not given.index.equals(own) and set(given.index) == set(own):
+        raise InputError("groups: they are in another order than the rows. Use groups.loc[frame.index].")
 
 
 def _in_file(path: Path, inputs: Inputs) -> np.ndarray:

@@ -145,6 +145,10 @@ class Inputs(ABC):
         """A hash of each input's own content."""
         return Keys.of(self.hashed_columns(), len(self))
 
+    def keys_for(self, preparation: Preparation) -> Keys:
+        """The `keys`, in which the padding of tokens has no part if a model with this preparation ignores it."""
+        return self.keys
+
     def hashed_columns(self) -> Iterable[np.ndarray]:
         """The columns of float64 that `keys` are made from. An input that has no columns gives one hash."""
         return (values for _, values in self.named_columns())
@@ -293,8 +297,7 @@ class Tensors(Inputs):
 
     def named_columns(self) -> Iterator[tuple[str, np.ndarray]]:
         fields = next(self.stored([torch.arange(len(self))])).fields if self._has_columns() else {}
-        parts = [part for part in fields.values() if not any(_is_mask_of(other, part) for other in fields.values())]
-        columns = (column for part in parts for column in part.reshape(len(self), -1).T.contiguous())
+        columns = (column for part in fields.values() for column in part.reshape(len(self), -1).T.contiguous())
         return ((str(place), column.double().numpy()) for place, column in enumerate(columns))
 
     def _has_columns(self) -> bool:
@@ -373,13 +376,6 @@ class Coding(ABC):
         if not made.isfinite().all():
             raise InputError("your generator of stand-ins gave NaN or infinity. Keep its inputs' range.")
         return made
-
-
-def _is_mask_of(tokens: Tensor, mask: Tensor) -> bool:
-    """Whether a tensor only marks where other whole numbers are padded, and so adds nothing to them."""
-    if tokens.shape != mask.shape or tokens.is_floating_point() or not mask.max() == 1 < tokens.max():
-        return False
-    return bool((mask == (tokens != tokens.flatten()[mask.int().argmin()])).all() or mask.all())
 
 
 def loose_name(name: object) -> str:

@@ -13,6 +13,7 @@ from torch import Tensor
 from vprobe.errors import InputError
 from vprobe.inputs.base import CPU, Coding, Inputs, Preparation, Tensors, bytes_of, rounded_like
 from vprobe.inputs.batch import Batch
+from vprobe.inputs.keys import Keys
 
 MASKS = ("attention_mask", "mask")
 PLACES_AT_A_TIME = 2**22
@@ -100,8 +101,9 @@ class Fields(Tensors):
                 running.update(bytes_of(self._field(name, group, width)))
         return running.digest()
 
-    def hashed_columns(self) -> Iterable[Any]:
-        return super().hashed_columns() if self.sentences is None else self.sentences.take(self.rows).hashed_columns()
+    @cached_property
+    def keys(self) -> Keys:
+        return super().keys if self.sentences is None else self.sentences.take(self.rows).keys
 
     def plain(self) -> Any:
         return self.read(torch.arange(len(self))).plain

@@ -64,6 +64,15 @@ class Frame:
         given_index = None if self.given_index is None else self.given_index[rows]
         return replace(self, cells=self.cells[rows], given_index=given_index)
 
+    def with_index(self) -> "Frame":
+        """The table with a column for each named level of the user's index."""
+        index = self.given_index
+        names = (
+            [] if index is None else [name for name in index.names if isinstance(name, str) and name not in self.cells]
+        )
+        levels = {name: index.get_level_values(name).to_numpy() for name in names if index is not None}
+        return replace(self, cells=self.cells.assign(**levels)) if levels else self
+
     def where(self, row: int) -> str:
         """The place of a row, for a message."""
         return f"{self.origin}, row {self.cells.index[row]}"

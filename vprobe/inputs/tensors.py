@@ -12,6 +12,7 @@ from torch import Tensor
 from vprobe.inputs.base import CPU, Coding, Inputs, Preparation, Tensors, bytes_of, rounded_like
 from vprobe.inputs.batch import Batch
 from vprobe.inputs.fields import Fields
+from vprobe.inputs.keys import Keys
 from vprobe.runtime.hardware import most_bytes
 
 
@@ -90,6 +91,9 @@ class Array(Tensors):
         if self._may_be_tokens(preparation):
             return self._as_tokens().coding(preparation)
         return ArrayCoding(self, preparation.has_codes or self.example.is_floating_point())
+
+    def keys_for(self, preparation: Preparation) -> Keys:
+        return self.tensors(preparation).keys
 
     def _may_be_tokens(self, preparation: Preparation) -> bool:
         """Whether a network may read the rows as padded sequences."""

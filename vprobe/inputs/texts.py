@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
 
@@ -14,7 +15,7 @@ from vprobe.errors import InputError
 from vprobe.inputs.base import Coding, Inputs, OwnGenerator, Preparation, Tensors
 from vprobe.inputs.batch import Batch
 from vprobe.inputs.fields import Fields
-from vprobe.inputs.keys import hashes_of
+from vprobe.inputs.keys import Keys, hashes_of
 
 LONGEST_LINE = 200
 END = 0
@@ -53,8 +54,15 @@ class Texts(Inputs):
     def hashed(self) -> bytes:
         return hashlib.sha256("".join(map(json.dumps, self.tuples())).encode()).digest()
 
-    def hashed_columns(self) -> list[Any]:
-        return [hashes_of(json.dumps(sentences).encode() for sentences in self.tuples())]
+    @cached_property
+    def keys(self) -> Keys:
+        """Texts count as equal if they differ only in case, spacing or punctuation."""
+        bare = [[_WORD.findall(text.casefold()) or text for text in row] for row in self.tuples()]
+        exact, as_written = (hashes_of(json.dumps(row).encode() for row in rows) for rows in (bare, self.tuples()))
+        return Keys(exact.astype("uint64"), as_written.astype("uint64"))
+
+    def conformed(self, other: Inputs, name: str) -> Inputs:
+        return super().conformed(_texts_of(other), name)
 
     def plain(self) -> list[str]:
         return [" ".join(sentences) for sentences in self.tuples()]

@@ -1,6 +1,7 @@
 """Ways to fit a model again on other examples: scikit-learn's `clone`, or a function of the user's."""
 
 import io
+import os
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
@@ -38,6 +39,8 @@ def by_cloning(model: Estimator) -> Refit:
     from sklearn.base import clone
 
     chosen, candidates = _chosen_by_search(model.fitted)
+    if not hasattr(chosen, "get_params"):
+        raise NotApplicable("it has no get_params, so it cannot be cloned")
     _refuse_state(chosen.get_params())
 
     def job(examples: Examples, seed: int) -> Callable[[], Any]:
@@ -46,6 +49,8 @@ def by_cloning(model: Estimator) -> Refit:
             name for name, value in fresh.get_params().items() if name.endswith("random_state") and value is None
         ]
         fresh.set_params(**dict.fromkeys(unseeded, seed))
+        for part in (fresh, *fresh.get_params().values()):
+            _make_fit_for_folds(part)
         return partial(_fitted_quietly, fresh, model.cells(examples.inputs), model.labels(examples.labels))
 
     return Refit(job, model.with_fitted, candidates, may_be_sent=True)
@@ -84,14 +89,23 @@ def _refuse_state(settings: dict[str, Any]) -> None:
         is_trained = isinstance(value, nn.Module) or hasattr(value, "get_weights")
         if is_trained or type(value).__name__ == "FrozenEstimator":
             raise NotApplicable(f"its part {name!r} is trained already, and may have seen every example")
-        if name.endswith("callbacks") and value:
-            raise NotApplicable("it has callbacks, which may write files when it is fitted again")
+        names_a_file = isinstance(value, str | os.PathLike) and os.path.isfile(value)
+        if names_a_file or (name.endswith("callbacks") and value):
+            raise NotApplicable(f"fitting it again may overwrite a file, through its setting {name!r}")
+
+
+def _make_fit_for_folds(part: Any) -> None:
+    """Let an encoder take a category that only the held-out fold has, and keep CatBoost from writing its logs."""
+    kind = type(part).__name__
+    if kind == "OneHotEncoder" and part.handle_unknown == "error":
+        part.set_params(handle_unknown="ignore")
+    elif kind == "OrdinalEncoder" and part.handle_unknown == "error":
+        part.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
+    elif kind == "CatBoostClassifier":
+        part.set_params(allow_writing_files=False)
 
 
 def _fitted_quietly(estimator: Any, cells: Any, labels: Any) -> Any:
     with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-        for step in dict(getattr(estimator, "steps", [("only", estimator)])).values():
-            if type(step).__name__ == "CatBoostClassifier":
-                step.set_params(allow_writing_files=False)
         estimator.fit(cells, labels)
     return estimator

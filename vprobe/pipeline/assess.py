@@ -100,7 +100,7 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
         pool = options.grouping_for(loaded).pool
         on_unlabelled, more_notes = Unlabelled(model, inputs, calibrating, pool, options.seed).result()
         notes += more_notes
-    temperature, offsets = (1.0, None) if fault else calibrating.calibration()
+    temperature, offsets = calibrating.calibration() if accuracy else (1.0, None)
     label_doubt, disputed = _label_doubt(calibrating, loaded, options)
     names = data.names_of_outputs(model.classes)
     return Assessment(
@@ -142,8 +142,9 @@ def _label_doubt(evidence: Evidence, loaded: Loaded, options: RunOptions) -> tup
     assert model is not None
     judged = train.quick_sample() if options.quick else train
     pool = options.grouping_for(loaded).pool
-    if evidence.source == CROSS_VALIDATION and len(evidence) == len(pool) == len(train):
-        judged, disputes = pool.sample, disputes_out_of_fold(evidence, pool)
+    if evidence.source == CROSS_VALIDATION and len(evidence) == len(train):
+        judged = options.grouping_for(loaded).train
+        disputes = disputes_out_of_fold(judged, evidence, pool)
     else:
         generator = options.stand_ins_for(loaded).name if evidence.source == STAND_INS else Likeness(pool).choice()
         disputes = disputes_in(judged, model, evidence.fitted_temperature, pool, generator, options.seed)

@@ -11,14 +11,14 @@ from vprobe.assessment.cross_validation import CrossValidation
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.validation import Validation
 from vprobe.data.examples import Examples
-from vprobe.data.labelled import like_training, read_labelled
+from vprobe.data.labelled import as_sentences, like_training, read_labelled
 from vprobe.errors import InputError, NotApplicable, brief, is_machine_fault
 from vprobe.models.estimators import Estimator
 from vprobe.models.refitting import by_cloning, by_function
 from vprobe.notes import Note
 from vprobe.pipeline.opening import ModelRef
 from vprobe.pipeline.options import RunOptions
-from vprobe.pipeline.signs import leaked_columns, signs_on_sample
+from vprobe.pipeline.signs import about_id_columns, signs_on_sample
 from vprobe.plans.loading import Loaded
 from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, VALIDATION
 
@@ -30,13 +30,12 @@ def real_evidence(ref: ModelRef, loaded: Loaded, options: RunOptions) -> tuple[E
     if options.source == VALIDATION:
         validated = _validation_for(loaded, options).evidence_on(loaded.model)
         return validated, [*notes, *options.grouping_for(loaded).notes, *validated.notes]
-    notes += leaked_columns(loaded)
+    notes += about_id_columns(loaded, has_groups=options.groups is not None)
     try:
         evidence = _by_folds(ref, loaded, options)
     except NotApplicable as cause:
-        text = (
-            f"it cannot be cross-validated: {cause}. Give --validation, or in Python a refit= that trains it as it was"
-        )
+        other = "" if ref.refit else ", or in Python a refit= that trains it as it was trained"
+        text = f"it cannot be cross-validated: {cause}. Give --validation{other}"
         if options.source == CROSS_VALIDATION or ref.refit is not None:
             raise InputError(f"{text}.") from cause
         evidence, notes = None, [*notes, Note("no_cross_validation", text)]
@@ -61,7 +60,8 @@ def _validation_for(loaded: Loaded, options: RunOptions) -> Validation:
             found = loaded.plan.left_over(reader)
             split = found.train
         else:
-            found = read_labelled(options.validation, "the validation data", data, loaded.plan.data_dir, reader.groups)
+            found = read_labelled(options.validation, "validation", data, loaded.plan.data_dir, reader.groups)
+            found = as_sentences(found, data, loaded.model and loaded.model.preparation.tokenize)
             split = found.test or found.train
         keeps_relatives = isinstance(options.groups, str) and options.groups == "none"
         examples = like_training(found, split, data)

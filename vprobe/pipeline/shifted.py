@@ -1,5 +1,6 @@
 """Ranked models' estimated accuracies on unlabelled inputs."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -51,7 +52,9 @@ def score_unlabelled(
                 with stage("reading the unlabelled data"):
                     read[key] = read_unlabelled(given, loaded.data, loaded.plan.data_dir)
             found = _score(refs[row], loaded, read[key], first.shift if first else None, options)
-            first, row.on_unlabelled = first or found, replace(found.score, error=row.score.error)
+            # Two models' estimates may each be off by their margin.
+            error = max(row.score.error, math.sqrt(2) * row.accuracy.margin if row.accuracy else 0)
+            first, row.on_unlabelled = first or found, replace(found.score, error=error)
     if first is None:
         return []
     return [*first.notes, *([MOVED_SHARES] if first.shift.moved_shares else [DIFFERS] if first.shift.differs else [])]

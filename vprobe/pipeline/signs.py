@@ -8,7 +8,7 @@ from torch import Tensor
 
 from vprobe.data.examples import QUICK_EXAMPLES
 from vprobe.errors import listed
-from vprobe.groups.identifiers import is_named_as_id
+from vprobe.groups.identifiers import MOST_DISTINCT, is_named_as_id
 from vprobe.measures.outcomes import refuse_squared_error
 from vprobe.notes import CLASS_ORDER, LEAKED_COLUMN, MEASURED_WRONGLY, NEAR_CHANCE, Note
 from vprobe.plans.fit import average_class_accuracy, is_near_chance
@@ -33,19 +33,23 @@ def signs_on_sample(loaded: Loaded) -> list[Note]:
     return signs
 
 
-def leaked_columns(loaded: Loaded) -> Iterator[Note]:
-    """A note for each running number among a model's inputs that gives the label away."""
+def about_id_columns(loaded: Loaded, has_groups: bool) -> Iterator[Note]:
+    """A note for each of a model's inputs that is a running number which gives the label away, or a repeated ID."""
     train, used = loaded.data.train, loaded.used_columns
     for name, values in train.inputs.named_columns() if len(train) >= FEWEST_NUMBERED else ():
-        if (used and name not in used) or (values % 1 != 0).any() or len(np.unique(values)) < len(values):
+        if (used and name not in used) or (values % 1 != 0).any():
             continue
-        is_running = np.ptp(values) < MOST_GAPS * len(values) or is_named_as_id(name)
+        count, is_id = len(np.unique(values)), is_named_as_id(name)
+        is_running = count == len(values) and (is_id or np.ptp(values) < MOST_GAPS * count)
         if is_running and label_agreements(values, train.labels.numpy())[1] > TELLING:
             yield Note(
                 LEAKED_COLUMN,
                 f"column {name!r} seems to be a running number, and it gives the label away in the training data. "
                 "New examples will have other numbers. Fit the model without it, or give --validation",
             )
+        if is_id and not has_groups and 2 < count < MOST_DISTINCT * len(values):
+            text = f"the model takes column {name!r}, so the results are for its known values. For new groups, give"
+            yield Note("known_groups", f"{text} --groups {name}")
 
 
 def answered_sample(loaded: Loaded, count: int) -> tuple[Tensor, Tensor]:

@@ -59,6 +59,6 @@ def stand_ins_named(given: Any, data: Data, plan: Plan, reader: DataReader) -> A
     if is_held_out:
         ready = plan.left_over(reader)
     else:
-        ready = read_labelled(given, "the stand-ins", data, plan.data_dir, reader.groups)
+        ready = read_labelled(given, "stand-in", data, plan.data_dir, reader.groups)
     examples = like_training(ready, ready.train, data)
     return ReadyMade(examples, is_held_out, (REAL_EXAMPLES,) if examples.fingerprint in data.fingerprints else ())

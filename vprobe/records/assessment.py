@@ -33,9 +33,14 @@ class Interval:
     low: float
     high: float
 
+    @property
+    def margin(self) -> float:
+        """Half of the range's width."""
+        return (self.high - self.low) / 2
+
     def cells(self) -> tuple[str, str]:
         """The estimate and the range as text. They have a decimal only where the range is under two points wide."""
-        decimals = int(self.high - self.low < 0.02 or 0.995 <= self.value < 1)
+        decimals = int(self.margin < 0.01 or 0.995 <= self.value < 1)
         steps = 10 ** (2 + decimals)
         low, high = math.floor(round(self.low * steps, 6)) / steps, math.ceil(round(self.high * steps, 6)) / steps
         return f"{self.value:.{decimals}%}", f"{low:.{decimals}%} to {high:.{decimals}%}"

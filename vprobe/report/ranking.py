@@ -296,8 +296,8 @@ def _how_good(best: Ranked) -> str:
             f"It has no estimate, since {best.reason}" if best.reason else "`vprobe assess` estimates its test accuracy"
         )
         return f"It has the best {METRIC_NAMES[best.metric]} on {source}. {why}."
-    leads = "" if best.metric == "accuracy" else f"It leads in {METRIC_NAMES[best.metric]}. "
-    return f"{leads}Its test accuracy is about {best.accuracy}, from {source}."
+    order = "" if best.metric == "accuracy" else f"The order is by {METRIC_NAMES[best.metric]}. "
+    return f"{order}Its test accuracy is about {best.accuracy}, from {source}."
 
 
 def _add_notes(order: Table, ranking: Ranking) -> None:

@@ -99,7 +99,7 @@ def on_one_scale(row: ScoreRow) -> None:
         row.tier = 1
         return
     value = row.score.value + row.accuracy.value - row.metrics["accuracy"]
-    row.score = replace(row.score, value=value, error=max(row.score.error, (row.accuracy.high - row.accuracy.low) / 2))
+    row.score = replace(row.score, value=value, error=max(row.score.error, row.accuracy.margin))
 
 
 def break_tie(leaders: Sequence[ScoreRow], others: Sequence[ScoreRow]) -> None:
