@@ -34,12 +34,13 @@ class Note:
 MISSED_COPIES = Note("missed_copies", "some near-copies may have been missed, and would flatter the model")
 
 
-def why_measured_wrongly(notes: Iterable[Note]) -> str | None:
-    """The reason to withhold a model's estimate, if one of its notes gives one."""
+def why_measured_wrongly(notes: Iterable[Note], is_refitted: bool = False) -> str | None:
+    """Why a model's numbers may not be its real ones. One that a refit has reproduced is run rightly, however weak."""
     codes = {note.code for note in notes}
     if LEAKED_COLUMN in codes:
         return "a column gives the label away"
-    return "the model seems to be run wrongly, or to have learned nothing" if codes & {*MEASURED_WRONGLY} else None
+    is_run_wrongly = codes & {*MEASURED_WRONGLY} and not is_refitted
+    return "the model seems to be run wrongly, or to have learned nothing" if is_run_wrongly else None
 
 
 class Caution(UserWarning):

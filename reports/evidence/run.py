@@ -41,7 +41,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"Any of {', '.join(PARTS)}. By default, all.")
     parser.add_argument("--development", action="store_true", help="Use other data, and write to a temporary folder.")
     parser.add_argument("--sets", nargs="+", metavar="NAME", help="Use only these, and write to a temporary folder.")
-    parser.add_argument("--splits", type=int, default=3, help="The number of seeded splits of each set.")
+    parser.add_argument("--splits", type=int, default=5, help="The number of seeded splits of each set.")
     parser.add_argument("--shared", type=Path, default=Path("../shared"), help="The folder of shared data.")
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():

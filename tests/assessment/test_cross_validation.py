@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -241,3 +242,8 @@ def test_a_quick_assessment_and_one_without_a_limit_of_time():
     model = LogisticRegression().fit(*TEST)
     quick = vprobe.assess(model, TEST, quick=True, time_limit=float("inf"))
     assert "5 of 5 folds, each fitted on 50%" in quick.notes[0].text and np.isfinite(quick.label_doubt).all()
+
+
+def test_a_model_that_only_guesses_gets_the_baseline_as_its_estimate():
+    result = vprobe.assess(DummyClassifier().fit(X, Y == 0), (X, Y == 0))
+    assert result.accuracy.value == result.baseline == 0.75 and "near_chance" in codes_of(result)

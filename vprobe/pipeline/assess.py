@@ -93,7 +93,7 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
     real, notes = real_evidence(ref, loaded, options)
     evidence = real or evidence_on(model, options.stand_ins_for(loaded))
     calibrating = real or calibrating_evidence(model, options.stand_ins_for(loaded), evidence)
-    fault = why_measured_wrongly(notes)
+    fault = why_measured_wrongly(notes, evidence.source == CROSS_VALIDATION)
     accuracy, reason = (None, fault) if fault else _accuracy(evidence, loaded, options)
     on_unlabelled = None
     if inputs is not None and not fault and not evidence.check.obstacle:

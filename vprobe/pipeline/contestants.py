@@ -17,6 +17,7 @@ from vprobe.pipeline.opening import AnswerCache, ModelRef
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.signs import answered_sample
 from vprobe.plans.loading import Loaded
+from vprobe.records.assessment import CROSS_VALIDATION
 from vprobe.records.estimate import METRICS, Answers
 from vprobe.standins.making import StandIns
 from vprobe.standins.scoring import Tally
@@ -43,7 +44,7 @@ def enter(ref: ModelRef, metric: str, options: RunOptions) -> Contestant:
         contestant = on_real_examples(about, evidence) if evidence else _starting(about, options.stand_ins_for(loaded))
         if evidence is None:
             _answer(loaded, contestant, contestant.next_count(metric), options)
-        contestant.reason = why_measured_wrongly(about.notes)
+        contestant.reason = why_measured_wrongly(about.notes, contestant.evidence == CROSS_VALIDATION)
         contestant.accuracy = None if contestant.reason else contestant.accuracy
         _store(contestant, ref, loaded, options)
     contestant.model.name = contestant.model.keys["checkpoint"] = ref.name
