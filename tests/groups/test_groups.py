@@ -18,11 +18,12 @@ from sklearn.pipeline import make_pipeline
 from torch import nn
 
 import vprobe
-from tests.made import blobs, fitted, json_lines
+from tests.made import blobs, fitted, json_lines, save_folders
 from tests.released.test_stand_ins import LABELS, sentences
 from vprobe.data.loading import load_data
 from vprobe.data.objects import as_data
 from vprobe.groups.grouping import grouping_of
+from vprobe.groups.stated import stated_groups
 from vprobe.inputs.base import Preparation
 
 MARKERS = [f"marker{place}" for place in range(12)]
@@ -120,7 +121,11 @@ def test_the_flag_takes_a_column_or_a_file_in_its_usual_forms(assessed):
     TRAIN.patient.to_csv("index.csv")
     np.savetxt("plain.txt", np.arange(800) // 5, "%d")
     np.save("array.npy", np.arange(800) // 5)
-    for file in ("header.csv", "index.csv", "plain.txt", "array.npy"):
+    TRAIN[["patient"]].assign(remark="").to_csv("more.csv", index=False)
+    TRAIN.patient.mask(
+        TRAIN.index % 2 == 0, TRAIN.patient.str.replace("P", "\N{FULLWIDTH LATIN CAPITAL LETTER P}")
+    ).to_csv("wide.csv")
+    for file in ("more.csv", "wide.csv", "header.csv", "index.csv", "plain.txt", "array.npy"):
         assert assessed("without.csv", file) == expected
 
 
@@ -250,3 +255,14 @@ def test_a_validation_set_may_spell_the_column_otherwise_or_lack_it():
     mixed = pd.concat([visits(30, 5, seed=2), TRAIN[:50].assign(**{name: TRAIN[name][:50] + 0.3 for name in MARKERS})])
     assert vprobe.assess(NEAREST, TRAIN, validation=mixed.rename(columns={"patient": "Patient"})).examples == 150
     assert "shows no groups" in str(vprobe.assess(NEAREST, TRAIN, validation=mixed.drop(columns="patient")))
+
+
+def test_a_file_may_list_images_with_their_groups_in_any_order(tmp_path):
+    data = load_data(str(save_folders(tmp_path / "images")))
+    files = [Path(name) for name in data.train.inputs.file_names()]
+    listed = pd.DataFrame({"file": [f"{file.parent.name}/{file.name}" for file in files], "photo": np.arange(60) // 3})
+    listed.sample(frac=1).to_csv(tmp_path / "groups.csv", index=False)
+    assert stated_groups(tmp_path / "groups.csv", data.train.inputs).tolist() == listed.photo.astype(str).tolist()
+    listed[1:].to_csv(tmp_path / "groups.csv", index=False)
+    with pytest.raises(vprobe.InputError, match=f"lacks .*{files[0].name}"):
+        stated_groups(tmp_path / "groups.csv", data.train.inputs)

@@ -1,6 +1,7 @@
 """What may name groups where the user has not: a column of IDs, a value that is one person's own, or file names."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -22,6 +23,8 @@ _OF_A_GROUP = re.compile(
 _OF_A_COPY = re.compile(
     r"(_[a-z]{3,4})?\.rf\..*|[-_. ]+(aug|copy|[hv]?flip|mirror|rot|crop|frame|orig)(mented|ped|ated|inal)?(?![a-z]).*"
 )
+_WHOLE_FLOAT = re.compile(r"(?<=\d)\.0$")
+_MISSING = ("nan", "none", "null", "n/a", "#n/a", "<na>")
 _LAST_NUMBER = re.compile(r"[-_. (]*\d+\)?$")
 # With fewer values, a column may well be a category. With more than this share of the rows, it hardly repeats.
 FEWEST_IDS, MOST_DISTINCT = 20, 0.95
@@ -66,9 +69,16 @@ def by_column(name: str) -> Identifier:
         if not found:
             return None
         cells = inputs.table.cells[name if name in found else found[0]].iloc[inputs.rows.numpy()]
-        return cells.astype(str).str.strip().str.removesuffix(".0").where(cells.notna(), "").to_numpy(str)
+        return tidy_names(cells.astype(str).where(cells.notna(), "").to_numpy(str))
 
     return Identifier(f"column {name!r}", names_in)
+
+
+def tidy_names(names: np.ndarray) -> np.ndarray:
+    """Names of groups in one spelling, whatever their spaces and their form in Unicode. A missing one becomes ""."""
+    distinct, places = np.unique(names.astype(str), return_inverse=True)
+    tidy = (" ".join(unicodedata.normalize("NFKC", name).split()) for name in distinct)
+    return np.array(["" if name.lower() in _MISSING else _WHOLE_FLOAT.sub("", name) for name in tidy])[places]
 
 
 def is_named_as_id(column: str) -> bool:

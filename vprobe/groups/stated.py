@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from vprobe.errors import DAMAGE, InputError, as_input_error, listed
+from vprobe.groups.identifiers import is_named_as_id, tidy_names
 from vprobe.inputs.base import Inputs
 
 REMEDY = "Give one group for each training example, in their order."
@@ -22,7 +23,7 @@ def stated_groups(given: Any, inputs: Inputs) -> np.ndarray:
     if column := column_named(given):
         if inputs.table is None:
             raise InputError(f"--groups {column}: no such file, and the data is no table. Give a file of the groups.")
-        return inputs.table.filled(inputs.table.called(column, "--groups")).str.strip().to_numpy()[inputs.rows.numpy()]
+        return tidy_names(inputs.table.filled(inputs.table.called(column, "--groups")).to_numpy()[inputs.rows.numpy()])
     _refuse_another_order(given, inputs)
     is_file = isinstance(given, str | os.PathLike)
     origin = given if is_file else "groups"
@@ -33,8 +34,8 @@ def stated_groups(given: Any, inputs: Inputs) -> np.ndarray:
     if names.shape not in ((len(inputs),), (inputs.stored_count,)):
         found = " × ".join(map(str, names.shape)) or "no"
         raise InputError(f"{origin}: it has {found} entries for {len(inputs)} training examples. {REMEDY}")
-    texts = np.char.strip(names.astype(str))
-    if (is_empty := np.isin(texts, ("", "nan", "None", "<NA>"))).any():
+    texts = tidy_names(names)
+    if (is_empty := texts == "").any():
         raise InputError(f"{origin}: entry {is_empty.argmax() + 1} is empty. {REMEDY}")
     return texts if len(texts) == len(inputs) else texts[inputs.rows.numpy()]
 
@@ -55,6 +56,8 @@ def _in_file(path: Path, inputs: Inputs) -> np.ndarray:
     cells = table.written([name for name in table.frame if not str(name).startswith("Unnamed: ")])
     if inputs.file_names() and cells.shape[1] == 2:
         return _by_file(dict(cells.to_numpy()), inputs.file_names(), path)
+    if len(named := list(filter(is_named_as_id, map(str, cells)))) == 1 and cells[named[0]].duplicated().any():
+        cells = cells[named]
     if cells.shape[1] != 1:
         raise InputError(f"{path}: it has the columns {listed(cells)}. Keep only the one with the groups.")
     names, header = cells.iloc[:, 0].tolist(), str(cells.columns[0])

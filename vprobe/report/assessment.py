@@ -120,7 +120,7 @@ class Assessment:
         return [f"Accuracy on the unlabelled data: about {found.value:.0%}. {difference}."]
 
     def _about_temperature(self) -> str:
-        off = f"{abs(100 * self.overconfidence):.0f} points too {'sure' if self.overconfidence > 0 else 'unsure'}"
+        off = f"{abs(100 * self.overconfidence):.1f} points too {'sure' if self.overconfidence > 0 else 'unsure'}"
         divide = f"Divide the logits by a temperature of {self.temperature:.2f}"
         if self.offsets is not None:
             offsets = listed(f"{offset:+.2f} for {name}" for name, offset in self.offsets.items())

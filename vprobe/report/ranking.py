@@ -110,7 +110,7 @@ class Ranked:
     def _cells_of_a_race(self, metrics: Sequence[str]) -> dict[str, str]:
         value, interval = self.accuracy.cells() if self.accuracy else ("n/a", "")
         cells = {} if self.unlabelled_accuracy is None else {"unlabelled accuracy": f"{self.unlabelled_accuracy:.0%}"}
-        cells |= {"test accuracy": value, "90% interval": interval}
+        cells |= {"estimated accuracy": value, "90% interval": interval}
         cells |= {
             METRIC_NAMES[name]: f"{getattr(self, ON_STAND_INS[name]):.0%}" for name in metrics if name != "accuracy"
         }
@@ -194,6 +194,10 @@ class Ranking(list[Ranked]):
             order.notes.append("* Well below the best training accuracy, so ranked after those that fit better.")
         if self[0].measure is None and len({entry.stand_ins_seen for entry in self if entry.evidence == STAND_INS}) > 1:
             order.notes.append("Clear losers stop early. Each is as far behind as on the stand-ins that it saw.")
+        if self[0].measure is None and any(entry.accuracy is None and entry.reason is None for entry in self):
+            order.notes.append(
+                "To save time, only the leading models have an estimate. `vprobe assess` gives any other."
+            )
         if len(self) > MOST_ALL_TIED:
             order.notes.append(f"Among so many checkpoints, only ties with the first {LEADERS} are judged.")
         runs = self.runs()
