@@ -44,6 +44,14 @@ class Call:
         rows = [_row(entry, place) for place, entry in enumerate(ranking, 1)]
         return pd.DataFrame(rows).assign(rank_seconds=seconds)
 
+    def seconds_to_assess(self, seed: int) -> float:
+        """The wall time of one call of `vprobe.assess` for each model."""
+        with _fresh_and_quiet():
+            start = time.perf_counter()
+            for model in self.models.values():
+                vprobe.assess(model, self.train, seed=seed, **self.arguments)
+            return time.perf_counter() - start
+
     def assess(self) -> Any:
         """What `vprobe.assess` says of the one model."""
         (model,) = self.models.values()

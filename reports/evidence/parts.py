@@ -23,7 +23,8 @@ def estimators(data: DataSet, seed: int, work: Path) -> pd.DataFrame:
     models = _fitted(train)
     rows = scores.on_test_set(models, train, test)
     rows["folds"], rows["folds_seconds"] = scores.timed_folds(models, train)
-    return rows.merge(calls.in_memory(models, train).rank(seed), on="model")
+    call = calls.in_memory(models, train)
+    return rows.merge(call.rank(seed), on="model").assign(assess_seconds=call.seconds_to_assess(seed))
 
 
 def groups(data: DataSet, seed: int, work: Path) -> pd.DataFrame:

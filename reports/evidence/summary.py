@@ -23,7 +23,10 @@ COVERAGE = (
     "Covered counts the 90% intervals that hold the test accuracy, which has a sampling error of its own. "
     "With noise counts them once each side is widened by that error, in quadrature."
 )
-TIME = "Seconds are the wall time of one call of rank, and of cross_val_score on all of its models."
+TIME = (
+    "Seconds are the wall time of cross_val_score on all models. "
+    "One call of rank, and one of assess for each model, take the given multiple of that."
+)
 FOLDS = "Test examples are of new groups. Grouped is StratifiedGroupKFold, and plain is five shuffled folds."
 SPEAKERS = "With few test groups, as of speakers, the test accuracy is itself only a rough guide to new groups."
 
@@ -82,9 +85,9 @@ def _beside_folds(rows: pd.DataFrame) -> Cells:
         "lost": _lost(rows, -rows.place),
         "folds lost": _lost(rows, rows.folds),
         **_intervals(rows),
-        "seconds": f"{seconds:.1f}",
         "folds' seconds": f"{folds_seconds:.1f}",
-        "ratio": f"{seconds / folds_seconds:.2f}",
+        "rank's time": f"{seconds / folds_seconds:.2f}",
+        "assess's time": f"{each_call.assess_seconds.mean() / folds_seconds:.2f}",
     }
 
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -233,11 +234,11 @@ class Rows(Inputs):
 
     def line(self, position: int) -> str:
         row = int(self.rows[position])
-        cells = ((name, self.frame.column(name, self.tidying).iat[row]) for name in self.features)
+        cells = ((name, self.frame.column(name, self.tidying).iat[row]) for name in self.features[:CELLS_IN_A_LINE])
         parts = (
             f"{name}={cell:.6g}" if isinstance(cell, float | np.floating) else f"{name}={cell}" for name, cell in cells
         )
-        return listed(parts, CELLS_IN_A_LINE)
+        return listed([*parts, *self.features[CELLS_IN_A_LINE:]], CELLS_IN_A_LINE)
 
 
 def _tried(results: Results, rows: Rows) -> Tensor | None:
@@ -260,9 +261,12 @@ class CellCoding(Coding):
         self._columns = {name: like.frame.column(name, like.tidying) for name in like.features}
         self._is_category = {name: not _holds_amounts(column) for name, column in self._columns.items()}
         self.categories = torch.tensor(list(self._is_category.values()))
-        self.key = like.features, like._tidied_columns(), like.exact_hash
-        if texts := [name for name in like.features if like.frame.holds_sentences(name)]:
+        if texts := [name for name in like.features if self._is_category[name] and like.frame.holds_sentences(name)]:
             self.obstacle = f"stand-ins cannot imitate the text in column {texts[0]!r} of a table"
+
+    @cached_property
+    def key(self) -> object:
+        return self._like.features, self._like._tidied_columns(), self._like.exact_hash
 
     def encode(self, inputs: Rows) -> Tensors:
         frame, tidying = inputs.frame, self._like.tidying
@@ -302,5 +306,5 @@ def _holds_amounts(column: pd.Series) -> bool:
     """Whether a column is of numbers that float64 holds exactly, which long IDs and infinities are not."""
     if column.dtype.kind not in "biuf":
         return False
-    largest = column.astype(float).abs().max()
-    return not largest >= (np.inf if column.dtype.kind == "f" else LARGEST_EXACT_INTEGER)
+    sizes = np.abs(column.to_numpy(float, na_value=np.nan))
+    return not (sizes >= (np.inf if column.dtype.kind == "f" else LARGEST_EXACT_INTEGER)).any()
