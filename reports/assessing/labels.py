@@ -24,7 +24,7 @@ NOISE = 0.15
 
 def row_of(data: str, model: Any, train: Any, wrong: Any) -> dict[str, Any]:
     """One model's AUC."""
-    return {"data": data, "auc": roc_auc_score(wrong, vprobe.assess(model, train).label_doubt)}
+    return {"data": data, "auc": roc_auc_score(wrong, vprobe.assess(model, train, evidence="stand-ins").label_doubt)}
 
 
 def networks(work: Path) -> Iterator[dict[str, Any]]:

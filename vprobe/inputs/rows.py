@@ -265,7 +265,7 @@ class CellCoding(Coding):
             self.obstacle = f"stand-ins cannot imitate the text in column {texts[0]!r} of a table"
 
     @cached_property
-    def key(self) -> object:
+    def key(self) -> object:  # type: ignore[override]
         return self._like.features, self._like._tidied_columns(), self._like.exact_hash
 
     def encode(self, inputs: Rows) -> Tensors:
