@@ -46,7 +46,7 @@ def test_a_function_gets_the_users_own_type_and_may_give_one_score(hold, output)
 def test_functions_of_sentences_are_ranked_and_assessed():
     texts, labels = list(reviews().text), list(reviews().label)
     bag = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(texts, labels)
-    ranking = vprobe.rank({"bag": bag, "function": bag.predict_proba}, train=(texts, labels))
+    ranking = vprobe.rank({"bag": bag, "function": bag.predict_proba}, train=(texts, labels), evidence="stand-ins")
     assert ranking[0].score == ranking[1].score == vprobe.assess(bag.predict_proba, (texts, labels)).stand_in_accuracy
 
 
