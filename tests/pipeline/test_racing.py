@@ -57,11 +57,12 @@ def test_those_that_finish_have_the_values_of_measure_and_losers_stop(metric):
 
 
 def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_twice(cli, folder, monkeypatch):
-    passes, alive, most_alive = [], weakref.WeakSet(), []
+    passes, second_passes, alive, most_alive = [], [], weakref.WeakSet(), []
     outputs, begin = TorchModel.outputs, TorchModel.__init__
 
     def counted(model, inputs):
-        passes.append((inputs.stored_count == len(TRAIN[1]), len(inputs)))
+        is_second = inputs.stored_count == 1000
+        (second_passes if is_second else passes).append((inputs.stored_count == len(TRAIN[1]), len(inputs)))
         return outputs(model, inputs)
 
     def begun(model, *arguments):
@@ -80,10 +81,11 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
     assert {size for is_training, size in passes if is_training} == {FIXED_INPUTS, 250, 600} and max(most_alive) == 0
     answered = [max(ESTIMATING, row["stand_ins_seen"]) for row in first]
     on_stand_ins = sum(size for is_training, size in passes if not is_training)
-    assert sum(answered) <= on_stand_ins <= sum(answered) + len(first) * 1000
+    assert on_stand_ins == sum(answered) and len(second_passes) <= len(first)
     passes.clear()
+    second_passes.clear()
     assert json_lines(cli("rank", *sorted(Path(folder).iterdir(), reverse=True), *flags)) == first
-    assert passes == [(True, FIXED_INPUTS)] * len(first)
+    assert passes == [(True, FIXED_INPUTS)] * len(first) and not second_passes
     assert first[0]["stand_in_accuracy"] == vprobe.rank(models(), train=TRAIN)[0].stand_in_accuracy
 
 
