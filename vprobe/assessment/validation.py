@@ -43,9 +43,8 @@ class Validation:
         groups = torch.arange(len(keys)) if repeats_by_nature else numbered(keys)
         names, known = (identifier.names_in(each.inputs) if identifier else None for each in (examples, train))
         if identifier and names is not None and known is not None:
-            causes[f"share a group with training examples, by {identifier.title}"] = np.isin(names, known) & (
-                names != ""
-            )
+            is_of_known_group = np.isin(names, known) & (names != "")
+            causes[f"share a group with training examples, by {identifier.title}"] = is_of_known_group
             groups = groups_called(names)
         self._notes = [UNKNOWN_GROUPS] if identifier and names is None and not has_copies else []
         self._examples = self._without(Examples(examples.inputs, examples.labels, groups), causes)

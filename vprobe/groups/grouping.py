@@ -13,7 +13,7 @@ from vprobe.errors import InputError
 from vprobe.groups.duplicates import duplicates_are_natural, smote_rows_in
 from vprobe.groups.identifiers import Identifier, by_column, identifier_in
 from vprobe.groups.near_copies import near_copies
-from vprobe.groups.stated import column_named, stated_groups
+from vprobe.groups.stated import column_named, says_none, stated_groups
 from vprobe.inputs.base import Preparation
 from vprobe.notes import GROUPS, MISSED_COPIES, Note
 from vprobe.standins.neighbours import firsts_of, numbered
@@ -75,7 +75,7 @@ def _paired(groups: Tensor, labels: Tensor) -> Tensor:
 
 def grouping_of(train: Examples, preparation: Preparation, given: Any, unused: list[str], seed: int) -> Grouping:
     """The groups that are `given` as for --groups. With None they are sought, in the `unused` columns among others."""
-    if given is not None and not (isinstance(given, str) and given == "none"):
+    if given is not None and not says_none(given):
         names = stated_groups(given, train.inputs)
         if len(set(names)) < 2:
             raise InputError("--groups puts all examples in one group. Give two or more, or --groups none.")
@@ -91,8 +91,12 @@ def grouping_of(train: Examples, preparation: Preparation, given: Any, unused: l
 
 
 def _in_order(train: Examples, preparation: Preparation) -> Grouping:
-    sample = train.take(torch.arange(min(len(train), MOST_STAND_INS)))
+    sample = _first_of(train)
     return Grouping(train, pool_of(sample, sample.inputs.coding(preparation)))
+
+
+def _first_of(train: Examples) -> Examples:
+    return train.take(torch.arange(min(len(train), MOST_STAND_INS)))
 
 
 def _grouped(train: Examples, preparation: Preparation, names: Any, identifier: Identifier, seed: int) -> Grouping:
@@ -126,8 +130,7 @@ def _with_copies(plain: Grouping) -> Grouping:
         if len(groups.unique()) > (1 - FEW_DUPLICATES) * len(train) or duplicates_are_natural(sample):
             return plain
         train = replace(train, groups=groups)
-    first = train.take(torch.arange(min(len(train), MOST_STAND_INS)))
-    grouping = replace(plain, train=train, sample=pool_of(first, sample.coding))
+    grouping = replace(plain, train=train, sample=pool_of(_first_of(train), sample.coding))
     return _found(grouping, Identifier(title, lambda _: None, are_copies=True))
 
 

@@ -13,9 +13,14 @@ from vprobe.inputs.base import Inputs
 REMEDY = "Give one group for each training example, in their order."
 
 
+def says_none(given: Any) -> bool:
+    """Whether --groups says that there are no groups."""
+    return isinstance(given, str) and given == "none"
+
+
 def column_named(given: Any) -> str | None:
     """The column that --groups names, unless it is "none", a file or an array."""
-    return given if isinstance(given, str) and given != "none" and not Path(given).is_file() else None
+    return given if isinstance(given, str) and not says_none(given) and not Path(given).is_file() else None
 
 
 def stated_groups(given: Any, inputs: Inputs) -> np.ndarray:

@@ -66,11 +66,9 @@ class Frame:
 
     def with_index(self) -> "Frame":
         """The table with a column for each named level of the user's index."""
-        index = self.given_index
-        names = (
-            [] if index is None else [name for name in index.names if isinstance(name, str) and name not in self.cells]
-        )
-        levels = {name: index.get_level_values(name).to_numpy() for name in names if index is not None}
+        index = pd.Index([]) if self.given_index is None else self.given_index
+        names = [name for name in index.names if isinstance(name, str) and name not in self.cells]
+        levels = {name: index.get_level_values(name).to_numpy() for name in names}
         return replace(self, cells=self.cells.assign(**levels)) if levels else self
 
     def where(self, row: int) -> str:

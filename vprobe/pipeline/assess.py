@@ -128,10 +128,9 @@ def _accuracy(evidence: Evidence, loaded: Loaded, options: RunOptions) -> tuple[
     assert loaded.model is not None
     if evidence.source != STAND_INS:
         return interval_of(evidence), None
+    predictions = evidence.logits[:ESTIMATING].argmax(1)
     try:
-        return estimated_accuracy(
-            loaded.model, options.stand_ins_for(loaded), evidence.logits[:ESTIMATING].argmax(1)
-        ), None
+        return estimated_accuracy(loaded.model, options.stand_ins_for(loaded), predictions), None
     except NotApplicable as reason:
         return None, str(reason)
 
@@ -140,12 +139,12 @@ def _label_doubt(evidence: Evidence, loaded: Loaded, options: RunOptions) -> tup
     """How far each training label is disputed, and the most disputed examples."""
     model, train = loaded.model, loaded.data.train
     assert model is not None
-    judged = train.quick_sample() if options.quick else train
     pool = options.grouping_for(loaded).pool
     if evidence.source == CROSS_VALIDATION and len(evidence) == len(train):
         judged = options.grouping_for(loaded).train
         disputes = disputes_out_of_fold(judged, evidence, pool)
     else:
+        judged = train.quick_sample() if options.quick else train
         generator = options.stand_ins_for(loaded).name if evidence.source == STAND_INS else Likeness(pool).choice()
         disputes = disputes_in(judged, model, evidence.fitted_temperature, pool, generator, options.seed)
     by_row = np.full(train.inputs.stored_count, np.nan)

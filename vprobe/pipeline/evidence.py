@@ -13,6 +13,7 @@ from vprobe.assessment.validation import Validation
 from vprobe.data.examples import Examples
 from vprobe.data.labelled import as_sentences, like_training, read_labelled
 from vprobe.errors import InputError, NotApplicable, brief, is_machine_fault
+from vprobe.groups.stated import says_none
 from vprobe.models.estimators import Estimator
 from vprobe.models.refitting import by_cloning, by_function
 from vprobe.notes import Note
@@ -47,7 +48,9 @@ def real_evidence(ref: ModelRef, loaded: Loaded, options: RunOptions) -> tuple[E
 def _by_folds(ref: ModelRef, loaded: Loaded, options: RunOptions) -> Evidence | None:
     """The evidence of cross-validation, where that is asked for, or may be had."""
     may_be_refitted = ref.refit is not None or isinstance(loaded.model, Estimator)
-    if (options.evidence if ref.refit else options.source) == STAND_INS or not (may_be_refitted or options.source):
+    # The user's refit goes before a kind of stand-ins, and gives way only to --evidence.
+    asked = options.evidence if ref.refit else options.source
+    if asked == STAND_INS or (asked is None and not may_be_refitted):
         return None
     return options.shelf.get("folds", ref.load, partial(_cross_validated, ref, loaded, options), most=None)
 
@@ -63,7 +66,7 @@ def _validation_for(loaded: Loaded, options: RunOptions) -> Validation:
             found = read_labelled(options.validation, "validation", data, loaded.plan.data_dir, reader.groups)
             found = as_sentences(found, data, loaded.model and loaded.model.preparation.tokenize)
             split = found.test or found.train
-        keeps_relatives = isinstance(options.groups, str) and options.groups == "none"
+        keeps_relatives = says_none(options.groups)
         examples = like_training(found, split, data)
         return Validation(examples, data.train, options.grouping_for(loaded), keeps_relatives, options.seed)
 

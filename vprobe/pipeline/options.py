@@ -95,9 +95,8 @@ class RunOptions:
             using = stand_ins_named(self.stand_ins, loaded.data, loaded.plan, self.reader)
             grouping = self.grouping_for(loaded)
             pool, size = grouping.pool, self.most_examples(loaded.data.train)
-            made = StandInFitter(pool.part(torch.arange(size)) if size < len(pool) else pool, self.seed).fit(
-                using, count
-            )
+            pool = pool.part(torch.arange(size)) if size < len(pool) else pool
+            made = StandInFitter(pool, self.seed).fit(using, count)
             return replace(made, notes=(*grouping.notes, *made.notes))
 
         kind = OWN_STAND_INS if is_own(self.stand_ins) else self.stand_ins or "auto"
