@@ -58,4 +58,5 @@ def _prune(folder: Path) -> None:
 @cache
 def _own_code() -> str:
     """A hash of vprobe's source, so that no result outlives the code that made it."""
-    return digest([file.read_text(encoding="utf-8") for file in sorted(Path(__file__).parent.rglob("*.py"))])
+    files = sorted(file for file in Path(__file__).parent.rglob("*") if file.suffix in (".py", ".json"))
+    return digest([file.read_text(encoding="utf-8") for file in files])

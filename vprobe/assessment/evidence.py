@@ -1,6 +1,6 @@
 """One model's answers on labelled examples that it was not fitted on. No model, file or kind of data enters here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -39,6 +39,10 @@ class Evidence:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def first(self, count: int) -> "Evidence":
+        """The first so many answers."""
+        return replace(self, logits=self.logits[:count], labels=self.labels[:count], groups=self.groups[:count])
 
     @cached_property
     def tally(self) -> Tally:

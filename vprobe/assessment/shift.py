@@ -36,11 +36,27 @@ class Shift:
     unknown_share: float = 0.0
 
 
+def sample_of(inputs: Inputs, seed: int) -> Inputs:
+    """As many of the unlabelled inputs as models are run on."""
+    return inputs.take(Examples.of(inputs, [0] * len(inputs)).random_order(seed)[:MOST_ROWS])
+
+
+def about_inputs(inputs: Inputs, pool: Pool) -> list[Note]:
+    """Warnings of too few unlabelled inputs, and of ones that are training examples."""
+    notes = []
+    if len(inputs) < FEW_ROWS:
+        notes.append(Note("few_unlabelled", f"{len(inputs)} unlabelled inputs give only a rough estimate"))
+    if (share := pool.share_of_duplicates(inputs)) > MOST_DUPLICATES:
+        text = f"{share:.0%} of the unlabelled inputs equal training examples, which flatters the estimate"
+        notes.append(Note("unlabelled_copies", text))
+    return notes
+
+
 class Unlabelled:
     """One model on a random sample of the inputs. `calibrating` gives its temperature, and `pool` its training set."""
 
     def __init__(self, model: Model, inputs: Inputs, calibrating: Evidence, pool: Pool, seed: int) -> None:
-        self.inputs = inputs.take(Examples.of(inputs, [0] * len(inputs)).random_order(seed)[:MOST_ROWS])
+        self.inputs = sample_of(inputs, seed)
         self.logits = model.logits(self.inputs)
         self._pool = pool
         self._difference = Difference(pool, self.inputs)
@@ -77,12 +93,7 @@ class Unlabelled:
 
     def notes(self, shift: Shift) -> list[Note]:
         """A warning for each thing that could make the estimate wrong."""
-        notes = []
-        if len(self.inputs) < FEW_ROWS:
-            notes.append(Note("few_unlabelled", f"{len(self.inputs)} unlabelled inputs give only a rough estimate"))
-        if (share := self._pool.share_of_duplicates(self.inputs)) > MOST_DUPLICATES:
-            text = f"{share:.0%} of the unlabelled inputs equal training examples, which flatters the estimate"
-            notes.append(Note("unlabelled_copies", text))
+        notes = about_inputs(self.inputs, self._pool)
         if shift.unknown_share:
             text = (
                 f"about {shift.unknown_share:.0%} of the unlabelled inputs are unlike every training example, and may "

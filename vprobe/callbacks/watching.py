@@ -13,6 +13,7 @@ from vprobe.models.plain import is_sharded, plain_model
 from vprobe.notes import MEASURED_WRONGLY, Note, warn
 from vprobe.pipeline.in_memory import HeldData, measure
 from vprobe.records.estimate import ON_STAND_INS, check_metric
+from vprobe.records.fitted import fitted
 from vprobe.records.record import Record
 from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.randomness import seeded
@@ -68,9 +69,18 @@ class Watcher:
         for note in _notes_of(record, self.metric) if is_first else ():
             warn(note.code, note.text)
         unwanted = [key for metric, key in ON_STAND_INS.items() if metric not in ("accuracy", self.metric)]
+        if self._is_withheld(record):
+            unwanted = list(ON_STAND_INS.values())
+            warn("not_logged", "stand_in_accuracy is not logged, since it would mislead. Monitor a validation set")
         values = {name: value for name, value in record.metrics().items() if name not in unwanted}
         # A loop logs its own training loss, which is another number: a mean along the epoch, with dropout on.
         return {f"vprobe_{name}" if name.startswith("train_") else name: value for name, value in values.items()}
+
+    def _is_withheld(self, record: Record) -> bool:
+        """Whether stand-ins cannot even order one run's epochs. Those that the user asked for by name are logged."""
+        checks = [found.checks["accuracy"] for found in record.measures.values() if found.checks]
+        is_blocked = any(check.obstacle and fitted().on(check.kind).gives == "nothing" for check in checks)
+        return is_blocked and self.options.get("stand_ins") is None
 
     def hold(self, train: Any) -> HeldData:
         """The training set, which is read once a run."""

@@ -19,6 +19,8 @@ from vprobe.inputs.keys import Keys, hashes_of
 
 LONGEST_LINE = 200
 END = 0
+# Chinese or Thai that was cut into words has fewer characters than this between two spaces, on average.
+MOST_PER_PIECE = 5
 # Scripts without spaces count by the character.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u9fff]+")
 
@@ -91,7 +93,7 @@ class WordCoding(Coding):
     may_be_rows = False
 
     def __init__(self, texts: Texts) -> None:
-        spaced = [" " in text.strip() or text.isascii() for text in chain.from_iterable(texts.tuples())]
+        spaced = list(map(_has_spaces, chain.from_iterable(texts.tuples())))
         self._space = " " if 2 * sum(spaced) >= len(spaced) else ""
         self._where = texts.where
         self._numbers = {"": END}
@@ -125,16 +127,17 @@ class WordCoding(Coding):
             examples += made
         return Texts.of_tuples(examples, self._where)
 
-    def words_in(self, inputs: Inputs) -> list[list[str]]:
-        """Each example's words in lower case, without punctuation."""
-        return [_WORD.findall(text.lower()) for text in _texts_of(inputs).plain()]
-
     def _words(self, text: str) -> list[str]:
         return text.split() if self._space else list(text)
 
     def _sentences(self, numbers: list[int], words: list[str]) -> list[str]:
         ends = [-1, *(place for place, number in enumerate(numbers) if number == END)]
         return [self._space.join(words[n] for n in numbers[start + 1 : end]) for start, end in pairwise(ends)]
+
+
+def _has_spaces(text: str) -> bool:
+    """Whether spaces stand between a text's words, and not just between its clauses."""
+    return text.isascii() or (" " in text.strip() and len(_WORD.findall(text)) <= MOST_PER_PIECE * len(text.split()))
 
 
 def _texts_of(inputs: Any) -> Texts:

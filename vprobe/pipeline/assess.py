@@ -7,7 +7,7 @@ import numpy as np
 from vprobe.assessment.accuracy import estimated_accuracy
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.findings import class_results, disputed_examples
-from vprobe.assessment.gathering import ESTIMATING, calibrating_evidence, evidence_on
+from vprobe.assessment.gathering import ESTIMATING, evidence_on
 from vprobe.assessment.intervals import interval_of
 from vprobe.assessment.label_doubt import disputes_in, disputes_out_of_fold
 from vprobe.assessment.shift import Unlabelled
@@ -92,9 +92,9 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
     inputs = None if unlabelled is None else read_unlabelled(unlabelled, data, loaded.plan.data_dir)
     real, notes = real_evidence(ref, loaded, options)
     evidence = real or evidence_on(model, options.stand_ins_for(loaded))
-    calibrating = real or calibrating_evidence(model, options.stand_ins_for(loaded), evidence)
+    calibrating = real or evidence.first(ESTIMATING)
     fault = why_measured_wrongly(notes, evidence.source == CROSS_VALIDATION)
-    accuracy, reason = (None, fault) if fault else _accuracy(evidence, loaded, options)
+    accuracy, reason = (None, fault) if fault else _accuracy(calibrating, loaded, options)
     on_unlabelled = None
     if inputs is not None and not fault and not evidence.check.obstacle:
         pool = options.grouping_for(loaded).pool
@@ -125,12 +125,10 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
 
 def _accuracy(evidence: Evidence, loaded: Loaded, options: RunOptions) -> tuple[Interval | None, str | None]:
     """The estimate, or else the reason why there is none."""
-    assert loaded.model is not None
     if evidence.source != STAND_INS:
         return interval_of(evidence), None
-    predictions = evidence.logits[:ESTIMATING].argmax(1)
     try:
-        return estimated_accuracy(loaded.model, options.stand_ins_for(loaded), predictions), None
+        return estimated_accuracy(options.stand_ins_for(loaded), evidence.tally.hits), None
     except NotApplicable as reason:
         return None, str(reason)
 
@@ -145,8 +143,7 @@ def _label_doubt(evidence: Evidence, loaded: Loaded, options: RunOptions) -> tup
         disputes = disputes_out_of_fold(judged, evidence, pool)
     else:
         judged = train.quick_sample() if options.quick else train
-        generator = options.stand_ins_for(loaded).name if evidence.source == STAND_INS else Likeness(pool).choice()
-        disputes = disputes_in(judged, model, evidence.fitted_temperature, pool, generator, options.seed)
+        disputes = disputes_in(judged, model, evidence.fitted_temperature, pool, Likeness(pool).choice(), options.seed)
     by_row = np.full(train.inputs.stored_count, np.nan)
     by_row[judged.rows.numpy()] = disputes.losses.numpy()
     return by_row[train.rows.numpy()], disputed_examples(judged, disputes, loaded.data.names_of_outputs(model.classes))

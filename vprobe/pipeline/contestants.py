@@ -65,9 +65,9 @@ def estimate_from_stand_ins(ref: ModelRef, contestant: Contestant, options: RunO
     assert loaded.model is not None
     if contestant.checks["accuracy"].passed:
         _answer(loaded, contestant, ESTIMATING, options)
+    stand_ins, predictions = options.stand_ins_for(loaded), torch.tensor(contestant.predictions[:ESTIMATING])
     try:
-        predictions = torch.tensor(contestant.predictions[:ESTIMATING])
-        contestant.accuracy = estimated_accuracy(loaded.model, options.stand_ins_for(loaded), predictions)
+        contestant.accuracy = estimated_accuracy(stand_ins, _tally(predictions, stand_ins, loaded.model.classes).hits)
     except NotApplicable as reason:
         contestant.reason = str(reason)
     _store(contestant, ref, loaded, options)
@@ -102,7 +102,8 @@ def on_real_examples(about: ModelRow, evidence: Evidence) -> Contestant:
 
 
 def _starting(about: ModelRow, stand_ins: StandIns) -> Contestant:
-    return Contestant(about, stand_ins.key, counts_of(stand_ins), _shares(stand_ins.examples.labels), stand_ins.checks)
+    counts = counts_of(stand_ins)[: 1 if stand_ins.checks["accuracy"].obstacle else None]
+    return Contestant(about, stand_ins.key, counts, _shares(stand_ins.examples.labels), stand_ins.checks)
 
 
 def _shares(labels: Tensor) -> list[float]:
@@ -122,9 +123,12 @@ def _answer(loaded: Loaded, contestant: Contestant, count: int, options: RunOpti
 
 def scores_of(predictions: Tensor, stand_ins: StandIns, classes: int) -> dict[str, Score]:
     """The score in each metric, from the predictions for the first stand-ins in their spread order."""
+    return _scores(_tally(predictions, stand_ins, classes), f"{len(predictions)} of {stand_ins.key}")
+
+
+def _tally(predictions: Tensor, stand_ins: StandIns, classes: int) -> Tally:
     some = stand_ins.spread_order()[: len(predictions)]
-    tally = Tally.of(predictions, stand_ins.labels[some], classes, stand_ins.groups[some])
-    return _scores(tally, f"{len(predictions)} of {stand_ins.key}")
+    return Tally.of(predictions, stand_ins.labels[some], classes, stand_ins.groups[some])
 
 
 def _scores(tally: Tally, inputs: str, widening: float = 1.0) -> dict[str, Score]:

@@ -21,11 +21,15 @@ from vprobe.report.plots import save_images
 from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.randomness import generator_for
 from vprobe.standins.fitting import StandInFitter
-from vprobe.standins.making import StandIns
+from vprobe.standins.making import StandIns, generators_in
 from vprobe.standins.sampling import MOST_STAND_INS
 from vprobe.text_table import Table
 
 LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW = 6, 3, 8
+EXPLANATION = (
+    "distinguishability: how often a fresh probe tells a stand-in from a real input. 0.5 is guessing.",
+    "traceability: how often a stand-in's nearest training example is its source.",
+)
 
 
 @dataclass(repr=False)
@@ -46,7 +50,6 @@ class Preview:
     check: Check
     checks: dict[str, Check]
     trials: dict[str, dict[str, float]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
 
     @property
     def has_images(self) -> bool:
@@ -56,15 +59,18 @@ class Preview:
     def tables(self) -> list[Table]:
         """How the generators did, and unless the inputs are images, a few of them."""
         tried = [
-            [name, *(f"{score:.2f}" for score in trial.values()), "chosen" if name == self.made.generator else ""]
+            [
+                name,
+                *(f"{score:.2f}" for score in trial.values()),
+                "chosen" * (name in generators_in(str(self.made.generator))),
+            ]
             for name, trial in self.trials.items()
         ]
         header = ["generator", "distinguishability", "traceability", ""]
-        tables = [Table("", header, tried, self.notes)] if tried else []
+        tables = [Table("", header, tried, list(EXPLANATION))] if tried else []
         checked = [
             [name, f"{check.tau or 0:z.2f}", f"{100 * (check.accuracy_error or 0):.1f}", "chosen" * (name == self.name)]
             for name, check in self.checks.items()
-            if check.pilots
         ]
         tables.append(Table("", ["recipe", "τ on pilots", "points off", ""], checked, [str(self.check)]))
         return tables if self.has_images else [*tables, Table("", ["class", "", "input"], self._lines())]
@@ -130,12 +136,10 @@ def stand_ins(train: Any, using: Any = None, seed: int = 0, *, flags: Flags | No
     grouping = grouping_of(data.train, Preparation(Preprocess(size=LARGEST_STAND_IN_SIDE)), None, unused, seed)
     fitter = StandInFitter(grouping.pool, seed)
     made = fitter.fit(stand_ins_named(using, data, plan, reader), MOST_STAND_INS)
-    checks = {recipe: by_metric["accuracy"] for recipe, by_metric in fitter.checked.items()}
-    preview = Preview(made.name, made, data.class_names, made.checks["accuracy"], checks)
+    preview = Preview(made.name, made, data.class_names, made.checks["accuracy"], fitter.tried)
     if not is_own(using):
         likeness = fitter.likeness
         for name in fitter.pool.generators:
             preview.trials[name] = {"distinguishability": likeness.distinguishability(name)}
             preview.trials[name]["traceability"] = likeness.traceability(name)
-        preview.notes = likeness.explanation()
     return preview

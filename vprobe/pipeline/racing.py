@@ -10,8 +10,10 @@ from vprobe.pipeline.contestants import answer_stand_ins, answer_training_sample
 from vprobe.pipeline.opening import ModelRef
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.shifted import score_unlabelled
+from vprobe.pipeline.voting import score_by_vote
 from vprobe.plans.resolving import OnError
 from vprobe.records.assessment import STAND_INS
+from vprobe.records.fitted import fitted
 from vprobe.report import cautions
 from vprobe.report.ordering import metrics_shown, ranking_of
 from vprobe.report.ranking import Ranking
@@ -22,6 +24,7 @@ from vprobe.stats.ranking import ScoreRow, best_first, break_tie, on_one_scale, 
 
 # An estimate from stand-ins takes more passes than a clear loser is worth, so only so many models get one.
 MOST_ESTIMATED = 10
+UNLABELLED_UNUSED = Note("unlabelled_unused", "the unlabelled inputs cannot order these models, and were not used")
 
 
 @plain_torch()
@@ -73,9 +76,12 @@ class Standings:
 
     def add_unlabelled(self, unlabelled: Any) -> list[Note]:
         """Score each model on unlabelled inputs, and return the warnings about those."""
-        notes = score_unlabelled(
-            {row: self.ref_of(row) for row in self.table}, unlabelled, self._options, self._on_error
-        )
+        refs = {row: self.ref_of(row) for row in self.table}
+        if blocked := next((row.check for row in refs if row.check and row.check.obstacle), None):
+            finding = fitted().on(blocked.kind)
+            is_vote = finding.fewest_voters and len(refs) > 2
+            return score_by_vote(refs, unlabelled, finding, self._options) if is_vote else [UNLABELLED_UNUSED]
+        notes = score_unlabelled(refs, unlabelled, self._options, self._on_error)
         self.table = {row: contestant for row, contestant in self.table.items() if row.on_unlabelled}
         return notes
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from vprobe.assessment.gathering import calibrating_evidence
+from vprobe.assessment.gathering import ESTIMATING, evidence_on
 from vprobe.assessment.shift import Shift, Unlabelled
 from vprobe.data.unlabelled import read_unlabelled
 from vprobe.errors import blaming
@@ -66,8 +66,8 @@ def _score(ref: ModelRef, loaded: Loaded, inputs: Inputs, shift: Shift | None, o
     if stored := _SCORES.get(ref, loaded, options, *about):
         return stored
     assert loaded.model is not None
-    evidence = real_evidence(ref, loaded, options)[0] or calibrating_evidence(
-        loaded.model, options.stand_ins_for(loaded)
+    evidence = real_evidence(ref, loaded, options)[0] or evidence_on(
+        loaded.model, options.stand_ins_for(loaded), ESTIMATING
     )
     unlabelled = Unlabelled(loaded.model, inputs, evidence, options.grouping_for(loaded).pool, options.seed)
     shift = shift or unlabelled.shift()

@@ -27,7 +27,7 @@ def is_own(given: Any) -> bool:
 def check_stand_ins(given: Any) -> None:
     """Refuse, before any work, a name that is neither a recipe, nor a path, nor code."""
     if isinstance(given, str) and given not in (*NAMES, HELD_OUT) and ".py:" not in given and not Path(given).exists():
-        known = [*NAMES, HELD_OUT]
+        known = [*(name for name in NAMES if "," not in name), HELD_OUT]
         raise UsageError(f"{unknown('kind of stand-ins', given, known)} A path or FILE.py:CALLABLE works too.")
 
 

@@ -9,6 +9,7 @@ Source = Literal["validation", "cross-validation", "stand-ins"]
 VALIDATION: Final = "validation"
 CROSS_VALIDATION: Final = "cross-validation"
 STAND_INS: Final = "stand-ins"
+VOTE: Final = "vote"
 # The seconds that cross-validation may take for each model, by default.
 TIME_LIMIT = 300.0
 

@@ -2,12 +2,22 @@
 
 from dataclasses import dataclass
 
+from vprobe.records.fitted import fitted
+
+
+@dataclass(frozen=True)
+class Pilots:
+    """Each pilot's accuracy on real examples that it never saw, and on stand-ins of those that it learned."""
+
+    real: list[float]
+    on_stand_ins: list[float]
+
 
 @dataclass(frozen=True, repr=False)
 class Check:
     """How well one kind of stand-ins predicted the real scores of pilot models, in one metric.
 
-    Pilots are small models that vprobe trains on half of the training set, so that the other half can judge them.
+    Pilots are small models that vprobe cross-validates on the training set, so that their real scores are known.
 
     Attributes:
         passed: Whether the stand-ins can be trusted to order models.
@@ -23,6 +33,8 @@ class Check:
         confidence_error: How far a typical pilot's confidence is from its real accuracy, at the stand-ins' temperature.
         group_cost: With groups, how much less accurate the pilots are on new groups than on known ones.
         obstacle: Why no stand-ins can speak for this data, if that is so.
+        kind: The kind of data, where the benchmark's finding for it is the obstacle.
+        voters: Where the models' vote on unlabelled inputs took the stand-ins' place, the number of those models.
     """
 
     passed: bool
@@ -37,11 +49,13 @@ class Check:
     confidence_error: float | None = None
     group_cost: float = 0.0
     obstacle: str | None = None
+    kind: str | None = None
+    voters: int = 0
 
     @property
     def is_of_real_examples(self) -> bool:
         """Whether real examples that the model was not fitted on took the stand-ins' place."""
-        return self.passed and not self.pilots
+        return self.passed and not self.pilots and not self.voters
 
     @property
     def known_error(self) -> float:
@@ -52,9 +66,16 @@ class Check:
         advice = f"hold out about {self.hold_out:,} examples, train again, and give them with --validation"
         if self.hold_out > self.examples / 2 and self.examples < 2000:
             advice = "give labelled new examples with --validation, or cross-validate with refit= in Python"
+        if fewest := fitted().on(self.kind).fewest_voters:
+            advice += f". Without labels, `rank --unlabelled` chooses among {fewest} models or more"
         advice = f"vprobe cannot tell how good a model is, or which is best: {advice}"
         if self.is_of_real_examples:
-            return f"The scores are on {self.examples:,} real held-out examples, and need no self-check."
+            return f"The scores are on {self.examples:,} real held-out examples, and have passed without a self-check."
+        if self.voters:
+            return (
+                f"The order is by agreement with the vote of all {self.voters} models. That gives no accuracy, and "
+                "cannot credit a model that is alone in being right. For either, give --validation."
+            )
         if self.obstacle:
             return f"Self-check FAILED: {self.obstacle}. So {advice}."
         if self.accuracy_error is None or self.bias is None:

@@ -43,7 +43,8 @@ def ranking_of(
     fits = np.nan_to_num(numbers_of(models, "train_accuracy"))
     fits_well = (fits >= fits.max() - NEAR_THE_BEST_FIT).tolist()
     for entry, row, tied, name in zip(ranking, rows, ties(rows, metrics[0]), by_settings(models), strict=True):
-        entry.behind = rows[0].deciding.value - row.deciding.value if row.metrics and not row.tier else None
+        is_placed = row.metrics and row.has_order and not row.tier
+        entry.behind = rows[0].deciding.value - row.deciding.value if is_placed else None
         entry.tied_with = [position + 1 for position in tied]
         entry.fits = row.tier == 0 and fits_well[entry.rank - 1]
         is_hash = "run" in row.model.keys and row.model.keys["run"] in row.model.name

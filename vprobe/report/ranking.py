@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from vprobe.errors import InputError, listed
 from vprobe.files import check_suffix, write_atomically
 from vprobe.notes import MEASURED_WRONGLY, Note, warn, why_measured_wrongly
-from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, VALIDATION, Interval, Source, evidence_in_words
+from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, VALIDATION, VOTE, Interval, Source, evidence_in_words
 from vprobe.records.check import Check
 from vprobe.records.estimate import METRIC_NAMES, ON_STAND_INS, Estimate
 from vprobe.report.markup import csv_text
@@ -33,7 +33,8 @@ class Ranked:
         rank: Its place, from 1.
         checkpoint: Its file, or its key in the dict of models.
         name: Its `checkpoint`, or for a zoo's run, the settings that set it apart.
-        evidence: What it was judged on: "validation", "cross-validation" or "stand-ins".
+        evidence: What it was judged on: "validation", "cross-validation" or "stand-ins". For models of text with
+            unlabelled inputs, it is their "vote".
         accuracy: Its estimated test accuracy, as `assess` gives it. On stand-ins only the first ten models have one,
             and records have none.
         reason: Why `accuracy` is withheld.
@@ -63,7 +64,7 @@ class Ranked:
     rank: int
     checkpoint: str
     name: str = ""
-    evidence: Source | None = None
+    evidence: Source | Literal["vote"] | None = None
     accuracy: Interval | None = None
     reason: str | None = None
     baseline: float | None = None
@@ -108,11 +109,14 @@ class Ranked:
         return cells | {self.measure: " ".join(Estimate(self.value, self.stderr).cells())}
 
     def _cells_of_a_race(self, metrics: Sequence[str]) -> dict[str, str]:
+        is_known = self.evidence != VOTE and not (self.self_check and self.self_check.obstacle)
         value, interval = self.accuracy.cells() if self.accuracy else ("n/a", "")
         cells = {} if self.unlabelled_accuracy is None else {"unlabelled accuracy": f"{self.unlabelled_accuracy:.0%}"}
         cells |= {"estimated accuracy": value, "90% interval": interval}
         cells |= {
-            METRIC_NAMES[name]: f"{getattr(self, ON_STAND_INS[name]):.0%}" for name in metrics if name != "accuracy"
+            METRIC_NAMES[name]: f"{getattr(self, ON_STAND_INS[name]):.0%}" if is_known else "n/a"
+            for name in metrics
+            if name != "accuracy"
         }
         behind = "" if self.behind is None else f"{100 * self.behind:z.1f}"
         return cells | {"points behind": behind, "evidence": f"{self.evidence} ({self.stand_ins_seen:,})"}
@@ -136,7 +140,7 @@ class Ranking(list[Ranked]):
     metrics: tuple[str, ...] = ("accuracy",)
     left_over = 0
     doubt: str | None = None
-    tie_broken_by: Source | None = None
+    tie_broken_by: str | None = None
     cautions: Sequence[str] = ()
 
     @property
@@ -188,7 +192,8 @@ class Ranking(list[Ranked]):
     def tables(self) -> list[Table]:
         """The table of the order, and then one for each leading run along its epochs."""
         rows = [[str(each.rank), each.name, *each.cells(self.metrics).values(), _tied_ranks(each)] for each in self]
-        order = Table("The best first", ["rank", "checkpoint", *self[0].cells(self.metrics), "cannot tell apart"], rows)
+        title = "In no order" if self.check and self.check.obstacle else "The best first"
+        order = Table(title, ["rank", "checkpoint", *self[0].cells(self.metrics), "cannot tell apart"], rows)
         _add_notes(order, self)
         if any(not entry.fits and entry.stand_in_accuracy is None for entry in self):
             order.notes.append("* Well below the best training accuracy, so ranked after those that fit better.")
@@ -215,7 +220,8 @@ class Ranking(list[Ranked]):
         if self.check is None:
             return "these values have no self-check"
         if not self.check.passed:
-            return self.check.obstacle or "the self-check failed"
+            too_few = f"{self.check.voters} models are too few for a vote that can be trusted"
+            return self.check.obstacle or (too_few if self.check.voters else "the self-check failed")
         return self.doubt or why_measured_wrongly(self[0].notes)
 
     def verdict(self) -> str:
@@ -241,7 +247,7 @@ class Ranking(list[Ranked]):
         lines = [] if self[0].baseline is None else [f"Always guessing the largest class gets {self[0].baseline:.0%}."]
         if self.check is None:
             lines.append("Ties count sampling error only. The error as a predictor is larger: see docs/trust.md.")
-        if VALIDATION in sources:
+        if VALIDATION in sources or VOTE in sources:
             lines.append(str(self.check))
         if CROSS_VALIDATION in sources:
             lines.append("Cross-validation fits a model again on parts of the training set, and tests it on the rest.")
@@ -294,6 +300,8 @@ def _how_good(best: Ranked) -> str:
     """A sentence on the first model's accuracy, and on what that rests."""
     if best.unlabelled_accuracy is not None:
         return f"Its estimated accuracy on the unlabelled data is {best.unlabelled_accuracy:.0%}."
+    if best.evidence == VOTE:
+        return f"It agrees best with all the models together, on {best.stand_ins_seen:,} unlabelled inputs."
     source = evidence_in_words(best.evidence or STAND_INS, best.stand_ins_seen or 0)
     if best.accuracy is None:
         why = (

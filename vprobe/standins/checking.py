@@ -1,152 +1,156 @@
-"""The self-check: how well stand-ins order pilot models whose accuracy on real examples is known."""
+"""The self-check: how well stand-ins score pilot models whose accuracy on real examples is known."""
 
-import math
-import statistics
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
-from vprobe.data.examples import Examples, place_in_class
-from vprobe.records.check import Check
+from vprobe.data.examples import place_in_class
+from vprobe.errors import NotApplicable
+from vprobe.inputs.base import Inputs
+from vprobe.records.check import Check, Pilots
 from vprobe.records.estimate import METRICS
 from vprobe.runtime.hardware import one_thread
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import generator_for, seeded
 from vprobe.standins.calibration import confidence, matching_temperature
-from vprobe.standins.learners import Learner, pilots
+from vprobe.standins.judging import Truth, best_recipe, scores_of
+from vprobe.standins.learners import Learner
 from vprobe.standins.making import StandIns
 from vprobe.standins.pool import Pool
 from vprobe.standins.scoring import Tally
 
-FEWEST_EXAMPLES, MOST_CHECKED, MOST_CLASSES, STAND_INS = 150, 4000, 100, 2000
-# Pilots whose real difference is under this many standard errors have no known order.
-CLEAR_DIFFERENCE = 1.5
-FEWEST_PAIRS = 10
-LEAST_TAU, MOST_ERROR, MOST_ERROR_AMONG_EQUALS = 0.6, 0.2, 0.03
-# The advice on holding out examples is to tell apart models that differ by this much.
-RESOLUTION = 0.02
+FEWEST_EXAMPLES, MOST_CLASSES = 150, 100
+# The examples form so many folds. Of a large sample, fewer folds hold out enough.
+FOLDS, FOLDS_OF_MANY, MANY = 5, 3, 1500
 # An interval cannot hold a larger loss on new groups than this, since each model loses another share of it.
 MOST_GROUP_COST = 0.05
 
 
-@dataclass
-class _Half:
-    """Pilots that were trained on a pool's examples, and how they do on the other half.
+@dataclass(frozen=True)
+class Verdict:
+    """The chosen recipe, with its check in each metric and its pilots' accuracies. `tried` has each recipe's check."""
 
-    `group_costs` is how much better each does on unseen examples of the groups that it knows.
-    """
+    recipe: str
+    checks: dict[str, Check]
+    pilots: Pilots | None = None
+    tried: dict[str, Check] = field(default_factory=dict)
 
-    pool: Pool
-    pilots: list[Learner]
-    truth: list[Tally]
-    real_logits: list[Tensor]
-    group_costs: Tensor
+
+@dataclass(frozen=True)
+class _Fold:
+    """Pilots by family, with masks of the examples that they learned, that judge them, and that are of known groups."""
+
+    pilots: list[list[Learner]]
+    is_seen: Tensor
+    is_held_out: Tensor
+    is_relative: Tensor
+
+    def logits(self, features: list[Tensor]) -> Tensor:
+        """The logits as (pilots, inputs, classes), from the features that each family sees."""
+        answers = [pilot(x) for family, x in zip(self.pilots, features, strict=True) for pilot in family]
+        return torch.stack(answers).clamp_min(1e-15).log()
 
 
 class SelfCheck:
-    """Pilots are trained on each half of a sample. The other half is their truth. A group stays in one half."""
+    """Pilots that are cross-validated on `pool`, a sample of the largest classes. A group stays in one fold."""
 
-    def __init__(self, pool: Pool, seed: int) -> None:
-        labels, groups = pool.labels, pool.groups
-        largest = labels.bincount().argsort(descending=True, stable=True)[:MOST_CLASSES]
-        chosen = torch.isin(labels, largest).nonzero()[:MOST_CHECKED, 0]
-        sides = torch.randperm(int(groups.max()) + 1, generator=generator_for("halves", seed))[groups[chosen]] % 2
-        self.examples = len(groups[chosen].unique())
-        self._has_groups = pool.sample.groups is not None
-        self._classes = labels[chosen].unique()
-        first, second = chosen[sides == 0], chosen[sides == 1]
-        pairs = [(first, second), (second, first)] if self.examples >= FEWEST_EXAMPLES else []
-        with seeded("pilots", seed), one_thread():
-            self._halves = [self._half(pool, *pair) for pair in track(pairs, "training pilots", len(pairs))]
+    def __init__(self, whole: Pool, seed: int) -> None:
+        largest = whole.labels.bincount().argsort(descending=True, stable=True)[:MOST_CLASSES]
+        chosen = torch.isin(whole.labels, largest).nonzero()[: whole.most_checked, 0]
+        self.pool = whole if len(chosen) == len(whole) else whole.part(chosen)
+        self._classes = self.pool.labels.unique()
+        self._examples = len(self.pool.groups.unique())
+        self._seed = seed
 
-    def of(self, make: Callable[[Pool], StandIns]) -> dict[str, Check]:
-        """For each metric, the check of the stand-ins that `make` gives for a half."""
-        if not self._halves:
-            obstacle = f"stand-ins cannot imitate a new group, and {self.examples} groups are too few to tell the cost"
-            check = Check(False, examples=self.examples, obstacle=obstacle if self._has_groups else None)
-            return dict.fromkeys(METRICS, check)
-        estimated = []
-        confidence_errors: list[float] = []
-        for half in self._halves:
-            made = make(half.pool)
+    def why_impossible(self) -> Check | None:
+        """A failed check, where the distinct examples are too few for one, or the pilots cannot be had."""
+        if self._examples < FEWEST_EXAMPLES:
+            obstacle = f"stand-ins cannot imitate a new group, and {self._examples} groups are too few to tell the cost"
+            return Check(False, examples=self._examples, obstacle=None if self.pool.sample.groups is None else obstacle)
+        try:
+            self._families = self.pool.pilot_families()
+        except NotApplicable as reason:
+            return Check(False, examples=self._examples, obstacle=str(reason))
+        return None
+
+    def verdict(self, make: Callable[[Pool, str], StandIns], recipes: Sequence[str]) -> Verdict:
+        """Choose among recipes. The check judges each fold by what the others choose, so that luck cannot pass it."""
+        self._train()
+        parts = dict.fromkeys(part for recipe in recipes for part in recipe.split(","))
+        scores = {part: self._scores(make(self.pool, part)) for part in track(parts, "trying stand-ins", len(parts))}
+        folds = list(range(len(self._folds)))
+        unflattered = []
+        for fold in folds:
+            others = [other for other in folds if other != fold]
+            choice = best_recipe(recipes, {part: scores[part][others].mean(0) for part in scores}, self._truth(others))
+            unflattered.append(scores_of(choice, scores)[fold])
+        truth, means = self._truth(folds), {part: scores[part].mean(0) for part in scores}
+        recipe = best_recipe(recipes, means, truth)
+        checks = {metric: self._completed(truth.check(torch.stack(unflattered).mean(0), metric)) for metric in METRICS}
+        tried = {each: truth.check(scores_of(each, means), "accuracy") for each in (*parts, recipe)}
+        return Verdict(recipe, checks, truth.pilots(scores_of(recipe, means)), tried)
+
+    def _train(self) -> None:
+        groups = self.pool.groups.unique(return_inverse=True)[1]
+        folds = torch.randperm(self._examples, generator=generator_for("folds", self._seed))[groups] % FOLDS
+        count = FOLDS if self._examples < MANY else FOLDS_OF_MANY
+        features = self._features(self.pool.sample.inputs)
+        with seeded("pilots", self._seed), one_thread():
+            self._folds = [
+                self._fold(features, folds == fold) for fold in track(range(count), "training pilots", count)
+            ]
+            self._real_logits = [fold.logits(features) for fold in self._folds]
+
+    def _fold(self, features: list[Tensor], is_held_out: Tensor) -> _Fold:
+        is_relative = (place_in_class(self.pool.groups) % 4 == 1) & ~is_held_out & (self.pool.sample.groups is not None)
+        is_seen = ~is_held_out & ~is_relative
+        labels = torch.searchsorted(self._classes, self.pool.labels[is_seen])
+        families = zip(self._families, features, strict=True)
+        pilots = [list(family.train(x[is_seen], labels, len(self._classes))) for family, x in families]
+        return _Fold(pilots, is_seen, is_held_out, is_relative)
+
+    def _features(self, inputs: Inputs) -> list[Tensor]:
+        return [family.features(inputs) for family in self._families]
+
+    def _truth(self, folds: list[int]) -> Truth:
+        """How each pilot does on the examples that these folds hold out."""
+        rows = torch.cat([self._folds[fold].is_held_out.nonzero()[:, 0] for fold in folds])
+        logits = torch.cat([self._real_logits[fold][:, self._folds[fold].is_held_out] for fold in folds], 1)
+        return Truth([self._tally(own, self.pool.labels[rows], self.pool.groups[rows]) for own in logits])
+
+    def _tally(self, logits: Tensor, labels: Tensor, groups: Tensor | None = None) -> Tally:
+        classes = max(int(self._classes.max()) + 1, labels.shape[1] if labels.ndim == 2 else int(labels.max()) + 1)
+        return Tally.of(self._classes[logits.argmax(1)], labels, classes, groups)
+
+    def _scores(self, made: StandIns) -> Tensor:
+        """The pilots' scores on these stand-ins, as (folds, pilots, the columns that `Truth` judges)."""
+        features, scores = self._features(made.examples.inputs), []
+        for fold, real_logits in zip(self._folds, self._real_logits, strict=True):
+            sources = made.places.repeat(made.copies)
+            # A ready-made set has no sources among the examples.
+            known, new = (fold.is_seen[sources], ~fold.is_seen[sources]) if made.generator else (slice(None),) * 2
             with one_thread():
-                logits = _logits(half.pilots, half.pool, made.examples)
-                estimated.append(self._tallies(logits, made.examples, made.labels))
-                confidence_errors += _confidence_errors(half, logits, estimated[-1])
-        confidence_error = statistics.median(confidence_errors)
-        checks = {metric: self._with_group_cost(self._judged(metric, estimated)) for metric in METRICS}
-        return {metric: replace(check, confidence_error=confidence_error) for metric, check in checks.items()}
+                for logits, real in zip(fold.logits(features), real_logits, strict=True):
+                    tally = self._tally(logits[known], made.labels[known])
+                    without_memory = float(self._tally(logits[new], made.labels[new]).hits.mean())
+                    sureness = confidence(real[fold.is_held_out], matching_temperature(logits[known], tally.hits))
+                    scores.append([*(tally.metrics()[metric] for metric in METRICS), without_memory, sureness])
+        return torch.tensor(scores).unflatten(0, (len(self._folds), -1))
 
-    def _with_group_cost(self, check: Check) -> Check:
-        """The check with what new groups cost the pilots that lose most by them."""
-        cost = float(torch.stack([half.group_costs for half in self._halves]).mean(0).quantile(0.9).clamp_min(0))
+    def _completed(self, check: Check) -> Check:
+        """The check with its sizes, and with what new groups cost the pilots that lose most by them."""
+        costs = [
+            self._accuracies(logits, fold.is_relative) - self._accuracies(logits, fold.is_held_out)
+            for fold, logits in zip(self._folds, self._real_logits, strict=True)
+        ]
+        cost = float(torch.stack(costs).nanmean(0).nan_to_num().quantile(0.9).clamp_min(0))
+        check = replace(check, pilots=check.pilots * len(self._folds), examples=self._examples, group_cost=cost)
         if cost <= MOST_GROUP_COST:
-            return replace(check, group_cost=cost)
+            return check
         obstacle = f"stand-ins cannot imitate a new group, and small pilot models lose {100 * cost:.0f} points on those"
-        return replace(check, passed=False, group_cost=cost, obstacle=obstacle)
+        return replace(check, passed=False, obstacle=obstacle)
 
-    def _half(self, whole: Pool, seen: Tensor, held_out: Tensor) -> _Half:
-        is_relative = (place_in_class(whole.groups[seen]) % 4 == 1) & self._has_groups
-        pool = whole.part(seen[~is_relative])
-        labels = torch.searchsorted(self._classes, pool.labels)
-        trained = list(pilots(pool.features(pool.sample.inputs), labels, len(self._classes), pool.image_shape))
-        real = whole.sample.take(held_out)
-        logits = _logits(trained, pool, real)
-        truth = self._tallies(logits, real, real.labels)
-        relatives = whole.sample.take(seen[is_relative])
-        known = self._tallies(_logits(trained, pool, relatives), relatives, relatives.labels) if relatives else truth
-        costs = [one.hits.mean() - other.hits.mean() for one, other in zip(known, truth, strict=True)]
-        return _Half(pool, trained, truth, logits, torch.stack(costs))
-
-    def _tallies(self, logits: list[Tensor], examples: Examples, labels: Tensor) -> list[Tally]:
-        classes = int(max(self._classes.max(), examples.labels.max())) + 1
-        return [Tally.of(self._classes[own.argmax(1)], labels, classes, examples.groups) for own in logits]
-
-    def _judged(self, metric: str, estimated: list[list[Tally]]) -> Check:
-        agreements, errors = [], []
-        for half, tallies in zip(self._halves, estimated, strict=True):
-            found, real = (torch.tensor([tally.metrics()[metric] for tally in each]) for each in (tallies, half.truth))
-            is_ahead = _clearly_ahead(real, torch.stack([tally.pseudo_values()[metric] for tally in half.truth]))
-            agreements += (found[:, None] - found)[is_ahead].sign().tolist()
-            errors.append(found - real)
-        error = torch.cat(errors)
-        size = float(error.abs().mean())
-        tau = sum(agreements) / len(agreements) if len(agreements) >= FEWEST_PAIRS else None
-        passed = size <= MOST_ERROR_AMONG_EQUALS if tau is None else tau >= LEAST_TAU and size <= MOST_ERROR
-        return Check(
-            passed,
-            tau,
-            accuracy_error=size,
-            bias=float(error.mean()),
-            pilots=len(error),
-            examples=self.examples,
-            hold_out=self._examples_to_hold_out(),
-            spread=float(error.std()),
-            best_pilot=max(tally.metrics()[metric] for half in self._halves for tally in half.truth),
-        )
-
-    def _examples_to_hold_out(self) -> int:
-        """How many examples would tell models apart, by how often the best pilots differ."""
-        hits = torch.stack([tally.hits for tally in self._halves[0].truth])
-        best = hits[hits.mean(1).topk(4).indices]
-        disagreement = max(RESOLUTION, float((best[0] != best[1:]).double().mean()))
-        return 100 * math.ceil(disagreement * (1.96 / RESOLUTION) ** 2 / 100)
-
-
-def _logits(trained: list[Learner], pool: Pool, examples: Examples) -> list[Tensor]:
-    x = pool.features(examples.inputs)
-    return [pilot(x).clamp_min(1e-15).log() for pilot in trained]
-
-
-def _confidence_errors(half: _Half, logits: list[Tensor], tallies: list[Tally]) -> Iterator[float]:
-    """How far each pilot's confidence on real examples is from its accuracy, at a temperature from stand-ins."""
-    for own, tally, real, truth in zip(logits, tallies, half.real_logits, half.truth, strict=True):
-        yield abs(confidence(real, matching_temperature(own, tally.hits)) - truth.metrics()["accuracy"])
-
-
-def _clearly_ahead(values: Tensor, pseudo_values: Tensor) -> Tensor:
-    """For each pair of pilots, whether the row's pilot is ahead of the column's by more than chance."""
-    errors = (pseudo_values[:, None] - pseudo_values).std(2) / math.sqrt(pseudo_values.shape[1])
-    return values[:, None] - values > CLEAR_DIFFERENCE * errors
+    def _accuracies(self, logits: Tensor, rows: Tensor) -> Tensor:
+        return (self._classes[logits[:, rows].argmax(2)] == self.pool.labels[rows]).double().mean(1)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import mean
 
 from vprobe.cache import Cache
 from vprobe.data.examples import Examples
@@ -11,23 +12,17 @@ from vprobe.inputs.base import OwnGenerator
 from vprobe.notes import Note
 from vprobe.records.check import Check
 from vprobe.records.estimate import METRICS
-from vprobe.standins.checking import STAND_INS, SelfCheck
+from vprobe.records.fitted import fitted
+from vprobe.standins.checking import SelfCheck, Verdict
 from vprobe.standins.likeness import Likeness
-from vprobe.standins.making import SOURCE_LABEL_ODDS, StandIns, make, ready_made
-from vprobe.standins.pool import FEW_DUPLICATES, NEAR_GENERATORS, Pool
-from vprobe.standins.teacher import may_have_teacher
+from vprobe.standins.making import StandIns, generators_in, make, ready_made
+from vprobe.standins.pool import FEW_DUPLICATES, Pool
 
 # Raise it when stand-ins or their check change. It is the version of the measures that use them.
-VERSION = 3
+VERSION = 4
 HELD_OUT = "held-out"
 EASILY_DISTINGUISHED = 0.9
-# In choosing, a point of error in accuracy weighs as much as this much τ.
-TAU_PER_POINT = 0.05
-# A teacher cannot credit a model that is better than itself, and pilots rarely are. So it must lead by this much τ.
-HANDICAPS = {"": 0.0, "hinted": 0.15, "teacher": 0.2}
-RARE = 5
-Checks = dict[str, Check]
-_CHECKS = Cache("self-checks", Checks)
+_VERDICTS = Cache("self-checks", Verdict)
 
 
 @dataclass(frozen=True)
@@ -40,19 +35,12 @@ class ReadyMade:
 
 
 class StandInFitter:
-    """Tries recipes on one pool. `checked` gains the self-check of each."""
+    """Makes and checks the stand-ins of one pool. `tried` gains the check of each recipe that the pilots try."""
 
     def __init__(self, pool: Pool, seed: int) -> None:
         self.pool = pool
-        self.checked: dict[str, Checks] = {}
+        self.tried: dict[str, Check] = {}
         self._seed = seed
-
-    @cached_property
-    def _key(self) -> str:
-        """A hash of all that a self-check depends on."""
-        sample, coding = self.pool.sample, self.pool.coding
-        groups = self.pool.groups.tolist(), sample.groups is None
-        return digest([sample.fingerprint, groups, type(coding), coding.key, self._seed], 32)
 
     @cached_property
     def likeness(self) -> Likeness:
@@ -64,74 +52,62 @@ class StandInFitter:
         if isinstance(using, ReadyMade):
             return self._of_ready_made(using, most)
         if isinstance(using, str):
-            return self._by_recipe(self._best_recipe() if using == "auto" else using, most)
+            return self._by_recipe(using, most)
         made = make(self.pool, using, most, self._seed)
-        return replace(made, checks=self._checks(made.name, lambda half: make(half, using, STAND_INS, self._seed)))
+        return self._checked(made, lambda part, _: make(part, using, part.tried_stand_ins, self._seed))
 
-    def _by_recipe(self, recipe: str, most: int) -> StandIns:
+    def verdict(self, recipes: list[str]) -> Verdict:
+        """The pilots' choice among recipes, whatever the benchmark found for this kind of data."""
+        return self._verdict(recipes, lambda part, recipe: make(part, recipe, part.tried_stand_ins, self._seed))
+
+    def _by_recipe(self, given: str, most: int) -> StandIns:
+        if withheld := self._withheld():
+            verdict = Verdict("", dict.fromkeys(METRICS, withheld))
+        else:
+            verdict = self.verdict(self.pool.recipes() if given == "auto" else [given])
+        recipe = verdict.recipe or (self.likeness.choice() if given == "auto" else given)
         made = make(self.pool, recipe, most, self._seed)
-        told = self.likeness.distinguishability(recipe.partition("+")[0])
+        told = mean(map(self.likeness.distinguishability, generators_in(recipe)))
         is_unlike = told > EASILY_DISTINGUISHED and self.pool.looks_real
         unlike = f"unlike the data: a probe tells {told:.0%} of the stand-ins from real inputs" if is_unlike else None
         texts = filter(None, [unlike, self.pool.coding.caveat])
         notes = tuple(Note("doubtful_stand_ins", f"{text}. See `vprobe stand-ins`") for text in texts)
-        checks = self._checks_of(recipe)
-        if obstacle := self.pool.coding.obstacle:
-            checks = {metric: replace(check, passed=False, obstacle=obstacle) for metric, check in checks.items()}
-        return replace(made, checks=checks, distinguishability=told, notes=notes)
+        return replace(made, checks=verdict.checks, pilots=verdict.pilots, distinguishability=told, notes=notes)
+
+    def _withheld(self) -> Check | None:
+        """A failed check, where vprobe's own stand-ins cannot choose among models of such data."""
+        kind, obstacle = self.pool.kind, self.pool.coding.obstacle
+        if not obstacle and fitted().on(kind).gives in ("estimate", "recommendation"):
+            return None
+        obstacle = obstacle or f"no stand-in is known to work for {kind}"
+        return Check(False, examples=len(self.pool.groups.unique()), obstacle=obstacle, kind=kind)
 
     def _of_ready_made(self, given: ReadyMade, most: int) -> StandIns:
         """A user's set with its check. Held-out examples pass, but those that equal training examples flatter."""
         made = ready_made(self.pool, given.examples, most, self._seed, HELD_OUT if given.held_out else "own")
         if not given.held_out:
-            checks = self._checks(made.name, lambda half: ready_made(half, given.examples, STAND_INS, self._seed))
-            return replace(made, checks=checks, notes=given.notes)
+            noted = replace(made, notes=given.notes)
+            return self._checked(noted, lambda part, _: noted.part(part.tried_stand_ins))
         share = self.pool.share_of_duplicates(made.examples.inputs)
         text = f"{share:.0%} of the held-out examples equal training examples. Unless new data does too, they flatter"
         notes = (Note("held_out_copies", text),) if share > FEW_DUPLICATES else ()
         return replace(made, checks=dict.fromkeys(METRICS, Check(True, examples=len(made))), notes=notes)
 
-    def _best_recipe(self) -> str:
-        """The generator that is most like the data, with the labels that check best. Or another, if only that passes.
+    def _checked(self, own: StandIns, make_for_pilots: Callable[[Pool, str], StandIns]) -> StandIns:
+        verdict = self._verdict([own.name], make_for_pilots)
+        return replace(own, checks=verdict.checks, pilots=verdict.pilots)
 
-        Pilots are far weaker than good models of images or text, so a small lead among generators means little.
-        """
-        recipes = self._recipes_of(self.likeness.choice())
-        best = max(recipes, key=lambda recipe: _merit(self._checks_of(recipe)) - HANDICAPS[recipe.partition("+")[2]])
-        check = self._checks_of(best)["accuracy"]
-        if check.passed or check.obstacle:
-            return best
-        others = (*recipes, *self.likeness.usable_names())
-        return next((recipe for recipe in others if self._checks_of(recipe)["accuracy"].passed), best)
-
-    def _recipes_of(self, generator: str) -> list[str]:
-        """The generator with its sources' own labels, and where that may help, with a teacher's."""
-        if generator not in NEAR_GENERATORS or not may_have_teacher(self.pool.labels, self.pool.groups):
-            return [generator]
-        sizes = self.pool.labels.unique(return_counts=True)[1]
-        # In a rare class, a source's own label would flatter a model that memorized it, even as a hint.
-        labellings = SOURCE_LABEL_ODDS if sizes.max() < RARE * sizes.min() else ["teacher"]
-        return [generator, *(f"{generator}+{labelling}" for labelling in labellings)]
-
-    def _checks_of(self, recipe: str) -> Checks:
-        return self._checks(recipe, lambda half: make(half, recipe, STAND_INS, self._seed))
-
-    def _checks(self, name: str, make_for_half: Callable[[Pool], StandIns]) -> Checks:
-        """The self-check of the stand-ins of this name. It is kept on disk."""
-        if name not in self.checked:
-            checks = _CHECKS.get([self._key, name])
-            if checks is None:
-                checks = self._self_check.of(make_for_half)
-                _CHECKS.put([self._key, name], checks)
-            self.checked[name] = checks
-        return self.checked[name]
-
-    @cached_property
-    def _self_check(self) -> SelfCheck:
-        return SelfCheck(self.pool, self._seed)
-
-
-def _merit(checks: Checks) -> float:
-    """How good a recipe's self-check is. Rare classes count through balanced accuracy."""
-    judged = checks["accuracy"], checks["balanced_accuracy"]
-    return sum((check.tau or 0) - TAU_PER_POINT * 100 * (check.accuracy_error or 0) for check in judged) / 2
+    def _verdict(self, recipes: list[str], make_for_pilots: Callable[[Pool, str], StandIns]) -> Verdict:
+        """The self-check's result, which is kept on disk. It names no recipe if no pilot could be trained."""
+        sample, coding = self.pool.sample, self.pool.coding
+        groups = self.pool.groups.tolist(), sample.groups is None
+        key = digest([sample.fingerprint, groups, type(coding), coding.key, self._seed, recipes], 32)
+        verdict = _VERDICTS.get(key)
+        if verdict is None:
+            checking = SelfCheck(self.pool, self._seed)
+            if failed := checking.why_impossible():
+                return Verdict("", dict.fromkeys(METRICS, failed))
+            verdict = checking.verdict(make_for_pilots, recipes)
+            _VERDICTS.put(key, verdict)
+        self.tried |= verdict.tried
+        return verdict

@@ -1,6 +1,8 @@
 """Stand-ins for images. In a photograph, a thing may lie anywhere and in any light."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, cached_property, partial
+from itertools import combinations
 
 import torch
 from torch import Tensor
@@ -10,11 +12,24 @@ from vprobe.data.examples import Examples
 from vprobe.inputs.base import Inputs, Preparation
 from vprobe.inputs.batch import Batch
 from vprobe.inputs.tensors import Array
+from vprobe.standins.encoder import embeddings, encoder
+from vprobe.standins.learners import Family, heads, standardized_heads
+from vprobe.standins.neighbours import BLOCK
 from vprobe.standins.pool import MOST_FEATURES, NEAR_GENERATORS, Pool
 
 SMALL_SIDE = 16
 TURN, STRETCH, SHIFT, WARP = 0.2, 0.2, 0.1, 0.02
 CELLS = (2, 4)
+SMALLEST_CROP, LARGEST_CROP = 0.25, 0.5
+# Two images merge within about this share of a side.
+SEAM = 1 / 24
+# An image with a shorter side than this is a small one, which pretrained networks seldom see.
+PHOTOGRAPH_SIDE = 64
+# The pilots choose one of these generators, or two to mix.
+TRIED = {
+    "photographs": ("mirrored-band", "moved", "halves", "crop", "mirrored-mean"),
+    "small images": ("mirrored-band", "moved", "halves", "band"),
+}
 # A view is a window with this share of an image's side. It has so many points a side, of brightness and of colour.
 WINDOW, BRIGHTNESS_POINTS, COLOUR_POINTS = 0.75, 8, 4
 # Windows vary by these deviations in their angle, size, shape, and place across and down.
@@ -27,27 +42,62 @@ COLOUR_WEIGHT = 0.6
 class ImagePool(Pool):
     """A pool of images, raw or preprocessed. Its features are the images at a small size, under one scale."""
 
-    generators = ("mirrored-band", "band", *NEAR_GENERATORS)
+    usual_generators = ("mirrored-band", "band", *NEAR_GENERATORS)
+    generators = tuple(dict.fromkeys([*usual_generators, *TRIED["photographs"]]))
+    most_checked, tried_stand_ins = 2000, 600
+    looks_real = False
+
+    @property
+    def kind(self) -> str:
+        return "photographs" if min(self.read(torch.arange(1)).values.shape[2:]) >= PHOTOGRAPH_SIDE else "small images"
+
+    def recipes(self) -> list[str]:
+        return [*TRIED[self.kind], *map(",".join, combinations(TRIED[self.kind], 2))]
+
+    def pilot_families(self) -> list[Family]:
+        """Pilots on small pixels, and for photographs, on a pretrained network's features too."""
+        shape = _shrunk(self.read(torch.arange(1)).values).shape[1:]
+        on_pixels = Family(self.features, partial(heads, image_shape=shape if shape.numel() <= MOST_FEATURES else None))
+        if self.kind != "photographs":
+            return [on_pixels]
+        encoder()
+        return [on_pixels, Family(self._pretrained_features, standardized_heads)]
 
     def band(self, sources: Tensor, mirror: bool = False) -> Batch:
         """The fine detail of an image over the coarse colours of another of its class, each moved in its own way."""
-        batch = self.read(sources)
-        low, high = batch.values.amin((0, 2, 3), keepdim=True), batch.values.amax((0, 2, 3), keepdim=True)
-        own, other = moved(batch.values, mirror), moved(self.read(self.classmates(sources)).values, mirror)
-        coarser, finer = (_coarse(other - own, cells) for cells in CELLS)
-        colours = coarser.where(torch.rand(len(own), 1, 1, 1) < 0.5, finer)
-        return batch.with_values((own + colours).clamp(low, high))
+        return self._changed(sources, lambda x: _banded(x, self.read(self.classmates(sources)).values, mirror))
 
     def mirrored_band(self, sources: Tensor) -> Batch:
         """The stand-ins of `band`, with left and right exchanged in half of the images."""
         return self.band(sources, mirror=True)
+
+    def moved(self, sources: Tensor) -> Batch:
+        """An image that is a little turned, stretched, shifted and warped."""
+        return self._changed(sources, partial(_moved, mirror=False))
+
+    def crop(self, sources: Tensor) -> Batch:
+        """A quarter to a half of an image's area, mirrored and enlarged."""
+        return self._changed(sources, _cropped)
+
+    def mirrored_mean(self, sources: Tensor) -> Batch:
+        """The mean of an image and another of its class, mirrored."""
+        return self._changed(sources, lambda x: ((x + self.read(self.classmates(sources)).values) / 2).flip(3))
+
+    def halves(self, sources: Tensor) -> Batch:
+        """Half of an image and half of another of its class, along any line through the middle. Nothing moves."""
+        return self._changed(sources, lambda x: x.lerp(self.read(self.classmates(sources)).values, _half_masks(x)))
+
+    def _changed(self, sources: Tensor, change: Callable[[Tensor], Tensor]) -> Batch:
+        batch = self.read(sources)
+        low, high = batch.values.amin((0, 2, 3), keepdim=True), batch.values.amax((0, 2, 3), keepdim=True)
+        return batch.with_values(change(batch.values).clamp(low, high))
 
     def nudged(self, inputs: Inputs, generator: str) -> Inputs:
         if generator not in ("band", "mirrored-band"):
             return inputs
         batches = self.batches(self.coding.encode(inputs))
         mirror = generator == "mirrored-band"
-        return self.coding.decode([self.compact(x.with_values(moved(x.values.float(), mirror))) for x in batches])
+        return self.coding.decode([self.compact(x.with_values(_moved(x.values.float(), mirror))) for x in batches])
 
     def reduced(self) -> Pool:
         small = Array(torch.cat([_shrunk(batch.values.float()) for batch in self.batches(self.numbers)]))
@@ -66,10 +116,16 @@ class ImagePool(Pool):
             return super().surfaces(inputs)
         return torch.cat([_grain(batch.values.float()) for batch in self.batches(self.coding.encode(inputs))])
 
-    @property
-    def image_shape(self) -> torch.Size | None:
-        shape = _shrunk(self.read(torch.arange(1)).values).shape[1:]
-        return shape if shape.numel() <= MOST_FEATURES else None
+    def _pretrained_features(self, inputs: Inputs) -> Tensor:
+        """The encoder's features. Standardizing the channels undoes any normalization."""
+        mean, deviation = self._channel_moments
+        batches = self.batches(self.coding.encode(inputs))
+        return torch.cat([embeddings((batch.values.float() - mean) / deviation) for batch in batches])
+
+    @cached_property
+    def _channel_moments(self) -> tuple[Tensor, Tensor]:
+        images = self.read(torch.arange(min(len(self), BLOCK))).values
+        return images.mean((0, 2, 3), keepdim=True), images.std((0, 2, 3), keepdim=True) + 1e-12
 
     def _flat(self, batch: Batch) -> Tensor:
         return _shrunk(batch.values.float()).flatten(1)
@@ -78,7 +134,7 @@ class ImagePool(Pool):
         return deviations.mean() + 1e-12
 
 
-def moved(images: Tensor, mirror: bool) -> Tensor:
+def _moved(images: Tensor, mirror: bool) -> Tensor:
     """Turn, stretch and shift each image at random, and warp it smoothly. Edges are reflected."""
     turn, *sizes, right, down, side = torch.rand(6, len(images)) * 2 - 1
     cos, sin = (TURN * turn).cos(), (TURN * turn).sin()
@@ -89,6 +145,27 @@ def moved(images: Tensor, mirror: bool) -> Tensor:
     grid = functional.affine_grid(torch.stack(entries, 1).view(-1, 2, 3), list(images.shape), align_corners=False)
     warp = functional.interpolate(2 * WARP * torch.randn(len(images), 2, 4, 4), images.shape[2:], mode="bicubic")
     return functional.grid_sample(images, grid + warp.permute(0, 2, 3, 1), "bicubic", "reflection", False)
+
+
+def _banded(images: Tensor, others: Tensor, mirror: bool) -> Tensor:
+    own, other = _moved(images, mirror), _moved(others, mirror)
+    coarser, finer = (_coarse(other - own, cells) for cells in CELLS)
+    return own + coarser.where(torch.rand(len(own), 1, 1, 1) < 0.5, finer)
+
+
+def _cropped(images: Tensor) -> Tensor:
+    size = torch.empty(len(images)).uniform_(SMALLEST_CROP, LARGEST_CROP).sqrt()
+    right, down = (torch.rand(2, len(images)) * 2 - 1) * (1 - size)
+    entries = [-size, 0 * size, right, 0 * size, size, down]
+    grid = functional.affine_grid(torch.stack(entries, 1).view(-1, 2, 3), list(images.shape), align_corners=False)
+    return functional.grid_sample(images, grid, "bilinear", "reflection", False)
+
+
+def _half_masks(images: Tensor) -> Tensor:
+    """For each image, 0 on one side of a random line through its middle, and 1 on the other."""
+    angles = 2 * torch.pi * torch.rand(len(images), 1, 1, 1)
+    down, across = (torch.linspace(-0.5, 0.5, side) for side in images.shape[2:])
+    return ((angles.cos() * across + angles.sin() * down[:, None]) / SEAM).sigmoid()
 
 
 def _coarse(images: Tensor, cells: int) -> Tensor:

@@ -3,12 +3,13 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vprobe.inputs.base import Inputs
 from vprobe.models.networks import mlp
 from vprobe.probes.optimizer import Adam
 from vprobe.standins.neighbours import BLOCK
@@ -17,22 +18,22 @@ Learner = Callable[[Tensor], Tensor]
 BATCH = 128
 
 
+class Family(NamedTuple):
+    """Pilots that see the same features. `train` takes those, the labels and the number of classes."""
+
+    features: Callable[[Inputs], Tensor]
+    train: Callable[[Tensor, Tensor, int], Iterator[Learner]]
+
+
 def networks(
-    network: nn.Module,
-    x: Tensor,
-    y: Tensor,
-    steps: Sequence[int],
-    lr: float = 0.01,
-    decay: float = 0.0,
-    augment: Callable[[Tensor], Tensor] | None = None,
+    network: nn.Module, x: Tensor, y: Tensor, steps: Sequence[int], lr: float = 0.01, decay: float = 0.0
 ) -> Iterator[Learner]:
     """One network after each of these numbers of steps. Its rate falls to a tenth on the way."""
     optimizer = Adam(network, lr, decay)
     for step, rows in enumerate(torch.randint(len(y), (max(steps), BATCH)), 1):
         optimizer.options["lr"] = lr * (1 - 0.9 * step / max(steps))
         with torch.enable_grad():
-            inputs = augment(x[rows]) if augment else x[rows]
-            optimizer.step(functional.cross_entropy(network(inputs), y[rows]))
+            optimizer.step(functional.cross_entropy(network(x[rows]), y[rows]))
         if step in steps:
             yield partial(_probabilities, copy.deepcopy(network).eval())
 
@@ -94,8 +95,8 @@ def _probabilities(network: nn.Module, features: Tensor) -> Tensor:
     return torch.cat([network(block).softmax(1) for block in features.split(BLOCK)])
 
 
-def pilots(x: Tensor, y: Tensor, classes: int, image_shape: Sequence[int] | None) -> Iterator[Learner]:
-    """Trained pilots, from smooth ones to ones that memorize. With an `image_shape`, the features are small images."""
+def pilots(x: Tensor, y: Tensor, classes: int) -> Iterator[Learner]:
+    """Trained pilots, from smooth ones to ones that memorize."""
     yield nearest_mean(x, y, classes)
     yield from perceptrons(x, y, classes, (), [30, 200])
     yield from perceptrons(x, y, classes, (16,), [40, 300])
@@ -106,11 +107,25 @@ def pilots(x: Tensor, y: Tensor, classes: int, image_shape: Sequence[int] | None
     yield forest(x, y, classes, 1)
     for leaf in (1, 10):
         yield forest(x, y, classes, 25, min_samples_leaf=leaf)
+
+
+def heads(x: Tensor, y: Tensor, classes: int, image_shape: Sequence[int] | None = None) -> Iterator[Learner]:
+    """Fewer pilots, for images' features. With an `image_shape` those are pixels, and convolutions learn them too."""
+    yield nearest_mean(x, y, classes)
+    yield from perceptrons(x, y, classes, (), [10, 100])
+    yield from perceptrons(x, y, classes, (96,), [15, 150])
+    for count in (1, 15):
+        yield nearest_neighbours(x, y, classes, count)
     if image_shape is not None:
-        for augment in (None, partial(_shifted, image_shape)):
-            network = convolutional(image_shape, 12, classes)
-            yield from networks(network, x, y, [40, 120, 300], augment=augment)
+        yield from networks(convolutional(image_shape, 12, classes), x, y, [40, 120, 300])
 
 
-def _shifted(shape: Sequence[int], x: Tensor) -> Tensor:
-    return x.unflatten(1, tuple(shape)).roll(torch.randint(-1, 2, (2,)).tolist(), (2, 3)).flatten(1)
+def standardized_heads(x: Tensor, y: Tensor, classes: int) -> Iterator[Learner]:
+    """The `heads`, on features that are centred, and scaled to a deviation of a third."""
+    mean, scale = x.mean(0), 3 * x.std(0).mean() + 1e-12
+    for head in heads((x - mean) / scale, y, classes):
+        yield partial(_scaled, head, mean, scale)
+
+
+def _scaled(head: Learner, mean: Tensor, scale: Tensor, features: Tensor) -> Tensor:
+    return head((features - mean) / scale)

@@ -29,30 +29,12 @@ class Likeness:
         self._distinguishability: dict[str, float] = {}
 
     def choice(self) -> str:
-        """The pool's usual generator, or the first that a probe hardly tells from the data, or the least told."""
-        if self.pool.usual_generator:
-            return self.pool.usual_generator
-        names = self.usable_names()
-        for name in names:
-            if self.distinguishability(name) < MOST_DISTINGUISHABLE:
-                return name
-        return min(names, key=self.distinguishability)
-
-    def explanation(self) -> list[str]:
-        """Sentences that say what the scores are, and how they lead to the choice."""
-        by_probe = f"The choice is the first with distinguishability under {MOST_DISTINGUISHABLE}, or else the lowest."
-        usual = f"Such inputs get {self.pool.usual_generator}, unless only another passes the self-check."
-        ruled_out = set(self.pool.generators) - set(self.usable_names())
-        return [
-            "distinguishability: how often a fresh probe tells a stand-in from a real input. 0.5 is guessing.",
-            "traceability: how often a stand-in's nearest training example is its source.",
-            usual if self.pool.usual_generator else by_probe,
-            *(f"A probe can tell mirrored images here, which rules out {name}." for name in ruled_out),
-        ]
-
-    def usable_names(self) -> list[str]:
-        """The pool's generators, less the one that mirrors where mirrored images are unlike the data."""
-        return [name for name in self.pool.generators if name != "mirrored-band" or self.is_symmetric()]
+        """The first of the usual generators that a probe hardly tells from the data, or else the least told."""
+        names = [name for name in self.pool.usual_generators if name != "mirrored-band" or self.is_symmetric()]
+        if len(names) == 1:
+            return names[0]
+        hardly_told = (name for name in names if self.distinguishability(name) < MOST_DISTINGUISHABLE)
+        return next(hardly_told, None) or min(names, key=self.distinguishability)
 
     def is_symmetric(self) -> bool:
         """Whether a probe does no better than chance on mirrored images. A mirror may change a letter's class."""

@@ -1,11 +1,10 @@
 """Stand-ins from a pool, by a recipe or by a user's function. No model of the user's enters.
 
-A recipe is a generator's name, or for labels by a teacher, NAME+LABELLING.
+A recipe is a generator's name. NAME+LABELLING has labels by a teacher, and NAME,NAME mixes two generators of images.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from itertools import cycle, permutations
 
 import torch
 from torch import Tensor
@@ -15,10 +14,11 @@ from vprobe.errors import NotApplicable, UsageError, as_input_error, listed
 from vprobe.files import digest
 from vprobe.inputs.base import OwnGenerator
 from vprobe.notes import Note
-from vprobe.records.check import Check
+from vprobe.records.check import Check, Pilots
 from vprobe.runtime.hardware import one_thread
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import seeded
+from vprobe.standins.images import ImagePool
 from vprobe.standins.pool import NEAR_GENERATORS, Pool
 from vprobe.standins.sampling import GENERATORS
 from vprobe.standins.teacher import MOST_CLASSES, may_have_teacher
@@ -26,10 +26,10 @@ from vprobe.standins.teacher import MOST_CLASSES, may_have_teacher
 MOST_COPIES = 4
 MOST_BYTES = 2**31
 BATCH = 64
-SECOND_GENERATION = 2000
 # Labellings by a teacher. Each multiplies the teacher's odds of the source's own label by so much.
 SOURCE_LABEL_ODDS = {"hinted": 3.0, "teacher": 1.0}
-RECIPES = (*GENERATORS, *(f"{name}+{labelling}" for name in NEAR_GENERATORS for labelling in SOURCE_LABEL_ODDS))
+LABELLED = tuple(f"{name}+{labelling}" for name in NEAR_GENERATORS for labelling in SOURCE_LABEL_ODDS)
+RECIPES = (*GENERATORS, *LABELLED, *map(",".join, permutations(ImagePool.generators, 2)))
 REAL_EXAMPLES = Note("real_stand_ins", "no stand-ins: they are the training or the test examples themselves")
 
 
@@ -45,7 +45,7 @@ class StandIns:
         generator: The name or the function that made them. A ready-made set has none.
         sources: The training example that each stand-in was made from.
         probabilities: A teacher's label for each. These then count, and not the labels of `examples`.
-        checks: Their self-check in each metric.
+        checks: Their self-check in each metric, and `pilots` has the accuracies behind it.
         distinguishability: How often a fresh probe tells them from real inputs.
     """
 
@@ -60,6 +60,7 @@ class StandIns:
     sources: Examples | None = None
     probabilities: Tensor | None = None
     checks: dict[str, Check] = field(default_factory=dict)
+    pilots: Pilots | None = None
     distinguishability: float | None = None
     notes: tuple[Note, ...] = ()
 
@@ -81,20 +82,6 @@ class StandIns:
     def groups(self) -> Tensor:
         """A number for each stand-in, which those from one source, or from one group of sources, share."""
         return self.places if self.generator is None else self.pool.groups[self.places].repeat(self.copies)
-
-    @cached_property
-    def generations(self) -> tuple[Examples, Examples]:
-        """The first stand-ins in the spread order, each from another source, and those that are made from them."""
-        if self.generator is None:
-            raise NotApplicable("the model is better than the pilots, so its error on ready-made stand-ins is unknown")
-        first = self.examples.take(self.spread_order()[: min(SECOND_GENERATION, len(self.places))])
-        pool = type(self.pool)(first, self.pool.coding)
-        return first, make(pool, self.generator, SECOND_GENERATION, self.seed + 1).examples
-
-    @property
-    def word_counting(self) -> Any:
-        """For sentences of vprobe's own making, a linear model on word counts with its real accuracy. Else None."""
-        return self.pool.word_counting if isinstance(self.generator, str) else None
 
     def spread_order(self) -> Tensor:
         """The positions of one stand-in from each source, in their random order, and then of each one's next copy."""
@@ -136,9 +123,14 @@ def ready_made(pool: Pool, examples: Examples, most: int, seed: int, kind: str =
     return StandIns(name, sample, pool, sample.rows, torch.arange(len(sample)), seed).in_row_order()
 
 
+def generators_in(recipe: str) -> list[str]:
+    """The names of the generators that a recipe takes in turn."""
+    return recipe.partition("+")[0].split(",")
+
+
 def _by_recipe(pool: Pool, recipe: str, most: int, seed: int) -> StandIns:
     generator, _, labelling = recipe.partition("+")
-    if generator not in pool.generators:
+    if not set(generators_in(recipe)) <= set(pool.generators):
         raise UsageError(
             f"{recipe} stand-ins do not suit these inputs. Choose from {listed(pool.generators)}, or none."
         )
@@ -148,7 +140,8 @@ def _by_recipe(pool: Pool, recipe: str, most: int, seed: int) -> StandIns:
     positions, copies = _positions(pool, most, fewest_in_class=2)
     partners = pool.as_teacher_sees if labelling else pool
     parts = positions.repeat(copies).split(BATCH)
-    batches = [pool.compact(partners.made(generator, part)) for part in track(parts, "making stand-ins", len(parts))]
+    turns = zip(cycle(generators_in(recipe)), track(parts, "making stand-ins", len(parts)))
+    batches = [pool.compact(partners.made(name, part)) for name, part in turns]
     sources = pool.sample.take(positions.repeat(copies))
     examples = Examples(pool.coding.decode(batches).indexed_like(sources.inputs), sources.labels)
     name, rows = pool.name_of(recipe), pool.sample.rows[positions]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -14,14 +14,17 @@ from vprobe.inputs.base import Coding, Inputs, Tensors
 from vprobe.inputs.batch import Batch
 from vprobe.runtime.hardware import one_thread
 from vprobe.runtime.randomness import generator_for, seeded
+from vprobe.standins.learners import Family, pilots
 from vprobe.standins.neighbours import BLOCK, nearest_in_class
-from vprobe.standins.teacher import Teacher
+from vprobe.standins.teacher import Teacher, may_have_teacher
 
 SKETCH_SIZE, MOST_FEATURES, STEPS_SEEN = 256, 1024, 16
 NEIGHBOURS = 3
 FEW_DUPLICATES = 0.05
 # These generators stay near their sources, so a teacher's labels may suit them better than the sources' own.
 NEAR_GENERATORS = ("swap", "near")
+# A class is rare where another is this many times as large.
+RARE = 5
 
 
 class Pool:
@@ -31,15 +34,17 @@ class Pool:
     The examples of a group share their number in `groups`, and so do equal examples.
 
     Attributes:
-        generators: The methods that make stand-ins. Those whose stand-ins are harder to trace come first.
-        usual_generator: The one to try first. Without it, a probe chooses the one that is most like the data.
+        generators: The methods that make stand-ins.
+        usual_generators: Where no pilots can choose, a probe chooses among these. The hardest to trace come first.
+        most_checked: The self-check uses so many examples at most, and `tried_stand_ins` of each recipe.
         looks_real: Whether a probe that tells the stand-ins from real inputs is a cause for a warning.
         may_have_blends: Whether oversampling may have blended some examples from others.
         has_sparse_features: Whether most features are 0, so that a teacher needs all examples and learns them fast.
     """
 
     generators: ClassVar[tuple[str, ...]] = NEAR_GENERATORS
-    usual_generator: ClassVar[str | None] = None
+    usual_generators: ClassVar[tuple[str, ...]] = NEAR_GENERATORS
+    most_checked, tried_stand_ins = 4000, 2000
     looks_real = True
     may_have_blends = False
     has_sparse_features = False
@@ -56,6 +61,24 @@ class Pool:
 
     def __len__(self) -> int:
         return len(self.sample)
+
+    @property
+    def kind(self) -> str:
+        """What the benchmark and the messages call such data."""
+        return "sequences of vectors, or inputs of so many numbers"
+
+    def recipes(self) -> list[str]:
+        """The recipes that the pilots choose among: stand-ins with their sources' labels, or with a teacher's."""
+        usual = self.usual_generators[0]
+        if usual not in NEAR_GENERATORS or not may_have_teacher(self.labels, self.groups):
+            return [usual]
+        sizes = self.labels.unique(return_counts=True)[1]
+        # In a rare class, a source's own label would flatter a model that memorized it, even as a hint.
+        return [usual, f"{usual}+hinted" if sizes.max() < RARE * sizes.min() else f"{usual}+teacher"]
+
+    def pilot_families(self) -> list[Family]:
+        """The pilots of the self-check."""
+        return [Family(self.features, pilots)]
 
     def part(self, positions: Tensor) -> Self:
         """A pool that knows only these examples."""
@@ -192,16 +215,6 @@ class Pool:
     def surfaces(self, inputs: Inputs) -> Tensor:
         """A few numbers for each input that its features lose, such as an image's grain."""
         return torch.zeros(len(inputs), 0)
-
-    @property
-    def image_shape(self) -> torch.Size | None:
-        """The shape of the small images that the features are, if they are."""
-        return None
-
-    @property
-    def word_counting(self) -> Any:
-        """For text, a linear model on word counts with its real accuracy."""
-        return None
 
     def duplicates_by_chance(self) -> int:
         """How many examples would repeat others if their entries were independent. Only rows of a table do."""

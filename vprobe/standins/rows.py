@@ -15,6 +15,7 @@ from vprobe.runtime.randomness import generator_for
 from vprobe.standins.agreement import label_agreements
 from vprobe.standins.neighbours import BLOCK, NEAREST
 from vprobe.standins.pool import Pool, one_hot_groups
+from vprobe.standins.series import are_unaligned
 
 BORROWED = 0.5
 MOST_COLUMNS = 4096
@@ -52,7 +53,7 @@ class RowPool(Pool):
         is_discrete: Whether a column holds categories, or few values that may be their codes.
     """
 
-    usual_generator = "swap"
+    usual_generators = ("swap",)
     may_have_blends = True
 
     def __init__(self, sample: Examples, coding: Coding, groups: Tensor | None = None) -> None:
@@ -80,6 +81,11 @@ class RowPool(Pool):
         self.units = torch.arange(len(distinct))
         for columns in one_hot_groups(self._matrix > self._low, self._is_binary):
             self.units[columns] = columns[0]
+
+    @cached_property
+    def kind(self) -> str:
+        as_stored = self._matrix[:ROWS_COMPARED, self._order.argsort()][:, ~self.is_discrete[self._order.argsort()]]
+        return "series that are not aligned" if are_unaligned(as_stored, self.labels[:ROWS_COMPARED]) else "tables"
 
     def read(self, positions: Tensor) -> Batch:
         return Batch.of(self._matrix[positions])

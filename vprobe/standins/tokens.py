@@ -12,7 +12,6 @@ from vprobe.inputs.batch import Batch
 from vprobe.inputs.fields import Fields
 from vprobe.inputs.texts import WordCoding
 from vprobe.standins.pool import Pool
-from vprobe.standins.word_counting import WordCounting
 
 BORROWED = 0.3
 # Fillers are among the tokens that make up this share of the text, and are this share of those.
@@ -25,7 +24,8 @@ class TokenPool(Pool):
     """A pool of sentences. Its stand-ins are always easy to tell from real text, so that gives no warning."""
 
     generators = ("reframe", "mix", "unfamiliar")
-    usual_generator = "reframe"
+    usual_generators = ("reframe",)
+    kind = "text"
     looks_real = False
     has_sparse_features = True
 
@@ -81,13 +81,6 @@ class TokenPool(Pool):
         lengths = torch.tensor(list(map(len, texts))).clamp_min(1)
         singles = torch.stack([is_single[tokens].sum() for tokens in texts])
         return torch.stack([10 * singles / lengths, lengths.log() - 2], 1)
-
-    @cached_property
-    def word_counting(self) -> WordCounting:
-        return WordCounting(self.sample, self.groups, self._words)
-
-    def _words(self, inputs: Inputs) -> list[list[Any]]:
-        return self.coding.words_in(inputs) if isinstance(self.coding, WordCoding) else self._sequences(inputs)
 
     def _sequences(self, inputs: Inputs) -> list[list[Any]]:
         return [tokens for batch in self.batches(self.coding.encode(inputs)) for tokens in batch.sequences()]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -52,6 +53,9 @@ class Score:
         return values - values.mean()
 
 
+NO_SCORE = Score(0.0, 0.0, math.inf, error=1.0)
+
+
 @dataclass(eq=False)
 class ScoreRow:
     """One model in the table of scores.
@@ -75,17 +79,22 @@ class ScoreRow:
     estimate: Estimate | None = None
     tier: int = 0
     on_unlabelled: Score | None = None
-    evidence: Source | None = None
+    evidence: Source | Literal["vote"] | None = None
     accuracy: Interval | None = None
     reason: str | None = None
     baseline: float | None = None
-    tie_broken_by: Source | None = None
+    tie_broken_by: str | None = None
     precedence: float = -math.inf
 
     @property
     def deciding(self) -> Score:
         """The score that gives its place and its ties."""
-        return self.on_unlabelled or self.score
+        return self.on_unlabelled or (self.score if self.has_order else NO_SCORE)
+
+    @property
+    def has_order(self) -> bool:
+        """Whether its score says anything. Models without one are tied, and keep the order of their names."""
+        return not (self.check and self.check.obstacle)
 
 
 def best_first(rows: Iterable[ScoreRow]) -> list[ScoreRow]:

@@ -1,0 +1,111 @@
+"""Every number that the estimate uses, beside the truth and what a user could do otherwise."""
+
+import json
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from transformers import AutoTokenizer
+
+from reports.standins import grids
+from reports.standins.networks import MINILM
+from reports.standins.sets import MOST_TOKENS, Examples
+from reports.standins.training import outputs_of
+from reports.standins.zoos import Zoo
+from vprobe.assessment.gathering import ESTIMATING, evidence_on
+from vprobe.pipeline.in_memory import HeldData
+from vprobe.pipeline.options import RunOptions
+from vprobe.pipeline.voting import agreements
+from vprobe.standins.fitting import StandInFitter
+from vprobe.standins.making import StandIns, make
+from vprobe.standins.pool import Pool
+
+# Pretrained and deep networks answer fewer stand-ins than `assess` takes, which adds a little to their errors.
+ESTIMATING_WHEN_SLOW = 1200
+HELD_OUT_SHARE, REAL_LABELS, DRAWS = 0.1, 1000, 1000
+FEWEST_VOTERS = 3
+
+
+def answers_of(zoo: Zoo, work: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """A row for each network, and the zoo's own numbers."""
+    train, test = zoo.splits
+    options = RunOptions(groups=None if train.groups is None else train.groups.numpy())
+    held, stand_ins, rows, logits = _held(train), None, [], []
+    for name, network in zoo.networks(work):
+        loaded = held.load(network, options)
+        pool = options.grouping_for(loaded).pool
+        stand_ins = stand_ins or _stand_ins(pool)
+        evidence = evidence_on(loaded.model, stand_ins, ESTIMATING_WHEN_SLOW if zoo.is_slow else ESTIMATING)
+        logits.append(_test_logits(network, test, work / zoo.name / f"{name.replace('/', '_')}.test"))
+        rows.append({"network": name, "run": zoo.run_of(name), "on_stand_ins": evidence.accuracy})
+    hits = (torch.stack(logits).argmax(2) == test.labels).double()
+    about = {
+        **_about_check(stand_ins),
+        **_with_real_labels("hold_out", hits, round(HELD_OUT_SHARE * len(train))),
+        **_with_real_labels("real_labels", hits, REAL_LABELS),
+        "lost_by_vote": _lost_by_vote(torch.stack(logits).softmax(2), hits.mean(1)) if zoo.grid == grids.TEXT else "{}",
+    }
+    return pd.DataFrame(rows).assign(test_accuracy=hits.mean(1)), about
+
+
+def _held(train: Examples) -> HeldData:
+    if train.sentences is None:
+        return HeldData((train.inputs, train.labels))
+    tokenizer = AutoTokenizer.from_pretrained(MINILM)
+    return HeldData(
+        (train.sentences, train.labels),
+        tokenizer=lambda text: tokenizer(text, truncation=True, max_length=MOST_TOKENS)["input_ids"],
+    )
+
+
+def _stand_ins(pool: Pool) -> StandIns:
+    """The stand-ins that the pilots choose, even for a kind of data for which vprobe withholds them."""
+    verdict = StandInFitter(pool, 0).verdict(pool.recipes())
+    made = make(pool, verdict.recipe or pool.recipes()[0], ESTIMATING, 0)
+    return replace(made, checks=verdict.checks, pilots=verdict.pilots)
+
+
+def _about_check(stand_ins: StandIns) -> dict[str, Any]:
+    check, pilots = stand_ins.checks["accuracy"], stand_ins.pilots
+    return {
+        "kind": stand_ins.pool.kind,
+        "recipe": stand_ins.name,
+        "passed": check.passed,
+        "obstacle": check.obstacle,
+        "examples": check.examples,
+        "pilots_tau": check.tau,
+        "pilots_off": check.accuracy_error,
+        "pilots_real": json.dumps([round(value, 4) for value in pilots.real] if pilots else []),
+        "pilots_on_stand_ins": json.dumps([round(value, 4) for value in pilots.on_stand_ins] if pilots else []),
+    }
+
+
+def _test_logits(network: nn.Module, test: Examples, file: Path) -> Tensor:
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        torch.save(outputs_of(network, test.inputs), file)
+    return torch.load(file)
+
+
+def _with_real_labels(name: str, hits: Tensor, count: int) -> dict[str, float]:
+    """How far off so many labels are, and what their choice loses. They are drawn from the test set."""
+    draws = torch.randint(hits.shape[1], (DRAWS, count), generator=torch.Generator().manual_seed(0))
+    truth, found = hits.mean(1), torch.stack([hits[:, rows].mean(1) for rows in draws])
+    are_best = (found == found.amax(1, keepdim=True)).double()
+    chosen = are_best @ truth / are_best.sum(1)
+    return {f"{name}_off": float((found - truth).abs().mean()), f"{name}_lost": float(truth.max() - chosen.mean())}
+
+
+def _lost_by_vote(probabilities: Tensor, truth: Tensor) -> str:
+    """For each number of voters, the mean and the largest loss over all sets of so many networks."""
+    losses = {}
+    for count in range(FEWEST_VOTERS, len(truth) + 1):
+        sets = torch.tensor(list(combinations(range(len(truth)), count)))
+        chosen = torch.stack([voters[agreements(probabilities[voters]).mean(1).argmax()] for voters in sets])
+        lost = truth[sets].amax(1) - truth[chosen]
+        losses[count] = [round(float(lost.mean()), 4), round(float(lost.max()), 4)]
+    return json.dumps(losses)

@@ -1,0 +1,44 @@
+"""An order for models of text, where no stand-in works: how far each agrees with all of them on unlabelled inputs."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vprobe.assessment.shift import about_inputs, sample_of
+from vprobe.data.unlabelled import read_unlabelled
+from vprobe.errors import blaming
+from vprobe.notes import Note
+from vprobe.pipeline.opening import ModelRef
+from vprobe.pipeline.options import RunOptions
+from vprobe.records.assessment import VOTE
+from vprobe.records.check import Check
+from vprobe.records.fitted import Finding
+from vprobe.runtime.progress import track
+from vprobe.stats.ranking import Score, ScoreRow
+
+
+def agreements(probabilities: Tensor) -> Tensor:
+    """The mean probability that all models give to each one's answers, from a tensor of (models, inputs, classes)."""
+    return probabilities.mean(0).T.gather(0, probabilities.argmax(2))
+
+
+def score_by_vote(refs: dict[ScoreRow, ModelRef], given: Any, finding: Finding, options: RunOptions) -> list[Note]:
+    """Give each row its agreement as its score, and return the warnings. Too few voters fail their check."""
+    answers = []
+    for ref in track(refs.values(), "unlabelled data", len(refs)):
+        with blaming(ref.name):
+            loaded = ref.load_for_answering()
+            assert loaded.model is not None
+            inputs = sample_of(read_unlabelled(given, loaded.data, loaded.plan.data_dir), options.seed)
+            names = loaded.data.names_of_outputs(loaded.model.classes)
+            answers.append(dict(zip(names, loaded.model.logits(inputs).softmax(1).T, strict=True)))
+    # Models may number their classes differently.
+    absent, classes = torch.zeros(len(inputs)), sorted(set().union(*answers))
+    probabilities = torch.stack([torch.stack([own.get(name, absent) for name in classes], 1) for own in answers])
+    for row, values in zip(refs, agreements(probabilities).double(), strict=True):
+        row.score = replace(Score.of(float(values.mean()), values, VOTE), error=finding.vote_error)
+        row.evidence, row.stand_ins_seen, row.tier = VOTE, len(inputs), 0
+        row.check = Check(len(refs) >= finding.fewest_voters, examples=len(inputs), voters=len(refs))
+    return about_inputs(inputs, options.grouping_for(loaded).pool)

@@ -1,0 +1,53 @@
+"""What the benchmark found that stand-ins can give. `python -m reports.standins.run fit` writes fitted.json."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from pydantic import TypeAdapter
+
+FILE = Path(__file__).with_suffix(".json")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What holds for one kind of data.
+
+    Attributes:
+        gives: The most that stand-ins give. An "order" is one among the epochs of a single run.
+        margin: Half the width of the 90% interval, in units of the estimate's `scale`.
+        fewest_voters: So many models' vote on unlabelled inputs chooses well. It is 0 where none does.
+        vote_error: The most accuracy that such a vote lost.
+    """
+
+    gives: Literal["estimate", "recommendation", "order", "nothing"] = "nothing"
+    margin: float = 0.0
+    fewest_voters: int = 0
+    vote_error: float = 0.0
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The constants of the estimate, and a finding for each kind of data.
+
+    Attributes:
+        bias_share: The share of the similar pilots' bias that is taken off.
+        bandwidth: A pilot's weight falls by a factor of e where its accuracy on stand-ins is this far from the model's.
+        reach: The furthest that an estimate may lie above the best pilot's real accuracy.
+    """
+
+    bias_share: float
+    bandwidth: float
+    reach: float
+    findings: dict[str, Finding]
+
+    def on(self, kind: str | None) -> Finding:
+        """The finding for a kind of data. One that the benchmark lacks gets nothing."""
+        return self.findings.get(kind or "", Finding())
+
+
+@cache
+def fitted() -> Fitted:
+    """The fit that comes with vprobe."""
+    return TypeAdapter(Fitted).validate_json(FILE.read_bytes())
