@@ -178,6 +178,14 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def joint_sha256(parts: Iterable[bytes | memoryview]) -> bytes:
+    """The hash of these parts end to end, which need not all be in memory at once."""
+    running = hashlib.sha256()
+    for part in parts:
+        running.update(part)
+    return running.digest()
+
+
 def digest(value: object, length: int = 12) -> str:
     """A short hash of anything that JSON can hold, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:length]

@@ -1,6 +1,5 @@
 """Where raw images are kept: in an array, in files, or in a table's cells."""
 
-import hashlib
 import io
 import os
 from abc import ABC, abstractmethod
@@ -17,7 +16,7 @@ from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from vprobe.errors import InputError, as_input_error
-from vprobe.files import protect
+from vprobe.files import joint_sha256, protect
 from vprobe.inputs.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.inputs.tensors import Array
 
@@ -48,10 +47,7 @@ class ImageStore(ABC):
 
     def hashed(self, rows: Tensor) -> bytes:
         """A hash of these images."""
-        running = hashlib.sha256()
-        for content in self.contents(rows):
-            running.update(content)
-        return running.digest()
+        return joint_sha256(self.contents(rows))
 
     def name(self, row: int) -> str:
         """What a message calls an image, if it has a name."""
@@ -196,10 +192,8 @@ class ImageFiles(EncodedImages):
         return io.BytesIO(path.read_bytes())
 
     def hashed(self, rows: Tensor) -> bytes:
-        running = hashlib.sha256()
-        for row, content in zip(rows.tolist(), self.contents(rows), strict=True):
-            running.update(os.fsencode(f"{self.files[row]}:{len(content)}") + content)
-        return running.digest()
+        images = zip(rows.tolist(), self.contents(rows), strict=True)
+        return joint_sha256(os.fsencode(f"{self.files[row]}:{len(content)}") + content for row, content in images)
 
 
 class ImageCells(EncodedImages):

@@ -1,6 +1,5 @@
 """Inputs that are one array of numbers, dense or sparse, and need no preprocessing."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vprobe.files import joint_sha256
 from vprobe.inputs.base import CPU, Coding, Inputs, Preparation, Tensors, bytes_of, rounded_like
 from vprobe.inputs.batch import Batch
 from vprobe.inputs.fields import Fields
@@ -63,10 +63,7 @@ class Array(Tensors):
         return self.copies_on_gpus.get(device)
 
     def hashed(self) -> bytes:
-        running = hashlib.sha256()
-        for batch in self.stored(torch.arange(len(self)).split(64)):
-            running.update(bytes_of(batch.values))
-        return running.digest()
+        return joint_sha256(bytes_of(batch.values) for batch in self.stored(torch.arange(len(self)).split(64)))
 
     def whole(self) -> Tensor:
         """All of the inputs as one tensor, in their stored type."""
@@ -132,9 +129,7 @@ class SparseArray(Array):
 
     def hashed(self) -> bytes:
         matrix = self.plain()
-        return hashlib.sha256(
-            b"".join(part.tobytes() for part in (matrix.indptr, matrix.indices, matrix.data))
-        ).digest()
+        return joint_sha256(part.tobytes() for part in (matrix.indptr, matrix.indices, matrix.data))
 
     def like(self, values: Tensor) -> Array:
         return SparseArray(type(self.values)(values.numpy(), dtype=self.values.dtype))
