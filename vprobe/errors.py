@@ -3,7 +3,7 @@
 import errno
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from difflib import get_close_matches
 from pathlib import Path
@@ -148,6 +148,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     if close:
         return f"unknown {kind} {name!r}. Did you mean {' or '.join(map(repr, close))}?"
     return f"unknown {kind} {name!r}. " + (f"Choose from {listed(names, 30)}." if names else "There are none.")
+
+
+def check_known(kind: str, *names: str, among: Collection[str], blame: type[InputError] = UsageError) -> None:
+    """Refuse the first of these names that is not `among` the known ones."""
+    for name in names:
+        if name not in among:
+            raise blame(unknown(kind, name, among))
 
 
 def listed(items: Iterable[object], most: int = 4) -> str:

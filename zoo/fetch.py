@@ -11,7 +11,7 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from vprobe.checkpoints.contents import SUFFIXES
-from vprobe.errors import InputError, UsageError, as_input_error, listed, unknown
+from vprobe.errors import InputError, as_input_error, check_known, listed
 from vprobe.files import file_sha256, write_atomically
 from vprobe.inputs.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.plans.plan import Plan
@@ -28,8 +28,7 @@ class PublicZoo:
 
     def __init__(self, name: str) -> None:
         known = [path.stem for path in LISTS.glob("*.toml")]
-        if name not in known:
-            raise UsageError(unknown("public zoo", name, known))
+        check_known("public zoo", name, among=known)
         content = tomllib.loads((LISTS / f"{name}.toml").read_text())
         self.data, self.sources, self.models = content["data"], content["sources"], content["models"]
 

@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 
 from vprobe.data.loading import known_name
 from vprobe.data.named import NAMED
-from vprobe.errors import InputError, as_input_error, unknown, validated
+from vprobe.errors import InputError, as_input_error, check_known, unknown, validated
 from vprobe.files import read_text
 from vprobe.inputs.preprocess import parse_normalization
 from vprobe.measures.registry import requested
@@ -143,6 +143,5 @@ def _refuse_conflicts(run: RunSpec) -> None:
 
 def _new_head(given: dict[str, Any]) -> NewHead:
     keys = {entry.name: entry for entry in fields(NewHead)}
-    if strangers := given.keys() - keys.keys():
-        raise InputError(unknown("key under [heads]", min(strangers), keys))
+    check_known("key under [heads]", *sorted(given), among=keys, blame=InputError)
     return NewHead(**{key: _checked(keys[key], value) for key, value in given.items()})

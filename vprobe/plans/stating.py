@@ -11,7 +11,7 @@ from vprobe.checkpoints.contents import CARD_SUFFIX, SUFFIXES, Checkpoint
 from vprobe.checkpoints.hub import with_hub_prefix
 from vprobe.checkpoints.stated import stated_preprocess
 from vprobe.data.loading import check_data_name
-from vprobe.errors import InputError, UsageError, as_input_error, listed, unknown
+from vprobe.errors import InputError, UsageError, as_input_error, check_known, listed
 from vprobe.files import jsonable
 from vprobe.inputs.preprocess import Preprocess, parse_decoding, parse_normalization, parse_size
 from vprobe.models.fitted import features_of
@@ -30,8 +30,7 @@ _FLAGS = (Facts.__annotations__.keys() - _NOT_FLAGS) | _ONLY_FLAGS
 
 def plan_of_flags(data: PathLike | None, flags: Flags | None) -> Plan:
     """What holds for every checkpoint of a call. All that can be checked without reading one is checked."""
-    for name in (flags or {}).keys() - _FLAGS:
-        raise UsageError(unknown("flag", name, _FLAGS))
+    check_known("flag", *(flags or {}), among=_FLAGS)
     given: dict[str, Any] = {
         name: os.fspath(value) if isinstance(value, os.PathLike) else value
         for name, value in {**(flags or {}), "data": data}.items()

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from vprobe.errors import NotApplicable, UsageError, unknown
+from vprobe.errors import NotApplicable, UsageError, check_known
 from vprobe.notes import Note
 from vprobe.probes.family import Family
 from vprobe.probes.fitter import Fitter, standardization
@@ -53,8 +53,7 @@ class Probing:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.nuisance not in NUISANCES:
-            raise UsageError(unknown("nuisance", self.nuisance, NUISANCES))
+        check_known("nuisance", self.nuisance, among=NUISANCES)
         if self.repeats < 1:
             raise UsageError(f"repeats is {self.repeats}. Give 1 or more.")
         Schedule.of(self.protocol, 1, self.epochs)

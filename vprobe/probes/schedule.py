@@ -7,7 +7,7 @@ from math import ceil
 import torch
 from torch import Tensor
 
-from vprobe.errors import UsageError, unknown
+from vprobe.errors import UsageError, check_known
 
 PROTOCOLS = ("fast", "paper")
 
@@ -24,8 +24,7 @@ class Schedule:
     @classmethod
     def of(cls, protocol: str, examples: int, epochs: int | None = None) -> "Schedule":
         """A protocol's schedule: "paper" is 100 epochs of Adam; "fast" is 12 of Muon, or more to reach 240 steps."""
-        if protocol not in PROTOCOLS:
-            raise UsageError(unknown("protocol", protocol, PROTOCOLS))
+        check_known("protocol", protocol, among=PROTOCOLS)
         if epochs is not None and epochs < 1:
             raise UsageError(f"probes cannot be fitted in {epochs} epochs. Give 1 or more.")
         if protocol == "paper":

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, PlainSerializer, model_serializer
 
-from vprobe.errors import UsageError, unknown
+from vprobe.errors import check_known
 from vprobe.files import jsonable
 from vprobe.notes import Note
 from vprobe.records.check import Check
@@ -27,8 +27,7 @@ Number = Annotated[float | None, PlainSerializer(jsonable)]
 
 def check_metric(name: str) -> None:
     """Refuse a name that is no metric's."""
-    if name not in METRICS:
-        raise UsageError(unknown("metric", name, METRICS))
+    check_known("metric", name, among=METRICS)
 
 
 @dataclass(frozen=True)

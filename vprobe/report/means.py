@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vprobe.errors import InputError, unknown
+from vprobe.errors import InputError, check_known, unknown
 from vprobe.files import check_suffix, write_atomically
 from vprobe.records.estimate import Estimate
 from vprobe.report import markup
-from vprobe.stats.comparison import require_known
 from vprobe.tables.model import ModelRow, measure_columns
 from vprobe.text_table import Table
 
@@ -21,7 +20,8 @@ class Means:
     """The number of `runs` and the `means` of some `columns`, for each combination of the hyperparameters `by`."""
 
     def __init__(self, models: Sequence[ModelRow], by: list[str], columns: list[str]) -> None:
-        require_known("hyperparameter", by, {name for model in models for name in (*model.hparams, *model.other)})
+        labels = {name for model in models for name in (*model.hparams, *model.other)}
+        check_known("hyperparameter", *by, among=labels, blame=InputError)
         keys = [tuple(map(model.label, by)) for model in models]
         self.by, self.columns, self.runs = by, columns, Counter(keys)
         self.means: dict[tuple[Any, ...], list[Estimate]] = {key: [] for key in sorted(self.runs, key=_numbers_first)}

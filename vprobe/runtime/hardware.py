@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from vprobe import __version__
-from vprobe.errors import UsageError, unknown
+from vprobe.errors import check_known
 
 MOST_BYTES = 2**34
 PRECISIONS = {"float64": torch.float64, "float32": torch.float32, "bfloat16": torch.bfloat16}
@@ -86,8 +86,7 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
     """The named precision; "auto" is bfloat16 where the hardware multiplies in it, else float32."""
     if name == "auto":
         return torch.bfloat16 if has_bfloat16(device) else torch.float32
-    if name not in PRECISIONS:
-        raise UsageError(unknown("precision", name, ["auto", *PRECISIONS]))
+    check_known("precision", name, among=["auto", *PRECISIONS])
     return PRECISIONS[name]
 
 

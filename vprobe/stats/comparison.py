@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vprobe.errors import InputError, listed, unknown
+from vprobe.errors import InputError, check_known, listed, unknown
 from vprobe.notes import Note
 from vprobe.stats.analysis import Analysis
 from vprobe.tables.model import GAPS, TARGETS, TEST_ACCURACY, ModelRow, ModelTable, Question
@@ -60,19 +60,13 @@ def in_order(labels: Sequence[Any]) -> list[Any]:
     return sorted(distinct) if all(isinstance(label, int | float) for label in distinct) else distinct
 
 
-def require_known(kind: str, names: Sequence[str], known: set[str]) -> None:
-    """Refuse the first name that the models do not have."""
-    for name in names:
-        if name not in known:
-            raise InputError(unknown(kind, name, known))
-
-
 def _check_names(table: ModelTable, question: Question) -> None:
     labels = {name for model in table for name in (*model.hparams, *model.other)}
     measured = {name for model in table for name in model.measures}
-    require_known("hyperparameter", question.hparams or (), labels)
-    require_known("measure", question.measures or (), measured)
-    require_known("column", [question.by] if question.by else (), {*labels, "source"})
+    check_known("hyperparameter", *(question.hparams or ()), among=labels, blame=InputError)
+    check_known("measure", *(question.measures or ()), among=measured, blame=InputError)
+    if question.by:
+        check_known("column", question.by, among={*labels, "source"}, blame=InputError)
     if len(table) > MOST_MODELS:
         raise InputError(f"{len(table):,} models are over the limit of {MOST_MODELS:,}. Give a random sample of them.")
     if question.measures is not None and not question.measures:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vprobe.errors import InputError, UsageError, unknown
+from vprobe.errors import InputError, UsageError, check_known
 from vprobe.probes.family import Family
 from vprobe.probes.nuisances import base_expansion, class_numbers, surprise
 from vprobe.probes.stack import Layers, Stack
@@ -63,10 +63,8 @@ class DIB(nn.Module):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        if method not in METHODS:
-            raise UsageError(unknown("method", method, METHODS))
-        if optimizer not in OPTIMIZERS:
-            raise UsageError(unknown("optimizer", optimizer, OPTIMIZERS))
+        check_known("method", method, among=METHODS)
+        check_known("optimizer", optimizer, among=OPTIMIZERS)
         if optimizer == "adam" and lr >= SGD_RATE:
             raise UsageError(f"a rate of {lr} suits SGD, and would break Adam's heads. Give 50 times the encoder's.")
         if steps < 1:
