@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vprobe.cli import options
-from vprobe.cli.display import print_table, printable, say, warn
-from vprobe.cli.start import started
+from vprobe.cli.display import print_table, printable, say, started, warn
 from vprobe.files import check_output
 from vprobe.runtime.progress import duration, showing
 

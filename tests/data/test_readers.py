@@ -17,10 +17,10 @@ from torchvision import datasets
 from tests.made import as_tensor, pictures, save_folders, save_npz
 from vprobe.data import datasets as streams
 from vprobe.data import examples, named, objects
-from vprobe.data.indices import read_indices
 from vprobe.data.labels import with_label_noise
 from vprobe.data.loading import load_data
 from vprobe.data.numbering import renumbered, usual_orders
+from vprobe.data.reader import read_indices
 from vprobe.errors import InputError
 from vprobe.inputs.preprocess import Preprocess
 

@@ -15,6 +15,7 @@ from torch import nn
 
 import vprobe
 from tests.made import as_tensor, blobs, fitted, json_lines, save_folders
+from vprobe.data.examples import NamedColumns
 from vprobe.data.loading import load_data
 from vprobe.errors import InputError
 
@@ -136,14 +137,14 @@ def test_an_id_or_a_date_is_named_and_can_be_dropped(tmp_path, extra, suffix):
     getattr(TABLE.assign(**extra), f"to_{suffix}")(file)
     with pytest.raises(InputError, match=f"--drop '{name}'"):
         as_tensor(load_data(file).train)
-    assert torch.equal(as_tensor(load_data(file, drop=name).train, torch.arange(12)), X)
+    assert torch.equal(as_tensor(load_data(file, columns=NamedColumns(drop=name)).train, torch.arange(12)), X)
 
 
 def test_a_named_index_is_pointed_out(tmp_path):
     file = written(tmp_path, "t.csv", TABLE.set_axis(range(30, 6, -2)).rename_axis("sample").to_csv())
     [note] = load_data(file).notes
     assert note.code == "id_column" and "--drop 'sample'" in note.text
-    assert load_data(file, drop="sample").notes == ()
+    assert load_data(file, columns=NamedColumns(drop="sample")).notes == ()
 
 
 @pytest.mark.parametrize("name", ["target", "spam"])

@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from vprobe.cli import options
-from vprobe.cli.display import say
-from vprobe.cli.start import started
+from vprobe.cli.display import say, started
 from vprobe.files import check_output
 
 

@@ -1,9 +1,10 @@
-"""Text and tables for a terminal. Nothing from a user's file is read as markup or as an escape code."""
+"""Text, progress and tables for a terminal. Nothing from a user's file is read as markup or as an escape code."""
 
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,6 +14,7 @@ from rich.cells import cell_len, set_cell_size
 from vprobe.errors import InputError, UsageError
 from vprobe.records.estimate import STAND_IN_ACCURACY, Estimate
 from vprobe.records.record import Record
+from vprobe.runtime.progress import log, showing, stage
 from vprobe.text_table import Table
 
 
@@ -29,6 +31,19 @@ def say(text: str) -> None:
 def warn(text: str, label: str = "warning: ") -> None:
     """Print a message on standard error."""
     click.echo(printable(label + text), file=sys.stderr)
+
+
+@contextmanager
+def started(device: str | None, ray: str | None = None) -> Iterator[None]:
+    """Show progress from the first second, which goes to loading PyTorch. Then say where the work will be done."""
+    with showing():
+        with stage("loading PyTorch"):
+            from vprobe.runtime.devices import choose_device, device_in_words
+        if ray is None:
+            log.info(f"device: {device_in_words(choose_device(device))}")
+        else:
+            log.info(f"device: {device or 'a GPU where there is one, or else the CPU,'} on each node of Ray's")
+        yield
 
 
 class Errors:

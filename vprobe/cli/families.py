@@ -8,8 +8,7 @@ from typing import Any
 import click
 
 from vprobe.cli import options
-from vprobe.cli.display import print_table, say
-from vprobe.cli.start import started
+from vprobe.cli.display import print_table, say, started
 from vprobe.files import check_suffix
 
 

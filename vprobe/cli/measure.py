@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from vprobe.cli import options
-from vprobe.cli.display import Errors, print_record
-from vprobe.cli.start import started
+from vprobe.cli.display import Errors, print_record, started
 from vprobe.records.measure_names import GROUPS
 
 

@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from vprobe.cli import options
-from vprobe.cli.display import Errors, say
-from vprobe.cli.start import started
+from vprobe.cli.display import Errors, say, started
 from vprobe.errors import blaming
 from vprobe.files import jsonable
 

@@ -8,8 +8,7 @@ from typing import Any
 import click
 
 from vprobe.cli import options
-from vprobe.cli.display import Errors, say, show
-from vprobe.cli.start import started
+from vprobe.cli.display import Errors, say, show, started
 from vprobe.files import check_output
 from vprobe.notes import handled_notes
 from vprobe.records.estimate import METRICS

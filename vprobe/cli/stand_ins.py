@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from vprobe.cli import options
-from vprobe.cli.display import say, show
-from vprobe.cli.start import started
+from vprobe.cli.display import say, show, started
 from vprobe.files import check_suffix
 
 

@@ -26,7 +26,7 @@ def read_labelled(given: Any, split: str, training: Data, data_dir: str | None, 
     if roles and roles.label and (is_table_file(path) or any(map(is_table_file, path.glob("*")))):
         text = ",".join(roles.inputs) if roles.content == "text" else None
         named = NamedColumns(roles.label, text, features=columns or None, groups=groups)
-    return load_data(os.fspath(given), data_dir, *named)
+    return load_data(os.fspath(given), data_dir, named)
 
 
 def as_sentences(found: Data, training: Data, tokenize: Any) -> Data:

@@ -32,28 +32,21 @@ def known_name(name: str) -> str | None:
     return None
 
 
-def load_data(
-    name: str,
-    data_dir: str | Path | None = None,
-    label: str | None = None,
-    text: str | None = None,
-    drop: str | None = None,
-    features: tuple[str, ...] | None = None,
-    groups: str | None = None,
-) -> Data:
-    """Read a named set, a path, or FILE.py:CALLABLE. `label`, `text` and `drop` name a table's columns, with commas."""
+def load_data(name: str, data_dir: str | Path | None = None, columns: NamedColumns | None = None) -> Data:
+    """Read a named set, a path, or FILE.py:CALLABLE. `columns` are those that the user names of a table."""
+    columns = columns or NamedColumns()
     check_data_name(name)
     path = Path(name).expanduser()
     known = known_name(name)
     tables = [] if known or ".py:" in name else _tables_at(path)
-    if not tables and (label or text or drop):
+    if not tables and (columns.label or columns.text or columns.drop):
         raise UsageError(f"--label, --text and --drop name a table's columns, and {name} is no table. Leave them out.")
     # Standard output is for results, and a download or the user's code may print.
     with collected_notes() as notes, redirect_stdout(sys.stderr):
         if tables:
             from vprobe.data.table import read_table_data  # It imports pandas, which other data does without.
 
-            data = read_table_data(path, tables, NamedColumns(label, text, drop, features, groups))
+            data = read_table_data(path, tables, columns)
         elif known:
             data = load_named(known, data_dir)
         else:

@@ -1,9 +1,10 @@
 """Records become models: each counted once, and only as it is now."""
 
+import os
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from vprobe.errors import listed
 from vprobe.files import digest, located
@@ -11,7 +12,6 @@ from vprobe.notes import warn
 from vprobe.records import upgrade
 from vprobe.records.identity import FileMark
 from vprobe.records.record import Record
-from vprobe.tables import sameness
 from vprobe.tables.model import ModelRow
 
 
@@ -64,13 +64,13 @@ def models_of(records: list[FoundRecord]) -> list[ModelRow]:
     models: dict[FoundRecord, ModelRow] = {}
     repeats = 0
     for found in present:
-        record, rivals = found.record, leaders.setdefault(sameness.weights_of(found.record), [])
-        leader = next((rival for rival in rivals if sameness.same_model(rival.record, record)), None)
+        record, rivals = found.record, leaders.setdefault(_weights_of(found.record), [])
+        leader = next((rival for rival in rivals if _same_model(rival.record, record)), None)
         model = ModelRow.of(record, found.name, found.source)
         if leader is None:
             rivals.append(found)
             models[found] = model
-        elif sameness.same_computation(leader.record, record):
+        elif _same_computation(leader.record, record):
             models[leader].absorb(model)
             if model.name != models[leader].name:
                 repeats += 1
@@ -115,3 +115,40 @@ def _present(newest_first: list[FoundRecord]) -> list[FoundRecord]:
             warn("moved", f"{found.name} has been moved, and is not of the weights now in {found.weights_path}")
         kept.append(found)
     return kept
+
+
+def _weights_of(record: Record) -> object:
+    """A key that all records of one model share. Stored embeddings go by their file's name."""
+    about, identity = record.checkpoint, record.identity
+    if about.sha256:
+        return about.sha256, about.weights
+    if about.path:
+        return PurePath(about.path).name
+    # An object in Python has no file, so its records are one model only if nothing at all tells them apart.
+    return (identity.computation(), digest([record.hparams, record.test or record.train])) if identity else id(record)
+
+
+def _same_model(first: Record, second: Record) -> bool:
+    """Whether two records of the same weights are on one data set, by its name or its content."""
+    same_content = first.data.fingerprint is not None and first.data.fingerprint == second.data.fingerprint
+    if first.checkpoint.sha256:
+        return same_content or os.path.abspath(first.data.name or "") == os.path.abspath(second.data.name or "")
+    if first.origin and second.origin:
+        return same_content or first.origin.place == second.origin.place
+    return first.checkpoint.path == second.checkpoint.path
+
+
+def _same_computation(first: Record, second: Record) -> bool:
+    """Whether two records of one model had the same code, data, head and preprocessing."""
+    if _setup(first) != _setup(second):
+        return False
+    if first.identity and second.identity and upgrade.are_comparable(first.identity, second.identity):
+        return first.identity.computation() == second.identity.computation()
+    fits = [(first.test, second.test)] + ([(first.train, second.train)] if first.quick == second.quick else [])
+    return upgrade.same_without_identity((one.loss, other.loss) for one, other in fits if one and other)
+
+
+def _setup(record: Record) -> tuple[object, ...]:
+    """The network, head, data and preprocessing that a record's options led to."""
+    network, data = (record.checkpoint.architecture or "").rpartition(":")[2], record.data
+    return network, record.checkpoint.head, data.train_size, data.fingerprint, digest(data.preprocess)
