@@ -71,7 +71,11 @@ def correlate(
     if (caption or label) and not fragment:
         raise click.UsageError("--caption and --label are a fragment's. Add --fragment FILE.tex.")
     wanted = [*((path, output.SUFFIXES) for path in out), (per_model, (".csv",)), (fragment, (".tex",))]
-    _check_outputs([(path, suffixes) for path, suffixes in wanted if path], paths)
+    outputs = [(path, suffixes) for path, suffixes in wanted if path]
+    for path, suffixes in outputs:
+        check_output(path, suffixes, paths)
+    if len({path.resolve() for path, _ in outputs}) < len(outputs):
+        raise click.UsageError("two outputs have one name. Give each its own.")
     result = correlation.correlate(paths, **question)
     # Files come first, since a closed pipe ends the command at its next line of output.
     for path in out:
@@ -89,13 +93,6 @@ def correlate(
     if written:
         say(f"Wrote {', '.join(written)}")
     raise SystemExit(1 if result.problems else 0)
-
-
-def _check_outputs(outputs: list[tuple[Path, tuple[str, ...]]], inputs: tuple[Path, ...]) -> None:
-    for path, suffixes in outputs:
-        check_output(path, suffixes, inputs)
-    if len({path.resolve() for path, _ in outputs}) < len(outputs):
-        raise click.UsageError("two outputs have one name. Give each its own.")
 
 
 def _print(result: "Comparison", everything: bool) -> None:

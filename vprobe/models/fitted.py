@@ -86,20 +86,17 @@ def forms_for(fitted: Any, inputs: Any) -> list[Callable[[Any], Any]]:
     """The forms in which an estimator may take such inputs, as functions of them, the likeliest first."""
     if features := features_of(fitted):
         return [partial(_with_columns, features)]
+    as_float32 = partial(np.asarray, dtype=np.float32)
     has_names = any(isinstance(name, str) for name in getattr(inputs, "columns", ()))
     if isinstance(inputs, Tensor) or (has_names and hasattr(fitted, "n_features_in_")):
-        return [np.asarray, _as_float32]
-    return [lambda inputs: inputs, _as_series if isinstance(inputs, list) else np.asarray, _as_float32]
+        return [np.asarray, as_float32]
+    return [lambda inputs: inputs, _as_series if isinstance(inputs, list) else np.asarray, as_float32]
 
 
 def _as_series(sentences: list[str]) -> Any:
     import pandas as pd
 
     return pd.Series(sentences)
-
-
-def _as_float32(inputs: Any) -> np.ndarray:
-    return np.asarray(inputs, np.float32)
 
 
 def _with_columns(features: tuple[str, ...], inputs: Any) -> Any:

@@ -3,8 +3,7 @@
 import copy
 import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -110,17 +109,12 @@ def _own_class(module: nn.Module) -> type:
     return next(kind for kind in type(module).__mro__ if not issubclass(kind, sharding))
 
 
-@contextmanager
-def _gathered(model: Any) -> Iterator[None]:
+def _gathered(model: Any) -> AbstractContextManager[None]:
     """Gather FSDP's weights meanwhile from its shards, since a module left whole may be in half precision."""
     for module in filter(_is_fully_sharded, model.modules()):
         module.reshard()
     wrapper = next(filter(_is_flat_sharded, model.modules()), None)
-    if wrapper is None:
-        yield
-        return
-    with type(wrapper).summon_full_params(model, writeback=False):
-        yield
+    return nullcontext() if wrapper is None else type(wrapper).summon_full_params(model, writeback=False)
 
 
 def _replacements(model: nn.Module, share_weights: bool) -> Copies:

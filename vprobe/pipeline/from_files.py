@@ -2,9 +2,7 @@
 
 import os
 import re
-import sys
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import redirect_stdout
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -162,9 +160,8 @@ def _all_settings(measures: Any, settings: Settings, probes: Mapping[str, Any], 
 
 
 def _import_plugins(plugins: tuple[Path, ...]) -> None:
-    with redirect_stdout(sys.stderr):
-        for plugin in plugins:
-            import_file(plugin)
+    for plugin in plugins:
+        import_file(plugin)
 
 
 def _work(options: MeasureOptions, plan: Plan) -> tuple[Record, Path] | InputError:

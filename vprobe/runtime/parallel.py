@@ -45,7 +45,7 @@ class Processes:
         if self.own_device().type == "cpu" or (self.workers == 1 and self.ray is None):
             return work()
         [(_, result)] = self._in_workers(operator.call, [work])
-        if isinstance(result, WorkerDied | NodeLost):
+        if isinstance(result, WorkerDied):
             raise InputError(f"the work could not be prepared: {result}.")
         return result
 
@@ -60,9 +60,7 @@ class Processes:
             return self._in_workers(function, jobs)
         return ((job, function(job)) for job in jobs)
 
-    def _in_workers(
-        self, function: Callable[[J], R], jobs: Sequence[J]
-    ) -> Iterator[tuple[J, R | WorkerDied | NodeLost]]:
+    def _in_workers(self, function: Callable[[J], R], jobs: Sequence[J]) -> Iterator[tuple[J, R | WorkerDied]]:
         count = min(self.workers, len(jobs))
         threads = max(1, torch.get_num_threads() // count)
         gpus = torch.cuda.device_count() if self.device in (None, "auto", "cuda") else 0
