@@ -1,5 +1,7 @@
 """From accuracy on stand-ins to an estimate of test accuracy, with an interval (docs/guides/assessing.md)."""
 
+import math
+
 import numpy as np
 from torch import Tensor
 
@@ -19,10 +21,10 @@ def estimated_accuracy(stand_ins: StandIns, hits: Tensor) -> Interval:
     if not check.passed or stand_ins.pilots is None:
         too_few = f"{check.examples} distinct examples are too few to check the stand-ins on"
         raise NotApplicable(check.obstacle or ("the stand-ins failed their self-check" if check.pilots else too_few))
-    return interval(float(hits.mean()), stand_ins.pilots, stand_ins.pool.kind, fitted())
+    return interval(float(hits.mean()), stand_ins.pilots, stand_ins.pool.kind, fitted(), check.group_cost)
 
 
-def interval(on_stand_ins: float, pilots: Pilots, kind: str, fit: Fitted) -> Interval:
+def interval(on_stand_ins: float, pilots: Pilots, kind: str, fit: Fitted, group_cost: float = 0.0) -> Interval:
     """The accuracy on stand-ins less a share of the similar pilots' bias, with its 90% interval."""
     if fit.on(kind).gives != "estimate":
         raise NotApplicable(f"no estimate from stand-ins is known to hold for {kind}. Give --validation")
@@ -32,7 +34,7 @@ def interval(on_stand_ins: float, pilots: Pilots, kind: str, fit: Fitted) -> Int
             "the model is far better than the self-check's small pilot models, so their errors say nothing of its own. "
             "Give labelled new examples with --validation"
         )
-    margin = fit.on(kind).margin * scale(value, pilots)
+    margin = math.hypot(fit.on(kind).margin * scale(value, pilots), group_cost)
     return Interval(value, max(0.0, value - margin), min(1.0, value + margin))
 
 
@@ -43,5 +45,8 @@ def similar_bias(on_stand_ins: float, pilots: Pilots, bandwidth: float) -> float
 
 
 def scale(value: float, pilots: Pilots) -> float:
-    """What an estimate's error is in proportion to."""
-    return (value * (1 - value)) ** 0.5
+    """What an estimate's error grows with: the geometric mean of the pilots' error and of one answer's deviation."""
+    pilots_error = np.abs(np.subtract(pilots.on_stand_ins, pilots.real)).mean()
+    # The accuracy is moved off 0 and 1 by one more hit and one more miss, so that no interval lacks a width.
+    accuracy = (value * pilots.examples + 1) / (pilots.examples + 2)
+    return math.sqrt(pilots_error * math.sqrt(accuracy * (1 - accuracy)))

@@ -38,6 +38,7 @@ class Model(ABC):
         classes: The number of its logits.
         preparation: How it takes its inputs.
         has_one_raw_output: Whether it gives one number, which may have been fitted by squared error.
+        parameters: The number of a network's weights, which tells architectures of one name apart.
         notes: Warnings about how it is run.
     """
 
@@ -45,6 +46,7 @@ class Model(ABC):
     classes: int
     preparation: Preparation
     has_one_raw_output = False
+    parameters = 0
     notes: tuple[Note, ...] = ()
 
     @abstractmethod

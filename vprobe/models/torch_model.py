@@ -40,6 +40,7 @@ class TorchModel(Model):
         batch_size: int | None = None,
     ) -> None:
         self.name = type(unwrapped(module)).__name__
+        self.parameters = sum(weights.numel() for weights in module.parameters())
         self.device = device
         self._module = module
         tensors = preparation.applied_to(train.inputs)

@@ -40,6 +40,7 @@ def enter(ref: ModelRef, metric: str, options: RunOptions) -> Contestant:
     contestant = _CONTESTANTS.get(ref, loaded, options)
     if contestant is None:
         about = ModelRow.of(replace(loaded.record, identity=loaded.identity), ref.name, "")
+        about.other["parameters"] = loaded.model and loaded.model.parameters
         evidence, about.notes = real_evidence(ref, loaded, options)
         contestant = on_real_examples(about, evidence) if evidence else _starting(about, options.stand_ins_for(loaded))
         if evidence is None:

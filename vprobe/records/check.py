@@ -7,10 +7,11 @@ from vprobe.records.fitted import fitted
 
 @dataclass(frozen=True)
 class Pilots:
-    """Each pilot's accuracy on real examples that it never saw, and on stand-ins of those that it learned."""
+    """Each pilot's cross-validated accuracy on so many `examples`, and that on stand-ins of the ones that it learned."""
 
     real: list[float]
     on_stand_ins: list[float]
+    examples: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +34,7 @@ class Check:
         confidence_error: How far a typical pilot's confidence is from its real accuracy, at the stand-ins' temperature.
         group_cost: With groups, how much less accurate the pilots are on new groups than on known ones.
         obstacle: Why no stand-ins can speak for this data, if that is so.
-        kind: The kind of data, where the benchmark's finding for it is the obstacle.
+        kind: The kind of data, such as "tables", for which the benchmark found what stand-ins can give.
         voters: Where the models' vote on unlabelled inputs took the stand-ins' place, the number of those models.
     """
 

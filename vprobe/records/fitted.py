@@ -17,12 +17,14 @@ class Finding:
     Attributes:
         gives: The most that stand-ins give. An "order" is one among the epochs of a single run.
         margin: Half the width of the 90% interval, in units of the estimate's `scale`.
+        favours_architectures: Whether a choice between tied networks of different architectures loses too much.
         fewest_voters: So many models' vote on unlabelled inputs chooses well. It is 0 where none does.
         vote_error: The most accuracy that such a vote lost.
     """
 
     gives: Literal["estimate", "recommendation", "order", "nothing"] = "nothing"
     margin: float = 0.0
+    favours_architectures: bool = False
     fewest_voters: int = 0
     vote_error: float = 0.0
 

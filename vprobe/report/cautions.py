@@ -12,8 +12,9 @@ from vprobe.errors import listed
 from vprobe.notes import GROUPS, OTHER, Note
 from vprobe.records.assessment import VALIDATION
 from vprobe.records.estimate import Answers
+from vprobe.records.fitted import fitted
 from vprobe.stats.analysis import Analysis
-from vprobe.stats.ranking import ScoreRow
+from vprobe.stats.ranking import ScoreRow, ties
 from vprobe.tables.model import MeasureColumn, ModelRow, numbers_of
 
 UNEQUAL_FIT = 0.1
@@ -79,7 +80,26 @@ def about_order(rows: Sequence[ScoreRow]) -> list[Note]:
         text = f"{listed(unplaced)} cannot be compared with the others, for lack of an estimate. Give --validation"
         doubts.append(Note("not_comparable", text))
     notes = [*models[0].notes, *(rows[0].estimate.notes if rows[0].estimate else ())]
-    return [*doubts, *_about_folds(models), *(note for note in notes if note.code in UNFIT_STAND_INS)]
+    return [
+        *doubts,
+        *_about_folds(models),
+        *_about_architectures(rows),
+        *(note for note in notes if note.code in UNFIT_STAND_INS),
+    ]
+
+
+def _about_architectures(rows: Sequence[ScoreRow]) -> Iterator[Note]:
+    """A note if the first model is tied with another architecture, on data where stand-ins then choose badly."""
+    check = rows[0].check
+    if check is None or not check.passed or not fitted().on(check.kind).favours_architectures:
+        return
+    builds = [(row.model.other.get("architecture"), row.model.other.get("parameters")) for row in rows]
+    if rivals := [rows[place].model.name for place in ties(rows)[0] if builds[place] != builds[0]]:
+        yield Note(
+            "tied_architectures",
+            f"{rows[0].model.name} cannot be told from {listed(rivals, 3)}, and on {check.kind}, stand-ins may hurt one "
+            "architecture by ten points more than another. Give --validation, or rank each architecture by itself",
+        )
 
 
 def _has_several_seeds(column: MeasureColumn) -> bool:

@@ -62,7 +62,7 @@ class SelfCheck:
         self.pool = whole if len(chosen) == len(whole) else whole.part(chosen)
         self._classes = self.pool.labels.unique()
         self._examples = len(self.pool.groups.unique())
-        self._seed = seed
+        self._kind, self._seed = whole.kind, seed
 
     def why_impossible(self) -> Check | None:
         """A failed check, where the distinct examples are too few for one, or the pilots cannot be had."""
@@ -90,7 +90,7 @@ class SelfCheck:
         recipe = best_recipe(recipes, means, truth)
         checks = {metric: self._completed(truth.check(torch.stack(unflattered).mean(0), metric)) for metric in METRICS}
         tried = {each: truth.check(scores_of(each, means), "accuracy") for each in (*parts, recipe)}
-        return Verdict(recipe, checks, truth.pilots(scores_of(recipe, means)), tried)
+        return Verdict(recipe, checks, truth.pilots(scores_of(recipe, means), self._examples), tried)
 
     def _train(self) -> None:
         groups = self.pool.groups.unique(return_inverse=True)[1]
@@ -148,7 +148,7 @@ class SelfCheck:
         cost = float(torch.stack(costs).nanmean(0).nan_to_num().quantile(0.9).clamp_min(0))
         check = replace(check, pilots=check.pilots * len(self._folds), examples=self._examples, group_cost=cost)
         if cost <= MOST_GROUP_COST:
-            return check
+            return replace(check, kind=self._kind)
         obstacle = f"stand-ins cannot imitate a new group, and small pilot models lose {100 * cost:.0f} points on those"
         return replace(check, passed=False, obstacle=obstacle)
 

@@ -27,7 +27,7 @@ SEAM = 1 / 24
 PHOTOGRAPH_SIDE = 64
 # The pilots choose one of these generators, or two to mix.
 TRIED = {
-    "photographs": ("mirrored-band", "moved", "halves", "crop", "mirrored-mean"),
+    "photographs": ("crop", "moved", "halves", "mirrored-mean"),
     "small images": ("mirrored-band", "moved", "halves", "band"),
 }
 # A view is a window with this share of an image's side. It has so many points a side, of brightness and of colour.

@@ -40,7 +40,7 @@ class Truth:
 
     def check(self, scores: Tensor, metric: str) -> Check:
         """How well the scores give the pilots' order and their real scores."""
-        found, real = scores[:, list(METRICS).index(metric)], self._real[metric]
+        found, real = scores[:, METRICS.index(metric)], self._real[metric]
         agreements = (found[:, None] - found)[self._is_ahead[metric]].sign()
         tau = float(agreements.mean()) if len(agreements) >= FEWEST_PAIRS else None
         size = float((found - real).abs().mean())
@@ -60,9 +60,10 @@ class Truth:
         """How much harder or easier the stand-ins are than real examples, for pilots that never saw their sources."""
         return float((scores[:, WITHOUT_MEMORY] - self._real["accuracy"]).abs().mean())
 
-    def pilots(self, scores: Tensor) -> Pilots:
+    def pilots(self, scores: Tensor, examples: int) -> Pilots:
         """Each pilot's real accuracy, and that on the stand-ins."""
-        return Pilots(self._real["accuracy"].tolist(), scores[:, list(METRICS).index("accuracy")].tolist())
+        found = scores[:, METRICS.index("accuracy")]
+        return Pilots(self._real["accuracy"].tolist(), found.tolist(), examples)
 
     def _examples_to_hold_out(self) -> int:
         """How many examples would tell models apart, by how often the best pilots differ."""

@@ -1,0 +1,50 @@
+"""The benchmark of stand-ins. From the repository's root: python -m reports.standins.run [all|fit]
+
+`all` trains and measures what the folder of weights lacks, writes the two tables, and then fits.
+`fit` reads the tables alone, and writes vprobe/records/fitted.json, results.md and the plot.
+"""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+
+from reports.standins import page, tables
+from reports.standins.fitting import fit_all, with_left_out_estimates
+from vprobe.records import fitted
+
+
+def main() -> None:
+    """Run the step that was asked for."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("step", nargs="?", choices=["all", "fit"], default="all")
+    parser.add_argument("--work", type=Path, default=Path("results/standins"), help="The folder of weights.")
+    parser.add_argument("--shared", type=Path, default=Path("../shared"), help="The folder of shared data.")
+    options = parser.parse_args()
+    if options.step == "all":
+        _measure_all(options.shared, options.work)
+    networks = tables.read_networks()
+    fit, judged = fit_all(networks), with_left_out_estimates(networks)
+    fitted.FILE.write_text(json.dumps(asdict(fit), indent=1) + "\n", encoding="utf-8")
+    (tables.HERE / "results.md").write_text(page.results(judged, fit), encoding="utf-8")
+    page.plot(judged, tables.HERE / "estimates.png")
+
+
+def _measure_all(shared: Path, work: Path) -> None:
+    from reports.standins.measuring import measure
+    from reports.standins.zoos import all_zoos
+
+    zoos, measured = all_zoos(shared), []
+    while zoos:
+        # A zoo holds its data, so it is dropped once it is measured.
+        print(f"{zoos[0].name}, of {len(zoos)} that are left", file=sys.stderr)
+        measured.append(measure(zoos.pop(0), work))
+    for file, parts in zip((tables.NETWORKS, tables.ZOOS), zip(*measured, strict=True), strict=True):
+        pd.concat(parts).to_csv(file, index=False, float_format="%.5g")
+
+
+if __name__ == "__main__":
+    main()

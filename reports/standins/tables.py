@@ -1,0 +1,44 @@
+"""The committed tables, from which every figure and the fit are replayed without a network."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+
+from vprobe.records.check import Pilots
+
+HERE = Path(__file__).parent
+NETWORKS, ZOOS = HERE / "networks.csv", HERE / "zoos.csv"
+GROUPED = "grouped rows"
+
+
+def read_networks() -> pd.DataFrame:
+    """A row for each network, with its zoo's numbers. Zoos that their groups rule out are of a kind of their own."""
+    zoos = pd.read_csv(ZOOS)
+    lists = zip(zoos.pilots_real, zoos.pilots_on_stand_ins, zoos.examples, strict=True)
+    zoos["pilots"] = [Pilots(json.loads(real), json.loads(found), count) for real, found, count in lists]
+    zoos["kind"] = zoos.kind.where(zoos.obstacle.isna(), GROUPED)
+    return pd.read_csv(NETWORKS).merge(zoos, on="zoo")
+
+
+def without_tied_architectures(networks: pd.DataFrame) -> pd.DataFrame:
+    """The zoos whose first network leads every other architecture by more than the pilots' error."""
+
+    def has_clear_lead(zoo: pd.DataFrame) -> bool:
+        best_first = zoo.groupby(zoo.run.str.rpartition("-")[2]).on_stand_ins.max().nlargest(2)
+        return best_first.iloc[0] - best_first.iloc[1] > zoo.pilots_off.iloc[0]
+
+    return networks.groupby("zoo").filter(has_clear_lead)
+
+
+def lost_within_architectures(networks: pd.DataFrame) -> pd.Series:
+    """What is lost by choosing among the networks of one architecture, whose name ends that of their run."""
+    return lost_by(networks.assign(architecture=networks.run.str.rpartition("-")[2]), among=("zoo", "architecture"))
+
+
+def lost_by(networks: pd.DataFrame, score: str = "on_stand_ins", among: tuple[str, ...] = ("zoo",)) -> pd.Series:
+    """For each zoo, or each of its runs, the best test accuracy less that of the networks with the best score."""
+    groups = networks.groupby(list(among), sort=False)
+    chosen = networks[networks[score] == groups[score].transform("max")]
+    lost = groups.test_accuracy.max() - chosen.groupby(list(among)).test_accuracy.mean()
+    return lost[groups.size() > 1]
