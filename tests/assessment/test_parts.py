@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 
-from vprobe.assessment.accuracy import corrected
+from vprobe.assessment.accuracy import interval
 from vprobe.assessment.transport import matched_probabilities, shares_behind, under_other_shares
-from vprobe.records.check import Check
+from vprobe.errors import NotApplicable
+from vprobe.records.check import Pilots
+from vprobe.records.fitted import Finding, Fitted
 from vprobe.standins.calibration import matching_temperature
 
 
@@ -45,14 +47,28 @@ def test_moved_shares_and_the_accuracy_under_them_are_found():
     assert estimate == pytest.approx((logits.argmax(1) == labels).float().mean().item(), abs=0.01)
 
 
-def test_the_pilots_bias_is_taken_off_or_else_widens_the_interval():
-    def found(bias, spread):
-        return corrected(0.6, Check(True, bias=bias, spread=spread, best_pilot=0.6), pytest.fail)
-
-    assert found(0.05, 0) == pytest.approx((0.55, 0))
-    assert found(0.05, 0.05)[0] == pytest.approx(0.575) and found(0.05, 0.05)[1] > found(0, 0.05)[1] > 0.05
+FIT = Fitted(0.5, 0.02, 0.1, {"tables": Finding("estimate", 0.4), "text": Finding("order")})
 
 
-def test_a_model_far_ahead_of_the_pilots_goes_by_its_second_drop():
-    value, margin = corrected(0.8, Check(True, bias=0, spread=0.2, best_pilot=0.4), lambda: 0.15)
-    assert (value, margin) == pytest.approx((0.9, 0.045))
+def test_a_share_of_the_similar_pilots_bias_is_taken_off():
+    pilots = Pilots(real=[0.3, 0.76], on_stand_ins=[0.2, 0.86], examples=10**9)
+    found = interval(0.85, pilots, "tables", FIT)
+    # The pilots are off by 0.1, and an answer that is right four times in five has a deviation of 0.4.
+    assert (found.value, found.margin) == pytest.approx((0.8, 0.4 * (0.1 * 0.4) ** 0.5))
+    assert interval(0.21, pilots, "tables", FIT).value == pytest.approx(0.26)
+    assert interval(0.85, pilots, "tables", FIT, group_cost=0.06).margin == pytest.approx(0.1)
+
+
+@given(st.floats(0, 1), st.lists(st.tuples(st.floats(0.9, 1), st.floats(0, 1)), min_size=1, max_size=20))
+def test_an_interval_holds_its_estimate_and_has_a_width(score, pairs):
+    found = interval(score, Pilots(*map(list, zip(*pairs, strict=True)), 200), "tables", FIT)
+    assert 0 <= found.low <= found.value <= found.high <= 1 and found.high - found.low > 0.001
+
+
+def test_no_estimate_is_given_far_ahead_of_the_pilots_or_for_a_kind_that_has_none():
+    pilots = Pilots([0.4, 0.5], [0.4, 0.5], 200)
+    with pytest.raises(NotApplicable, match="far better"):
+        interval(0.61, pilots, "tables", FIT)
+    for kind in ("text", "graphs"):
+        with pytest.raises(NotApplicable, match=f"known to hold for {kind}"):
+            interval(0.5, pilots, kind, FIT)

@@ -39,6 +39,6 @@ def score_by_vote(refs: dict[ScoreRow, ModelRef], given: Any, finding: Finding, 
     probabilities = torch.stack([torch.stack([own.get(name, absent) for name in classes], 1) for own in answers])
     for row, values in zip(refs, agreements(probabilities).double(), strict=True):
         row.score = replace(Score.of(float(values.mean()), values, VOTE), error=finding.vote_error)
-        row.evidence, row.stand_ins_seen, row.tier = VOTE, len(inputs), 0
+        row.evidence, row.stand_ins_seen, row.tier, row.metrics = VOTE, len(inputs), 0, {}
         row.check = Check(len(refs) >= finding.fewest_voters, examples=len(inputs), voters=len(refs))
     return about_inputs(inputs, options.grouping_for(loaded).pool)

@@ -7,7 +7,7 @@ from vprobe.records.fitted import fitted
 
 @dataclass(frozen=True)
 class Pilots:
-    """Each pilot's cross-validated accuracy on so many `examples`, and that on stand-ins of the ones that it learned."""
+    """Each pilot's cross-validated accuracy on so many `examples`, and that on stand-ins of those it learned."""
 
     real: list[float]
     on_stand_ins: list[float]
@@ -69,6 +69,8 @@ class Check:
             advice = "give labelled new examples with --validation, or cross-validate with refit= in Python"
         if fewest := fitted().on(self.kind).fewest_voters:
             advice += f". Without labels, `rank --unlabelled` chooses among {fewest} models or more"
+        if fitted().on(self.kind).gives == "order":
+            advice += ". In a callback, the score on stand-ins orders the epochs of one run, and is no accuracy"
         advice = f"vprobe cannot tell how good a model is, or which is best: {advice}"
         if self.is_of_real_examples:
             return f"The scores are on {self.examples:,} real held-out examples, and have passed without a self-check."

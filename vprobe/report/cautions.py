@@ -97,8 +97,8 @@ def _about_architectures(rows: Sequence[ScoreRow]) -> Iterator[Note]:
     if rivals := [rows[place].model.name for place in ties(rows)[0] if builds[place] != builds[0]]:
         yield Note(
             "tied_architectures",
-            f"{rows[0].model.name} cannot be told from {listed(rivals, 3)}, and on {check.kind}, stand-ins may hurt one "
-            "architecture by ten points more than another. Give --validation, or rank each architecture by itself",
+            f"{rows[0].model.name} cannot be told from {listed(rivals, 3)}, and on {check.kind}, stand-ins may hurt "
+            "one architecture far more than another. Give --validation, or rank each architecture by itself",
         )
 
 
