@@ -14,6 +14,7 @@ from vprobe.records.fitted import Finding, Fitted
 
 SHARES, BANDWIDTHS = np.arange(0, 1.51, 0.05), (0.02, 0.05, 0.1, 0.2, 0.5)
 COVERAGE = 0.9
+RECOMMENDING = "estimate", "recommendation"
 # What an answer must achieve on data sets that are left out, or it is withheld.
 FEWEST_DATA_SETS = 2
 MOST_LOST, MOST_LOST_ONCE = 0.015, 0.06
@@ -29,7 +30,7 @@ def fit_all(networks: pd.DataFrame) -> Fitted:
         findings[kind] = Finding(
             gives,
             fit.on(kind).margin if gives == "estimate" else 0.0,
-            gives == "estimate" and not _loses_little(lost_by(rows[rows.passed])),
+            gives in RECOMMENDING and not _loses_little(lost_by(rows[rows.passed])),
             *_about_votes(rows),
         )
     return replace(fit, findings=findings)

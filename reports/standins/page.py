@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 import vprobe
-from reports.standins.fitting import lost_by_vote
-from reports.standins.tables import HERE, lost_by
+from reports.standins.fitting import RECOMMENDING, lost_by_vote
+from reports.standins.tables import HERE, lost_by, lost_within_architectures, without_tied_architectures
 from reports.standins.terms import errors_by_terms
 from vprobe.records.fitted import Fitted
 from vprobe.report import markup, plots
@@ -19,7 +19,10 @@ PUBLIC = "cifar10-public-50000"
 
 def results(judged: pd.DataFrame, fit: Fitted) -> str:
     """The text of results.md, from the networks with their left-out estimates."""
-    judged = judged.assign(is_recommended=judged.passed & judged.kind.map(lambda kind: _recommends(fit, kind)))
+    is_guarded = judged.kind.map(lambda kind: fit.on(kind).favours_architectures)
+    is_clear = ~is_guarded | judged.index.isin(without_tied_architectures(judged[is_guarded]).index)
+    is_trusted = judged.kind.map(lambda kind: fit.on(kind).gives in RECOMMENDING)
+    judged = judged.assign(is_recommended=judged.passed & is_trusted & is_clear)
     shown = judged.assign(kind=judged.kind.where(judged.zoo != PUBLIC, "small images, public"))
     taus = _taus(shown)
     tables = {
@@ -35,6 +38,8 @@ def results(judged: pd.DataFrame, fit: Fitted) -> str:
         ),
     }
     counts = {"networks": len(judged), "zoos": judged.zoo.nunique()}
+    within = lost_within_architectures(judged[is_guarded])
+    counts |= {"within": _points(within.mean()), "worst_within": _points(within.max())}
     gives = "; ".join(f"{kind}: {finding.gives}" for kind, finding in fit.findings.items())
     return (HERE / "page.txt").read_text(encoding="utf-8").format(fit=fit, gives=gives, **tables, **counts)
 
@@ -54,10 +59,6 @@ def plot(judged: pd.DataFrame, path: Path) -> None:
     plots.save(figure, path)
 
 
-def _recommends(fit: Fitted, kind: str) -> bool:
-    return fit.on(kind).gives in ("estimate", "recommendation")
-
-
 def _figures(rows: pd.DataFrame) -> dict[str, str]:
     lost, zoos = lost_by(rows[rows.is_recommended]), rows.groupby("zoo").first(numeric_only=True)
     return {
@@ -65,7 +66,8 @@ def _figures(rows: pd.DataFrame) -> dict[str, str]:
         "covered": f"{rows.covered.mean():.0%}" if rows.estimate.count() else "",
         "width": _points((rows.high - rows.low).mean()),
         "off": _points(rows.off.mean()),
-        "lost, and at worst": f"{_points(lost.mean())}, {_points(lost.max())}" if len(lost) else "withheld",
+        "choices": f"{len(lost)} of {len(zoos)}",
+        "lost, and at worst": f"{_points(lost.mean())}, {_points(lost.max())}" if len(lost) else "",
         "bare score: off, lost": _pair((rows.on_stand_ins - rows.test_accuracy).abs(), lost_by(rows)),
         "10% held out: off, lost": _pair(zoos.hold_out_off, zoos.hold_out_lost),
         "1,000 labels: off, lost": _pair(zoos.real_labels_off, zoos.real_labels_lost),

@@ -56,7 +56,7 @@ def test_a_share_of_the_similar_pilots_bias_is_taken_off():
     # The pilots are off by 0.1, and an answer that is right four times in five has a deviation of 0.4.
     assert (found.value, found.margin) == pytest.approx((0.8, 0.4 * (0.1 * 0.4) ** 0.5))
     assert interval(0.21, pilots, "tables", FIT).value == pytest.approx(0.26)
-    assert interval(0.85, pilots, "tables", FIT, group_cost=0.06).margin == pytest.approx(0.1)
+    assert interval(0.85, pilots, "tables", FIT, other_error=0.06).margin == pytest.approx(0.1)
 
 
 @given(st.floats(0, 1), st.lists(st.tuples(st.floats(0.9, 1), st.floats(0, 1)), min_size=1, max_size=20))

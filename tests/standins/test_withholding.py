@@ -76,7 +76,7 @@ def test_enough_models_of_text_are_chosen_by_their_vote(extra):
     first = ranking[0]
     assert (first.checkpoint, first.evidence, first.recommended) == ("model 3", "vote", not extra)
     assert (first.accuracy, first.unlabelled_accuracy, first.stand_in_accuracy) == (None, None, None)
-    assert ("too few for a vote" in ranking.verdict()) == bool(extra)
+    assert ("too few or too alike" in ranking.verdict()) == bool(extra)
 
 
 def test_one_space_in_text_without_spaces_changes_nothing():
@@ -175,3 +175,8 @@ def test_a_search_among_recipes_is_judged_on_folds_that_did_not_choose(monkeypat
     verdict = checking.verdict(lambda _, name: name, list(offsets))
     assert verdict.recipe == "lucky" and verdict.tried["lucky"].accuracy_error < 0.01
     assert not verdict.checks["accuracy"].passed
+
+
+def test_a_table_whose_label_is_its_total_is_no_series():
+    x = torch.rand(300, 20, generator=torch.Generator().manual_seed(0))
+    assert pool_of((x, (x.sum(1) > 10).long())).kind == "tables"

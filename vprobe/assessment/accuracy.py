@@ -21,10 +21,13 @@ def estimated_accuracy(stand_ins: StandIns, hits: Tensor) -> Interval:
     if not check.passed or stand_ins.pilots is None:
         too_few = f"{check.examples} distinct examples are too few to check the stand-ins on"
         raise NotApplicable(check.obstacle or ("the stand-ins failed their self-check" if check.pilots else too_few))
-    return interval(float(hits.mean()), stand_ins.pilots, stand_ins.pool.kind, fitted(), check.group_cost)
+    # A ready-made set may be far smaller than those that the margin was fitted on.
+    sampling_error = 0.0 if stand_ins.generator else 2 * float(hits.std()) / math.sqrt(len(hits))
+    other_error = math.hypot(check.group_cost, sampling_error)
+    return interval(float(hits.mean()), stand_ins.pilots, stand_ins.pool.kind, fitted(), other_error)
 
 
-def interval(on_stand_ins: float, pilots: Pilots, kind: str, fit: Fitted, group_cost: float = 0.0) -> Interval:
+def interval(on_stand_ins: float, pilots: Pilots, kind: str, fit: Fitted, other_error: float = 0.0) -> Interval:
     """The accuracy on stand-ins less a share of the similar pilots' bias, with its 90% interval."""
     if fit.on(kind).gives != "estimate":
         raise NotApplicable(f"no estimate from stand-ins is known to hold for {kind}. Give --validation")
@@ -34,7 +37,7 @@ def interval(on_stand_ins: float, pilots: Pilots, kind: str, fit: Fitted, group_
             "the model is far better than the self-check's small pilot models, so their errors say nothing of its own. "
             "Give labelled new examples with --validation"
         )
-    margin = math.hypot(fit.on(kind).margin * scale(value, pilots), group_cost)
+    margin = math.hypot(fit.on(kind).margin * scale(value, pilots), other_error)
     return Interval(value, max(0.0, value - margin), min(1.0, value + margin))
 
 

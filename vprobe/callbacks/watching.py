@@ -21,6 +21,7 @@ from vprobe.runtime.randomness import seeded
 # On a larger set, all of it and all its stand-ins would add half to each epoch.
 MOST_IN_FULL, SAMPLE = 5000, 1000
 _RUNS = count(1)
+NOT_LOGGED = Note("not_logged", "stand_in_accuracy is not logged, since it would mislead. Monitor a validation set")
 
 
 class Watcher:
@@ -66,12 +67,12 @@ class Watcher:
 
         record = measured() if processes == 1 else _from_first_process(measured, is_first)
         self.records.append(record)
-        for note in _notes_of(record, self.metric) if is_first else ():
+        is_withheld = self._is_withheld(record)
+        notes = [*_notes_of(record, self.metric), *([NOT_LOGGED] if is_withheld else [])]
+        for note in notes if is_first else ():
             warn(note.code, note.text)
-        unwanted = [key for metric, key in ON_STAND_INS.items() if metric not in ("accuracy", self.metric)]
-        if self._is_withheld(record):
-            unwanted = list(ON_STAND_INS.values())
-            warn("not_logged", "stand_in_accuracy is not logged, since it would mislead. Monitor a validation set")
+        wanted = () if is_withheld else ("accuracy", self.metric)
+        unwanted = [key for metric, key in ON_STAND_INS.items() if metric not in wanted]
         values = {name: value for name, value in record.metrics().items() if name not in unwanted}
         # A loop logs its own training loss, which is another number: a mean along the epoch, with dropout on.
         return {f"vprobe_{name}" if name.startswith("train_") else name: value for name, value in values.items()}
@@ -79,7 +80,7 @@ class Watcher:
     def _is_withheld(self, record: Record) -> bool:
         """Whether stand-ins cannot even order one run's epochs. Those that the user asked for by name are logged."""
         checks = [found.checks["accuracy"] for found in record.measures.values() if found.checks]
-        is_blocked = any(check.obstacle and fitted().on(check.kind).gives == "nothing" for check in checks)
+        is_blocked = any(check.obstacle and fitted().on(check.kind).gives != "order" for check in checks)
         return is_blocked and self.options.get("stand_ins") is None
 
     def hold(self, train: Any) -> HeldData:

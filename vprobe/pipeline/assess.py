@@ -96,7 +96,7 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
     fault = why_measured_wrongly(notes, evidence.source == CROSS_VALIDATION)
     accuracy, reason = (None, fault) if fault else _accuracy(calibrating, loaded, options)
     on_unlabelled = None
-    if inputs is not None and not fault and not evidence.check.obstacle:
+    if inputs is not None and not fault and not (reason and (evidence.check.obstacle or evidence.check.pilots)):
         pool = options.grouping_for(loaded).pool
         on_unlabelled, more_notes = Unlabelled(model, inputs, calibrating, pool, options.seed).result()
         notes += more_notes

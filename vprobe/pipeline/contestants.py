@@ -83,7 +83,10 @@ def answer_training_sample(ref: ModelRef, contestant: Contestant, options: RunOp
 
 
 def _store(contestant: Contestant, ref: ModelRef, loaded: Loaded, options: RunOptions) -> None:
-    _CONTESTANTS.put(replace(contestant, seen=0), ref, loaded, options)
+    check = contestant.checks["accuracy"]
+    # An obstacle that is not the kind of data may pass, as a failed download does.
+    if check.kind or not check.obstacle:
+        _CONTESTANTS.put(replace(contestant, seen=0), ref, loaded, options)
 
 
 def on_real_examples(about: ModelRow, evidence: Evidence) -> Contestant:

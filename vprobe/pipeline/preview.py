@@ -58,11 +58,12 @@ class Preview:
 
     def tables(self) -> list[Table]:
         """How the generators did, and unless the inputs are images, a few of them."""
+        used = generators_in(str(self.made.generator))
         tried = [
             [
                 name,
                 *(f"{score:.2f}" for score in trial.values()),
-                "chosen" * (name in generators_in(str(self.made.generator))),
+                "chosen" if name in used else "",
             ]
             for name, trial in self.trials.items()
         ]

@@ -79,8 +79,9 @@ class Standings:
         refs = {row: self.ref_of(row) for row in self.table}
         if blocked := next((row.check for row in refs if row.check and row.check.obstacle), None):
             finding = fitted().on(blocked.kind)
-            is_vote = finding.fewest_voters and len(refs) > 2
-            return score_by_vote(refs, unlabelled, finding, self._options) if is_vote else [UNLABELLED_UNUSED]
+            voters = {row: ref for row, ref in refs.items() if not row.model.is_measured_wrongly}
+            is_vote = finding.fewest_voters and len(voters) > 2
+            return score_by_vote(voters, unlabelled, finding, self._options) if is_vote else [UNLABELLED_UNUSED]
         notes = score_unlabelled(refs, unlabelled, self._options, self._on_error)
         self.table = {row: contestant for row, contestant in self.table.items() if row.on_unlabelled}
         return notes

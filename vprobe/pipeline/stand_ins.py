@@ -17,6 +17,7 @@ from vprobe.standins.making import REAL_EXAMPLES, RECIPES
 from vprobe.usercode import load_callable
 
 NAMES = ("auto", *RECIPES)
+SUGGESTED = [name for name in NAMES if "," not in name]
 
 
 def is_own(given: Any) -> bool:
@@ -27,7 +28,7 @@ def is_own(given: Any) -> bool:
 def check_stand_ins(given: Any) -> None:
     """Refuse, before any work, a name that is neither a recipe, nor a path, nor code."""
     if isinstance(given, str) and given not in (*NAMES, HELD_OUT) and ".py:" not in given and not Path(given).exists():
-        known = [*(name for name in NAMES if "," not in name), HELD_OUT]
+        known = [*SUGGESTED, HELD_OUT]
         raise UsageError(f"{unknown('kind of stand-ins', given, known)} A path or FILE.py:CALLABLE works too.")
 
 
@@ -38,7 +39,7 @@ def with_stand_ins(settings: Settings, measures: Iterable[Measure], given: Any) 
         for taker in takers:
             name = settings.get(taker, {}).get("stand_ins", "auto")
             if name not in NAMES:
-                raise UsageError(f"{unknown('kind of stand-ins', name, NAMES)} Give your own with --stand-ins.")
+                raise UsageError(f"{unknown('kind of stand-ins', name, SUGGESTED)} Give your own with --stand-ins.")
         return settings
     check_stand_ins(given)
     if not takers:

@@ -17,6 +17,7 @@ from vprobe.records.check import Check
 from vprobe.records.fitted import Finding
 from vprobe.runtime.progress import track
 from vprobe.stats.ranking import Score, ScoreRow
+from vprobe.tables.runs import moments
 
 
 def agreements(probabilities: Tensor) -> Tensor:
@@ -25,7 +26,7 @@ def agreements(probabilities: Tensor) -> Tensor:
 
 
 def score_by_vote(refs: dict[ScoreRow, ModelRef], given: Any, finding: Finding, options: RunOptions) -> list[Note]:
-    """Give each row its agreement as its score, and return the warnings. Too few voters fail their check."""
+    """Give each row its agreement as its score, and return the warnings. Few voters, or one run's, fail their check."""
     answers = []
     for ref in track(refs.values(), "unlabelled data", len(refs)):
         with blaming(ref.name):
@@ -34,11 +35,14 @@ def score_by_vote(refs: dict[ScoreRow, ModelRef], given: Any, finding: Finding, 
             inputs = sample_of(read_unlabelled(given, loaded.data, loaded.plan.data_dir), options.seed)
             names = loaded.data.names_of_outputs(loaded.model.classes)
             answers.append(dict(zip(names, loaded.model.logits(inputs).softmax(1).T, strict=True)))
+    runs = moments([row.model for row in refs])
+    are_one_run = len(runs) == len(refs) and len({moment[0] for moment in runs.values()}) == 1
+    check = Check(len(refs) >= finding.fewest_voters and not are_one_run, examples=len(inputs), voters=len(refs))
     # Models may number their classes differently.
     absent, classes = torch.zeros(len(inputs)), sorted(set().union(*answers))
     probabilities = torch.stack([torch.stack([own.get(name, absent) for name in classes], 1) for own in answers])
     for row, values in zip(refs, agreements(probabilities).double(), strict=True):
         row.score = replace(Score.of(float(values.mean()), values, VOTE), error=finding.vote_error)
         row.evidence, row.stand_ins_seen, row.tier, row.metrics = VOTE, len(inputs), 0, {}
-        row.check = Check(len(refs) >= finding.fewest_voters, examples=len(inputs), voters=len(refs))
+        row.check = check
     return about_inputs(inputs, options.grouping_for(loaded).pool)

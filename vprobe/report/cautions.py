@@ -76,9 +76,12 @@ def about_order(rows: Sequence[ScoreRow]) -> list[Note]:
     elif len(groups) > 1:
         text = "groups were found for some models and not for others, so their order means little"
         doubts.append(Note("different_groups", f"{text}. Give --groups COLUMN or --groups none"))
-    if unplaced := [row.model.name for row in rows if row.tier and row.reason and not row.model.is_measured_wrongly]:
+    unplaced = [row.model.name for row in rows if row.reason and not row.model.is_measured_wrongly]
+    if unplaced and len({row.evidence for row in rows}) > 1:
         text = f"{listed(unplaced)} cannot be compared with the others, for lack of an estimate. Give --validation"
         doubts.append(Note("not_comparable", text))
+    if (check := rows[0].check) and check.passed and check.pilots and not check.kind:
+        doubts.append(Note("old_check", "these records are of an older self-check, which misled. Run `measure` again"))
     notes = [*models[0].notes, *(rows[0].estimate.notes if rows[0].estimate else ())]
     return [
         *doubts,

@@ -8,7 +8,7 @@ import numpy as np
 
 from vprobe.errors import InputError, listed
 from vprobe.notes import Note, warn
-from vprobe.records.assessment import VALIDATION
+from vprobe.records.assessment import VALIDATION, VOTE
 from vprobe.records.estimate import ON_STAND_INS
 from vprobe.report import cautions
 from vprobe.report.ranking import Ranked, Ranking
@@ -43,7 +43,7 @@ def ranking_of(
     fits = np.nan_to_num(numbers_of(models, "train_accuracy"))
     fits_well = (fits >= fits.max() - NEAR_THE_BEST_FIT).tolist()
     for entry, row, tied, name in zip(ranking, rows, ties(rows, metrics[0]), by_settings(models), strict=True):
-        is_placed = row.metrics and row.has_order and not row.tier
+        is_placed = (row.metrics or row.evidence == VOTE) and row.has_order and not row.tier
         entry.behind = rows[0].deciding.value - row.deciding.value if is_placed else None
         entry.tied_with = [position + 1 for position in tied]
         entry.fits = row.tier == 0 and fits_well[entry.rank - 1]
@@ -68,6 +68,7 @@ def ranking_of(
 def _entry(row: ScoreRow, rank: int, metric: str, measure: str | None) -> Ranked:
     train_accuracy = row.model.number("train_accuracy")
     on_stand_ins: dict[str, Any] = {ON_STAND_INS[name]: value for name, value in row.metrics.items()}
+    is_withheld = row.reason and row.check and row.check.pilots
     return Ranked(
         rank=rank,
         checkpoint=row.model.name,
@@ -76,7 +77,7 @@ def _entry(row: ScoreRow, rank: int, metric: str, measure: str | None) -> Ranked
         reason=row.reason,
         baseline=row.baseline,
         stand_ins_seen=row.stand_ins_seen,
-        unlabelled_accuracy=row.on_unlabelled.value if row.on_unlabelled else None,
+        unlabelled_accuracy=row.on_unlabelled.value if row.on_unlabelled and not is_withheld else None,
         metric=metric,
         self_check=row.check,
         notes=[*row.model.notes, *(row.estimate.notes if row.estimate else ())],

@@ -220,7 +220,7 @@ class Ranking(list[Ranked]):
         if self.check is None:
             return "these values have no self-check"
         if not self.check.passed:
-            too_few = f"{self.check.voters} models are too few for a vote that can be trusted"
+            too_few = f"the {self.check.voters} models are too few or too alike for a vote that can be trusted"
             return self.check.obstacle or (too_few if self.check.voters else "the self-check failed")
         return self.doubt or why_measured_wrongly(self[0].notes)
 

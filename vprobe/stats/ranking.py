@@ -103,9 +103,9 @@ def best_first(rows: Iterable[ScoreRow]) -> list[ScoreRow]:
 
 
 def on_one_scale(row: ScoreRow) -> None:
-    """Correct a score on stand-ins as its estimate is, to stand beside real ones. Without an estimate it goes last."""
+    """Correct a score on stand-ins as its estimate is, to stand beside real ones. After a failed check it goes last."""
     if row.accuracy is None:
-        row.tier = 1
+        row.tier = int(not (row.check and row.check.passed))
         return
     value = row.score.value + row.accuracy.value - row.metrics["accuracy"]
     row.score = replace(row.score, value=value, error=max(row.score.error, row.accuracy.margin))
