@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from reports.standins.tables import GROUPED, lost_by, lost_within_architectures, without_tied_architectures
+from reports.standins.tables import GROUPED, lost_between_architectures, lost_by, lost_within_architectures
 from vprobe.assessment.accuracy import interval, scale, similar_bias
 from vprobe.errors import NotApplicable
 from vprobe.records.fitted import Finding, Fitted
@@ -91,7 +91,7 @@ def _chooses_well(rows: pd.DataFrame) -> bool:
     """Whether stand-ins choose well among all networks, or else wherever no two architectures are tied."""
     if _loses_little(lost_by(rows)):
         return True
-    return _loses_little(pd.concat([lost_by(without_tied_architectures(rows)), lost_within_architectures(rows)]))
+    return _loses_little(pd.concat([lost_between_architectures(rows), lost_within_architectures(rows)]))
 
 
 def _loses_little(lost: pd.Series) -> bool:

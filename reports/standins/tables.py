@@ -1,6 +1,7 @@
 """The committed tables, from which every figure and the fit are replayed without a network."""
 
 import json
+from itertools import combinations
 from pathlib import Path
 
 import pandas as pd
@@ -18,22 +19,34 @@ def read_networks() -> pd.DataFrame:
     lists = zip(zoos.pilots_real, zoos.pilots_on_stand_ins, zoos.examples, strict=True)
     zoos["pilots"] = [Pilots(json.loads(real), json.loads(found), count) for real, found, count in lists]
     zoos["kind"] = zoos.kind.where(zoos.obstacle.isna(), GROUPED)
-    return pd.read_csv(NETWORKS).merge(zoos, on="zoo")
+    networks = pd.read_csv(NETWORKS).merge(zoos, on="zoo")
+    # The grids for photographs and text end each run's name with its architecture. No other kind needs them.
+    return networks.assign(architecture=networks.run.str.rpartition("-")[2])
 
 
 def without_tied_architectures(networks: pd.DataFrame) -> pd.DataFrame:
     """The zoos whose first network leads every other architecture by more than the pilots' error."""
 
     def has_clear_lead(zoo: pd.DataFrame) -> bool:
-        best_first = zoo.groupby(zoo.run.str.rpartition("-")[2]).on_stand_ins.max().nlargest(2)
+        best_first = zoo.groupby("architecture").on_stand_ins.max().nlargest(2)
         return best_first.iloc[0] - best_first.iloc[1] > zoo.pilots_off.iloc[0]
 
     return networks.groupby("zoo").filter(has_clear_lead)
 
 
+def lost_between_architectures(networks: pd.DataFrame) -> pd.Series:
+    """What is lost in each pair of a zoo's architectures in which one has a clear lead."""
+    pairs = [
+        zoo[zoo.architecture.isin(pair)].assign(zoo=f"{name}: {pair}")
+        for name, zoo in networks.groupby("zoo")
+        for pair in combinations(zoo.architecture.unique(), 2)
+    ]
+    return lost_by(without_tied_architectures(pd.concat(pairs)))
+
+
 def lost_within_architectures(networks: pd.DataFrame) -> pd.Series:
-    """What is lost by choosing among the networks of one architecture, whose name ends that of their run."""
-    return lost_by(networks.assign(architecture=networks.run.str.rpartition("-")[2]), among=("zoo", "architecture"))
+    """What is lost by choosing among the networks of one architecture."""
+    return lost_by(networks, among=("zoo", "architecture"))
 
 
 def lost_by(networks: pd.DataFrame, score: str = "on_stand_ins", among: tuple[str, ...] = ("zoo",)) -> pd.Series:

@@ -48,8 +48,6 @@ def similar_bias(on_stand_ins: float, pilots: Pilots, bandwidth: float) -> float
 
 
 def scale(value: float, pilots: Pilots) -> float:
-    """What an estimate's error grows with: the geometric mean of the pilots' error and of one answer's deviation."""
-    # So that every interval has a width, the pilots miss one example at least, and the model gets a hit and a miss.
-    pilots_error = max(np.abs(np.subtract(pilots.on_stand_ins, pilots.real)).mean(), 1 / pilots.examples)
+    """What an estimate's error grows with: one answer's deviation. One more hit and one more miss keep it above 0."""
     accuracy = (value * pilots.examples + 1) / (pilots.examples + 2)
-    return math.sqrt(pilots_error * math.sqrt(accuracy * (1 - accuracy)))
+    return math.sqrt(accuracy * (1 - accuracy))

@@ -7,11 +7,11 @@ from typing import Any
 from vprobe.files import jsonable, write_atomically
 from vprobe.records.estimate import Estimate
 from vprobe.report import markup, sections
+from vprobe.report.page import page
 from vprobe.report.verdict import sentences
 from vprobe.stats.analysis import Analysis, Predictor
-from vprobe.stats.comparison import Comparison, in_order
-from vprobe.tables.model import FITS, IN_ACCURACY, TARGETS, TRAITS, measure_columns
-from vprobe.text_table import rendered
+from vprobe.stats.comparison import Comparison
+from vprobe.tables.model import FITS, IN_ACCURACY, TRAITS, measure_columns
 
 _WITH_INTERVALS = ("tau", "behind", "psi", "cmi", "ahead", "adds", "labels_worth")
 
@@ -128,42 +128,5 @@ def _json(result: Comparison) -> str:
     return json.dumps(as_dict(result), indent=1, allow_nan=False) + "\n"
 
 
-def _html(result: Comparison) -> str:
-    """One page that needs no network. Its script draws the plots from data in the page."""
-    views = ([] if result.by == "source" else [("all models", result.overall)]) + list(result.groups.items())
-    return rendered(
-        "report.html",
-        counted=sections.counted(result.overall),
-        conclusions=sections.conclusions(result),
-        cautions=result.problems + sections.cautions(result),
-        tables=sections.for_documents(result),
-        views=jsonable([{"name": name} | _view(analysis) for name, analysis in views]),
-    )
-
-
-def _view(analysis: Analysis) -> dict[str, Any]:
-    hparams = []
-    for name, values in analysis.design.values.items():
-        levels = {label: place for place, label in enumerate(in_order(values))}
-        hparams.append({"name": name, "levels": list(map(str, levels)), "of": [levels[value] for value in values]})
-    gaps = []
-    for gap, sizes in analysis.targets.items():
-        predictors = [
-            {
-                "name": predictor.name,
-                "rival": predictor.hparam is not None,
-                "tau": predictor.scores[gap].tau.value,
-                "interval": predictor.scores[gap].tau.interval,
-                "psi": [[part.value, part.reason] for part in predictor.scores[gap].psi_by.values()],
-                "values": None if predictor.hparam else predictor.values_for(gap),
-            }
-            for predictor in sections.by_tau(analysis, gap)
-        ]
-        ceiling = analysis.ceiling.value if gap == "accuracy" else None
-        gaps.append({"name": TARGETS[gap].title, "values": sizes, "predictors": predictors, "ceiling": ceiling})
-    gaps.sort(key=lambda entry: entry["name"] != TARGETS[analysis.target].title)
-    return {"models": [model.name for model in analysis.models], "hparams": hparams, "gaps": gaps}
-
-
-WRITERS = {".md": _markdown, ".tex": _latex, ".csv": _csv, ".json": _json, ".html": _html}
+WRITERS = {".md": _markdown, ".tex": _latex, ".csv": _csv, ".json": _json, ".html": page}
 SUFFIXES = tuple(WRITERS)
