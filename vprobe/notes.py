@@ -31,6 +31,10 @@ class Note:
         return self.text
 
 
+UNLABELLED_UNUSED = Note(
+    "unlabelled_unused",
+    "the unlabelled inputs were not used. They need an estimate to start from, or for text, three models to vote",
+)
 MISSED_COPIES = Note("missed_copies", "some near-copies may have been missed, and would flatter the model")
 
 

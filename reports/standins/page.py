@@ -24,6 +24,7 @@ def results(judged: pd.DataFrame, fit: Fitted) -> str:
     is_trusted = judged.kind.map(lambda kind: fit.on(kind).gives in RECOMMENDING)
     judged = judged.assign(is_recommended=judged.passed & is_trusted & is_clear)
     shown = judged.assign(kind=judged.kind.where(judged.zoo != PUBLIC, "small images, public"))
+    shown = shown.sort_values("kind", key=lambda kinds: kinds.factorize()[0], kind="stable")
     taus = _taus(shown)
     tables = {
         "by_kind": _table(shown, ["kind"], _figures),
@@ -112,14 +113,13 @@ def _taus(judged: pd.DataFrame) -> pd.DataFrame:
 
 
 def _table(rows: pd.DataFrame, by: list[str], cells: Callable[[pd.DataFrame], dict[str, str]]) -> str:
-    ordered = rows.sort_values(by[0], key=lambda names: names.factorize()[0], kind="stable")
-    found = {key: cells(part) for key, part in ordered.groupby(by, sort=False)}
+    found = {key: cells(part) for key, part in rows.groupby(by, sort=False)}
     return _markdown(pd.DataFrame(found).T, *(name.replace("_", " ") for name in by))
 
 
 def _markdown(frame: pd.DataFrame, *index_names: str) -> str:
     rows = [[*map(str, key if isinstance(key, tuple) else [key]), *cells] for key, *cells in frame.itertuples()]
-    return markup.markdown(Table("", [*index_names, *map(str, frame.columns)], rows)).strip()
+    return markup.markdown(Table("", [*index_names, *map(str, frame.columns)], rows)).removeprefix("## ").strip()
 
 
 def _pair(off: pd.Series, lost: pd.Series) -> str:
@@ -127,7 +127,7 @@ def _pair(off: pd.Series, lost: pd.Series) -> str:
 
 
 def _points(share: float) -> str:
-    return "" if pd.isna(share) else f"{100 * share:.1f}"
+    return "" if pd.isna(share) else f"{100 * share:z.1f}"
 
 
 def _tau(value: float) -> str:

@@ -109,14 +109,14 @@ def test_no_interval_is_given_on_few_examples_or_for_a_model_at_chance():
     assert vprobe.assess(model(), (TRAIN[0], (TRAIN[1] + 1) % 4)).accuracy is None
 
 
-def test_a_bag_of_words_gets_no_flattering_estimate_and_a_mislabelled_sentence_is_disputed(shared):
+def test_a_bag_of_words_gets_no_estimate_and_a_mislabelled_sentence_is_disputed(shared):
     train, test = (pd.read_csv(shared / f"banking77/{split}.csv") for split in ("train", "test"))
     kept = train.category.unique()[::4]
     train, test = (part[part.category.isin(kept)] for part in (train, test))
     train = train.sample(frac=1, random_state=0).groupby("category").head(20)
     bag = make_pipeline(TfidfVectorizer(), LogisticRegression(C=30)).fit(train.text, train.category)
     result = vprobe.assess(bag, (train.text, train.category), test.text, evidence="stand-ins")
-    assert result.stand_in_accuracy > bag.score(test.text, test.category) + 0.05
+    assert [each.recall for each in result.classes] == [None] * len(kept) and "were not used" in str(result)
     assert (result.accuracy, result.unlabelled_accuracy) == (None, None) and "work for text" in result.reason
     right, labels = train.category.iloc[7], train.category.copy()
     labels.iloc[7] = wrong = next(name for name in kept if name != right)

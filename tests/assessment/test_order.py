@@ -98,4 +98,8 @@ def test_sentences_in_any_order_and_the_seed_reaches_every_draw(evidence):
         first
     )
     assert other_seed.overconfidence != first.overconfidence
-    assert evidence == "cross-validation" or other_seed.check.accuracy_error != first.check.accuracy_error
+
+
+def test_the_seed_reaches_the_self_check():
+    first, second = (vprobe.stand_ins(blobs(160), "swap", seed).check for seed in (0, 1))
+    assert first.best_pilot != second.best_pilot

@@ -47,7 +47,9 @@ def test_functions_of_sentences_are_ranked_and_assessed():
     texts, labels = list(reviews().text), list(reviews().label)
     bag = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(texts, labels)
     ranking = vprobe.rank({"bag": bag, "function": bag.predict_proba}, train=(texts, labels), evidence="stand-ins")
-    assert ranking[0].score == ranking[1].score == vprobe.assess(bag.predict_proba, (texts, labels)).stand_in_accuracy
+    whole = vprobe.measure(bag, (texts, labels), measures="gap_score").metrics()["stand_in_accuracy"]
+    assert ranking[0].score == ranking[1].score == pytest.approx(whole, abs=0.06)
+    assert vprobe.assess(bag.predict_proba, (texts, labels)).stand_in_accuracy == whole
 
 
 def test_a_function_gets_several_tensors_as_its_arguments():

@@ -255,7 +255,7 @@ def test_no_record_is_recommended_over_one_that_faced_other_stand_ins():
     table = pd.DataFrame(x.numpy(), columns=list("abcd"))
     models = {name: LogisticRegression().fit(table[list(name)], labels) for name in ("abc", "cba", "abcd")}
     records = {
-        name: vprobe.measure(model, (table, labels), measures="gap_score", stand_ins="swap")
+        name: vprobe.measure(model, (table, labels), measures="gap_score", stand_ins="swap+hinted")
         for name, model in models.items()
     }
     assert vprobe.rank([records["abc"], records["cba"]])[0].recommended

@@ -57,12 +57,11 @@ def test_those_that_finish_have_the_values_of_measure_and_losers_stop(metric):
 
 
 def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_twice(cli, folder, monkeypatch):
-    passes, second_passes, alive, most_alive = [], [], weakref.WeakSet(), []
+    passes, alive, most_alive = [], weakref.WeakSet(), []
     outputs, begin = TorchModel.outputs, TorchModel.__init__
 
     def counted(model, inputs):
-        is_second = inputs.stored_count == 1000
-        (second_passes if is_second else passes).append((inputs.stored_count == len(TRAIN[1]), len(inputs)))
+        passes.append((inputs.stored_count == len(TRAIN[1]), len(inputs)))
         return outputs(model, inputs)
 
     def begun(model, *arguments):
@@ -73,7 +72,6 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
 
     monkeypatch.setenv("VPROBE_CACHE_DIR", "cache")
     monkeypatch.setattr("vprobe.pipeline.contestants.FOLD_SAMPLE", 600)
-    monkeypatch.setattr("vprobe.standins.making.SECOND_GENERATION", 1000)  # Or it would look like the training set.
     monkeypatch.setattr(TorchModel, "outputs", counted)
     monkeypatch.setattr(TorchModel, "__init__", begun)
     flags = *FLAGS, "--scaler", "none", "--json"  # No trial is then left to run.
@@ -81,11 +79,10 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
     assert {size for is_training, size in passes if is_training} == {FIXED_INPUTS, 250, 600} and max(most_alive) == 0
     answered = [max(ESTIMATING, row["stand_ins_seen"]) for row in first]
     on_stand_ins = sum(size for is_training, size in passes if not is_training)
-    assert on_stand_ins == sum(answered) and len(second_passes) <= len(first)
+    assert on_stand_ins == sum(answered)
     passes.clear()
-    second_passes.clear()
     assert json_lines(cli("rank", *sorted(Path(folder).iterdir(), reverse=True), *flags)) == first
-    assert passes == [(True, FIXED_INPUTS)] * len(first) and not second_passes
+    assert passes == [(True, FIXED_INPUTS)] * len(first)
     assert first[0]["stand_in_accuracy"] == vprobe.rank(models(), train=TRAIN)[0].stand_in_accuracy
 
 

@@ -1,4 +1,4 @@
-"""The accuracy on version 3 of the stand-ins, for each kind of data. A change to these needs a new version.
+"""The accuracy on version 4 of the stand-ins, for each kind of data. A change to these needs a new version.
 
 Every model is fitted in closed form, and is far from both chance and perfection, so other stand-ins move its score.
 The tolerance lets a few answers flip where another CPU rounds otherwise.
@@ -132,9 +132,9 @@ def of_sequences_of_vectors():
 
 # The generator and labels that are chosen, and the accuracy on their stand-ins.
 SCORES = {
-    of_raw_images: ("band", 0.7542),
-    of_preprocessed_images: ("mirrored-band", 0.5569),
-    of_images_by_band: ("band", 0.7625),
+    of_raw_images: ("mirrored-band,moved", 0.6486),
+    of_preprocessed_images: ("mirrored-band,moved", 0.6236),
+    of_images_by_band: ("band", 0.7472),
     of_rows_for_a_network: ("swap+hinted", 0.7943),
     of_a_dataframe_for_an_estimator: ("swap+hinted", 0.7934),
     of_sentences_for_a_network: ("reframe", 0.7000),
@@ -162,7 +162,7 @@ def test_an_assessment_is_unchanged(without_bfloat16):
     rows, models = rows_and_models()
     found = vprobe.assess(models["12 columns"], (rows, LABELS))
     interval = found.accuracy.low, found.accuracy.value, found.accuracy.high
-    assert interval == pytest.approx((0.8329, 0.8782, 0.9236), abs=0.01)
+    assert interval == pytest.approx((0.8037, 0.8632, 0.9226), abs=0.01)
     assert found.temperature == 1
 
 

@@ -76,7 +76,7 @@ def test_enough_models_of_text_are_chosen_by_their_vote(extra):
     first = ranking[0]
     assert (first.checkpoint, first.evidence, first.recommended) == ("model 3", "vote", not extra)
     assert (first.accuracy, first.unlabelled_accuracy, first.stand_in_accuracy) == (None, None, None)
-    assert ("too few or too alike" in ranking.verdict()) == bool(extra)
+    assert ("a vote needs" in ranking.verdict()) == bool(extra)
 
 
 def test_one_space_in_text_without_spaces_changes_nothing():
@@ -112,7 +112,7 @@ def test_a_callback_logs_only_what_can_order_the_epochs_of_a_run():
         assert "stand_in_accuracy" not in Watcher(train).take(model, None, {"epoch": 1}, 1)
     assert any("not logged" in str(warning.message) for warning in warnings)
     assert "stand_in_accuracy" in Watcher(train, stand_ins="swap").take(model, None, {"epoch": 1}, 1)
-    with pytest.warns(Caution, match="for text"):
+    with pytest.warns(Caution, match="on text"):
         logged = Watcher((sentences(), LABELS), tokenizer=tokenize).take(bag_of_words(), None, {"epoch": 1}, 1)
     assert ("stand_in_accuracy" in logged) == (shipped.fitted().on("text").gives == "order")
 
@@ -180,3 +180,18 @@ def test_a_search_among_recipes_is_judged_on_folds_that_did_not_choose(monkeypat
 def test_a_table_whose_label_is_its_total_is_no_series():
     x = torch.rand(300, 20, generator=torch.Generator().manual_seed(0))
     assert pool_of((x, (x.sum(1) > 10).long())).kind == "tables"
+
+
+def test_ramps_that_rise_or_fall_at_any_time_are_series():
+    generator, labels = torch.Generator().manual_seed(0), torch.arange(200) % 2
+    ramps = torch.stack([torch.linspace(0, 3, 16), torch.linspace(3, 0, 16)])[labels]
+    places = torch.randint(80, (200, 1), generator=generator) + torch.arange(16)
+    x = (0.3 * torch.randn(200, 96, generator=generator)).scatter_add(1, places, ramps)
+    assert pool_of((x, labels)).kind == "series that are not aligned"
+
+
+def test_the_epochs_of_one_run_cannot_carry_a_vote():
+    models = {f"run/epoch-{place}": reader(0.3, 0) for place in range(7)}
+    models |= {name: reader(0.1, seed) for seed, name in enumerate("abc", 1)}
+    ranking = vprobe.rank(models, train=statements(200, 0), unlabelled=statements(600, 1)[0])
+    assert not ranking[0].recommended and "from one run" in ranking.verdict()

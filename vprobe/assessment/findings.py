@@ -34,7 +34,8 @@ def class_results(
         usual = sorted(taken_for, key=taken_for.__getitem__, reverse=True)[:MOST_CONFUSIONS]
         confusions = {names[other]: own_scale * taken_for[other] for other in usual}
         confusions = {name: share for name, share in confusions.items() if share >= LEAST_CONFUSION}
-        recall = 1 - own_scale * missed if own.sum() > 0.5 else None
+        recall = 1 - own_scale * missed if own.sum() > 0.5 and not evidence.check.obstacle else None
+        confusions = {} if evidence.check.obstacle else confusions
         results.append(ClassResult(names[label], int(sizes[label]), recall, confusions))
     return sorted(results, key=lambda result: 2 if result.recall is None else result.recall)
 

@@ -13,7 +13,7 @@ from vprobe.assessment.label_doubt import disputes_in, disputes_out_of_fold
 from vprobe.assessment.shift import Unlabelled
 from vprobe.data.unlabelled import read_unlabelled
 from vprobe.errors import NotApplicable, blaming
-from vprobe.notes import why_measured_wrongly
+from vprobe.notes import UNLABELLED_UNUSED, why_measured_wrongly
 from vprobe.pipeline.evidence import real_evidence
 from vprobe.pipeline.opening import ModelRef, open_one, with_refits
 from vprobe.pipeline.options import RunOptions
@@ -100,6 +100,8 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
         pool = options.grouping_for(loaded).pool
         on_unlabelled, more_notes = Unlabelled(model, inputs, calibrating, pool, options.seed).result()
         notes += more_notes
+    elif inputs is not None:
+        notes = [*notes, UNLABELLED_UNUSED]
     temperature, offsets = calibrating.calibration() if accuracy else (1.0, None)
     label_doubt, disputed = _label_doubt(calibrating, loaded, options)
     names = data.names_of_outputs(model.classes)

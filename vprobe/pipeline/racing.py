@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from vprobe.errors import InputError, blaming
-from vprobe.notes import Note
+from vprobe.notes import UNLABELLED_UNUSED, Note
 from vprobe.pipeline.contestants import answer_stand_ins, answer_training_sample, enter, estimate_from_stand_ins
 from vprobe.pipeline.opening import ModelRef
 from vprobe.pipeline.options import RunOptions
@@ -24,7 +24,6 @@ from vprobe.stats.ranking import ScoreRow, best_first, break_tie, on_one_scale, 
 
 # An estimate from stand-ins takes more passes than a clear loser is worth, so only so many models get one.
 MOST_ESTIMATED = 10
-UNLABELLED_UNUSED = Note("unlabelled_unused", "the unlabelled inputs cannot order these models, and were not used")
 
 
 @plain_torch()

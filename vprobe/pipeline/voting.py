@@ -1,5 +1,6 @@
 """An order for models of text, where no stand-in works: how far each agrees with all of them on unlabelled inputs."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,9 @@ from vprobe.runtime.progress import track
 from vprobe.stats.ranking import Score, ScoreRow
 from vprobe.tables.runs import moments
 
+# The epochs of one run vote alike. In the benchmark, they were at most this share of the voters.
+MOST_OF_ONE_RUN = 1 / 3
+
 
 def agreements(probabilities: Tensor) -> Tensor:
     """The mean probability that all models give to each one's answers, from a tensor of (models, inputs, classes)."""
@@ -26,7 +30,7 @@ def agreements(probabilities: Tensor) -> Tensor:
 
 
 def score_by_vote(refs: dict[ScoreRow, ModelRef], given: Any, finding: Finding, options: RunOptions) -> list[Note]:
-    """Give each row its agreement as its score, and return the warnings. Few voters, or one run's, fail their check."""
+    """Give each row its agreement as its score, and return the warnings. Few or like voters fail their check."""
     answers = []
     for ref in track(refs.values(), "unlabelled data", len(refs)):
         with blaming(ref.name):
@@ -35,9 +39,9 @@ def score_by_vote(refs: dict[ScoreRow, ModelRef], given: Any, finding: Finding, 
             inputs = sample_of(read_unlabelled(given, loaded.data, loaded.plan.data_dir), options.seed)
             names = loaded.data.names_of_outputs(loaded.model.classes)
             answers.append(dict(zip(names, loaded.model.logits(inputs).softmax(1).T, strict=True)))
-    runs = moments([row.model for row in refs])
-    are_one_run = len(runs) == len(refs) and len({moment[0] for moment in runs.values()}) == 1
-    check = Check(len(refs) >= finding.fewest_voters and not are_one_run, examples=len(inputs), voters=len(refs))
+    epochs_by_run = Counter(run for run, *_ in moments([row.model for row in refs]).values())
+    are_varied = max(epochs_by_run.values(), default=0) <= MOST_OF_ONE_RUN * len(refs)
+    check = Check(len(refs) >= finding.fewest_voters and are_varied, examples=len(inputs), voters=len(refs))
     # Models may number their classes differently.
     absent, classes = torch.zeros(len(inputs)), sorted(set().union(*answers))
     probabilities = torch.stack([torch.stack([own.get(name, absent) for name in classes], 1) for own in answers])

@@ -69,8 +69,6 @@ class Check:
             advice = "give labelled new examples with --validation, or cross-validate with refit= in Python"
         if fewest := fitted().on(self.kind).fewest_voters:
             advice += f". Without labels, `rank --unlabelled` chooses among {fewest} models or more"
-        if fitted().on(self.kind).gives == "order":
-            advice += ". In a callback, the score on stand-ins orders the epochs of one run, and is no accuracy"
         advice = f"vprobe cannot tell how good a model is, or which is best: {advice}"
         if self.is_of_real_examples:
             return f"The scores are on {self.examples:,} real held-out examples, and have passed without a self-check."
@@ -80,7 +78,7 @@ class Check:
                 "cannot credit a model that is alone in being right. For either, give --validation."
             )
         if self.obstacle:
-            return f"Self-check FAILED: {self.obstacle}. So {advice}."
+            return f"Stand-ins cannot be used, since {self.obstacle}. So {advice}."
         if self.accuracy_error is None or self.bias is None:
             return f"No self-check: {self.examples} distinct examples are too few for one. So {advice}."
         order = "could not order them, as they are too alike"

@@ -89,7 +89,7 @@ class Assessment:
     def summary(self, most_rows: int | None = None) -> Summary:
         """The verdict above the tables. With `most_rows` it is for a terminal, and has no pictures."""
         has_pictures = most_rows is None and any(example.picture for example in self.disputed)
-        tables = [self._classes_table(most_rows)]
+        tables = [] if self.check.obstacle else [self._classes_table(most_rows)]
         if self.disputed and not has_pictures:
             tables.append(self._disputed_table(most_rows))
         pictures = self.disputed if has_pictures else []
@@ -137,7 +137,11 @@ class Assessment:
         scope = "The estimates are for new data that is like the training set, in its wrong labels too."
         if self.evidence == CROSS_VALIDATION:
             return [f"The model was fitted again on parts of the training set, and tested on the rest. {scope}"]
-        return [f"Stand-ins are inputs made from the training set. {scope}", str(self.check)]
+        return [
+            "Stand-ins are inputs made from the training set.",
+            *([scope] if self.accuracy else []),
+            str(self.check),
+        ]
 
     def _classes_table(self, most_rows: int | None) -> Table:
         rows = [

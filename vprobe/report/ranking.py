@@ -13,6 +13,7 @@ from vprobe.notes import MEASURED_WRONGLY, Note, warn, why_measured_wrongly
 from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, VALIDATION, VOTE, Interval, Source, evidence_in_words
 from vprobe.records.check import Check
 from vprobe.records.estimate import METRIC_NAMES, ON_STAND_INS, Estimate
+from vprobe.records.fitted import fitted
 from vprobe.report.markup import csv_text
 from vprobe.report.summary import Summary
 from vprobe.stats.ranking import LEADERS, MOST_ALL_TIED
@@ -220,7 +221,9 @@ class Ranking(list[Ranked]):
         if self.check is None:
             return "these values have no self-check"
         if not self.check.passed:
-            too_few = f"the {self.check.voters} models are too few or too alike for a vote that can be trusted"
+            too_few = (
+                f"a vote needs {fitted().on('text').fewest_voters} models, and a third of them at most from one run"
+            )
             return self.check.obstacle or (too_few if self.check.voters else "the self-check failed")
         return self.doubt or why_measured_wrongly(self[0].notes)
 
@@ -253,7 +256,8 @@ class Ranking(list[Ranked]):
             lines.append("Cross-validation fits a model again on parts of the training set, and tests it on the rest.")
         if STAND_INS in sources:
             lines += ["Stand-ins are inputs made from the training set: see docs/trust.md.", str(sources[STAND_INS])]
-        if self.metrics == ("accuracy", "balanced_accuracy") and self[0].unlabelled_accuracy is None:
+        is_by_accuracy = self[0].unlabelled_accuracy is None and self[0].behind is not None and VOTE not in sources
+        if self.metrics == ("accuracy", "balanced_accuracy") and is_by_accuracy:
             lines.append("The classes differ in size. To count each alike, give --metric balanced_accuracy.")
         if self.left_over:
             lines.append(

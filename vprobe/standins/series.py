@@ -6,20 +6,28 @@ from torch import Tensor
 from vprobe.runtime.randomness import generator_for
 
 FEWEST_STEPS, TREES = 16, 60
+LAGS, QUANTILES = (1, 3, 9), 15
 
 
 def are_unaligned(rows: Tensor, labels: Tensor) -> bool:
-    """Whether trees learn more from the rows' spectra, which ignore where a pattern stands, than from their entries.
+    """Whether trees learn more from features that ignore where a pattern stands, than from the rows' entries.
 
-    A spectrum also holds a row's sum and size. So it must beat the spectrum of shuffled columns too, which keeps those.
+    Those also hold a row's sum and size. So they must beat the same features of shuffled columns too, which keep those.
     """
     if rows.shape[1] < FEWEST_STEPS:
         return False
     rows = rows.nan_to_num()
     shuffled = rows[:, torch.randperm(rows.shape[1], generator=generator_for("series"))]
-    on_spectra = _out_of_bag_hits(torch.fft.rfft(rows).abs(), labels)
-    leads = (on_spectra - _out_of_bag_hits(x, labels) for x in (rows, torch.fft.rfft(shuffled).abs()))
+    hits = _out_of_bag_hits(_without_places(rows), labels)
+    leads = (hits - _out_of_bag_hits(x, labels) for x in (rows, _without_places(shuffled)))
     return all(lead.mean() > lead.std() / len(lead) ** 0.5 for lead in leads)
+
+
+def _without_places(rows: Tensor) -> Tensor:
+    """Each row's spectrum, and the quantiles of its values and of their changes, which tell rising from falling."""
+    changes = [rows[:, lag:] - rows[:, :-lag] for lag in LAGS]
+    quantiles = [x.sort(1).values[:, torch.linspace(0, x.shape[1] - 1, QUANTILES).long()] for x in (rows, *changes)]
+    return torch.cat([torch.fft.rfft(rows).abs(), *quantiles], 1)
 
 
 def _out_of_bag_hits(x: Tensor, labels: Tensor) -> Tensor:
