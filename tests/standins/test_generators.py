@@ -50,11 +50,13 @@ def test_a_teacher_does_not_pass_wrong_labels_on():
     assert made.probabilities.amax(1).mean().item() == pytest.approx(6 / 7, abs=0.04)
 
 
-def test_aligned_digits_get_swaps_and_photographs_get_mirrored_bands():
+def test_aligned_digits_are_never_moved_and_parts_of_photographs_are():
     digits = load_digits()
     assert Likeness(pool_of(torch.tensor(digits.images[:, None]), digits.target)).choice() == "swap"
     found = vprobe.stand_ins(patches(400))
-    assert found.check.passed and found.name == "mirrored-band"
+    assert found.check.passed and found.name == "moved"
+    assert Likeness(pool_of(*patches(400))).choice() == "mirrored-band"
+    assert vprobe.stand_ins((torch.tensor(digits.images[:400, None]).float(), digits.target[:400])).name == "halves"
     assert found.trials["mirrored-band"]["traceability"] < found.trials["swap"]["traceability"]
 
 

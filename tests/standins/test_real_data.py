@@ -143,12 +143,13 @@ def test_codes_and_numbers_give_one_value_in_any_form_and_codes_are_never_averag
 
 def test_where_classes_overlap_stand_in_accuracy_is_near_the_real_one():
     train, test = overlapping(600), overlapping(20_000, 1)
-    records = [
-        vprobe.measure(fitted(network(4, 128, 2), *train, steps), train, test, "gap_score") for steps in (10, 900)
-    ]
+    models = [fitted(network(4, 128, 2), *train, steps) for steps in (10, 900)]
+    records = [vprobe.measure(model, train, test, "gap_score", stand_ins="swap+teacher") for model in models]
     assert records[0].test.accuracy == pytest.approx(norm.cdf(1), abs=0.015)
-    for record in records:
+    for model, record in zip(models, records, strict=True):
         assert record.metrics()["stand_in_accuracy"] == pytest.approx(record.test.accuracy, abs=0.04)
+        assert vprobe.assess(model, train).accuracy.value == pytest.approx(record.test.accuracy, abs=0.04)
+    assert vprobe.rank(dict(enumerate(models)), train=train)[0].checkpoint == "0"
     ranking = vprobe.rank(records)
     assert ranking[0].checkpoint == "Sequential no. 1" and ranking[0].recommended and ranking.check.tau > 0.5
     answers = records[1].measures["gap_score"].answers

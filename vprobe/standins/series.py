@@ -5,7 +5,7 @@ from torch import Tensor
 
 from vprobe.runtime.randomness import generator_for
 
-FEWEST_STEPS, TREES = 16, 60
+FEWEST_STEPS, TREES, STANDARD_ERRORS = 16, 60, 2
 LAGS, QUANTILES = (1, 3, 9), 15
 
 
@@ -20,7 +20,7 @@ def are_unaligned(rows: Tensor, labels: Tensor) -> bool:
     shuffled = rows[:, torch.randperm(rows.shape[1], generator=generator_for("series"))]
     hits = _out_of_bag_hits(_without_places(rows), labels)
     leads = (hits - _out_of_bag_hits(x, labels) for x in (rows, _without_places(shuffled)))
-    return all(lead.mean() > lead.std() / len(lead) ** 0.5 for lead in leads)
+    return all(lead.mean() > STANDARD_ERRORS * lead.std() / len(lead) ** 0.5 for lead in leads)
 
 
 def _without_places(rows: Tensor) -> Tensor:
