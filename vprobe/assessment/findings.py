@@ -19,22 +19,29 @@ MOST_DISPUTED, LARGEST_PICTURE = 24, 128
 def class_results(
     evidence: Evidence, labels: Tensor, names: Sequence[str], accuracy: float | None
 ) -> list[ClassResult]:
-    """Each class's recall and confusions, the weakest first. The errors are scaled alike to match the `accuracy`."""
+    """Each class's recall and confusions, the weakest first, moved to match the `accuracy`.
+
+    Errors that the evidence lacks are spread evenly over the classes. Any excess is taken from each in proportion.
+    """
     counts = evidence.confusions()
     (actual, predicted), amounts = counts.indices(), counts.values()
     errors = 1 - evidence.accuracy
-    scale = (1 - accuracy) / errors if accuracy is not None and errors > 0 else 1.0
+    lacking = 0.0 if accuracy is None else evidence.accuracy - accuracy
+    scale = 1 + lacking / errors if lacking < 0 < errors else 1.0
     sizes = labels.bincount(minlength=len(names))
     results = []
     for label in sizes.nonzero()[:, 0].tolist():
         own = amounts[actual == label]
         taken_for = dict(zip(predicted[actual == label].tolist(), (own / own.sum()).tolist(), strict=True))
         missed = 1 - taken_for.pop(label, 0.0)
-        own_scale = min(scale, 1 / max(missed, 1e-9))
         usual = sorted(taken_for, key=taken_for.__getitem__, reverse=True)[:MOST_CONFUSIONS]
-        confusions = {names[other]: own_scale * taken_for[other] for other in usual}
+        confusions = {names[other]: scale * taken_for[other] for other in usual}
         confusions = {name: share for name, share in confusions.items() if share >= LEAST_CONFUSION}
-        recall = 1 - own_scale * missed if own.sum() > 0.5 and not evidence.check.obstacle else None
+        recall = (
+            max(0.0, 1 - scale * missed - max(0.0, lacking))
+            if own.sum() > 0.5 and not evidence.check.obstacle
+            else None
+        )
         confusions = {} if evidence.check.obstacle else confusions
         results.append(ClassResult(names[label], int(sizes[label]), recall, confusions))
     return sorted(results, key=lambda result: 2 if result.recall is None else result.recall)
