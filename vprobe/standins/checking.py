@@ -21,7 +21,7 @@ from vprobe.standins.making import StandIns
 from vprobe.standins.pool import Pool
 from vprobe.standins.scoring import Tally
 
-FEWEST_EXAMPLES, MOST_CLASSES = 150, 100
+FEWEST_EXAMPLES, MOST_CHECKED, MOST_CLASSES = 150, 4000, 100
 # The examples form so many folds. Of a large sample, fewer folds hold out enough.
 FOLDS, FOLDS_OF_MANY, MANY = 5, 3, 1500
 # An interval cannot hold a larger loss on new groups than this, since each model loses another share of it.
@@ -58,7 +58,7 @@ class SelfCheck:
 
     def __init__(self, whole: Pool, seed: int) -> None:
         largest = whole.labels.bincount().argsort(descending=True, stable=True)[:MOST_CLASSES]
-        chosen = torch.isin(whole.labels, largest).nonzero()[: whole.most_checked, 0]
+        chosen = torch.isin(whole.labels, largest).nonzero()[:MOST_CHECKED, 0]
         self.pool = whole if len(chosen) == len(whole) else whole.part(chosen)
         self._classes = self.pool.labels.unique()
         self._examples = len(self.pool.groups.unique())

@@ -44,7 +44,7 @@ class ImagePool(Pool):
 
     usual_generators = ("mirrored-band", "band", *NEAR_GENERATORS)
     generators = tuple(dict.fromkeys([*usual_generators, *TRIED["photographs"]]))
-    most_checked, tried_stand_ins = 2000, 600
+    tried_stand_ins = 600
     looks_real = False
 
     @property

@@ -36,7 +36,7 @@ class Pool:
     Attributes:
         generators: The methods that make stand-ins.
         usual_generators: Where no pilots can choose, a probe chooses among these. The hardest to trace come first.
-        most_checked: The self-check uses so many examples at most, and `tried_stand_ins` of each recipe.
+        tried_stand_ins: The self-check makes so many of each recipe.
         looks_real: Whether a probe that tells the stand-ins from real inputs is a cause for a warning.
         may_have_blends: Whether oversampling may have blended some examples from others.
         has_sparse_features: Whether most features are 0, so that a teacher needs all examples and learns them fast.
@@ -44,7 +44,7 @@ class Pool:
 
     generators: ClassVar[tuple[str, ...]] = NEAR_GENERATORS
     usual_generators: ClassVar[tuple[str, ...]] = NEAR_GENERATORS
-    most_checked, tried_stand_ins = 4000, 2000
+    tried_stand_ins = 2000
     looks_real = True
     may_have_blends = False
     has_sparse_features = False
