@@ -2,17 +2,16 @@
 
 import json
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from reports.standins.tables import GROUPED, lost_between_architectures, lost_by, lost_within_architectures
-from vprobe.assessment.accuracy import interval, scale, similar_bias
+from vprobe.assessment.accuracy import bias_of, interval, scale
 from vprobe.errors import NotApplicable
 from vprobe.records.fitted import Finding, Fitted
 
-SHARES, BANDWIDTHS = np.arange(0, 1.51, 0.05), (0.02, 0.05, 0.1, 0.2, 0.5)
+SHARES = np.arange(0, 1.51, 0.05)
 COVERAGE = 0.9
 RECOMMENDING = "estimate", "recommendation"
 # What an answer must achieve on data sets that are left out, or it is withheld.
@@ -50,10 +49,9 @@ def with_left_out_estimates(networks: pd.DataFrame) -> pd.DataFrame:
 def constants(networks: pd.DataFrame) -> Fitted:
     """The constants with the least absolute error, and margins from the quantiles of what they leave."""
     rows = estimable(networks)
-    biases = {width: biases_of(rows, width) for width in BANDWIDTHS}
-    errors = rows.on_stand_ins - rows.test_accuracy
-    share, bandwidth = min(product(SHARES, BANDWIDTHS), key=lambda at: (errors - at[0] * biases[at[1]]).abs().mean())
-    rows = rows.assign(value=(rows.on_stand_ins - share * biases[bandwidth]).clip(0, 1))
+    biases, errors = rows.pilots.map(bias_of), rows.on_stand_ins - rows.test_accuracy
+    share = min(SHARES, key=lambda share: (errors - share * biases).abs().mean())
+    rows = rows.assign(value=(rows.on_stand_ins - share * biases).clip(0, 1))
     leads = rows.value - [max(pilots.real) for pilots in rows.pilots]
     # A lead that only one data set reaches has never been judged with that set left out.
     reach = leads.groupby(rows.data_set).max().nlargest(FEWEST_DATA_SETS).min()
@@ -61,18 +59,13 @@ def constants(networks: pd.DataFrame) -> Fitted:
     ratios = (rows.value - rows.test_accuracy).abs() / list(map(scale, rows.value, rows.pilots))
     margin = round(float(ratios.quantile(COVERAGE)), 4)
     findings = {kind: Finding("estimate", margin) for kind in rows.kind.unique()}
-    return Fitted(round(float(share), 2), bandwidth, round(float(reach), 4), findings)
+    return Fitted(round(float(share), 2), round(float(reach), 4), findings)
 
 
 def estimable(networks: pd.DataFrame) -> pd.DataFrame:
     """The rows that passed their self-check, of the kinds of data on which stand-ins choose well."""
     passed = networks[networks.passed]
     return passed.groupby("kind").filter(_chooses_well)
-
-
-def biases_of(rows: pd.DataFrame, bandwidth: float) -> np.ndarray:
-    """Each network's similar pilots' bias."""
-    return np.array([similar_bias(row.on_stand_ins, row.pilots, bandwidth) for row in rows.itertuples()])
 
 
 def what_holds(rows: pd.DataFrame) -> str:

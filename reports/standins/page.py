@@ -29,7 +29,7 @@ def results(judged: pd.DataFrame, fit: Fitted) -> str:
     tables = {
         "by_kind": _table(shown, ["kind"], _figures),
         "by_data_set": _table(shown, ["kind", "data_set"], _figures),
-        "terms": _markdown(errors_by_terms(judged[judged.estimate.notna()], fit.bandwidth).map(_points), "terms"),
+        "terms": _markdown(errors_by_terms(judged[judged.estimate.notna()]).map(_points), "terms"),
         "ideas": _ideas(judged),
         "votes": _markdown(lost_by_vote(judged).map(_points).T, "voters"),
         "runs": _table(judged[judged.run != judged.network], ["kind"], _within_runs),

@@ -1,21 +1,20 @@
 """Which terms the estimate should have: each candidate's error, with each data set left out in turn."""
 
-import numpy as np
 import pandas as pd
 from sklearn.linear_model import QuantileRegressor
 
-from reports.standins.fitting import biases_of, estimable
+from reports.standins.fitting import estimable
+from vprobe.assessment.accuracy import bias_of
 
-SIMILAR = "the similar pilots' bias"
+BIAS = "the pilots' bias"
 
 
-def errors_by_terms(networks: pd.DataFrame, bandwidth: float) -> pd.DataFrame:
+def errors_by_terms(networks: pd.DataFrame) -> pd.DataFrame:
     """The mean absolute error for each set of terms, by kind of data. The `networks` are those that get an estimate."""
     rows = estimable(networks)
     terms = pd.DataFrame(
         {
-            "all pilots' bias": biases_of(rows, np.inf),
-            SIMILAR: biases_of(rows, bandwidth),
+            BIAS: rows.pilots.map(bias_of),
             "a constant": 1.0,
             "the drop from training accuracy": rows.train_accuracy - rows.on_stand_ins,
             "the lead over the best pilot": rows.on_stand_ins - [max(pilots.real) for pilots in rows.pilots],
@@ -23,8 +22,8 @@ def errors_by_terms(networks: pd.DataFrame, bandwidth: float) -> pd.DataFrame:
         rows.index,
     )
     errors = {"none": rows.on_stand_ins - rows.test_accuracy}
-    errors |= {name: _left_out_errors(rows, terms[[name]]) for name in terms.columns[:2]}
-    errors |= {f"that, and {name}": _left_out_errors(rows, terms[[SIMILAR, name]]) for name in terms.columns[2:]}
+    errors[BIAS] = _left_out_errors(rows, terms[[BIAS]])
+    errors |= {f"that, and {name}": _left_out_errors(rows, terms[[BIAS, name]]) for name in terms.columns[1:]}
     return pd.DataFrame(errors).abs().groupby(rows.kind, sort=False).mean().T
 
 

@@ -47,15 +47,15 @@ def test_moved_shares_and_the_accuracy_under_them_are_found():
     assert estimate == pytest.approx((logits.argmax(1) == labels).float().mean().item(), abs=0.01)
 
 
-FIT = Fitted(0.5, 0.02, 0.1, {"tables": Finding("estimate", 0.2), "text": Finding("order")})
+FIT = Fitted(0.5, 0.1, {"tables": Finding("estimate", 0.2), "text": Finding("order")})
 
 
-def test_a_share_of_the_similar_pilots_bias_is_taken_off():
-    pilots = Pilots(real=[0.3, 0.76], on_stand_ins=[0.2, 0.86], examples=10**9)
+def test_a_share_of_the_pilots_bias_is_taken_off():
+    pilots = Pilots(real=[0.3, 0.76], on_stand_ins=[0.36, 0.9], examples=10**9)
     found = interval(0.85, pilots, "tables", FIT)
     # An answer that is right four times in five has a deviation of 0.4.
     assert (found.value, found.margin) == pytest.approx((0.8, 0.2 * 0.4))
-    assert interval(0.21, pilots, "tables", FIT).value == pytest.approx(0.26)
+    assert interval(0.21, pilots, "tables", FIT).value == pytest.approx(0.16)
     assert interval(0.85, pilots, "tables", FIT, other_error=0.06).margin == pytest.approx(0.1)
 
 

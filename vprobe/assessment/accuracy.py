@@ -28,10 +28,10 @@ def estimated_accuracy(stand_ins: StandIns, hits: Tensor) -> Interval:
 
 
 def interval(on_stand_ins: float, pilots: Pilots, kind: str, fit: Fitted, other_error: float = 0.0) -> Interval:
-    """The accuracy on stand-ins less a share of the similar pilots' bias, with its 90% interval."""
+    """The accuracy on stand-ins less a share of the pilots' bias, with its 90% interval."""
     if fit.on(kind).gives != "estimate":
         raise NotApplicable(f"no estimate from stand-ins is known to hold for {kind}. Give --validation")
-    value = float(np.clip(on_stand_ins - fit.bias_share * similar_bias(on_stand_ins, pilots, fit.bandwidth), 0, 1))
+    value = float(np.clip(on_stand_ins - fit.bias_share * bias_of(pilots), 0, 1))
     if value - max(pilots.real) > fit.reach:
         raise NotApplicable(
             "the model is far better than the self-check's small pilot models, so their errors say nothing of its own. "
@@ -41,10 +41,9 @@ def interval(on_stand_ins: float, pilots: Pilots, kind: str, fit: Fitted, other_
     return Interval(value, max(0.0, value - margin), min(1.0, value + margin))
 
 
-def similar_bias(on_stand_ins: float, pilots: Pilots, bandwidth: float) -> float:
-    """How much the stand-ins flatter the pilots. Those that score on them as the model does count most."""
-    found = np.array(pilots.on_stand_ins)
-    return float(np.average(found - pilots.real, weights=np.exp(-abs(found - on_stand_ins) / bandwidth)))
+def bias_of(pilots: Pilots) -> float:
+    """How much the stand-ins flatter the pilots, on average."""
+    return float(np.subtract(pilots.on_stand_ins, pilots.real).mean())
 
 
 def scale(value: float, pilots: Pilots) -> float:

@@ -34,13 +34,11 @@ class Fitted:
     """The constants of the estimate, and a finding for each kind of data.
 
     Attributes:
-        bias_share: The share of the similar pilots' bias that is taken off.
-        bandwidth: A pilot's weight falls by a factor of e where its accuracy on stand-ins is this far from the model's.
+        bias_share: The share of the pilots' bias that is taken off.
         reach: The furthest that an estimate may lie above the best pilot's real accuracy.
     """
 
     bias_share: float
-    bandwidth: float
     reach: float
     findings: dict[str, Finding]
 
