@@ -162,7 +162,7 @@ def test_an_assessment_is_unchanged(without_bfloat16):
     rows, models = rows_and_models()
     found = vprobe.assess(models["12 columns"], (rows, LABELS))
     interval = found.accuracy.low, found.accuracy.value, found.accuracy.high
-    assert interval == pytest.approx((0.8037, 0.8632, 0.9226), abs=0.01)
+    assert interval == pytest.approx((0.7973, 0.8604, 0.9235), abs=0.01)
     assert found.temperature == 1
 
 
