@@ -48,7 +48,10 @@ def test_functions_of_sentences_are_ranked_and_assessed():
     bag = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(texts, labels)
     ranking = vprobe.rank({"bag": bag, "function": bag.predict_proba}, train=(texts, labels), evidence="stand-ins")
     whole = vprobe.measure(bag, (texts, labels), measures="gap_score").metrics()["stand_in_accuracy"]
-    assert ranking[0].score == ranking[1].score == pytest.approx(whole, abs=0.06)
+    made = vprobe.stand_ins((texts, labels)).made
+    seen = made.examples.take(made.spread_order()[: ranking[0].stand_ins_seen])
+    on_seen = (bag.predict_proba(seen.inputs.plain()).argmax(1) == seen.labels.numpy()).mean()
+    assert ranking[0].score == ranking[1].score == round(on_seen, 12)
     assert vprobe.assess(bag.predict_proba, (texts, labels)).stand_in_accuracy == whole
 
 

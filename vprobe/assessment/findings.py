@@ -37,12 +37,9 @@ def class_results(
         usual = sorted(taken_for, key=taken_for.__getitem__, reverse=True)[:MOST_CONFUSIONS]
         confusions = {names[other]: scale * taken_for[other] for other in usual}
         confusions = {name: share for name, share in confusions.items() if share >= LEAST_CONFUSION}
-        recall = (
-            max(0.0, 1 - scale * missed - max(0.0, lacking))
-            if own.sum() > 0.5 and not evidence.check.obstacle
-            else None
-        )
-        confusions = {} if evidence.check.obstacle else confusions
+        recall = max(0.0, 1 - scale * missed - max(0.0, lacking)) if own.sum() > 0.5 else None
+        if evidence.check.obstacle:
+            recall, confusions = None, {}
         results.append(ClassResult(names[label], int(sizes[label]), recall, confusions))
     return sorted(results, key=lambda result: 2 if result.recall is None else result.recall)
 
