@@ -46,7 +46,7 @@ def permuted(table, seed):
 def answer(result):
     content = result.to_dict()
     content["disputed"] = sorted(round(each["doubt"], 3) for each in content["disputed"])
-    content["classes"] = [round(each["recall"], 6) for each in content["classes"]]
+    content["classes"] = [each["recall"] and round(each["recall"], 6) for each in content["classes"]]
     return content
 
 
@@ -102,4 +102,4 @@ def test_sentences_in_any_order_and_the_seed_reaches_every_draw(evidence):
 
 def test_the_seed_reaches_the_self_check():
     first, second = (vprobe.stand_ins(blobs(160), "swap", seed).check for seed in (0, 1))
-    assert first.best_pilot != second.best_pilot
+    assert first.accuracy_error != second.accuracy_error
