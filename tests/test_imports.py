@@ -26,8 +26,9 @@ MAY_IMPORT["inputs"].add("tables")  # Numbers in cells are read in one way.
 MAY_IMPORT["data"].add("tables")
 MAY_IMPORT["groups"].add("tables")
 MAY_IMPORT["plans"].add("tables")  # So are the runs that checkpoints belong to.
-MAY_IMPORT["pipeline"] = {*READING, *MEASURING}
-MAY_IMPORT["callbacks"] = MAY_IMPORT["cli"] = {*READING, *MEASURING, "pipeline"}
+MAY_IMPORT["asking"] = {*READING, *MEASURING}
+MAY_IMPORT["pipeline"] = {*READING, *MEASURING, "asking"}
+MAY_IMPORT["callbacks"] = MAY_IMPORT["cli"] = {*READING, *MEASURING, "asking", "pipeline"}
 
 
 def imports_of(file):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from vprobe.measures.registry import register_measure as register_measure
     from vprobe.models.plain import plain_model as plain_model
     from vprobe.notes import Note as Note
+    from vprobe.pipeline.ask import ask as ask
     from vprobe.pipeline.assess import assess as assess
     from vprobe.pipeline.families import families as families
     from vprobe.pipeline.from_files import measure_files as measure_files
@@ -41,6 +42,7 @@ _HOMES = {
     "Note": "notes",
     "Plan": "plans.plan",
     "Record": "records.record",
+    "ask": "pipeline.ask",
     "assess": "pipeline.assess",
     "available_measures": "measures.registry",
     "correlate": "report.correlation",

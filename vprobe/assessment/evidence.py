@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vprobe.assessment.weighing import Weighed
 from vprobe.notes import Note
 from vprobe.records.assessment import Source
 from vprobe.records.check import Check
@@ -26,6 +27,7 @@ class Evidence:
         check: How far the source can be trusted. Real examples need no self-check, and pass.
         training_share: The share of the training set that the models which answered were fitted on.
         candidates: The number of settings that a search chose the model's among, on these very examples.
+        weighed: For the questions of `ask`, the accuracy by their exact weights. The answers are repeated by those.
     """
 
     source: Source
@@ -36,6 +38,7 @@ class Evidence:
     training_share: float = 1.0
     candidates: int = 1
     notes: tuple[Note, ...] = ()
+    weighed: Weighed | None = None
 
     def __len__(self) -> int:
         return len(self.labels)

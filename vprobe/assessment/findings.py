@@ -55,18 +55,18 @@ def disputed_examples(train: Examples, disputes: Disputes, names: Sequence[str])
             names[int(disputes.preferred[position])],
             float(disputes.losses[position]),
             train.inputs.line(position),
-            _as_png(train.inputs.picture(position)),
+            encoded(train.inputs.picture(position), LARGEST_PICTURE, "png"),
         )
         for position in positions.tolist()
     ]
 
 
-def _as_png(picture: Tensor | None) -> str | None:
-    """A small copy of a picture, in base 64."""
+def encoded(picture: Tensor | None, longest_side: int, file_format: str) -> str | None:
+    """A picture as a file in base 64."""
     if picture is None:
         return None
     pixels = (255 * picture.expand(3, -1, -1)).round().clamp(0, 255).byte().permute(1, 2, 0)
     image, file = Image.fromarray(pixels.numpy()), io.BytesIO()
-    image.thumbnail((LARGEST_PICTURE, LARGEST_PICTURE))
-    image.save(file, "png")
+    image.thumbnail((longest_side, longest_side))
+    image.save(file, file_format, quality=90, subsampling=0)
     return base64.b64encode(file.getvalue()).decode()

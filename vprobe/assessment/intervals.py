@@ -6,9 +6,8 @@ from scipy.special import betaincinv, ndtri, stdtrit
 from torch import Tensor
 
 from vprobe.assessment.evidence import Evidence
-from vprobe.records.assessment import CROSS_VALIDATION, Interval
+from vprobe.records.assessment import CROSS_VALIDATION, TAIL, Interval
 
-TAIL = 0.05
 # The folds' training sets overlap, so their errors go together, and the true standard error is about this much larger.
 OVERLAP = 1.25
 # A model's error falls about as this power of the size of its training set.
@@ -17,6 +16,8 @@ ERROR_EXPONENT = 0.25
 
 def interval_of(evidence: Evidence) -> Interval:
     """The accuracy with Clopper and Pearson's interval, widened for cross-validation's known biases."""
+    if evidence.weighed:
+        return evidence.weighed.accuracy
     value = evidence.accuracy
     count = _count_of(evidence)
     right, wrong = value * count, (1 - value) * count

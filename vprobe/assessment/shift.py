@@ -43,13 +43,15 @@ def sample_of(inputs: Inputs, seed: int) -> Inputs:
 
 def about_inputs(inputs: Inputs, pool: Pool) -> list[Note]:
     """Warnings of too few unlabelled inputs, and of ones that are training examples."""
-    notes = []
-    if len(inputs) < FEW_ROWS:
-        notes.append(Note("few_unlabelled", f"{len(inputs)} unlabelled inputs give only a rough estimate"))
-    if (share := pool.share_of_duplicates(inputs)) > MOST_DUPLICATES:
-        text = f"{share:.0%} of the unlabelled inputs equal training examples, which flatters the estimate"
-        notes.append(Note("unlabelled_copies", text))
-    return notes
+    few = Note("few_unlabelled", f"{len(inputs)} unlabelled inputs give only a rough estimate")
+    return ([few] if len(inputs) < FEW_ROWS else []) + about_copies(inputs, pool)
+
+
+def about_copies(inputs: Inputs, pool: Pool) -> list[Note]:
+    """A warning if many unlabelled inputs are training examples."""
+    share = pool.share_of_duplicates(inputs)
+    text = f"{share:.0%} of the unlabelled inputs equal training examples, which flatters the estimate"
+    return [Note("unlabelled_copies", text)] if share > MOST_DUPLICATES else []
 
 
 class Unlabelled:

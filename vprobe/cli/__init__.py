@@ -11,7 +11,7 @@ from vprobe import __version__
 from vprobe.errors import DISK_FULL, InputError, NotApplicable, UsageError, brief, is_gpu_fault
 from vprobe.notes import Caution, handled_notes
 
-_OWN = ("rank", "assess", "demo", "measure", "plan", "inspect", "correlate", "families")
+_OWN = ("rank", "assess", "ask", "demo", "measure", "plan", "inspect", "correlate", "families")
 _COMMANDS = {name: f"vprobe.cli.{name}" for name in _OWN}
 _COMMANDS |= {"stand-ins": "vprobe.cli.stand_ins", "zoo": "zoo.cli"}
 _AFTER_A_GPU_FAULT = (
@@ -67,6 +67,7 @@ def main() -> None:
       vprobe demo
       vprobe rank checkpoints/ --data cifar10
       vprobe assess best.pt --data cifar10
+      vprobe ask checkpoints/ --data cifar10 --unlabelled new/ --out questions.csv
       vprobe measure checkpoints/ --data cifar10
       vprobe zoo train --grid jiang-mini
       vprobe correlate results/ --out table2.md

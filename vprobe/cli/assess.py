@@ -7,8 +7,10 @@ from typing import Any
 import click
 
 from vprobe.cli import options
+from vprobe.cli.ask import suggest
 from vprobe.cli.display import say, started
 from vprobe.files import check_output
+from vprobe.records.assessment import VALIDATION
 
 
 @click.command()
@@ -43,3 +45,4 @@ def assess(checkpoint: str, outs: tuple[Path, ...], as_json: bool, **given: Any)
         say(str(result))
     for out in outs:
         result.save(out)
+    suggest([checkpoint], result.accuracy is None and result.evidence != VALIDATION)

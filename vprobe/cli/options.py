@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -127,13 +128,16 @@ data = _together(
 quick = click.option("--quick", is_flag=True, help="Use a fixed sample of 5,000 examples.")
 seed = click.option("--seed", default=0, show_default=True, help="The seed of every random draw.")
 unlabelled = click.option("--unlabelled", metavar="PATH", help="New inputs, in any form that --data takes.")
+groups = click.option(
+    "--groups",
+    metavar="COLUMN|FILE|none",
+    help="What ties examples together, such as a patient. Results are then for new groups. [default: looked for]",
+)
 evidence = _together(
-    click.option("--validation", metavar="PATH", help="Labelled examples that no model was trained on, as for --data."),
     click.option(
-        "--groups",
-        metavar="COLUMN|FILE|none",
-        help="What ties examples together, such as a patient. Results are then for new groups. [default: looked for]",
+        "--validation", metavar="PATH", help="Labelled new examples, as for --data, or a filled file of `ask`."
     ),
+    groups,
     click.option(
         "--evidence", type=click.Choice(get_args(Source)), help="What to judge by. [default: the first that can be had]"
     ),
@@ -146,12 +150,24 @@ evidence = _together(
     ),
 )
 one_pass = _together(data, model, stand_ins, quick, seed, data_dir, device, batch_size)
+asking = _together(data, model, groups, quick, seed, data_dir, device, batch_size)
 
 
 def inputs_among(paths: Iterable[str], given: dict[str, Any]) -> list[object]:
     """Every argument that may name a file to read, and the files in the folders of data."""
-    folders = (Path(given[name]) for name in ("data", "unlabelled", "validation", "stand_ins") if given[name])
+    folders = (Path(given[name]) for name in ("data", "unlabelled", "validation", "stand_ins") if given.get(name))
     return [*paths, *given.values(), *(file for folder in folders for file in folder.glob("*.*"))]
+
+
+def command_line(name: str, paths: Iterable[str], *more: object) -> str:
+    """Another command as a shell takes it, with the flags for the models and the data that the running one has."""
+    context, words = click.get_current_context(), ["vprobe", name, *paths]
+    for option in context.command.params:
+        is_shared = isinstance(option, _Flag) or option.name in ("data", "groups", "seed", "device", "batch_size")
+        if is_shared and (value := context.params[str(option.name)]):
+            text = json.dumps(value) if isinstance(value, dict) else str(value)
+            words += [option.opts[0]] if value is True else [option.opts[0], text]
+    return shlex.join([*words, *map(str, more)])
 
 
 def popped_flags(given: dict[str, Any]) -> Any:

@@ -8,9 +8,11 @@ from typing import Any
 import click
 
 from vprobe.cli import options
+from vprobe.cli.ask import suggest
 from vprobe.cli.display import Errors, say, show, started
 from vprobe.files import check_output
 from vprobe.notes import handled_notes
+from vprobe.records.assessment import VALIDATION
 from vprobe.records.estimate import METRICS
 
 
@@ -59,4 +61,7 @@ def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_j
         ranking.save(out)
     if plot is not None:
         ranking.plot(plot)
+    best = ranking[0]
+    is_withheld = not best.recommended or (needs_torch and best.accuracy is None)
+    suggest(list(paths), is_withheld and best.evidence != VALIDATION, best.more_labels)
     errors.exit(has_results=True)

@@ -62,14 +62,15 @@ def usual_orders(data: Data, outputs: int, stated: Sequence[str], insist: bool) 
 def as_data_calls(stated: Sequence[str], data: Data) -> Order:
     """The stated names in the data's spelling, or as its numbers. Case and the kind of space are ignored."""
     numbers = {name: str(number) for number, name in enumerate(data.label_names)}
-    uses_numbers = numbers and set(map(_loosely, numbers)) <= set(map(_loosely, stated))
+    uses_numbers = numbers and set(map(loosely, numbers)) <= set(map(loosely, stated))
     exact = numbers if uses_numbers else {name: name for name in data.class_names}
-    loose = {_loosely(name): own for name, own in exact.items()}
-    order = tuple(exact.get(name, loose.get(_loosely(name), name)) for name in stated)
+    loose = {loosely(name): own for name, own in exact.items()}
+    order = tuple(exact.get(name, loose.get(loosely(name), name)) for name in stated)
     return order if len(set(order)) == len(order) else tuple(stated)
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
+    """A class's name without its case, its kind of space or its leading zeros."""
     if name.isdecimal():
         return str(int(name))
     return name if name == UNLABELLED else re.sub(r"[\s_-]+", " ", name.strip().casefold())

@@ -20,7 +20,7 @@ from vprobe.data.collation import LABEL_KEYS, collated, is_table_row
 from vprobe.data.examples import Data, check_size
 from vprobe.errors import InputError
 from vprobe.files import is_hidden
-from vprobe.inputs.base import Inputs
+from vprobe.inputs.base import Inputs, loose_name
 from vprobe.inputs.fields import Fields
 from vprobe.inputs.image_stores import ImageFiles
 from vprobe.inputs.images import Images
@@ -35,6 +35,28 @@ def read_unlabelled(given: Any, training: Data, data_dir: str | None = None) -> 
     inputs = _from_name(name, training, data_dir) if is_named else _from_object(given, training)
     check_size(len(inputs), name)
     return training.train.inputs.conformed(inputs, name)
+
+
+def whole_rows(inputs: Inputs, training: Data) -> Inputs:
+    """Rows of features with all columns of their table but the label. Other inputs stay as they are."""
+    if not inputs.columns or inputs.table is None:
+        return inputs
+    from vprobe.inputs.rows import Rows
+
+    label = loose_name(training.roles and training.roles.label)
+    return Rows(inputs.table, tuple(sorted(name for name in inputs.table.cells if loose_name(name) != label)))
+
+
+def shown_cells(inputs: Inputs, training: Data) -> dict[str, list[str]]:
+    """What a person needs to label the inputs: a table's inputs and IDs as they are written, or the files' names."""
+    table, roles = inputs.table, training.roles
+    if table is None or (roles and roles.content in ("images", "vectors")):
+        return {"file" if inputs.file_names() else "input": list(map(inputs.line, range(len(inputs))))}
+    taken = set(map(loose_name, inputs.columns or (roles.inputs if roles else table.cells)))
+    # Another column may hold a model's answers, unless each of its cells is distinct and none is a fraction.
+    ids = {name for name, cells in table.cells.items() if cells.dtype.kind != "f" and cells.astype(str).is_unique}
+    names = [name for name in table.cells if name in ids or loose_name(name) in taken]
+    return dict(table.all_written()[names].iloc[inputs.rows.numpy()].to_dict("list"))
 
 
 def _from_name(name: str, training: Data, data_dir: str | None) -> Inputs:

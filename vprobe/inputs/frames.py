@@ -89,6 +89,12 @@ class Frame:
             return as_text(column.to_frame()).iloc[:, 0]
         return self.reread([self.given_names[name]]).iloc[:, 0].loc[column.index]
 
+    def all_written(self) -> pd.DataFrame:
+        """Every column as `written` gives it, from one reading of the file."""
+        if self.reread is None:
+            return as_text(self.cells)
+        return self.reread(list(self.given_names.values())).loc[self.cells.index].set_axis(self.cells.columns, axis=1)
+
     def filled(self, name: str) -> pd.Series:
         """A column as text. An empty cell is refused."""
         texts = self.written(name)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from vprobe.asking.questions import questions_in
 from vprobe.assessment.accuracy import estimated_accuracy
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.findings import class_results, disputed_examples
@@ -11,7 +12,6 @@ from vprobe.assessment.gathering import ESTIMATING, evidence_on
 from vprobe.assessment.intervals import interval_of
 from vprobe.assessment.label_doubt import disputes_in, disputes_out_of_fold
 from vprobe.assessment.shift import Unlabelled
-from vprobe.data.unlabelled import read_unlabelled
 from vprobe.errors import NotApplicable, blaming
 from vprobe.notes import UNLABELLED_UNUSED, why_measured_wrongly
 from vprobe.pipeline.evidence import real_evidence
@@ -53,7 +53,8 @@ def assess(
         unlabelled: Inputs alone, in the same form, on which its accuracy is estimated too.
         seed: It fixes every random draw.
         device: Where to compute. By default a GPU, if there is one.
-        validation: Labelled examples that no model was trained on, in any form that `train` takes.
+        validation: Labelled examples that no model was trained on, in any form that `train` takes. Or the
+            answered questions of `ask`.
         groups: What ties training examples together, such as a patient: a column's name, a file, or one entry for each
             example. The results are then for new groups. By default groups are looked for, and "none" turns that off.
         evidence: "validation", "cross-validation" or "stand-ins". By default it is the first of these that can be had.
@@ -68,9 +69,10 @@ def assess(
     Returns:
         The estimates.
     """
+    questions = questions_in(validation, unlabelled)
     options = RunOptions(
         stand_ins=stand_ins,
-        validation=validation,
+        validation=questions or validation,
         groups=groups,
         evidence=evidence,
         time_limit=time_limit,
@@ -81,7 +83,7 @@ def assess(
     )
     [ref] = with_refits([open_one(model, train, flags, tokenizer, options)], refit)
     with blaming(ref.name):
-        return _assessed(ref, unlabelled, options)
+        return _assessed(ref, None if questions else unlabelled, options)
 
 
 def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment:
@@ -89,7 +91,7 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
     model, data = loaded.model, loaded.data
     assert model is not None
     # Inputs that cannot be read are refused before any long work.
-    inputs = None if unlabelled is None else read_unlabelled(unlabelled, data, loaded.plan.data_dir)
+    inputs = None if unlabelled is None else options.unlabelled_for(loaded, unlabelled)
     real, notes = real_evidence(ref, loaded, options)
     evidence = real or evidence_on(model, options.stand_ins_for(loaded))
     calibrating = real or evidence.first(ESTIMATING)
@@ -104,24 +106,25 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
         notes = [*notes, UNLABELLED_UNUSED]
     temperature, offsets = calibrating.calibration() if accuracy else (1.0, None)
     label_doubt, disputed = _label_doubt(calibrating, loaded, options)
-    names = data.names_of_outputs(model.classes)
+    names, weighed = data.names_of_outputs(model.classes), evidence.weighed
     return Assessment(
         checkpoint=ref.name,
         evidence=evidence.source,
-        examples=len(evidence),
+        examples=weighed.asked.labels if weighed else len(evidence),
         accuracy=accuracy,
         reason=reason,
         baseline=float(evidence.tally.by_class()["share"].max()),
-        stand_in_accuracy=evidence.accuracy,
+        stand_in_accuracy=weighed.accuracy.value if weighed else evidence.accuracy,
         temperature=temperature,
         offsets=None if offsets is None else dict(zip(names, offsets.tolist(), strict=True)),
         overconfidence=calibrating.overconfidence,
-        classes=class_results(evidence, data.train.labels, names, accuracy.value if accuracy else None),
+        classes=class_results(evidence, data.train.labels, names, accuracy.value if accuracy and not weighed else None),
         label_doubt=label_doubt,
         disputed=disputed,
         unlabelled_accuracy=on_unlabelled,
         check=evidence.check,
         notes=notes,
+        asked=weighed.asked if weighed else None,
     )
 
 

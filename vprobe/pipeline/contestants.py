@@ -92,6 +92,11 @@ def _store(contestant: Contestant, ref: ModelRef, loaded: Loaded, options: RunOp
 def on_real_examples(about: ModelRow, evidence: Evidence) -> Contestant:
     """A contestant whose one round is all of its answers on real examples."""
     count, key = len(evidence), digest([evidence.labels.tolist(), evidence.groups.tolist()])
+    scores = _scores(evidence.tally, key, overlap_of(evidence))
+    error = max(shortfall_of(evidence), luck_of(evidence), LUCKY_EXAMPLES / count)
+    if weighed := evidence.weighed:
+        count, error = weighed.asked.labels, weighed.skipped + LUCKY_EXAMPLES / max(1, weighed.asked.worth)
+        scores["accuracy"] = Score.of(weighed.accuracy.value, count * weighed.contrasts, f"questions {key}")
     return Contestant(
         about,
         key,
@@ -99,9 +104,10 @@ def on_real_examples(about: ModelRow, evidence: Evidence) -> Contestant:
         _shares(evidence.labels),
         dict.fromkeys(METRICS, evidence.check),
         evidence.source,
-        error=max(shortfall_of(evidence), luck_of(evidence), LUCKY_EXAMPLES / count),
+        error=error,
         accuracy=interval_of(evidence),
-        scores={count: _scores(evidence.tally, key, overlap_of(evidence))},
+        scores={count: scores},
+        asked=weighed.asked if weighed else None,
     )
 
 

@@ -7,8 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vprobe.asking.answers import Answers
+from vprobe.asking.questions import Questions
 from vprobe.assessment.cross_validation import CrossValidation
 from vprobe.assessment.evidence import Evidence
+from vprobe.assessment.shift import about_copies
 from vprobe.assessment.validation import Validation
 from vprobe.data.examples import Examples
 from vprobe.data.labelled import as_sentences, like_training, read_labelled
@@ -28,6 +31,10 @@ def real_evidence(ref: ModelRef, loaded: Loaded, options: RunOptions) -> tuple[E
     """The model's answers on real examples, or None where stand-ins must serve; and all notes about the model."""
     assert loaded.model is not None
     notes = [*signs_on_sample(loaded), *loaded.record.notes]
+    if options.source == VALIDATION and isinstance(options.validation, Questions):
+        answered = answers_for(loaded, options).evidence_on(loaded.model)
+        inputs = options.unlabelled_for(loaded, options.validation.unlabelled)
+        return answered, [*notes, *answered.notes, *about_copies(inputs, options.grouping_for(loaded).pool)]
     if options.source == VALIDATION:
         validated = _validation_for(loaded, options).evidence_on(loaded.model)
         return validated, [*notes, *options.grouping_for(loaded).notes, *validated.notes]
@@ -53,6 +60,14 @@ def _by_folds(ref: ModelRef, loaded: Loaded, options: RunOptions) -> Evidence | 
     if asked == STAND_INS or (asked is None and not may_be_refitted):
         return None
     return options.shelf.get("folds", ref.load, partial(_cross_validated, ref, loaded, options), most=None)
+
+
+def answers_for(loaded: Loaded, options: RunOptions) -> Answers:
+    """The answered questions that are the validation set, with a model's class numbers."""
+    assert loaded.model is not None
+    inputs = options.unlabelled_for(loaded, options.validation.unlabelled)
+    read = partial(Answers, options.validation, inputs, loaded.data, loaded.model.classes)
+    return options.shelf.get("answers", (loaded.data_key, loaded.data.class_names), read)
 
 
 def _validation_for(loaded: Loaded, options: RunOptions) -> Validation:

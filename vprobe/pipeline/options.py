@@ -11,9 +11,11 @@ import torch
 from vprobe.data.examples import QUICK_EXAMPLES, Examples
 from vprobe.data.named import NAMED
 from vprobe.data.reader import DataReader
+from vprobe.data.unlabelled import read_unlabelled
 from vprobe.errors import UsageError, validated
 from vprobe.groups.grouping import Grouping, grouping_of
 from vprobe.groups.stated import column_named
+from vprobe.inputs.base import Inputs
 from vprobe.measures.registry import OWN_STAND_INS, Measure, Settings, requested
 from vprobe.pipeline.shelf import Shelf
 from vprobe.pipeline.stand_ins import check_stand_ins, is_own, stand_ins_named
@@ -23,6 +25,7 @@ from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, TIME_LIMIT, V
 from vprobe.records.estimate import Estimate
 from vprobe.records.record import HeadFit, Record
 from vprobe.runtime.devices import choose_device
+from vprobe.runtime.progress import stage
 from vprobe.standins.fitting import HELD_OUT, StandInFitter
 from vprobe.standins.making import StandIns
 from vprobe.standins.sampling import MOST_STAND_INS
@@ -86,6 +89,13 @@ class RunOptions:
             grouping_of, loaded.data.train, loaded.model.preparation, self.groups, loaded.unused_columns, self.seed
         )
         return self.shelf.get("groups", (loaded.data_key, self.seed), find)
+
+    def unlabelled_for(self, loaded: Loaded, given: Any) -> Inputs:
+        """The call's unlabelled inputs, which are read once for all models that take them in one form."""
+        data = loaded.data
+        with stage("reading the unlabelled data"):
+            key = data.name, data.train.inputs.form, data.train.inputs.columns
+            return self.shelf.get("unlabelled", key, partial(read_unlabelled, given, data, loaded.plan.data_dir))
 
     def stand_ins_for(self, loaded: Loaded, most: int | None = None) -> StandIns:
         """The stand-ins of a model's training set, which are made once for all models that share it."""

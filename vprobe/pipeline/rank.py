@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from vprobe.errors import InputError, UsageError, listed
 from vprobe.notes import warn
-from vprobe.records.assessment import STAND_INS, TIME_LIMIT, Source
+from vprobe.records.assessment import STAND_INS, TIME_LIMIT, VALIDATION, Source
 from vprobe.records.estimate import check_metric
 from vprobe.report.ordering import rank_records
 from vprobe.report.ranking import Ranking
@@ -52,7 +52,8 @@ def rank(
         metric: "accuracy", "balanced_accuracy" or "macro_f1". The default is accuracy.
         train: The training data: for models as `measure` takes it, and for checkpoints as `--data` does.
         unlabelled: Inputs alone. The order is then that of the estimated accuracy on them.
-        validation: Labelled examples that no model was trained on, in any form that `train` takes.
+        validation: Labelled examples that no model was trained on, in any form that `train` takes. Or the
+            answered questions of `ask`.
         groups: What ties training examples together, such as a patient: a column's name, a file, or one entry for each
             example. The results are then for new groups. By default groups are looked for, and "none" turns that off.
         evidence: "validation", "cross-validation" or "stand-ins". By default it is the first of these that can be had.
@@ -87,8 +88,12 @@ def rank(
             report(InputError(problem))
         ranking = rank_records(table, by, metric)
     else:
+        from vprobe.asking.questions import questions_in
         from vprobe.pipeline import opening, options, racing
 
+        if questions := questions_in(validation, unlabelled):
+            validation, unlabelled = questions, None
+            evidence = evidence or VALIDATION  # Evidence from the training set must not break a tie on other data.
         _check_raceable(by, metric, unlabelled)
         running = options.RunOptions(
             stand_ins=stand_ins,
@@ -101,9 +106,7 @@ def rank(
             device=device,
             batch_size=batch_size,
         )
-        items, on_failure = _items_of(source), report if on_error else None
-        are_paths = not isinstance(source, Mapping) and all(isinstance(item, str | os.PathLike) for item in items)
-        models = items if are_paths else _by_name(source)
+        models, on_failure = paths_or_models(source), report if on_error else None
         refs = opening.with_refits(opening.open_models(models, train, flags, tokenizer, running, on_failure), refit)
         ranking = racing.rank_by_racing(refs, metric, unlabelled, running, on_failure)
     ranking.cautions = [*ranking.cautions, *(f"Left out: {error}" for error in failures)]
@@ -145,11 +148,14 @@ def _is_model(item: Any) -> bool:
     return callable(item) or hasattr(item, "predict_proba") or hasattr(item, "predict")
 
 
-def _by_name(source: Any) -> Mapping[Any, Any]:
-    """The models by name. One in a list is named by its kind and its place."""
+def paths_or_models(source: Any) -> list[Any] | Mapping[Any, Any]:
+    """A list of paths, or else the models by name. One in a list is named by its kind and its place."""
     if isinstance(source, Mapping):
         return source
-    return {f"{type(model).__name__} no. {place}": model for place, model in enumerate(_items_of(source), 1)}
+    items = _items_of(source)
+    if all(isinstance(item, str | os.PathLike) for item in items):
+        return items
+    return {f"{type(model).__name__} no. {place}": model for place, model in enumerate(items, 1)}
 
 
 def _check_raceable(by: str, metric: str | None, unlabelled: Any) -> None:

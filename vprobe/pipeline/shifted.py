@@ -8,7 +8,6 @@ import torch
 
 from vprobe.assessment.gathering import ESTIMATING, evidence_on
 from vprobe.assessment.shift import Shift, Unlabelled
-from vprobe.data.unlabelled import read_unlabelled
 from vprobe.errors import blaming
 from vprobe.inputs.base import Inputs
 from vprobe.notes import Note
@@ -17,7 +16,7 @@ from vprobe.pipeline.opening import AnswerCache, ModelRef
 from vprobe.pipeline.options import RunOptions
 from vprobe.plans.loading import Loaded
 from vprobe.plans.resolving import OnError
-from vprobe.runtime.progress import stage, track
+from vprobe.runtime.progress import track
 from vprobe.standins.scoring import BLOCKS
 from vprobe.stats.ranking import Score, ScoreRow, best_first
 
@@ -42,16 +41,12 @@ def score_unlabelled(
 ) -> list[Note]:
     """Add each row's score on unlabelled inputs, and return the warnings of the best, which judges the shift."""
     first: ShiftedScore | None = None
-    read: dict[str, Inputs] = {}
     for row in track(best_first(refs), "unlabelled data", len(refs)):
         # If the first model cannot take the inputs, the fault is theirs, and is reported once.
         with blaming(row.model.name, on_error if first else None):
             loaded = refs[row].load_for_answering()
-            key = repr([loaded.data.name, loaded.data.train.inputs.form, loaded.data.train.inputs.columns])
-            if key not in read:
-                with stage("reading the unlabelled data"):
-                    read[key] = read_unlabelled(given, loaded.data, loaded.plan.data_dir)
-            found = _score(refs[row], loaded, read[key], first.shift if first else None, options)
+            inputs = options.unlabelled_for(loaded, given)
+            found = _score(refs[row], loaded, inputs, first.shift if first else None, options)
             # Two models' estimates may each be off by their margin.
             error = max(row.score.error, math.sqrt(2) * row.accuracy.margin if row.accuracy else 0)
             first, row.on_unlabelled = first or found, replace(found.score, error=error)

@@ -12,6 +12,8 @@ STAND_INS: Final = "stand-ins"
 VOTE: Final = "vote"
 # The seconds that cross-validation may take for each model, by default.
 TIME_LIMIT = 300.0
+# The truth lies beyond each end of an interval this often.
+TAIL = 0.05
 
 
 def evidence_in_words(source: Source, count: int) -> str:
@@ -48,6 +50,24 @@ class Interval:
 
     def __repr__(self) -> str:
         return "{} (90% interval: {})".format(*self.cells())
+
+
+@dataclass(frozen=True, repr=False)
+class Asked:
+    """The labels that `ask` asked for, as evidence of one model's accuracy on all of the unlabelled inputs.
+
+    Attributes:
+        labels: The number of questions that were answered.
+        inputs: The number of unlabelled inputs.
+        worth: About how many random labels would give as near an estimate.
+    """
+
+    labels: int
+    inputs: int
+    worth: int
+
+    def __repr__(self) -> str:
+        return f"{self.labels:,} asked labels, which are worth about {self.worth:,} random ones"
 
 
 @dataclass(frozen=True, repr=False)

@@ -13,6 +13,7 @@ from vprobe.notes import Note
 from vprobe.records.assessment import (
     CROSS_VALIDATION,
     VALIDATION,
+    Asked,
     ClassResult,
     DisputedExample,
     Interval,
@@ -50,6 +51,8 @@ class Assessment:
         unlabelled_accuracy: Its estimated accuracy on the unlabelled inputs, if any were given.
         check: The self-check of the stand-ins. Real examples need none, and pass.
         notes: Doubts about the assessment.
+        asked: Where the validation set is the questions of `ask`, what they are worth. The `accuracy` is then that
+            on all of the unlabelled inputs.
     """
 
     checkpoint: str
@@ -68,6 +71,7 @@ class Assessment:
     unlabelled_accuracy: OnUnlabelled | None
     check: Check
     notes: list[Note]
+    asked: Asked | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as `--json` prints them: all but `label_doubt` and the pictures."""
@@ -102,6 +106,8 @@ class Assessment:
     def _about_accuracy(self) -> str:
         if self.accuracy is None:
             return f"Test accuracy: no estimate, since {self.reason}."
+        if self.asked:
+            return f"Accuracy on the {self.asked.inputs:,} unlabelled inputs: about {self.accuracy}, from {self.asked}."
         source = evidence_in_words(self.evidence, self.examples)
         return f"Test accuracy: about {self.accuracy}, from {source}."
 
@@ -133,7 +139,7 @@ class Assessment:
 
     def _about_method(self) -> list[str]:
         if self.evidence == VALIDATION:
-            return ["The estimates are for new data that is like the validation set."]
+            return [f"The estimates are for data like the {'unlabelled inputs' if self.asked else 'validation set'}."]
         scope = "The estimates are for new data that is like the training set, in its wrong labels too."
         if self.evidence == CROSS_VALIDATION:
             return [f"The model was fitted again on parts of the training set, and tested on the rest. {scope}"]

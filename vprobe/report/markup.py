@@ -107,13 +107,14 @@ def _with_best_in_bold(column: list[str]) -> Iterator[str]:
             yield latex_text(cell)
 
 
+def guarded(cell: Any) -> Any:
+    """A cell of a CSV file. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    is_text = isinstance(cell, str) and not re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", cell)
+    return f"'{cell}" if is_text and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:
-    """Rows as CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-
-    def guarded(cell: Any) -> Any:
-        is_text = isinstance(cell, str) and not re.fullmatch(r"-?[\d.]+", cell)
-        return f"'{cell}" if is_text and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
+    """Rows as CSV, with every cell guarded."""
     stream = io.StringIO()
     # Python quotes a cell for the line ending's own characters only.
     csv.writer(stream).writerows([guarded(cell) for cell in row] for row in rows)

@@ -12,7 +12,7 @@ from vprobe.records.assessment import VALIDATION, VOTE
 from vprobe.records.estimate import ON_STAND_INS
 from vprobe.report import cautions
 from vprobe.report.ranking import Ranked, Ranking
-from vprobe.stats.ranking import ScoreRow, best_first, stored_rows, ties
+from vprobe.stats.ranking import ScoreRow, best_first, labels_to_decide, stored_rows, ties
 from vprobe.tables.model import MeasureColumn, ModelTable, measure_columns, numbers_of
 from vprobe.tables.naming import by_settings
 from vprobe.tables.runs import moments
@@ -49,6 +49,7 @@ def ranking_of(
         entry.fits = row.tier == 0 and fits_well[entry.rank - 1]
         is_hash = "run" in row.model.keys and row.model.keys["run"] in row.model.name
         entry.name = name if is_hash and len(rows) > 1 else row.model.name
+    ranking[0].more_labels = labels_to_decide(rows, [rank - 1 for rank in ranking[0].tied_with])
     for position, moment in moments(models).items():
         ranking[position].run, ranking[position].unit, ranking[position].progress = moment
     of_order = [*cautions.about_order(rows), *(note for note in doubts if note.code == "unlabelled_copies")]
@@ -75,6 +76,7 @@ def _entry(row: ScoreRow, rank: int, metric: str, measure: str | None) -> Ranked
         evidence=row.evidence,
         accuracy=row.accuracy,
         reason=row.reason,
+        asked=row.asked,
         baseline=row.baseline,
         stand_ins_seen=row.stand_ins_seen,
         unlabelled_accuracy=row.on_unlabelled.value if row.on_unlabelled and not is_withheld else None,

@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal
 from vprobe.errors import InputError, listed
 from vprobe.files import check_suffix, write_atomically
 from vprobe.notes import MEASURED_WRONGLY, Note, warn, why_measured_wrongly
-from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, VALIDATION, VOTE, Interval, Source, evidence_in_words
+from vprobe.records.assessment import (
+    CROSS_VALIDATION,
+    STAND_INS,
+    VALIDATION,
+    VOTE,
+    Asked,
+    Interval,
+    Source,
+    evidence_in_words,
+)
 from vprobe.records.check import Check
 from vprobe.records.estimate import METRIC_NAMES, ON_STAND_INS, Estimate
 from vprobe.records.fitted import fitted
@@ -60,6 +69,9 @@ class Ranked:
         run: The training run, where several of the checkpoints are from one.
         progress: How far the run had come when it was saved.
         unit: Whether `progress` counts epochs or steps.
+        asked: Where the validation set is the questions of `ask`, what they are worth. The `accuracy` is then that
+            on all of the unlabelled inputs.
+        more_labels: For the first, about how many more asked labels would decide its ties, to within two points.
     """
 
     rank: int
@@ -88,6 +100,8 @@ class Ranked:
     run: str | None = None
     progress: float | None = None
     unit: str | None = None
+    asked: Asked | None = None
+    more_labels: int | None = None
 
     @property
     def is_measured_wrongly(self) -> bool:
@@ -240,7 +254,9 @@ class Ranking(list[Ranked]):
     def _about_rivals(self) -> str:
         if tied := [self[rank - 1].name for rank in self[0].tied_with]:
             helped = f", so {self.tie_broken_by} helped to choose" if self.tie_broken_by else ""
-            return f"It cannot be told from {listed(tied, 3)}{helped}."
+            more = self[0].more_labels
+            remedy = f" About {more:,} more labels would decide, or show a lead of under two points." if more else ""
+            return f"It cannot be told from {listed(tied, 3)}{helped}.{remedy}"
         rest = "those that can be judged" if self[-1].is_measured_wrongly else "the rest"
         return f"It is clearly ahead of {rest}." if len(self) > 1 else ""
 
@@ -290,6 +306,7 @@ class Ranking(list[Ranked]):
         for row, entry in zip(rows, self, strict=True):
             row["tied_with"] = " ".join(map(str, entry.tied_with))
             row["self_check"] = entry.self_check and ("passed" if entry.self_check.passed else "failed")
+            row["asked"] = entry.asked
             row["notes"] = "; ".join([*map(str, entry.notes), *self.cautions])
         return csv_text([list(rows[0]), *(list(row.values()) for row in rows)])
 
@@ -313,6 +330,9 @@ def _how_good(best: Ranked) -> str:
         )
         return f"It has the best {METRIC_NAMES[best.metric]} on {source}. {why}."
     order = "" if best.metric == "accuracy" else f"The order is by {METRIC_NAMES[best.metric]}. "
+    if best.asked:
+        inputs = f"the {best.asked.inputs:,} unlabelled inputs"
+        return f"{order}Its accuracy on {inputs} is about {best.accuracy}, from {best.asked}."
     return f"{order}Its test accuracy is about {best.accuracy}, from {source}."
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from vprobe.records.assessment import STAND_INS, Interval, Source
+from vprobe.records.assessment import STAND_INS, Asked, Interval, Source
 from vprobe.records.check import Check
 from vprobe.stats.ranking import Score, ScoreRow, told_apart
 from vprobe.tables.model import ModelRow
@@ -32,6 +32,7 @@ class Contestant:
         predictions: Its classes for the first stand-ins.
         scores: Its score in each metric, by the count of each round that it has answered.
         seen: The count of the round that it has reached in this race.
+        asked: What its evidence is worth, where that is the questions of `ask`.
     """
 
     model: ModelRow
@@ -46,6 +47,7 @@ class Contestant:
     predictions: list[int] = field(default_factory=list)
     scores: dict[int, dict[str, Score]] = field(default_factory=dict)
     seen: int = 0
+    asked: Asked | None = None
 
     @property
     def has_finished(self) -> bool:
@@ -130,4 +132,5 @@ def _row(contestant: Contestant, leader: Contestant, metric: str) -> ScoreRow:
     check = contestant.checks.get(metric)
     score = replace(scores[metric], error=max(contestant.error, check.known_error if check else 0))
     row = ScoreRow(contestant.model, score, metrics, contestant.seen, check, evidence=contestant.evidence)
+    row.asked = contestant.asked
     return replace(row, accuracy=contestant.accuracy, reason=contestant.reason, baseline=max(contestant.shares))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
-from vprobe.records.assessment import STAND_INS, VALIDATION, Interval, Source
+from vprobe.records.assessment import STAND_INS, VALIDATION, Asked, Interval, Source
 from vprobe.records.check import Check
 from vprobe.records.estimate import ON_STAND_INS, Answers, Estimate
 from vprobe.stats.kendall import Floats
@@ -20,6 +20,8 @@ TIER_WIDTH = 0.05
 LEVEL = 0.04
 # Among more models than the first number, the ties of all pairs would fill the output, so only the leaders' are judged.
 MOST_ALL_TIED, LEADERS = 1000, 100
+# A lead of less is not worth more labels.
+CLOSE = 0.02
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class ScoreRow:
         accuracy: Its estimated test accuracy. `reason` says why it has none.
         baseline: The accuracy of always guessing the largest class.
         tie_broken_by: The other evidence that orders the tied leaders, and `precedence` is their score with it.
+        asked: What its evidence is worth, where that is the questions of `ask`.
     """
 
     model: ModelRow
@@ -85,6 +88,7 @@ class ScoreRow:
     baseline: float | None = None
     tie_broken_by: str | None = None
     precedence: float = -math.inf
+    asked: Asked | None = None
 
     @property
     def deciding(self) -> Score:
@@ -145,15 +149,28 @@ def told_apart(scores: Sequence[Score], judged: int, level: float = LEVEL) -> ND
     The test is paired where both models answered the same inputs, and Welch's where they did not. Its level
     holds for all pairs at once (Bonferroni), since the best of many equal models leads the rest by chance.
     """
+    values = np.array([score.value for score in scores])
+    return np.abs(values[:judged, None] - values) > _least_leads(scores, judged, level)
+
+
+def labels_to_decide(rows: Sequence[ScoreRow], tied: list[int]) -> int | None:
+    """About how many more asked labels would tell the first row from each tied one, or show that they are close."""
+    if not tied or (asked := rows[0].asked) is None:
+        return None
+    leads = np.array([max(CLOSE, rows[0].score.value - rows[place].score.value) for place in tied])
+    excess = max(1, (_least_leads([row.score for row in rows], 1, LEVEL)[0, tied] / leads).max())
+    # The variance falls as 1 / labels - 1 / inputs.
+    needed = 1 / ((1 / asked.labels - 1 / asked.inputs) / excess**2 + 1 / asked.inputs)
+    return min(10 * math.ceil(round(needed - asked.labels) / 10), asked.inputs - asked.labels)
+
+
+def _least_leads(scores: Sequence[Score], judged: int, level: float) -> Floats:
     variances, inverse_freedom = _variances(scores, judged)
     # The quantile is smooth in the inverse of the degrees of freedom, so a small table serves every pair.
     grid = np.linspace(1e-9, 1, 200)
     pairs = max(1, math.comb(len(scores), 2))
     quantiles = np.interp(inverse_freedom, grid, stdtrit(1 / grid, 1 - level / 2 / pairs))
-    values = np.array([score.value for score in scores])
-    return np.abs(values[:judged, None] - values) > np.hypot(
-        quantiles * np.sqrt(variances), _known_errors(scores, judged)
-    )
+    return np.hypot(quantiles * np.sqrt(variances), _known_errors(scores, judged))
 
 
 def _known_errors(scores: Sequence[Score], judged: int) -> Floats:

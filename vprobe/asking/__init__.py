@@ -1,0 +1,1 @@
+"""Questions about unlabelled inputs: how they are drawn, written down and read back."""

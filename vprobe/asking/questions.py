@@ -1,0 +1,146 @@
+"""The table of questions, as `ask` writes it and as people return it (docs/reference/formats.md)."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vprobe.asking.saving import save_questions
+from vprobe.data.loading import is_table_file
+from vprobe.data.numbering import loosely
+from vprobe.errors import InputError, UsageError, listed
+from vprobe.files import jsonable
+from vprobe.inputs.base import Inputs
+from vprobe.inputs.frames import Frame
+from vprobe.records.question import CODE, LABEL, NO_CLASS, ROW, SOURCE, Question, decoded
+from vprobe.tables.cells import words
+from vprobe.tables.files import read_tables
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Questions:
+    """The result of `ask`, with any labels that are filled in. `rank`, `assess` and `ask` take it as `validation`.
+
+    Attributes:
+        table: The text of the file, with the questions of every round.
+        unlabelled: The data that they are about.
+        origin: What a message calls the table.
+        classes: The names that a label may have.
+        inputs: The unlabelled data as it was read, for the page's pictures.
+    """
+
+    table: pd.DataFrame
+    unlabelled: Any
+    origin: str = "the questions"
+    classes: Sequence[str] = ()
+    inputs: Inputs | None = None
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Which of the unlabelled inputs the latest round asks about, counting from 0."""
+        return np.array([self.by_line[line].row for line in self._latest_lines()])
+
+    def answered(self, labels: Any) -> "Questions":
+        """Fill in the latest round.
+
+        Args:
+            labels: A class for each of the `rows`, in their order. None skips a question, and "no-class" marks an
+                input that has none of the classes.
+
+        Returns:
+            The questions with these labels.
+        """
+        lines, table = self._latest_lines(), self.table.copy()
+        if len(labels) != len(lines):
+            raise UsageError(f"{len(labels):,} labels for {len(lines):,} questions. Give one each, or None to skip it.")
+        table.loc[lines, LABEL] = ["" if label is None else str(label) for label in jsonable(labels)]
+        return replace(self, table=table)
+
+    def save(self, path: str | Path) -> Path | None:
+        """Write the questions, and for images a page to label them on. Nothing that a file holds is overwritten.
+
+        Args:
+            path: A name that ends in .csv.
+
+        Returns:
+            The page, if there is one.
+        """
+        return save_questions(self, Path(path))
+
+    @cached_property
+    def by_line(self) -> dict[int, Question]:
+        """The question in each row of the table, by the number that a spreadsheet shows."""
+        found: dict[int, Question] = {}
+        for line, row, label, code in self.table[[ROW, LABEL, CODE]].map(str.strip).itertuples():
+            if not (label or code):
+                continue
+            question = decoded(code.lower().lstrip("'"))
+            if question is None or re.sub(r"[.,]0{1,2}$|\D", "", row) != str(question.row):
+                raise InputError(
+                    f"{self.origin}, row {line}: its {CODE} is not the one that `ask` wrote for {ROW} {row!r}. "
+                    "Restore the row, and sort only whole rows."
+                )
+            found[line] = question
+        distinct = set(found.values())
+        if len({(each.round, each.turn) for each in distinct}) < len(distinct):
+            raise InputError(f"{self.origin}: it joins the files of separate draws. Give one of them.")
+        return found
+
+    def labels_among(self, classes: dict[str, int]) -> dict[Question, int]:
+        """The class number of each question that has a label, or -1 for no class."""
+        known, labels = {NO_CLASS: -1} | classes, dict[Question, int]()
+        for line, question in self.by_line.items():
+            if not (text := self.table.at[line, LABEL].strip()):
+                continue
+            meant = {known[text]} if text in known else {at for name, at in known.items() if _bare(name) == _bare(text)}
+            if len(meant) != 1:
+                raise InputError(
+                    f"{self.origin}, row {line}: the label {text!r} is not one of the classes ({listed(classes, 12)}). "
+                    f"Correct it, write {NO_CLASS} if none fits, or leave it empty."
+                )
+            if labels.setdefault(question, min(meant)) not in meant:
+                raise InputError(f"{self.origin}, row {line}: an earlier row has another label for it. Keep one.")
+        rounds = {question.round for question in labels}
+        if lacking := set(range(max(rounds, default=0) + 1)) - rounds:
+            raise InputError(f"{self.origin}: round {min(lacking) + 1} has no label. Fill in the column {LABEL!r}.")
+        return labels
+
+    def _latest_lines(self) -> list[int]:
+        latest = max(question.round for question in self.by_line.values())
+        return [line for line, question in self.by_line.items() if question.round == latest]
+
+    def __repr__(self) -> str:
+        return f"{len(self.by_line):,} questions, of which {(self.table[LABEL] != '').sum():,} have a label"
+
+
+def _bare(label: str) -> str:
+    """A label without what a spreadsheet or a typist may change: its case, spaces, apostrophe and decimal mark."""
+    text = unicodedata.normalize("NFKC", label).removeprefix("'")
+    is_number = re.fullmatch(r"[-+]?\d+([.,]\d*)?", text)
+    return repr(float(text.replace(",", "."))) if is_number else loosely(text)
+
+
+def questions_in(validation: Any, unlabelled: Any) -> Questions | None:
+    """The questions that a `validation` argument holds, if it holds any. `unlabelled` overrides the data they name."""
+    if isinstance(validation, Questions):
+        return validation if unlabelled is None else replace(validation, unlabelled=unlabelled)
+    frames = [Frame.of("the questions", validation)] if isinstance(validation, pd.DataFrame) else []
+    if isinstance(validation, str | os.PathLike) and is_table_file(path := Path(validation).expanduser()):
+        frames = [Frame.of(table.origin, table.frame, reread=table.written) for table in read_tables(path)]
+    frame = next((each for each in frames if {ROW, CODE, SOURCE} & set(map(words, each.cells))), None)
+    if frame is None:
+        return None
+    own = {frame.called(name, "it lacks a column that `ask` wrote"): name for name in (ROW, LABEL, CODE, SOURCE)}
+    table = frame.all_written().rename(columns=own)
+    source = next(filter(None, table[SOURCE].str.strip()), "")
+    # A file that comes back from someone else must not name code to run.
+    if unlabelled is None and (not source or ".py:" in source):
+        raise UsageError(f"{frame.origin}: give the data that its questions are about, with --unlabelled.")
+    return Questions(table, source if unlabelled is None else unlabelled, frame.origin)
