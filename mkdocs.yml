@@ -23,6 +23,7 @@ nav:
   - Guides:
       - docs/guides/choosing.md
       - docs/guides/assessing.md
+      - docs/guides/asking.md
       - docs/guides/evidence.md
       - docs/guides/groups.md
       - docs/guides/tables.md

@@ -80,6 +80,19 @@ def program(require):
 
 
 @pytest.fixture
+def page(program):
+    """A tab of Chromium at a phone's width, with no network."""
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program("chromium"), args=quiet, chromium_sandbox=os.getuid() != 0
+        )
+        yield browser.new_context(offline=True, viewport={"width": 360, "height": 640}).new_page()
+
+
+@pytest.fixture
 def cli(tmp_path, monkeypatch):
     """Run vprobe in an empty folder, and insist on its exit status and on no traceback."""
     from click.testing import CliRunner

@@ -73,7 +73,7 @@ def test_the_tutorial_and_the_pages_that_go_on_from_it(follow):
     names, (ranked, *_) = follow("docs/tutorial.md")
     assert re.search(r"Recommended: checkpoints/epoch-(30|100)\.pt", ranked)
     assert names["result"].accuracy.low < names["truth"] < names["result"].accuracy.high
-    for page in ("guides/choosing", "guides/assessing", "reference/plans", "reference/stand-ins"):
+    for page in ("guides/choosing", "guides/assessing", "guides/asking", "reference/plans", "reference/stand-ins"):
         assert all(follow(f"docs/{page}.md")[1])
     assert Path("epochs.png").exists()
     names, _ = follow("docs/guides/in-the-loop.md")

@@ -37,6 +37,10 @@ class UsageError(InputError):
     """An option or argument is wrong, whatever the files hold."""
 
 
+class QuestionsError(InputError):
+    """The file of `ask` cannot be used. No model is to blame, so it ends the whole call."""
+
+
 class NoData(UsageError):
     """A checkpoint needs --data. Others in the same call may describe their own."""
 
@@ -82,7 +86,9 @@ def naming(origin: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if isinstance(error, UsageError) or str(error).startswith((str(origin), str(Path(str(origin))))):
+        if isinstance(error, UsageError | QuestionsError) or str(error).startswith(
+            (str(origin), str(Path(str(origin))))
+        ):
             raise
         raise InputError(f"{origin}: {error}") from error
 
@@ -97,7 +103,8 @@ def blaming(name: str, on_error: Callable[[InputError], None] | None = None) -> 
         with naming(name), redirect_stdout(sys.stderr):
             yield
     except Exception as error:
-        if (isinstance(error, UsageError | OSError) and not isinstance(error, NoData)) or is_machine_fault(error):
+        is_fatal = isinstance(error, UsageError | QuestionsError | OSError) and not isinstance(error, NoData)
+        if is_fatal or is_machine_fault(error):
             raise
         if isinstance(error, InputError):
             blamed = error

@@ -12,13 +12,14 @@ COMPARED = ["100 asked", "50 + 50 asked", "100 random", "200 random"]
 INTRODUCTION = """# What asked labels are worth
 
 `python -m reports.asking.run` writes this page and [a row for each zoo](zoos.csv). The zoos are those of
-[the benchmark of stand-ins](../standins/results.md): ten networks or more that were trained on one sample of a data set.
+[the benchmark of stand-ins](../standins/results.md): ten networks or more, trained on one sample of a data set.
 The test set serves as the unlabelled inputs, and its labels answer the questions. A figure is a mean over 2,000 draws
-for 100 labels in one round and for random labels, and over 400 draws otherwise. The zoos of a data set are averaged first.
+for 100 labels in one round and for random labels, and over 400 otherwise. A data set's zoos are averaged first.
 
-*Off* is the mean absolute error of the estimates for the three networks that really are the best, in points of accuracy.
-*Worth* is the number of random labels that have the same mean squared error. *Lost* is the best network's accuracy less
-that of the network with the best estimate. The constants of the draw were chosen on the data sets with a star.
+*Off* is the mean absolute error of the estimates for the three networks that really are the best, in points.
+*Worth* is the number of random labels that have the same mean squared error. Those are drawn without replacement,
+which helps them on a small test set. *Lost* is the best network's accuracy less that of the network with the best
+estimate. The constants of the draw were chosen on the data sets with a star.
 
 The hard cases are these. In *shifted*, a fifth of each input's pixels, cells or tokens come from another example.
 In *wrong guesses*, the questions are drawn by probabilities that are surest where the networks are least sure.
@@ -43,7 +44,7 @@ def _worth(plain: pd.DataFrame) -> Table:
             name,
             f"{row['best', COMPARED[0]]:.0%}",
             *(f"{row['worth', labels]:.0f}" for labels in COMPARED[:2]),
-            *(f"{100 * row['off', labels]:.2f}, {100 * row['lost', labels]:.2f}" for labels in COMPARED),
+            *(f"{100 * row['off', labels]:.2f}, {100 * row['lost', labels]:z.2f}" for labels in COMPARED),
         ]
         for name, row in rows.items()
     ]

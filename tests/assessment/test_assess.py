@@ -153,9 +153,7 @@ def test_the_command_gives_pythons_values_on_a_table_in_any_order_of_columns(cli
     assert "new.csv, row 2" in cli("assess", *table, "--unlabelled", "new.csv", status=1).stderr
 
 
-def test_the_pages_in_a_browser_at_a_phones_width(cli, table, program):
-    from playwright.sync_api import sync_playwright
-
+def test_the_pages_in_a_browser_at_a_phones_width(cli, table, page):
     cli("assess", *table, "--out", "table.html")
     os.rename("m.pt", "<i>m.pt")
     cli("rank", "<i>m.pt", *table[1:], "--out", "ranking.html")
@@ -166,18 +164,12 @@ def test_the_pages_in_a_browser_at_a_phones_width(cli, table, program):
     flags = "--data", folder, "--normalize", "half", "--arch", "resnet8", "--input-size", 8
     [found] = json_lines(cli("assess", "r.pt", *flags, "--unlabelled", folder, "--out", "images.html", "--json"))
     assert found["unlabelled_accuracy"]["examples"] == len(pictures(30)[1])
-    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program("chromium"), args=quiet, chromium_sandbox=os.getuid() != 0
-        )
-        page = browser.new_context(offline=True, viewport={"width": 360, "height": 640}).new_page()
-        for name, text in (("table", NAMES[0]), ("ranking", "<i>m.pt"), ("images", "<u>000.png")):
-            page.goto(Path(f"{name}.html").resolve().as_uri())
-            assert text in page.inner_text("body") and page.locator("b, i, u, script, td img").count() == 0
-            assert page.evaluate("document.documentElement.scrollWidth") <= 360
-            assert page.locator(".verdict").bounding_box()["y"] < 200
-        assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")[:2] == [8, 8]
+    for name, text in (("table", NAMES[0]), ("ranking", "<i>m.pt"), ("images", "<u>000.png")):
+        page.goto(Path(f"{name}.html").resolve().as_uri())
+        assert text in page.inner_text("body") and page.locator("b, i, u, script, td img").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.locator(".verdict").bounding_box()["y"] < 200
+    assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")[:2] == [8, 8]
 
 
 def test_a_category_that_a_csv_cannot_tell_from_an_empty_cell_is_refused(cli):

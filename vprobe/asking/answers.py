@@ -1,16 +1,14 @@
 """Answered questions as evidence: their inputs are found again in the unlabelled data, and their labels weighed."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
 from vprobe.asking.questions import Questions
 from vprobe.assessment.evidence import Evidence
-from vprobe.assessment.weighing import Weighed, Weighing
+from vprobe.assessment.weighing import Weighing
 from vprobe.data.examples import Data
 from vprobe.data.unlabelled import whole_rows
-from vprobe.errors import InputError
+from vprobe.errors import QuestionsError
 from vprobe.files import digest
 from vprobe.inputs.base import Inputs
 from vprobe.models.model import Model
@@ -30,21 +28,24 @@ def keys_of(inputs: Inputs, training: Data) -> tuple[list[int], int]:
     return (exact % np.uint64(2**48)).tolist(), int(digest([exact.tolist(), unordered.tolist()], 8), 16)
 
 
+def classes_of(training: Data) -> list[str]:
+    """What the user calls the classes that a label may name."""
+    return training.names_of_outputs(int(training.train.labels.max()) + 1)
+
+
 class Answers:
     """The questions that have a label, with their inputs. `notes` are the warnings about them."""
 
-    def __init__(self, questions: Questions, inputs: Inputs, training: Data, outputs: int) -> None:
-        names = training.names_of_outputs(outputs)[: len(training.class_names) or None]
-        labels = questions.labels_among(
-            {name: at for each in (training.class_names, names) for at, name in enumerate(each)}
-        )
+    def __init__(self, questions: Questions, inputs: Inputs, training: Data) -> None:
+        numbers = {name: at for names in (training.class_names, classes_of(training)) for at, name in enumerate(names)}
+        labels = questions.labels_among(numbers)
         self._weighing = Weighing(list(labels), list(set(questions.by_line.values()) - set(labels)))
         self._labels = torch.tensor([labels[question] for question in self._weighing.questions])
         keys, data_key = keys_of(inputs, training)
         rows = {key: row for row, key in enumerate(keys)}
         for line, question in questions.by_line.items():
             if question in labels and question.key not in rows:
-                raise InputError(
+                raise QuestionsError(
                     f"{questions.origin}, row {line}: the unlabelled data has changed since `ask`, and no longer has "
                     "this input. Give that data as it was with --unlabelled, or empty the label."
                 )
@@ -54,19 +55,15 @@ class Answers:
             text = f"skipped questions stand for {self._weighing.skipped:.1%} of the inputs, which widens the interval"
             self.notes.append(Note("skipped_questions", f"{text}. Label them, or write {NO_CLASS} where none fits"))
         if (self._labels < 0).all():
-            raise InputError(f"{questions.origin}: every label is {NO_CLASS}. Ask about data that has the classes.")
+            raise QuestionsError(f"{questions.origin}: every label is {NO_CLASS}. Ask about data that has the classes.")
         if share := self._weighing.weights @ (self._labels < 0).numpy():
             text = f"about {share:.1%} of the inputs are of no known class. The accuracy counts them as wrong"
             self.notes.append(Note("unknown_classes", text))
-
-    def weighed(self, model: Model) -> Weighed:
-        """The model's accuracy on all of the unlabelled inputs."""
-        return self._weighing.weighed((model.predictions(self._inputs) == self._labels).double().numpy())
 
     def evidence_on(self, model: Model) -> Evidence:
         """The model's answers on the inputs of a known class, in the proportions of the unlabelled data."""
         repeats = torch.tensor(REPEATS * len(self._labels) * self._weighing.weights).round().clamp_min(1).long()
         places = torch.repeat_interleave(repeats * (self._labels >= 0))
-        logits, check = model.logits(self._inputs)[places], Check(True, examples=len(self._labels))
-        evidence = Evidence(VALIDATION, logits, self._labels[places], places, check, notes=tuple(self.notes))
-        return replace(evidence, weighed=self.weighed(model))
+        logits, check = model.logits(self._inputs), Check(True, examples=len(self._labels))
+        weighed = self._weighing.weighed((logits.argmax(1) == self._labels).double().numpy())
+        return Evidence(VALIDATION, logits[places], self._labels[places], places, check, weighed=weighed)

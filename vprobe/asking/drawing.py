@@ -1,63 +1,59 @@
-"""Which inputs to ask about. They are cut into strata, small where the models are in doubt, and each gives one."""
+"""Which inputs to ask about. They are cut into strata, small where the models are in doubt, and each gives one.
+
+The constants were chosen on half of the data sets of `python -m reports.asking.run`. They cannot bias an estimate.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 from scipy.special import softmax
+from scipy.stats import rankdata
 
 from vprobe.records.question import Question
 
 # The models answer a random sample of so many inputs for each question. More would add little.
 CANDIDATES_A_QUESTION = 100
-# A model that is this far behind the best counts 1/e times as much.
-LAG = 0.02
-# Every input's doubt is raised by a share of the mean doubt. That share grows with it, since weak models guess badly.
-LEAST_FLOOR, FLOOR_GROWTH = 0.1, 3
-# How much the class counts in a stratum, beside the models' being right. It is taken in so many random directions.
-CLASS_WEIGHT, CLASS_DIRECTIONS = 0.2, 16
+# In each vote in turn, a model that agreed so much less with the last vote counts 1/e times as much as the best.
+LAGS = 0.05, 0.05, 0.02
+# A label's worth is this share disagreement, and the rest unsureness. It has a floor, which is higher for weak models.
+DISAGREEMENT_SHARE, LEAST_FLOOR, FLOOR_GROWTH = 0.4, 0.05, 3
+# How much the models' dissent and the class tell inputs apart, beside the guesses. The class takes so many dimensions.
+DISSENT_WEIGHT, CLASS_WEIGHT, CLASS_DIMENSIONS = 0.6, 0.05, 16
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def drawn(strata: list[np.ndarray], random: np.random.Generator, round_: int, inputs: int) -> list[Question]:
     """A question from each stratum of rows. Their turns are such that any first few are spread over all strata."""
     count, sizes = len(strata), list(map(len, strata))
-    starts = np.cumsum([0, *sizes]).tolist()
-    places = (np.argsort(np.arange(count) * GOLDEN_RATIO % 1) + random.integers(count)) % count
+    rows, starts = [int(random.choice(stratum)) for stratum in strata], np.cumsum([0, *sizes]).tolist()
+    order = (np.argsort(np.arange(count) * GOLDEN_RATIO % 1) + random.integers(count)) % count
     return [
-        Question(
-            int(random.choice(strata[place])), round_, count, turn, starts[place], sizes[place], starts[-1], inputs
-        )
-        for turn, place in enumerate(places)
+        Question(rows[at], round_, count, turn, starts[at], sizes[at], starts[-1], inputs)
+        for turn, at in enumerate(order)
     ]
 
 
 def strata_of(probabilities: np.ndarray, count: int, accuracies: np.ndarray | None = None) -> list[np.ndarray]:
-    """So many sets of positions, with like sets next to each other.
-
-    Args:
-        probabilities: An array of (models, inputs, classes).
-        count: The number of strata, which is that of the inputs at most.
-        accuracies: Each model's estimate from earlier rounds, which shows the leaders better than their vote does.
-    """
-    answers = probabilities.argmax(2).T
-    leads = softmax(np.take_along_axis(probabilities.mean(0), answers, 1).mean(0) / LAG)
-    if accuracies is not None:
-        leads = (leads + softmax(accuracies / LAG)) / 2
-    vote = np.einsum("m,mic->ic", leads, probabilities)
+    """So many sets of positions, from (models, inputs, classes) and any `accuracies` that earlier rounds found."""
+    answers, vote = probabilities.argmax(2).T, probabilities.mean(0)
+    for lag in LAGS:
+        leads = softmax(np.take_along_axis(vote, answers, 1).mean(0) / lag)
+        leads = leads if accuracies is None else (leads + softmax(accuracies / lag)) / 2
+        vote = np.einsum("m,mic->ic", leads, probabilities)
     guesses = np.take_along_axis(vote, answers, 1)
     dissents = answers != vote.argmax(1, keepdims=True)
-    directions = np.random.default_rng(0).normal(size=(vote.shape[1], CLASS_DIRECTIONS)) / CLASS_DIRECTIONS**0.5
-    own_dissents = dissents - (dissents @ leads)[:, None]
-    traits = np.hstack([guesses * leads**0.5, own_dissents * leads**0.5, CLASS_WEIGHT * vote @ directions])
-    doubts = _doubts((guesses * (1 - guesses)).clip(0) @ leads, own_dissents**2 @ leads)
-    return list(_halved(np.arange(len(answers)), count, traits, doubts))
+    dissents = dissents - (dissents @ leads)[:, None]
+    classes = vote @ np.random.default_rng(0).normal(size=(vote.shape[1], CLASS_DIMENSIONS))
+    traits = np.hstack([guesses * leads**0.5, DISSENT_WEIGHT * dissents * leads**0.5, CLASS_WEIGHT * classes])
+    return list(_halved(np.arange(len(answers)), count, traits, _doubts(guesses, dissents**2 @ leads, leads)))
 
 
-def _doubts(unsure: np.ndarray, disputed: np.ndarray) -> np.ndarray:
-    """How much each label is worth, from the variance of the leaders' being right and that of their answers."""
-    variances = unsure / (unsure.mean() + 1e-9) + disputed / (disputed.mean() + 1e-9)
-    floor = max(LEAST_FLOOR, FLOOR_GROWTH * unsure.mean())
-    return np.sqrt(variances / 2 + floor)
+def _doubts(guesses: np.ndarray, disagreement: np.ndarray, leads: np.ndarray) -> np.ndarray:
+    """About the deviation of the leaders' being right on each input. Guesses are not calibrated, so ranks serve."""
+    unsureness = rankdata(-guesses @ leads) ** 2
+    variances = DISAGREEMENT_SHARE * disagreement / (disagreement.mean() + 1e-9)
+    variances += (1 - DISAGREEMENT_SHARE) * unsureness / unsureness.mean()
+    return np.sqrt(variances + max(LEAST_FLOOR, FLOOR_GROWTH * (guesses * (1 - guesses) @ leads).mean()))
 
 
 def _halved(positions: np.ndarray, count: int, traits: np.ndarray, doubts: np.ndarray) -> Iterator[np.ndarray]:

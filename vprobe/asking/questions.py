@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from vprobe.asking.saving import save_questions
-from vprobe.data.loading import is_table_file
+from vprobe.data.loading import is_table_file, known_name
 from vprobe.data.numbering import loosely
-from vprobe.errors import InputError, UsageError, listed
+from vprobe.errors import QuestionsError, UsageError, listed
 from vprobe.files import jsonable
 from vprobe.inputs.base import Inputs
 from vprobe.inputs.frames import Frame
@@ -83,14 +83,14 @@ class Questions:
                 continue
             question = decoded(code.lower().lstrip("'"))
             if question is None or re.sub(r"[.,]0{1,2}$|\D", "", row) != str(question.row):
-                raise InputError(
+                raise QuestionsError(
                     f"{self.origin}, row {line}: its {CODE} is not the one that `ask` wrote for {ROW} {row!r}. "
                     "Restore the row, and sort only whole rows."
                 )
             found[line] = question
         distinct = set(found.values())
         if len({(each.round, each.turn) for each in distinct}) < len(distinct):
-            raise InputError(f"{self.origin}: it joins the files of separate draws. Give one of them.")
+            raise QuestionsError(f"{self.origin}: it joins the files of separate draws. Give one of them.")
         return found
 
     def labels_among(self, classes: dict[str, int]) -> dict[Question, int]:
@@ -101,15 +101,15 @@ class Questions:
                 continue
             meant = {known[text]} if text in known else {at for name, at in known.items() if _bare(name) == _bare(text)}
             if len(meant) != 1:
-                raise InputError(
+                raise QuestionsError(
                     f"{self.origin}, row {line}: the label {text!r} is not one of the classes ({listed(classes, 12)}). "
                     f"Correct it, write {NO_CLASS} if none fits, or leave it empty."
                 )
             if labels.setdefault(question, min(meant)) not in meant:
-                raise InputError(f"{self.origin}, row {line}: an earlier row has another label for it. Keep one.")
+                raise QuestionsError(f"{self.origin}, row {line}: an earlier row has another label for it. Keep one.")
         rounds = {question.round for question in labels}
         if lacking := set(range(max(rounds, default=0) + 1)) - rounds:
-            raise InputError(f"{self.origin}: round {min(lacking) + 1} has no label. Fill in the column {LABEL!r}.")
+            raise QuestionsError(f"{self.origin}: round {min(lacking) + 1} has no label. Fill in the column {LABEL!r}.")
         return labels
 
     def _latest_lines(self) -> list[int]:
@@ -141,6 +141,7 @@ def questions_in(validation: Any, unlabelled: Any) -> Questions | None:
     table = frame.all_written().rename(columns=own)
     source = next(filter(None, table[SOURCE].str.strip()), "")
     # A file that comes back from someone else must not name code to run.
-    if unlabelled is None and (not source or ".py:" in source):
-        raise UsageError(f"{frame.origin}: give the data that its questions are about, with --unlabelled.")
+    is_found = ".py:" not in source and (os.path.exists(source) or known_name(source))
+    if unlabelled is None and not is_found:
+        raise QuestionsError(f"{frame.origin}: the data {source!r} is not found from here. Give it with --unlabelled.")
     return Questions(table, source if unlabelled is None else unlabelled, frame.origin)

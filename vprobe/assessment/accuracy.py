@@ -35,7 +35,7 @@ def interval(on_stand_ins: float, pilots: Pilots, kind: str, fit: Fitted, other_
     if value - max(pilots.real) > fit.reach:
         raise NotApplicable(
             "the model is far better than the self-check's small pilot models, so their errors say nothing of its own. "
-            "Give labelled new examples with --validation"
+            "Give labelled new examples with --validation, such as those that `vprobe ask` picks"
         )
     margin = math.hypot(fit.on(kind).margin * scale(value, pilots), other_error)
     return Interval(value, max(0.0, value - margin), min(1.0, value + margin))

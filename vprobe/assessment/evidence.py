@@ -41,7 +41,7 @@ class Evidence:
     weighed: Weighed | None = None
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return self.weighed.asked.labels if self.weighed else len(self.labels)
 
     def first(self, count: int) -> "Evidence":
         """The first so many answers."""
@@ -55,24 +55,24 @@ class Evidence:
     @property
     def accuracy(self) -> float:
         """The share of right answers."""
-        return round(self.tally.metrics()["accuracy"], 12)
+        return self.weighed.accuracy.value if self.weighed else round(self.tally.metrics()["accuracy"], 12)
 
     @cached_property
     def fitted_temperature(self) -> float:
         """The temperature at which the model is as confident as it is accurate."""
-        return matching_temperature(self.logits, self.tally.hits)
+        return matching_temperature(self.logits, self.tally.hits, len(self))
 
     @property
     def overconfidence(self) -> float:
         """The model's mean confidence less its accuracy."""
-        return confidence(self.logits) - self.accuracy
+        return confidence(self.logits) - self.tally.metrics()["accuracy"]
 
     def calibration(self) -> tuple[float, Tensor | None]:
         """The temperature to advise, which is 1 unless another clearly helps; and any offsets to add after it."""
         if self._favours_a_class(1.0) and self._favours_a_class(self.fitted_temperature):
             [weight], offsets = fitted_weights(self.logits.log_softmax(1)[:, :, None], self._label_probabilities)
             return 1 / max(float(weight), 1e-3), offsets
-        accuracy = (float(self.tally.hits.sum()) + 1) / (len(self) + 2)
+        accuracy = (self.accuracy * len(self) + 1) / (len(self) + 2)
         sampling_error = 2 * (accuracy * (1 - accuracy) / len(self.groups.unique())) ** 0.5
         helps = abs(self.overconfidence) > max(self.check.confidence_error or 0, sampling_error)
         return self.fitted_temperature if helps else 1.0, None

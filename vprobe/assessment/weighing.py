@@ -61,7 +61,7 @@ class Weighing:
         taken_as_right = self.skipped * np.average(hits, weights=self._borrowed)
         low = _lower_end(value, variance, typical) - taken_as_right
         high = 1 - _lower_end(1 - value, variance, typical) + self.skipped - taken_as_right
-        relative_variance = (variance + typical**2 / 2) / (value * (1 - value) + typical / 2 + 1e-12)
+        relative_variance = (variance + typical**2 / 10) / (value * (1 - value) + typical / 10 + 1e-12)
         worth = 1 / (relative_variance + self.skipped**2 + 1 / self._inputs)
         asked = Asked(len(hits), self._inputs, int(float(f"{worth:.2g}")))
         return Weighed(Interval(value, max(0.0, float(low)), min(1.0, float(high))), contrasts, self.skipped, asked)

@@ -51,7 +51,8 @@ def shown_cells(inputs: Inputs, training: Data) -> dict[str, list[str]]:
     """What a person needs to label the inputs: a table's inputs and IDs as they are written, or the files' names."""
     table, roles = inputs.table, training.roles
     if table is None or (roles and roles.content in ("images", "vectors")):
-        return {"file" if inputs.file_names() else "input": list(map(inputs.line, range(len(inputs))))}
+        files = list(map(os.path.normpath, inputs.file_names()))
+        return {"file": files} if files else {"input": list(map(inputs.line, range(len(inputs))))}
     taken = set(map(loose_name, inputs.columns or (roles.inputs if roles else table.cells)))
     # Another column may hold a model's answers, unless each of its cells is distinct and none is a fraction.
     ids = {name for name, cells in table.cells.items() if cells.dtype.kind != "f" and cells.astype(str).is_unique}

@@ -19,7 +19,15 @@ from vprobe.pipeline.opening import ModelRef, open_one, with_refits
 from vprobe.pipeline.options import RunOptions
 from vprobe.plans.loading import Loaded
 from vprobe.plans.stating import Flags
-from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, TIME_LIMIT, DisputedExample, Interval, Source
+from vprobe.records.assessment import (
+    CROSS_VALIDATION,
+    STAND_INS,
+    TIME_LIMIT,
+    DisputedExample,
+    Interval,
+    OnUnlabelled,
+    Source,
+)
 from vprobe.report.assessment import Assessment
 from vprobe.runtime.hardware import plain_torch
 from vprobe.standins.likeness import Likeness
@@ -97,7 +105,9 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
     calibrating = real or evidence.first(ESTIMATING)
     fault = why_measured_wrongly(notes, evidence.source == CROSS_VALIDATION)
     accuracy, reason = (None, fault) if fault else _accuracy(calibrating, loaded, options)
-    on_unlabelled = None
+    on_unlabelled = (
+        OnUnlabelled(accuracy.value, evidence.weighed.asked.inputs) if accuracy and evidence.weighed else None
+    )
     if inputs is not None and not fault and not (reason and (evidence.check.obstacle or evidence.check.pilots)):
         pool = options.grouping_for(loaded).pool
         on_unlabelled, more_notes = Unlabelled(model, inputs, calibrating, pool, options.seed).result()
@@ -106,25 +116,25 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
         notes = [*notes, UNLABELLED_UNUSED]
     temperature, offsets = calibrating.calibration() if accuracy else (1.0, None)
     label_doubt, disputed = _label_doubt(calibrating, loaded, options)
-    names, weighed = data.names_of_outputs(model.classes), evidence.weighed
+    names = data.names_of_outputs(model.classes)
     return Assessment(
         checkpoint=ref.name,
         evidence=evidence.source,
-        examples=weighed.asked.labels if weighed else len(evidence),
+        examples=len(evidence),
         accuracy=accuracy,
         reason=reason,
         baseline=float(evidence.tally.by_class()["share"].max()),
-        stand_in_accuracy=weighed.accuracy.value if weighed else evidence.accuracy,
+        stand_in_accuracy=evidence.accuracy,
         temperature=temperature,
         offsets=None if offsets is None else dict(zip(names, offsets.tolist(), strict=True)),
         overconfidence=calibrating.overconfidence,
-        classes=class_results(evidence, data.train.labels, names, accuracy.value if accuracy and not weighed else None),
+        classes=class_results(evidence, data.train.labels, names, accuracy.value if accuracy else None),
         label_doubt=label_doubt,
         disputed=disputed,
         unlabelled_accuracy=on_unlabelled,
         check=evidence.check,
         notes=notes,
-        asked=weighed.asked if weighed else None,
+        asked=evidence.weighed.asked if evidence.weighed else None,
     )
 
 

@@ -95,8 +95,8 @@ def on_real_examples(about: ModelRow, evidence: Evidence) -> Contestant:
     scores = _scores(evidence.tally, key, overlap_of(evidence))
     error = max(shortfall_of(evidence), luck_of(evidence), LUCKY_EXAMPLES / count)
     if weighed := evidence.weighed:
-        count, error = weighed.asked.labels, weighed.skipped + LUCKY_EXAMPLES / max(1, weighed.asked.worth)
-        scores["accuracy"] = Score.of(weighed.accuracy.value, count * weighed.contrasts, f"questions {key}")
+        error = weighed.skipped + LUCKY_EXAMPLES / max(1, weighed.asked.worth)
+        scores["accuracy"] = Score.of(weighed.accuracy.value, count * weighed.contrasts, key)
     return Contestant(
         about,
         key,

@@ -32,9 +32,9 @@ def real_evidence(ref: ModelRef, loaded: Loaded, options: RunOptions) -> tuple[E
     assert loaded.model is not None
     notes = [*signs_on_sample(loaded), *loaded.record.notes]
     if options.source == VALIDATION and isinstance(options.validation, Questions):
-        answered = answers_for(loaded, options).evidence_on(loaded.model)
-        inputs = options.unlabelled_for(loaded, options.validation.unlabelled)
-        return answered, [*notes, *answered.notes, *about_copies(inputs, options.grouping_for(loaded).pool)]
+        answers, inputs = answers_for(loaded, options), options.unlabelled_for(loaded, options.validation.unlabelled)
+        notes += [*answers.notes, *about_copies(inputs, options.grouping_for(loaded).pool)]
+        return answers.evidence_on(loaded.model), notes
     if options.source == VALIDATION:
         validated = _validation_for(loaded, options).evidence_on(loaded.model)
         return validated, [*notes, *options.grouping_for(loaded).notes, *validated.notes]
@@ -64,9 +64,8 @@ def _by_folds(ref: ModelRef, loaded: Loaded, options: RunOptions) -> Evidence | 
 
 def answers_for(loaded: Loaded, options: RunOptions) -> Answers:
     """The answered questions that are the validation set, with a model's class numbers."""
-    assert loaded.model is not None
     inputs = options.unlabelled_for(loaded, options.validation.unlabelled)
-    read = partial(Answers, options.validation, inputs, loaded.data, loaded.model.classes)
+    read = partial(Answers, options.validation, inputs, loaded.data)
     return options.shelf.get("answers", (loaded.data_key, loaded.data.class_names), read)
 
 

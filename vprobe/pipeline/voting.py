@@ -1,7 +1,7 @@
 """An order for models of text, where no stand-in works: how far each agrees with all of them on unlabelled inputs."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,7 +31,9 @@ def agreements(probabilities: Tensor) -> Tensor:
     return probabilities.mean(0).T.gather(0, probabilities.argmax(2))
 
 
-def probabilities_of(refs: list[ModelRef], given: Any, options: RunOptions, pick: Callable[[Inputs], Inputs]) -> Tensor:
+def probabilities_of(
+    refs: Sequence[ModelRef], given: Any, options: RunOptions, pick: Callable[[Inputs], Inputs]
+) -> Tensor:
     """A tensor of (models, inputs, classes), for the unlabelled inputs that `pick` takes."""
     answers = []
     for ref in track(refs, "unlabelled data", len(refs)):

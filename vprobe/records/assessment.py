@@ -77,15 +77,15 @@ class OnUnlabelled:
     Attributes:
         value: The model's accuracy on them, as a fraction.
         examples: How many of them were used.
-        differs: Whether they differ from the training set. None where they are too few to say.
+        differs: Whether they differ from the training set. None where they are too few to say, or after `ask`.
         distinguishability: How often a fresh probe tells them from training examples. 0.5 is guessing.
         moved_shares: The share of each of the model's classes in them, where these have plainly moved.
     """
 
     value: float
     examples: int
-    differs: bool | None
-    distinguishability: float
+    differs: bool | None = None
+    distinguishability: float = 0.5
     moved_shares: list[float] | None = None
 
     def __repr__(self) -> str:

@@ -64,9 +64,10 @@ class Check:
         return max(self.accuracy_error or 0, self.spread or 0, self.group_cost)
 
     def __repr__(self) -> str:
-        advice = f"hold out about {self.hold_out:,} examples, train again, and give them with --validation"
+        other = f"hold out about {self.hold_out:,} examples, train again, and give them with --validation"
         if self.hold_out > self.examples / 2 and self.examples < 2000:
-            advice = "give labelled new examples with --validation, or cross-validate with refit= in Python"
+            other = "give labelled new examples with --validation, or cross-validate with refit= in Python"
+        advice = f"label the new inputs that `vprobe ask` picks, or {other}"
         if fewest := fitted().on(self.kind).fewest_voters:
             advice += f". Without labels, `rank --unlabelled` chooses among {fewest} models or more"
         advice = f"vprobe cannot tell how good a model is, or which is best: {advice}"
@@ -75,7 +76,7 @@ class Check:
         if self.voters:
             return (
                 f"The order is by agreement with the vote of all {self.voters} models. That gives no accuracy, and "
-                "cannot credit a model that is alone in being right. For either, give --validation."
+                "cannot credit a model that is alone in being right. For either, label what `vprobe ask` picks."
             )
         if self.obstacle:
             return f"Stand-ins cannot be used, since {self.obstacle}. So {advice}."

@@ -106,14 +106,12 @@ class Assessment:
     def _about_accuracy(self) -> str:
         if self.accuracy is None:
             return f"Test accuracy: no estimate, since {self.reason}."
-        if self.asked:
-            return f"Accuracy on the {self.asked.inputs:,} unlabelled inputs: about {self.accuracy}, from {self.asked}."
-        source = evidence_in_words(self.evidence, self.examples)
-        return f"Test accuracy: about {self.accuracy}, from {source}."
+        what = f"Accuracy on the {self.asked.inputs:,} unlabelled inputs" if self.asked else "Test accuracy"
+        return f"{what}: about {self.accuracy}, from {self.asked or evidence_in_words(self.evidence, self.examples)}."
 
     def _about_unlabelled(self) -> list[str]:
         found = self.unlabelled_accuracy
-        if found is None:
+        if found is None or self.asked:
             return []
         told = f"a probe tells the two apart {found.distinguishability:.0%} of the time, where guessing gives 50%"
         difference = {

@@ -126,7 +126,8 @@ class Ranked:
     def _cells_of_a_race(self, metrics: Sequence[str]) -> dict[str, str]:
         is_known = self.evidence != VOTE and not (self.self_check and self.self_check.obstacle)
         value, interval = self.accuracy.cells() if self.accuracy else ("n/a", "")
-        cells = {} if self.unlabelled_accuracy is None else {"unlabelled accuracy": f"{self.unlabelled_accuracy:.0%}"}
+        is_apart = self.unlabelled_accuracy is not None and not self.asked
+        cells = {"unlabelled accuracy": f"{self.unlabelled_accuracy:.0%}"} if is_apart else {}
         cells |= {"estimated accuracy": value, "90% interval": interval}
         cells |= {
             METRIC_NAMES[name]: f"{getattr(self, ON_STAND_INS[name]):.0%}" if is_known else "n/a"
@@ -319,7 +320,7 @@ class Ranking(list[Ranked]):
 
 def _how_good(best: Ranked) -> str:
     """A sentence on the first model's accuracy, and on what that rests."""
-    if best.unlabelled_accuracy is not None:
+    if best.unlabelled_accuracy is not None and not best.asked:
         return f"Its estimated accuracy on the unlabelled data is {best.unlabelled_accuracy:.0%}."
     if best.evidence == VOTE:
         return f"It agrees best with all the models together, on {best.stand_ins_seen:,} unlabelled inputs."
@@ -330,10 +331,8 @@ def _how_good(best: Ranked) -> str:
         )
         return f"It has the best {METRIC_NAMES[best.metric]} on {source}. {why}."
     order = "" if best.metric == "accuracy" else f"The order is by {METRIC_NAMES[best.metric]}. "
-    if best.asked:
-        inputs = f"the {best.asked.inputs:,} unlabelled inputs"
-        return f"{order}Its accuracy on {inputs} is about {best.accuracy}, from {best.asked}."
-    return f"{order}Its test accuracy is about {best.accuracy}, from {source}."
+    what = f"accuracy on the {best.asked.inputs:,} unlabelled inputs" if best.asked else "test accuracy"
+    return f"{order}Its {what} is about {best.accuracy}, from {best.asked or source}."
 
 
 def _add_notes(order: Table, ranking: Ranking) -> None:
