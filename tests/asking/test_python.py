@@ -40,7 +40,8 @@ def test_recalls_other_metrics_and_the_temperature_are_those_of_all_inputs():
     answered, probabilities = questions.answered(y[questions.rows]), BEST(x).detach().softmax(1)
     result, predicted = vprobe.assess(BEST, TRAIN, validation=answered), probabilities.argmax(1)
     recalls = [each.recall for each in sorted(result.classes, key=lambda each: each.name)]
-    assert recalls == pytest.approx(recall_score(y, predicted, average=None), abs=0.06)
+    sizes, rows = [question.size for question in questions.by_line.values()], questions.rows
+    assert recalls == pytest.approx(recall_score(y[rows], predicted[rows], average=None, sample_weight=sizes), abs=0.01)
     excess = probabilities.amax(1).mean() - (predicted == y).float().mean()
     assert result.overconfidence == pytest.approx(float(excess), abs=0.025)
     [entry] = vprobe.rank(BEST, train=TRAIN, validation=answered, metric="balanced_accuracy")

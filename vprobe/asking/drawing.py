@@ -15,8 +15,10 @@ from vprobe.records.question import Question
 CANDIDATES_A_QUESTION = 100
 # In each vote in turn, a model that agreed so much less with the last vote counts 1/e times as much as the best.
 LAGS = 0.05, 0.05, 0.02
-# A label's worth is this share disagreement, and the rest unsureness. It has a floor, which is higher for weak models.
-DISAGREEMENT_SHARE, LEAST_FLOOR, FLOOR_GROWTH = 0.4, 0.05, 3
+# So much of the doubt about an input is the leaders' disagreement, and more in a later round, which is to break ties.
+FIRST_SHARE, LATER_SHARE = 0.45, 0.8
+# The doubt has a floor, which grows with the mean unsureness, since weak models guess badly.
+LEAST_FLOOR, FLOOR_GROWTH = 0.05, 3
 # How much the models' dissent and the class tell inputs apart, beside the guesses. The class takes so many dimensions.
 DISSENT_WEIGHT, CLASS_WEIGHT, CLASS_DIMENSIONS = 0.6, 0.05, 16
 GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -45,14 +47,14 @@ def strata_of(probabilities: np.ndarray, count: int, accuracies: np.ndarray | No
     dissents = dissents - (dissents @ leads)[:, None]
     classes = vote @ np.random.default_rng(0).normal(size=(vote.shape[1], CLASS_DIMENSIONS))
     traits = np.hstack([guesses * leads**0.5, DISSENT_WEIGHT * dissents * leads**0.5, CLASS_WEIGHT * classes])
-    return list(_halved(np.arange(len(answers)), count, traits, _doubts(guesses, dissents**2 @ leads, leads)))
+    doubts = _doubts(guesses, dissents**2 @ leads, leads, FIRST_SHARE if accuracies is None else LATER_SHARE)
+    return list(_halved(np.arange(len(answers)), count, traits, doubts))
 
 
-def _doubts(guesses: np.ndarray, disagreement: np.ndarray, leads: np.ndarray) -> np.ndarray:
+def _doubts(guesses: np.ndarray, disagreement: np.ndarray, leads: np.ndarray, share: float) -> np.ndarray:
     """About the deviation of the leaders' being right on each input. Guesses are not calibrated, so ranks serve."""
     unsureness = rankdata(-guesses @ leads) ** 2
-    variances = DISAGREEMENT_SHARE * disagreement / (disagreement.mean() + 1e-9)
-    variances += (1 - DISAGREEMENT_SHARE) * unsureness / unsureness.mean()
+    variances = share * disagreement / (disagreement.mean() + 1e-9) + (1 - share) * unsureness / unsureness.mean()
     return np.sqrt(variances + max(LEAST_FLOOR, FLOOR_GROWTH * (guesses * (1 - guesses) @ leads).mean()))
 
 
