@@ -28,7 +28,7 @@ def asked(probabilities: np.ndarray, hits: np.ndarray, counts: tuple[int, ...]) 
                 rows = random.permutation(left)[: CANDIDATES_A_QUESTION * count]
                 so_far = np.array([result.accuracy.value for result in results]) if round_ else None
                 strata = [rows[stratum] for stratum in strata_of(probabilities[:, rows], count, so_far)]
-            questions += drawn(strata, random, round_, inputs)
+            questions += drawn(strata, random, round_, inputs - len(questions), inputs)
             weighing = Weighing(questions, [])
             results = list(map(weighing.weighed, hits[:, [question.row for question in weighing.questions]]))
         yield results

@@ -84,7 +84,7 @@ def judged(cli):
 
 def by_hand(table, name):
     """The mean of the hits, each weighted by the size of its stratum."""
-    sizes = [int(code.split("-")[6], 16) for code in table.vprobe_code]
+    sizes = [int(code.split("-")[5], 16) for code in table.vprobe_code]
     return np.average(is_right(name)[table.asked_row.astype(int)], weights=sizes)
 
 
@@ -125,6 +125,7 @@ def test_the_file_as_people_return_it(table, judged):
 def test_a_partly_filled_file(table, judged):
     [whole, _], [stopped, _] = judged(table), judged(table.assign(label=table.label.where(table.index < 40)))
     assert (stopped["asked"]["labels"], stopped["notes"]) == (40, []) and judged(table[:40])[0] == stopped
+    assert stopped["accuracy"]["value"] == pytest.approx(by_hand(table[:40], Path(stopped["checkpoint"]).stem))
     [skipped, _] = judged(table.assign(label=table.label.where(table.index % 6 > 0)))
     widths = [each["accuracy"]["high"] - each["accuracy"]["low"] for each in (whole, skipped)]
     assert codes_of(skipped) == ["skipped_questions"] and widths[1] > widths[0] + 0.1
@@ -132,8 +133,10 @@ def test_a_partly_filled_file(table, judged):
 
 def test_an_input_of_no_class_counts_as_wrong(table, judged):
     [entry] = judged(table.assign(label=table.label.where(table.index >= 10, "No class")), models="late.joblib")
-    sizes = np.array([int(code.split("-")[6], 16) for code in table.vprobe_code])
+    sizes = np.array([int(code.split("-")[5], 16) for code in table.vprobe_code])
     assert entry["accuracy"]["value"] == pytest.approx(by_hand(table[10:], "late") * sizes[10:].sum() / 500)
+    largest = pd.Series(sizes[10:]).groupby(table.label[10:].to_numpy()).sum().max()
+    assert entry["baseline"] == pytest.approx(largest / 500, abs=0.01)
     assert f"{sizes[:10].sum() / 500:.1%} of the inputs are of no known class" in entry["notes"][0]["text"]
 
 
@@ -165,6 +168,8 @@ def test_unlabelled_data_that_has_moved_or_changed(ask, table, judged):
     Path("new.csv").rename("moved.csv")
     assert "--unlabelled" in judged(table, status=1)
     assert judged(table, "--unlabelled", "moved.csv")[0] == expected
+    NEW.drop(columns="kind").assign(checked=1).to_csv("new.csv", index=False)
+    assert judged(table)[0] == expected
     pd.concat([table_of(30, 2), NEW[::-1]]).to_csv("new.csv", index=False)
     [entry, _] = judged(table)
     assert (entry["accuracy"], codes_of(entry)) == (expected["accuracy"], ["unlabelled_changed"])
@@ -183,18 +188,27 @@ def test_a_second_round_keeps_the_first_and_asks_only_for_new_inputs(ask, table,
     assert both[:60].replace("'=cat", "=cat").equals(first) and (both.label[60:] == "").all()
     assert judged("q.csv")[0]["accuracy"] == judged(table)[0]["accuracy"]
     [entry] = judged(filled("q.csv"), models="late.joblib")
-    assert entry["asked"]["labels"] == 100 and entry["accuracy"]["low"] < is_right("late").mean()
+    assert (
+        entry["asked"]["labels"] == 100
+        and entry["accuracy"]["low"] < is_right("late").mean() < entry["accuracy"]["high"]
+    )
     assert "round 1 has no label" in judged(filled("q.csv")[60:], status=1)
 
 
 def test_labels_and_other_files_are_never_overwritten(ask, table):
-    ask("--unlabelled", "new.csv", "--count", 60, "--out", "q.csv")
+    ask("--unlabelled", "new.csv", "--count", 30, "--out", "q.csv")
     table.to_csv("first.csv", index=False)
+    Path("titled.csv").write_text("Labelled on Monday\n" + table.to_csv(index=False))
     ask("--validation", "first.csv", "--out", "both.csv")
-    filled("both.csv").to_csv("both.csv", index=False)
-    read("q.csv").assign(mine=table.label).to_csv("aside.csv", index=False)
+    read("both.csv").assign(label=[*table.label, "-", *[""] * 99]).to_csv("both.csv", index=False)
+    read("q.csv").assign(mine="+").to_csv("aside.csv", index=False)
     shutil.copy("train.csv", "unrelated.csv")
-    for out, more in [("both.csv", ("--validation", "first.csv")), ("aside.csv", ()), ("unrelated.csv", ())]:
+    for out, more in [
+        ("both.csv", ("--validation", "first.csv")),
+        ("aside.csv", ()),
+        ("unrelated.csv", ()),
+        ("titled.csv", ()),
+    ]:
         before = Path(out).read_bytes()
         assert "another name" in ask("--unlabelled", "new.csv", "--count", 60, "--out", out, *more, status=2).stderr
         assert Path(out).read_bytes() == before

@@ -80,10 +80,21 @@ def test_as_many_more_labels_as_it_says_mostly_decide_a_tie():
         first = first.answered(Y[first.rows])
         best = vprobe.rank(models, train=TRAIN, validation=first)[0]
         before.append(bool(best.tied_with))
+        assert (best.more_labels or 0) < 2500
         second = vprobe.ask(models, X, best.more_labels or 1, TRAIN, seed, validation=first)
         best = vprobe.rank(models, train=TRAIN, validation=second.answered(Y[second.rows]))[0]
         after.append(best.checkpoint == "sees" and not best.tied_with)
     assert sum(before) >= 5 and sum(after) >= 4
+
+
+def test_sentences_that_differ_only_in_their_punctuation_are_told_apart():
+    def smiles(texts):
+        return np.array([[0.1, 0.9] if text.endswith(")") else [0.9, 0.1] for text in texts])
+
+    train, new = ([f"{word} {at // 2} :{'()'[at % 2]}" for at in range(200)] for word in ("old", "new"))
+    questions = vprobe.ask(smiles, new, 40, (train, [0, 1] * 100))
+    result = vprobe.assess(smiles, (train, [0, 1] * 100), validation=questions.answered(questions.rows % 2))
+    assert result.accuracy.value == 1
 
 
 def test_sentences_are_saved_whole_and_come_back_as_a_dataframe(tmp_path):

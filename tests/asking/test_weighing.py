@@ -1,5 +1,6 @@
 """The draw and the estimate, on cases whose answer is known."""
 
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -33,14 +34,14 @@ def weighed(questions, hits, blank=()):
 
 def draws(probabilities, count, times):
     strata, random = strata_of(probabilities, count), np.random.default_rng(count)
-    return [drawn(strata, random, 0, probabilities.shape[1]) for _ in range(times)]
+    return [drawn(strata, random, 0, *[probabilities.shape[1]] * 2) for _ in range(times)]
 
 
 def every_draw(strata, round_, inputs):
     starts = np.cumsum([0, *map(len, strata)])
     for rows in product(*strata):
         yield [
-            Question(row, round_, len(strata), turn, starts[turn], len(strata[turn]), starts[-1], inputs)
+            Question(row, round_, turn, starts[turn], len(strata[turn]), starts[-1], starts[-1], inputs)
             for turn, row in enumerate(rows)
         ]
 
@@ -73,6 +74,12 @@ def test_a_hundred_asked_labels_are_worth_far_more_than_random_ones_and_say_so()
     assert 0.7 * worth < np.mean([result.asked.worth for result in results]) < 1.1 * worth
 
 
+@cache
+def weighings(count):
+    found = [Weighing(questions, []) for questions in draws(PROBABILITIES, count, 1500)]
+    return [(each, [question.row for question in each.questions]) for each in found]
+
+
 @pytest.mark.parametrize("count", [30, 100, 300])
 @pytest.mark.parametrize("case", ["good guesses", "wrong guesses", "99%", "99%, wrong where all are sure", "chance"])
 def test_the_intervals_cover_and_the_estimate_is_unbiased(case, count):
@@ -84,15 +91,12 @@ def test_the_intervals_cover_and_the_estimate_is_unbiased(case, count):
         "99%, wrong where all are sure": sureness < 1980,
         "chance": random.random(2000) < 0.25,
     }[case].astype(float)
-    found = [weighed(each, hits).accuracy for each in draws(PROBABILITIES, count, 300)]
-    values = np.array([each.value for each in found])
-    assert np.mean([each.low <= hits.mean() <= each.high for each in found]) >= 0.87
-    assert abs(values.mean() - hits.mean()) < 3.5 * values.std() / 300**0.5
+    assert_unbiased_and_covering([each.weighed(hits[rows]) for each, rows in weighings(count)], hits.mean())
 
 
 @pytest.mark.parametrize("right", [0, 3, 25, 45, 50])
 def test_with_equal_weights_the_interval_is_near_clopper_and_pearsons(right):
-    questions = [Question(at, 0, 50, at, at * 10**4, 10**4, 50 * 10**4, 50 * 10**4) for at in range(50)]
+    questions = [Question(at, 0, at, at * 10**4, 10**4, *[50 * 10**4] * 3) for at in range(50)]
     orders = (np.random.default_rng(seed).permutation(50) for seed in range(100))
     found = [weighed(questions, (order < right).astype(float)).accuracy for order in orders]
     ends = np.mean([(each.low, each.high) for each in found], 0)
@@ -102,7 +106,7 @@ def test_with_equal_weights_the_interval_is_near_clopper_and_pearsons(right):
 def test_labels_for_every_input_give_the_accuracy_itself():
     [first] = draws(PROBABILITIES[:, :40], 15, 1)
     left = np.setdiff1d(range(40), [question.row for question in first])
-    result = weighed(first + drawn(list(left[:, None]), np.random.default_rng(0), 1, 40), HITS[0])
+    result = weighed(first + drawn(list(left[:, None]), np.random.default_rng(0), 1, 25, 40), HITS[0])
     assert [result.accuracy.low, result.accuracy.high] == pytest.approx([HITS[0, :40].mean()] * 2, abs=1e-4)
     assert result.asked.worth == 40
 
@@ -117,11 +121,28 @@ def test_skipping_the_questions_that_a_model_misses_is_allowed_for(are_deleted):
     assert np.mean([each.low <= HITS[0].mean() for each in found]) >= 0.9
 
 
-def test_stopping_early_is_no_skipping():
-    found = [weighed(each[:40], HITS[0], each[40:]) for each in draws(PROBABILITIES, 100, 400)]
-    assert all(each.skipped == 0 and each.asked.labels == 40 for each in found)
-    assert np.mean([each.accuracy.value for each in found]) == pytest.approx(HITS[0].mean(), abs=0.008)
-    assert np.mean([each.accuracy.low <= HITS[0].mean() <= each.accuracy.high for each in found]) >= 0.87
+def assert_unbiased_and_covering(found, truth):
+    values = np.array([each.accuracy.value for each in found])
+    assert abs(values.mean() - truth) < 3 * values.std() / len(values) ** 0.5
+    assert np.mean([each.accuracy.low <= truth <= each.accuracy.high for each in found]) >= 0.87
+
+
+@pytest.mark.parametrize("count", [15, 30, 60])
+def test_stopping_early_is_no_skipping(count):
+    found = [weighed(each[:count], HITS[0], each[count:]) for each in draws(PROBABILITIES, 100, 500)]
+    assert all(each.asked.skipped == 0 and each.asked.labels == count for each in found)
+    assert_unbiased_and_covering(found, HITS[0].mean())
+
+
+@pytest.mark.parametrize("are_deleted", [False, True])
+def test_a_round_after_one_that_was_not_finished(are_deleted):
+    found, random = [], np.random.default_rng(0)
+    for first in draws(PROBABILITIES[:, :150], 100, 300):
+        blank = [] if are_deleted else first[40:]
+        left = np.setdiff1d(range(150), [question.row for question in first[:40] + blank])
+        second = drawn([left[each] for each in strata_of(PROBABILITIES[:, left], 20)], random, 1, len(left), 150)
+        found.append(weighed(first[:40] + second, HITS[0], blank))
+    assert_unbiased_and_covering(found, HITS[0, :150].mean())
 
 
 @given(st.lists(st.integers(0, 2**48), min_size=10, max_size=10), st.integers(0, 10**6))

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vprobe.asking.saving import save_questions
+from vprobe.asking.page import page_of
 from vprobe.data.loading import is_table_file, known_name
 from vprobe.data.numbering import loosely
 from vprobe.errors import QuestionsError, UsageError, listed
-from vprobe.files import jsonable
+from vprobe.files import check_suffix, jsonable, read_text, write_atomically
 from vprobe.inputs.base import Inputs
 from vprobe.inputs.frames import Frame
 from vprobe.records.question import CODE, LABEL, NO_CLASS, ROW, SOURCE, Question, decoded
+from vprobe.report.markup import csv_text, guarded
 from vprobe.tables.cells import words
 from vprobe.tables.files import read_tables
 
@@ -72,7 +73,30 @@ class Questions:
         Returns:
             The page, if there is one.
         """
-        return save_questions(self, Path(path))
+        path, beside = Path(path), Path(path).with_suffix(".html")
+        check_suffix(path, [".csv"])
+        images = self.inputs if self.inputs and self.inputs.picture(0) is not None else None
+        if path.exists() and not self._keeps_all_of(path):
+            remedy = "Give --out another name, and any filled file as --validation."
+            raise UsageError(f"{path}: writing it would lose labels or other text in it. {remedy}")
+        if images and beside.exists() and CODE.encode() not in beside.read_bytes():
+            raise UsageError(f"{beside}: it is no page of questions, and would be replaced. Give --out another name.")
+        if images:
+            write_atomically(beside, page_of(self.table, self.by_line, images, self.classes, path.name))
+        write_atomically(path, self._csv(), is_update=True)
+        return beside if images else None
+
+    def _csv(self) -> str:
+        text = csv_text([self.table.columns, *self.table.to_numpy()])
+        return text if text.isascii() else f"\ufeff{text}"  # Excel reads UTF-8 only after a byte order mark.
+
+    def _keeps_all_of(self, path: Path) -> bool:
+        """Whether a file holds only questions, whose labels and added cells these have too."""
+        old = questions_in(path, "any data")
+        if old is None or _filled_lines(read_text(path)) > _filled_lines(old._csv()):
+            return False
+        is_all_drawn = set(old.table) <= set(self.table) and not old.table[LABEL].str.strip().any()
+        return is_all_drawn or _filled_cells(old.table) <= _filled_cells(self.table)
 
     @cached_property
     def by_line(self) -> dict[int, Question]:
@@ -110,6 +134,8 @@ class Questions:
         rounds = {question.round for question in labels}
         if lacking := set(range(max(rounds, default=0) + 1)) - rounds:
             raise QuestionsError(f"{self.origin}: round {min(lacking) + 1} has no label. Fill in the column {LABEL!r}.")
+        if set(labels.values()) == {-1}:
+            raise QuestionsError(f"{self.origin}: every label is {NO_CLASS}. Ask about data that has the classes.")
         return labels
 
     def _latest_lines(self) -> list[int]:
@@ -118,6 +144,15 @@ class Questions:
 
     def __repr__(self) -> str:
         return f"{len(self.by_line):,} questions, of which {(self.table[LABEL] != '').sum():,} have a label"
+
+
+def _filled_lines(text: str) -> int:
+    return sum(bool(re.search(r"\w", line)) for line in text.removeprefix("sep=").splitlines())
+
+
+def _filled_cells(table: pd.DataFrame) -> set[tuple[str, str, str]]:
+    rows = table.to_dict("records")
+    return {(row[CODE], column, guarded(cell)) for row in rows for column, cell in row.items() if cell.strip()}
 
 
 def _bare(label: str) -> str:

@@ -28,6 +28,7 @@ class Evidence:
         training_share: The share of the training set that the models which answered were fitted on.
         candidates: The number of settings that a search chose the model's among, on these very examples.
         weighed: For the questions of `ask`, the accuracy by their exact weights. The answers are repeated by those.
+        unknown_share: The share of the data that is of no class. It is not among the answers, and counts as wrong.
     """
 
     source: Source
@@ -39,8 +40,10 @@ class Evidence:
     candidates: int = 1
     notes: tuple[Note, ...] = ()
     weighed: Weighed | None = None
+    unknown_share: float = 0.0
 
     def __len__(self) -> int:
+        """The number of examples, without their repeats."""
         return self.weighed.asked.labels if self.weighed else len(self.labels)
 
     def first(self, count: int) -> "Evidence":

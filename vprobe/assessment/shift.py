@@ -36,9 +36,9 @@ class Shift:
     unknown_share: float = 0.0
 
 
-def sample_of(inputs: Inputs, seed: int) -> Inputs:
-    """As many of the unlabelled inputs as models are run on."""
-    return inputs.take(Examples.of(inputs, [0] * len(inputs)).random_order(seed)[:MOST_ROWS])
+def random_rows(inputs: Inputs, seed: int) -> Tensor:
+    """The positions of unlabelled inputs in a random order, which does not depend on their own."""
+    return Examples.of(inputs, [0] * len(inputs)).random_order(seed)
 
 
 def about_inputs(inputs: Inputs, pool: Pool) -> list[Note]:
@@ -58,7 +58,7 @@ class Unlabelled:
     """One model on a random sample of the inputs. `calibrating` gives its temperature, and `pool` its training set."""
 
     def __init__(self, model: Model, inputs: Inputs, calibrating: Evidence, pool: Pool, seed: int) -> None:
-        self.inputs = sample_of(inputs, seed)
+        self.inputs = inputs.take(random_rows(inputs, seed)[:MOST_ROWS])
         self.logits = model.logits(self.inputs)
         self._pool = pool
         self._difference = Difference(pool, self.inputs)

@@ -8,87 +8,78 @@ from scipy.special import betaincinv
 from vprobe.records.assessment import TAIL, Asked, Interval
 from vprobe.records.question import Question
 
+# For the worth, this much of an error is added, so that a faultless model has a variance.
+SMOOTHING = 0.1
+
 
 class Weighed(NamedTuple):
-    """One model's accuracy. The `contrasts` are independent errors, whose squares add up to its variance."""
+    """One model's accuracy, and scaled differences between neighbouring strata, whose squares sum to its variance."""
 
     accuracy: Interval
-    contrasts: np.ndarray
-    skipped: float
+    differences: np.ndarray
     asked: Asked
 
 
 class Weighing:
-    """What each answered question counts for. Every round up to the last of them must have one.
+    """The `weights` of the answered `questions`, which sum to 1. Every round up to the last must have an answer.
 
-    Attributes:
-        questions: Those that were answered, by their rounds and strata.
-        weights: The share of all inputs that each stands for.
-        skipped: The share of all inputs whose question was passed over, though a later one was answered.
+    Each round gives an estimate. In it, a new question stands for its stratum, and an earlier one for itself alone.
+    The weights are those of the mean of the rounds' estimates, in which a round counts by its precision.
     """
 
     def __init__(self, answered: list[Question], blank: list[Question]) -> None:
         self.questions = sorted(answered, key=lambda question: (question.round, question.start))
-        rounds = [[each for each in self.questions if each.round == at] for at in range(self.questions[-1].round + 1)]
         self._inputs = answered[0].inputs
-        counts, labelled = np.array([(questions[0].count, len(questions)) for questions in rounds]).T
-        left = self._inputs - (counts.cumsum() - counts)
-        # Each round gives an estimate from its own draw and the earlier labels. These mix by their precision.
-        precisions = labelled / left / (left - labelled + 1e-9)
-        shares = precisions / precisions.sum()
-        weights, borrowed, self.skipped = [], [], 0.0
-        for at, questions in enumerate(rounds):
-            per_candidate = shares[at] * left[at] / questions[0].candidates / self._inputs
-            as_known = shares[at + 1 :].sum() / self._inputs
-            covered, sizes = _covered(questions), np.array([question.size for question in questions])
-            weights.append(per_candidate * covered + as_known * counts[at] / labelled[at])
-            borrowed.append(weights[-1] - per_candidate * sizes - as_known)
-            skipped_count, skipped_size = _skipped(questions, [each for each in blank if each.round == at])
-            self.skipped += per_candidate * skipped_size + as_known * skipped_count
-        self.weights, self._borrowed = np.concatenate(weights), np.concatenate(borrowed).clip(1e-12)
-        # A question that stands for itself alone has no sampling error.
-        self._spreads = (self.weights * (self.weights - 1 / self._inputs)).clip(0)
-        self._next = np.concatenate(
-            [np.roll(part, -1) for part in np.split(np.arange(len(answered)), labelled.cumsum())]
-        )
+        rounds, sizes, lefts = np.array([(each.round, each.size, each.left) for each in self.questions]).T
+        self.weights, self._next, self.skipped = np.zeros(len(rounds)), np.arange(len(rounds)), 0.0
+        for at, share in enumerate(_shares_of_rounds(rounds, lefts)):
+            own, earlier = np.flatnonzero(rounds == at), np.flatnonzero(rounds < at)
+            of_new_inputs = share * lefts[own[0]] / self._inputs
+            self.weights[own] = of_new_inputs * sizes[own] / sizes[own].sum()
+            self.weights[earlier] += (share - of_new_inputs) / max(1, len(earlier))
+            self._next[own] = np.roll(own, -1)
+        for at in set(rounds):
+            answered_now, blank_now = ([each for each in some if each.round == at] for some in (answered, blank))
+            self.skipped += float(self.weights[rounds == at].sum()) * _skipped_share(answered_now, blank_now)
 
     def weighed(self, hits: np.ndarray) -> Weighed:
         """The accuracy of a model that is right on these of the `questions`."""
-        value = float(np.clip(round(self.weights @ hits, 9), 0, 1))
-        contrasts = (hits[self._next] - hits) * np.sqrt(self._spreads[self._next] + self._spreads) / 2
-        variance, typical = contrasts @ contrasts, self._spreads.sum()
-        # A skipped question took its neighbours' answers, and any of those may be false for it.
-        taken_as_right = self.skipped * np.average(hits, weights=self._borrowed)
-        low = _lower_end(value, variance, typical) - taken_as_right
-        high = 1 - _lower_end(1 - value, variance, typical) + self.skipped - taken_as_right
-        relative_variance = (variance + typical**2 / 10) / (value * (1 - value) + typical / 10 + 1e-12)
+        value = round(float(self.weights @ hits), 9)
+        # A question that stands for itself alone has no sampling error.
+        squares = (self.weights * (self.weights - 1 / self._inputs)).clip(0)
+        differences = (hits[self._next] - hits) * np.sqrt(squares[self._next] + squares) / 2
+        variance, typical_weight = float(differences @ differences), float(squares.sum())
+        # The skipped questions may all be wrong, or all right.
+        low = _lower_end(value, variance, typical_weight) * (1 - self.skipped)
+        high = 1 - _lower_end(1 - value, variance, typical_weight) * (1 - self.skipped)
+        added = SMOOTHING * typical_weight
+        relative_variance = (variance + added * typical_weight) / (value * (1 - value) + added + 1e-12)
         worth = 1 / (relative_variance + self.skipped**2 + 1 / self._inputs)
-        asked = Asked(len(hits), self._inputs, int(float(f"{worth:.2g}")))
-        return Weighed(Interval(value, max(0.0, float(low)), min(1.0, float(high))), contrasts, self.skipped, asked)
+        asked = Asked(len(hits), self._inputs, round(worth, -1 if worth > 50 else 0), self.skipped)
+        return Weighed(Interval(value, low, high), differences, asked)
 
 
-def _covered(answered: list[Question]) -> np.ndarray:
-    """The number of candidates that each question stands for: its stratum, and half of any gap on either side."""
-    starts, sizes = np.array([(question.start, question.size) for question in answered]).T
-    borders = (starts[:-1] + sizes[:-1] + starts[1:]) / 2
-    return np.diff([0, *borders, answered[0].candidates])
+def _shares_of_rounds(rounds: np.ndarray, lefts: np.ndarray) -> np.ndarray:
+    """Each round's share of the precision, were its labels drawn at random from the inputs that were left."""
+    _, firsts, labels = np.unique(rounds, return_index=True, return_counts=True)
+    precisions = labels / lefts[firsts] / (lefts[firsts] - labels + 1e-9)
+    return precisions / precisions.sum()
 
 
-def _skipped(answered: list[Question], blank: list[Question]) -> tuple[float, float]:
-    """How many questions and how many candidates of a round have been passed over, as if it had been finished."""
-    reached = 1 + max(question.turn for question in answered)
-    sizes = [question.size for question in blank if question.turn < reached]
-    deleted = reached - len(answered) - len(sizes)
-    unseen = answered[0].candidates - sum(question.size for question in answered)
-    size = min(unseen, sum(sizes) + deleted * max(question.size for question in answered))
-    scale = answered[0].count / reached
-    return scale * (reached - len(answered)), scale * size
+def _skipped_share(answered: list[Question], blank: list[Question]) -> float:
+    """The share of a round's strata, up to its last answer, that was passed over. A deleted row's is taken as large."""
+    reached, sizes = 1 + max(question.turn for question in answered), [question.size for question in answered]
+    passed_over = [question.size for question in blank if question.turn < reached]
+    deleted = reached - len(answered) - len(passed_over)
+    size = min(sum(passed_over) + deleted * max(sizes), answered[0].candidates - sum(sizes))
+    return size / (size + sum(sizes))
 
 
-def _lower_end(value: float, variance: float, typical: float) -> float:
-    """Clopper and Pearson's bound for weighted answers: a beta quantile, after one more miss of a typical weight."""
-    if value == 0 or typical < 1e-9:
+def _lower_end(value: float, variance: float, typical_weight: float) -> float:
+    """Clopper and Pearson's bound for weighted answers: a quantile of the beta that one more miss would leave."""
+    if value == 0 or typical_weight < 1e-9:
         return value
-    mean = value / (1 + typical)
-    count = mean * (1 - mean) * (1 + typical) ** 2 / (variance + (typical * value) ** 2) - 1
+    mean = value / (1 + typical_weight)
+    widened = (variance + (typical_weight * value) ** 2) / (1 + typical_weight) ** 2
+    count = mean * (1 - mean) / widened - 1
     return float(betaincinv(mean * count, (1 - mean) * count, TAIL)) if count > 0 else 0.0

@@ -1,5 +1,6 @@
-"""The command `vprobe ask`."""
+"""The command `vprobe ask`, and the lines with which `rank` and `assess` point to it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from vprobe.records.question import LABEL, NO_CLASS
 @click.option("--count", default=100, show_default=True, type=options.POSITIVE, help="The number of new questions.")
 @click.option("--out", required=True, type=options.PATH, help="A .csv file. If it has labels, a round is added to it.")
 @click.option("--validation", metavar="FILE", help="The filled file of earlier rounds, where that is not --out.")
+@click.option("--groups", metavar="COLUMN", help="A table's column of groups, which is no input of the models.")
 @options.asking
 def ask(paths: tuple[str, ...], out: Path, **given: Any) -> None:
     """Choose the unlabelled inputs whose labels are worth the most. Fill in the file, and give it as --validation.
@@ -37,26 +39,23 @@ def ask(paths: tuple[str, ...], out: Path, **given: Any) -> None:
             given["validation"] = held if held.table[LABEL].str.strip().any() else None
         questions = ask(paths, train=train, flags=flags, on_error=errors.report, **given)
     page = questions.save(out)
-    how = f"Label them in a browser on {page}, and save the file there" if page else f"Fill in its column {LABEL!r}"
+    how = f"Label them on the page {page}, and save its file over {out}" if page else f"Fill in its column {LABEL!r}"
     say(f"{out} has {len(questions.rows):,} new questions. {how}. Work from the top, and stop when you like.")
     say(f"The classes are {listed(questions.classes, 100)}. Write {NO_CLASS} where none fits.")
-    say(f"Then run: {options.command_line('rank', paths, '--validation', out)}")
+    say(f"Then run: {options.command_line('rank', *paths, '--validation', out)}")
     errors.exit(has_results=True)
 
 
-def suggest(paths: list[str], is_withheld: bool, more: int | None = None) -> None:
-    """End `rank` or `assess` with the command that would settle a withheld answer, or a tie in `more` labels."""
-    given = click.get_current_context().params
-    if more or is_withheld:
-        flags = ["--count", more or 100, "--out", "questions.csv"]
-        if more:
-            flags[2:] = (
-                "--validation",
-                given["validation"],
-                "--out",
-                f"{Path(given['validation']).with_suffix('')}-more.csv",
-            )
-        if given["unlabelled"] or not more:
-            flags += "--unlabelled", given["unlabelled"] or "NEW_INPUTS"
-        command = options.command_line("ask", paths, *flags)
-        click.echo(f"To settle it, label the inputs that this picks: {command}", err=given["as_json"])
+def suggest_asking(paths: Sequence[str], as_json: bool) -> None:
+    """End a command that has withheld an answer with the one that leads to it."""
+    has_inputs = click.get_current_context().params["unlabelled"]
+    more = [] if has_inputs else ["--unlabelled", "NEW_INPUTS"]
+    command = options.command_line("ask", *paths, *more, "--count", 100, "--out", "questions.csv")
+    click.echo(f"For an answer, label the new inputs that this picks: {command}", err=as_json)
+
+
+def suggest_a_round(paths: Sequence[str], count: int, filled: str, as_json: bool) -> None:
+    """End a ranking whose leaders are tied with the command that asks for more labels."""
+    out = f"{Path(filled).with_suffix('')}-more.csv"
+    command = options.command_line("ask", *paths, "--validation", filled, "--count", count, "--out", out)
+    click.echo(f"To ask for more labels: {command}", err=as_json)

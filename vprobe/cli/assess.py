@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from vprobe.cli import options
-from vprobe.cli.ask import suggest
+from vprobe.cli.ask import suggest_asking
 from vprobe.cli.display import say, started
 from vprobe.files import check_output
 from vprobe.records.assessment import VALIDATION
@@ -45,4 +45,5 @@ def assess(checkpoint: str, outs: tuple[Path, ...], as_json: bool, **given: Any)
         say(str(result))
     for out in outs:
         result.save(out)
-    suggest([checkpoint], result.accuracy is None and result.evidence != VALIDATION)
+    if result.accuracy is None and result.evidence != VALIDATION:
+        suggest_asking([checkpoint], as_json)

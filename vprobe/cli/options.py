@@ -17,6 +17,7 @@ POSITIVE = click.IntRange(min=1)
 PATH = click.Path(path_type=Path)
 FOLDER = click.Path(path_type=Path, file_okay=False)
 _EXISTING_FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
+_PASSED_ON = "data", "unlabelled", "groups", "seed", "device", "batch_size"
 _FOUND = "[default: as the checkpoint states, or found by trial]"
 
 
@@ -128,16 +129,15 @@ data = _together(
 quick = click.option("--quick", is_flag=True, help="Use a fixed sample of 5,000 examples.")
 seed = click.option("--seed", default=0, show_default=True, help="The seed of every random draw.")
 unlabelled = click.option("--unlabelled", metavar="PATH", help="New inputs, in any form that --data takes.")
-groups = click.option(
-    "--groups",
-    metavar="COLUMN|FILE|none",
-    help="What ties examples together, such as a patient. Results are then for new groups. [default: looked for]",
-)
 evidence = _together(
     click.option(
         "--validation", metavar="PATH", help="Labelled new examples, as for --data, or a filled file of `ask`."
     ),
-    groups,
+    click.option(
+        "--groups",
+        metavar="COLUMN|FILE|none",
+        help="What ties examples together, such as a patient. Results are then for new groups. [default: looked for]",
+    ),
     click.option(
         "--evidence", type=click.Choice(get_args(Source)), help="What to judge by. [default: the first that can be had]"
     ),
@@ -150,7 +150,7 @@ evidence = _together(
     ),
 )
 one_pass = _together(data, model, stand_ins, quick, seed, data_dir, device, batch_size)
-asking = _together(data, model, groups, seed, data_dir, device, batch_size)
+asking = _together(data, model, seed, data_dir, device, batch_size)
 
 
 def inputs_among(paths: Iterable[str], given: dict[str, Any]) -> list[object]:
@@ -159,15 +159,14 @@ def inputs_among(paths: Iterable[str], given: dict[str, Any]) -> list[object]:
     return [*paths, *given.values(), *(file for folder in folders for file in folder.glob("*.*"))]
 
 
-def command_line(name: str, paths: Iterable[str], *more: object) -> str:
-    """Another command as a shell takes it, with the flags for the models and the data that the running one has."""
-    context, words = click.get_current_context(), ["vprobe", name, *paths]
+def command_line(*arguments: object) -> str:
+    """Another command as a shell takes it, with the running one's flags for the models and the data."""
+    context, words = click.get_current_context(), ["vprobe", *map(str, arguments)]
     for option in context.command.params:
-        is_shared = isinstance(option, _Flag) or option.name in ("data", "groups", "seed", "device", "batch_size")
-        if is_shared and (value := context.params[str(option.name)]):
+        if (isinstance(option, _Flag) or option.name in _PASSED_ON) and (value := context.params[str(option.name)]):
             text = json.dumps(value) if isinstance(value, dict) else str(value)
             words += [option.opts[0]] if value is True else [option.opts[0], text]
-    return shlex.join([*words, *map(str, more)])
+    return shlex.join(words)
 
 
 def popped_flags(given: dict[str, Any]) -> Any:

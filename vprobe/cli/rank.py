@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from vprobe.cli import options
-from vprobe.cli.ask import suggest
+from vprobe.cli.ask import suggest_a_round, suggest_asking
 from vprobe.cli.display import Errors, say, show, started
 from vprobe.files import check_output
 from vprobe.notes import handled_notes
@@ -63,5 +63,8 @@ def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_j
         ranking.plot(plot)
     best = ranking[0]
     is_withheld = not best.recommended or (needs_torch and best.accuracy is None)
-    suggest(list(paths), is_withheld and best.evidence != VALIDATION, best.more_labels)
+    if is_withheld and best.evidence != VALIDATION:
+        suggest_asking(paths if needs_torch else ["CHECKPOINTS", "--data", "DATA"], as_json)
+    elif best.more_labels:
+        suggest_a_round(paths, best.more_labels, given["validation"], as_json)
     errors.exit(has_results=True)

@@ -24,6 +24,7 @@ from vprobe.inputs.base import Inputs, loose_name
 from vprobe.inputs.fields import Fields
 from vprobe.inputs.image_stores import ImageFiles
 from vprobe.inputs.images import Images
+from vprobe.inputs.texts import Texts
 
 NAME = "the unlabelled data"
 
@@ -37,14 +38,16 @@ def read_unlabelled(given: Any, training: Data, data_dir: str | None = None) -> 
     return training.train.inputs.conformed(inputs, name)
 
 
-def whole_rows(inputs: Inputs, training: Data) -> Inputs:
-    """Rows of features with all columns of their table but the label. Other inputs stay as they are."""
-    if not inputs.columns or inputs.table is None:
-        return inputs
-    from vprobe.inputs.rows import Rows
+def keys_of(inputs: Inputs, training: Data) -> list[int]:
+    """A hash of each input as it is written. A row's is of the training table's columns, whichever a model takes."""
+    if inputs.columns and inputs.table is not None and training.train.inputs.table is not None:
+        from vprobe.inputs.rows import Rows
 
-    label = loose_name(training.roles and training.roles.label)
-    return Rows(inputs.table, tuple(sorted(name for name in inputs.table.cells if loose_name(name) != label)))
+        known = set(map(loose_name, training.train.inputs.table.cells)) - {loose_name(training.roles.label)}
+        inputs = Rows(inputs.table, tuple(sorted(name for name in inputs.table.cells if loose_name(name) in known)))
+    sentences = inputs if isinstance(inputs, Texts) else getattr(inputs, "sentences", None)
+    keys = inputs.keys.exact if sentences is None else sentences.keys.unordered
+    return (keys % np.uint64(2**48)).tolist()
 
 
 def shown_cells(inputs: Inputs, training: Data) -> dict[str, list[str]]:

@@ -7,20 +7,21 @@ import numpy as np
 import pandas as pd
 import torch
 
-from vprobe.asking.answers import CHANGED, classes_of, keys_of
 from vprobe.asking.drawing import CANDIDATES_A_QUESTION, drawn, strata_of
+from vprobe.asking.labels import CHANGED, classes_of, data_key_of
 from vprobe.asking.questions import Questions, questions_in
-from vprobe.data.examples import Data, Examples
-from vprobe.data.unlabelled import shown_cells
+from vprobe.assessment.shift import random_rows
+from vprobe.data.examples import Data
+from vprobe.data.unlabelled import keys_of, shown_cells
 from vprobe.errors import InputError, QuestionsError, UsageError, blaming, validated
 from vprobe.inputs.base import Inputs
 from vprobe.notes import warn
-from vprobe.pipeline.evidence import answers_for
+from vprobe.pipeline.evidence import asked_labels_for
 from vprobe.pipeline.opening import ModelRef, open_models
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.rank import paths_or_models
+from vprobe.pipeline.shifted import probabilities_of
 from vprobe.pipeline.signs import signs_on_sample
-from vprobe.pipeline.voting import probabilities_of
 from vprobe.plans.resolving import OnError
 from vprobe.plans.stating import Flags
 from vprobe.records.question import CODE, LABEL, ROW, SOURCE, Question
@@ -52,32 +53,34 @@ def ask(
     count, earlier = validated("count", count, int, gt=0), questions_in(validation, unlabelled)
     if earlier is None and (validation is not None or unlabelled is None):
         raise UsageError("give the inputs to ask about with --unlabelled, and as --validation only a file of `ask`.")
-    unlabelled, asked = (earlier.unlabelled, list(earlier.by_line.values())) if earlier else (unlabelled, [])
+    unlabelled = earlier.unlabelled if earlier else unlabelled
     options = RunOptions(validation=earlier, groups=groups, seed=seed, device=device, batch_size=batch_size)
-    accuracies = {}
-    for ref in open_models(paths_or_models(models), train, flags, tokenizer, options, on_error):
+    opened = open_models(paths_or_models(models), train, flags, tokenizer, options, on_error)
+    refs, accuracies = [], []
+    for ref in sorted(opened, key=lambda ref: ref.name):
         with blaming(ref.name, on_error):
-            accuracies[ref.name] = ref, _accuracy_so_far(ref, options)
-    if not accuracies:
+            accuracies.append(_accuracy_so_far(ref, options))
+            refs.append(ref)
+    if not refs:
         raise InputError("no model could be run.")
-    refs, so_far = zip(*(accuracies[name] for name in sorted(accuracies)), strict=True)
     loaded = refs[0].load_for_answering()
     inputs = options.unlabelled_for(loaded, unlabelled)
-    rows = Examples.of(inputs, [0] * len(inputs)).random_order(seed).numpy()
-    rows = rows[~np.isin(rows, [question.row for question in asked])][: CANDIDATES_A_QUESTION * count]
-    if not len(rows):
-        raise InputError("every unlabelled input has been asked about. Give the filled file to `rank` or `assess`.")
-    probabilities = probabilities_of(refs, unlabelled, options, lambda each: each.take(torch.tensor(rows)))
-    strata = strata_of(probabilities.numpy(), min(count, len(rows)), np.array(so_far) if earlier else None)
+
+    asked = set(earlier.by_line.values() if earlier else ())
     round_ = max((question.round + 1 for question in asked), default=0)
-    random = np.random.default_rng(derive_seed("questions", seed, round_))
-    table = _table(
-        drawn([rows[stratum] for stratum in strata], random, round_, len(inputs)), inputs, loaded.data, unlabelled
-    )
-    table = pd.concat([earlier.table, table]).fillna("") if earlier else table
-    return Questions(
-        table.set_axis(range(1, len(table) + 1)), unlabelled, classes=classes_of(loaded.data), inputs=inputs
-    )
+    seed = derive_seed("questions", seed, round_)
+    left = random_rows(inputs, seed).numpy()
+    left = left[~np.isin(left, [question.row for question in asked])]
+    if not len(left):
+        raise InputError("every unlabelled input has been asked about. Give the filled file to `rank` or `assess`.")
+    candidates = left[: CANDIDATES_A_QUESTION * count]
+    probabilities = probabilities_of(refs, unlabelled, torch.tensor(candidates), options)
+    strata = strata_of(probabilities.numpy(), min(count, len(left)), np.array(accuracies) if earlier else None)
+    new = drawn([candidates[each] for each in strata], np.random.default_rng(seed), round_, len(left), len(inputs))
+
+    table = pd.concat([earlier and earlier.table, _table(new, inputs, loaded.data, unlabelled)]).fillna("")
+    table.index = pd.RangeIndex(1, len(table) + 1)
+    return Questions(table, unlabelled, classes=classes_of(loaded.data), inputs=inputs)
 
 
 def _accuracy_so_far(ref: ModelRef, options: RunOptions) -> float:
@@ -86,17 +89,18 @@ def _accuracy_so_far(ref: ModelRef, options: RunOptions) -> float:
     assert loaded.model is not None
     for note in signs_on_sample(loaded):
         warn(note.code, f"{ref.name}: {note}")
-    if options.validation is None:
+    if options.questions is None:
         return 0.0
-    answers = answers_for(loaded, options)
-    if CHANGED in answers.notes:
+    labels = asked_labels_for(loaded, options)
+    if CHANGED in labels.notes:
         raise QuestionsError("the unlabelled data has changed since `ask`. Restore it, or start a new file.")
-    return answers.evidence_on(loaded.model).accuracy
+    return labels.evidence_on(loaded.model).accuracy
 
 
 def _table(questions: list[Question], inputs: Inputs, training: Data, unlabelled: Any) -> pd.DataFrame:
     """The file's rows. A column of the user's is renamed if it has the name of one of ours."""
-    keys, data_key = keys_of(inputs, training)
+    keys = keys_of(inputs, training)
+    data_key = data_key_of(keys)
     codes = [question._replace(key=keys[question.row], data_key=data_key).code for question in questions]
     rows = [question.row for question in questions]
     cells = shown_cells(inputs.take(torch.tensor(rows)), training)

@@ -77,10 +77,9 @@ def assess(
     Returns:
         The estimates.
     """
-    questions = questions_in(validation, unlabelled)
     options = RunOptions(
         stand_ins=stand_ins,
-        validation=questions or validation,
+        validation=questions_in(validation, unlabelled) or validation,
         groups=groups,
         evidence=evidence,
         time_limit=time_limit,
@@ -91,7 +90,7 @@ def assess(
     )
     [ref] = with_refits([open_one(model, train, flags, tokenizer, options)], refit)
     with blaming(ref.name):
-        return _assessed(ref, None if questions else unlabelled, options)
+        return _assessed(ref, None if options.questions else unlabelled, options)
 
 
 def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment:
@@ -105,9 +104,8 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
     calibrating = real or evidence.first(ESTIMATING)
     fault = why_measured_wrongly(notes, evidence.source == CROSS_VALIDATION)
     accuracy, reason = (None, fault) if fault else _accuracy(calibrating, loaded, options)
-    on_unlabelled = (
-        OnUnlabelled(accuracy.value, evidence.weighed.asked.inputs) if accuracy and evidence.weighed else None
-    )
+    asked = evidence.weighed.asked if evidence.weighed else None
+    on_unlabelled = OnUnlabelled(accuracy.value, asked.inputs) if accuracy and asked else None
     if inputs is not None and not fault and not (reason and (evidence.check.obstacle or evidence.check.pilots)):
         pool = options.grouping_for(loaded).pool
         on_unlabelled, more_notes = Unlabelled(model, inputs, calibrating, pool, options.seed).result()
@@ -123,7 +121,7 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
         examples=len(evidence),
         accuracy=accuracy,
         reason=reason,
-        baseline=float(evidence.tally.by_class()["share"].max()),
+        baseline=float(evidence.tally.by_class()["share"].max()) * (1 - evidence.unknown_share),
         stand_in_accuracy=evidence.accuracy,
         temperature=temperature,
         offsets=None if offsets is None else dict(zip(names, offsets.tolist(), strict=True)),
@@ -134,7 +132,7 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
         unlabelled_accuracy=on_unlabelled,
         check=evidence.check,
         notes=notes,
-        asked=evidence.weighed.asked if evidence.weighed else None,
+        asked=asked,
     )
 
 

@@ -95,13 +95,14 @@ def on_real_examples(about: ModelRow, evidence: Evidence) -> Contestant:
     scores = _scores(evidence.tally, key, overlap_of(evidence))
     error = max(shortfall_of(evidence), luck_of(evidence), LUCKY_EXAMPLES / count)
     if weighed := evidence.weighed:
-        error = weighed.skipped + LUCKY_EXAMPLES / max(1, weighed.asked.worth)
-        scores["accuracy"] = Score.of(weighed.accuracy.value, count * weighed.contrasts, key)
+        error = weighed.asked.skipped + LUCKY_EXAMPLES / max(1, weighed.asked.worth)
+        # Scaled so, the differences have the standard error of the estimate.
+        scores["accuracy"] = Score.of(weighed.accuracy.value, count * weighed.differences, key)
     return Contestant(
         about,
         key,
         [count],
-        _shares(evidence.labels),
+        [share * (1 - evidence.unknown_share) for share in _shares(evidence.labels)],
         dict.fromkeys(METRICS, evidence.check),
         evidence.source,
         error=error,

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vprobe.asking.answers import Answers
-from vprobe.asking.questions import Questions
+from vprobe.asking.labels import AskedLabels
 from vprobe.assessment.cross_validation import CrossValidation
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.shift import about_copies
@@ -31,10 +30,10 @@ def real_evidence(ref: ModelRef, loaded: Loaded, options: RunOptions) -> tuple[E
     """The model's answers on real examples, or None where stand-ins must serve; and all notes about the model."""
     assert loaded.model is not None
     notes = [*signs_on_sample(loaded), *loaded.record.notes]
-    if options.source == VALIDATION and isinstance(options.validation, Questions):
-        answers, inputs = answers_for(loaded, options), options.unlabelled_for(loaded, options.validation.unlabelled)
-        notes += [*answers.notes, *about_copies(inputs, options.grouping_for(loaded).pool)]
-        return answers.evidence_on(loaded.model), notes
+    if options.questions:
+        asked, inputs = asked_labels_for(loaded, options), options.unlabelled_for(loaded, options.questions.unlabelled)
+        notes += [*asked.notes, *about_copies(inputs, options.grouping_for(loaded).pool)]
+        return asked.evidence_on(loaded.model), notes
     if options.source == VALIDATION:
         validated = _validation_for(loaded, options).evidence_on(loaded.model)
         return validated, [*notes, *options.grouping_for(loaded).notes, *validated.notes]
@@ -62,11 +61,11 @@ def _by_folds(ref: ModelRef, loaded: Loaded, options: RunOptions) -> Evidence | 
     return options.shelf.get("folds", ref.load, partial(_cross_validated, ref, loaded, options), most=None)
 
 
-def answers_for(loaded: Loaded, options: RunOptions) -> Answers:
+def asked_labels_for(loaded: Loaded, options: RunOptions) -> AskedLabels:
     """The answered questions that are the validation set, with a model's class numbers."""
     inputs = options.unlabelled_for(loaded, options.validation.unlabelled)
-    read = partial(Answers, options.validation, inputs, loaded.data)
-    return options.shelf.get("answers", (loaded.data_key, loaded.data.class_names), read)
+    read = partial(AskedLabels, options.validation, inputs, loaded.data)
+    return options.shelf.get("asked labels", (loaded.data_key, loaded.data.class_names), read)
 
 
 def _validation_for(loaded: Loaded, options: RunOptions) -> Validation:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from vprobe.asking.questions import Questions
 from vprobe.data.examples import QUICK_EXAMPLES, Examples
 from vprobe.data.named import NAMED
 from vprobe.data.reader import DataReader
@@ -73,6 +74,11 @@ class RunOptions:
         if self.validation is not None or self._holds_out:
             return VALIDATION
         return None if self.stand_ins is None else STAND_INS
+
+    @property
+    def questions(self) -> Questions | None:
+        """The answered questions of `ask`, where those are the evidence. They name their own unlabelled inputs."""
+        return self.validation if self.source == VALIDATION and isinstance(self.validation, Questions) else None
 
     @property
     def _holds_out(self) -> bool:

@@ -37,7 +37,8 @@ def rank_by_racing(
     standings.add_training_answers()
     if not standings.table:
         raise InputError("no model could be ranked.")
-    if options.validation is not None and options.evidence is None and unlabelled is None:
+    # Evidence from the training set must not break a tie on unlabelled data, which may differ from it.
+    if options.validation is not None and options.evidence is None and unlabelled is None and not options.questions:
         _break_the_leaders_tie(standings, options)
     return ranking_of(standings.table, metrics_shown(metric, next(iter(standings.table.values())).shares), notes)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from vprobe.errors import InputError, UsageError, listed
 from vprobe.notes import warn
-from vprobe.records.assessment import STAND_INS, TIME_LIMIT, VALIDATION, Source
+from vprobe.records.assessment import STAND_INS, TIME_LIMIT, Source
 from vprobe.records.estimate import check_metric
 from vprobe.report.ordering import rank_records
 from vprobe.report.ranking import Ranking
@@ -91,13 +91,9 @@ def rank(
         from vprobe.asking.questions import questions_in
         from vprobe.pipeline import opening, options, racing
 
-        if questions := questions_in(validation, unlabelled):
-            validation, unlabelled = questions, None
-            evidence = evidence or VALIDATION  # Evidence from the training set must not break a tie on other data.
-        _check_raceable(by, metric, unlabelled)
         running = options.RunOptions(
             stand_ins=stand_ins,
-            validation=validation,
+            validation=questions_in(validation, unlabelled) or validation,
             groups=groups,
             evidence=evidence,
             time_limit=time_limit,
@@ -106,6 +102,8 @@ def rank(
             device=device,
             batch_size=batch_size,
         )
+        unlabelled = None if running.questions else unlabelled
+        _check_raceable(by, metric, unlabelled)
         models, on_failure = paths_or_models(source), report if on_error else None
         refs = opening.with_refits(opening.open_models(models, train, flags, tokenizer, running, on_failure), refit)
         ranking = racing.rank_by_racing(refs, metric, unlabelled, running, on_failure)

@@ -1,10 +1,11 @@
-"""Ranked models' estimated accuracies on unlabelled inputs."""
+"""Several models on unlabelled inputs: their probabilities, and their estimated accuracies."""
 
 import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from vprobe.assessment.gathering import ESTIMATING, evidence_on
 from vprobe.assessment.shift import Shift, Unlabelled
@@ -34,6 +35,21 @@ class ShiftedScore:
 
 
 _SCORES: AnswerCache[ShiftedScore] = AnswerCache("unlabelled", ShiftedScore)
+
+
+def probabilities_of(refs: list[ModelRef], given: Any, rows: Tensor, options: RunOptions) -> Tensor:
+    """A tensor of (models, inputs, classes), for these rows of the unlabelled inputs."""
+    answers = []
+    for ref in track(refs, "unlabelled data", len(refs)):
+        with blaming(ref.name):
+            loaded = ref.load_for_answering()
+            assert loaded.model is not None
+            inputs = options.unlabelled_for(loaded, given).take(rows)
+            names = loaded.data.names_of_outputs(loaded.model.classes)
+            answers.append(dict(zip(names, loaded.model.logits(inputs).softmax(1).T, strict=True)))
+    # Models may number their classes differently.
+    absent, classes = torch.zeros(len(inputs)), sorted(set().union(*answers))
+    return torch.stack([torch.stack([own.get(name, absent) for name in classes], 1) for own in answers])
 
 
 def score_unlabelled(

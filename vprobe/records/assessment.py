@@ -60,14 +60,16 @@ class Asked:
         labels: The number of questions that were answered.
         inputs: The number of unlabelled inputs.
         worth: About how many random labels would give as near an estimate.
+        skipped: The share of the inputs whose question was passed over, though a later one was answered.
     """
 
     labels: int
     inputs: int
-    worth: int
+    worth: float
+    skipped: float
 
     def __repr__(self) -> str:
-        return f"{self.labels:,} asked labels, which are worth about {self.worth:,} random ones"
+        return f"{self.labels:,} asked labels, which are worth about {self.worth:,.0f} random ones"
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,19 +14,24 @@ class Question(NamedTuple):
 
     Attributes:
         row: Its place among the unlabelled inputs, from 0.
-        round: The call of `ask` that drew it, from 0. That call drew `count` questions, and this one has its `turn`.
-        start: Where its stratum begins, when the round's `candidates` stand in a line. The stratum has `size` inputs.
+        round: The call of `ask` that drew it, from 0.
+        turn: Its place in that round's order of asking, from 0.
+        start: Where its stratum begins, when the round's strata stand in a line.
+        size: The number of inputs in its stratum.
+        candidates: The number of inputs in all of the round's strata.
+        left: The number of inputs that earlier rounds had not asked about. The candidates are a sample of those.
         inputs: The number of all unlabelled inputs.
-        key: A hash of the input, and `data_key` is one of all inputs.
+        key: A hash of the input.
+        data_key: A hash of all inputs.
     """
 
     row: int
     round: int
-    count: int  # type: ignore[assignment]
     turn: int
     start: int
     size: int
     candidates: int
+    left: int
     inputs: int
     key: int = 0
     data_key: int = 0

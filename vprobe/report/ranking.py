@@ -71,7 +71,7 @@ class Ranked:
         unit: Whether `progress` counts epochs or steps.
         asked: Where the validation set is the questions of `ask`, what they are worth. The `accuracy` is then that
             on all of the unlabelled inputs.
-        more_labels: For the first, about how many more asked labels would decide its ties, to within two points.
+        more_labels: For the first, about how many more asked labels would decide its ties.
     """
 
     rank: int
@@ -256,7 +256,7 @@ class Ranking(list[Ranked]):
         if tied := [self[rank - 1].name for rank in self[0].tied_with]:
             helped = f", so {self.tie_broken_by} helped to choose" if self.tie_broken_by else ""
             more = self[0].more_labels
-            remedy = f" About {more:,} more labels would decide, or show a lead of under two points." if more else ""
+            remedy = f" About {more:,} more labels would decide, unless the lead is under two points." if more else ""
             return f"It cannot be told from {listed(tied, 3)}{helped}.{remedy}"
         rest = "those that can be judged" if self[-1].is_measured_wrongly else "the rest"
         return f"It is clearly ahead of {rest}." if len(self) > 1 else ""
@@ -267,7 +267,9 @@ class Ranking(list[Ranked]):
         lines = [] if self[0].baseline is None else [f"Always guessing the largest class gets {self[0].baseline:.0%}."]
         if self.check is None:
             lines.append("Ties count sampling error only. The error as a predictor is larger: see docs/trust.md.")
-        if VALIDATION in sources or VOTE in sources:
+        if self[0].asked:
+            lines.append("Each asked label is weighted by the number of unlabelled inputs that it stands for.")
+        elif VALIDATION in sources or VOTE in sources:
             lines.append(str(self.check))
         if CROSS_VALIDATION in sources:
             lines.append("Cross-validation fits a model again on parts of the training set, and tests it on the rest.")

@@ -20,8 +20,8 @@ TIER_WIDTH = 0.05
 LEVEL = 0.04
 # Among more models than the first number, the ties of all pairs would fill the output, so only the leaders' are judged.
 MOST_ALL_TIED, LEADERS = 1000, 100
-# A lead of less is not worth more labels.
-CLOSE = 0.02
+# The number of labels that would decide a tie is for a lead of at least this, or of half of today's margin.
+SMALL_LEAD = 0.02
 
 
 @dataclass(frozen=True)
@@ -150,27 +150,31 @@ def told_apart(scores: Sequence[Score], judged: int, level: float = LEVEL) -> ND
     holds for all pairs at once (Bonferroni), since the best of many equal models leads the rest by chance.
     """
     values = np.array([score.value for score in scores])
-    return np.abs(values[:judged, None] - values) > _least_leads(scores, judged, level)
+    least_leads = np.hypot(_lucky_leads(scores, judged, level), _known_errors(scores, judged))
+    return np.abs(values[:judged, None] - values) > least_leads
 
 
 def labels_to_decide(rows: Sequence[ScoreRow], tied: list[int]) -> int | None:
-    """About how many more asked labels would tell the first row from each tied one, or show that they are close."""
+    """About how many more asked labels would tell the first row from each tied one, unless its lead is very small."""
     if not tied or (asked := rows[0].asked) is None:
         return None
-    leads = np.array([max(CLOSE, rows[0].score.value - rows[place].score.value) for place in tied])
-    excess = max(1, (_least_leads([row.score for row in rows], 1, LEVEL)[0, tied] / leads).max())
-    # The variance falls as 1 / labels - 1 / inputs.
-    needed = 1 / ((1 / asked.labels - 1 / asked.inputs) / excess**2 + 1 / asked.inputs)
+    scores = [row.score for row in rows]
+    # The square of the first error falls as the variance does, and the second itself. Skipped questions stay.
+    sampling, known = _lucky_leads(scores, 1, LEVEL)[0, tied], _known_errors(scores, 1)[0, tied] - asked.skipped
+    smallest = np.minimum(SMALL_LEAD, np.hypot(sampling, known) / 2)
+    leads = np.maximum(smallest, [scores[0].value - scores[place].value for place in tied])
+    variance_share = (2 * leads**2 / (sampling**2 + np.hypot(sampling**2, 2 * known * leads))).min()
+    needed = 1 / (min(1, variance_share) * (1 / asked.labels - 1 / asked.inputs) + 1 / asked.inputs)
     return min(10 * math.ceil(round(needed - asked.labels) / 10), asked.inputs - asked.labels)
 
 
-def _least_leads(scores: Sequence[Score], judged: int, level: float) -> Floats:
+def _lucky_leads(scores: Sequence[Score], judged: int, level: float) -> Floats:
+    """The largest lead that sampling error explains, of each of the first scores over each score."""
     variances, inverse_freedom = _variances(scores, judged)
     # The quantile is smooth in the inverse of the degrees of freedom, so a small table serves every pair.
     grid = np.linspace(1e-9, 1, 200)
     pairs = max(1, math.comb(len(scores), 2))
-    quantiles = np.interp(inverse_freedom, grid, stdtrit(1 / grid, 1 - level / 2 / pairs))
-    return np.hypot(quantiles * np.sqrt(variances), _known_errors(scores, judged))
+    return np.interp(inverse_freedom, grid, stdtrit(1 / grid, 1 - level / 2 / pairs)) * np.sqrt(variances)
 
 
 def _known_errors(scores: Sequence[Score], judged: int) -> Floats:

@@ -1,13 +1,14 @@
 """Answered questions as evidence: their inputs are found again in the unlabelled data, and their labels weighed."""
 
-import numpy as np
+from dataclasses import replace
+
 import torch
 
 from vprobe.asking.questions import Questions
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.weighing import Weighing
 from vprobe.data.examples import Data
-from vprobe.data.unlabelled import whole_rows
+from vprobe.data.unlabelled import keys_of
 from vprobe.errors import QuestionsError
 from vprobe.files import digest
 from vprobe.inputs.base import Inputs
@@ -22,10 +23,9 @@ REPEATS = 20
 CHANGED = Note("unlabelled_changed", "the unlabelled data has changed since `ask`, so the results are for it as it was")
 
 
-def keys_of(inputs: Inputs, training: Data) -> tuple[list[int], int]:
-    """A hash of each input and one of all, which do not depend on the columns that the models take."""
-    exact, unordered = whole_rows(inputs, training).keys
-    return (exact % np.uint64(2**48)).tolist(), int(digest([exact.tolist(), unordered.tolist()], 8), 16)
+def data_key_of(keys: list[int]) -> int:
+    """A hash of all inputs, in their order."""
+    return int(digest(keys, 8), 16)
 
 
 def classes_of(training: Data) -> list[str]:
@@ -33,15 +33,12 @@ def classes_of(training: Data) -> list[str]:
     return training.names_of_outputs(int(training.train.labels.max()) + 1)
 
 
-class Answers:
+class AskedLabels:
     """The questions that have a label, with their inputs. `notes` are the warnings about them."""
 
     def __init__(self, questions: Questions, inputs: Inputs, training: Data) -> None:
         numbers = {name: at for names in (training.class_names, classes_of(training)) for at, name in enumerate(names)}
-        labels = questions.labels_among(numbers)
-        self._weighing = Weighing(list(labels), list(set(questions.by_line.values()) - set(labels)))
-        self._labels = torch.tensor([labels[question] for question in self._weighing.questions])
-        keys, data_key = keys_of(inputs, training)
+        labels, keys = questions.labels_among(numbers), keys_of(inputs, training)
         rows = {key: row for row, key in enumerate(keys)}
         for line, question in questions.by_line.items():
             if question in labels and question.key not in rows:
@@ -49,15 +46,16 @@ class Answers:
                     f"{questions.origin}, row {line}: the unlabelled data has changed since `ask`, and no longer has "
                     "this input. Give that data as it was with --unlabelled, or empty the label."
                 )
+        self._weighing = Weighing(list(labels), list(set(questions.by_line.values()) - set(labels)))
         self._inputs = inputs.take(torch.tensor([rows[question.key] for question in self._weighing.questions]))
-        self.notes = [CHANGED] if any(question.data_key != data_key for question in labels) else []
+        self._labels = torch.tensor([labels[question] for question in self._weighing.questions])
+        self._unknown = float(self._weighing.weights @ (self._labels < 0).numpy())
+        self.notes = [] if {question.data_key for question in labels} == {data_key_of(keys)} else [CHANGED]
         if self._weighing.skipped:
             text = f"skipped questions stand for {self._weighing.skipped:.1%} of the inputs, which widens the interval"
             self.notes.append(Note("skipped_questions", f"{text}. Label them, or write {NO_CLASS} where none fits"))
-        if (self._labels < 0).all():
-            raise QuestionsError(f"{questions.origin}: every label is {NO_CLASS}. Ask about data that has the classes.")
-        if share := self._weighing.weights @ (self._labels < 0).numpy():
-            text = f"about {share:.1%} of the inputs are of no known class. The accuracy counts them as wrong"
+        if self._unknown:
+            text = f"about {self._unknown:.1%} of the inputs are of no known class. The accuracy counts them as wrong"
             self.notes.append(Note("unknown_classes", text))
 
     def evidence_on(self, model: Model) -> Evidence:
@@ -66,4 +64,5 @@ class Answers:
         places = torch.repeat_interleave(repeats * (self._labels >= 0))
         logits, check = model.logits(self._inputs), Check(True, examples=len(self._labels))
         weighed = self._weighing.weighed((logits.argmax(1) == self._labels).double().numpy())
-        return Evidence(VALIDATION, logits[places], self._labels[places], places, check, weighed=weighed)
+        evidence = Evidence(VALIDATION, logits[places], self._labels[places], places, check)
+        return replace(evidence, weighed=weighed, unknown_share=self._unknown)
