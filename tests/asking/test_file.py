@@ -140,6 +140,13 @@ def test_an_input_of_no_class_counts_as_wrong(table, judged):
     assert f"{sizes[:10].sum() / 500:.1%} of the inputs are of no known class" in entry["notes"][0]["text"]
 
 
+def test_labels_that_no_model_can_match_get_a_note(table, judged):
+    others = dict(zip(NAMES, np.roll(NAMES, 1), strict=True))
+    assert [codes_of(entry) for entry in judged(table.assign(label=table.label.map(others)))] == [
+        ["doubtful_labels"]
+    ] * 2
+
+
 def test_what_is_wrong_with_a_file_is_said_once_with_its_row(ask, table, judged):
     ask("--unlabelled", "new.csv", "--count", 60, "--seed", 1, "--out", "other.csv")
     other_label = next(name for name in NAMES if name != table.label[0])
@@ -151,6 +158,8 @@ def test_what_is_wrong_with_a_file_is_said_once_with_its_row(ask, table, judged)
         (table.assign(vprobe_code=table.vprobe_code.str[:30]), "row 2: its vprobe_code is not the one"),
         (table.drop(columns=["vprobe_code", "vprobe_source"]), "lacks a column that `ask` wrote"),
         (pd.concat([table, table[:1].assign(label=other_label)]), "row 62: an earlier row has another label"),
+        (table.assign(label=table.label[::-1].to_numpy(), b=table.b[::-1].to_numpy()), "'b' was sorted without"),
+        (NEW.iloc[table.asked_row.astype(int)].sort_index(), "those that `ask` wrote to q.csv"),
         (pd.concat([table, filled("other.csv")]), "separate draws"),
     ]:
         said = judged(file, status=1)
@@ -186,7 +195,9 @@ def test_a_second_round_keeps_the_first_and_asks_only_for_new_inputs(ask, table,
     both = read("q.csv")
     assert both.equals(read("both.csv")) and both.asked_row.nunique() == 100
     assert both[:60].replace("'=cat", "=cat").equals(first) and (both.label[60:] == "").all()
-    assert judged("q.csv")[0]["accuracy"] == judged(table)[0]["accuracy"]
+    [unfilled, _] = judged("q.csv")
+    assert (unfilled["accuracy"], codes_of(unfilled)) == (judged(table)[0]["accuracy"], ["empty_round"])
+    assert "Fill it in first" in ask("--out", "q.csv", status=1).stderr
     [entry] = judged(filled("q.csv"), models="late.joblib")
     assert (
         entry["asked"]["labels"] == 100
@@ -222,6 +233,7 @@ def test_a_tie_and_a_withheld_answer_end_with_a_command_that_runs(cli, table):
     assert f"About {len(read('q-more.csv')) - 60} more labels" in verdict
     for command in (["rank", "models"], ["assess", "late.joblib"]):
         assert "vprobe ask" not in cli(*command, *flags).stdout
+        assert "--unlabelled new.csv" in cli(*command, *flags, "--unlabelled", "new.csv").stdout.splitlines()[-1]
         last = cli(*command, *flags, "--train-size", 50, "--evidence", "stand-ins").stdout.splitlines()[-1]
         assert "--drop id,prediction --train-size 50" in last
         cli(*shlex.split(last.partition("vprobe ")[2].replace("NEW_INPUTS", "new.csv")))

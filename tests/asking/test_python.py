@@ -67,8 +67,22 @@ def test_rounds_go_on_until_every_input_has_its_label():
     assert vprobe.assess(BEST, TRAIN, validation=answered).accuracy.value == pytest.approx(truth)
     with pytest.raises(vprobe.InputError, match="every unlabelled input has been asked"):
         vprobe.ask(MODELS, train=TRAIN, validation=answered)
-    with pytest.raises(vprobe.InputError, match="19 labels for 20 questions"):
+    with pytest.raises(vprobe.InputError, match="a list of 20 labels"):
         second.answered(Y[:19])
+
+
+def test_labels_in_any_form_and_none_that_may_be_out_of_order():
+    train, new = pd.DataFrame(TRAIN[0].numpy()), pd.DataFrame(X[:200].numpy(), index=range(900, 500, -2))
+    training, truth = (train, TRAIN[1].numpy() > 1), pd.Series(Y[:200].numpy() > 1, new.index)
+    model = LogisticRegression().fit(*training)
+    questions = vprobe.ask(model, new, 10, training)
+    labels = truth.iloc[questions.rows]
+    forms = labels, labels.to_frame(), labels.astype("Int64"), labels.to_numpy(float)[:, None], list(labels.astype(str))
+    assert len({vprobe.assess(model, training, validation=questions.answered(each)).accuracy for each in forms}) == 1
+    assert "9 have a label" in repr(questions.answered(labels.astype("Int64").shift()))
+    for wrong in (labels.sort_index(), dict(enumerate(labels))):
+        with pytest.raises(vprobe.InputError, match="rows"):
+            questions.answered(wrong)
 
 
 def test_as_many_more_labels_as_it_says_mostly_decide_a_tie():
@@ -110,3 +124,6 @@ def test_sentences_are_saved_whole_and_come_back_as_a_dataframe(tmp_path):
     from_table = vprobe.assess(model, training, texts, validation=table.assign(label=labels))
     assert from_table.accuracy == vprobe.assess(model, training, validation=questions.answered(labels)).accuracy
     assert from_table.asked.labels == 24
+    new.to_csv(tmp_path / "new.csv", index=False)
+    from_file = vprobe.assess(model, training, tmp_path / "new.csv", validation=questions.answered(labels))
+    assert from_file.accuracy == from_table.accuracy

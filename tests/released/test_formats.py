@@ -4,11 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 from tests.made import is_within, json_lines
-from vprobe import Record
+from vprobe import Record, assess
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 SAMPLE, ZOO = SAMPLES / "zoo-1", SAMPLES / "zoo-2"
@@ -18,6 +20,18 @@ RECORDS = sorted([*SAMPLES.glob("zoo-*/**/record.json"), *SAMPLES.glob("results-
 @pytest.mark.parametrize("path", RECORDS, ids=lambda path: str(path.relative_to(SAMPLES)))
 def test_a_record_opens_whole(path):
     assert is_within(json.loads(path.read_text()), json.loads(Record.load(path).to_json()))
+
+
+def test_a_file_of_questions_gives_its_estimate_again():
+    def model(table):
+        return np.stack([0 * table["size"], table["size"]], 1)
+
+    train = pd.DataFrame({"size": np.arange(-10, 10) / 3 + 0.1, "colour": ["red", "blue"] * 10})
+    new, filled = (SAMPLES / "questions-1" / name for name in ("new.csv", "questions.csv"))
+    result = assess(model, (train, (train["size"] > 0).astype(int)), new, validation=filled)
+    # The model errs on a stratum of 3 in the first round, and on one of 4 in the second. Those have 7 and 8 shares.
+    assert result.accuracy.value == pytest.approx(1 - (7 * 3 + 8 * (1 + 4)) / 15 / 24)
+    assert result.asked.labels == 10 and "unlabelled_changed" not in [note.code for note in result.notes]
 
 
 def test_a_checkpoint_gives_its_record_again(cli):

@@ -8,12 +8,13 @@ from vprobe.asking.questions import Questions
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.weighing import Weighing
 from vprobe.data.examples import Data
-from vprobe.data.unlabelled import keys_of
+from vprobe.data.unlabelled import keys_of, shown_cells
 from vprobe.errors import QuestionsError
 from vprobe.files import digest
 from vprobe.inputs.base import Inputs
 from vprobe.models.model import Model
 from vprobe.notes import Note
+from vprobe.plans.fit import is_near_chance
 from vprobe.records.assessment import VALIDATION
 from vprobe.records.check import Check
 from vprobe.records.question import NO_CLASS
@@ -21,6 +22,8 @@ from vprobe.records.question import NO_CLASS
 # For recalls and the temperature, each answer is repeated by its weight, so many times on average.
 REPEATS = 20
 CHANGED = Note("unlabelled_changed", "the unlabelled data has changed since `ask`, so the results are for it as it was")
+GUESSING = Note("doubtful_labels", "the model seems to guess. Check that each label is in its row, and names its class")
+EMPTY_ROUND = Note("empty_round", "the last round of questions has no label yet")
 
 
 def data_key_of(keys: list[int]) -> int:
@@ -51,6 +54,10 @@ class AskedLabels:
         self._labels = torch.tensor([labels[question] for question in self._weighing.questions])
         self._unknown = float(self._weighing.weights @ (self._labels < 0).numpy())
         self.notes = [] if {question.data_key for question in labels} == {data_key_of(keys)} else [CHANGED]
+        if not self.notes:
+            questions.check_cells(shown_cells(inputs.take(questions.all_rows), training))
+        if max(question.round for question in questions.by_line.values()) > self._weighing.questions[-1].round:
+            self.notes.append(EMPTY_ROUND)
         if self._weighing.skipped:
             text = f"skipped questions stand for {self._weighing.skipped:.1%} of the inputs, which widens the interval"
             self.notes.append(Note("skipped_questions", f"{text}. Label them, or write {NO_CLASS} where none fits"))
@@ -65,4 +72,5 @@ class AskedLabels:
         logits, check = model.logits(self._inputs), Check(True, examples=len(self._labels))
         weighed = self._weighing.weighed((logits.argmax(1) == self._labels).double().numpy())
         evidence = Evidence(VALIDATION, logits[places], self._labels[places], places, check)
-        return replace(evidence, weighed=weighed, unknown_share=self._unknown)
+        notes = (GUESSING,) if is_near_chance(evidence.tally.metrics()["balanced_accuracy"], model.classes) else ()
+        return replace(evidence, weighed=weighed, unknown_share=self._unknown, notes=notes)

@@ -11,18 +11,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from vprobe.asking.page import page_of
+from vprobe.cache import Cache
 from vprobe.data.loading import is_table_file, known_name
 from vprobe.data.numbering import loosely
 from vprobe.errors import QuestionsError, UsageError, listed
 from vprobe.files import check_suffix, jsonable, read_text, write_atomically
-from vprobe.inputs.base import Inputs
+from vprobe.inputs.base import Inputs, loose_name
 from vprobe.inputs.frames import Frame
-from vprobe.records.question import CODE, LABEL, NO_CLASS, ROW, SOURCE, Question, decoded
+from vprobe.records.question import CODE, LABEL, NO_CLASS, OWN_COLUMNS, ROW, SOURCE, Question, decoded
 from vprobe.report.markup import csv_text, guarded
-from vprobe.tables.cells import words
 from vprobe.tables.files import read_tables
+
+# The name of each file that was saved, by the keys of its inputs.
+_SAVED: Cache[str] = Cache("questions", str)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,6 +52,11 @@ class Questions:
         """Which of the unlabelled inputs the latest round asks about, counting from 0."""
         return np.array([self.by_line[line].row for line in self._latest_lines()])
 
+    @property
+    def all_rows(self) -> torch.Tensor:
+        """The inputs that all rounds ask about, in the table's order."""
+        return torch.tensor([question.row for question in self.by_line.values()])
+
     def answered(self, labels: Any) -> "Questions":
         """Fill in the latest round.
 
@@ -59,9 +68,16 @@ class Questions:
             The questions with these labels.
         """
         lines, table = self._latest_lines(), self.table.copy()
-        if len(labels) != len(lines):
-            raise UsageError(f"{len(labels):,} labels for {len(lines):,} questions. Give one each, or None to skip it.")
-        table.loc[lines, LABEL] = ["" if label is None else str(label) for label in jsonable(labels)]
+        if isinstance(labels, pd.Series | pd.DataFrame):
+            index = self.unlabelled.index[self.rows] if hasattr(self.unlabelled, "iloc") else self.rows
+            is_counted = labels.index.equals(pd.RangeIndex(len(labels)))
+            if set(labels.index) == set(index) and list(labels.index) != list(index) and not is_counted:
+                raise UsageError("the labels are in another order than the rows. Give labels.iloc[questions.rows].")
+            labels = labels.astype(object).where(labels.notna(), None).to_numpy()
+        cells = np.array(jsonable(labels), object).ravel()
+        if len(cells) != len(lines):
+            raise UsageError(f"give a list of {len(lines):,} labels, one for each of the rows. None skips a question.")
+        table.loc[lines, LABEL] = ["" if cell is None else str(cell) for cell in cells]
         return replace(self, table=table)
 
     def save(self, path: str | Path) -> Path | None:
@@ -84,6 +100,8 @@ class Questions:
         if images:
             write_atomically(beside, page_of(self.table, self.by_line, images, self.classes, path.name))
         write_atomically(path, self._csv(), is_update=True)
+        if self.inputs and len(self.inputs) > len(self.by_line):
+            _SAVED.put(_key_of(self.inputs.take(self.all_rows)), path.name)
         return beside if images else None
 
     def _csv(self) -> str:
@@ -138,12 +156,32 @@ class Questions:
             raise QuestionsError(f"{self.origin}: every label is {NO_CLASS}. Ask about data that has the classes.")
         return labels
 
+    def check_cells(self, written: dict[str, list[str]]) -> None:
+        """Refuse a table whose inputs were sorted without their codes. `written` has them for each of `by_line`."""
+        for name in written.keys() & set(self.table) - {LABEL}:
+            cells = self.table.loc[list(self.by_line), name]
+            found, expected = ([_bare(os.path.basename(cell)) for cell in some] for some in (cells, written[name]))
+            if found != expected and sorted(found) == sorted(expected):
+                cause = f"column {name!r} was sorted without the column {CODE}"
+                raise QuestionsError(f"{self.origin}: {cause}. Undo that, and sort only whole rows.")
+
     def _latest_lines(self) -> list[int]:
         latest = max(question.round for question in self.by_line.values())
         return [line for line, question in self.by_line.items() if question.round == latest]
 
     def __repr__(self) -> str:
         return f"{len(self.by_line):,} questions, of which {(self.table[LABEL] != '').sum():,} have a label"
+
+
+def refuse_bare_questions(inputs: Inputs, origin: str) -> None:
+    """Refuse a validation file whose inputs are those of saved questions, since it has lost their weights."""
+    if name := _SAVED.get(_key_of(inputs)):
+        cause = f"its inputs are those that `ask` wrote to {name}, which are harder than most"
+        raise QuestionsError(f"{origin}: {cause}. Put the labels into that file, with all of its columns.")
+
+
+def _key_of(inputs: Inputs) -> list[object]:
+    return [len(inputs), int(inputs.keys.exact.sum())]
 
 
 def _filled_lines(text: str) -> int:
@@ -158,6 +196,7 @@ def _filled_cells(table: pd.DataFrame) -> set[tuple[str, str, str]]:
 def _bare(label: str) -> str:
     """A label without what a spreadsheet or a typist may change: its case, spaces, apostrophe and decimal mark."""
     text = unicodedata.normalize("NFKC", label).removeprefix("'")
+    text = {"false": "0", "true": "1"}.get(text.lower(), text)
     is_number = re.fullmatch(r"[-+]?\d+([.,]\d*)?", text)
     return repr(float(text.replace(",", "."))) if is_number else loosely(text)
 
@@ -169,14 +208,16 @@ def questions_in(validation: Any, unlabelled: Any) -> Questions | None:
     frames = [Frame.of("the questions", validation)] if isinstance(validation, pd.DataFrame) else []
     if isinstance(validation, str | os.PathLike) and is_table_file(path := Path(validation).expanduser()):
         frames = [Frame.of(table.origin, table.frame, reread=table.written) for table in read_tables(path)]
-    frame = next((each for each in frames if {ROW, CODE, SOURCE} & set(map(words, each.cells))), None)
+    frame = next((each for each in frames if {ROW, CODE, SOURCE} & set(map(loose_name, each.cells))), None)
     if frame is None:
         return None
-    own = {frame.called(name, "it lacks a column that `ask` wrote"): name for name in (ROW, LABEL, CODE, SOURCE)}
+    if lacking := set(OWN_COLUMNS) - set(map(loose_name, frame.cells)):
+        raise QuestionsError(f"{frame.origin}: it lacks a column that `ask` wrote, {min(lacking)}. Restore it.")
+    own = {frame.called(name, "two columns have one name"): name for name in OWN_COLUMNS}
     table = frame.all_written().rename(columns=own)
     source = next(filter(None, table[SOURCE].str.strip()), "")
     # A file that comes back from someone else must not name code to run.
     is_found = ".py:" not in source and (os.path.exists(source) or known_name(source))
     if unlabelled is None and not is_found:
-        raise QuestionsError(f"{frame.origin}: the data {source!r} is not found from here. Give it with --unlabelled.")
+        raise QuestionsError(f"{frame.origin}: the data that it is about is not found. Give that with --unlabelled.")
     return Questions(table, source if unlabelled is None else unlabelled, frame.origin)

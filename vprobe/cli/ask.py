@@ -40,18 +40,20 @@ def ask(paths: tuple[str, ...], out: Path, **given: Any) -> None:
         questions = ask(paths, train=train, flags=flags, on_error=errors.report, **given)
     page = questions.save(out)
     how = f"Label them on the page {page}, and save its file over {out}" if page else f"Fill in its column {LABEL!r}"
-    say(f"{out} has {len(questions.rows):,} new questions. {how}. Work from the top, and stop when you like.")
-    say(f"The classes are {listed(questions.classes, 100)}. Write {NO_CLASS} where none fits.")
+    place = ", below the earlier ones" if given["validation"] else ""
+    say(f"{out} has {len(questions.rows):,} new questions{place}. {how}.")
+    say("Take them in order, and stop when you like. Keep all of the columns.")
+    say(f"The classes are {listed(map(repr, questions.classes), 100)}. Write {NO_CLASS} where none fits.")
     say(f"Then run: {options.command_line('rank', *paths, '--validation', out)}")
     errors.exit(has_results=True)
 
 
 def suggest_asking(paths: Sequence[str], as_json: bool) -> None:
-    """End a command that has withheld an answer with the one that leads to it."""
+    """End a command whose answer is withheld, or rough for lack of labels, with the one that leads to a good one."""
     has_inputs = click.get_current_context().params["unlabelled"]
     more = [] if has_inputs else ["--unlabelled", "NEW_INPUTS"]
     command = options.command_line("ask", *paths, *more, "--count", 100, "--out", "questions.csv")
-    click.echo(f"For an answer, label the new inputs that this picks: {command}", err=as_json)
+    click.echo(f"For an answer to rely on, label the new inputs that this picks: {command}", err=as_json)
 
 
 def suggest_a_round(paths: Sequence[str], count: int, filled: str, as_json: bool) -> None:

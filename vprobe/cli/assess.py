@@ -45,5 +45,6 @@ def assess(checkpoint: str, outs: tuple[Path, ...], as_json: bool, **given: Any)
         say(str(result))
     for out in outs:
         result.save(out)
-    if result.accuracy is None and result.evidence != VALIDATION:
+    is_withheld = result.accuracy is None and result.evidence != VALIDATION
+    if is_withheld or (given["unlabelled"] and not result.asked):
         suggest_asking([checkpoint], as_json)

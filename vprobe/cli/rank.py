@@ -63,7 +63,7 @@ def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_j
         ranking.plot(plot)
     best = ranking[0]
     is_withheld = not best.recommended or (needs_torch and best.accuracy is None)
-    if is_withheld and best.evidence != VALIDATION:
+    if (is_withheld and best.evidence != VALIDATION) or (given["unlabelled"] and not best.asked):
         suggest_asking(paths if needs_torch else ["CHECKPOINTS", "--data", "DATA"], as_json)
     elif best.more_labels:
         suggest_a_round(paths, best.more_labels, given["validation"], as_json)

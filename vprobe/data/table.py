@@ -53,7 +53,9 @@ def read_table_inputs(root: Path, files: list[Path], roles: Roles | None) -> Inp
         frame = frame.part(~frame.written(str(roles.split)).str.strip().str.lower().isin(TRAIN_NAMES).to_numpy())
     check_size(len(frame or ()), root)
     assert frame is not None
-    return _inputs_in(frame, roles or _roles_of_inputs(frame), root)
+    # Training sentences that were given as a list name no column.
+    is_named = roles and not (roles.content == "text" and roles.inputs == ("0",))
+    return _inputs_in(frame, roles if roles and is_named else _roles_of_inputs(frame), root)
 
 
 def frame_inputs(table: Any, origin: str, roles: Roles | None) -> Inputs:

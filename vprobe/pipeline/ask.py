@@ -8,13 +8,13 @@ import pandas as pd
 import torch
 
 from vprobe.asking.drawing import CANDIDATES_A_QUESTION, drawn, strata_of
-from vprobe.asking.labels import CHANGED, classes_of, data_key_of
+from vprobe.asking.labels import CHANGED, EMPTY_ROUND, classes_of, data_key_of
 from vprobe.asking.questions import Questions, questions_in
 from vprobe.assessment.shift import random_rows
 from vprobe.data.examples import Data
 from vprobe.data.unlabelled import keys_of, shown_cells
 from vprobe.errors import InputError, QuestionsError, UsageError, blaming, validated
-from vprobe.inputs.base import Inputs
+from vprobe.inputs.base import Inputs, loose_name
 from vprobe.notes import warn
 from vprobe.pipeline.evidence import asked_labels_for
 from vprobe.pipeline.opening import ModelRef, open_models
@@ -24,7 +24,7 @@ from vprobe.pipeline.shifted import probabilities_of
 from vprobe.pipeline.signs import signs_on_sample
 from vprobe.plans.resolving import OnError
 from vprobe.plans.stating import Flags
-from vprobe.records.question import CODE, LABEL, ROW, SOURCE, Question
+from vprobe.records.question import CODE, LABEL, OWN_COLUMNS, ROW, SOURCE, Question
 from vprobe.runtime.hardware import plain_torch
 from vprobe.runtime.randomness import derive_seed
 
@@ -92,8 +92,9 @@ def _accuracy_so_far(ref: ModelRef, options: RunOptions) -> float:
     if options.questions is None:
         return 0.0
     labels = asked_labels_for(loaded, options)
-    if CHANGED in labels.notes:
-        raise QuestionsError("the unlabelled data has changed since `ask`. Restore it, or start a new file.")
+    for note, remedy in (CHANGED, "Restore the data, or start a new file"), (EMPTY_ROUND, "Fill it in first"):
+        if note in labels.notes:
+            raise QuestionsError(f"{options.questions.origin}: {note}. No round can be added. {remedy}.")
     return labels.evidence_on(loaded.model).accuracy
 
 
@@ -104,7 +105,7 @@ def _table(questions: list[Question], inputs: Inputs, training: Data, unlabelled
     codes = [question._replace(key=keys[question.row], data_key=data_key).code for question in questions]
     rows = [question.row for question in questions]
     cells = shown_cells(inputs.take(torch.tensor(rows)), training)
-    cells = {f"data_{name}" if name.lower() in (ROW, LABEL, CODE, SOURCE) else name: cells[name] for name in cells}
+    cells = {f"data_{name}" if loose_name(name) in OWN_COLUMNS else name: cells[name] for name in cells}
     source = os.path.expanduser(unlabelled) if isinstance(unlabelled, str | os.PathLike) else ""
     source = os.path.abspath(source) if os.path.exists(source) else source
     return pd.DataFrame({ROW: list(map(str, rows)), LABEL: "", **cells, CODE: codes, SOURCE: source})

@@ -1,5 +1,6 @@
 """Which source of evidence judges a model: a validation set, or else cross-validation, or else stand-ins."""
 
+import os
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from vprobe.asking.labels import AskedLabels
+from vprobe.asking.questions import refuse_bare_questions
 from vprobe.assessment.cross_validation import CrossValidation
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.shift import about_copies
@@ -33,7 +35,8 @@ def real_evidence(ref: ModelRef, loaded: Loaded, options: RunOptions) -> tuple[E
     if options.questions:
         asked, inputs = asked_labels_for(loaded, options), options.unlabelled_for(loaded, options.questions.unlabelled)
         notes += [*asked.notes, *about_copies(inputs, options.grouping_for(loaded).pool)]
-        return asked.evidence_on(loaded.model), notes
+        answered = asked.evidence_on(loaded.model)
+        return answered, [*notes, *answered.notes]
     if options.source == VALIDATION:
         validated = _validation_for(loaded, options).evidence_on(loaded.model)
         return validated, [*notes, *options.grouping_for(loaded).notes, *validated.notes]
@@ -81,6 +84,8 @@ def _validation_for(loaded: Loaded, options: RunOptions) -> Validation:
             split = found.test or found.train
         keeps_relatives = says_none(options.groups)
         examples = like_training(found, split, data)
+        if isinstance(options.validation, str | os.PathLike):
+            refuse_bare_questions(examples.inputs, found.name)
         return Validation(examples, data.train, options.grouping_for(loaded), keeps_relatives, options.seed)
 
     return options.shelf.get("validation", (loaded.data_key, data.class_names), read)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from vprobe.files import digest
 
 # The columns that `ask` adds to those of the inputs, and the label of an input that has none of the classes.
-ROW, LABEL, CODE, SOURCE = "asked_row", "label", "vprobe_code", "vprobe_source"
+OWN_COLUMNS = ROW, LABEL, CODE, SOURCE = "asked_row", "label", "vprobe_code", "vprobe_source"
 NO_CLASS = "no-class"
 
 

@@ -257,6 +257,7 @@ class Ranking(list[Ranked]):
             helped = f", so {self.tie_broken_by} helped to choose" if self.tie_broken_by else ""
             more = self[0].more_labels
             remedy = f" About {more:,} more labels would decide, unless the lead is under two points." if more else ""
+            remedy += " Label the skipped questions first." if self[0].asked and self[0].asked.skipped else ""
             return f"It cannot be told from {listed(tied, 3)}{helped}.{remedy}"
         rest = "those that can be judged" if self[-1].is_measured_wrongly else "the rest"
         return f"It is clearly ahead of {rest}." if len(self) > 1 else ""

@@ -156,7 +156,7 @@ def told_apart(scores: Sequence[Score], judged: int, level: float = LEVEL) -> ND
 
 def labels_to_decide(rows: Sequence[ScoreRow], tied: list[int]) -> int | None:
     """About how many more asked labels would tell the first row from each tied one, unless its lead is very small."""
-    if not tied or (asked := rows[0].asked) is None:
+    if not tied or (asked := rows[0].asked) is None or asked.skipped > SMALL_LEAD:
         return None
     scores = [row.score for row in rows]
     # The square of the first error falls as the variance does, and the second itself. Skipped questions stay.
