@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from vprobe.asking.matching import check_cells, labels_among
 from vprobe.asking.questions import Questions
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.weighing import Weighing
@@ -41,7 +42,7 @@ class AskedLabels:
 
     def __init__(self, questions: Questions, inputs: Inputs, training: Data) -> None:
         numbers = {name: at for names in (training.class_names, classes_of(training)) for at, name in enumerate(names)}
-        labels, keys = questions.labels_among(numbers), keys_of(inputs, training)
+        labels, keys = labels_among(questions, numbers), keys_of(inputs, training)
         rows = {key: row for row, key in enumerate(keys)}
         for line, question in questions.by_line.items():
             if question in labels and question.key not in rows:
@@ -55,7 +56,7 @@ class AskedLabels:
         self._unknown = float(self._weighing.weights @ (self._labels < 0).numpy())
         self.notes = [] if {question.data_key for question in labels} == {data_key_of(keys)} else [CHANGED]
         if not self.notes:
-            questions.check_cells(shown_cells(inputs.take(questions.all_rows), training))
+            check_cells(questions, shown_cells(inputs.take(questions.all_rows), training))
         if max(question.round for question in questions.by_line.values()) > self._weighing.questions[-1].round:
             self.notes.append(EMPTY_ROUND)
         if self._weighing.skipped:

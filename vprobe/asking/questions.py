@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,12 +15,11 @@ import torch
 from vprobe.asking.page import page_of
 from vprobe.cache import Cache
 from vprobe.data.loading import is_table_file, known_name
-from vprobe.data.numbering import loosely
-from vprobe.errors import QuestionsError, UsageError, listed
+from vprobe.errors import QuestionsError, UsageError
 from vprobe.files import check_suffix, jsonable, read_text, write_atomically
 from vprobe.inputs.base import Inputs, loose_name
 from vprobe.inputs.frames import Frame
-from vprobe.records.question import CODE, LABEL, NO_CLASS, OWN_COLUMNS, ROW, SOURCE, Question, decoded
+from vprobe.records.question import CODE, LABEL, OWN_COLUMNS, ROW, SOURCE, Question, decoded
 from vprobe.report.markup import csv_text, guarded
 from vprobe.tables.files import read_tables
 
@@ -135,36 +133,6 @@ class Questions:
             raise QuestionsError(f"{self.origin}: it joins the files of separate draws. Give one of them.")
         return found
 
-    def labels_among(self, classes: dict[str, int]) -> dict[Question, int]:
-        """The class number of each question that has a label, or -1 for no class."""
-        known, labels = {NO_CLASS: -1} | classes, dict[Question, int]()
-        for line, question in self.by_line.items():
-            if not (text := self.table.at[line, LABEL].strip()):
-                continue
-            meant = {known[text]} if text in known else {at for name, at in known.items() if _bare(name) == _bare(text)}
-            if len(meant) != 1:
-                raise QuestionsError(
-                    f"{self.origin}, row {line}: the label {text!r} is not one of the classes ({listed(classes, 12)}). "
-                    f"Correct it, write {NO_CLASS} if none fits, or leave it empty."
-                )
-            if labels.setdefault(question, min(meant)) not in meant:
-                raise QuestionsError(f"{self.origin}, row {line}: an earlier row has another label for it. Keep one.")
-        rounds = {question.round for question in labels}
-        if lacking := set(range(max(rounds, default=0) + 1)) - rounds:
-            raise QuestionsError(f"{self.origin}: round {min(lacking) + 1} has no label. Fill in the column {LABEL!r}.")
-        if set(labels.values()) == {-1}:
-            raise QuestionsError(f"{self.origin}: every label is {NO_CLASS}. Ask about data that has the classes.")
-        return labels
-
-    def check_cells(self, written: dict[str, list[str]]) -> None:
-        """Refuse a table whose inputs were sorted without their codes. `written` has them for each of `by_line`."""
-        for name in written.keys() & set(self.table) - {LABEL}:
-            cells = self.table.loc[list(self.by_line), name]
-            found, expected = ([_bare(os.path.basename(cell)) for cell in some] for some in (cells, written[name]))
-            if found != expected and sorted(found) == sorted(expected):
-                cause = f"column {name!r} was sorted without the column {CODE}"
-                raise QuestionsError(f"{self.origin}: {cause}. Undo that, and sort only whole rows.")
-
     def _latest_lines(self) -> list[int]:
         latest = max(question.round for question in self.by_line.values())
         return [line for line, question in self.by_line.items() if question.round == latest]
@@ -191,14 +159,6 @@ def _filled_lines(text: str) -> int:
 def _filled_cells(table: pd.DataFrame) -> set[tuple[str, str, str]]:
     rows = table.to_dict("records")
     return {(row[CODE], column, guarded(cell)) for row in rows for column, cell in row.items() if cell.strip()}
-
-
-def _bare(label: str) -> str:
-    """A label without what a spreadsheet or a typist may change: its case, spaces, apostrophe and decimal mark."""
-    text = unicodedata.normalize("NFKC", label).removeprefix("'")
-    text = {"false": "0", "true": "1"}.get(text.lower(), text)
-    is_number = re.fullmatch(r"[-+]?\d+([.,]\d*)?", text)
-    return repr(float(text.replace(",", "."))) if is_number else loosely(text)
 
 
 def questions_in(validation: Any, unlabelled: Any) -> Questions | None:
