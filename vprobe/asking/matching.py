@@ -18,10 +18,9 @@ def labels_among(questions: Questions, classes: dict[str, int]) -> dict[Question
             continue
         meant = {known[text]} if text in known else {at for name, at in known.items() if _bare(name) == _bare(text)}
         if len(meant) != 1:
-            raise QuestionsError(
-                f"{questions.origin}, row {line}: the label {text!r} is not one of the classes ({listed(classes, 12)}). "
-                f"Correct it, write {NO_CLASS} if none fits, or leave it empty."
-            )
+            cause = f"the label {text!r} is not one of the classes ({listed(classes, 12)})"
+            remedy = f"Correct it, write {NO_CLASS} if none fits, or leave it empty"
+            raise QuestionsError(f"{questions.origin}, row {line}: {cause}. {remedy}.")
         if labels.setdefault(question, min(meant)) not in meant:
             raise QuestionsError(f"{questions.origin}, row {line}: an earlier row has another label for it. Keep one.")
     rounds = {question.round for question in labels}
