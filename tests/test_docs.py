@@ -63,10 +63,11 @@ def test_the_readme_on_images_a_table_and_text(follow):
         Path(folder).mkdir()
         torch.save(model.state_dict(), f"{folder}/best.pt")
     tiny.reviews().to_csv("reviews.csv", index=False)
+    tiny.reviews(seed=1).text.to_csv("new-reviews.csv", index=False)
     for part in (tiny.trained(), tiny.tokenizer()):
         part.save_pretrained("text-models/best")
     _, outputs = follow("README.md")
-    assert len(outputs) == 6 and all("best" in output for output in outputs)
+    assert len(outputs) == 7 and all("best" in output for output in outputs)
 
 
 def test_the_tutorial_and_the_pages_that_go_on_from_it(follow):

@@ -152,6 +152,7 @@ def test_what_is_wrong_with_a_file_is_said_once_with_its_row(ask, table, judged)
     other_label = next(name for name in NAMES if name != table.label[0])
     for file, message in [
         (table.assign(label=table.label.where(table.index != 3, "wasp")), "row 5: the label 'wasp' is not one of"),
+        (table[:0], "a header and no questions"),
         (table.assign(label=""), "round 1 has no label"),
         (table.assign(label="no-class"), "every label is no-class"),
         (table.assign(vprobe_code=table.vprobe_code[::-1].to_numpy()), "row 2: its vprobe_code is not the one"),

@@ -175,6 +175,8 @@ def questions_in(validation: Any, unlabelled: Any) -> Questions | None:
         raise QuestionsError(f"{frame.origin}: it lacks a column that `ask` wrote, {min(lacking)}. Restore it.")
     own = {frame.called(name, "two columns have one name"): name for name in OWN_COLUMNS}
     table = frame.all_written().rename(columns=own)
+    if table.empty:
+        raise QuestionsError(f"{frame.origin}: it has a header and no questions. Give the whole file.")
     source = next(filter(None, table[SOURCE].str.strip()), "")
     # A file that comes back from someone else must not name code to run.
     is_found = ".py:" not in source and (os.path.exists(source) or known_name(source))
