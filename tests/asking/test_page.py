@@ -73,6 +73,14 @@ def test_a_person_labels_with_the_keyboard_across_a_reload_and_a_second_round(cl
     assert (entry["accuracy"]["value"], entry["asked"]["labels"], entry["notes"]) == (1, 15, [])
 
 
+def test_a_picture_keeps_its_own_shape_and_more_detail_than_the_model_gets(cli, truth, page):
+    Path("wide").mkdir()
+    Image.new("RGB", (1280, 320), "red").save("wide/a.jpg")
+    cli("ask", *FLAGS, "--unlabelled", "wide", "--quick", "--out", "q.csv")
+    page.goto(Path("q.html").resolve().as_uri())
+    assert page.evaluate("[picture.naturalWidth, picture.naturalHeight]") == [640, 160]
+
+
 def test_another_page_of_that_name_is_left_alone(cli, truth):
     Path("q.html").write_text("my report")
     assert "another name" in cli("ask", *FLAGS, "--unlabelled", "new", "--out", "q.csv", status=2).stderr

@@ -51,11 +51,13 @@ class AskedLabels:
                     "this input. Give that data as it was with --unlabelled, or empty the label."
                 )
         self._weighing = Weighing(list(labels), list(set(questions.by_line.values()) - set(labels)))
-        self._inputs = inputs.take(torch.tensor([rows[question.key] for question in self._weighing.questions]))
+        is_unchanged = {question.data_key for question in labels} == {data_key_of(keys)}
+        places = [question.row if is_unchanged else rows[question.key] for question in self._weighing.questions]
+        self._inputs = inputs.take(torch.tensor(places))
         self._labels = torch.tensor([labels[question] for question in self._weighing.questions])
         self._unknown = float(self._weighing.weights @ (self._labels < 0).numpy())
-        self.notes = [] if {question.data_key for question in labels} == {data_key_of(keys)} else [CHANGED]
-        if not self.notes:
+        self.notes = [] if is_unchanged else [CHANGED]
+        if is_unchanged:
             check_cells(questions, shown_cells(inputs.take(questions.all_rows), training))
         if max(question.round for question in questions.by_line.values()) > self._weighing.questions[-1].round:
             self.notes.append(EMPTY_ROUND)

@@ -150,7 +150,7 @@ evidence = _together(
     ),
 )
 one_pass = _together(data, model, stand_ins, quick, seed, data_dir, device, batch_size)
-asking = _together(data, model, seed, data_dir, device, batch_size)
+asking = _together(data, model, quick, seed, data_dir, device, batch_size)
 
 
 def inputs_among(paths: Iterable[str], given: dict[str, Any]) -> list[object]:

@@ -108,7 +108,7 @@ class Images(Inputs):
 
     def picture(self, position: int) -> Tensor:
         preprocess = Preprocess(decoding=("exif",))
-        return preprocess.normalize(self.take(torch.tensor([position])).pixels(preprocess))[0]
+        return preprocess.normalize(self.store.read(self.rows[[position]], preprocess, CPU))[0]
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from vprobe.asking.drawing import CANDIDATES_A_QUESTION, drawn, strata_of
 from vprobe.asking.labels import CHANGED, EMPTY_ROUND, classes_of, data_key_of
 from vprobe.asking.questions import Questions, questions_in
 from vprobe.assessment.shift import random_rows
-from vprobe.data.examples import Data
+from vprobe.data.examples import QUICK_EXAMPLES, Data
 from vprobe.data.unlabelled import keys_of, shown_cells
 from vprobe.errors import InputError, QuestionsError, UsageError, blaming, validated
 from vprobe.inputs.base import Inputs, loose_name
@@ -41,6 +41,7 @@ def ask(
     groups: Any = None,
     flags: Flags | None = None,
     tokenizer: Any = None,
+    quick: bool = False,
     device: Any = None,
     batch_size: int | None = None,
     on_error: OnError | None = None,
@@ -73,7 +74,7 @@ def ask(
     left = left[~np.isin(left, [question.row for question in asked])]
     if not len(left):
         raise InputError("every unlabelled input has been asked about. Give the filled file to `rank` or `assess`.")
-    candidates = left[: CANDIDATES_A_QUESTION * count]
+    candidates = left[: max(count, QUICK_EXAMPLES) if quick else CANDIDATES_A_QUESTION * count]
     probabilities = probabilities_of(refs, unlabelled, torch.tensor(candidates), options)
     strata = strata_of(probabilities.numpy(), min(count, len(left)), np.array(accuracies) if earlier else None)
     new = drawn([candidates[each] for each in strata], np.random.default_rng(seed), round_, len(left), len(inputs))
