@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from vprobe.asking.questions import questions_in
 from vprobe.assessment.accuracy import estimated_accuracy
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.findings import class_results, disputed_examples
@@ -79,7 +78,8 @@ def assess(
     """
     options = RunOptions(
         stand_ins=stand_ins,
-        validation=questions_in(validation, unlabelled) or validation,
+        validation=validation,
+        unlabelled=unlabelled,
         groups=groups,
         evidence=evidence,
         time_limit=time_limit,

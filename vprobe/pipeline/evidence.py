@@ -2,14 +2,12 @@
 
 import os
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vprobe.asking.labels import AskedLabels
-from vprobe.asking.questions import refuse_bare_questions
 from vprobe.assessment.cross_validation import CrossValidation
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.shift import about_copies
@@ -26,6 +24,9 @@ from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.signs import about_id_columns, signs_on_sample
 from vprobe.plans.loading import Loaded
 from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, VALIDATION
+
+if TYPE_CHECKING:
+    from vprobe.asking.labels import AskedLabels
 
 
 def real_evidence(ref: ModelRef, loaded: Loaded, options: RunOptions) -> tuple[Evidence | None, list[Note]]:
@@ -64,10 +65,13 @@ def _by_folds(ref: ModelRef, loaded: Loaded, options: RunOptions) -> Evidence | 
     return options.shelf.get("folds", ref.load, partial(_cross_validated, ref, loaded, options), most=None)
 
 
-def asked_labels_for(loaded: Loaded, options: RunOptions) -> AskedLabels:
+def asked_labels_for(loaded: Loaded, options: RunOptions) -> "AskedLabels":
     """The answered questions that are the validation set, with a model's class numbers."""
-    inputs = options.unlabelled_for(loaded, options.validation.unlabelled)
-    read = partial(AskedLabels, options.validation, inputs, loaded.data)
+    from vprobe.asking.labels import AskedLabels  # It imports pandas, which other evidence does without.
+
+    assert options.questions is not None
+    inputs = options.unlabelled_for(loaded, options.questions.unlabelled)
+    read = partial(AskedLabels, options.questions, inputs, loaded.data)
     return options.shelf.get("asked labels", (loaded.data_key, loaded.data.class_names), read)
 
 
@@ -85,6 +89,8 @@ def _validation_for(loaded: Loaded, options: RunOptions) -> Validation:
         keeps_relatives = says_none(options.groups)
         examples = like_training(found, split, data)
         if isinstance(options.validation, str | os.PathLike):
+            from vprobe.asking.questions import refuse_bare_questions
+
             refuse_bare_questions(examples.inputs, found.name)
         return Validation(examples, data.train, options.grouping_for(loaded), keeps_relatives, options.seed)
 

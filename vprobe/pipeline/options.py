@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from vprobe.asking.questions import Questions
 from vprobe.data.examples import QUICK_EXAMPLES, Examples
 from vprobe.data.named import NAMED
 from vprobe.data.reader import DataReader
@@ -32,6 +31,9 @@ from vprobe.standins.making import StandIns
 from vprobe.standins.sampling import MOST_STAND_INS
 from vprobe.training.heads import NewHead
 
+if TYPE_CHECKING:
+    from vprobe.asking.questions import Questions
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
@@ -39,6 +41,7 @@ class RunOptions:
 
     stand_ins: Any = None
     validation: Any = None
+    unlabelled: Any = None
     groups: Any = None
     evidence: Source | None = None
     time_limit: float = TIME_LIMIT
@@ -75,10 +78,14 @@ class RunOptions:
             return VALIDATION
         return None if self.stand_ins is None else STAND_INS
 
-    @property
-    def questions(self) -> Questions | None:
-        """The answered questions of `ask`, where those are the evidence. They name their own unlabelled inputs."""
-        return self.validation if self.source == VALIDATION and isinstance(self.validation, Questions) else None
+    @cached_property
+    def questions(self) -> "Questions | None":
+        """The answered questions of `ask`, where those are the evidence. They are about any `unlabelled` inputs."""
+        if self.validation is None or self.source != VALIDATION:
+            return None
+        from vprobe.asking.questions import questions_in  # It imports pandas, which other evidence does without.
+
+        return questions_in(self.validation, self.unlabelled)
 
     @property
     def _holds_out(self) -> bool:

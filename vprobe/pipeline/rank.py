@@ -88,12 +88,12 @@ def rank(
             report(InputError(problem))
         ranking = rank_records(table, by, metric)
     else:
-        from vprobe.asking.questions import questions_in
         from vprobe.pipeline import opening, options, racing
 
         running = options.RunOptions(
             stand_ins=stand_ins,
-            validation=questions_in(validation, unlabelled) or validation,
+            validation=validation,
+            unlabelled=unlabelled,
             groups=groups,
             evidence=evidence,
             time_limit=time_limit,
