@@ -86,9 +86,8 @@ def naming(origin: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if isinstance(error, UsageError | QuestionsError) or str(error).startswith(
-            (str(origin), str(Path(str(origin))))
-        ):
+        is_named = str(error).startswith((str(origin), str(Path(str(origin)))))
+        if is_named or isinstance(error, UsageError | QuestionsError):
             raise
         raise InputError(f"{origin}: {error}") from error
 

@@ -153,6 +153,7 @@ def _key_of(inputs: Inputs) -> list[object]:
 
 
 def _filled_lines(text: str) -> int:
+    """The number of lines that hold a word, without the line in which Excel states the delimiter."""
     return sum(bool(re.search(r"\w", line)) for line in text.removeprefix("sep=").splitlines())
 
 

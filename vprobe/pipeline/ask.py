@@ -57,13 +57,7 @@ def ask(
     unlabelled = earlier.unlabelled if earlier else unlabelled
     options = RunOptions(validation=earlier, groups=groups, seed=seed, device=device, batch_size=batch_size)
     opened = open_models(paths_or_models(models), train, flags, tokenizer, options, on_error)
-    refs, accuracies = [], []
-    for ref in sorted(opened, key=lambda ref: ref.name):
-        with blaming(ref.name, on_error):
-            accuracies.append(_accuracy_so_far(ref, options))
-            refs.append(ref)
-    if not refs:
-        raise InputError("no model could be run.")
+    refs, accuracies = _runnable(opened, options, on_error)
     loaded = refs[0].load_for_answering()
     inputs = options.unlabelled_for(loaded, unlabelled)
 
@@ -82,6 +76,20 @@ def ask(
     table = pd.concat([earlier and earlier.table, _table(new, inputs, loaded.data, unlabelled)]).fillna("")
     table.index = pd.RangeIndex(1, len(table) + 1)
     return Questions(table, unlabelled, classes=classes_of(loaded.data), inputs=inputs)
+
+
+def _runnable(
+    opened: list[ModelRef], options: RunOptions, on_error: OnError | None
+) -> tuple[list[ModelRef], list[float]]:
+    """The models that can be run, in the order of their names, and each one's accuracy so far."""
+    refs, accuracies = [], []
+    for ref in sorted(opened, key=lambda ref: ref.name):
+        with blaming(ref.name, on_error):
+            accuracies.append(_accuracy_so_far(ref, options))
+            refs.append(ref)
+    if not refs:
+        raise InputError("no model could be run.")
+    return refs, accuracies
 
 
 def _accuracy_so_far(ref: ModelRef, options: RunOptions) -> float:

@@ -29,8 +29,9 @@ def agreements(probabilities: Tensor) -> Tensor:
 def score_by_vote(refs: dict[ScoreRow, ModelRef], given: Any, finding: Finding, options: RunOptions) -> list[Note]:
     """Give each row its agreement as its score, and return the warnings. Few or like voters fail their check."""
     loaded = next(iter(refs.values())).load_for_answering()
-    rows = random_rows(options.unlabelled_for(loaded, given), options.seed)[:MOST_ROWS]
-    inputs = options.unlabelled_for(loaded, given).take(rows)
+    all_inputs = options.unlabelled_for(loaded, given)
+    rows = random_rows(all_inputs, options.seed)[:MOST_ROWS]
+    inputs = all_inputs.take(rows)
     probabilities = probabilities_of(list(refs.values()), given, rows, options)
     epochs_by_run = Counter(run for run, *_ in moments([row.model for row in refs]).values())
     are_varied = max(epochs_by_run.values(), default=0) <= MOST_OF_ONE_RUN * len(refs)
