@@ -76,13 +76,13 @@ def medians(*timers: Callable[[], float]) -> list[float]:
     return [median(times) for times in zip(*rounds, strict=True)]
 
 
-def command(*arguments: object, threads: int | None = None) -> Metered:
-    """Run `vprobe` with these arguments. The result is its output, and the memory that of its largest process."""
-    environment = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
+def command(*arguments: object, threads: int | None = None, source: Path | None = None, **variables: str) -> Metered:
+    """Run `vprobe`, or the copy of it in `source`. The result is its output, and the memory its largest process's."""
+    environment = os.environ | variables | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
     with tempfile.NamedTemporaryFile("r") as peak:
         line = [sys.executable, "-c", _LAUNCHER, peak.name, sys.executable, "-m", "vprobe", *map(str, arguments)]
         started = time.perf_counter()
-        finished = subprocess.run(line, capture_output=True, text=True, env=environment, check=False)
+        finished = subprocess.run(line, capture_output=True, text=True, env=environment, cwd=source, check=False)
         if finished.returncode:
             raise RuntimeError(finished.stderr)
         return Metered(finished.stdout, time.perf_counter() - started, int(peak.read()) * 1024 / 1e6)

@@ -3,7 +3,6 @@
 import hashlib
 import tomllib
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import quote
 
@@ -70,7 +69,7 @@ class PublicZoo:
             architecture=model["architecture"],
             model_args={"classes": 10} | model.get("model_args", {}),
             data=self.data,
-            preprocess=asdict(preprocess),
+            preprocess=preprocess.steps(),
             hparams={"family": model["family"]},
         ).save()
 

@@ -16,7 +16,7 @@ from reports.standins.networks import MINILM
 from reports.standins.sets import MOST_TOKENS, Examples
 from reports.standins.training import outputs_of
 from reports.standins.zoos import Zoo
-from vprobe.assessment.gathering import ESTIMATING, evidence_on
+from vprobe.assessment.gathering import evidence_on
 from vprobe.pipeline.in_memory import HeldData
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.voting import agreements
@@ -39,7 +39,9 @@ def answers_of(zoo: Zoo, work: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
         loaded = held.load(network, options)
         pool = options.grouping_for(loaded).pool
         stand_ins = stand_ins or _stand_ins(pool)
-        evidence = evidence_on(loaded.model, stand_ins, ESTIMATING_WHEN_SLOW if zoo.is_slow else ESTIMATING)
+        evidence = evidence_on(
+            loaded.model, stand_ins, min(stand_ins.enough, ESTIMATING_WHEN_SLOW) if zoo.is_slow else stand_ins.enough
+        )
         logits.append(_test_logits(network, test, work / zoo.name / f"{name.replace('/', '_')}.test"))
         rows.append({"network": name, "run": zoo.run_of(name), "on_stand_ins": evidence.accuracy})
     hits = (torch.stack(logits).argmax(2) == test.labels).double()
@@ -65,7 +67,7 @@ def _held(train: Examples) -> HeldData:
 def _stand_ins(pool: Pool) -> StandIns:
     """The stand-ins that the pilots choose, even for a kind of data for which vprobe withholds them."""
     verdict = StandInFitter(pool, 0).verdict(pool.recipes())
-    made = make(pool, verdict.recipe or pool.recipes()[0], ESTIMATING, 0)
+    made = make(pool, verdict.recipe or pool.recipes()[0], pool.enough_stand_ins, 0)
     return replace(made, checks=verdict.checks, pilots=verdict.pilots)
 
 

@@ -5,12 +5,18 @@ from vprobe.models.model import Model
 from vprobe.records.assessment import STAND_INS
 from vprobe.standins.making import StandIns
 
-# The estimate and the temperature are taken from so many stand-ins, which `rank` can afford for several models.
-ESTIMATING = 3000
+# The recall of a class is taken from about so many stand-ins or more, where there are as many.
+FEWEST_IN_A_CLASS = 50
 
 
-def evidence_on(model: Model, stand_ins: StandIns, count: int | None = None) -> Evidence:
-    """The model's answers on the first `count` stand-ins in their spread order, or on all."""
+def evidence_on(model: Model, stand_ins: StandIns, count: int) -> Evidence:
+    """The model's answers on the first `count` stand-ins in their spread order."""
     some = stand_ins.spread_order()[:count]
     logits, check = model.logits(stand_ins.examples.inputs.take(some)), stand_ins.checks["accuracy"]
     return Evidence(STAND_INS, logits, stand_ins.labels[some], stand_ins.groups[some], check)
+
+
+def enough_for_classes(stand_ins: StandIns) -> int:
+    """How many stand-ins are enough for the estimate, and for the recall of the rarest class."""
+    rarest = int(stand_ins.examples.labels.unique(return_counts=True)[1].min())
+    return max(stand_ins.enough, FEWEST_IN_A_CLASS * len(stand_ins) // rarest)

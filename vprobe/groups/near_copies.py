@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from vprobe.inputs.base import Inputs
-from vprobe.standins.neighbours import BLOCK, firsts_of, numbered
+from vprobe.standins.neighbours import firsts_of, numbered
 from vprobe.standins.pool import Pool
 
 # A few views of an input choose its candidates, and all of its views give its distances to them.
 FEW_VIEWS, ALL_VIEWS, CANDIDATES = 48, 600, 160
-AT_ONCE = 8
+VIEWED_AT_ONCE, AT_ONCE = 64, 8
 # An example has at most so many copies. They are at most half of a usual class, and this share of the set.
 MOST_COPIES, LARGEST_SHARE = 30, 0.05
 # The data's dimension shows in how the distance grows from the first stranger to one of so many times its rank.
@@ -72,29 +72,29 @@ def are_near_copies(pool: Pool, others: Inputs) -> Tensor:
 
 def nearest_others(pool: Pool, count: int) -> tuple[Tensor, Tensor]:
     """The positions of the first examples, and that of the nearest other example to each."""
-    nearest = _own_neighbours(pool, pool.sample.inputs, count).positions[:, :1].flatten()
+    nearest = _own_neighbours(pool, torch.arange(len(pool)), count).positions[:, :1].flatten()
     return torch.arange(len(nearest)), nearest
 
 
-def _distinct(pool: Pool) -> tuple[Inputs, int]:
-    """The distinct examples, and how many neighbours of an input may be its copies. The next is its first stranger."""
+def _distinct(pool: Pool) -> tuple[Tensor, int]:
+    """The distinct examples' positions, and how many neighbours may be an input's copies. The next is a stranger."""
     firsts = firsts_of(numbered(pool.sample.inputs.keys.exact))
     class_size = int(pool.labels[firsts].unique(return_counts=True)[1].median())
-    return pool.sample.inputs.take(firsts), min(MOST_COPIES, class_size // 2, int(LARGEST_SHARE * len(firsts)))
+    return firsts, min(MOST_COPIES, class_size // 2, int(LARGEST_SHARE * len(firsts)))
 
 
-def _own_neighbours(pool: Pool, examples: Inputs, count: int) -> _Neighbours:
+def _own_neighbours(pool: Pool, examples: Tensor, count: int) -> _Neighbours:
     """The neighbours of the first examples among the others."""
     own = torch.arange(min(count, len(examples)))
-    found = _neighbours(pool, examples, examples.take(own))
+    found = _neighbours(pool, examples, pool.sample.inputs.take(examples[own]))
     others = (found.positions == own[:, None]).int().argsort(dim=1, stable=True)[:, :-1]
     return _Neighbours(*(part.gather(1, others) for part in found))
 
 
-def _neighbours(pool: Pool, examples: Inputs, inputs: Inputs) -> _Neighbours:
-    plain = torch.cat([pool.views(examples.take(block), 1)[:, 0] for block in torch.arange(len(examples)).split(BLOCK)])
+def _neighbours(pool: Pool, examples: Tensor, inputs: Inputs) -> _Neighbours:
+    plain = pool.plain_views[examples]
     found: list[_Neighbours] = []
-    for block in torch.arange(len(inputs)).split(BLOCK):
+    for block in torch.arange(len(inputs)).split(VIEWED_AT_ONCE):
         views = pool.views(inputs.take(block), ALL_VIEWS)
         rough = reduce(torch.minimum, (torch.cdist(view, plain) for view in views[:, :FEW_VIEWS].unbind(1)))
         candidates = rough.topk(min(CANDIDATES, len(plain)), largest=False).indices

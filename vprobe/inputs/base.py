@@ -29,6 +29,8 @@ OwnGenerator = Callable[[Any, Tensor], Any]
 Categories = list[tuple[str | None, set[Any]]]
 # The numbers that a model or a scaler gives for some inputs. They show whether a change to those matters to it.
 Results = Callable[[Any], Tensor]
+# It makes the stand-ins at some positions on a device, as compact numbers. A height and a width may be given.
+MakeImages = Callable[[Tensor, torch.device, tuple[int, int] | None], Batch]
 
 
 class Tidying(IntEnum):
@@ -73,8 +75,8 @@ class Preparation:
         return inputs.tensors(self) if self.scale is None else self.scale(inputs)
 
     def cells_of(self, inputs: "Inputs") -> "Inputs":
-        """The inputs that an estimator or a function reads: its own columns, tidied or else scaled."""
-        inputs = inputs.with_columns(self.columns)
+        """The inputs that an estimator or a function reads: images resized, or its own columns tidied or scaled."""
+        inputs = inputs.with_columns(self.columns).preprocessed(self.preprocess)
         return inputs.tidied(self.tidying) if self.scale is None else self.scale(inputs)
 
 
@@ -215,6 +217,14 @@ class Inputs(ABC):
         """Inputs that no model has seen, on which two models that both memorize these differ. Only rows have any."""
         return self
 
+    def in_passing(self) -> Self:
+        """The same inputs, for work that reads them just once. Image files are then not kept decoded."""
+        return self
+
+    def preprocessed(self, preprocess: Preprocess) -> Self:
+        """Raw images that `plain` gives at this size and in this decoding."""
+        return self
+
     def tidied(self, tidying: Tidying) -> Self:
         """A table with its text tidied. It is the very same object if that changes nothing."""
         return self
@@ -352,6 +362,10 @@ class Coding(ABC):
     def compact(self, batch: Batch) -> Batch:
         """Blended numbers in the type that such inputs are stored in."""
         return batch
+
+    def on_demand(self, make: MakeImages, count: int) -> Inputs:
+        """So many stand-ins for images. Where the kind of input allows it, each is made only when it is read."""
+        return self.decode([make(part, CPU, None) for part in torch.arange(count).split(64)])
 
     def generated_by(self, function: OwnGenerator, sources: Any, labels: Tensor) -> Inputs:
         """What a user's generator makes of these inputs. By default it gets their numbers, a batch at a time."""

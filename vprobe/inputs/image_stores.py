@@ -1,28 +1,37 @@
-"""Where raw images are kept: in an array, in files, or in a table's cells."""
+"""Where raw images are kept: in an array, in files, or in a table's cells. Stand-ins are made on demand."""
 
-import io
+import copy
 import os
 from abc import ABC, abstractmethod
-from collections import OrderedDict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
 from vprobe.errors import InputError, as_input_error
 from vprobe.files import joint_sha256, protect
+from vprobe.inputs.base import CPU, MakeImages
+from vprobe.inputs.decoding import channels_of, decoded, opened, pixels_of, side_to_decode, steps_that_change
+from vprobe.inputs.on_demand import OnDemand
 from vprobe.inputs.preprocess import NORMALIZATIONS, Preprocess
 from vprobe.inputs.tensors import Array
+from vprobe.runtime.hardware import side_by_side
 
-# Each kept image costs the process about this much beyond its pixels (`python -m benchmarks images`).
-MOST_KEPT_BYTES, BYTES_BESIDE = 2**30, 13_000
-LARGE_IMAGE = 3 * 96 * 96
+# Resized images are kept up to this size.
+MOST_KEPT_BYTES = 2**30
+# So many pixels are also kept as they were decoded, so that another size needs no second decoding.
+MOST_DECODED_PIXELS = 2**25
+LARGE_IMAGE = 96 * 96
+# Stand-ins were benchmarked at this side. They are made no smaller, unless the training images are.
+SMALLEST_STAND_IN_SIDE = 160
+_DAMAGE = OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError
 
 
 class MixedSizes(InputError):
@@ -41,9 +50,18 @@ class ImageStore(ABC):
     def read(self, rows: Tensor, preprocess: Preprocess, device: torch.device) -> Tensor:
         """These images, resized but not normalized. They are on the device only if all of the store is."""
 
-    @abstractmethod
+    def shape(self, row: int) -> tuple[int, ...]:
+        """One image's channels, height and width, as it is stored."""
+        return tuple(self.read(torch.tensor([row]), Preprocess(), CPU).shape[1:])
+
     def contents(self, rows: Tensor) -> Iterator[bytes | memoryview]:
         """The stored bytes of each of these images."""
+        for part in rows.split(256):
+            yield from map(np.ndarray.tobytes, self.read(part, Preprocess(), CPU).numpy())
+
+    def keeping_nothing(self) -> "ImageStore":
+        """The same images, in a store that keeps no more of those that it has to decode."""
+        return self
 
     def hashed(self, rows: Tensor) -> bytes:
         """A hash of these images."""
@@ -70,35 +88,85 @@ class ImageArray(ImageStore):
     def read(self, rows: Tensor, preprocess: Preprocess, device: torch.device) -> Tensor:
         return preprocess.reshape(next(self._array.stored([rows], device)).values)
 
-    def contents(self, rows: Tensor) -> Iterator[bytes | memoryview]:
-        for batch in self._array.stored(rows.split(256)):
-            yield from map(np.ndarray.tobytes, batch.values.numpy())
+
+class MadeImages(ImageStore):
+    """Stand-ins that are made when a model reads them, and no larger than it needs."""
+
+    def __init__(self, make: MakeImages, count: int, full_shape: tuple[int, int] | None) -> None:
+        self._make = make
+        self._count = count
+        self._full_side = max(full_shape or (0,))
+        self._by_size: dict[tuple[int, int] | None, OnDemand] = {}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def read(self, rows: Tensor, preprocess: Preprocess, device: torch.device) -> Tensor:
+        needed = max(SMALLEST_STAND_IN_SIDE, preprocess.resized_side)
+        size = (needed, needed) if preprocess.shape and needed < self._full_side else None
+        if size not in self._by_size:
+            make = self._make  # A reference to this store would keep its memory until the next garbage collection.
+            self._by_size[size] = OnDemand(lambda rows, device: make(rows, device, size).values, len(self))
+        return preprocess.reshape(self._by_size[size].read(rows, device))
 
 
 class EncodedImages(ImageStore):
-    """Images in any format that Pillow reads. Up to a gibibyte of them is kept decoded, for later passes."""
+    """Images in any format that Pillow reads. The first that are read are kept, for later passes."""
 
     has_files = True
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[tuple[int, Preprocess], Tensor] = OrderedDict()
-        self._are_large = False
-        self._room = MOST_KEPT_BYTES
+        self._by_shape: dict[Preprocess, OnDemand] = {}
+        self._decoded: dict[tuple[int, int | None], Image.Image] = {}
+        self._decoded_pixels = 0
+        self._are_large = True
+        self._keeps = True
 
     @abstractmethod
-    def open(self, row: int) -> IO[bytes]:
+    def content(self, row: int) -> bytes:
         """One image's encoded bytes."""
 
     def contents(self, rows: Tensor) -> Iterator[bytes | memoryview]:
         for row in rows.tolist():
-            with as_input_error(f"{self.name(row)}: unreadable image", "Replace or remove it.", OSError):
-                content = self.open(row).read()
+            with self._reading(row):
+                content = self.content(row)
             yield content
 
+    def shape(self, row: int) -> tuple[int, ...]:
+        with self._reading(row), opened(self.content(row)) as image:
+            return channels_of(image), image.height, image.width
+
+    def open_questions(self, rows: Tensor) -> list[str]:
+        found = set()
+        for row in rows.tolist():
+            with suppress(*_DAMAGE), opened(self.content(row)) as image:
+                found |= steps_that_change(image)
+        return sorted(found)
+
+    def keeping_nothing(self) -> ImageStore:
+        store = copy.copy(self)
+        store._keeps = False
+        return store
+
     def read(self, rows: Tensor, preprocess: Preprocess, device: torch.device) -> Tensor:
-        """These images, decoded. Grey ones gain channels where they share a batch with coloured ones."""
-        shape = preprocess.normalized(NORMALIZATIONS["none"])
-        images = self._reshaped(rows.tolist(), shape)
+        steps = tuple(step for step in preprocess.decoding if step != "bgr")
+        shape = replace(preprocess.normalized(NORMALIZATIONS["none"]), decoding=steps)
+        images = self._kept_in(shape).read(rows, CPU) if self._keeps else self._all_in(shape, rows, CPU)
+        return images.flip(1) if "bgr" in preprocess.decoding else images
+
+    def _kept_in(self, shape: Preprocess) -> OnDemand:
+        """The images in this shape. Those in the shapes that were read longest ago make room for them."""
+        kept = self._by_shape.pop(shape, None) or OnDemand(partial(self._all_in, shape), len(self), MOST_KEPT_BYTES)
+        while kept.nbytes + sum(other.nbytes for other in self._by_shape.values()) > MOST_KEPT_BYTES:
+            del self._by_shape[next(iter(self._by_shape))]
+        self._by_shape[shape] = kept
+        return kept
+
+    def _all_in(self, shape: Preprocess, rows: Tensor, device: torch.device) -> Tensor:
+        """Images in this shape. Grey ones gain channels where they share a batch with coloured ones."""
+        one = partial(self._one_in, shape)
+        # Threads share the decoding, unless the images are too small for that to pay.
+        images = side_by_side(one, rows.tolist()) if self._are_large else list(map(one, rows.tolist()))
         channels = max(image.shape[1] for image in images)
         for row, image in zip(rows.tolist(), images, strict=True):
             if image.shape[2:] != images[0].shape[2:]:
@@ -108,68 +176,22 @@ class EncodedImages(ImageStore):
                 )
         return torch.cat([image.expand(-1, channels, -1, -1) for image in images])
 
-    def _reshaped(self, rows: list[int], shape: Preprocess) -> list[Tensor]:
-        """Each image in this shape. Threads share the decoding, unless the images are too small for that to pay."""
+    def _one_in(self, shape: Preprocess, row: int) -> Tensor:
+        side = side_to_decode(shape)
+        with self._reading(row):
+            is_new = (row, side) not in self._decoded
+            image = decoded(self.content(row), side) if is_new else self._decoded[row, side]
+            pixels = pixels_of(image, shape)
+        self._are_large = image.width * image.height >= LARGE_IMAGE
+        reshaped = shape.reshape(pixels)
+        has_room = self._keeps and self._decoded_pixels < MOST_DECODED_PIXELS
+        if is_new and has_room and reshaped.numel() < pixels.numel():
+            self._decoded[row, side] = image
+            self._decoded_pixels += image.width * image.height
+        return reshaped
 
-        def image_in(row: int) -> Tensor:
-            decoded = self.decode(row, shape)
-            self._are_large = decoded.numel() >= LARGE_IMAGE
-            return shape.reshape(decoded[None])
-
-        images = {row: self._kept[row, shape] for row in rows if (row, shape) in self._kept}
-        missing = [row for row in dict.fromkeys(rows) if row not in images]
-        threads = min(torch.get_num_threads(), len(missing)) if self._are_large else 1
-        with ThreadPoolExecutor(max(1, threads)) as pool:
-            images |= zip(missing, (pool.map if threads > 1 else map)(image_in, missing), strict=True)
-        for row in missing:
-            self._keep(row, shape, images[row])
-        return [images[row] for row in rows]
-
-    def _keep(self, row: int, shape: Preprocess, image: Tensor) -> None:
-        """Keep an image in place of the oldest of other shapes. A long pass would never find its own again."""
-        while _cost(image) > self._room and self._kept:
-            oldest = next(iter(self._kept))
-            if oldest[1] == shape:
-                return
-            self._room += _cost(self._kept.pop(oldest))
-        if _cost(image) <= self._room:
-            self._kept[row, shape] = image
-            self._room -= _cost(image)
-
-    def open_questions(self, rows: Tensor) -> list[str]:
-        found = set()
-        for row in rows.tolist():
-            with suppress(OSError, ValueError, SyntaxError), Image.open(self.open(row)) as image:
-                if image.getexif().get(ExifTags.Base.Orientation, 1) > 1:
-                    found.add("exif")
-                if _has_16_bits(image):
-                    found.add("clip")
-        return sorted(found)
-
-    def decode(self, row: int, preprocess: Preprocess) -> Tensor:
-        """Bytes of shape (channels, height, width). Alpha is dropped, as torchvision's loader drops it."""
-        damage = OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError
-        unreadable = as_input_error(f"{self.name(row)}: unreadable image", "Replace or remove it.", *damage)
-        with unreadable, Image.open(self.open(row)) as image:
-            channels = preprocess.channels
-            if "exif" in preprocess.decoding:
-                ImageOps.exif_transpose(image, in_place=True)
-            if _has_16_bits(image) and "clip" not in preprocess.decoding:
-                # Pillow's own conversion would clip 16-bit grey at 255.
-                return torch.from_numpy((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))[None]
-            if image.mode == "F":
-                raise ValueError("floating-point pixels have no known range")
-            grey = channels == 1 or (channels is None and image.mode in ("1", "L", "LA"))
-            pixels = torch.from_numpy(np.array(image.convert("L" if grey else "RGB")))
-        return pixels[None] if grey else pixels.permute(2, 0, 1)
-
-
-def _cost(image: Tensor) -> int:
-    return image.untyped_storage().nbytes() + BYTES_BESIDE
-
-
-def _has_16_bits(image: Image.Image) -> bool:
-    return image.mode.startswith("I;16") or image.mode == "I"
+    def _reading(self, row: int) -> AbstractContextManager[None]:
+        return as_input_error(f"{self.name(row)}: unreadable image", "Replace or remove it.", *_DAMAGE)
 
 
 class ImageFiles(EncodedImages):
@@ -179,6 +201,7 @@ class ImageFiles(EncodedImages):
         super().__init__()
         self.root = root
         self.files = files
+        self._protected: set[int] = set()
 
     def __len__(self) -> int:
         return len(self.files)
@@ -186,10 +209,12 @@ class ImageFiles(EncodedImages):
     def name(self, row: int) -> str:
         return os.path.join(self.root, self.files[row])
 
-    def open(self, row: int) -> IO[bytes]:
+    def content(self, row: int) -> bytes:
         path = Path(self.name(row))
-        protect(path)
-        return io.BytesIO(path.read_bytes())
+        if row not in self._protected:
+            protect(path)
+            self._protected.add(row)
+        return path.read_bytes()
 
     def hashed(self, rows: Tensor) -> bytes:
         images = zip(rows.tolist(), self.contents(rows), strict=True)
@@ -208,8 +233,8 @@ class ImageCells(EncodedImages):
     def __len__(self) -> int:
         return len(self._cells)
 
-    def open(self, row: int) -> io.BytesIO:
-        return io.BytesIO(bytes(self._cells[row] or b""))
+    def content(self, row: int) -> bytes:
+        return bytes(self._cells[row] or b"")
 
     def name(self, row: int) -> str:
         return f"{self._origin}, row {self._lines[row]}"

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from vprobe.errors import InputError
-from vprobe.inputs.base import CPU, Coding, Inputs, Preparation, Tensors
+from vprobe.inputs.base import CPU, Coding, Inputs, MakeImages, Preparation, Tensors
 from vprobe.inputs.batch import Batch
-from vprobe.inputs.image_stores import ImageArray, ImageFiles, ImageStore
+from vprobe.inputs.image_stores import SMALLEST_STAND_IN_SIDE, ImageArray, ImageFiles, ImageStore, MadeImages
 from vprobe.inputs.keys import hashes_of
 from vprobe.inputs.preprocess import Preprocess, Size
 from vprobe.inputs.tensors import Array
@@ -28,11 +28,13 @@ class Images(Inputs):
         usual_size: The size for a network that takes images as they are stored.
         held_as: An empty array with the type and the axes of the user's, which is how an estimator gets them.
             Without it, an estimator gets them as Pillow reads them.
+        wanted: The size and the decoding in which an estimator or a function gets them.
     """
 
     store: ImageStore
     usual_size: Size = None
     held_as: np.ndarray | None = None
+    wanted: Preprocess = field(default_factory=Preprocess)
 
     @property
     def stored_count(self) -> int:
@@ -52,14 +54,13 @@ class Images(Inputs):
             preprocess = replace(preprocess, size=self.usual_size, crop=1.0)
         return self.store.read(self.rows, preprocess, device)
 
-    def shape_at(self, position: int, preprocess: Preprocess) -> tuple[int, int]:
-        """The height and the width of one image."""
-        height, width = self.take(torch.tensor([position])).pixels(preprocess).shape[2:]
-        return height, width
+    def sides(self, count: int) -> list[tuple[int, ...]]:
+        """The height and the width of the first few images, as they are stored."""
+        return [self.store.shape(row)[1:] for row in self.rows[:count].tolist()]
 
     def channels(self) -> int:
         """Three if any image of a sample is in colour, and else one."""
-        return self.sample(64, "channels").pixels(Preprocess(size=8)).shape[1]
+        return max(self.store.shape(row)[0] for row in self.sample(64, "channels").rows.tolist())
 
     def hashed(self) -> bytes:
         return self.store.hashed(self.rows)
@@ -70,8 +71,14 @@ class Images(Inputs):
     def file_names(self) -> list[str]:
         return list(map(self.store.name, self.rows.tolist())) if isinstance(self.store, ImageFiles) else []
 
+    def in_passing(self) -> "Images":
+        return replace(self, store=self.store.keeping_nothing())
+
+    def preprocessed(self, preprocess: Preprocess) -> "Images":
+        return replace(self, wanted=preprocess)
+
     def plain(self) -> Any:
-        pixels, like = self.pixels(Preprocess()).numpy(), self.held_as
+        pixels, like = self.pixels(self.wanted).numpy(), self.held_as
         if like is None:
             return pixels[:, 0] if pixels.shape[1] == 1 else pixels.transpose(0, 2, 3, 1)
         if pixels.dtype.kind != like.dtype.kind:
@@ -93,21 +100,21 @@ class Images(Inputs):
         square = Preprocess(channels=self.channels(), decoding=tuple(step for step in own.decoding if step != "bgr"))
         if own.shape is None:
             return square
-        sides = sorted(min(self.shape_at(position, square)) for position in range(min(9, len(self))))
+        sides = sorted(map(min, self.sides(9)))
         size = min(sides[len(sides) // 2], max(LARGEST_STAND_IN_SIDE, *own.shape))
         return replace(square, size=size, crop=None if own.squashes else 1.0)
 
     def conformed(self, other: Inputs, name: str) -> Inputs:
         super().conformed(other, name)
         assert isinstance(other, Images)
-        height, width = self.shape_at(0, Preprocess())
+        [(height, width)] = self.sides(1)
         return replace(other, usual_size=height if height == width else (height, width), held_as=self.held_as)
 
     def line(self, position: int) -> str:
         return self.store.name(int(self.rows[position]))
 
     def picture(self, position: int) -> Tensor:
-        preprocess = Preprocess(decoding=("exif",))
+        preprocess = Preprocess(decoding=("exif", "white"))
         return preprocess.normalize(self.store.read(self.rows[[position]], preprocess, CPU))[0]
 
 
@@ -133,13 +140,19 @@ class PixelCoding(Coding):
         self.key = shape.to_dict()
 
     def encode(self, inputs: Images) -> Tensors:
-        return Normalized(inputs, preprocess=self._shape)
+        """Only pilots get stand-ins in this form, and they see no more than the least size."""
+        is_larger = isinstance(inputs.store, MadeImages) and self._shape.resized_side > SMALLEST_STAND_IN_SIDE
+        shape = replace(self._shape, size=SMALLEST_STAND_IN_SIDE) if is_larger else self._shape
+        return Normalized(inputs, preprocess=shape)
 
     def compact(self, batch: Batch) -> Batch:
-        return batch.with_values((batch.values * 255).round().clamp(0, 255).byte())
+        return batch.with_values((batch.values * 255).round_().clamp_(0, 255).byte())
 
     def decode(self, batches: list[Batch]) -> Images:
         return Images(ImageArray(torch.cat([batch.values for batch in batches])), held_as=self._held_as)
+
+    def on_demand(self, make: MakeImages, count: int) -> Images:
+        return Images(MadeImages(make, count, self._shape.shape), held_as=self._held_as)
 
     def checked(self, made: Any, given: Tensor) -> Tensor:
         made = super().checked(made, given)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vprobe.errors import UsageError, unknown
+from vprobe.inputs.processors import processor_name, processor_of
 
 Statistics = tuple[tuple[float, ...], tuple[float, ...]]
 # A side, or a height and a width. None leaves images as they are stored.
@@ -32,8 +33,9 @@ NORMALIZATIONS: dict[str, Statistics] = {
     "bytes": ((0.0,), (1 / 255,)),
 }
 
-# Blue first, as OpenCV reads; turned as the EXIF tag says; 16-bit grey cut off at 255, as torchvision's loader does.
-DECODINGS = ("bgr", "exif", "clip")
+# Blue first, as OpenCV reads; turned as the EXIF tag says; 16-bit grey cut off at 255, as torchvision's loader does;
+# and transparent parts laid on white or on black.
+DECODINGS = ("bgr", "exif", "clip", "white", "black")
 
 
 def parse_decoding(text: str) -> tuple[str, ...]:
@@ -41,6 +43,8 @@ def parse_decoding(text: str) -> tuple[str, ...]:
     names = set(text.lower().replace(" ", "").split(",")) - {"plain"}
     if strangers := names - set(DECODINGS):
         raise UsageError(f"--decode: {unknown('step', min(strangers), ['plain', *DECODINGS])}")
+    if names >= {"white", "black"}:
+        raise UsageError("--decode: transparent parts lie on one colour. Give white or black, not both.")
     return tuple(name for name in DECODINGS if name in names)
 
 
@@ -72,7 +76,8 @@ class Preprocess:
     """Pixels are scaled to [0, 1], then normalized. None leaves the size or the channels as stored.
 
     The shorter side is resized to size / crop, and the centre is cut out. With no crop, or with a height and a width
-    as the size, the image is squashed.
+    as the size, the image is squashed. Where a library's `processor` is named, that frames the image instead, and the
+    size, the crop and the interpolation describe what it does.
     """
 
     mean: tuple[float, ...] = (0.0,)
@@ -82,6 +87,7 @@ class Preprocess:
     channels: int | None = None
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     decoding: tuple[str, ...] = ()
+    processor: str | None = None
 
     @property
     def shape(self) -> tuple[int, int] | None:
@@ -93,9 +99,19 @@ class Preprocess:
         """Whether nothing of an image is cut off."""
         return self.crop is None or isinstance(self.size, tuple)
 
+    @property
+    def resized_side(self) -> int:
+        """The side that an image is resized to before its centre is cut out, or 0 if it is not resized."""
+        # As in timm it is rounded down, but 0.889 is taken for 32/36.
+        return int(max(self.shape or (0,)) / (1 if self.squashes else self.crop or 1) + 0.02)
+
+    def steps(self) -> dict[str, Any]:
+        """Its fields as a plan holds them, which has `processor` only where there is one."""
+        return {name: value for name, value in asdict(self).items() if name != "processor" or value}
+
     def to_dict(self) -> dict[str, Any]:
         """Its stored form, which has `decoding` only where there is any."""
-        return {name: value for name, value in asdict(self).items() if name != "decoding" or value}
+        return {name: value for name, value in self.steps().items() if name != "decoding" or value}
 
     def normalized(self, statistics: Statistics) -> "Preprocess":
         """The same with another mean and deviation."""
@@ -109,35 +125,29 @@ class Preprocess:
             grey = torch.einsum("nchw,c->nhw", images.float(), _constant((0.299, 0.587, 0.114), images.device))[:, None]
             images = grey.round().byte() if images.dtype == torch.uint8 else grey
         images = images.flip(1) if "bgr" in self.decoding else images
+        if self.processor is not None:
+            return processor_of(self.processor, images.shape[1]).framed(images)
         if self.shape is None:
             return images
         height, width = self.shape
         stored = images.shape[2], images.shape[3]
         target = self.shape
-        if self.crop is not None and not self.squashes:
-            # As in timm it is rounded down, but 0.889 is taken for 32/36.
-            shorter = int(height / self.crop + 0.02)
+        if not self.squashes:
+            shorter = self.resized_side
             target = (shorter * stored[0] // min(stored), shorter * stored[1] // min(stored))
-        if target != stored:
-            images = self._resized(images, target)
+        images = resized(images, target, self.interpolation)
         top, left = round((target[0] - height) / 2), round((target[1] - width) / 2)
         return images[:, :, top : top + height, left : left + width]
-
-    def _resized(self, images: Tensor, target: tuple[int, int]) -> Tensor:
-        if images.dtype == torch.uint8 and images.is_cuda:
-            # A GPU cannot resize bytes. Like a CPU, this rounds after the width and again after the height.
-            for size in ((images.shape[2], target[1]), target):
-                images = self._resized(images.float(), size).add_(0.5).clamp_(0, 255).byte()
-            return images
-        return functional.interpolate(images.contiguous(), target, mode=self.interpolation, antialias=True)
 
     def normalize(self, images: Tensor) -> Tensor:
         """Bytes, or floats in [0, 1], as a model's float32 inputs."""
         if len(self.mean) not in (1, images.shape[1]):
             raise UsageError(f"--normalize has {len(self.mean)} channels and the images {images.shape[1]}. Give M/S.")
         mean, std = (_constant(values, images.device).view(1, -1, 1, 1) for values in (self.mean, self.std))
-        scaled = images.float().div_(255) if images.dtype == torch.uint8 else images.to(torch.float32, copy=True)
-        return scaled.sub_(mean).div_(std)
+        # Arithmetic by channel is slow where each pixel's channels lie side by side.
+        scaled = images.contiguous().to(torch.float32, copy=True)
+        scaled = scaled.div_(255) if images.dtype == torch.uint8 else scaled
+        return scaled if (self.mean, self.std) == NORMALIZATIONS["none"] else scaled.sub_(mean).div_(std)
 
     def __str__(self) -> str:
         names = [name for name, known in NORMALIZATIONS.items() if known == (self.mean, self.std)]
@@ -146,7 +156,23 @@ class Preprocess:
         if self.shape is not None:
             how = "squashed" if self.squashes else f"centre crop {self.crop:g}"
             text += f", {self.shape[0]}x{self.shape[1]} pixels ({how}, {self.interpolation})"
+        if self.processor is not None:
+            text += f", by {processor_name(self.processor)}"
         return text + (f", decoded as {','.join(self.decoding)}" if self.decoding else "")
+
+
+def resized(images: Tensor, target: tuple[int, int], interpolation: str = "bilinear") -> Tensor:
+    """Images at this height and width, in their own type."""
+    if images.shape[2:] == target:
+        return images
+    if images.dtype == torch.uint8 and images.is_cuda:
+        # A GPU cannot resize bytes. Like a CPU, this rounds after the width and again after the height.
+        for size in ((images.shape[2], target[1]), target):
+            images = resized(images.float(), size, interpolation).add_(0.5).clamp_(0, 255).byte()
+        return images
+    # Bytes are resized fastest with each pixel's channels side by side, which is how they are decoded.
+    layout = torch.channels_last if images.dtype == torch.uint8 else torch.contiguous_format
+    return functional.interpolate(images.contiguous(memory_format=layout), target, mode=interpolation, antialias=True)
 
 
 def _constant(values: tuple[float, ...], device: torch.device) -> Tensor:

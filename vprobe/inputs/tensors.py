@@ -9,11 +9,23 @@ import torch
 from torch import Tensor
 
 from vprobe.files import joint_sha256
-from vprobe.inputs.base import CPU, Coding, Inputs, Preparation, Tensors, bytes_of, rounded_like
+from vprobe.inputs.base import CPU, Coding, Inputs, MakeImages, Preparation, Tensors, bytes_of, rounded_like
 from vprobe.inputs.batch import Batch
 from vprobe.inputs.fields import Fields
 from vprobe.inputs.keys import Keys
+from vprobe.inputs.on_demand import OnDemand
+from vprobe.runtime.gpu_memory import keep_on_gpu
 from vprobe.runtime.hardware import most_bytes
+
+
+class GpuCopies:
+    """An array's copy on each GPU that reads it. All parts of the array share them."""
+
+    def __init__(self) -> None:
+        self.by_device: dict[torch.device, Tensor] = {}
+
+    def leave_gpu(self) -> None:
+        self.by_device.clear()
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +33,7 @@ class Array(Tensors):
     """A tensor, a NumPy array or a memory-mapped one, with an input a row."""
 
     values: Any
-    copies_on_gpus: dict[torch.device, Tensor] = field(default_factory=dict, repr=False)
+    copies: GpuCopies = field(default_factory=GpuCopies, repr=False)
 
     @property
     def stored_count(self) -> int:
@@ -47,7 +59,7 @@ class Array(Tensors):
 
     def _read(self, rows: Tensor) -> Tensor:
         if isinstance(self.values, Tensor):
-            return self.values.detach()[rows.to(self.values.device)].cpu()
+            return self.values.detach().index_select(0, rows.to(self.values.device)).cpu()
         return torch.from_numpy(np.ascontiguousarray(self.values[rows.numpy()], self.values.dtype.newbyteorder("=")))
 
     def _on_gpu(self, device: torch.device) -> Tensor | None:
@@ -56,11 +68,12 @@ class Array(Tensors):
             return None
         if isinstance(self.values, Tensor) and self.values.is_cuda:
             return self.values.detach()
-        if device not in self.copies_on_gpus and self.values.nbytes <= most_bytes(device) / 4:
+        if device not in self.copies.by_device and self.values.nbytes <= most_bytes(device) / 4:
             is_tensor = isinstance(self.values, Tensor)
             whole = self.values.detach() if is_tensor else self._read(torch.arange(self.stored_count))
-            self.copies_on_gpus[device] = whole.to(device)
-        return self.copies_on_gpus.get(device)
+            self.copies.by_device[device] = whole.to(device)
+            keep_on_gpu(self.copies)
+        return self.copies.by_device.get(device)
 
     def hashed(self) -> bytes:
         return joint_sha256(bytes_of(batch.values) for batch in self.stored(torch.arange(len(self)).split(64)))
@@ -138,6 +151,19 @@ class SparseArray(Array):
         return self.values[self.rows.numpy()]
 
 
+@dataclass(frozen=True, eq=False)
+class MadeArray(Array):
+    """Inputs whose `values` are `OnDemand`. An estimator gets them in the type of `original`."""
+
+    original: Array | None = None
+
+    def stored(self, parts: Sequence[Tensor], device: torch.device = CPU) -> Iterator[Batch]:
+        return (Batch.of(self.values.read(self.rows[part], device)) for part in parts)
+
+    def like(self, values: Tensor) -> Array:
+        return self.original.like(values) if self.original else Array(values)
+
+
 class ArrayCoding(Coding):
     """An array is its own numbers. Unless it `keeps_type`, its whole numbers are blended as amounts."""
 
@@ -155,3 +181,7 @@ class ArrayCoding(Coding):
 
     def decode(self, batches: list[Batch]) -> Inputs:
         return self._like.like(torch.cat([batch.values for batch in batches]))
+
+    def on_demand(self, make: MakeImages, count: int) -> Inputs:
+        made = OnDemand(lambda rows, device: make(rows, device, None).values.to(self._dtype), count)
+        return MadeArray(made, original=self._like)

@@ -33,7 +33,7 @@ def gap_score(subject: Subject, *, examples: int | None = None, stand_ins: str =
     details["copies"] = made.copies
     details["by_class"] = {name: _rounded(values) for name, values in tally.by_class().items()}
     if made.distinguishability is not None:
-        details["distinguishability"] = made.distinguishability
+        details["distinguishability"] = made.distinguishability()
     estimate = _mean_over_sources(
         subject.fit().accuracy - tally.hits,
         made,

@@ -7,11 +7,12 @@ import numpy as np
 from vprobe.assessment.accuracy import estimated_accuracy
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.findings import class_results, disputed_examples
-from vprobe.assessment.gathering import ESTIMATING, evidence_on
+from vprobe.assessment.gathering import enough_for_classes, evidence_on
 from vprobe.assessment.intervals import interval_of
 from vprobe.assessment.label_doubt import disputes_in, disputes_out_of_fold
 from vprobe.assessment.shift import Unlabelled
 from vprobe.errors import NotApplicable, blaming
+from vprobe.models.model import Model
 from vprobe.notes import UNLABELLED_UNUSED, why_measured_wrongly
 from vprobe.pipeline.evidence import real_evidence
 from vprobe.pipeline.opening import ModelRef, open_one, with_refits
@@ -30,6 +31,7 @@ from vprobe.records.assessment import (
 from vprobe.report.assessment import Assessment
 from vprobe.runtime.hardware import plain_torch
 from vprobe.standins.likeness import Likeness
+from vprobe.standins.making import StandIns
 
 
 @plain_torch()
@@ -100,8 +102,7 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
     # Inputs that cannot be read are refused before any long work.
     inputs = None if unlabelled is None else options.unlabelled_for(loaded, unlabelled)
     real, notes = real_evidence(ref, loaded, options)
-    evidence = real or evidence_on(model, options.stand_ins_for(loaded))
-    calibrating = real or evidence.first(ESTIMATING)
+    evidence, calibrating = (real, real) if real else _on_stand_ins(model, options.stand_ins_for(loaded))
     fault = why_measured_wrongly(notes, evidence.source == CROSS_VALIDATION)
     accuracy, reason = (None, fault) if fault else _accuracy(calibrating, loaded, options)
     asked = evidence.weighed.asked if evidence.weighed else None
@@ -134,6 +135,12 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
         notes=notes,
         asked=asked,
     )
+
+
+def _on_stand_ins(model: Model, stand_ins: StandIns) -> tuple[Evidence, Evidence]:
+    """The answers that the classes' results come from, and the first of those, which give the estimate."""
+    evidence = evidence_on(model, stand_ins, enough_for_classes(stand_ins))
+    return evidence, evidence.first(stand_ins.enough)
 
 
 def _accuracy(evidence: Evidence, loaded: Loaded, options: RunOptions) -> tuple[Interval | None, str | None]:

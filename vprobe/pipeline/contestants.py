@@ -7,7 +7,6 @@ from torch import Tensor
 
 from vprobe.assessment.accuracy import estimated_accuracy
 from vprobe.assessment.evidence import Evidence
-from vprobe.assessment.gathering import ESTIMATING
 from vprobe.assessment.intervals import interval_of, luck_of, overlap_of, shortfall_of
 from vprobe.errors import NotApplicable
 from vprobe.files import digest, jsonable
@@ -64,9 +63,10 @@ def estimate_from_stand_ins(ref: ModelRef, contestant: Contestant, options: RunO
     """Add the estimate that `assess` would give, or the reason why there is none."""
     loaded = ref.load_for_answering()
     assert loaded.model is not None
+    stand_ins = options.stand_ins_for(loaded)
     if contestant.checks["accuracy"].passed:
-        _answer(loaded, contestant, ESTIMATING, options)
-    stand_ins, predictions = options.stand_ins_for(loaded), torch.tensor(contestant.predictions[:ESTIMATING])
+        _answer(loaded, contestant, stand_ins.enough, options)
+    predictions = torch.tensor(contestant.predictions[: stand_ins.enough])
     try:
         contestant.accuracy = estimated_accuracy(stand_ins, _tally(predictions, stand_ins, loaded.model.classes).hits)
     except NotApplicable as reason:
@@ -114,7 +114,8 @@ def on_real_examples(about: ModelRow, evidence: Evidence) -> Contestant:
 
 def _starting(about: ModelRow, stand_ins: StandIns) -> Contestant:
     counts = counts_of(stand_ins)[: 1 if stand_ins.checks["accuracy"].obstacle else None]
-    return Contestant(about, stand_ins.key, counts, _shares(stand_ins.examples.labels), stand_ins.checks)
+    shares = _shares(stand_ins.examples.labels)
+    return Contestant(about, stand_ins.key, counts, shares, stand_ins.checks, enough=stand_ins.enough)
 
 
 def _shares(labels: Tensor) -> list[float]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vprobe.assessment.gathering import ESTIMATING, evidence_on
+from vprobe.assessment.gathering import evidence_on
 from vprobe.assessment.shift import Shift, Unlabelled
 from vprobe.errors import blaming
 from vprobe.inputs.base import Inputs
@@ -77,9 +77,10 @@ def _score(ref: ModelRef, loaded: Loaded, inputs: Inputs, shift: Shift | None, o
     if stored := _SCORES.get(ref, loaded, options, *about):
         return stored
     assert loaded.model is not None
-    evidence = real_evidence(ref, loaded, options)[0] or evidence_on(
-        loaded.model, options.stand_ins_for(loaded), ESTIMATING
-    )
+    evidence, _ = real_evidence(ref, loaded, options)
+    if evidence is None:
+        stand_ins = options.stand_ins_for(loaded)
+        evidence = evidence_on(loaded.model, stand_ins, stand_ins.enough)
     unlabelled = Unlabelled(loaded.model, inputs, evidence, options.grouping_for(loaded).pool, options.seed)
     shift = shift or unlabelled.shift()
     chances = unlabelled.chances(shift).double()

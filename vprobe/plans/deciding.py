@@ -1,7 +1,7 @@
 """Settle by trials what a plan leaves open, or refuse and name the flags that will."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -102,7 +102,7 @@ def _choose_for_images(trials: list[Trial], plan: Plan) -> tuple[Trial, Plan]:
     best = search.likeliest()
     search.trial, flags = _choose_network(trials, best)
     _check(search.trial, best, flags + search.open_flags(best))
-    return search.trial, replace(plan, preprocess=search.stated).with_found("trial", preprocess=asdict(best))
+    return search.trial, replace(plan, preprocess=search.stated).with_found("trial", preprocess=best.steps())
 
 
 def _choose_for_other_inputs(trials: list[Trial], plan: Plan) -> tuple[Trial, Plan]:

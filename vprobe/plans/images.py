@@ -34,11 +34,12 @@ class ImageSearch:
     def __init__(self, trial: Trial, stated: dict[str, Any]) -> None:
         self.trial = trial
         self.stated = stated
-        shapes = Counter(tuple(x.values.shape[2:]) for x in trial.batches(Preprocess(channels=1), 16, 1))
+        images = cast(Images, trial.sample.inputs)
+        shapes = Counter(images.sides(16))
         [(self.stored_shape, count)] = shapes.most_common(1)
         self.has_one_size = 2 * count > shapes.total() and max(self.stored_shape) <= LARGEST_STORED_SIDE
         self.are_square = all(height == width for height, width in shapes)
-        self.store = cast(Images, trial.sample.inputs).store
+        self.store = images.store
 
     def first_that_runs(self) -> Preprocess | None:
         """The likeliest channels and size among those that the network takes."""

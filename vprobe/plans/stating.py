@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -115,5 +115,5 @@ def _facts_in(checkpoint: Checkpoint) -> dict[str, Any]:
         "data": entries["data"]["name"],
         "train_size": entries["data"].get("train_size"),
         "label_noise": entries["data"].get("label_noise") or None,
-        "preprocess": asdict(Preprocess(**entries["preprocess"])),
+        "preprocess": Preprocess(**entries["preprocess"]).steps(),
     }

@@ -31,7 +31,7 @@ from vprobe.plans.plan import Plan
 
 # The number of examples in a trial, and in the shorter ones that compare whole passes through a network.
 SAMPLE, SHORT_SAMPLE = 384, 128
-BATCH = 32
+BATCH, LARGE_IMAGES_IN_A_BATCH = 32, 8
 # Images up to this side are often trained on with padded crops.
 SMALL_SIDE = 64
 # A model fits its training set from this accuracy on.
@@ -154,7 +154,8 @@ class Trial:
                     raise _FirstBatchNormReached
 
         with hooked(self._runner.model, add_moments):
-            for x in self.batches(preprocess, count, self._batch.examples):
+            size = LARGE_IMAGES_IN_A_BATCH if max(preprocess.shape or (0,)) > 2 * SMALL_SIDE else BATCH
+            for x in self.batches(preprocess, count, min(size, self._batch.examples)):
                 inputs = x.with_values(_padded_crops(x.values, preprocess)) if cropped else x
                 with blaming_input(x), suppress(_FirstBatchNormReached):
                     logits.append(self._runner.logits(inputs).cpu())

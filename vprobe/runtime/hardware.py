@@ -1,14 +1,16 @@
 """A device's memory, and the precision that it is fast in."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from vprobe import __version__
 from vprobe.errors import check_known
 
+T = TypeVar("T")
 MOST_BYTES = 2**34
 PRECISIONS = {"float64": torch.float64, "float32": torch.float32, "bfloat16": torch.bfloat16}
 
@@ -130,3 +132,11 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+def side_by_side(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """The function's result for each item, on one thread each. Small work gains more so than from sharing threads."""
+    # A last item should not have to run alone.
+    threads = len(items) if len(items) < 2 * torch.get_num_threads() else torch.get_num_threads()
+    with one_thread(), ThreadPoolExecutor(max(1, threads)) as pool:
+        return list((pool.map if threads > 1 else map)(function, items))

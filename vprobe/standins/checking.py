@@ -11,8 +11,8 @@ from vprobe.errors import NotApplicable
 from vprobe.inputs.base import Inputs
 from vprobe.records.check import Check, Pilots
 from vprobe.records.estimate import METRICS
-from vprobe.runtime.hardware import one_thread
-from vprobe.runtime.progress import track
+from vprobe.runtime.hardware import one_thread, side_by_side
+from vprobe.runtime.progress import stage, track
 from vprobe.runtime.randomness import generator_for, seeded
 from vprobe.standins.calibration import confidence, matching_temperature
 from vprobe.standins.judging import Truth, best_recipe, scores_of
@@ -21,7 +21,7 @@ from vprobe.standins.making import StandIns
 from vprobe.standins.pool import Pool
 from vprobe.standins.scoring import Tally
 
-FEWEST_EXAMPLES, MOST_CHECKED, MOST_CLASSES = 150, 4000, 100
+FEWEST_EXAMPLES, MOST_CLASSES = 150, 100
 # The examples form so many folds. Of a large sample, fewer folds hold out enough.
 FOLDS, FOLDS_OF_MANY, MANY = 5, 3, 1500
 # An interval cannot hold a larger loss on new groups than this, since each model loses another share of it.
@@ -52,13 +52,20 @@ class _Fold:
         answers = [pilot(x) for family, x in zip(self.pilots, features, strict=True) for pilot in family]
         return torch.stack(answers).clamp_min(1e-15).log()
 
+    def logits_of_unseen(self, features: list[Tensor]) -> Tensor:
+        """The logits of all examples, with 0 for those that the pilots learned, which judge nothing."""
+        unseen = self.logits([x[~self.is_seen] for x in features])
+        logits = unseen.new_zeros(len(unseen), len(self.is_seen), unseen.shape[2])
+        logits[:, ~self.is_seen] = unseen
+        return logits
+
 
 class SelfCheck:
     """Pilots that are cross-validated on `pool`, a sample of the largest classes. A group stays in one fold."""
 
     def __init__(self, whole: Pool, seed: int) -> None:
         largest = whole.labels.bincount().argsort(descending=True, stable=True)[:MOST_CLASSES]
-        chosen = torch.isin(whole.labels, largest).nonzero()[:MOST_CHECKED, 0]
+        chosen = torch.isin(whole.labels, largest).nonzero()[: whole.most_checked, 0]
         self.pool = whole if len(chosen) == len(whole) else whole.part(chosen)
         self._classes = self.pool.labels.unique()
         self._examples = len(self.pool.groups.unique())
@@ -97,11 +104,10 @@ class SelfCheck:
         folds = torch.randperm(self._examples, generator=generator_for("folds", self._seed))[groups] % FOLDS
         count = FOLDS if self._examples < MANY else FOLDS_OF_MANY
         features = self._features(self.pool.sample.inputs)
-        with seeded("pilots", self._seed), one_thread():
-            self._folds = [
-                self._fold(features, folds == fold) for fold in track(range(count), "training pilots", count)
-            ]
-            self._real_logits = [fold.logits(features) for fold in self._folds]
+        with stage("training pilots"):
+            with seeded("pilots", self._seed), one_thread():
+                self._folds = [self._fold(features, folds == fold) for fold in range(count)]
+            self._real_logits = side_by_side(lambda fold: fold.logits_of_unseen(features), self._folds)
 
     def _fold(self, features: list[Tensor], is_held_out: Tensor) -> _Fold:
         is_relative = (place_in_class(self.pool.groups) % 4 == 1) & ~is_held_out & (self.pool.sample.groups is not None)
@@ -127,12 +133,13 @@ class SelfCheck:
     def _scores(self, made: StandIns) -> Tensor:
         """The pilots' scores on these stand-ins, as (folds, pilots, the columns that `Truth` judges)."""
         features, scores = self._features(made.examples.inputs), []
-        for fold, real_logits in zip(self._folds, self._real_logits, strict=True):
+        answers = side_by_side(lambda fold: fold.logits(features), self._folds)
+        for fold, made_logits, real_logits in zip(self._folds, answers, self._real_logits, strict=True):
             sources = made.places.repeat(made.copies)
             # A ready-made set has no sources among the examples.
             known, new = (fold.is_seen[sources], ~fold.is_seen[sources]) if made.generator else (slice(None),) * 2
             with one_thread():
-                for logits, real in zip(fold.logits(features), real_logits, strict=True):
+                for logits, real in zip(made_logits, real_logits, strict=True):
                     tally = self._tally(logits[known], made.labels[known])
                     without_memory = float(self._tally(logits[new], made.labels[new]).hits.mean())
                     sureness = confidence(real[fold.is_held_out], matching_temperature(logits[known], tally.hits))

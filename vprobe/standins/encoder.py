@@ -4,14 +4,14 @@ from functools import cache
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from vprobe.errors import NotApplicable, brief
+from vprobe.models.classifier import Classifier
 from vprobe.runtime.progress import log
 from vprobe.runtime.randomness import seeded
 
 NAME, FILE = "mobilenetv3_small_100.lamb_in1k", "model.safetensors"
-SMALLEST_SIDE, LARGEST_SIDE, BATCH = 96, 160, 32
+SMALLEST_SIDE, LARGEST_SIDE = 96, 160
 
 
 @cache
@@ -33,14 +33,17 @@ def encoder() -> nn.Module:
                 f"({brief(error)}). Run `hf download timm/{NAME}` with a connection, to put it in the Hub's cache"
             ) from error
     with seeded("encoder"):
-        return timm.create_model(NAME, True, pretrained_cfg_overlay={"file": file}, num_classes=0).eval()
+        network = timm.create_model(NAME, True, pretrained_cfg_overlay={"file": file}, num_classes=0).eval()
+        return Classifier(network, torch.randn(2, 3, SMALLEST_SIDE, SMALLEST_SIDE), fixed_weights=True).fastest
 
 
-@torch.no_grad()
+def size_for(height: int, width: int) -> tuple[int, int]:
+    """The size at which the network sees images of this size."""
+    return min(LARGEST_SIDE, max(SMALLEST_SIDE, height)), min(LARGEST_SIDE, max(SMALLEST_SIDE, width))
+
+
 def embeddings(images: Tensor) -> Tensor:
-    """The features of standardized images, of any size and with any number of channels."""
+    """The features of standardized images, with any number of channels."""
     if images.shape[1] != 3:
         images = images.mean(1, keepdim=True).expand(-1, 3, -1, -1)
-    sides = [min(LARGEST_SIDE, max(SMALLEST_SIDE, side)) for side in images.shape[2:]]
-    resized = functional.interpolate(images, sides, mode="bilinear", antialias=True)
-    return torch.cat([encoder()(part.contiguous(memory_format=torch.channels_last)) for part in resized.split(BATCH)])
+    return encoder()(images.contiguous(memory_format=torch.channels_last))

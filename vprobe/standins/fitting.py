@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import mean
 
+import torch
+
 from vprobe.cache import Cache
 from vprobe.data.examples import Examples
 from vprobe.files import digest
@@ -19,7 +21,7 @@ from vprobe.standins.making import StandIns, generators_in, make, ready_made
 from vprobe.standins.pool import FEW_DUPLICATES, Pool
 
 # Raise it when stand-ins or their check change. It is the version of the measures that use them.
-VERSION = 4
+VERSION = 5
 HELD_OUT = "held-out"
 EASILY_DISTINGUISHED = 0.9
 _VERDICTS = Cache("self-checks", Verdict)
@@ -38,7 +40,8 @@ class StandInFitter:
     """Makes and checks the stand-ins of one pool. `tried` gains the check of each recipe that the pilots try."""
 
     def __init__(self, pool: Pool, seed: int) -> None:
-        self.pool = pool
+        self._whole = pool
+        self.pool = pool.part(torch.arange(pool.most_sources)) if pool.most_sources < len(pool) else pool
         self.tried: dict[str, Check] = {}
         self._seed = seed
 
@@ -67,9 +70,12 @@ class StandInFitter:
             verdict = self.verdict(self.pool.recipes() if given == "auto" else [given])
         recipe = verdict.recipe or (self.likeness.choice() if given == "auto" else given)
         made = make(self.pool, recipe, most, self._seed)
-        told = mean(map(self.likeness.distinguishability, generators_in(recipe)))
-        is_unlike = told > EASILY_DISTINGUISHED and self.pool.looks_real
-        unlike = f"unlike the data: a probe tells {told:.0%} of the stand-ins from real inputs" if is_unlike else None
+
+        def told() -> float:
+            return mean(map(self.likeness.distinguishability, generators_in(recipe)))
+
+        is_unlike = self.pool.looks_real and told() > EASILY_DISTINGUISHED
+        unlike = f"unlike the data: a probe tells {told():.0%} of the stand-ins from real inputs" if is_unlike else None
         texts = filter(None, [unlike, self.pool.coding.caveat])
         notes = tuple(Note("doubtful_stand_ins", f"{text}. See `vprobe stand-ins`") for text in texts)
         return replace(made, checks=verdict.checks, pilots=verdict.pilots, distinguishability=told, notes=notes)
@@ -88,7 +94,7 @@ class StandInFitter:
         if not given.held_out:
             noted = replace(made, notes=given.notes)
             return self._checked(noted, lambda part, _: noted.part(part.tried_stand_ins))
-        share = self.pool.share_of_duplicates(made.examples.inputs)
+        share = self._whole.share_of_duplicates(made.examples.inputs)
         text = f"{share:.0%} of the held-out examples equal training examples. Unless new data does too, they flatter"
         notes = (Note("held_out_copies", text),) if share > FEW_DUPLICATES else ()
         return replace(made, checks=dict.fromkeys(METRICS, Check(True, examples=len(made))), notes=notes)

@@ -1,28 +1,32 @@
-"""Stand-ins for images. In a photograph, a thing may lie anywhere and in any light."""
+"""The pool for images. Its stand-ins are made as they are read, and it never holds many images as floats."""
 
-from collections.abc import Callable
-from functools import cache, cached_property, partial
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import combinations
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vprobe.data.examples import Examples
-from vprobe.inputs.base import Inputs, Preparation
+from vprobe.data.examples import Examples, place_in_class
+from vprobe.inputs.base import CPU, Inputs, Preparation, Tensors
 from vprobe.inputs.batch import Batch
+from vprobe.inputs.preprocess import resized
 from vprobe.inputs.tensors import Array
-from vprobe.standins.encoder import embeddings, encoder
+from vprobe.runtime.hardware import side_by_side
+from vprobe.runtime.progress import track
+from vprobe.standins import encoder
+from vprobe.standins.image_generators import DRAWS, IMAGE_GENERATORS, OF_ONE_IMAGE, moved
+from vprobe.standins.image_views import grain, outlines, views_of
 from vprobe.standins.learners import Family, heads, standardized_heads
 from vprobe.standins.neighbours import BLOCK
 from vprobe.standins.pool import MOST_FEATURES, NEAR_GENERATORS, Pool
 
+# A height and a width to resize images to, or None to leave them as they are.
+Size = tuple[int, int] | None
 SMALL_SIDE = 16
-TURN, STRETCH, SHIFT, WARP = 0.2, 0.2, 0.1, 0.02
-CELLS = (2, 4)
-SMALLEST_CROP, LARGEST_CROP = 0.25, 0.5
-# Two images merge within about this share of a side.
-SEAM = 1 / 24
 # An image with a shorter side than this is a small one, which pretrained networks seldom see.
 PHOTOGRAPH_SIDE = 64
 # The pilots choose one of these generators, or two to mix.
@@ -30,26 +34,45 @@ TRIED = {
     "photographs": ("crop", "moved", "halves", "mirrored-mean"),
     "small images": ("mirrored-band", "moved", "halves", "band"),
 }
-# A view is a window with this share of an image's side. It has so many points a side, of brightness and of colour.
-WINDOW, BRIGHTNESS_POINTS, COLOUR_POINTS = 0.75, 8, 4
-# Windows vary by these deviations in their angle, size, shape, and place across and down.
-WINDOW_DEVIATIONS = (0.06, 0.1, 0.08, 0.16, 0.16)
-# Views show the difference between two blurs, which are so many pixels wide in an image of this side.
-BLURS, BLURRED_SIDE = (1.0, 2.5), 32
-COLOUR_WEIGHT = 0.6
+# Stand-ins are made from as many images as have so many numbers, and from no fewer than so many, and so many a class.
+NUMBERS_IN_SOURCES, FEWEST_SOURCES, SOURCES_PER_CLASS = 2**27, 2000, 15
+# The self-check runs a pretrained network on each photograph, so it takes fewer of them, unless the classes are many.
+CHECKED_PHOTOGRAPHS, CHECKED_PER_CLASS = 1600, 40
+# One thread works on a piece of about so many numbers, which fits its cache. Each gets so many pieces at a time.
+NUMBERS_IN_A_PIECE, PIECES_A_THREAD = 2**20, 4
 
 
 class ImagePool(Pool):
     """A pool of images, raw or preprocessed. Its features are the images at a small size, under one scale."""
 
     usual_generators = ("mirrored-band", "band", *NEAR_GENERATORS)
-    generators = tuple(dict.fromkeys([*usual_generators, *TRIED["photographs"]]))
+    generators = tuple(dict.fromkeys([*usual_generators, *IMAGE_GENERATORS]))
     tried_stand_ins = 600
     looks_real = False
 
+    @cached_property
+    def shape(self) -> torch.Size:
+        """The channels, the height and the width of each image."""
+        return self.read(torch.arange(1)).values.shape[1:]
+
     @property
     def kind(self) -> str:
-        return "photographs" if min(self.read(torch.arange(1)).values.shape[2:]) >= PHOTOGRAPH_SIDE else "small images"
+        return "photographs" if min(self.shape[1:]) >= PHOTOGRAPH_SIDE else "small images"
+
+    @property
+    def enough_stand_ins(self) -> int:
+        # Sampling then widens an estimate's interval by 4%, or by 2%. More would cost time, and gain no more than that.
+        return 1000 if self.kind == "photographs" else 2000
+
+    @property
+    def most_sources(self) -> int:
+        return max(NUMBERS_IN_SOURCES // self.shape.numel(), FEWEST_SOURCES, SOURCES_PER_CLASS * len(self._sizes))
+
+    @property
+    def most_checked(self) -> int:
+        if self.kind != "photographs":
+            return super().most_checked
+        return min(super().most_checked, max(CHECKED_PHOTOGRAPHS, CHECKED_PER_CLASS * len(self._sizes)))
 
     def recipes(self) -> list[str]:
         return [*TRIED[self.kind], *map(",".join, combinations(TRIED[self.kind], 2))]
@@ -60,72 +83,130 @@ class ImagePool(Pool):
         on_pixels = Family(self.features, partial(heads, image_shape=shape if shape.numel() <= MOST_FEATURES else None))
         if self.kind != "photographs":
             return [on_pixels]
-        encoder()
+        encoder.encoder()
         return [on_pixels, Family(self._pretrained_features, standardized_heads)]
 
-    def band(self, sources: Tensor, mirror: bool = False) -> Batch:
-        """The fine detail of an image over the coarse colours of another of its class, each moved in its own way."""
-        return self._changed(sources, lambda x: _banded(x, self.read(self.classmates(sources)).values, mirror))
+    def batches(self, numbers: Tensors) -> Iterator[Batch]:
+        return numbers.batches(self._piece)
 
-    def mirrored_band(self, sources: Tensor) -> Batch:
-        """The stand-ins of `band`, with left and right exchanged in half of the images."""
-        return self.band(sources, mirror=True)
+    def made(self, generator: str, sources: Tensor) -> Batch:
+        if generator not in IMAGE_GENERATORS:
+            return super().made(generator, sources)
+        made = self._generated(generator, sources, self.classmates(sources), torch.rand(len(sources), DRAWS))
+        return _as_floats(self.numbers, made, None)
 
-    def moved(self, sources: Tensor) -> Batch:
-        """An image that is a little turned, stretched, shifted and warped."""
-        return self._changed(sources, partial(_moved, mirror=False))
+    def most_made(self, generators: Sequence[str]) -> int:
+        return sys.maxsize if _are_on_demand(generators) else super().most_made(generators)
 
-    def crop(self, sources: Tensor) -> Batch:
-        """A quarter to a half of an image's area, mirrored and enlarged."""
-        return self._changed(sources, _cropped)
+    def stand_ins(self, generators: Sequence[str], sources: Tensor) -> Inputs:
+        """Stand-ins whose random numbers are drawn now, and which are made from those when they are read."""
+        if not _are_on_demand(generators):
+            return super().stand_ins(generators, sources)
+        partners, draws = self.classmates(sources), torch.rand(len(sources), DRAWS)
+        # The generators take turns, among the sources and among the copies of each.
+        turns = (sources + place_in_class(sources)) % len(generators)
 
-    def mirrored_mean(self, sources: Tensor) -> Batch:
-        """The mean of an image and another of its class, mirrored."""
-        return self._changed(sources, lambda x: ((x + self.read(self.classmates(sources)).values) / 2).flip(3))
+        def make(rows: Tensor, device: torch.device, size: Size) -> Batch:
+            groups = [(generators[turn], rows[turns[rows] == turn]) for turn in turns[rows].unique().tolist()]
+            made = [self._generated(name, sources[at], partners[at], draws[at], device, size) for name, at in groups]
+            places = turns[rows].argsort(stable=True).argsort().to(device)
+            return _joined(made).mapped(lambda tensor: tensor.index_select(0, places))
 
-    def halves(self, sources: Tensor) -> Batch:
-        """Half of an image and half of another of its class, along any line through the middle. Nothing moves."""
-        return self._changed(sources, lambda x: x.lerp(self.read(self.classmates(sources)).values, _half_masks(x)))
+        return self.coding.on_demand(make, len(sources))
 
-    def _changed(self, sources: Tensor, change: Callable[[Tensor], Tensor]) -> Batch:
-        batch = self.read(sources)
-        low, high = batch.values.amin((0, 2, 3), keepdim=True), batch.values.amax((0, 2, 3), keepdim=True)
-        return batch.with_values(change(batch.values).clamp(low, high))
+    def _generated(
+        self,
+        generator: str,
+        sources: Tensor,
+        partners: Tensor,
+        draws: Tensor,
+        device: torch.device = CPU,
+        size: Size = None,
+    ) -> Batch:
+        """A compact stand-in for each source, within the range of the pool's values and its source's own."""
+        own = self._stored(sources, device)
+        others = own if generator in OF_ONE_IMAGE else self._stored(partners, device)
+        low, high = (bound.to(device) for bound in self._channel_ranges)
+
+        def of_piece(rows: slice) -> Batch:
+            batch = _as_floats(self.numbers, own[rows], size)
+            partner = batch if others is own else _as_floats(self.numbers, others[rows], size)
+            images = batch.values
+            made = IMAGE_GENERATORS[generator](images, partner.values, draws[rows].to(device))
+            made.clamp_(low.minimum(images.amin((2, 3), True)), high.maximum(images.amax((2, 3), True)))
+            return self.compact(batch.with_values(made))
+
+        if device.type == "cuda":
+            return of_piece(slice(None))
+        return _joined(side_by_side(of_piece, self._pieces(len(sources))))
+
+    def _stored(self, positions: Tensor, device: torch.device) -> Batch:
+        return next(self.numbers.stored([positions], device)).mapped(lambda tensor: tensor.to(device))
 
     def nudged(self, inputs: Inputs, generator: str) -> Inputs:
         if generator not in ("band", "mirrored-band"):
             return inputs
-        batches = self.batches(self.coding.encode(inputs))
-        mirror = generator == "mirrored-band"
-        return self.coding.decode([self.compact(x.with_values(_moved(x.values.float(), mirror))) for x in batches])
+        mirror, made = generator == "mirrored-band", []
+        for batch in self.batches(self.coding.encode(inputs)):
+            images = batch.values.float()
+            made.append(self.compact(batch.with_values(moved(images, images, torch.rand(len(batch), DRAWS), mirror))))
+        return self.coding.decode(made)
 
     def reduced(self) -> Pool:
-        small = Array(torch.cat([_shrunk(batch.values.float()) for batch in self.batches(self.numbers)]))
+        small = Array(self._of_each(self.numbers, lambda batch: _shrunk(batch.values)))
         return ImagePool(Examples(small, self.labels), small.coding(Preparation()), self.groups)
 
     def views(self, inputs: Inputs, most: int) -> Tensor:
-        """The outlines in the middle of each image, and then in windows that are mirrored, moved, zoomed and turned."""
-        images = torch.cat([_outlines(batch.values.float()) for batch in self.batches(self.coding.encode(inputs))])
-        brightness = _in_windows(images.mean(1, keepdim=True), most, BRIGHTNESS_POINTS)
-        if images.shape[1] != 3:
-            return brightness
-        return torch.cat([brightness, COLOUR_WEIGHT * _in_windows(images.diff(dim=1), most, COLOUR_POINTS)], 2)
+        return views_of(self._of_each(self.coding.encode(inputs), lambda batch: outlines(batch.values)), most)
 
     def surfaces(self, inputs: Inputs) -> Tensor:
-        if min(self.read(torch.arange(1)).values.shape[2:]) <= 2:
+        if min(self.shape[1:]) <= 2:
             return super().surfaces(inputs)
-        return torch.cat([_grain(batch.values.float()) for batch in self.batches(self.coding.encode(inputs))])
+        return self._of_each(self.coding.encode(inputs), lambda batch: grain(batch.values))
 
     def _pretrained_features(self, inputs: Inputs) -> Tensor:
         """The encoder's features. Standardizing the channels undoes any normalization."""
         mean, deviation = self._channel_moments
-        batches = self.batches(self.coding.encode(inputs))
-        return torch.cat([embeddings((batch.values.float() - mean) / deviation) for batch in batches])
+        numbers, size = self.coding.encode(inputs), encoder.size_for(*self.shape[1:])
+        return self._of_each(numbers, lambda batch: encoder.embeddings((batch.values - mean) / deviation), size)
+
+    def _of_each(self, numbers: Tensors, function: Callable[[Batch], Tensor], size: Size = None) -> Tensor:
+        """A function's results for all images, at any size. Only a piece for each thread is held as floats."""
+
+        def of_piece(stored: Batch) -> Tensor:
+            return function(_as_floats(numbers, stored, size))
+
+        first = of_piece(next(numbers.stored([torch.arange(1)])))
+        # A list of small results would fragment the memory that the pieces pass through.
+        results = first.new_empty(len(numbers), *first.shape[1:])
+        parts = torch.arange(len(numbers)).split(self._piece * PIECES_A_THREAD * torch.get_num_threads())
+        for part, stored in zip(parts, track(numbers.stored(parts), "reading images", len(parts)), strict=True):
+            pieces = [stored[rows] for rows in self._pieces(len(part))]
+            results[part] = torch.cat(side_by_side(of_piece, pieces))
+        return results
+
+    @property
+    def _piece(self) -> int:
+        return min(BLOCK, math.ceil(NUMBERS_IN_A_PIECE / self.shape.numel()))
+
+    def _pieces(self, count: int) -> list[slice]:
+        return [slice(start, start + self._piece) for start in range(0, count, self._piece)]
+
+    def _first_images(self) -> Iterator[Tensor]:
+        first = self.numbers.take(torch.arange(min(len(self), BLOCK)))
+        return (batch.values.float() for batch in self.batches(first))
 
     @cached_property
     def _channel_moments(self) -> tuple[Tensor, Tensor]:
-        images = self.read(torch.arange(min(len(self), BLOCK))).values
-        return images.mean((0, 2, 3), keepdim=True), images.std((0, 2, 3), keepdim=True) + 1e-12
+        """The mean and the deviation of each channel, from the first images' pixels at a few places each."""
+        pixels = torch.cat([images[:, :, ::7, ::7].clone() for images in self._first_images()])
+        return pixels.mean((0, 2, 3), keepdim=True), pixels.std((0, 2, 3), keepdim=True) + 1e-12
+
+    @cached_property
+    def _channel_ranges(self) -> tuple[Tensor, Tensor]:
+        """The least and the greatest value of each channel in the first images."""
+        extremes = torch.cat([each for x in self._first_images() for each in (x.amin((2, 3)), x.amax((2, 3)))])
+        return extremes.amin(0).view(1, -1, 1, 1), extremes.amax(0).view(1, -1, 1, 1)
 
     def _flat(self, batch: Batch) -> Tensor:
         return _shrunk(batch.values.float()).flatten(1)
@@ -134,81 +215,24 @@ class ImagePool(Pool):
         return deviations.mean() + 1e-12
 
 
-def _moved(images: Tensor, mirror: bool) -> Tensor:
-    """Turn, stretch and shift each image at random, and warp it smoothly. Edges are reflected."""
-    turn, *sizes, right, down, side = torch.rand(6, len(images)) * 2 - 1
-    cos, sin = (TURN * turn).cos(), (TURN * turn).sin()
-    width, height = ((STRETCH * size).exp() for size in sizes)
-    width = width.where(side > 0, -width) if mirror else width
-    # An image's side is 2 long in these coordinates.
-    entries = [cos * width, -sin * height, 2 * SHIFT * right, sin * width, cos * height, 2 * SHIFT * down]
-    grid = functional.affine_grid(torch.stack(entries, 1).view(-1, 2, 3), list(images.shape), align_corners=False)
-    warp = functional.interpolate(2 * WARP * torch.randn(len(images), 2, 4, 4), images.shape[2:], mode="bicubic")
-    return functional.grid_sample(images, grid + warp.permute(0, 2, 3, 1), "bicubic", "reflection", False)
+def _as_floats(numbers: Tensors, stored: Batch, size: Size) -> Batch:
+    """Stored images as floats, at any size. Bytes are resized first, which is quicker."""
+    if size is not None:
+        pixels = stored.values if stored.values.dtype == torch.uint8 else stored.values.float()
+        stored = stored.with_values(resized(pixels, size))
+    batch = numbers.finished(stored)
+    return batch.with_values(batch.values.float())
 
 
-def _banded(images: Tensor, others: Tensor, mirror: bool) -> Tensor:
-    own, other = _moved(images, mirror), _moved(others, mirror)
-    coarser, finer = (_coarse(other - own, cells) for cells in CELLS)
-    return own + coarser.where(torch.rand(len(own), 1, 1, 1) < 0.5, finer)
+def _are_on_demand(generators: Sequence[str]) -> bool:
+    return bool(generators) and set(generators) <= IMAGE_GENERATORS.keys()
 
 
-def _cropped(images: Tensor) -> Tensor:
-    size = torch.empty(len(images)).uniform_(SMALLEST_CROP, LARGEST_CROP).sqrt()
-    right, down = (torch.rand(2, len(images)) * 2 - 1) * (1 - size)
-    entries = [-size, 0 * size, right, 0 * size, size, down]
-    grid = functional.affine_grid(torch.stack(entries, 1).view(-1, 2, 3), list(images.shape), align_corners=False)
-    return functional.grid_sample(images, grid, "bilinear", "reflection", False)
-
-
-def _half_masks(images: Tensor) -> Tensor:
-    """For each image, 0 on one side of a random line through its middle, and 1 on the other."""
-    angles = 2 * torch.pi * torch.rand(len(images), 1, 1, 1)
-    down, across = (torch.linspace(-0.5, 0.5, side) for side in images.shape[2:])
-    return ((angles.cos() * across + angles.sin() * down[:, None]) / SEAM).sigmoid()
-
-
-def _coarse(images: Tensor, cells: int) -> Tensor:
-    return functional.interpolate(functional.adaptive_avg_pool2d(images, cells), images.shape[2:], mode="bilinear")
+def _joined(batches: list[Batch]) -> Batch:
+    """One batch with the examples of all of these."""
+    fields = {name: torch.cat([batch.fields[name] for batch in batches]) for name in batches[0].fields}
+    return Batch(fields, batches[0].positional)
 
 
 def _shrunk(images: Tensor) -> Tensor:
     return functional.adaptive_avg_pool2d(images, (min(images.shape[2], SMALL_SIDE), min(images.shape[3], SMALL_SIDE)))
-
-
-def _outlines(images: Tensor) -> Tensor:
-    """Small images without their finest grain and without their broad light and shade."""
-    small = functional.adaptive_avg_pool2d(images, BLURRED_SIDE)
-    steps = torch.arange(BLURRED_SIDE) - torch.arange(BLURRED_SIDE)[:, None]
-    fine, broad = ((-((steps / width) ** 2) / 2).softmax(1) for width in BLURS)
-    return fine @ small @ fine.T - broad @ small @ broad.T
-
-
-def _in_windows(images: Tensor, count: int, points: int) -> Tensor:
-    """The images at the points of each window, scaled so that contrast has no effect, as (images, count, size)."""
-    values = functional.grid_sample(images.flatten(0, 1)[None], _windows(count, points), "bilinear", "border", False)
-    values = values.view(len(images), -1, count, points**2).transpose(1, 2).flatten(2)
-    return functional.normalize(values, dim=2)
-
-
-@cache
-def _windows(count: int, points: int) -> Tensor:
-    """The coordinates of windows that cover the likely ones evenly. The first two are central. Half are mirrored."""
-    quantiles = torch.quasirandom.SobolEngine(len(WINDOW_DEVIATIONS) + 1, scramble=True, seed=0).draw(count)
-    changes = torch.special.ndtri(quantiles[:, 1:]) * torch.tensor(WINDOW_DEVIATIONS)
-    changes[:2] = 0
-    turn, size, shape, right, down = changes.T
-    width, height = WINDOW * (size + shape).exp(), WINDOW * (size - shape).exp()
-    width[1::2] *= -1
-    entries = [turn.cos() * width, -turn.sin() * height, right, turn.sin() * width, turn.cos() * height, down]
-    grid = functional.affine_grid(torch.stack(entries, 1).view(-1, 2, 3), [count, 1, points, points], False)
-    return grid.view(1, count, -1, 2)
-
-
-def _grain(images: Tensor) -> Tensor:
-    """The logarithm of the size of the first and second differences, down and across, in brightness and in colour."""
-    brightness = images.mean(1, keepdim=True)
-    parts = (
-        part.diff(order, axis) for part in (brightness, images - brightness) for order in (1, 2) for axis in (2, 3)
-    )
-    return torch.stack([part.abs().mean((1, 2, 3)) for part in parts], 1).add(1e-4).log() + 3

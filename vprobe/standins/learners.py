@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -28,14 +28,25 @@ class Family(NamedTuple):
 def networks(
     network: nn.Module, x: Tensor, y: Tensor, steps: Sequence[int], lr: float = 0.01, decay: float = 0.0
 ) -> Iterator[Learner]:
-    """One network after each of these numbers of steps. Its rate falls to a tenth on the way."""
-    optimizer = Adam(network, lr, decay)
-    for step, rows in enumerate(torch.randint(len(y), (max(steps), BATCH)), 1):
-        optimizer.options["lr"] = lr * (1 - 0.9 * step / max(steps))
-        with torch.enable_grad():
-            optimizer.step(functional.cross_entropy(network(x[rows]), y[rows]))
-        if step in steps:
-            yield partial(_probabilities, copy.deepcopy(network).eval())
+    """One network after each of these numbers of steps.
+
+    All random numbers are drawn now, and the training waits for the first answer, so that any thread may do it.
+    """
+    batches = torch.randint(len(y), (max(steps), BATCH))
+
+    @cache
+    def snapshots() -> dict[int, nn.Module]:
+        optimizer, found = Adam(network, lr, decay), {}
+        for step, rows in enumerate(batches, 1):
+            optimizer.options["lr"] = lr * (1 - 0.9 * step / max(steps))
+            with torch.enable_grad():
+                optimizer.step(functional.cross_entropy(network(x[rows]), y[rows]))
+            if step in steps:
+                found[step] = copy.deepcopy(network).eval()
+        return found
+
+    for step in sorted(set(steps)):
+        yield partial(lambda step, features: _probabilities(snapshots()[step], features), step)
 
 
 def perceptrons(
@@ -81,9 +92,10 @@ def nearest_mean(x: Tensor, y: Tensor, classes: int) -> Learner:
 
 def nearest_neighbours(x: Tensor, y: Tensor, classes: int, count: int) -> Learner:
     """The votes of the nearest examples."""
+    half_squares = x.square().sum(1) / 2
 
     def predict(features: Tensor) -> Tensor:
-        nearest = [torch.cdist(block, x).topk(count, largest=False).indices for block in features.split(BLOCK)]
+        nearest = [(block @ x.T - half_squares).topk(count).indices for block in features.split(BLOCK)]
         votes = y[torch.cat(nearest)]
         return torch.zeros(len(features), classes).scatter_add_(1, votes, torch.ones(votes.shape)) / count
 

@@ -3,8 +3,9 @@
 A recipe is a generator's name. NAME+LABELLING has labels by a teacher, and NAME,NAME mixes two generators of images.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import cycle, permutations
+from itertools import permutations
 
 import torch
 from torch import Tensor
@@ -16,7 +17,6 @@ from vprobe.inputs.base import OwnGenerator
 from vprobe.notes import Note
 from vprobe.records.check import Check, Pilots
 from vprobe.runtime.hardware import one_thread
-from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import seeded
 from vprobe.standins.images import ImagePool
 from vprobe.standins.pool import NEAR_GENERATORS, Pool
@@ -24,8 +24,7 @@ from vprobe.standins.sampling import GENERATORS
 from vprobe.standins.teacher import MOST_CLASSES, may_have_teacher
 
 MOST_COPIES = 4
-MOST_BYTES = 2**31
-BATCH = 64
+MOST_OF_READY_MADE = 3000
 # Labellings by a teacher. Each multiplies the teacher's odds of the source's own label by so much.
 SOURCE_LABEL_ODDS = {"hinted": 3.0, "teacher": 1.0}
 LABELLED = tuple(f"{name}+{labelling}" for name in NEAR_GENERATORS for labelling in SOURCE_LABEL_ODDS)
@@ -46,7 +45,7 @@ class StandIns:
         sources: The training example that each stand-in was made from.
         probabilities: A teacher's label for each. These then count, and not the labels of `examples`.
         checks: Their self-check in each metric, and `pilots` has the accuracies behind it.
-        distinguishability: How often a fresh probe tells them from real inputs.
+        distinguishability: Finds how often a fresh probe tells them from real inputs.
     """
 
     name: str
@@ -61,7 +60,7 @@ class StandIns:
     probabilities: Tensor | None = None
     checks: dict[str, Check] = field(default_factory=dict)
     pilots: Pilots | None = None
-    distinguishability: float | None = None
+    distinguishability: Callable[[], float] | None = None
     notes: tuple[Note, ...] = ()
 
     def __len__(self) -> int:
@@ -82,6 +81,11 @@ class StandIns:
     def groups(self) -> Tensor:
         """A number for each stand-in, which those from one source, or from one group of sources, share."""
         return self.places if self.generator is None else self.pool.groups[self.places].repeat(self.copies)
+
+    @property
+    def enough(self) -> int:
+        """How many of them an estimate takes. A ready-made set's interval narrows with more, whatever its kind."""
+        return self.pool.enough_stand_ins if self.generator else MOST_OF_READY_MADE
 
     def spread_order(self) -> Tensor:
         """The positions of one stand-in from each source, in their random order, and then of each one's next copy."""
@@ -137,13 +141,11 @@ def _by_recipe(pool: Pool, recipe: str, most: int, seed: int) -> StandIns:
     if labelling and not may_have_teacher(pool.labels, pool.groups):
         raise UsageError(f"a teacher needs 20 examples, in {MOST_CLASSES} classes at most. Drop +{labelling}.")
     # Blended with itself, the one example of a class would lose nothing.
-    positions, copies = _positions(pool, most, fewest_in_class=2)
+    positions, copies = _positions(pool, min(most, pool.most_made(generators_in(recipe))), fewest_in_class=2)
     partners = pool.as_teacher_sees if labelling else pool
-    parts = positions.repeat(copies).split(BATCH)
-    turns = zip(cycle(generators_in(recipe)), track(parts, "making stand-ins", len(parts)))
-    batches = [pool.compact(partners.made(name, part)) for name, part in turns]
+    inputs = partners.stand_ins(generators_in(recipe), positions.repeat(copies))
     sources = pool.sample.take(positions.repeat(copies))
-    examples = Examples(pool.coding.decode(batches).indexed_like(sources.inputs), sources.labels)
+    examples = Examples(inputs.indexed_like(sources.inputs), sources.labels)
     name, rows = pool.name_of(recipe), pool.sample.rows[positions]
     made = StandIns(name, examples, pool, rows, positions, seed, copies, generator, sources)
     if not labelling:
@@ -155,7 +157,7 @@ def _by_recipe(pool: Pool, recipe: str, most: int, seed: int) -> StandIns:
 
 
 def _by_function(pool: Pool, function: OwnGenerator, most: int, seed: int) -> StandIns:
-    positions, copies = _positions(pool, most, fewest_in_class=1)
+    positions, copies = _positions(pool, min(most, pool.most_made([])), fewest_in_class=1)
     sources = pool.sample.take(positions.repeat(copies))
     with as_input_error("your generator of stand-ins failed", "Fix it.", Exception):
         inputs = pool.coding.generated_by(function, sources.inputs, sources.labels)
@@ -170,5 +172,4 @@ def _positions(pool: Pool, most: int, fewest_in_class: int) -> tuple[Tensor, int
     usable = (pool.labels.bincount()[pool.labels] >= fewest_in_class).nonzero()[:, 0]
     if not len(usable):
         raise NotApplicable("every class has one example, so there is nothing to blend it with")
-    most = min(most, max(1, MOST_BYTES // pool.compact(pool.read(usable[:1])).values.nbytes))
     return usable[:most], max(1, min(MOST_COPIES, most // len(usable)))

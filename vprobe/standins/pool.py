@@ -1,8 +1,9 @@
 """The training examples that stand-ins are made from, as numbers; and the generators that suit any numbers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import cycle
 from typing import ClassVar, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from vprobe.data.examples import Examples
 from vprobe.inputs.base import Coding, Inputs, Tensors
 from vprobe.inputs.batch import Batch
 from vprobe.runtime.hardware import one_thread
+from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import generator_for, seeded
 from vprobe.standins.learners import Family, pilots
 from vprobe.standins.neighbours import BLOCK, nearest_in_class
@@ -25,6 +27,8 @@ FEW_DUPLICATES = 0.05
 NEAR_GENERATORS = ("swap", "near")
 # A class is rare where another is this many times as large.
 RARE = 5
+# Stand-ins that are all made at once come in batches of this size, and take at most so many bytes.
+BATCH, MOST_BYTES = 64, 2**31
 
 
 class Pool:
@@ -66,6 +70,21 @@ class Pool:
     def kind(self) -> str:
         """What the benchmark and the messages call such data."""
         return "sequences of vectors, or inputs of so many numbers"
+
+    @property
+    def enough_stand_ins(self) -> int:
+        """How many stand-ins an estimate takes. More would narrow its interval by under 2%."""
+        return 3000
+
+    @property
+    def most_sources(self) -> int:
+        """How many of the examples stand-ins are made from."""
+        return len(self)
+
+    @property
+    def most_checked(self) -> int:
+        """How many of the examples the self-check takes."""
+        return 4000
 
     def recipes(self) -> list[str]:
         """The recipes that the pilots choose among: stand-ins with their sources' labels, or with a teacher's."""
@@ -117,6 +136,16 @@ class Pool:
     def made(self, generator: str, sources: Tensor) -> Batch:
         """The numbers of a stand-in for each of these positions."""
         return getattr(self, generator.replace("-", "_"))(sources)
+
+    def stand_ins(self, generators: Sequence[str], sources: Tensor) -> Inputs:
+        """A stand-in for each of these positions, by the generators in turn."""
+        parts = sources.split(BATCH)
+        turns = zip(cycle(generators), track(parts, "making stand-ins", len(parts)))
+        return self.coding.decode([self.compact(self.made(name, part)) for name, part in turns])
+
+    def most_made(self, generators: Sequence[str]) -> int:
+        """How many stand-ins of these generators, or of a user's own, fit in memory."""
+        return max(1, MOST_BYTES // self.compact(self.read(torch.arange(1))).values.nbytes)
 
     def compact(self, batch: Batch) -> Batch:
         """Blended numbers in the form that the coding decodes."""
@@ -199,6 +228,16 @@ class Pool:
         """Each input as it is, and then as copies of it may look, as (inputs, at most `most` views, size)."""
         return self._projected(self.coding.encode(inputs), SKETCH_SIZE)[:, None]
 
+    @cached_property
+    def plain_views(self) -> Tensor:
+        """The first view of each example, as (examples, size)."""
+        inputs, views = self.sample.inputs, []
+        blocks = torch.arange(len(self)).split(BLOCK)
+        for block in track(blocks, "looking for copies", len(blocks)):
+            are_sources = block[0] < self.most_sources
+            views.append(self.views((inputs if are_sources else inputs.in_passing()).take(block), 1)[:, 0])
+        return torch.cat(views)
+
     def nearest(self, batch: Batch) -> Tensor:
         """The position of the example that is nearest to each input."""
         return torch.cdist(projected(self.standardized(batch), SKETCH_SIZE), self.sketches).argmin(1)
@@ -221,7 +260,11 @@ class Pool:
         return 0
 
     def _projected(self, numbers: Tensors, size: int) -> Tensor:
-        return torch.cat([projected(self.standardized(batch), size) for batch in self.batches(numbers)])
+        return self._of_each(numbers, lambda batch: projected(self.standardized(batch), size))
+
+    def _of_each(self, numbers: Tensors, function: Callable[[Batch], Tensor]) -> Tensor:
+        """A function's results for all batches, as one tensor."""
+        return torch.cat(list(map(function, self.batches(numbers))))
 
     def _flat(self, batch: Batch) -> Tensor:
         """A batch as (inputs, size). Of a sequence, a few evenly spaced steps are taken."""
@@ -238,7 +281,8 @@ class Pool:
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:
-        flat = self._flat(self.read(torch.linspace(0, len(self) - 1, min(len(self), BLOCK)).long()))
+        positions = torch.linspace(0, len(self) - 1, min(len(self), BLOCK)).long()
+        flat = torch.cat([self._flat(self.read(part)) for part in positions.split(8)])
         return flat.mean(0), self._scale(flat.std(0))
 
     def _scale(self, deviations: Tensor) -> Tensor:

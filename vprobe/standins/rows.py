@@ -31,11 +31,12 @@ LEAST_REPEATS, SPARSE, OWN_EFFECT = 5, 10, 0.2
 
 def are_rows(numbers: Tensors) -> bool:
     """Whether each entry of an input has its own meaning. So it has in whole numbers of one width and no padding."""
+    if any(part.ndim > 3 for part in numbers.read(torch.arange(1)).fields.values()):
+        return False  # They are images.
     x = numbers.read(torch.arange(min(len(numbers), BLOCK)))
     is_sequence = x.present is not None and (x.values.ndim > 2 or len(x.fields) > 1 or not x.present.all())
     is_sequence |= numbers.lengths is not None and len(numbers.lengths.unique()) > 1
-    has_images = any(part.ndim > 3 for part in x.fields.values())
-    return not is_sequence and not has_images and sum(part[0].numel() for part in x.fields.values()) <= MOST_COLUMNS
+    return not is_sequence and sum(part[0].numel() for part in x.fields.values()) <= MOST_COLUMNS
 
 
 def _are_amounts(counts: Tensor) -> bool:

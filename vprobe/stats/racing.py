@@ -31,6 +31,7 @@ class Contestant:
         accuracy: Its estimated accuracy, once that is taken. `reason` says why it has none.
         predictions: Its classes for the first stand-ins.
         scores: Its score in each metric, by the count of each round that it has answered.
+        enough: The number of stand-ins that its estimate takes. It stops there if it has no rival left.
         seen: The count of the round that it has reached in this race.
         asked: What its evidence is worth, where that is the questions of `ask`.
     """
@@ -46,6 +47,7 @@ class Contestant:
     reason: str | None = None
     predictions: list[int] = field(default_factory=list)
     scores: dict[int, dict[str, Score]] = field(default_factory=dict)
+    enough: int = 0
     seen: int = 0
     asked: Asked | None = None
 
@@ -105,6 +107,8 @@ def _due_next(contestants: list[Contestant], metric: str) -> list[Contestant]:
         has_lost = is_apart and score.value < scores[0].value
         if not (has_lost or contestant.has_finished or contestant.model.is_measured_wrongly):
             running.append(contestant)
+    if running == [leader] and leader.seen >= leader.enough:
+        return []
     fewest = min((contestant.seen for contestant in running), default=0)
     # Models of the same stand-ins run one after another, so that those are made once.
     return sorted((each for each in running if each.seen == fewest), key=lambda each: each.inputs)
