@@ -79,7 +79,8 @@ class MeasureCallback(Watcher, Callback):
     def _log(self, trainer: Any, module: Any) -> None:
         if (step := trainer.global_step) not in self._by_step:
             moment, model = {"epoch": trainer.current_epoch, "step": step}, _as_saved(trainer)
-            self._by_step[step] = self.take(model, trainer.train_dataloader, moment, trainer.world_size, self.submodule)
+            loader, device = trainer.train_dataloader, trainer.strategy.root_device
+            self._by_step[step] = self.take(model, loader, moment, trainer.world_size, device, self.submodule)
         module.log_dict(self._by_step[step], sync_dist=True)
 
 

@@ -82,7 +82,8 @@ class MeasureCallback(Watcher, TrainerCallback):
             getattr(loader, "collate_fn", None), "tokenizer", None
         )
         model = held["model"] if self._trainer is None else self._trainer.model_wrapped
-        found = self.take(model, loader, {"epoch": state.epoch or 0, "step": state.global_step}, args.world_size)
+        moment = {"epoch": state.epoch or 0, "step": state.global_step}
+        found = self.take(model, loader, moment, args.world_size, args.device)
         added = {f"eval_{name}": value for name, value in found.items()}
         logs |= added
         state.log_history[-1] |= added

@@ -15,7 +15,9 @@ from vprobe.pipeline.in_memory import HeldData, measure
 from vprobe.records.estimate import ON_STAND_INS, check_metric
 from vprobe.records.fitted import fitted
 from vprobe.records.record import Record
+from vprobe.runtime.gpu_memory import free_gpus
 from vprobe.runtime.hardware import plain_torch
+from vprobe.runtime.own_generators import generators_restored
 from vprobe.runtime.randomness import seeded
 
 # On a larger set, all of it and all its stand-ins would add half to each epoch.
@@ -52,18 +54,28 @@ class Watcher:
         self._run = next(_RUNS)
 
     def take(
-        self, model: nn.Module, loader: Any, moment: dict[str, float], processes: int, submodule: str = ""
+        self,
+        model: nn.Module,
+        loader: Any,
+        moment: dict[str, float],
+        processes: int,
+        device: torch.device,
+        submodule: str = "",
     ) -> dict[str, float]:
         """The numbers to log. Every process calls this: the first measures, and all get its record.
 
         `model` is the outermost wrapper. The loop's own `loader` serves where no data was given.
+        `device` is the one that the loop trains on, wherever the model's weights are kept.
         """
         is_first = processes == 1 or distributed.get_rank() == 0
         gathered = plain_model(model) if is_sharded(model) else None
 
         def measured() -> Record:
             plain = plain_model(model) if gathered is None else gathered
-            return self._measured(plain.get_submodule(submodule), loader, moment)
+            try:
+                return self._measured(plain.get_submodule(submodule), loader, moment, device)
+            finally:
+                free_gpus()
 
         record = measured() if processes == 1 else _from_first_process(measured, is_first)
         self.records.append(record)
@@ -88,11 +100,10 @@ class Watcher:
         return HeldData(train, self.options.get("test"), self.options.get("tokenizer"))
 
     @plain_torch()
-    def _measured(self, model: nn.Module, loader: Any, moment: dict[str, float]) -> Record:
-        device = next(model.parameters(), torch.empty(0)).device
+    def _measured(self, model: nn.Module, loader: Any, moment: dict[str, float], device: torch.device) -> Record:
         options: dict[str, Any] = {"device": device if device.type == "cuda" else "cpu"} | self.options
         options["hparams"] = {"run": self._run} | self.options.get("hparams", {}) | moment
-        with seeded("callback"):
+        with seeded("callback"), generators_restored(loader, self.train, self.options.get("test")):
             self._data = self._data or self.hold(loader if self.train is None else self.train)
             is_large = len(self._data.data_for(model).train) > MOST_IN_FULL
             if self.measures == ["gap_score"] and is_large and not options.get("quick"):

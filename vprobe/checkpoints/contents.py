@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from vprobe.checkpoints.hparams import as_plain_data, flattened, hparams_in, loose_hparams, sidecar_hparams
-from vprobe.checkpoints.hub import PREFIX, hub_config, hub_files, locate, with_hub_prefix
+from vprobe.checkpoints.hub import PREFIX, folders_of, hub_config, hub_files, locate, with_hub_prefix
 from vprobe.checkpoints.unpickle import ALLOW, Inert, read_file
 from vprobe.errors import InputError, as_input_error, listed
 from vprobe.files import digest, is_hidden
@@ -20,7 +20,9 @@ from vprobe.usercode import files_behind, users_file
 
 SUFFIXES = {".pt", ".pth", ".th", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl", ".t7", ".model", ".torch"}
 ESTIMATOR_SUFFIXES = (".joblib", ".skops", ".ubj", ".cbm", ".sav")
-SUFFIXES |= {*ESTIMATOR_SUFFIXES, ".pickle"}
+# Those of other frameworks, which only a loader of the user's opens.
+OTHER_SUFFIXES = (".keras", ".tflite")
+SUFFIXES |= {*ESTIMATOR_SUFFIXES, *OTHER_SUFFIXES, ".pickle", ".onnx", ".pt2"}
 CARD_SUFFIX = ".vprobe.yaml"
 TOP = "(top level)"
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net", "network", "model_state", "weights", "module")
@@ -34,7 +36,14 @@ Weights = dict[str, Tensor]
 
 @dataclass
 class Checkpoint:
-    """The contents of a checkpoint file. `module` is set where that is a whole model, and its code may run."""
+    """The contents of a checkpoint file.
+
+    Attributes:
+        module: The network, where the file is a whole one and its code may run.
+        estimator: A fitted estimator or a function, where the model is no network.
+        is_built: Whether `module` came from a loader or a runtime, so that no architecture is sought.
+        ignores_code: Whether --model is for other files than this one.
+    """
 
     path: Path
     weights: Weights
@@ -46,6 +55,8 @@ class Checkpoint:
     module: nn.Module | None = None
     files: list[FileMark] = field(default_factory=list)
     estimator: Any = None
+    is_built: bool = False
+    ignores_code: bool = False
 
     def __post_init__(self) -> None:
         self.hparams = without_secrets(self.hparams)
@@ -69,6 +80,11 @@ class Checkpoint:
         return self.path if self.path.is_dir() else self.path.parent
 
     @property
+    def folders(self) -> list[Path]:
+        """The folders that may hold its tokenizer or its image processor, the nearest first."""
+        return folders_of(self.path)
+
+    @property
     def is_adapter(self) -> bool:
         """Whether the checkpoint is a PEFT adapter, which holds only the changes to another model."""
         return "peft_type" in self.config
@@ -85,8 +101,11 @@ class Checkpoint:
         return {str(key): as_plain_data(value) for key, value in given.items()} if isinstance(given, Mapping) else {}
 
 
-def checkpoints_in(given: str) -> list[str]:
-    """List the checkpoints that a file, a Hub name or a folder holds. A Hugging Face folder counts as one."""
+def checkpoints_in(given: str, may_be_model: bool = False) -> list[str]:
+    """List the checkpoints that a file, a Hub name or a folder holds.
+
+    A Hugging Face folder counts as one. So does a folder without any, if it `may_be_model` for a loader.
+    """
     given = with_hub_prefix(given, SUFFIXES)
     if given.startswith(PREFIX):
         return [given]
@@ -98,13 +117,13 @@ def checkpoints_in(given: str) -> list[str]:
     for path in root.rglob("*"):
         is_candidate = path.is_file() and not is_hidden(path, root) and path.name != "training_args.bin"
         if is_candidate and (path.suffix.lower() in SUFFIXES or _looks_saved(path)):
-            found.add(str(path.parent if hub_files(path.parent) else path))
-    if not found:
+            found.add(str(path.parent if hub_files(path.parent) and path.suffix != ".onnx" else path))
+    if not found and not may_be_model:
         remedy = (
             "Give a folder with .pt or .ckpt files. To rank records, leave out --data and the flags that describe it."
         )
         raise InputError(f"{given}: no checkpoints in this folder. {remedy}")
-    return sorted(found)
+    return sorted(found) or [given]
 
 
 def read_checkpoint(path: Path, choice: str | None = None, trust_code: bool = False) -> Checkpoint:

@@ -8,6 +8,7 @@ from vprobe.errors import InputError, as_input_error, hub_failures_explained
 from vprobe.files import parse_json, read_text
 
 PREFIX = "hf-hub:"
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _WEIGHTS = {
     "adapter_config.json": ("adapter_model.safetensors", "adapter_model.bin"),
     "config.json": ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin"),
@@ -22,10 +23,24 @@ def hub_files(folder: Path) -> list[Path]:
 
 
 def hub_config(weights: Path) -> dict[str, Any]:
-    """The configuration files of the Hugging Face folder that holds these weights, as one mapping."""
-    files = [weights.with_name(name) for name in ("preprocessor_config.json", "config.json", "adapter_config.json")]
-    if weights not in hub_files(weights.parent):
-        return {}
+    """The configuration of the Hugging Face folder that holds these weights, with that of any adapter."""
+    return _config_in(weights.parent) if weights in hub_files(weights.parent) else {}
+
+
+def config_beside(path: Path) -> dict[str, Any]:
+    """The configuration of transformers or of timm that belongs to an exported model, or to a folder."""
+    configs = map(_config_in, folders_of(path))
+    return next((config for config in configs if {"model_type", "pretrained_cfg"} & config.keys()), {})
+
+
+def folders_of(path: Path) -> list[Path]:
+    """Where a model's tokenizer or processor may lie: in its folder, or above that of a Trainer's step or of ONNX."""
+    folder = path if path.is_dir() else path.parent
+    return [folder, folder.parent] if folder.name.startswith("checkpoint") or folder.name == "onnx" else [folder]
+
+
+def _config_in(folder: Path) -> dict[str, Any]:
+    files = [folder / name for name in ("config.json", "adapter_config.json")]
     parts = [parse_json(read_text(file), file) for file in files if file.is_file()]
     return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}
 

@@ -31,7 +31,8 @@ def build_own(
     if args is None:
         args = checkpoint.model_args or _saved_arguments(checkpoint, builder)
     what = f"{checkpoint.path}: {reference} failed with arguments {without_secrets(args)}"
-    with as_input_error(what, "Set them with --model-args.", Exception):
+    remedy = "Set them with --model-args. A function that loads the file itself must call its argument `path`."
+    with as_input_error(what, remedy, Exception):
         model = builder(**args)
     if not isinstance(model, nn.Module):
         raise InputError(f"{reference} returned a {type(model).__name__}. It must return a torch.nn.Module.")

@@ -21,6 +21,7 @@ from vprobe.data.numbering import natural_order
 from vprobe.errors import InputError, UsageError, brief
 from vprobe.models import cifar
 from vprobe.models.architectures import CIFAR_RESNETS, OWN, PAPER_NETWORKS, qualified
+from vprobe.models.sealed import Sealed
 from vprobe.runtime.randomness import seeded
 
 MOST_CANDIDATES = 8
@@ -70,6 +71,9 @@ def candidates(
     checkpoint: Checkpoint, arch: str | None = None, model: str | None = None, model_args: dict[str, Any] | None = None
 ) -> list[Candidate]:
     """The models that take every weight of a checkpoint. Among several, only data can tell which is right."""
+    if checkpoint.module is not None and checkpoint.is_built:
+        is_sealed = isinstance(checkpoint.module, Sealed)
+        return [Candidate(str(checkpoint.module.name) if is_sealed else "", checkpoint.module)]
     with seeded("building"):
         if model is not None:
             return [Candidate(model, *build_own(checkpoint, model, model_args))]

@@ -6,7 +6,8 @@ from typing import Any
 from vprobe.checkpoints.contents import Checkpoint
 from vprobe.checkpoints.hparams import as_plain_data, hparams_in
 from vprobe.data.numbering import Order, names_in
-from vprobe.inputs.preprocess import NORMALIZATIONS, Size, Statistics
+from vprobe.inputs.preprocess import Size, Statistics
+from vprobe.models.sealed import Sealed
 
 _CLASS_KEYS = (
     "class_to_idx",
@@ -18,7 +19,6 @@ _CLASS_KEYS = (
     "label_names",
     "CLASSES",
 )
-_INTERPOLATIONS = {"bilinear": "bilinear", "bicubic": "bicubic", 2: "bilinear", 3: "bicubic"}
 
 
 def stated_architectures(checkpoint: Checkpoint) -> list[str]:
@@ -42,20 +42,22 @@ def stated_timm_args(checkpoint: Checkpoint) -> dict[str, Any]:
     }
     prefix = "model_kwargs."
     others = {key.removeprefix(prefix): value for key, value in hparams.items() if key.startswith(prefix)}
-    return {name: value for name, value in named.items() if value} | others | (_first(config, dict, "model_args") or {})
+    arguments = (
+        {name: value for name, value in named.items() if value} | others | (_first(config, dict, "model_args") or {})
+    )
+    # The weights' shapes give the first two, and the weights themselves need no download.
+    return {name: value for name, value in arguments.items() if name not in ("num_classes", "in_chans", "pretrained")}
 
 
 def stated_preprocess(checkpoint: Checkpoint) -> dict[str, Any]:
-    """The fields of `Preprocess` that a checkpoint states."""
+    """The fields of `Preprocess` that a checkpoint states in plain numbers, or that its graph fixes."""
     settings = checkpoint.config | checkpoint.config.get("pretrained_cfg", {})
     settings |= {key: checkpoint.entries[key] for key in ("mean", "std", "input_size") if key in checkpoint.entries}
     settings |= {key: value for key, value in checkpoint.hparams.items() if value is not None}
     steps = _size_and_framing(settings)
     if statistics := _statistics_in(settings):
         steps["mean"], steps["std"] = statistics
-    if settings.get("do_flip_channel_order") is not None:
-        steps["decoding"] = ("bgr",) if settings["do_flip_channel_order"] else ()
-    return steps
+    return steps | (checkpoint.module.image_steps() if isinstance(checkpoint.module, Sealed) else {})
 
 
 def stated_classes(checkpoint: Checkpoint) -> Order:
@@ -72,9 +74,7 @@ def classes_in(*places: Any) -> tuple[str, ...]:
 
 
 def _statistics_in(settings: Mapping[str, Any]) -> Statistics | None:
-    """The normalization's mean and deviation in these settings, under timm's or transformers' names."""
-    if settings.get("do_normalize") is False or ("do_flip_channel_order" in settings and "image_mean" not in settings):
-        return NORMALIZATIONS["bytes" if settings.get("do_rescale") is False else "none"]
+    """The normalization's mean and deviation in these settings."""
     mean, std = (tuple(_first(settings, list | tuple, name, f"image_{name}") or ()) for name in ("mean", "std"))
     are_numbers = all(type(value) in (int, float) for value in mean + std)
     if not are_numbers or len(mean) != len(std) or len(std) not in (1, 3) or not min(std) > 0:
@@ -85,30 +85,25 @@ def _statistics_in(settings: Mapping[str, Any]) -> Statistics | None:
 
 
 def _size_and_framing(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The size, crop and interpolation in these settings, as timm, torchvision or transformers name them."""
-    is_processor = any(key in settings for key in ("image_processor_type", "feature_extractor_type", "do_resize"))
-    resize = settings.get("size") if is_processor else settings.get("val_resize_size")
-    crop = None if settings.get("do_center_crop") is False else settings.get("crop_size", settings.get("val_crop_size"))
-    resized, cropped = _size(resize), _size(crop)
+    """The size, crop and interpolation in these settings, under the names that training scripts give them."""
+    resized, cropped = (
+        _size(settings.get("val_resize_size")),
+        _size(settings.get("crop_size", settings.get("val_crop_size"))),
+    )
     named = _size(_first(settings, int | list | tuple, "img_size", "image_size", "input_size"))
-    size = (cropped if resize else None) or (resized if is_processor else None) or named
+    size = (cropped if resized else None) or named
     steps: dict[str, Any] = {"size": size} if size else {}
     if isinstance(cropped, int) and isinstance(resized, int):
         steps["crop"] = min(1.0, cropped / resized)
     elif share := _first(settings, float, "crop_pct"):
         steps["crop"] = min(1.0, share)
-    elif isinstance(resize, dict) and "height" in resize:
-        steps["crop"] = None
-    interpolation = _first(settings, str | int, "interpolation", "resample")
-    if interpolation in _INTERPOLATIONS:
-        steps["interpolation"] = _INTERPOLATIONS[interpolation]
+    if settings.get("interpolation") in ("bilinear", "bicubic"):
+        steps["interpolation"] = settings["interpolation"]
     return steps
 
 
 def _size(stated: Any) -> Size:
-    """The image size that a side, a shape or an image processor's mapping states."""
-    if isinstance(stated, Mapping):
-        stated = stated.get("shortest_edge") or (stated.get("height"), stated.get("width"))
+    """The image size that a side or a shape states."""
     sides = list(stated[-2:]) if isinstance(stated, list | tuple) else [stated]
     if not sides or not all(isinstance(side, int) and 4 <= side <= 2048 for side in sides):
         return None

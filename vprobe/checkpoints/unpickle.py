@@ -65,6 +65,7 @@ def read_file(path: Path, trust_code: bool = False) -> Any:
         start = stream.read(1024)
     if start[8:9] == b"{":  # A length, and then a header in JSON.
         return _read_safetensors(path)
+    refuse_failed_download(path)
     _refuse_impostors(path, start)
     unsafe_format = _unsafe_format(start)
     if unsafe_format and not trust_code:
@@ -90,7 +91,10 @@ def read_file(path: Path, trust_code: bool = False) -> Any:
         raise InputError(f"{path}: the file is {cause}. {COPY_AGAIN}") from error
 
 
-def _refuse_impostors(path: Path, start: bytes) -> None:
+def refuse_failed_download(path: Path) -> None:
+    """Refuse an empty file, a Git LFS pointer or a web page."""
+    with path.open("rb") as stream:
+        start = stream.read(1024)
     if not start:
         raise InputError(f"{path}: the file is empty. {COPY_AGAIN}")
     text = start.lstrip(b"\xef\xbb\xbf \r\n\t").lower()
@@ -98,12 +102,16 @@ def _refuse_impostors(path: Path, start: bytes) -> None:
         raise InputError(f"{path}: a Git LFS pointer, not the weights. Run `git lfs pull`.")
     if text.startswith((b"<!doctype", b"<html", b"<?xml", b"<head", b"<body")):
         raise InputError(f"{path}: an HTML page, probably a failed download. Download it again from the direct link.")
+
+
+def _refuse_impostors(path: Path, start: bytes) -> None:
     if start.startswith((b"\x1f\x8b", b"\xfd7zXZ", b"BZh")):
         raise InputError(f"{path}: a compressed archive. Unpack it first.")
     if len(start) < 16 and not start.isascii():
         raise InputError(f"{path}: the file is truncated. {COPY_AGAIN}")
     if not start.startswith((b"PK", b"\x80")) and not _unsafe_format(start):
-        raise InputError(f"{path}: not a PyTorch or safetensors checkpoint. Give a file written by torch.save.")
+        remedy = "Give a file written by torch.save, or a function that loads this one as --model FILE.py:CALLABLE."
+        raise InputError(f"{path}: not a PyTorch or safetensors checkpoint. {remedy}")
 
 
 def _unsafe_format(start: bytes) -> str | None:

@@ -93,11 +93,11 @@ computing = _together(
 
 model = _together(
     _flag("--arch", metavar="NAME", help="A network of vprobe, timm or torchvision. [default: recognized]"),
-    _flag("--model", metavar="FILE.py:CALLABLE", help="Your code that builds a network or loads an estimator."),
+    _flag("--model", metavar="FILE.py:CALLABLE", help="Your code that builds a network, or loads any model."),
     _flag("--model-args", metavar="JSON", callback=_json_object, help="The network's arguments. [default: as saved]"),
     _flag("--head", metavar="MODULE", help="The module whose input is the representation. [default: found]"),
     _flag("--weights", metavar="ema|raw|KEY", help="Which weights in the file to use. [default: EMA if present]"),
-    _flag("--trust-code", is_flag=True, help="Load a pickled module or TorchScript. This runs the file's code."),
+    _flag("--trust-code", is_flag=True, help="Load a pickled module, TorchScript or .pt2. This runs the file's code."),
 )
 
 training_set = _together(
@@ -119,7 +119,11 @@ data = _together(
     _flag("--scaler", metavar="FILE.py:CALLABLE|standard|minmax|none", help="What scaled a table in training."),
     _flag("--tokenizer", metavar="NAME|DIR|FILE.py:CALLABLE", help="The tokenizer. [default: the checkpoint's own]"),
     _flag("--max-tokens", type=click.IntRange(min=4), metavar="N", help="Where texts are cut. [default: as trained]"),
-    _flag("--decode", metavar="plain|bgr,exif,clip", help="How image files were read. [default: stated, or plain]"),
+    _flag(
+        "--decode",
+        metavar="plain|bgr,exif,clip,white,black",
+        help="How image files were read. [default: stated, or plain]",
+    ),
     _flag("--normalize", metavar="NAME|none|M,M,M/S,S,S", help=f"The images' means and deviations. {_FOUND}"),
     _flag("--input-size", metavar="SIDE|HxW", help=f"SIDE resizes and crops the centre; HxW squashes. {_FOUND}"),
     _flag("--crop", type=float, metavar="SHARE", help=f"The centre crop's share of the shorter side. {_FOUND}"),

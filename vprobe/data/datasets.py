@@ -25,8 +25,8 @@ from vprobe.inputs.tensors import Array
 from vprobe.notes import warn
 
 AUGMENTED = (
-    "{} gives different inputs on a second pass. Augmentation changes the values, and reading may advance "
-    "its random generator: measure with the transforms that you use for evaluation"
+    "{} gives different inputs on a second pass. Augmentation changes the values: "
+    "measure with the transforms that you use for evaluation"
 )
 # Data that is iterated is taken to be endless once it is past either of these, and far past any length that it states.
 ENDLESS_EXAMPLES = 1_000_000

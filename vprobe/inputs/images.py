@@ -13,7 +13,7 @@ from vprobe.inputs.base import CPU, Coding, Inputs, MakeImages, Preparation, Ten
 from vprobe.inputs.batch import Batch
 from vprobe.inputs.image_stores import SMALLEST_STAND_IN_SIDE, ImageArray, ImageFiles, ImageStore, MadeImages
 from vprobe.inputs.keys import hashes_of
-from vprobe.inputs.preprocess import Preprocess, Size
+from vprobe.inputs.preprocess import AS_STORED, Preprocess, Size
 from vprobe.inputs.tensors import Array
 
 # Stand-ins are no larger than this, unless the network's inputs are.
@@ -34,7 +34,7 @@ class Images(Inputs):
     store: ImageStore
     usual_size: Size = None
     held_as: np.ndarray | None = None
-    wanted: Preprocess = field(default_factory=Preprocess)
+    wanted: Preprocess = AS_STORED
 
     @property
     def stored_count(self) -> int:

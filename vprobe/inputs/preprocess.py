@@ -161,6 +161,9 @@ class Preprocess:
         return text + (f", decoded as {','.join(self.decoding)}" if self.decoding else "")
 
 
+AS_STORED = Preprocess()
+
+
 def resized(images: Tensor, target: tuple[int, int], interpolation: str = "bilinear") -> Tensor:
     """Images at this height and width, in their own type."""
     if images.shape[2:] == target:

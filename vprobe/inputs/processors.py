@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from vprobe.errors import InputError, as_input_error
+from vprobe.errors import as_input_error
 
 TIMM = "timm"
 # The trial images are twice as wide as high, so that they show whether a processor squashes.
@@ -43,14 +43,17 @@ class Processor:
         black, grey, white = (self._of_pixels(np.full((*TRIAL_SHAPE, channels), level)) for level in (0, 128, 255))
         self.shape = tuple(black.shape[1:])
         if black.ndim != 3 or self._of_pixels(np.zeros((*TRIAL_SHAPE[::-1], channels))).shape != black.shape:
-            raise InputError(f"{name} gives no image of one fixed size")
+            raise ValueError(f"{name} gives no image of one fixed size")
         # The middle of an image is never padding.
         self._black, grey, white = (
             each[:, self.shape[0] // 2, self.shape[1] // 2, None, None] for each in (black, grey, white)
         )
         self._level = (white - self._black) / 255
         if not ((grey - self._black) / self._level - 128).abs().max() < TOLERANCE:
-            raise InputError(f"{name} does not normalize all images alike")
+            raise ValueError(f"{name} does not normalize all images alike")
+        self.puts_blue_first = False
+        first_is_lit = np.full((*TRIAL_SHAPE, channels), 255) * (np.arange(channels) == 0)
+        self.puts_blue_first = bool(self._levels(first_is_lit).mean((1, 2)).argmax() > 0)
 
     def framed(self, images: Tensor) -> Tensor:
         """Images of bytes, or from 0 to 1, as the processor resizes and crops them. They come back as bytes."""
@@ -77,7 +80,9 @@ class Processor:
         return round(255 / np.polyfit(range(len(middle)), middle.numpy(), 1)[0])
 
     def _levels(self, pixels: np.ndarray) -> Tensor:
-        return (self._of_pixels(pixels) - self._black) / self._level
+        """An image as the processor frames it, from 0 to 255 and with its channels in their own order."""
+        levels = (self._of_pixels(pixels) - self._black) / self._level
+        return levels.flip(0) if self.puts_blue_first else levels
 
     def _of_pixels(self, pixels: np.ndarray) -> Tensor:
         image = Image.fromarray((pixels[:, :, 0] if pixels.shape[2] == 1 else pixels).astype(np.uint8))

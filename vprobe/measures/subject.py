@@ -77,7 +77,7 @@ class Subject:
     @property
     def _network(self) -> TorchModel:
         model = self.require_model()
-        if not isinstance(model, TorchModel):
+        if not isinstance(model, TorchModel) or model.classifier.is_sealed:
             raise NotApplicable(f"it needs a network, and of {model.name} only the answers are seen")
         return model
 

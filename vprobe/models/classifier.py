@@ -47,7 +47,7 @@ class Classifier(Runner):
         super().__init__(model, example, classes, fixed_weights)
         self._has_fixed_weights = fixed_weights
         with torch.no_grad(), seeded("splitting"):
-            self.head_name = self._find_head(head, self._first_call)
+            self.head_name = None if self.is_sealed else self._find_head(head, self._first_call)
             self.try_channels_last()
             self.batch = BatchSize.suiting(self.model, self.example, self._first_call.most_numbers)
 
@@ -76,7 +76,7 @@ class Classifier(Runner):
 
     def _if_alike(self, model: nn.Module, rewritten: Callable[[nn.Module], nn.Module]) -> nn.Module:
         """The rewritten model if it gives the example's features and logits, and else `model`."""
-        if isinstance(model, torch.jit.ScriptModule):
+        if isinstance(model, torch.jit.ScriptModule) or self.is_sealed:
             return model
         with suppress(WrongInput), blaming_input(self.example), torch.no_grad(), seeded("splitting"):
             candidate = with_gradients(rewritten(model), False)

@@ -14,6 +14,7 @@ from vprobe.data.examples import Data
 from vprobe.data.numbering import as_data_calls, outputs_of
 from vprobe.errors import InputError, brief, is_out_of_memory
 from vprobe.inputs.base import Inputs, Preparation, Tensors, Tidying
+from vprobe.inputs.preprocess import AS_STORED, Preprocess
 from vprobe.models.fitted import categories_of, class_name, classes_of, forms_for, last_step
 from vprobe.models.model import Model, Output
 from vprobe.notes import Note
@@ -27,7 +28,13 @@ REMEDY = "Give it the columns that it was fitted on, with their types. Parquet k
 class Estimator(Model):
     """A fitted estimator. A sample shows which form of the inputs it takes, and whether cells need tidying."""
 
-    def __init__(self, fitted: Any, data: Data, scale: Callable[[Inputs], Tensors] | None = None) -> None:
+    def __init__(
+        self,
+        fitted: Any,
+        data: Data,
+        scale: Callable[[Inputs], Tensors] | None = None,
+        preprocess: Preprocess = AS_STORED,
+    ) -> None:
         self.name = type(fitted).__name__
         self.fitted = fitted
         self._outputs = {name: output for output, name in enumerate(classes_of(fitted))}
@@ -44,8 +51,11 @@ class Estimator(Model):
         # An estimator that was fitted on encoded labels knows none of their names, and has them in sorted order.
         is_encoded = (outputs < 0).all() and len(outputs) == len(self._outputs)
         targets = sample.labels if is_encoded else outputs[sample.labels]
-        tidying, self._form, logits = self._way_to_feed(scale(sample.inputs) if scale else sample.inputs, targets)
-        self.preparation = Preparation(columns=train.inputs.columns, tidying=tidying, scale=scale, has_codes=False)
+        cells = scale(sample.inputs) if scale else sample.inputs.preprocessed(preprocess)
+        tidying, self._form, logits = self._way_to_feed(cells, targets)
+        self.preparation = Preparation(
+            preprocess, columns=train.inputs.columns, tidying=tidying, scale=scale, has_codes=False
+        )
         self.preparation.cells_of(train.inputs).check_words(list(categories_of(fitted)), self._results)
         logits = self.logits(sample.inputs) if logits is None else logits
         self.classes = logits.shape[1]

@@ -11,6 +11,7 @@ from torch import Tensor
 from vprobe.data.examples import Examples
 from vprobe.errors import InputError, as_input_error
 from vprobe.inputs.base import Inputs, Preparation, Tensors, Tidying
+from vprobe.inputs.preprocess import AS_STORED, Preprocess
 from vprobe.models.estimators import SMALLEST_PROBABILITY
 from vprobe.models.model import Model, Output
 from vprobe.models.outputs import as_logits, scores_in
@@ -28,9 +29,10 @@ class Function(Model):
         train: Examples,
         name: str | None = None,
         scale: Callable[[Inputs], Tensors] | None = None,
+        preprocess: Preprocess = AS_STORED,
     ) -> None:
         self.name = name or getattr(function, "__name__", type(function).__name__)
-        self.preparation = Preparation(columns=train.inputs.columns, tidying=Tidying.NONE, scale=scale)
+        self.preparation = Preparation(preprocess, columns=train.inputs.columns, tidying=Tidying.NONE, scale=scale)
         self._function = function
         scores = self._results(self.preparation.cells_of(train.sample(BATCH, "scores").inputs))
         # Probabilities may be rounded, or of one class against the rest, so they need not add up to one.

@@ -12,6 +12,7 @@ from vprobe.models.effective import effective_copy, is_quantized, transformers_c
 from vprobe.models.outputs import CheckedLookups, Operations, Reading, as_logits, hooked, predicts_alike
 from vprobe.models.outputs import WrongInput as WrongInput
 from vprobe.models.plain import clone
+from vprobe.models.sealed import Sealed
 from vprobe.runtime.hardware import without_cudnn
 from vprobe.runtime.randomness import seeded
 
@@ -43,7 +44,9 @@ class Runner:
                 output = self._laid_out(self.example).feed(self.model)
             self._has_lookups = lookups.has_lookups
             self._is_recurrent = any(map(_is_recurrent, self.model.modules()))
-            self.reading = Reading.of(output, self._first_call, len(self.example), classes)
+            self.is_sealed = isinstance(self.model, Sealed)
+            found = Reading.of(output, self._first_call, len(self.example), classes)
+            self.reading = Reading() if self.is_sealed else found
             scores = self.reading.scores_after(output, self._first_call, len(self.example))
             self.example_logits = self._as_logits(scores)
             self._first_call.squashed.clear()  # Attention maps are large, and `Classifier` needs only the products.

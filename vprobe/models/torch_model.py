@@ -16,6 +16,7 @@ from vprobe.models.fingerprint import model_digest
 from vprobe.models.model import Model, Output, T
 from vprobe.models.plain import unwrapped
 from vprobe.models.runner import WrongInput, blaming_input
+from vprobe.models.sealed import Sealed
 from vprobe.runtime.progress import track
 from vprobe.runtime.randomness import seeded
 
@@ -41,6 +42,8 @@ class TorchModel(Model):
     ) -> None:
         self.name = type(unwrapped(module)).__name__
         self.parameters = sum(weights.numel() for weights in module.parameters())
+        if isinstance(module, Sealed):
+            self.name, self.parameters = f"this {module.name} model", module.size
         self.device = device
         self._module = module
         tensors = preparation.applied_to(train.inputs)
@@ -91,8 +94,8 @@ class TorchModel(Model):
         return self.classifier.batch.halved_until_done(work)
 
     def digest(self, train: Examples) -> str:
-        """A hash of the module's weights and settings."""
-        return model_digest(self._module)
+        """A hash of the module's weights and settings, or of its answers where those are all that is seen."""
+        return super().digest(train) if self.classifier.is_sealed else model_digest(self._module)
 
     @torch.no_grad()
     def _agree(self, together: Tensors, alone: Tensors) -> bool:

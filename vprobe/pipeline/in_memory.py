@@ -28,6 +28,7 @@ from vprobe.plans.loading import Loaded, load
 from vprobe.plans.plan import Plan
 from vprobe.records.record import Record
 from vprobe.runtime.hardware import plain_torch
+from vprobe.runtime.own_generators import generators_restored
 
 
 @plain_torch()
@@ -92,10 +93,11 @@ def measure(
         device=device,
         shelf=held.shelf,
     )
-    loaded = held.load(model, options, head, init)
-    weights = loaded.model.digest(loaded.data.train) if loaded.model else None
-    loaded.identity = replace(loaded.identity, weights=weights, options=head or "")
-    return Measurement(loaded, options).run(lambda record: replace(record, hparams=dict(hparams or {})))
+    with generators_restored(*held.splits):
+        loaded = held.load(model, options, head, init)
+        weights = loaded.model.digest(loaded.data.train) if loaded.model else None
+        loaded.identity = replace(loaded.identity, weights=weights, options=head or "")
+        return Measurement(loaded, options).run(lambda record: replace(record, hparams=dict(hparams or {})))
 
 
 def check_tokenizer(tokenizer: Any, models: Iterable[Any]) -> None:
@@ -119,7 +121,7 @@ class HeldData:
         groups: str | None = None,
     ) -> None:
         self.shelf = Shelf()
-        self._splits = train, test
+        self.splits = train, test
         self._tokenizer = tokenizer
         self._written = written
         self._groups = groups
@@ -133,7 +135,7 @@ class HeldData:
         features = features_of(model) or (None if takes_all_columns else ())
         key = features, is_estimator(model)
         if key not in self._read:
-            self._read[key] = as_data(*self._splits, *key, self._groups)
+            self._read[key] = as_data(*self.splits, *key, self._groups)
             check_classes(self._read[key])
             if self._tokenizer is not None and isinstance(model, nn.Module):
                 self._read[key] = with_sentences(self._read[key], Tokenizing(self._tokenizer, model), self._written)

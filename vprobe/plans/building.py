@@ -41,11 +41,12 @@ def without_tensors(given: Any, plan: Plan, data: Data) -> Model | None:
                 f"a {type(given).__name__} has no head {plan.head!r}, since it is no network. Leave it out."
             )
         if is_estimator(given):
-            ways = (Estimator(given, data, scale) for scale in scalings_for(features_of(given), plan.scaler, data))
+            scalings = scalings_for(features_of(given), plan.scaler, data)
+            ways = (Estimator(given, data, scale, plan.preprocessing) for scale in scalings)
             return min(ways, key=lambda estimator: estimator.sample_loss)
         if not callable(given):
             raise InputError(f"the model is a {type(given).__name__}. Give a module, a fitted estimator or a function.")
-        return Function(given, data.train, scale=scaling_of(plan.scaler, data))
+        return Function(given, data.train, scale=scaling_of(plan.scaler, data), preprocess=plan.preprocessing)
     try:
         if data.train.inputs.columns:
             preparation_for(given, plan, data).applied_to(data.train.inputs)

@@ -27,6 +27,8 @@ _PATHS = ("checkpoint", "model", "init", "data", "train_indices", "tokenizer", "
 
 def _checked_steps(steps: dict[str, Any]) -> dict[str, Any]:
     _refuse_unknown(steps, Preprocess)
+    if "processor" in steps:
+        raise ValueError("a processor is read from the checkpoint's own folder")
     for name, parse in (("size", parse_size), ("decoding", parse_decoding)):
         if isinstance(steps.get(name), str):
             steps[name] = parse(steps[name])

@@ -16,7 +16,7 @@ from vprobe.models.model import Model
 from vprobe.notes import Note, collected_notes, warn
 from vprobe.plans.building import build_model, without_tensors
 from vprobe.plans.fit import average_class_accuracy, choose_order, is_clearly_less, is_near_chance, scaled_losses
-from vprobe.plans.images import ImageSearch
+from vprobe.plans.images import OF_TRANSPARENCY, ImageSearch
 from vprobe.plans.plan import FactOrigin, Plan
 from vprobe.plans.scaling import FITTED_HERE, REMEDY
 from vprobe.plans.trials import FITTING_ACCURACY, MOST_MISMATCH, SAMPLE, Trial
@@ -33,7 +33,7 @@ def decide(plan: Plan, candidates: list[Candidate], data: Data, stated: Order, d
     `stated` is the order of classes that the model itself holds.
     """
     if model := without_tensors(candidates[0].model, plan, data):
-        return decide_classes(_without_preprocessing(plan, data), model, data, stated)
+        return decide_classes(_for_other_models(plan, data), model, data, stated)
     trials = [Trial(network, plan, data, device, stated) for network in candidates]
     with seeded("trials"), collected_notes() as notes:
         choose = _choose_for_images if "preprocess" in data.train.inputs.plan_facts else _choose_for_other_inputs
@@ -98,10 +98,15 @@ def _choose_for_images(trials: list[Trial], plan: Plan) -> tuple[Trial, Plan]:
     search = ImageSearch(trials[0], plan.preprocess)
     # A size that only the file states may mean something else, if the network cannot take it.
     if plan.sources.get("preprocess.size") == "file" and not search.first_that_runs():
-        search.stated = {name: value for name, value in plan.preprocess.items() if name != "size"}
+        search.stated = {name: value for name, value in plan.preprocess.items() if name not in ("size", "processor")}
     best = search.likeliest()
     search.trial, flags = _choose_network(trials, best)
     _check(search.trial, best, flags + search.open_flags(best))
+    if search.leaves_transparency_open(best):
+        warn(
+            "transparency",
+            f"some images are transparent, and their alpha is dropped. To settle it, give {OF_TRANSPARENCY}",
+        )
     return search.trial, replace(plan, preprocess=search.stated).with_found("trial", preprocess=best.steps())
 
 
@@ -114,6 +119,15 @@ def _choose_for_other_inputs(trials: list[Trial], plan: Plan) -> tuple[Trial, Pl
     trial, flags = _choose_network(trials, as_is)
     _check(trial, as_is, flags)
     return trial, plan
+
+
+def _for_other_models(plan: Plan, data: Data) -> Plan:
+    """The plan of an estimator or a function. Raw images are resized and decoded for it, and never normalized."""
+    if "preprocess" not in data.train.inputs.plan_facts:
+        return _without_preprocessing(plan, data)
+    if "mean" in plan.steps_not_from("file"):
+        raise InputError("an estimator or a function gets images as they are stored. Drop --normalize.")
+    return replace(plan, preprocess=plan.steps_not_from("file"))
 
 
 def _without_preprocessing(plan: Plan, data: Data) -> Plan:

@@ -25,7 +25,8 @@ CLOSE, LOOSE, FAR = 0.08, 0.2, 1.5
 # A mismatch is clearly more than another from this multiple of it, plus what the sample's noise can add.
 CLEAR_RATIO, NOISE = 1.5, 0.01
 # Another crop or decoding may help a model a little whatever it saw in training, so it must cut the loss to this share.
-CLEAR_LOSS_SHARE = 0.85
+CLEAR_LOSS_SHARE, FEWEST_CHANGED = 0.85, 5
+OF_TRANSPARENCY = "--decode white, black or plain, for what lay under the transparent parts of the images"
 
 
 class ImageSearch:
@@ -64,7 +65,13 @@ class ImageSearch:
         # A wrong size can make a wrong normalization look right.
         if "mean" not in self.stated and (flags or not self._confirms_normalization(best)):
             flags.insert(0, "--normalize")
-        return flags + [flag for flag, other in self._other_readings(best) if self._is_clearly_better(other, best)]
+        better = (flag for flag, other in self._other_readings(best) if self._is_clearly_better(other, best))
+        return flags + list(dict.fromkeys(better))
+
+    def leaves_transparency_open(self, best: Preprocess) -> bool:
+        """Whether some files are transparent, and the sample does not show that training dropped their alpha."""
+        on_white = (other for _, other in self._other_readings(best) if other.decoding == ("white",))
+        return any(not self._is_clearly_better(best, other) for other in on_white)
 
     def contradicts(self, preprocess: Preprocess, batches: int) -> bool:
         """Whether the BatchNorms clearly saw other inputs than these, in their `batches` of training."""
@@ -125,7 +132,9 @@ class ImageSearch:
         if "decoding" not in self.stated:
             steps = self.store.open_questions(self.trial.sample.rows[:SHORT_SAMPLE])
             steps += ["bgr"] if best.channels == 3 else []
-            yield from ((f"--decode {step} (or plain)", replace(best, decoding=(step,))) for step in steps)
+            for step in steps:
+                flag = OF_TRANSPARENCY if step in ("white", "black") else f"--decode {step} (or plain)"
+                yield flag, replace(best, decoding=(step,))
         if "crop" not in self.stated and best.shape and not best.squashes and self._is_resized(best):
             yield "--crop 0.875 (or 1)", replace(best, crop=0.875)
             if not self.are_square:
@@ -141,7 +150,11 @@ class ImageSearch:
     def _is_clearly_better(self, one: Preprocess, other: Preprocess) -> bool:
         if self.trial.error(one) or self._is_clearly_nearer(other, one):
             return False
-        own, rival = self.trial.losses(one), self.trial.losses(other)
-        has_less_loss = is_clearly_less(own, rival) and own.mean() < CLEAR_LOSS_SHARE * rival.mean()
+        # A decoding may change only a few of the files.
+        is_changed = (self.trial.logits(one) != self.trial.logits(other)).any(1)
+        own, rival = self.trial.losses(one)[is_changed], self.trial.losses(other)[is_changed]
+        has_less_loss = (
+            len(own) >= FEWEST_CHANGED and is_clearly_less(own, rival) and own.mean() < CLEAR_LOSS_SHARE * rival.mean()
+        )
         has_learned = not is_near_chance(self.trial.accuracy(one), len(self.trial.data.class_names))
         return bool(has_learned and has_less_loss) or self._is_clearly_nearer(one, other)

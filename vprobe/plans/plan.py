@@ -8,12 +8,13 @@ from typing import Any, Literal
 import torch
 
 from vprobe.checkpoints.contents import Checkpoint
-from vprobe.checkpoints.estimator_files import read_model_file
 from vprobe.checkpoints.hub import locate
+from vprobe.checkpoints.model_files import read_model_file
 from vprobe.data.examples import Data, NamedColumns
 from vprobe.data.reader import DataReader
 from vprobe.errors import InputError, UsageError, listed
 from vprobe.inputs.preprocess import Preprocess
+from vprobe.inputs.processors import processor_name
 from vprobe.notes import Note
 from vprobe.plans.card import Facts, masked, write_card
 
@@ -121,11 +122,18 @@ class Plan(Facts):
         Returns:
             The card's path.
         """
-        return write_card(self.facts(), path, [name for name, source in self.sources.items() if source == "flag"])
+        facts = self.facts()
+        if "processor" in self.preprocess:
+            # The checkpoint states its library's processor each time. Framing in the card would take its place.
+            is_given = {name: self.sources[f"preprocess.{name}"] in ("flag", "card") for name in self.preprocess}
+            facts["preprocess"] = {name: value for name, value in self.preprocess.items() if is_given[name]}
+        return write_card(facts, path, [name for name, source in self.sources.items() if source == "flag"])
 
     def __repr__(self) -> str:
         facts = masked(self.facts())
         facts |= {f"preprocess.{name}": value for name, value in facts.pop("preprocess", {}).items()}
+        if processor := self.preprocessing.processor:
+            facts["preprocess.processor"] = processor_name(processor)
         shown = [name for name in facts if name in self.sources and name not in ("checkpoint", "sha256")]
         rows = [f"  {name:26}{self.sources[name]:9}{_in_words(facts[name])}" for name in shown]
         return "\n".join([self.name, *rows, *(f"  note: {note}" for note in self.notes)])

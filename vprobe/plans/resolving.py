@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 
 from vprobe.checkpoints.contents import CARD_SUFFIX, Checkpoint, checkpoints_in
+from vprobe.checkpoints.loaders import Loader
 from vprobe.checkpoints.pretrained import tokenizer_source
 from vprobe.checkpoints.stated import stated_classes
 from vprobe.data.numbering import natural_order
@@ -24,7 +25,7 @@ from vprobe.plans.deciding import contradicts, decide, refuse_missing_scaler
 from vprobe.plans.loading import PlanFiles
 from vprobe.plans.plan import Plan
 from vprobe.plans.scaling import SCALER_FILE, refuse_saved_scaler
-from vprobe.plans.stating import Flags, PathLike, plan_of_flags, stated_plan
+from vprobe.plans.stating import Flags, PathLike, plan_of_flags, stated_plan, with_library_steps
 from vprobe.runtime.devices import choose_device
 from vprobe.runtime.progress import track
 from vprobe.tables.runs import PROGRESS, Run, run_of
@@ -104,9 +105,15 @@ class Resolver:
         files = []
         for path in paths:
             with blaming(path, self.on_error):
-                files += [file for file in checkpoints_in(path) if file == path or not _is_scaler(file)]
+                files += [file for file in self._checkpoints_in(path) if file == path or not _is_scaler(file)]
         cards = {card_beside(file) for file in files if not file.endswith(CARD_SUFFIX)}
         return [file for file in dict.fromkeys(files) if Path(file) not in cards]
+
+    def _checkpoints_in(self, path: str) -> list[str]:
+        if self.flagged.model is None or not os.path.isdir(path):
+            return checkpoints_in(path)
+        loader = Loader(self.flagged.model, self.flagged.model_args)
+        return [path] if loader.names_a_folder else checkpoints_in(path, may_be_model=loader.seems_to_load)
 
     def _stated(self, file: str, is_alone: bool) -> tuple[Plan, Group]:
         """The plan before any trial, and a key that the members of its group share."""
@@ -120,9 +127,12 @@ class Resolver:
         if plan.data is None:
             raise NoData(f"{file} does not say what it was trained on. Give --data NAME or --data PATH.")
         plan = self._with_zoo_classes(plan, checkpoint)
+        needed = plan.training_data(self.reader).train.inputs.plan_facts
+        if "preprocess" in needed and not checkpoint.from_zoo:
+            plan = with_library_steps(plan, checkpoint)
         if checkpoint.estimator is not None:
             plan.refuse_flags(OF_NETWORKS, "it is an estimator")
-        elif "tokenizer" not in plan.training_data(self.reader).train.inputs.plan_facts:
+        elif "tokenizer" not in needed:
             plan.refuse_flags(OF_TEXT, f"{plan.data} holds no sentences")
         else:
             plan = _with_tokenizer(plan, checkpoint)

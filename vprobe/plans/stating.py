@@ -9,13 +9,16 @@ from typing import Any
 from vprobe.checkpoints.catalogue import check_architecture
 from vprobe.checkpoints.contents import CARD_SUFFIX, SUFFIXES, Checkpoint
 from vprobe.checkpoints.hub import with_hub_prefix
+from vprobe.checkpoints.processors import library_steps
 from vprobe.checkpoints.stated import stated_preprocess
 from vprobe.data.loading import check_data_name
 from vprobe.errors import InputError, UsageError, as_input_error, check_known, listed
 from vprobe.files import jsonable
 from vprobe.inputs.preprocess import Preprocess, parse_decoding, parse_normalization, parse_size
+from vprobe.inputs.processors import processor_name
 from vprobe.models.fitted import features_of
-from vprobe.notes import collected_notes
+from vprobe.models.sealed import Sealed
+from vprobe.notes import Note, collected_notes
 from vprobe.plans.card import MASK, Facts, card_beside, checked_facts, read_card
 from vprobe.plans.plan import Plan
 
@@ -23,6 +26,7 @@ PathLike = str | os.PathLike[str]
 # The flags of `vprobe measure` that describe a model and its data, by their names with _ for -.
 Flags = Mapping[str, Any]
 
+FRAMING = ("size", "crop", "interpolation", "channels")
 _NOT_FLAGS = {"checkpoint", "data", "sha256", "architecture", "features", "label_noise", "preprocess", "hparams"}
 _ONLY_FLAGS = {"arch", "trust_code", "data_dir", "normalize", "input_size", "crop", "interpolation", "decode"}
 _FLAGS = (Facts.__annotations__.keys() - _NOT_FLAGS) | _ONLY_FLAGS
@@ -75,10 +79,39 @@ def stated_plan(path: str, flagged: Plan) -> tuple[Plan, Checkpoint]:
         raise InputError(
             f"{plan.name}: these are not the weights that its card describes. Fetch them, or delete the card."
         )
+    if checkpoint.ignores_code:
+        plan = replace(plan, model=None, model_args=None)
     plan = replace(plan, notes=tuple(notes)).completed("file", _facts_in(checkpoint))
     if plan.sources.get("data") == "file" and ".py:" in str(plan.data) and not plan.trust_code:
         raise InputError(f"{plan.name}: it names the code {plan.data} as its data. To run that, add --trust-code.")
     return plan, checkpoint
+
+
+def with_library_steps(plan: Plan, checkpoint: Checkpoint) -> Plan:
+    """The plan of a model of raw images, with the preprocessing of timm or transformers, where the file is theirs.
+
+    That goes before whatever else the file states. A flag or a card that gives another framing turns the library's
+    processor off, and vprobe then frames the images itself.
+    """
+    given = plan.steps_not_from("file")
+    try:
+        steps = library_steps(checkpoint)
+    except InputError:
+        if {"size", "mean"} <= given.keys():
+            return plan
+        raise
+    if not steps:
+        return plan
+    if isinstance(checkpoint.module, Sealed):
+        given = checkpoint.module.image_steps() | given
+    differing = [name for name in FRAMING if name in given and given[name] != steps.get(name)]
+    if differing:
+        name = processor_name(steps.pop("processor"))
+        if any(plan.sources[f"preprocess.{step}"] == "card" for step in differing):
+            text = f"its card frames images otherwise than {name} does. Unless that is meant, delete its `preprocess`"
+            plan = replace(plan, notes=(*plan.notes, Note("processor_replaced", text)))
+    own = {name: value for name, value in plan.preprocess.items() if name in given}
+    return replace(plan, preprocess=own).completed("file", {"preprocess": steps})
 
 
 def _with_card(path: str, flagged: Plan) -> Plan:

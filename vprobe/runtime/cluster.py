@@ -26,15 +26,15 @@ def on_ray(
     ray = _connected(address, device)
     if device is None and not ray.cluster_resources().get("GPU"):
         log.info("the cluster has no GPU now, so jobs start on CPUs. To wait for one, give --device cuda")
-    # Without max_calls=0, Ray ends a worker that has a GPU after each job.
-    task = ray.remote(num_cpus=1, max_retries=ATTEMPTS - 1, max_calls=0)(reported)
+    # A process keeps the first GPU that it sees, so each job on a GPU gets a new worker. Others are used again.
+    on_cpu, on_gpu = (ray.remote(num_cpus=1, max_retries=ATTEMPTS - 1, max_calls=calls)(reported) for calls in (0, 1))
     waiting = deque(jobs)
     running: dict[Any, Any] = {}
     try:
         while waiting or running:
             resources = ray.cluster_resources()
             uses_gpus = str(device).startswith("cuda") or (device != "cpu" and resources.get("GPU"))
-            options = task.options(num_gpus=1 / jobs_to_a_gpu if uses_gpus else 0)
+            options = on_gpu.options(num_gpus=1 / jobs_to_a_gpu) if uses_gpus else on_cpu.options(num_gpus=0)
             while waiting and len(running) < resources.get("CPU", 0) + WAITING_JOBS:
                 job = waiting.popleft()
                 running[options.remote(function, job, os.getcwd())] = job
