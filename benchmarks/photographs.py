@@ -24,19 +24,20 @@ def run(against: str, **_: object) -> Iterator[Table]:
         checkpoint = files.write_tiny_network(few, folder / "tiny.pt")
         one_pass = metered(lambda: plain_pass(few)).seconds
         old = _source_of(against, folder / "old")
-        runs = {
-            f"rank, {FEW:,} files": (None, "rank", few),
-            f"rank, {MANY:,} files": (None, "rank", many),
-            f"rank at {against}, {FEW:,} files": (old, "rank", few),
-            f"assess, {FEW:,} files": (None, "assess", few),
-            f"measure, {FEW:,} files": (None, "measure", few, "--out", folder / "records"),
-        }
-        rows = [[f"one pass of MobileNetV3-small, {FEW:,} files", f"{one_pass:.1f}", "1.0", ""]]
-        for title, (source, verb, data, *more) in runs.items():
+
+        def row(title: str, verb: str, data: Path, *more: object, source: Path | None = None) -> list[str]:
             with tempfile.TemporaryDirectory() as cache:
-                line = verb, checkpoint, "--data", data, *FLAGS, *more
-                found = command(*line, source=source, VPROBE_CACHE_DIR=cache)
-            rows.append([title, f"{found.seconds:.1f}", f"{found.seconds / one_pass:.1f}", f"{found.megabytes:.0f}"])
+                found = command(verb, checkpoint, "--data", data, *FLAGS, *more, source=source, VPROBE_CACHE_DIR=cache)
+            return [title, f"{found.seconds:.1f}", f"{found.seconds / one_pass:.1f}", f"{found.megabytes:.0f}"]
+
+        rows = [
+            [f"one pass of MobileNetV3-small, {FEW:,} files", f"{one_pass:.1f}", "1.0", ""],
+            row(f"rank, {FEW:,} files", "rank", few),
+            row(f"rank, {MANY:,} files", "rank", many),
+            row(f"rank at {against}, {FEW:,} files", "rank", few, source=old),
+            row(f"assess, {FEW:,} files", "assess", few),
+            row(f"measure, {FEW:,} files", "measure", few, "--out", folder / "records"),
+        ]
     note = "A network of three convolutions, with an empty cache. The commands include start-up, and the pass does not."
     yield Table("Photographs of 224 pixels", ["", "seconds", "passes", "peak MB"], rows, [note])
 

@@ -26,7 +26,7 @@ class Generator(torch.Generator):
 
 
 def on_gpu(tensor):
-    return getattr(tensor.untyped_storage(), "on_gpu", False)
+    return not tensor.is_sparse and getattr(tensor.untyped_storage(), "on_gpu", False)
 
 
 def tensors_in(*values):
@@ -55,8 +55,9 @@ class Pretence(TorchFunctionMode):
             _check_devices(name, args, inputs)
         _check_support(name, args, kwargs, there)
         result = function(*args, **kwargs)
-        given = {tensor.untyped_storage() for tensor in inputs}
+        given = {tensor.untyped_storage() for tensor in inputs if not tensor.is_sparse}
         for tensor in tensors_in(result) if there else ():
+            assert not tensor.is_sparse, "the pretend GPU has no sparse tensors"
             if tensor.untyped_storage() not in given:
                 tensor.untyped_storage().on_gpu = True
         if there and name in ("lstm", "gru") and not args[-3] and torch.backends.cudnn.enabled:

@@ -36,7 +36,15 @@ def ray(monkeypatch):
 
 def test_a_cluster_that_has_no_gpu_yet_is_asked_for_one(ray):
     assert list(Processes(2, "head:6379", "cuda").run(abs, [1])) == [(1, "done")]
-    assert ray.options.call_args.kwargs == {"num_gpus": 0.5} and ray.remote.call_args.kwargs["max_calls"] == 0
+    assert ray.options.call_args.kwargs == {"num_gpus": 0.5}
+
+
+@pytest.mark.parametrize(("device", "calls_of_a_worker"), [("cuda", 1), ("cpu", 0)])
+def test_only_a_job_on_a_gpu_gets_a_new_worker(ray, device, calls_of_a_worker):
+    tasks = {0: Mock(), 1: Mock()}
+    ray.remote = lambda max_calls, **_: lambda function: tasks[max_calls]
+    list(Processes(1, "head:6379", device).run(abs, [1]))
+    assert [calls for calls, task in tasks.items() if task.options.called] == [calls_of_a_worker]
 
 
 def test_a_local_cluster_does_not_wait_for_a_gpu_that_the_machine_lacks(ray, monkeypatch):

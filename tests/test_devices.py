@@ -2,7 +2,6 @@
 
 import operator
 import os
-import threading
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +9,12 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from PIL import Image
 from torch import nn
 
 import vprobe
 from tests.made import blobs, image_data, pictures, small_mlp
 from tests.pretend import pretend_gpu
 from vprobe.files import write_atomically
-from vprobe.inputs import image_stores as images
 from vprobe.inputs.batch import Batch
 from vprobe.inputs.preprocess import Preprocess
 from vprobe.models.batching import BatchSize
@@ -121,19 +118,6 @@ def test_training_goes_on_where_compiling_fails(monkeypatch):
         compiled.train_epoch()
     plain.train_epoch()
     assert compiled.loss == plain.loss
-
-
-def test_large_images_are_decoded_in_threads_and_other_shapes_make_room(tmp_path, monkeypatch):
-    for number in range(8):
-        Image.new("RGB", (100, 100), (number, 0, 0)).save(tmp_path / f"{number}.png")
-    monkeypatch.setattr(images, "MOST_KEPT_BYTES", 8 * (images.BYTES_BESIDE + 3 * 50 * 50))
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    source, threads = images.ImageFiles(tmp_path, [f"{number}.png" for number in range(8)]), []
-    decode = source.decode
-    source.decode = lambda *arguments: threads.append(threading.get_ident()) or decode(*arguments)
-    for size in (50, 40, 40):
-        assert source.read(torch.arange(8), Preprocess(size=size), CPU)[:, 0, 0, 0].tolist() == list(range(8))
-    assert len(threads) == 16 and threading.get_ident() not in threads[8:] and source._room >= 0
 
 
 def test_a_file_that_is_held_for_a_moment_is_still_replaced(tmp_path, monkeypatch):

@@ -1,8 +1,11 @@
 """Both callbacks in their own frameworks."""
 
+import random
 from datetime import timedelta
+from functools import partial
 
 import lightning
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -172,3 +175,42 @@ def test_several_sets_to_evaluate_make_one_measurement(tmp_path):
     callback = for_transformers.MeasureCallback().add_to(trainer)
     trainer.train()
     assert [record.hparams["epoch"] for record in callback.records] == [1, 2]
+
+
+class Jittered(TensorDataset):
+    def __init__(self, noise):
+        super().__init__(X, Y)
+        self.steps = [lambda x: x + 0.1 * torch.as_tensor(noise()).float()]
+
+    def __getitem__(self, row):
+        return self.steps[0](X[row]), Y[row]
+
+
+MODULE_GENERATOR = np.random.default_rng(0)
+
+
+def noise_of_the_module():
+    MODULE_GENERATOR.bit_generator.state = np.random.default_rng(0).bit_generator.state
+    return lambda: MODULE_GENERATOR.normal(size=20)
+
+
+NOISES = {
+    "torch": lambda: partial(torch.randn, 20, generator=torch.Generator().manual_seed(0)),
+    "numpy": lambda: partial(np.random.default_rng(0).normal, size=20),
+    "numpy's older": lambda: partial(np.random.RandomState(0).randn, 20),
+    "python": lambda: random.Random(0).random,
+    "a module's": noise_of_the_module,
+}
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_a_data_set_that_augments_from_its_own_generator_trains_to_the_same_bits(kind):
+    def trained(callbacks):
+        torch.manual_seed(0)
+        net, quiet = Net(), {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+        trainer = lightning.Trainer(max_epochs=2, accelerator="cpu", callbacks=callbacks, **quiet)
+        trainer.fit(net, DataLoader(Jittered(NOISES[kind]()), 32))
+        return net.state_dict()
+
+    watched = trained([for_lightning.MeasureCallback(measures="entropy", submodule="net")])
+    torch.testing.assert_close(watched, trained([]), rtol=0, atol=0)

@@ -15,7 +15,6 @@ from torch import nn
 
 import vprobe
 from tests.made import blobs, fitted, json_lines, record
-from vprobe.assessment.gathering import ESTIMATING
 from vprobe.models.torch_model import TorchModel
 from vprobe.plans.loading import FIXED_INPUTS
 
@@ -77,7 +76,7 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
     flags = *FLAGS, "--scaler", "none", "--json"  # No trial is then left to run.
     first = json_lines(cli("rank", folder, *flags))
     assert {size for is_training, size in passes if is_training} == {FIXED_INPUTS, 250, 600} and max(most_alive) == 0
-    answered = [max(ESTIMATING, row["stand_ins_seen"]) for row in first]
+    answered = [max(3000, row["stand_ins_seen"]) for row in first]
     on_stand_ins = sum(size for is_training, size in passes if not is_training)
     assert on_stand_ins == sum(answered)
     passes.clear()

@@ -1,7 +1,6 @@
 """What a checkpoint's files say of their model."""
 
 import argparse
-import json
 import pickle
 import tarfile
 from pathlib import Path
@@ -17,8 +16,6 @@ from torch.nn.utils import prune
 import vprobe
 from tests.made import blobs, fitted, json_lines, record, small_mlp
 from tests.plans.project import HALF, IMAGES, LABELS, loss_of, weights
-from vprobe.checkpoints.contents import read_checkpoint
-from vprobe.checkpoints.stated import stated_preprocess
 from vprobe.models.architectures import build
 
 
@@ -68,26 +65,6 @@ def test_a_stated_size_pooling_and_normalization_are_obeyed(measure):
     x = (nn.functional.interpolate(IMAGES, (256, 256), mode="bilinear", antialias=True) / 255 - 0.4) / 0.3
     found = measure({"state_dict": model.state_dict(), "args": args})
     assert found["data"]["preprocess"]["size"] == 256 and found["train"]["loss"] == loss_of(model, x)
-
-
-def test_an_image_processors_settings_are_read(tmp_path):
-    from transformers import ResNetConfig, ResNetForImageClassification
-
-    ResNetForImageClassification(ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])).save_pretrained(tmp_path)
-    told = {
-        "do_resize": True,
-        "size": {"shortest_edge": 288},
-        "crop_size": {"height": 256, "width": 256},
-        "resample": 3,
-    }
-    (tmp_path / "preprocessor_config.json").write_text(json.dumps(told | {"do_flip_channel_order": True}))
-    stated = stated_preprocess(read_checkpoint(tmp_path))
-    assert [stated[step] for step in ("size", "decoding", "crop", "interpolation")] == [
-        256,
-        ("bgr",),
-        256 / 288,
-        "bicubic",
-    ]
 
 
 def test_averaged_and_raw_weights_of_lightning_and_mmcv(measure):

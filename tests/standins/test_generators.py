@@ -12,7 +12,6 @@ from tests.text.tiny import CUES, reviews
 from vprobe.data.examples import Examples
 from vprobe.inputs.base import Preparation
 from vprobe.inputs.tensors import Array
-from vprobe.standins import making
 from vprobe.standins.images import ImagePool
 from vprobe.standins.likeness import Likeness
 from vprobe.standins.pool import Pool
@@ -120,7 +119,7 @@ def test_pairs_stay_pairs_and_get_a_warning():
 
 def test_work_is_bounded_however_many_examples_there_are(monkeypatch):
     monkeypatch.setattr("vprobe.groups.grouping.MOST_STAND_INS", 100)
-    monkeypatch.setattr(making, "MOST_BYTES", 90 * 6 * 4)
+    monkeypatch.setattr("vprobe.standins.pool.MOST_BYTES", 90 * 6 * 4)
     sizes, cdist = [], torch.cdist
     monkeypatch.setattr(torch, "cdist", lambda a, b: sizes.append(len(b)) or cdist(a, b))
     assert len(vprobe.stand_ins(blobs(5000)).made.examples) == 90 and max(sizes) == 100

@@ -8,16 +8,15 @@ from vprobe.checkpoints.contents import Checkpoint
 from vprobe.checkpoints.hub import PROCESSOR_FILES
 from vprobe.checkpoints.pretrained import library
 from vprobe.errors import DAMAGE, as_input_error
-from vprobe.inputs.processors import TIMM, processor_of, stored_form
+from vprobe.inputs.processors import REMEDY, TIMM, processor_of, stored_form
 
 # Pillow's numbers for the interpolations that vprobe has too.
 _INTERPOLATIONS = {2: "bilinear", 3: "bicubic"}
-_REMEDY = "Give --input-size and --normalize, or load the model in Python with its inputs preprocessed."
 
 
 def library_steps(checkpoint: Checkpoint) -> dict[str, Any]:
     """The fields of `Preprocess` for the checkpoint's library, or none if it has no such settings."""
-    with as_input_error("its library's preprocessing cannot be followed", _REMEDY, *DAMAGE, AssertionError):
+    with as_input_error("its library's preprocessing cannot be followed", REMEDY, *DAMAGE, AssertionError):
         return _of_timm(checkpoint) or _of_transformers(checkpoint)
 
 

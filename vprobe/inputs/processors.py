@@ -17,6 +17,7 @@ from torch import Tensor
 
 from vprobe.errors import as_input_error
 
+REMEDY = "Give --input-size and --normalize, or load the model in Python with its inputs preprocessed."
 TIMM = "timm"
 # The trial images are twice as wide as high, so that they show whether a processor squashes.
 TRIAL_SHAPE = (512, 1024)
@@ -86,7 +87,7 @@ class Processor:
 
     def _of_pixels(self, pixels: np.ndarray) -> Tensor:
         image = Image.fromarray((pixels[:, :, 0] if pixels.shape[2] == 1 else pixels).astype(np.uint8))
-        with as_input_error(f"{self._name} fails on an image", "Check its settings.", Exception):
+        with as_input_error(f"{self._name} fails on an image", REMEDY, Exception):
             return self._transform(image).float()
 
 

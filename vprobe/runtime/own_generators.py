@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ def generators_restored(*holders: Any) -> Iterator[None]:
     with ExitStack() as restore:
         for value in _reached(holders):
             if isinstance(value, torch._C.Generator | np.random.RandomState):
-                restore.callback(value.set_state, value.get_state())
+                restore.callback(value.set_state, value.get_state())  # type: ignore[arg-type]
             elif isinstance(value, np.random.Generator):
                 restore.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
             elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
@@ -47,8 +47,8 @@ def _parts_of(value: Any) -> list[Any]:
         return []
     if type(value) in (list, tuple) or isinstance(value, dict):
         return list(islice(value.values() if isinstance(value, dict) else value, MOST_ITEMS))
-    if isinstance(value, MethodType):
-        return [value.__self__, value.__func__]
+    if isinstance(value, MethodType | BuiltinMethodType):
+        return [value.__self__, getattr(value, "__func__", None)]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, FunctionType):
