@@ -28,6 +28,7 @@ nav:
       - docs/guides/groups.md
       - docs/guides/tables.md
       - docs/guides/text.md
+      - docs/guides/other-models.md
       - docs/guides/in-the-loop.md
       - docs/guides/new-measure.md
       - docs/guides/zoo.md

@@ -14,9 +14,9 @@ from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from sklearn.svm import LinearSVC
 from torch import nn
 
 import vprobe
@@ -171,17 +171,21 @@ def test_a_transformer_in_onnx_finds_its_tokenizer_and_its_classes(axes):
     assert record.train.loss == pytest.approx(tiny.loss_one_at_a_time(model, tiny.tokenizer(), table), abs=1e-4)
 
 
-@pytest.mark.parametrize("last", [LogisticRegression(), LinearSVC()])
-def test_a_converted_pipeline_gets_its_columns_and_keeps_its_labels(last):
+@pytest.mark.parametrize("options", [{}, {"raw_scores": True, "zipmap": False}])
+def test_a_converted_pipeline_gets_its_columns_and_keeps_its_labels(options):
+    last = LogisticRegression()
     table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "colour": np.where(X[:, 2] > 0, "red", "green")})
     labels = np.array(["x", "y", "z"])[Y]
     encoder = make_column_transformer((OneHotEncoder(), ["colour"]), remainder="passthrough")
     pipeline = make_pipeline(encoder, last).fit(table, labels)
     types = [(name, (StringTensorType if name == "colour" else FloatTensorType)([None, 1])) for name in table]
-    Path("model.onnx").write_bytes(convert_sklearn(pipeline, initial_types=types).SerializeToString())
+    Path("model.onnx").write_bytes(
+        convert_sklearn(pipeline, initial_types=types, options={id(last): options}).SerializeToString()
+    )
     table.assign(label=labels)[["colour", "label", "b", "a"]].to_csv("rows.csv", index=False)
     [record] = vprobe.measure_files("model.onnx", "rows.csv", measures="entropy")
     assert record.train.accuracy == pytest.approx(pipeline.score(table, labels)) and record.train.accuracy < 0.95
+    assert options or record.train.loss == pytest.approx(log_loss(labels, pipeline.predict_proba(table)), abs=1e-4)
 
 
 @pytest.mark.parametrize("batch", [None, torch.export.Dim("batch"), torch.export.Dim("batch", max=16)])

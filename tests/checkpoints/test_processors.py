@@ -73,8 +73,12 @@ def test_every_processor_of_transformers_is_followed_or_refused(tmp_path):
             assert error_of(Preprocess(**steps), theirs["pixel_values"][0]) < 0.51, name
             followed.add(name)
     assert len(followed & OF_CLASSIFIERS) >= 20
-    # These cut an image into patches or into clusters of colours, which no network of pixels takes.
-    assert {name.partition("ImageProcessor")[0] for name in refused & OF_CLASSIFIERS} <= {"Siglip2", "ImageGPT"}
+    # These give patches, clusters of colours, or an image in its own shape, which cannot share a batch with others.
+    assert {name.partition("ImageProcessor")[0] for name in refused & OF_CLASSIFIERS} <= {
+        "Siglip2",
+        "ImageGPT",
+        "TextNet",
+    }
 
 
 @pytest.mark.parametrize(
