@@ -57,8 +57,9 @@ def constants(networks: pd.DataFrame) -> Fitted:
     reach = leads.groupby(rows.data_set).max().nlargest(FEWEST_DATA_SETS).min()
     rows = rows[leads <= reach]
     ratios = (rows.value - rows.test_accuracy).abs() / list(map(scale, rows.value, rows.pilots))
-    margin = round(float(ratios.quantile(COVERAGE)), 4)
-    findings = {kind: Finding("estimate", margin) for kind in rows.kind.unique()}
+    # A kind has too few data sets to earn a narrower interval than all have together, but it may need a wider one.
+    margins = ratios.groupby(rows.kind, sort=False).quantile(COVERAGE).clip(lower=ratios.quantile(COVERAGE))
+    findings = {kind: Finding("estimate", round(float(margin), 4)) for kind, margin in margins.items()}
     return Fitted(round(float(share), 2), round(float(reach), 4), findings)
 
 
