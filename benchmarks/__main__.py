@@ -13,6 +13,7 @@ from vprobe.runtime.hardware import has_bfloat16
 NAMES = (
     "rank",
     "photographs",
+    "forward_share",
     "callback",
     "probes",
     "scaling",

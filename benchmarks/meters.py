@@ -88,6 +88,14 @@ def command(*arguments: object, threads: int | None = None, source: Path | None 
         return Metered(finished.stdout, time.perf_counter() - started, int(peak.read()) * 1024 / 1e6)
 
 
+def source_of(commit: str, folder: Path) -> Path:
+    """A new folder with the packages as they were at a commit, for `command` to run."""
+    folder.mkdir()
+    archive = subprocess.run(["git", "archive", commit, "vprobe", "zoo"], capture_output=True, check=True).stdout
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder
+
+
 @torch.no_grad()
 def plain_pass(model: torch.nn.Module, inputs: Tensor, batch_size: int) -> float:
     """The seconds that a model takes as it is, on inputs that are ready."""

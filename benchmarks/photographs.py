@@ -1,6 +1,5 @@
 """`rank`, `assess` and `measure` on JPEGs of 224 pixels, beside a plain forward pass and beside another commit."""
 
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +8,7 @@ import timm
 import torch
 
 from benchmarks import photograph_files as files
-from benchmarks.meters import command, metered
+from benchmarks.meters import command, metered, source_of
 from vprobe.text_table import Table
 
 FEW, MANY = 3000, 30_000
@@ -23,7 +22,7 @@ def run(against: str, **_: object) -> Iterator[Table]:
         few, many = (files.write_photographs(folder / str(count), count) for count in (FEW, MANY))
         checkpoint = files.write_tiny_network(few, folder / "tiny.pt")
         one_pass = metered(lambda: plain_pass(few)).seconds
-        old = _source_of(against, folder / "old")
+        old = source_of(against, folder / "old")
 
         def row(title: str, verb: str, data: Path, *more: object, source: Path | None = None) -> list[str]:
             with tempfile.TemporaryDirectory() as cache:
@@ -48,10 +47,3 @@ def plain_pass(folder: Path) -> None:
     model = timm.create_model("mobilenetv3_small_100").eval()
     for images, _ in files.batches_of(folder):
         model(images)
-
-
-def _source_of(commit: str, folder: Path) -> Path:
-    folder.mkdir()
-    archive = subprocess.run(["git", "archive", commit, "vprobe", "zoo"], capture_output=True, check=True).stdout
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return folder

@@ -1,23 +1,39 @@
-"""From the 28 public CIFAR-10 checkpoints to a choice, with nothing stored, and then once more."""
+"""`rank` on the 28 public CIFAR-10 checkpoints and `measure` on ResNet-20, beside another commit."""
 
-import json
-import os
 import tempfile
 from collections.abc import Iterator
-from unittest.mock import patch
+from functools import partial
+from pathlib import Path
 
-from benchmarks.meters import command
+from benchmarks.meters import Metered, command, source_of
 from vprobe.text_table import Table
 
+SMALL_MODEL, RESNET_20 = "atreides-k", "akamaster/resnet20-12fca82f.th"
 
-def run(shared: str, **_: object) -> Iterator[Table]:
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, VPROBE_CACHE_DIR=f"{folder}/cache"):
-        models = f"{folder}/models"
-        command("zoo", "fetch", "public-cifar10", "--from", shared, "--out", models)
-        runs = {name: command("rank", models, "--json") for name in ("the first time", "again")}
-    entries = list(map(json.loads, runs["again"].result.splitlines()))
-    seen = [entry["stand_ins_seen"] for entry in entries]
-    winner, share = entries[0]["checkpoint"].removeprefix(f"{models}/"), sum(seen) / len(seen) / max(seen)
-    note = f"{winner} wins. The models answer {share:.0%} of the stand-ins, on average."
-    rows = [[name, f"{found.seconds:.0f}", f"{found.megabytes:.0f}"] for name, found in runs.items()]
-    yield Table("vprobe rank", ["", "seconds", "peak MB"], rows, [note])
+
+def run(shared: str, against: str, **_: object) -> Iterator[Table]:
+    """CIFAR-10 is read from $VPROBE_DATA_DIR."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        now, then = (
+            _runs(Path(shared).resolve(), folder / title, source)
+            for title, source in (("now", None), ("then", source_of(against, folder / "source")))
+        )
+    rows = [[title, *_cells(now[title]), *_cells(then[title])] for title in now]
+    yield Table("The public CIFAR-10 models", ["", "seconds", "peak MB", f"seconds at {against}", "peak MB"], rows)
+
+
+def _runs(shared: Path, folder: Path, source: Path | None) -> dict[str, Metered]:
+    vprobe, models = partial(command, source=source, VPROBE_CACHE_DIR=f"{folder}/cache"), folder / "models"
+    vprobe("zoo", "fetch", "public-cifar10", "--from", shared, "--out", models)
+    small = min((models / SMALL_MODEL).rglob("*.pt*"), key=lambda file: (file.suffix == ".yaml", file.stat().st_size))
+    return {
+        "rank on one small model, which stores the self-check": vprobe("rank", small, "--json"),
+        "rank on all 28": vprobe("rank", models, "--json"),
+        "the same again": vprobe("rank", models, "--json"),
+        "measure on ResNet-20": vprobe("measure", models / RESNET_20, "--out", folder / "records"),
+    }
+
+
+def _cells(found: Metered) -> list[str]:
+    return [f"{found.seconds:.0f}", f"{found.megabytes:.0f}"]

@@ -147,6 +147,31 @@ def test_a_damaged_onnx_file_is_named(cli, content, cause):
     assert cause in message and message.count("model.onnx") == 1
 
 
+def test_several_outputs_are_refused_unless_one_is_named_as_the_scores():
+    both = Wrapped(small_mlp(), after=lambda x: (x.flip(1), x))
+    torch.export.save(torch.export.export(both.eval(), (X[:4],)), "model.pt2")
+    torch.onnx.export(both, (X[:4],), "model.onnx", output_names=["aux_logits", "output"], dynamo=False)
+    for file in "model.pt2", "model.onnx":
+        with pytest.raises(vprobe.InputError, match="it has 2 outputs"):
+            probabilities(file, "rows.npz", trust_code=True)
+    torch.onnx.export(both, (X[:4],), "model.onnx", output_names=["aux_logits", "logits"], dynamo=False)
+    assert_same(probabilities("model.onnx", "rows.npz"), small_mlp()(X))
+
+
+def test_code_that_builds_a_network_is_never_taken_for_the_loader_of_a_graph():
+    Path("nets.py").write_text("from torch import nn\nnet = lambda bias: nn.Linear(6, 3, bool(bias))")
+    export(small_mlp(), X[:2])
+    with pytest.raises(vprobe.InputError, match="--model-args"):
+        probabilities("model.onnx", "rows.npz", model="nets.py:net")
+    assert_same(probabilities("model.onnx", "rows.npz", model="nets.py:net", model_args={"bias": 1}), small_mlp()(X))
+
+
+@pytest.mark.parametrize("flag", ["weights", "head"])
+def test_flags_for_the_inside_of_a_graph_are_refused(flag):
+    with pytest.raises(vprobe.InputError, match=f"--{flag} would do nothing"):
+        vprobe.resolve(export(small_mlp(), X[:2]), "rows.npz", {flag: "ema"})
+
+
 def test_measures_that_need_the_inside_say_so():
     [record] = vprobe.measure_files(export(small_mlp(), X[:2]), "rows.npz")
     has_value = {name for name, found in record.measures.items() if found.value is not None}

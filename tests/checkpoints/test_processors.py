@@ -99,6 +99,13 @@ def test_a_plan_describes_the_processor_and_its_card_keeps_it(images, name, sett
     assert vprobe.resolve(plan.save())[0].preprocessing == steps
 
 
+@pytest.mark.parametrize("decoding", ["plain", "exif"])
+def test_a_processors_order_of_channels_holds_under_any_decoding(images, decoding):
+    save_resnet("model", processor := transformers.MobileViTImageProcessor(size={"shortest_edge": 72}, crop_size=64))
+    steps = vprobe.resolve("model", images, {"decode": decoding})[0].preprocessing
+    assert error_of(steps, processor(PHOTOGRAPH, return_tensors="pt").pixel_values[0]) < 0.51
+
+
 def test_flags_and_cards_go_before_the_processor(images):
     save_resnet("model", transformers.ConvNextImageProcessor(size={"shortest_edge": 56}))
     [normalized] = vprobe.resolve("model", images, {"decode": "plain", "normalize": "clip"})

@@ -80,3 +80,12 @@ def test_a_rare_class_gets_enough_stand_ins_for_its_recall():
     pixels, _ = pictures(1500, side=4)
     train, model = (pixels / 255, (torch.arange(1500) < 15).long()), nn.Sequential(nn.Flatten(), nn.Linear(48, 2))
     assert vprobe.assess(model, train, stand_ins="halves").examples == 5000
+
+
+def test_a_rare_class_keeps_its_sources_where_large_images_allow_few(monkeypatch):
+    monkeypatch.setattr("vprobe.standins.images.NUMBERS_IN_SOURCES", 0)
+    monkeypatch.setattr("vprobe.standins.images.FEWEST_SOURCES", 40)
+    pixels, labels = pictures(140, side=4)
+    for rare, fewest, most in (0, 45, 100), (4, 100, 140):
+        made = vprobe.stand_ins((pixels / 255, labels.where(torch.arange(140) >= rare, 3)), "halves").made
+        assert fewest <= len(made.source_rows) <= most and (made.examples.labels == 3).sum() == rare * made.copies

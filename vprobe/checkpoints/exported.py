@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_unflatten
+from torch.utils._pytree import tree_map, tree_unflatten
 
 from vprobe.checkpoints.unpickle import COPY_AGAIN, refuse_failed_download
 from vprobe.errors import InputError, as_input_error
@@ -76,8 +76,8 @@ def _of_keras(model: Any) -> Sealed:
         types = [getattr(torch, getattr(each.dtype, "name", each.dtype)) for each in model.inputs]
         ports = [Port(each.name, tuple(each.shape), dtype) for each, dtype in zip(model.inputs, types, strict=True)]
 
-    def run(tensors: list[torch.Tensor]) -> torch.Tensor:
-        arrays = [tensor.numpy() for tensor in tensors]
-        return torch.as_tensor(model.predict_on_batch(arrays if len(arrays) > 1 else arrays[0]))
+    def run(tensors: list[torch.Tensor]) -> Any:
+        arrays = [tensor.cpu().numpy() for tensor in tensors]
+        return tree_map(torch.as_tensor, model.predict_on_batch(arrays if len(arrays) > 1 else arrays[0]))
 
     return Sealed("Keras", run, ports, model.count_params())

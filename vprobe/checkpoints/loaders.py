@@ -1,7 +1,6 @@
 """The user's loader: a --model FILE.py:CALLABLE that takes the path of a file or a folder, and returns its model."""
 
 import inspect
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,12 @@ from torch import nn
 from vprobe.checkpoints.exported import sealed_if_exported
 from vprobe.errors import InputError, as_input_error, naming
 from vprobe.models.fitted import is_estimator
+from vprobe.models.sealed import Sealed
 from vprobe.usercode import load_callable
 
-_OF_A_FOLDER = r"(\w+_)?(folder|dir|directory)"
-_OF_A_PATH = re.compile(rf"{_OF_A_FOLDER}|(\w+_)?(file_?)?(path|file|filename|fname)|checkpoint|ckpt")
+# An argument of one of these names asks for a path.
+OF_A_FOLDER = ("folder", "directory", "model_dir")
+OF_A_PATH = (*OF_A_FOLDER, "path", "file", "filename", "model_path", "checkpoint_path")
 
 
 class Loader:
@@ -21,7 +22,8 @@ class Loader:
 
     Attributes:
         parameter: The first of its parameters that --model-args leaves open, which gets the path; or "" for none.
-        needs_argument: Whether that parameter has no default.
+        asks_for_path: Whether that parameter has no default, and has the name of a path.
+        may_take_path: Whether it asks for one, or is a function that cannot be called without some argument.
     """
 
     def __init__(self, reference: str, arguments: dict[str, Any] | None) -> None:
@@ -31,28 +33,11 @@ class Loader:
         parameters = inspect.signature(self._function).parameters.values()
         named = (each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
         first = next((each for each in named if each.name not in self._arguments), None)
+        needs_argument = first is not None and first.default is first.empty
         self.parameter = first.name if first else ""
-        self.needs_argument = first is not None and first.default is first.empty
-
-    @property
-    def is_class(self) -> bool:
-        """Whether it is a class, as the code of a network mostly is."""
-        return inspect.isclass(self._function)
-
-    @property
-    def names_a_path(self) -> bool:
-        """Whether its parameter has the name of a path, such as `path`, `file` or `model_dir`."""
-        return bool(_OF_A_PATH.fullmatch(self.parameter.lower()))
-
-    @property
-    def seems_to_load(self) -> bool:
-        """Whether it asks for a path, or is a function that cannot be called without one more argument."""
-        return self.names_a_path or (self.needs_argument and not self.is_class)
-
-    @property
-    def names_a_folder(self) -> bool:
-        """Whether it asks for a folder, which is then one model and is not searched for others."""
-        return self.needs_argument and not self.is_class and bool(re.fullmatch(_OF_A_FOLDER, self.parameter.lower()))
+        self.is_class = inspect.isclass(self._function)
+        self.asks_for_path = needs_argument and self.parameter in OF_A_PATH
+        self.may_take_path = self.asks_for_path or (needs_argument and not self.is_class)
 
     def load(self, path: Path) -> Any:
         """The module, the estimator or the function in a file; or None, where the loader leaves the file to vprobe."""
@@ -60,15 +45,16 @@ class Loader:
         if self.parameter and path.suffix != ".py":
             by_name[self.parameter] = str(path)
         remedy = "Check the file and that function."
-        if self.parameter and not self.names_a_path:
+        if self.parameter and not self.asks_for_path:
             remedy += f" It got the path as `{self.parameter}`: if it builds a network, set that with --model-args."
         with as_input_error(f"{path}: {self.reference} cannot load it", remedy, Exception):
             model = self._function(**by_name)
         with naming(str(path)):
             model = sealed_if_exported(model)
-        if isinstance(model, nn.Module) and not (self.names_a_path or self.needs_argument):
+        if isinstance(model, nn.Module) and not isinstance(model, Sealed) and not self.asks_for_path:
             raise InputError(
-                f"{path}: no weights for the network of {self.reference} can be read here. Give its checkpoint."
+                f"{path}: no weights for the network of {self.reference} can be read here. Give its checkpoint, and "
+                "its arguments with --model-args. If it loads this file itself, call its argument `path`."
             )
         if model is not None and not is_estimator(model) and not callable(model):
             raise InputError(

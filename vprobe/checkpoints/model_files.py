@@ -29,32 +29,35 @@ def read_model_file(
     """What a file or a folder holds. `code` and `arguments` are --model and --model-args."""
     if code is None:
         return _read(path, weights, trust_code)
-    loader, suffix = Loader(code, arguments), path.suffix.lower()
-    if suffix in _OF_GRAPHS or suffix in _NEVER_WEIGHTS:
-        is_loaded = suffix in _NEVER_WEIGHTS or loader.seems_to_load
-    else:
-        try:
-            checkpoint = read_checkpoint(path, weights, trust_code)
-        except InputError:
-            if not _may_load_unreadable(loader, suffix):
-                raise
-        else:
-            is_saved = loader.parameter in {*checkpoint.model_args, *hparams_in(checkpoint.entries)}
-            if is_saved or not (loader.names_a_path and loader.needs_argument):
-                return checkpoint
-        is_loaded = True
-    model = loader.load(path) if is_loaded else None
+    loader = Loader(code, arguments)
+    is_for_loader, checkpoint = _choose_reader(path, loader, weights, trust_code)
+    if checkpoint is not None:
+        return checkpoint
+    model = loader.load(path) if is_for_loader else None
     if model is None:
         return replace(_read(path, weights, trust_code), ignores_code=True)
     files = sorted(file for file in path.rglob("*") if file.is_file() and not is_hidden(file, path))
-    return _holding(model, path, files or [path], is_loaded_by_path=bool(loader.parameter) and suffix != ".py")
+    return _holding(model, path, files or [path], is_loaded_by_path=bool(loader.parameter) and path.suffix != ".py")
 
 
-def _may_load_unreadable(loader: Loader, suffix: str) -> bool:
-    """Whether a file that holds no weights goes to the user's code. A damaged checkpoint does not go to a network's."""
-    if suffix in _SOMETIMES_WEIGHTS and not loader.is_class:
-        return True
-    return loader.names_a_path and loader.needs_argument if suffix in SUFFIXES else loader.seems_to_load
+def _choose_reader(path: Path, loader: Loader, weights: str | None, trust_code: bool) -> tuple[bool, Checkpoint | None]:
+    """Whether the user's code gets the path; or else the checkpoint, if that code builds a network for its weights."""
+    suffix = path.suffix.lower()
+    if suffix in _NEVER_WEIGHTS:
+        return True, None
+    if suffix in _OF_GRAPHS:
+        return loader.may_take_path, None
+    try:
+        checkpoint = read_checkpoint(path, weights, trust_code)
+    except InputError:
+        if suffix in _SOMETIMES_WEIGHTS and not loader.is_class:
+            return True, None
+        # A damaged checkpoint does not go to the code that builds its network.
+        if loader.asks_for_path or (loader.may_take_path and suffix not in SUFFIXES):
+            return True, None
+        raise
+    is_saved = loader.parameter in {*checkpoint.model_args, *hparams_in(checkpoint.entries)}
+    return (True, None) if loader.asks_for_path and not is_saved else (False, checkpoint)
 
 
 def _read(path: Path, weights: str | None, trust_code: bool) -> Checkpoint:

@@ -12,7 +12,7 @@ from vprobe.checkpoints.unpickle import COPY_AGAIN, refuse_failed_download
 from vprobe.errors import InputError, as_input_error
 from vprobe.models.sealed import Port, Sealed
 
-_OF_SCORES = re.compile("logit|prob|score|pred", re.IGNORECASE)
+_OF_SCORES = re.compile(r"(output_|class_)?(logit|prob|score|pred).*", re.IGNORECASE)
 
 
 def read_onnx(path: Path) -> tuple[Any, list[Path]]:
@@ -55,14 +55,14 @@ def _network(session: Any, size: int) -> Sealed:
             "its graph takes text, or gives no scores. Give --model FILE.py:CALLABLE, which returns a function from "
             "inputs to logits or probabilities."
         )
-    output = next(filter(_OF_SCORES.search, outputs), outputs[0])
+    outputs = list(filter(_OF_SCORES.fullmatch, outputs))[:1] or outputs
     ports = list(map(_port, session.get_inputs()))
 
-    def run(tensors: list[torch.Tensor]) -> torch.Tensor:
-        arrays = {port.name: tensor.numpy() for port, tensor in zip(ports, tensors, strict=True)}
-        return torch.from_numpy(session.run([output], arrays)[0])
+    def run(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        arrays = {port.name: tensor.cpu().numpy() for port, tensor in zip(ports, tensors, strict=True)}
+        return list(map(torch.from_numpy, session.run(outputs, arrays)))
 
-    return Sealed("ONNX", run, ports, size, gives_logits="logit" in output.lower())
+    return Sealed("ONNX", run, ports, size, gives_logits="logit" in outputs[0].lower())
 
 
 def _port(described: Any) -> Port:

@@ -48,8 +48,9 @@ def pixels_of(image: Image.Image, preprocess: Preprocess) -> Tensor:
     if image.mode == "F":
         raise ValueError("floating-point pixels have no known range")
     mode = "L" if (preprocess.channels or channels_of(image)) == 1 else "RGB"
-    for colour in {"white", "black"}.intersection(preprocess.decoding) if image.has_transparency_data else ():
-        image = Image.alpha_composite(Image.new("RGBA", image.size, colour), image.convert("RGBA"))
+    background = next((step for step in preprocess.decoding if step in ("white", "black")), None)
+    if background and image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA"))
     pixels = np.array(image if image.mode == mode else image.convert(mode))
     return torch.from_numpy(np.atleast_3d(pixels)[None]).permute(0, 3, 1, 2)
 

@@ -1,12 +1,13 @@
 """Where raw images are kept: in an array, in files, or in a table's cells. Stand-ins are made on demand."""
 
 import copy
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,9 @@ MOST_KEPT_BYTES = 2**30
 # So many pixels are also kept as they were decoded, so that another size needs no second decoding.
 MOST_DECODED_PIXELS = 2**25
 LARGE_IMAGE = 96 * 96
-# Stand-ins were benchmarked at this side. They are made no smaller, unless the training images are.
+# Stand-ins are made at the first of these sides that a model needs, or else at their full size.
 SMALLEST_STAND_IN_SIDE = 160
+STAND_IN_SIDES = (SMALLEST_STAND_IN_SIDE, 224)
 _DAMAGE = OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError
 
 
@@ -102,8 +104,8 @@ class MadeImages(ImageStore):
         return self._count
 
     def read(self, rows: Tensor, preprocess: Preprocess, device: torch.device) -> Tensor:
-        needed = max(SMALLEST_STAND_IN_SIDE, preprocess.resized_side)
-        size = (needed, needed) if preprocess.shape and needed < self._full_side else None
+        sides = [side for side in STAND_IN_SIDES if 0 < preprocess.resized_side <= side < self._full_side]
+        size = (sides[0], sides[0]) if sides else None
         if size not in self._by_size:
             make = self._make  # A reference to this store would keep its memory until the next garbage collection.
             self._by_size[size] = OnDemand(lambda rows, device: make(rows, device, size).values, len(self))
@@ -116,10 +118,9 @@ class EncodedImages(ImageStore):
     has_files = True
 
     def __init__(self) -> None:
-        self._by_shape: dict[Preprocess, OnDemand] = {}
+        self._by_framing: dict[Preprocess, OnDemand] = {}
         self._decoded: dict[tuple[int, int | None], Image.Image] = {}
         self._decoded_pixels = 0
-        self._are_large = True
         self._keeps = True
 
     @abstractmethod
@@ -150,21 +151,23 @@ class EncodedImages(ImageStore):
 
     def read(self, rows: Tensor, preprocess: Preprocess, device: torch.device) -> Tensor:
         steps = tuple(step for step in preprocess.decoding if step != "bgr")
-        shape = replace(preprocess.normalized(NORMALIZATIONS["none"]), decoding=steps)
-        images = self._kept_in(shape).read(rows, CPU) if self._keeps else self._all_in(shape, rows, CPU)
+        framing = replace(preprocess.normalized(NORMALIZATIONS["none"]), decoding=steps)
+        images = self._kept_in(framing).read(rows, CPU) if self._keeps else self._all_in(framing, rows, CPU)
         return images.flip(1) if "bgr" in preprocess.decoding else images
 
-    def _kept_in(self, shape: Preprocess) -> OnDemand:
-        """The images in this shape. Those in the shapes that were read longest ago make room for them."""
-        kept = self._by_shape.pop(shape, None) or OnDemand(partial(self._all_in, shape), len(self), MOST_KEPT_BYTES)
-        while kept.nbytes + sum(other.nbytes for other in self._by_shape.values()) > MOST_KEPT_BYTES:
-            del self._by_shape[next(iter(self._by_shape))]
-        self._by_shape[shape] = kept
+    def _kept_in(self, framing: Preprocess) -> OnDemand:
+        """The images in this framing. Those in the framings that were read longest ago make room for them."""
+        kept = self._by_framing.pop(framing, None) or OnDemand(
+            partial(self._all_in, framing), len(self), MOST_KEPT_BYTES
+        )
+        while kept.nbytes + sum(other.nbytes for other in self._by_framing.values()) > MOST_KEPT_BYTES:
+            del self._by_framing[next(iter(self._by_framing))]
+        self._by_framing[framing] = kept
         return kept
 
-    def _all_in(self, shape: Preprocess, rows: Tensor, device: torch.device) -> Tensor:
-        """Images in this shape. Grey ones gain channels where they share a batch with coloured ones."""
-        one = partial(self._one_in, shape)
+    def _all_in(self, framing: Preprocess, rows: Tensor, device: torch.device) -> Tensor:
+        """Images in this framing. Grey ones gain channels where they share a batch with coloured ones."""
+        one = partial(self._one_in, framing)
         # Threads share the decoding, unless the images are too small for that to pay.
         images = side_by_side(one, rows.tolist()) if self._are_large else list(map(one, rows.tolist()))
         channels = max(image.shape[1] for image in images)
@@ -176,14 +179,19 @@ class EncodedImages(ImageStore):
                 )
         return torch.cat([image.expand(-1, channels, -1, -1) for image in images])
 
-    def _one_in(self, shape: Preprocess, row: int) -> Tensor:
-        side = side_to_decode(shape)
+    @cached_property
+    def _are_large(self) -> bool:
+        with suppress(InputError):
+            return math.prod(self.shape(0)[1:]) >= LARGE_IMAGE
+        return True
+
+    def _one_in(self, framing: Preprocess, row: int) -> Tensor:
+        side = side_to_decode(framing)
         with self._reading(row):
             is_new = (row, side) not in self._decoded
             image = decoded(self.content(row), side) if is_new else self._decoded[row, side]
-            pixels = pixels_of(image, shape)
-        self._are_large = image.width * image.height >= LARGE_IMAGE
-        reshaped = shape.reshape(pixels)
+            pixels = pixels_of(image, framing)
+        reshaped = framing.reshape(pixels)
         has_room = self._keeps and self._decoded_pixels < MOST_DECODED_PIXELS
         if is_new and has_room and reshaped.numel() < pixels.numel():
             self._decoded[row, side] = image

@@ -15,7 +15,10 @@ SHARE_OF_A_GPU = 0.25
 
 
 class OnDemand:
-    """So many inputs, which `make` gives by their rows, and alike each time. The first that are read are kept."""
+    """So many inputs, which `make` gives by their rows, and alike each time. The first that are read are kept.
+
+    Only one thread may read at a time.
+    """
 
     def __init__(
         self, make: Callable[[Tensor, torch.device], Tensor], count: int, most_numbers: int = MOST_KEPT_NUMBERS

@@ -16,6 +16,7 @@ from PIL import Image
 from torch import Tensor
 
 from vprobe.errors import as_input_error
+from vprobe.runtime.hardware import side_by_side
 
 REMEDY = "Give --input-size and --normalize, or load the model in Python with its inputs preprocessed."
 TIMM = "timm"
@@ -52,14 +53,15 @@ class Processor:
         self._level = (white - self._black) / 255
         if not ((grey - self._black) / self._level - 128).abs().max() < TOLERANCE:
             raise ValueError(f"{name} does not normalize all images alike")
-        self.puts_blue_first = False
         first_is_lit = np.full((*TRIAL_SHAPE, channels), 255) * (np.arange(channels) == 0)
         self.puts_blue_first = bool(self._levels(first_is_lit).mean((1, 2)).argmax() > 0)
 
     def framed(self, images: Tensor) -> Tensor:
         """Images of bytes, or from 0 to 1, as the processor resizes and crops them. They come back as bytes."""
         pixels = images if images.dtype == torch.uint8 else (images * 255).round()
-        levels = torch.stack([self._levels(image) for image in pixels.permute(0, 2, 3, 1).cpu().numpy()])
+        levels = torch.stack(side_by_side(self._levels, list(pixels.permute(0, 2, 3, 1).cpu().numpy())))
+        # A plan states the order of the channels apart from the framing, as --decode bgr.
+        levels = levels.flip(1) if self.puts_blue_first else levels
         return levels.round_().clamp_(0, 255).byte().to(images.device)
 
     def statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -81,9 +83,8 @@ class Processor:
         return round(255 / np.polyfit(range(len(middle)), middle.numpy(), 1)[0])
 
     def _levels(self, pixels: np.ndarray) -> Tensor:
-        """An image as the processor frames it, from 0 to 255 and with its channels in their own order."""
-        levels = (self._of_pixels(pixels) - self._black) / self._level
-        return levels.flip(0) if self.puts_blue_first else levels
+        """An image as the processor frames it, from 0 to 255."""
+        return (self._of_pixels(pixels) - self._black) / self._level
 
     def _of_pixels(self, pixels: np.ndarray) -> Tensor:
         image = Image.fromarray((pixels[:, :, 0] if pixels.shape[2] == 1 else pixels).astype(np.uint8))

@@ -32,8 +32,8 @@ def gap_score(subject: Subject, *, examples: int | None = None, stand_ins: str =
     details: dict[str, Any] = {ON_STAND_INS[metric]: round(value, 12) for metric, value in tally.metrics().items()}
     details["copies"] = made.copies
     details["by_class"] = {name: _rounded(values) for name, values in tally.by_class().items()}
-    if made.distinguishability is not None:
-        details["distinguishability"] = made.distinguishability()
+    if made.find_distinguishability is not None:
+        details["distinguishability"] = made.find_distinguishability()
     estimate = _mean_over_sources(
         subject.fit().accuracy - tally.hits,
         made,

@@ -45,8 +45,9 @@ class Runner:
             self._has_lookups = lookups.has_lookups
             self._is_recurrent = any(map(_is_recurrent, self.model.modules()))
             self.is_sealed = isinstance(self.model, Sealed)
-            found = Reading.of(output, self._first_call, len(self.example), classes)
-            self.reading = Reading() if self.is_sealed else found
+            self.reading = (
+                Reading() if self.is_sealed else Reading.of(output, self._first_call, len(self.example), classes)
+            )
             scores = self.reading.scores_after(output, self._first_call, len(self.example))
             self.example_logits = self._as_logits(scores)
             self._first_call.squashed.clear()  # Attention maps are large, and `Classifier` needs only the products.

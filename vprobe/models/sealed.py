@@ -37,10 +37,10 @@ class Port(NamedTuple):
 
 
 class Sealed(nn.Module):
-    """A graph as a module that takes the same inputs as any other network, and gives logits. It runs on the CPU.
+    """A graph as a module that takes the same inputs as any other network, and gives logits.
 
     Args:
-        run: From a tensor for each of the `ports` to the graph's logits or probabilities.
+        run: From a tensor on any device for each of the `ports`, to the graph's logits or probabilities.
         size: The number of its weights.
         gives_logits: Whether its outputs are known to be logits. Otherwise the first call finds out.
     """
@@ -64,7 +64,10 @@ class Sealed(nn.Module):
         shape = self.port.shape[1:]
         if len(shape) not in (2, 3):
             return {}
-        channels, height, width = (shape[2], *shape[:2]) if self.port.has_channels_last else (1, *shape)[-3:]
+        if self.port.has_channels_last:
+            height, width, channels = shape
+        else:
+            channels, height, width = shape if len(shape) == 3 else (1, *shape)
         steps: dict[str, Any] = {"channels": channels} if channels in (1, 3) else {}
         return steps | ({"size": height if height == width else (height, width)} if height and width else {})
 
@@ -72,11 +75,10 @@ class Sealed(nn.Module):
         self, inputs: Tensor, attention_mask: Tensor | None = None, token_type_ids: Tensor | None = None
     ) -> Tensor:
         """The logits, or the one logit of a model that gives one."""
-        given = {
-            "inputs": self._laid_out(inputs),
-            "attention_mask": torch.ones_like(inputs) if attention_mask is None else attention_mask,
-            "token_type_ids": torch.zeros_like(inputs) if token_type_ids is None else token_type_ids,
-        }
+        given = {"inputs": self._laid_out(inputs)}
+        if len(self._ports) > 1:
+            given["attention_mask"] = torch.ones_like(inputs) if attention_mask is None else attention_mask
+            given["token_type_ids"] = torch.zeros_like(inputs) if token_type_ids is None else token_type_ids
         scores = self._scores(given)
         if self._gives_probabilities is None:
             others = (self._scores(given | {"inputs": x}) for x in self._distorted(given["inputs"]))
@@ -103,12 +105,21 @@ class Sealed(nn.Module):
     def _scores(self, given: dict[str, Tensor]) -> Tensor:
         """The graph's outputs. A graph of one batch size gets batches of that size, filled up with a repeated row."""
         takes_mask = any(port.role == "attention_mask" for port in self._ports)
-        tensors = [_suiting(port, given[port.role].cpu(), takes_mask) for port in self._ports]
+        tensors = [_suiting(port, given[port.role], takes_mask) for port in self._ports]
         count = len(tensors[0])
         size = self.port.shape[0] or count
-        batches = torch.arange(math.ceil(count / size) * size).clamp_max(count - 1).split(size)
-        outputs = [self._run([tensor.index_select(0, rows) for tensor in tensors]) for rows in batches]
-        return torch.cat([scores_in(each[0] if isinstance(each, tuple) else each, size) for each in outputs])[:count]
+        padded_rows = torch.arange(math.ceil(count / size) * size, device=tensors[0].device).clamp_max(count - 1)
+        outputs = [self._run([tensor.index_select(0, rows) for tensor in tensors]) for rows in padded_rows.split(size)]
+        return torch.cat([scores_in(_only(output), size) for output in outputs])[:count]
+
+
+def _only(output: Any) -> Any:
+    if isinstance(output, tuple | list) and len(output) > 1:
+        raise InputError(
+            f"it has {len(output)} outputs, and does not say which holds the class scores. Export only that one, or "
+            "give --model FILE.py:CALLABLE, which returns a function that picks it."
+        )
+    return output[0] if isinstance(output, tuple | list) else output
 
 
 def _suiting(port: Port, x: Tensor, may_pad: bool) -> Tensor:

@@ -1,6 +1,7 @@
 """A module, an estimator or a function becomes a `Model`, with all that its plan says of its inputs."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -40,13 +41,14 @@ def without_tensors(given: Any, plan: Plan, data: Data) -> Model | None:
             raise InputError(
                 f"a {type(given).__name__} has no head {plan.head!r}, since it is no network. Leave it out."
             )
+        preprocess = replace(plan.preprocessing, channels=data.train.inputs.channels())
         if is_estimator(given):
             scalings = scalings_for(features_of(given), plan.scaler, data)
-            ways = (Estimator(given, data, scale, plan.preprocessing) for scale in scalings)
+            ways = (Estimator(given, data, scale, preprocess) for scale in scalings)
             return min(ways, key=lambda estimator: estimator.sample_loss)
         if not callable(given):
             raise InputError(f"the model is a {type(given).__name__}. Give a module, a fitted estimator or a function.")
-        return Function(given, data.train, scale=scaling_of(plan.scaler, data), preprocess=plan.preprocessing)
+        return Function(given, data.train, scale=scaling_of(plan.scaler, data), preprocess=preprocess)
     try:
         if data.train.inputs.columns:
             preparation_for(given, plan, data).applied_to(data.train.inputs)

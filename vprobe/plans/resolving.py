@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from vprobe.checkpoints.contents import CARD_SUFFIX, Checkpoint, checkpoints_in
-from vprobe.checkpoints.loaders import Loader
+from vprobe.checkpoints.loaders import OF_A_FOLDER, Loader
 from vprobe.checkpoints.pretrained import tokenizer_source
 from vprobe.checkpoints.stated import stated_classes
 from vprobe.data.numbering import natural_order
@@ -19,6 +19,7 @@ from vprobe.data.reader import DataReader
 from vprobe.errors import InputError, NoData, UsageError, blaming
 from vprobe.files import digest
 from vprobe.inputs.preprocess import Preprocess
+from vprobe.models.sealed import Sealed
 from vprobe.models.tokenizing import trained_length
 from vprobe.plans.card import card_beside
 from vprobe.plans.deciding import contradicts, decide, refuse_missing_scaler
@@ -113,7 +114,8 @@ class Resolver:
         if self.flagged.model is None or not os.path.isdir(path):
             return checkpoints_in(path)
         loader = Loader(self.flagged.model, self.flagged.model_args)
-        return [path] if loader.names_a_folder else checkpoints_in(path, may_be_model=loader.seems_to_load)
+        takes_it_whole = loader.asks_for_path and loader.parameter in OF_A_FOLDER and not loader.is_class
+        return [path] if takes_it_whole else checkpoints_in(path, may_be_model=loader.may_take_path)
 
     def _stated(self, file: str, is_alone: bool) -> tuple[Plan, Group]:
         """The plan before any trial, and a key that the members of its group share."""
@@ -130,6 +132,9 @@ class Resolver:
         needed = plan.training_data(self.reader).train.inputs.plan_facts
         if "preprocess" in needed and not checkpoint.from_zoo:
             plan = with_library_steps(plan, checkpoint)
+        if checkpoint.is_built:
+            inside = ("head", "init") if isinstance(checkpoint.module, Sealed) else ()
+            plan.refuse_flags(("weights", *inside), "vprobe does not put the weights into this model")
         if checkpoint.estimator is not None:
             plan.refuse_flags(OF_NETWORKS, "it is an estimator")
         elif "tokenizer" not in needed:

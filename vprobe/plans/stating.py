@@ -111,6 +111,9 @@ def with_library_steps(plan: Plan, checkpoint: Checkpoint) -> Plan:
             text = f"its card frames images otherwise than {name} does. Unless that is meant, delete its `preprocess`"
             plan = replace(plan, notes=(*plan.notes, Note("processor_replaced", text)))
     own = {name: value for name, value in plan.preprocess.items() if name in given}
+    if "decoding" in steps and "decoding" in own:
+        # The library's order of channels holds however the files were decoded.
+        own["decoding"] = parse_decoding(",".join((*own["decoding"], *steps["decoding"])))
     return replace(plan, preprocess=own).completed("file", {"preprocess": steps})
 
 

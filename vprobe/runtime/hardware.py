@@ -138,5 +138,7 @@ def side_by_side(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """The function's result for each item, on one thread each. Small work gains more so than from sharing threads."""
     # A last item should not have to run alone.
     threads = len(items) if len(items) < 2 * torch.get_num_threads() else torch.get_num_threads()
-    with one_thread(), ThreadPoolExecutor(max(1, threads)) as pool:
+    # Each new thread has its own count of threads to compute with.
+    pool = ThreadPoolExecutor(max(1, threads), initializer=torch.set_num_threads, initargs=(1,))
+    with one_thread(), pool:
         return list((pool.map if threads > 1 else map)(function, items))

@@ -107,6 +107,7 @@ class SelfCheck:
         with stage("training pilots"):
             with seeded("pilots", self._seed), one_thread():
                 self._folds = [self._fold(features, folds == fold) for fold in range(count)]
+            # A pilot that is a network is trained as it first answers.
             self._real_logits = side_by_side(lambda fold: fold.logits_of_unseen(features), self._folds)
 
     def _fold(self, features: list[Tensor], is_held_out: Tensor) -> _Fold:

@@ -71,14 +71,22 @@ class StandInFitter:
         recipe = verdict.recipe or (self.likeness.choice() if given == "auto" else given)
         made = make(self.pool, recipe, most, self._seed)
 
-        def told() -> float:
+        def find_distinguishability() -> float:
             return mean(map(self.likeness.distinguishability, generators_in(recipe)))
 
-        is_unlike = self.pool.looks_real and told() > EASILY_DISTINGUISHED
-        unlike = f"unlike the data: a probe tells {told():.0%} of the stand-ins from real inputs" if is_unlike else None
+        # For images it is no cause for a warning, and is found only for a record.
+        told = find_distinguishability() if self.pool.looks_real else 0.0
+        is_unlike = told > EASILY_DISTINGUISHED
+        unlike = f"unlike the data: a probe tells {told:.0%} of the stand-ins from real inputs" if is_unlike else None
         texts = filter(None, [unlike, self.pool.coding.caveat])
         notes = tuple(Note("doubtful_stand_ins", f"{text}. See `vprobe stand-ins`") for text in texts)
-        return replace(made, checks=verdict.checks, pilots=verdict.pilots, distinguishability=told, notes=notes)
+        return replace(
+            made,
+            checks=verdict.checks,
+            pilots=verdict.pilots,
+            find_distinguishability=find_distinguishability,
+            notes=notes,
+        )
 
     def _withheld(self) -> Check | None:
         """A failed check, where vprobe's own stand-ins cannot choose among models of such data."""

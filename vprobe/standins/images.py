@@ -25,7 +25,7 @@ from vprobe.standins.neighbours import BLOCK
 from vprobe.standins.pool import MOST_FEATURES, NEAR_GENERATORS, Pool
 
 # A height and a width to resize images to, or None to leave them as they are.
-Size = tuple[int, int] | None
+Sides = tuple[int, int] | None
 SMALL_SIDE = 16
 # An image with a shorter side than this is a small one, which pretrained networks seldom see.
 PHOTOGRAPH_SIDE = 64
@@ -34,8 +34,9 @@ TRIED = {
     "photographs": ("crop", "moved", "halves", "mirrored-mean"),
     "small images": ("mirrored-band", "moved", "halves", "band"),
 }
-# Stand-ins are made from as many images as have so many numbers, and from no fewer than so many, and so many a class.
-NUMBERS_IN_SOURCES, FEWEST_SOURCES, SOURCES_PER_CLASS = 2**27, 2000, 15
+# Stand-ins are made from as many images as hold so many numbers, and from no fewer than so many.
+NUMBERS_IN_SOURCES, FEWEST_SOURCES = 2**27, 2000
+FEWEST_OF_A_CLASS = 15
 # The self-check runs a pretrained network on each photograph, so it takes fewer of them, unless the classes are many.
 CHECKED_PHOTOGRAPHS, CHECKED_PER_CLASS = 1600, 40
 # One thread works on a piece of about so many numbers, which fits its cache. Each gets so many pieces at a time.
@@ -66,13 +67,20 @@ class ImagePool(Pool):
 
     @property
     def most_sources(self) -> int:
-        return max(NUMBERS_IN_SOURCES // self.shape.numel(), FEWEST_SOURCES, SOURCES_PER_CLASS * len(self._sizes))
+        return max(NUMBERS_IN_SOURCES // self.shape.numel(), FEWEST_SOURCES, self._with_every_class)
 
     @property
     def most_checked(self) -> int:
         if self.kind != "photographs":
             return super().most_checked
-        return min(super().most_checked, max(CHECKED_PHOTOGRAPHS, CHECKED_PER_CLASS * len(self._sizes)))
+        return min(
+            super().most_checked, max(CHECKED_PHOTOGRAPHS, CHECKED_PER_CLASS * len(self._sizes), self._with_every_class)
+        )
+
+    @cached_property
+    def _with_every_class(self) -> int:
+        """How many of the first examples it takes to have enough of each class, or all that a small class has."""
+        return int((place_in_class(self.labels) < FEWEST_OF_A_CLASS).nonzero().max()) + 1
 
     def recipes(self) -> list[str]:
         return [*TRIED[self.kind], *map(",".join, combinations(TRIED[self.kind], 2))]
@@ -106,9 +114,12 @@ class ImagePool(Pool):
         # The generators take turns, among the sources and among the copies of each.
         turns = (sources + place_in_class(sources)) % len(generators)
 
-        def make(rows: Tensor, device: torch.device, size: Size) -> Batch:
-            groups = [(generators[turn], rows[turns[rows] == turn]) for turn in turns[rows].unique().tolist()]
-            made = [self._generated(name, sources[at], partners[at], draws[at], device, size) for name, at in groups]
+        def make(rows: Tensor, device: torch.device, size: Sides) -> Batch:
+            made = []
+            for turn in turns[rows].unique().tolist():
+                own = rows[turns[rows] == turn]
+                made.append(self._generated(generators[turn], sources[own], partners[own], draws[own], device, size))
+            # They were made in the order of their generators, and go back into that of the rows.
             places = turns[rows].argsort(stable=True).argsort().to(device)
             return _joined(made).mapped(lambda tensor: tensor.index_select(0, places))
 
@@ -121,7 +132,7 @@ class ImagePool(Pool):
         partners: Tensor,
         draws: Tensor,
         device: torch.device = CPU,
-        size: Size = None,
+        size: Sides = None,
     ) -> Batch:
         """A compact stand-in for each source, within the range of the pool's values and its source's own."""
         own = self._stored(sources, device)
@@ -170,12 +181,13 @@ class ImagePool(Pool):
         numbers, size = self.coding.encode(inputs), encoder.size_for(*self.shape[1:])
         return self._of_each(numbers, lambda batch: encoder.embeddings((batch.values - mean) / deviation), size)
 
-    def _of_each(self, numbers: Tensors, function: Callable[[Batch], Tensor], size: Size = None) -> Tensor:
+    def _of_each(self, numbers: Tensors, function: Callable[[Batch], Tensor], size: Sides = None) -> Tensor:
         """A function's results for all images, at any size. Only a piece for each thread is held as floats."""
 
         def of_piece(stored: Batch) -> Tensor:
             return function(_as_floats(numbers, stored, size))
 
+        # This also fills the pool's cached properties, since the threads must not read from a store.
         first = of_piece(next(numbers.stored([torch.arange(1)])))
         # A list of small results would fragment the memory that the pieces pass through.
         results = first.new_empty(len(numbers), *first.shape[1:])
@@ -215,7 +227,7 @@ class ImagePool(Pool):
         return deviations.mean() + 1e-12
 
 
-def _as_floats(numbers: Tensors, stored: Batch, size: Size) -> Batch:
+def _as_floats(numbers: Tensors, stored: Batch, size: Sides) -> Batch:
     """Stored images as floats, at any size. Bytes are resized first, which is quicker."""
     if size is not None:
         pixels = stored.values if stored.values.dtype == torch.uint8 else stored.values.float()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -28,25 +28,36 @@ class Family(NamedTuple):
 def networks(
     network: nn.Module, x: Tensor, y: Tensor, steps: Sequence[int], lr: float = 0.01, decay: float = 0.0
 ) -> Iterator[Learner]:
-    """One network after each of these numbers of steps.
+    """One network after each of these numbers of steps. It is trained when the first of them is asked."""
+    training = _Training(network, x, y, steps, lr, decay)
+    return iter([partial(training.probabilities, step) for step in sorted(set(steps))])
 
-    All random numbers are drawn now, and the training waits for the first answer, so that any thread may do it.
-    """
-    batches = torch.randint(len(y), (max(steps), BATCH))
 
-    @cache
-    def snapshots() -> dict[int, nn.Module]:
-        optimizer, found = Adam(network, lr, decay), {}
-        for step, rows in enumerate(batches, 1):
-            optimizer.options["lr"] = lr * (1 - 0.9 * step / max(steps))
-            with torch.enable_grad():
-                optimizer.step(functional.cross_entropy(network(x[rows]), y[rows]))
-            if step in steps:
-                found[step] = copy.deepcopy(network).eval()
-        return found
+class _Training:
+    """A network's training, whose random numbers are all drawn at once. Any thread can then run it to the same end."""
 
-    for step in sorted(set(steps)):
-        yield partial(lambda step, features: _probabilities(snapshots()[step], features), step)
+    def __init__(self, network: nn.Module, x: Tensor, y: Tensor, steps: Sequence[int], lr: float, decay: float) -> None:
+        self._network, self._x, self._y = network, x, y
+        self._steps, self._lr, self._decay = steps, lr, decay
+        self._batches = torch.randint(len(y), (max(steps), BATCH))
+        self._by_step: dict[int, nn.Module] = {}
+
+    def probabilities(self, step: int, features: Tensor) -> Tensor:
+        """The answers of the network as it was after so many steps."""
+        if not self._by_step:
+            self._train()
+        with torch.no_grad():
+            return torch.cat([self._by_step[step](block).softmax(1) for block in features.split(BLOCK)])
+
+    @torch.enable_grad()
+    def _train(self) -> None:
+        """Train with a rate that falls to a tenth on the way."""
+        optimizer = Adam(self._network, self._lr, self._decay)
+        for step, rows in enumerate(self._batches, 1):
+            optimizer.options["lr"] = self._lr * (1 - 0.9 * step / len(self._batches))
+            optimizer.step(functional.cross_entropy(self._network(self._x[rows]), self._y[rows]))
+            if step in self._steps:
+                self._by_step[step] = copy.deepcopy(self._network).eval()
 
 
 def perceptrons(
@@ -100,11 +111,6 @@ def nearest_neighbours(x: Tensor, y: Tensor, classes: int, count: int) -> Learne
         return torch.zeros(len(features), classes).scatter_add_(1, votes, torch.ones(votes.shape)) / count
 
     return predict
-
-
-@torch.no_grad()
-def _probabilities(network: nn.Module, features: Tensor) -> Tensor:
-    return torch.cat([network(block).softmax(1) for block in features.split(BLOCK)])
 
 
 def pilots(x: Tensor, y: Tensor, classes: int) -> Iterator[Learner]:

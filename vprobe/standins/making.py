@@ -45,7 +45,7 @@ class StandIns:
         sources: The training example that each stand-in was made from.
         probabilities: A teacher's label for each. These then count, and not the labels of `examples`.
         checks: Their self-check in each metric, and `pilots` has the accuracies behind it.
-        distinguishability: Finds how often a fresh probe tells them from real inputs.
+        find_distinguishability: Gives how often a fresh probe tells them from real inputs.
     """
 
     name: str
@@ -60,7 +60,7 @@ class StandIns:
     probabilities: Tensor | None = None
     checks: dict[str, Check] = field(default_factory=dict)
     pilots: Pilots | None = None
-    distinguishability: Callable[[], float] | None = None
+    find_distinguishability: Callable[[], float] | None = None
     notes: tuple[Note, ...] = ()
 
     def __len__(self) -> int:

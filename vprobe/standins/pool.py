@@ -156,7 +156,7 @@ class Pool:
         return generator
 
     def nudged(self, inputs: Inputs, generator: str) -> Inputs:
-        """Inputs after a change so small that only a memorized label is lost. Only photographs have one."""
+        """Inputs after a change so small that only a memorized label is lost. Only images have one."""
         return inputs
 
     def swap(self, sources: Tensor) -> Batch:
