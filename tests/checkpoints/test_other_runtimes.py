@@ -13,7 +13,7 @@ from onnxruntime import quantization
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -243,6 +243,41 @@ def test_a_keras_file_goes_to_the_users_loader(monkeypatch, tmp_path):
     Path("load.py").write_text("import keras\ndef load(path):\n    return keras.saving.load_model(path)")
     found = probabilities("model.keras", "images.npz", model="load.py:load", normalize="bytes", decode="plain")
     assert_same(found, torch.tensor(model.predict(PIXELS.permute(0, 2, 3, 1).float().numpy(), verbose=0)).log())
+    save_folders(Path("large"), side=21)
+    flags = {"model": "load.py:load", "normalize": "bytes", "input_size": "8x8", "decode": "plain"}
+    with pytest.raises(vprobe.InputError, match="Give --interpolation linear"):
+        vprobe.resolve("model.keras", "large", flags)
+    files = sorted(Path("large/train").glob("*/*"))
+    ways = {
+        "linear": lambda file: keras.ops.image.resize(np.asarray(keras.utils.load_img(file), "float32"), (8, 8)).cpu(),
+        "nearest": lambda file: keras.utils.load_img(file, target_size=(8, 8)),
+    }
+    for name, read in ways.items():
+        theirs = model.predict(np.array([np.asarray(read(file)) for file in files], "float32"), verbose=0)
+        own, usual = (probabilities("model.keras", "large", interpolation=way, **flags) for way in (name, "bilinear"))
+        assert 5 * abs(own.numpy() - theirs).max() < abs(usual.numpy() - theirs).max()
+
+
+def test_setfits_names_for_its_outputs_are_used():
+    head = LogisticRegression().fit(X, Y)
+
+    class LikeSetFit:
+        model_head, labels = head, ("1", "0", "2")
+        predict_proba = head.predict_proba
+
+        def predict(self, rows):
+            return [self.labels[output] for output in head.predict(rows)]
+
+    labels = np.array([1, 0, 2])[Y]
+    assert vprobe.measure(LikeSetFit(), (X.numpy(), labels), measures="entropy").train.accuracy == head.score(X, Y)
+
+
+def test_a_converted_estimator_with_one_margin_for_two_classes():
+    ridge = RidgeClassifier().fit(X, Y.clamp_max(1))
+    graph = convert_sklearn(ridge, initial_types=[("x", FloatTensorType([None, 6]))])
+    Path("model.onnx").write_bytes(graph.SerializeToString())
+    np.savez("two.npz", x=X, y=Y.clamp_max(1))
+    assert probabilities("model.onnx", "two.npz").argmax(1).tolist() == ridge.predict(X).tolist()
 
 
 LOADERS = {

@@ -54,6 +54,12 @@ def test_a_reduced_decoding_gives_nearly_torchvisions_pixels(tmp_path):
     assert (ours[0] - theirs).abs().mean() < 1.5 and (ours[0] - theirs).std() < 0.04 * theirs.std()
 
 
+def test_nearest_takes_pillows_pixels():
+    image = load_sample_image("china.jpg")[:160, :200]
+    ours = Preprocess(size=(48, 60), interpolation="nearest").reshape(torch.tensor(image).permute(2, 0, 1)[None])
+    assert np.array_equal(ours[0].permute(1, 2, 0), Image.fromarray(image).resize((60, 48), Image.NEAREST))
+
+
 def test_large_images_are_decoded_in_threads_and_other_shapes_make_room(tmp_path, monkeypatch, decodings):
     for number in range(8):
         Image.new("RGB", (100, 100), (number, 0, 0)).save(tmp_path / f"{number}.png")

@@ -1,4 +1,4 @@
-"""The accuracy on version 4 of the stand-ins, for each kind of data. A change to these needs a new version.
+"""The accuracy on version 5 of the stand-ins, for each kind of data. A change to these needs a new version.
 
 Every model is fitted in closed form, and is far from both chance and perfection, so other stand-ins move its score.
 The tolerance lets a few answers flip where another CPU rounds otherwise.
@@ -132,8 +132,8 @@ def of_sequences_of_vectors():
 
 # The generator and labels that are chosen, and the accuracy on their stand-ins.
 SCORES = {
-    of_raw_images: ("mirrored-band,moved", 0.6486),
-    of_preprocessed_images: ("mirrored-band,moved", 0.6236),
+    of_raw_images: ("mirrored-band,band", 0.6431),
+    of_preprocessed_images: ("mirrored-band,band", 0.6597),
     of_images_by_band: ("band", 0.7472),
     of_rows_for_a_network: ("swap+hinted", 0.7943),
     of_a_dataframe_for_an_estimator: ("swap+hinted", 0.7934),

@@ -92,7 +92,7 @@ def test_the_two_formulas_of_gap_score_are_never_pooled(cli):
     counts = vprobe.correlate("records", measures="gap_score").table.n.to_dict()
     assert counts == {
         "gap_score [examples=5000, stand_ins=alterations, version=0]": len(list((SAMPLE / "records").iterdir())),
-        "gap_score [examples=15000, stand_ins=swap, version=4]": 1,
+        "gap_score [examples=15000, stand_ins=swap, version=5]": 1,
     }
 
 

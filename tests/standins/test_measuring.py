@@ -43,7 +43,7 @@ def test_the_value_is_training_accuracy_less_accuracy_on_what_the_preview_shows(
     assert record.metrics()["stand_in_accuracy"] == pytest.approx(correct.mean().item())
     assert found.value == pytest.approx(record.train.accuracy - correct.mean().item())
     assert found.stderr == pytest.approx(correct.view(4, 120).mean(0).std().item() / 120**0.5)
-    assert found.settings == {"examples": 15000, "stand_ins": "swap", "version": 4}
+    assert found.settings == {"examples": 15000, "stand_ins": "swap", "version": 5}
 
 
 @pytest.mark.parametrize(

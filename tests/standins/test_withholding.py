@@ -17,6 +17,7 @@ from tests.made import blobs, fitted
 from tests.released.test_stand_ins import LABELS, bag_of_words, sentences, tokenize
 from tests.standins.test_real_data import pool_of
 from vprobe.callbacks.watching import Watcher
+from vprobe.inputs.base import CPU
 from vprobe.notes import Caution
 from vprobe.records import fitted as shipped
 from vprobe.records.check import Check
@@ -109,11 +110,11 @@ def test_a_callback_logs_only_what_can_order_the_epochs_of_a_run():
     train = waves(False)
     model = fitted(nn.Linear(64, 3), *train)
     with pytest.warns(Caution) as warnings:
-        assert "stand_in_accuracy" not in Watcher(train).take(model, None, {"epoch": 1}, 1)
+        assert "stand_in_accuracy" not in Watcher(train).take(model, None, {"epoch": 1}, 1, CPU)
     assert any("not logged" in str(warning.message) for warning in warnings)
-    assert "stand_in_accuracy" in Watcher(train, stand_ins="swap").take(model, None, {"epoch": 1}, 1)
+    assert "stand_in_accuracy" in Watcher(train, stand_ins="swap").take(model, None, {"epoch": 1}, 1, CPU)
     with pytest.warns(Caution, match="on text"):
-        logged = Watcher((sentences(), LABELS), tokenizer=tokenize).take(bag_of_words(), None, {"epoch": 1}, 1)
+        logged = Watcher((sentences(), LABELS), tokenizer=tokenize).take(bag_of_words(), None, {"epoch": 1}, 1, CPU)
     assert ("stand_in_accuracy" in logged) == (shipped.fitted().on("text").gives == "order")
 
 

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map, tree_unflatten
 from vprobe.checkpoints.unpickle import COPY_AGAIN, refuse_failed_download
 from vprobe.errors import InputError, as_input_error
 from vprobe.models.batching import LARGEST_BATCH
-from vprobe.models.sealed import Port, Sealed
+from vprobe.models.sealed import KERAS, Port, Sealed
 
 
 def read_exported(path: Path, trust_code: bool) -> Sealed:
@@ -80,4 +80,4 @@ def _of_keras(model: Any) -> Sealed:
         arrays = [tensor.cpu().numpy() for tensor in tensors]
         return tree_map(torch.as_tensor, model.predict_on_batch(arrays if len(arrays) > 1 else arrays[0]))
 
-    return Sealed("Keras", run, ports, model.count_params())
+    return Sealed(KERAS, run, ports, model.count_params())

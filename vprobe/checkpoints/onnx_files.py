@@ -34,7 +34,8 @@ def read_onnx(path: Path) -> tuple[Any, list[Path]]:
     with as_input_error(f"{path}: ONNX Runtime cannot load it", "Export it again, or upgrade onnxruntime.", Exception):
         session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
     classes = _classes_in(graph)
-    size = sum(math.prod(each.dims) for each in graph.initializer)
+    # A quantized copy has the same matrices and kernels as its original, and so counts as the same architecture.
+    size = sum(math.prod(each.dims) for each in graph.initializer if len(each.dims) > 1)
     model = OnnxEstimator(session, classes) if classes else _network(session, size)
     return model, [path, *(path.parent / place for place in sorted(places))]
 
@@ -95,6 +96,8 @@ class OnnxEstimator:
         scores = self._run(rows)[1]
         if isinstance(scores, list):
             scores = np.array([[row[label] for label in self.classes_.tolist()] for row in scores])
+        if scores.size == len(scores):
+            scores = np.stack([np.zeros(len(scores)), scores.ravel()], 1)  # It is the margin of the second class.
         are_probabilities = (scores > -1e-6).all() and np.allclose(scores.sum(1), 1, atol=1e-3)
         return scores if are_probabilities else torch.from_numpy(scores).softmax(1).numpy()
 

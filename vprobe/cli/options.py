@@ -127,7 +127,11 @@ data = _together(
     _flag("--normalize", metavar="NAME|none|M,M,M/S,S,S", help=f"The images' means and deviations. {_FOUND}"),
     _flag("--input-size", metavar="SIDE|HxW", help=f"SIDE resizes and crops the centre; HxW squashes. {_FOUND}"),
     _flag("--crop", type=float, metavar="SHARE", help=f"The centre crop's share of the shorter side. {_FOUND}"),
-    _flag("--interpolation", type=click.Choice(["bilinear", "bicubic"]), help=f"How images were resized. {_FOUND}"),
+    _flag(
+        "--interpolation",
+        type=click.Choice(["bilinear", "bicubic", "linear", "nearest"]),
+        help=f"How images were resized. {_FOUND}",
+    ),
 )
 
 quick = click.option("--quick", is_flag=True, help="Use a fixed sample of 5,000 examples.")

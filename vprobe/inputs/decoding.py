@@ -7,7 +7,7 @@ import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from vprobe.inputs.preprocess import Preprocess
+from vprobe.inputs.preprocess import WITHOUT_ANTIALIASING, Preprocess
 
 # A large JPEG is reduced as it is decoded, to no less than this multiple of the size that it is then resized to.
 # The pixels then differ from those of a full decoding by about one level of 255.
@@ -18,7 +18,9 @@ USUAL_SIDE = 256
 
 def side_to_decode(preprocess: Preprocess) -> int | None:
     """The length that each side of an image must keep while it is decoded, or None for its whole length."""
-    return None if preprocess.shape is None else OVERSAMPLING * max(USUAL_SIDE, preprocess.resized_side)
+    if preprocess.shape is None or preprocess.interpolation in WITHOUT_ANTIALIASING:
+        return None
+    return OVERSAMPLING * max(USUAL_SIDE, preprocess.resized_side)
 
 
 def opened(content: bytes) -> Image.Image:

@@ -4,7 +4,9 @@ import re
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
@@ -36,6 +38,8 @@ NORMALIZATIONS: dict[str, Statistics] = {
 # Blue first, as OpenCV reads; turned as the EXIF tag says; 16-bit grey cut off at 255, as torchvision's loader does;
 # and transparent parts laid on white or on black.
 DECODINGS = ("bgr", "exif", "clip", "white", "black")
+# These interpolations take a few pixels, and do not average over the rest.
+WITHOUT_ANTIALIASING = ("linear", "nearest")
 
 
 def parse_decoding(text: str) -> tuple[str, ...]:
@@ -85,7 +89,7 @@ class Preprocess:
     size: Size = None
     crop: float | None = 1.0
     channels: int | None = None
-    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    interpolation: Literal["bilinear", "bicubic", "linear", "nearest"] = "bilinear"
     decoding: tuple[str, ...] = ()
     processor: str | None = None
 
@@ -168,6 +172,9 @@ def resized(images: Tensor, target: tuple[int, int], interpolation: str = "bilin
     """Images at this height and width, in their own type."""
     if images.shape[2:] == target:
         return images
+    if interpolation == "nearest":
+        down, across = (_nearest(*lengths).to(images.device) for lengths in zip(images.shape[2:], target, strict=True))
+        return images.index_select(2, down).index_select(3, across)
     if images.dtype == torch.uint8 and images.is_cuda:
         # A GPU cannot resize bytes. Like a CPU, this rounds after the width and again after the height.
         for size in ((images.shape[2], target[1]), target):
@@ -175,7 +182,14 @@ def resized(images: Tensor, target: tuple[int, int], interpolation: str = "bilin
         return images
     # Bytes are resized fastest with each pixel's channels side by side, which is how they are decoded.
     layout = torch.channels_last if images.dtype == torch.uint8 else torch.contiguous_format
-    return functional.interpolate(images.contiguous(memory_format=layout), target, mode=interpolation, antialias=True)
+    mode, antialias = ("bilinear", False) if interpolation == "linear" else (interpolation, True)
+    return functional.interpolate(images.contiguous(memory_format=layout), target, mode=mode, antialias=antialias)
+
+
+def _nearest(length: int, wanted: int) -> Tensor:
+    """The pixels of a line that Pillow keeps. torch breaks ties otherwise."""
+    line = Image.fromarray(np.arange(length, dtype=np.int32)[None]).resize((wanted, 1), Image.Resampling.NEAREST)
+    return torch.tensor(np.asarray(line)[0]).long()
 
 
 def _constant(values: tuple[float, ...], device: torch.device) -> Tensor:

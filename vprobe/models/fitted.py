@@ -20,6 +20,10 @@ def is_estimator(model: Any) -> bool:
 
 def classes_of(fitted: Any) -> tuple[str, ...]:
     """The names of an estimator's outputs, if it knows them."""
+    if hasattr(fitted, "model_head"):  # SetFit's head numbers the classes, or has their names itself.
+        names = getattr(fitted, "labels", None) or ()
+        own = getattr(fitted.model_head, "classes_", range(len(names)))
+        return tuple(class_name(names[each] if names and not isinstance(each, str) else each) for each in own)
     return tuple(map(class_name, getattr(fitted, "classes_", ())))
 
 

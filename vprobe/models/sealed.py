@@ -11,6 +11,7 @@ from torch.nn import functional
 from vprobe.errors import InputError, listed
 from vprobe.models.outputs import as_logits, scores_in
 
+KERAS = "Keras"
 LEAST_LOGIT = math.log(1e-15)
 # Inputs are stretched by this much to see whether the outputs ever leave the range of probabilities.
 STRETCH = 50

@@ -14,6 +14,7 @@ from torch import nn
 from vprobe.errors import InputError
 from vprobe.inputs.images import Images
 from vprobe.inputs.preprocess import NORMALIZATIONS, Preprocess, Size
+from vprobe.models.sealed import KERAS, Sealed
 from vprobe.plans.fit import is_clearly_less, is_near_chance
 from vprobe.plans.trials import MOST_MISMATCH, SHORT_SAMPLE, Trial
 
@@ -26,6 +27,10 @@ CLOSE, LOOSE, FAR = 0.08, 0.2, 1.5
 CLEAR_RATIO, NOISE = 1.5, 0.01
 # Another crop or decoding may help a model a little whatever it saw in training, so it must cut the loss to this share.
 CLEAR_LOSS_SHARE, FEWEST_CHANGED = 0.85, 5
+OF_INTERPOLATION = (
+    "--interpolation linear (tf.image.resize, image_dataset_from_directory, OpenCV), nearest (Keras's load_img), "
+    "bilinear (torchvision) or bicubic (Pillow)"
+)
 OF_TRANSPARENCY = "--decode white, black or plain, for what lay under the transparent parts of the images"
 
 
@@ -35,6 +40,7 @@ class ImageSearch:
     def __init__(self, trial: Trial, stated: dict[str, Any]) -> None:
         self.trial = trial
         self.stated = stated
+        self._runtime = trial.network.model.name if isinstance(trial.network.model, Sealed) else None
         images = cast(Images, trial.sample.inputs)
         shapes = Counter(images.sides(16))
         [(self.stored_shape, count)] = shapes.most_common(1)
@@ -65,8 +71,11 @@ class ImageSearch:
         # A wrong size can make a wrong normalization look right.
         if "mean" not in self.stated and (flags or not self._confirms_normalization(best)):
             flags.insert(0, "--normalize")
+        # Keras resizes in two ways by default, and neither is torchvision's.
+        if self._runtime == KERAS and self._may_be_interpolated_otherwise(best):
+            flags.append(OF_INTERPOLATION)
         better = (flag for flag, other in self._other_readings(best) if self._is_clearly_better(other, best))
-        return flags + list(dict.fromkeys(better))
+        return list(dict.fromkeys([*flags, *better]))
 
     def leaves_transparency_open(self, best: Preprocess) -> bool:
         """Whether some files are transparent, and the sample does not show that training dropped their alpha."""
@@ -135,10 +144,15 @@ class ImageSearch:
             for step in steps:
                 flag = OF_TRANSPARENCY if step in ("white", "black") else f"--decode {step} (or plain)"
                 yield flag, replace(best, decoding=(step,))
+        if self._runtime and self._may_be_interpolated_otherwise(best):
+            yield from ((OF_INTERPOLATION, replace(best, interpolation=way)) for way in ("linear", "nearest"))
         if "crop" not in self.stated and best.shape and not best.squashes and self._is_resized(best):
             yield "--crop 0.875 (or 1)", replace(best, crop=0.875)
             if not self.are_square:
                 yield "--input-size {}x{} (or --crop 1)".format(*best.shape), replace(best, crop=None)
+
+    def _may_be_interpolated_otherwise(self, best: Preprocess) -> bool:
+        return "interpolation" not in self.stated and best.shape is not None and self._is_resized(best)
 
     def _is_resized(self, preprocess: Preprocess) -> bool:
         return not self.has_one_size or preprocess.shape not in (None, self.stored_shape)
