@@ -77,7 +77,10 @@ def estimate_from_stand_ins(ref: ModelRef, contestant: Contestant, options: RunO
 def answer_training_sample(ref: ModelRef, contestant: Contestant, options: RunOptions) -> None:
     """Note which of a fixed sample of training examples a model gets right."""
     loaded = ref.load_for_answering()
-    predictions, labels = answered_sample(loaded, FOLD_SAMPLE)
+    predictions, labels = answered_sample(loaded, FOLD_SAMPLE // 4)
+    # A model that makes hardly an error on a part would make too few on all of the sample to show a fold.
+    if (predictions != labels).sum() > 1:
+        predictions, labels = answered_sample(loaded, FOLD_SAMPLE)
     contestant.model.train_answers = Answers.of(predictions == labels, f"a sample of {contestant.model.training_set}")
     _store(contestant, ref, loaded, options)
 

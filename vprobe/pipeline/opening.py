@@ -19,11 +19,13 @@ from vprobe.records.identity import Identity
 from vprobe.runtime.hardware import plain_torch
 
 T = TypeVar("T")
+# Loading a small network takes as long as a round of its race, so networks with so many weights in all stay loaded.
+MOST_KEPT_WEIGHTS = 2**24
 
 
 @dataclass(frozen=True)
 class ModelRef:
-    """A model that is loaded whenever it is needed, so that only one is in memory at a time.
+    """A model that is loaded whenever it is needed, so that only one large model is in memory at a time.
 
     `columns` are those of a table that any model of the call takes. All get stand-ins with all of those.
     `refit` is the user's function that trains such a model on other examples.
@@ -83,8 +85,13 @@ def _of_paths(
     if tokenizer is not None:
         raise UsageError('checkpoint files take a tokenizer by name. Give flags={"tokenizer": NAME}.')
 
+    kept: dict[str, Loaded] = {}
+
     def load(plan: Any) -> Loaded:
-        return PlanFiles(plan, options.reader).load(options.chosen_device, options.batch_size)
+        loaded = kept.get(plan.name) or PlanFiles(plan, options.reader).load(options.chosen_device, options.batch_size)
+        if _are_small_enough_to_keep([*kept.values(), loaded]):
+            kept[plan.name] = loaded
+        return loaded
 
     plans = Resolver(plan_of_flags(data, flags), options.reader, options.chosen_device, on_error).plans(paths)
     return [
@@ -93,6 +100,12 @@ def _of_paths(
         )
         for plan in plans
     ]
+
+
+def _are_small_enough_to_keep(models: list[Loaded]) -> bool:
+    """Whether these are small networks of raw images, which hold no copy of the data."""
+    sizes = [each.model.parameters if each.model and each.plan.preprocess else 0 for each in models]
+    return all(sizes) and sum(sizes) <= MOST_KEPT_WEIGHTS
 
 
 def _of_objects(

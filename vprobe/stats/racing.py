@@ -1,4 +1,4 @@
-"""A race: models answer ever more stand-ins, and those that are clearly behind stop."""
+"""A race: models answer ever more stand-ins, until they are clearly behind or more would tell nothing."""
 
 import math
 from collections.abc import Callable
@@ -8,11 +8,13 @@ import numpy as np
 
 from vprobe.records.assessment import STAND_INS, Asked, Interval, Source
 from vprobe.records.check import Check
-from vprobe.stats.ranking import Score, ScoreRow, told_apart
+from vprobe.stats.ranking import Score, ScoreRow, standard_errors_of_leads, told_apart
 from vprobe.tables.model import ModelRow
 
 # Of the 5% of races in which equal models may be told apart, all rounds together take this much, and the ties the rest.
 STOPPING_LEVEL = 0.01
+# A standard error of this share of the stand-ins' own known error adds only 12% to that.
+NEGLIGIBLE = 1 / 2
 # A metric that counts each class alike is first judged once the rarest class has so many stand-ins.
 FEWEST_IN_A_CLASS = 10
 
@@ -31,7 +33,7 @@ class Contestant:
         accuracy: Its estimated accuracy, once that is taken. `reason` says why it has none.
         predictions: Its classes for the first stand-ins.
         scores: Its score in each metric, by the count of each round that it has answered.
-        enough: The number of stand-ins that its estimate takes. It stops there if it has no rival left.
+        enough: The number of stand-ins that its estimate takes. Only a clear loser stops before that.
         seen: The count of the round that it has reached in this race.
         asked: What its evidence is worth, where that is the questions of `ask`.
     """
@@ -55,6 +57,11 @@ class Contestant:
     def has_finished(self) -> bool:
         """Whether it has seen all of its stand-ins."""
         return self.seen == self.counts[-1]
+
+    def has_seen_enough(self, metric: str, standard_error: float) -> bool:
+        """Whether more stand-ins would hardly improve a comparison that has this standard error so far."""
+        check = self.checks.get(metric)
+        return check is not None and self.seen >= self.enough and standard_error < NEGLIGIBLE * check.known_error
 
     def next_count(self, metric: str) -> int:
         """The number of stand-ins that it will have seen after its next round."""
@@ -103,8 +110,11 @@ def _due_next(contestants: list[Contestant], metric: str) -> list[Contestant]:
     scores = [_score(contestant, leader, metric) for contestant in leader_first]
     [are_apart] = told_apart(scores, judged=1, level=STOPPING_LEVEL / len(leader.counts))
     running = []
-    for contestant, score, is_apart in zip(leader_first, scores, are_apart, strict=True):
-        has_lost = is_apart and score.value < scores[0].value
+    for contestant, score, is_apart, error in zip(
+        leader_first, scores, are_apart, standard_errors_of_leads(scores), strict=True
+    ):
+        may_stop = is_apart or (contestant is not leader and contestant.has_seen_enough(metric, error))
+        has_lost = may_stop and score.value <= scores[0].value
         if not (has_lost or contestant.has_finished or contestant.model.is_measured_wrongly):
             running.append(contestant)
     if running == [leader] and leader.seen >= leader.enough:

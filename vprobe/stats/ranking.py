@@ -154,6 +154,11 @@ def told_apart(scores: Sequence[Score], judged: int, level: float = LEVEL) -> ND
     return np.abs(values[:judged, None] - values) > least_leads
 
 
+def standard_errors_of_leads(scores: Sequence[Score]) -> Floats:
+    """The standard error of the first score's lead over each score."""
+    return np.sqrt(_variances(scores, 1)[0][0])
+
+
 def labels_to_decide(rows: Sequence[ScoreRow], tied: list[int]) -> int | None:
     """About how many more asked labels would tell the first row from each tied one, unless its lead is very small."""
     if not tied or (asked := rows[0].asked) is None or asked.skipped > SMALL_LEAD:
