@@ -1,6 +1,5 @@
 """Time and peak memory of a call or a command, and made-up features to measure on."""
 
-import ctypes
 import os
 import subprocess
 import sys
@@ -8,7 +7,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -27,6 +25,7 @@ from vprobe.pipeline.opening import open_one
 from vprobe.pipeline.options import MeasureOptions
 from vprobe.runtime.devices import choose_device
 from vprobe.runtime.hardware import synchronize
+from vprobe.runtime.heap import release_freed_memory
 
 # A child's peak starts from its parent's size, so a small process stands between us and the command.
 _LAUNCHER = (
@@ -43,13 +42,13 @@ class Metered:
     result: Any
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
 def metered(function: Callable[[], Any]) -> Metered:
     """Memory is the peak above the start: of the GPU where there is one, else of this Linux process."""
     device, done = choose_device(), threading.Event()
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
+    release_freed_memory()
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
     used = torch.cuda.max_memory_allocated if device.type == "cuda" else _resident
@@ -61,13 +60,14 @@ def metered(function: Callable[[], Any]) -> Metered:
 
     threading.Thread(target=watch, daemon=True).start()
     synchronize(device)
-    started = time.perf_counter()
+    started, cpu_before = time.perf_counter(), _cpu_seconds()
     try:
         result = function()
         synchronize(device)
     finally:
         done.set()
-    return Metered(result, time.perf_counter() - started, (max(*samples, used()) - samples[0]) / 1e6)
+    megabytes = (max(*samples, used()) - samples[0]) / 1e6
+    return Metered(result, time.perf_counter() - started, megabytes, _cpu_seconds() - cpu_before)
 
 
 def medians(*timers: Callable[[], float]) -> list[float]:
@@ -81,11 +81,12 @@ def command(*arguments: object, threads: int | None = None, source: Path | None 
     environment = os.environ | variables | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
     with tempfile.NamedTemporaryFile("r") as peak:
         line = [sys.executable, "-c", _LAUNCHER, peak.name, sys.executable, "-m", "vprobe", *map(str, arguments)]
-        started = time.perf_counter()
+        started, cpu_before = time.perf_counter(), _cpu_seconds()
         finished = subprocess.run(line, capture_output=True, text=True, env=environment, cwd=source, check=False)
         if finished.returncode:
             raise RuntimeError(finished.stderr)
-        return Metered(finished.stdout, time.perf_counter() - started, int(peak.read()) * 1024 / 1e6)
+        megabytes = int(peak.read()) * 1024 / 1e6
+        return Metered(finished.stdout, time.perf_counter() - started, megabytes, _cpu_seconds() - cpu_before)
 
 
 def source_of(commit: str, folder: Path) -> Path:
@@ -112,6 +113,11 @@ def features(examples: int, size: int, classes: int = 10, seed: int = 0) -> tupl
     means, mixing, noise = (torch.randn(n, size, generator=generator, device=device) for n in (classes, size, examples))
     spectrum = torch.arange(1, size + 1, device=device).rsqrt()[:, None]
     return (noise @ (mixing * spectrum / 2)).add_(means[labels]).add_(1).relu_(), labels
+
+
+def _cpu_seconds() -> float:
+    """The time of all threads of this process, and of its children that have ended."""
+    return sum(os.times()[:4])
 
 
 def _resident() -> int:

@@ -68,7 +68,9 @@ def textbook_loops(z: Tensor, labels: Tensor, epochs: int) -> dict[str, Metered]
     textbook(z[:1000], targets[0, :1000].to(z.device), 1, loader=True)
     for name, loader in (("textbook loop, DataLoader", True), ("textbook loop, indexing", False)):
         loop = metered(partial(information, loader))
-        found[name] = Metered(loop.result if epochs == EPOCHS else None, loop.seconds * EPOCHS / epochs, loop.megabytes)
+        found[name] = replace(
+            loop, result=loop.result if epochs == EPOCHS else None, seconds=loop.seconds * EPOCHS / epochs
+        )
     return found
 
 

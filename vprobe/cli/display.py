@@ -1,5 +1,7 @@
 """Text, progress and tables for a terminal. Nothing from a user's file is read as markup or as an escape code."""
 
+import atexit
+import gc
 import re
 import shutil
 import sys
@@ -14,6 +16,7 @@ from rich.cells import cell_len, set_cell_size
 from vprobe.errors import InputError, UsageError
 from vprobe.records.estimate import STAND_IN_ACCURACY, Estimate
 from vprobe.records.record import Record
+from vprobe.runtime.heap import share_one_heap
 from vprobe.runtime.progress import log, showing, stage
 from vprobe.text_table import Table
 
@@ -36,6 +39,9 @@ def warn(text: str, label: str = "warning: ") -> None:
 @contextmanager
 def started(device: str | None, ray: str | None = None) -> Iterator[None]:
     """Show progress from the first second, which goes to loading PyTorch. Then say where the work will be done."""
+    # Python would otherwise spend a second at its exit on collecting the objects of torch's modules.
+    atexit.register(gc.freeze)
+    share_one_heap()
     with showing():
         with stage("loading PyTorch"):
             from vprobe.runtime.devices import choose_device, device_in_words

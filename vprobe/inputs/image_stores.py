@@ -157,9 +157,8 @@ class EncodedImages(ImageStore):
 
     def _kept_in(self, framing: Preprocess) -> OnDemand:
         """The images in this framing. Those in the framings that were read longest ago make room for them."""
-        kept = self._by_framing.pop(framing, None) or OnDemand(
-            partial(self._all_in, framing), len(self), MOST_KEPT_BYTES
-        )
+        limits = {"most_numbers": MOST_KEPT_BYTES, "most_at_first": MOST_KEPT_BYTES}
+        kept = self._by_framing.pop(framing, None) or OnDemand(partial(self._all_in, framing), len(self), **limits)
         while kept.nbytes + sum(other.nbytes for other in self._by_framing.values()) > MOST_KEPT_BYTES:
             del self._by_framing[next(iter(self._by_framing))]
         self._by_framing[framing] = kept

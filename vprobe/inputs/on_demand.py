@@ -9,7 +9,7 @@ from vprobe.runtime.gpu_memory import keep_on_gpu
 from vprobe.runtime.hardware import free_bytes
 
 # So many numbers of stand-ins are kept for the next model. That is 1,800 photographs, or all small images.
-MOST_KEPT_NUMBERS = 2**28
+MOST_KEPT_NUMBERS, MOST_KEPT_AT_FIRST = 2**28, 3 * 2**24
 # Inputs are kept on a GPU if they take no more than this share of its free memory.
 SHARE_OF_A_GPU = 0.25
 
@@ -17,14 +17,21 @@ SHARE_OF_A_GPU = 0.25
 class OnDemand:
     """So many inputs, which `make` gives by their rows, and alike each time. The first that are read are kept.
 
-    Only one thread may read at a time.
+    Only one thread may read at a time. `most_numbers` bounds what is kept. Beyond `most_at_first` numbers, an input
+    is kept only once it is read again, since a single model reads each stand-in just once.
     """
 
     def __init__(
-        self, make: Callable[[Tensor, torch.device], Tensor], count: int, most_numbers: int = MOST_KEPT_NUMBERS
+        self,
+        make: Callable[[Tensor, torch.device], Tensor],
+        count: int,
+        most_numbers: int = MOST_KEPT_NUMBERS,
+        most_at_first: int = MOST_KEPT_AT_FIRST,
     ) -> None:
         self._make = make
         self._most_numbers = most_numbers
+        self._most_at_first = most_at_first
+        self._was_made = torch.zeros(count, dtype=torch.bool)
         self._filled = 0
         self._kept: Tensor | None = None
         self._slots = torch.full((count,), -1)
@@ -63,7 +70,9 @@ class OnDemand:
             room = min(len(self), self._most_numbers // made[0].numel())
             self._kept = torch.empty(room, *made.shape[1:], dtype=made.dtype)
         kept, start = self._kept_for(made.device), self._filled
-        if made.shape[1:] == kept.shape[1:]:
+        is_wanted = (start + len(rows)) * made[0].numel() <= self._most_at_first or self._was_made[rows].any()
+        self._was_made[rows] = True
+        if is_wanted and made.shape[1:] == kept.shape[1:]:
             self._filled = min(len(kept), start + len(rows))
             kept[start : self._filled].copy_(made[: self._filled - start])
             self._slots[rows[: self._filled - start]] = torch.arange(start, self._filled)

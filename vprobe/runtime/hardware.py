@@ -136,9 +136,10 @@ def one_thread() -> Iterator[None]:
 
 def side_by_side(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """The function's result for each item, on one thread each. Small work gains more so than from sharing threads."""
-    # A last item should not have to run alone.
-    threads = len(items) if len(items) < 2 * torch.get_num_threads() else torch.get_num_threads()
-    # Each new thread has its own count of threads to compute with.
-    pool = ThreadPoolExecutor(max(1, threads), initializer=torch.set_num_threads, initargs=(1,))
-    with one_thread(), pool:
-        return list((pool.map if threads > 1 else map)(function, items))
+    threads = torch.get_num_threads()
+    if threads == 1 or len(items) < 2:
+        return list(map(function, items))
+    # A last item should not have to run alone. Each new thread has its own count of threads to compute with.
+    workers = len(items) if len(items) < 2 * threads else threads
+    with one_thread(), ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        return list(pool.map(function, items))

@@ -12,6 +12,7 @@ from vprobe.inputs.base import Inputs
 from vprobe.records.check import Check, Pilots
 from vprobe.records.estimate import METRICS
 from vprobe.runtime.hardware import one_thread, side_by_side
+from vprobe.runtime.heap import release_freed_memory
 from vprobe.runtime.progress import stage, track
 from vprobe.runtime.randomness import generator_for, seeded
 from vprobe.standins.calibration import confidence, matching_temperature
@@ -119,7 +120,9 @@ class SelfCheck:
         return _Fold(pilots, is_seen, is_held_out, is_relative)
 
     def _features(self, inputs: Inputs) -> list[Tensor]:
-        return [family.features(inputs) for family in self._families]
+        features = [family.features(inputs) for family in self._families]
+        release_freed_memory()
+        return features
 
     def _truth(self, folds: list[int]) -> Truth:
         """How each pilot does on the examples that these folds hold out."""

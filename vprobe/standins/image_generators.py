@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+Generator = Callable[[Tensor, Tensor, Tensor], Tensor]
+
 TURN, STRETCH, SHIFT, WARP = 0.2, 0.2, 0.1, 0.02
 # An image is warped by random steps at so many points a side.
 KNOTS = 4
@@ -67,7 +69,7 @@ def halves(images: Tensor, others: Tensor, draws: Tensor) -> Tensor:
     return images.lerp(others, ((angles.cos() * across + angles.sin() * down[:, None]) / SEAM).sigmoid())
 
 
-IMAGE_GENERATORS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
+IMAGE_GENERATORS: dict[str, Generator] = {
     "mirrored-band": mirrored_band,
     "band": band,
     "crop": crop,

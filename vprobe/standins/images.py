@@ -18,15 +18,15 @@ from vprobe.inputs.tensors import Array
 from vprobe.runtime.hardware import side_by_side
 from vprobe.runtime.progress import track
 from vprobe.standins import encoder
-from vprobe.standins.image_generators import DRAWS, IMAGE_GENERATORS, OF_ONE_IMAGE, moved
+from vprobe.standins.image_generators import DRAWS, IMAGE_GENERATORS, OF_ONE_IMAGE, Generator, moved
 from vprobe.standins.image_views import grain, outlines, views_of
 from vprobe.standins.learners import Family, heads, standardized_heads
 from vprobe.standins.neighbours import BLOCK
-from vprobe.standins.pool import MOST_FEATURES, NEAR_GENERATORS, Pool
+from vprobe.standins.pool import MOST_FEATURES, NEAR_GENERATORS, Pool, projected
 
 # A height and a width to resize images to, or None to leave them as they are.
 Sides = tuple[int, int] | None
-SMALL_SIDE = 16
+SMALL_SIDE, THUMBNAIL_SIDE = 16, 64
 # An image with a shorter side than this is a small one, which pretrained networks seldom see.
 PHOTOGRAPH_SIDE = 64
 # The pilots choose one of these generators, or two to mix.
@@ -100,7 +100,9 @@ class ImagePool(Pool):
     def made(self, generator: str, sources: Tensor) -> Batch:
         if generator not in IMAGE_GENERATORS:
             return super().made(generator, sources)
-        made = self._generated(generator, sources, self.classmates(sources), torch.rand(len(sources), DRAWS))
+        made = self._generated(
+            IMAGE_GENERATORS[generator], sources, self.classmates(sources), torch.rand(len(sources), DRAWS)
+        )
         return _as_floats(self.numbers, made, None)
 
     def most_made(self, generators: Sequence[str]) -> int:
@@ -118,7 +120,9 @@ class ImagePool(Pool):
             made = []
             for turn in turns[rows].unique().tolist():
                 own = rows[turns[rows] == turn]
-                made.append(self._generated(generators[turn], sources[own], partners[own], draws[own], device, size))
+                name, own_sources = generators[turn], sources[own]
+                others = own_sources if name in OF_ONE_IMAGE else partners[own]
+                made.append(self._generated(IMAGE_GENERATORS[name], own_sources, others, draws[own], device, size))
             # They were made in the order of their generators, and go back into that of the rows.
             places = turns[rows].argsort(stable=True).argsort().to(device)
             return _joined(made).mapped(lambda tensor: tensor.index_select(0, places))
@@ -127,7 +131,7 @@ class ImagePool(Pool):
 
     def _generated(
         self,
-        generator: str,
+        generate: Generator,
         sources: Tensor,
         partners: Tensor,
         draws: Tensor,
@@ -136,14 +140,14 @@ class ImagePool(Pool):
     ) -> Batch:
         """A compact stand-in for each source, within the range of the pool's values and its source's own."""
         own = self._stored(sources, device)
-        others = own if generator in OF_ONE_IMAGE else self._stored(partners, device)
+        others = own if partners is sources else self._stored(partners, device)
         low, high = (bound.to(device) for bound in self._channel_ranges)
 
         def of_piece(rows: slice) -> Batch:
             batch = _as_floats(self.numbers, own[rows], size)
             partner = batch if others is own else _as_floats(self.numbers, others[rows], size)
             images = batch.values
-            made = IMAGE_GENERATORS[generator](images, partner.values, draws[rows].to(device))
+            made = generate(images, partner.values, draws[rows].to(device))
             made.clamp_(low.minimum(images.amin((2, 3), True)), high.maximum(images.amax((2, 3), True)))
             return self.compact(batch.with_values(made))
 
@@ -157,18 +161,21 @@ class ImagePool(Pool):
     def nudged(self, inputs: Inputs, generator: str) -> Inputs:
         if generator not in ("band", "mirrored-band"):
             return inputs
-        mirror, made = generator == "mirrored-band", []
-        for batch in self.batches(self.coding.encode(inputs)):
-            images = batch.values.float()
-            made.append(self.compact(batch.with_values(moved(images, images, torch.rand(len(batch), DRAWS), mirror))))
-        return self.coding.decode(made)
+        pool = ImagePool(Examples.of(inputs, [0] * len(inputs)), self.coding)
+        move, draws = partial(moved, mirror=generator == "mirrored-band"), torch.rand(len(inputs), DRAWS)
+
+        def make(rows: Tensor, device: torch.device, size: Sides) -> Batch:
+            return pool._generated(move, rows, rows, draws[rows], device, size)
+
+        return self.coding.on_demand(make, len(inputs))
 
     def reduced(self) -> Pool:
-        small = Array(self._of_each(self.numbers, lambda batch: _shrunk(batch.values)))
+        small = Array(self._of_each(self.numbers, lambda batch: _shrunk(batch.values), self._thumbnail))
         return ImagePool(Examples(small, self.labels), small.coding(Preparation()), self.groups)
 
     def views(self, inputs: Inputs, most: int) -> Tensor:
-        return views_of(self._of_each(self.coding.encode(inputs), lambda batch: outlines(batch.values)), most)
+        numbers = self.coding.encode(inputs)
+        return views_of(self._of_each(numbers, lambda batch: outlines(batch.values), self._thumbnail), most)
 
     def surfaces(self, inputs: Inputs) -> Tensor:
         if min(self.shape[1:]) <= 2:
@@ -180,6 +187,14 @@ class ImagePool(Pool):
         mean, deviation = self._channel_moments
         numbers, size = self.coding.encode(inputs), encoder.size_for(*self.shape[1:])
         return self._of_each(numbers, lambda batch: encoder.embeddings((batch.values - mean) / deviation), size)
+
+    def _projected(self, numbers: Tensors, size: int) -> Tensor:
+        return self._of_each(numbers, lambda batch: projected(self.standardized(batch), size), self._thumbnail)
+
+    @property
+    def _thumbnail(self) -> Sides:
+        """The size that large images are first brought to, where only a few of their pixels are wanted."""
+        return (THUMBNAIL_SIDE, THUMBNAIL_SIDE) if min(self.shape[1:]) > encoder.LARGEST_SIDE else None
 
     def _of_each(self, numbers: Tensors, function: Callable[[Batch], Tensor], size: Sides = None) -> Tensor:
         """A function's results for all images, at any size. Only a piece for each thread is held as floats."""

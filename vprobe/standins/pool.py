@@ -1,7 +1,7 @@
 """The training examples that stand-ins are made from, as numbers; and the generators that suit any numbers."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import cycle
 from typing import ClassVar, Self
@@ -260,11 +260,7 @@ class Pool:
         return 0
 
     def _projected(self, numbers: Tensors, size: int) -> Tensor:
-        return self._of_each(numbers, lambda batch: projected(self.standardized(batch), size))
-
-    def _of_each(self, numbers: Tensors, function: Callable[[Batch], Tensor]) -> Tensor:
-        """A function's results for all batches, as one tensor."""
-        return torch.cat(list(map(function, self.batches(numbers))))
+        return torch.cat([projected(self.standardized(batch), size) for batch in self.batches(numbers)])
 
     def _flat(self, batch: Batch) -> Tensor:
         """A batch as (inputs, size). Of a sequence, a few evenly spaced steps are taken."""
