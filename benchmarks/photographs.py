@@ -21,25 +21,30 @@ def run(against: str, **_: object) -> Iterator[Table]:
         folder = Path(name)
         few, many = (files.write_photographs(folder / str(count), count) for count in (FEW, MANY))
         checkpoint = files.write_tiny_network(few, folder / "tiny.pt")
-        one_pass = metered(lambda: plain_pass(few))
         old = source_of(against, folder / "old")
 
-        def row(title: str, verb: str, data: Path, *more: object, source: Path | None = None) -> list[str]:
+        def cold(verb: str, data: Path, *more: object, source: Path | None = None) -> Metered:
             with tempfile.TemporaryDirectory() as cache:
-                found = command(verb, checkpoint, "--data", data, *FLAGS, *more, source=source, VPROBE_CACHE_DIR=cache)
-            return [title, *_times(found, one_pass), f"{found.megabytes:.0f}"]
+                return command(verb, checkpoint, "--data", data, *FLAGS, *more, source=source, VPROBE_CACHE_DIR=cache)
 
-        rows = [
-            [f"one pass of MobileNetV3-small, {FEW:,} files", *_times(one_pass, one_pass), ""],
-            row(f"rank, {FEW:,} files", "rank", few),
-            row(f"rank, {MANY:,} files", "rank", many),
-            row(f"rank at {against}, {FEW:,} files", "rank", few, source=old),
-            row(f"assess, {FEW:,} files", "assess", few),
-            row(f"measure, {FEW:,} files", "measure", few, "--out", folder / "records"),
-        ]
+        # The two short runs take turns, so that a shared machine's slow spells fall on both alike.
+        turns = [(metered(lambda: plain_pass(few)), cold("rank", few)) for _ in range(3)]
+        one_pass, ranking = (sorted(runs, key=lambda run: run.seconds)[1] for runs in zip(*turns, strict=True))
+        runs = {
+            f"rank, {FEW:,} files": ranking,
+            f"rank, {MANY:,} files": cold("rank", many),
+            f"rank at {against}, {FEW:,} files": cold("rank", few, source=old),
+            f"assess, {FEW:,} files": cold("assess", few),
+            f"measure, {FEW:,} files": cold("measure", few, "--out", folder / "records"),
+        }
+    rows = [[f"one pass of MobileNetV3-small, {FEW:,} files", *_times(one_pass, one_pass), ""]]
+    rows += [[title, *_times(found, one_pass), f"{found.megabytes:.0f}"] for title, found in runs.items()]
     note = "A network of three convolutions, with an empty cache. The commands include start-up, and the pass does not."
     yield Table(
-        "Photographs of 224 pixels", ["", "seconds", "passes", "CPU-seconds", "passes", "peak MB"], rows, [note]
+        "Photographs of 224 pixels",
+        ["", "seconds", "passes", "CPU-seconds", "passes", "peak MB"],
+        rows,
+        [note, "The first two rows are medians of three."],
     )
 
 

@@ -89,3 +89,26 @@ def test_a_rare_class_keeps_its_sources_where_large_images_allow_few(monkeypatch
     for rare, fewest, most in (0, 45, 100), (4, 100, 140):
         made = vprobe.stand_ins((pixels / 255, labels.where(torch.arange(140) >= rare, 3)), "halves").made
         assert fewest <= len(made.source_rows) <= most and (made.examples.labels == 3).sum() == rare * made.copies
+
+
+def test_beyond_a_limit_a_stand_in_is_kept_only_once_it_is_read_again():
+    made = []
+    values = OnDemand(lambda rows, _: made.extend(rows.tolist()) or rows[:, None], 4, most_at_first=2)
+    for rows in torch.arange(4).split(2) * 3:
+        values.read(rows, CPU)
+    assert made == [0, 1, 2, 3, 2, 3]
+
+
+def test_threads_change_no_stand_in_and_leave_the_count_of_threads():
+    def made():
+        pool = pool_at(200)
+        inputs = make(pool, "moved,halves", 48, 0).examples.inputs
+        return inputs.pixels(Preprocess()), pool.features(inputs)
+
+    alone = made()
+    torch.set_num_threads(2)
+    try:
+        torch.testing.assert_close(made(), alone)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)

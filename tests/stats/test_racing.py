@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
 from vprobe.notes import Note
+from vprobe.records.check import Check
 from vprobe.stats.racing import Contestant, race
 from vprobe.stats.ranking import Score, best_first, ties
 from vprobe.tables.model import ModelRow
@@ -14,7 +15,7 @@ from vprobe.tables.model import ModelRow
 COUNTS = [250, 500, 1000, 2000, 4000]
 
 
-def raced(correct, failing=(), notes=()):
+def raced(correct, failing=(), notes=(), enough=0, known_error=None):
     """The rows, the best first. A model's name is its line in `correct`, and the notes are the first one's."""
 
     def answer(contestant, count):
@@ -22,7 +23,9 @@ def raced(correct, failing=(), notes=()):
         contestant.scores[count] = {"accuracy": Score.of(hits.mean(), hits.reshape(-1, 50).mean(0), str(count))}
         return (contestant.model.name, count) not in failing
 
-    contestants = [Contestant(ModelRow(line), "same", COUNTS, [1.0], {}) for line in range(len(correct))]
+    checks = {"accuracy": Check(True, accuracy_error=known_error)} if known_error else {}
+    lines = range(len(correct))
+    contestants = [Contestant(ModelRow(line), "same", COUNTS, [1.0], checks, enough=enough) for line in lines]
     contestants[0].model.notes += notes
     return best_first(race(contestants, "accuracy", answer))
 
@@ -40,6 +43,15 @@ def test_the_winner_is_that_of_all_the_answers_for_under_half_the_work(seed):
     assert rows[0].model.name == correct.mean(1).argmax()
     assert sum(row.stand_ins_seen for row in rows) < correct.size / 2
     assert all(rows[tied].stand_ins_seen == COUNTS[-1] for tied in ties(rows)[0])
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "known_error", "seen"),
+    [([0.8, 0.5], None, [1000, 250]), ([0.8, 0.8], 0.05, [1000, 1000]), ([0.8, 0.8], 0.001, [4000, 4000])],
+)
+def test_a_race_ends_once_more_stand_ins_would_tell_nothing(accuracies, known_error, seen):
+    rows = raced(answers(accuracies, 0), enough=1000, known_error=known_error)
+    assert [row.stand_ins_seen for row in rows] == seen
 
 
 def test_a_model_that_stopped_is_scored_by_its_deficit_and_not_by_its_easy_inputs():

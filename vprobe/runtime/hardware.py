@@ -1,8 +1,10 @@
 """A device's memory, and the precision that it is fast in."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -139,7 +141,11 @@ def side_by_side(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     threads = torch.get_num_threads()
     if threads == 1 or len(items) < 2:
         return list(map(function, items))
-    # A last item should not have to run alone. Each new thread has its own count of threads to compute with.
-    workers = len(items) if len(items) < 2 * threads else threads
-    with one_thread(), ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-        return list(pool.map(function, items))
+    with one_thread():
+        return list(_workers(threads, os.getpid()).map(function, items))
+
+
+@cache
+def _workers(count: int, process: int) -> ThreadPoolExecutor:
+    """Threads that live on, and so keep the kernels that torch prepared for them. A forked process needs its own."""
+    return ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))

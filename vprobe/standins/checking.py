@@ -23,8 +23,8 @@ from vprobe.standins.pool import Pool
 from vprobe.standins.scoring import Tally
 
 FEWEST_EXAMPLES, MOST_CLASSES = 150, 100
-# The examples form so many folds. Of a large sample, fewer folds hold out enough.
-FOLDS, FOLDS_OF_MANY, MANY = 5, 3, 1500
+# The examples form so many folds. From so many examples on, the pool says how many folds hold out enough.
+FOLDS, MANY = 5, 1500
 # An interval cannot hold a larger loss on new groups than this, since each model loses another share of it.
 MOST_GROUP_COST = 0.05
 
@@ -102,8 +102,8 @@ class SelfCheck:
 
     def _train(self) -> None:
         groups = self.pool.groups.unique(return_inverse=True)[1]
-        folds = torch.randperm(self._examples, generator=generator_for("folds", self._seed))[groups] % FOLDS
-        count = FOLDS if self._examples < MANY else FOLDS_OF_MANY
+        count, out_of = (FOLDS, FOLDS) if self._examples < MANY else self.pool.folds_of_many
+        folds = torch.randperm(self._examples, generator=generator_for("folds", self._seed))[groups] % out_of
         features = self._features(self.pool.sample.inputs)
         with stage("training pilots"):
             with seeded("pilots", self._seed), one_thread():

@@ -41,6 +41,8 @@ FEWEST_OF_A_CLASS = 15
 CHECKED_PHOTOGRAPHS, CHECKED_PER_CLASS = 1600, 40
 # One thread works on a piece of about so many numbers, which fits its cache. Each gets so many pieces at a time.
 NUMBERS_IN_A_PIECE, PIECES_A_THREAD = 2**20, 4
+# torch convolves smaller batches more slowly.
+SMALLEST_RESIZED_PIECE = 16
 
 
 class ImagePool(Pool):
@@ -76,6 +78,10 @@ class ImagePool(Pool):
         return min(
             super().most_checked, max(CHECKED_PHOTOGRAPHS, CHECKED_PER_CLASS * len(self._sizes), self._with_every_class)
         )
+
+    @property
+    def folds_of_many(self) -> tuple[int, int]:
+        return (2, 3) if self.kind == "photographs" else super().folds_of_many
 
     @cached_property
     def _with_every_class(self) -> int:
@@ -153,7 +159,7 @@ class ImagePool(Pool):
 
         if device.type == "cuda":
             return of_piece(slice(None))
-        return _joined(side_by_side(of_piece, self._pieces(len(sources))))
+        return _joined(side_by_side(of_piece, _pieces(len(sources), self._piece)))
 
     def _stored(self, positions: Tensor, device: torch.device) -> Batch:
         return next(self.numbers.stored([positions], device)).mapped(lambda tensor: tensor.to(device))
@@ -206,18 +212,16 @@ class ImagePool(Pool):
         first = of_piece(next(numbers.stored([torch.arange(1)])))
         # A list of small results would fragment the memory that the pieces pass through.
         results = first.new_empty(len(numbers), *first.shape[1:])
-        parts = torch.arange(len(numbers)).split(self._piece * PIECES_A_THREAD * torch.get_num_threads())
+        piece = max(self._piece, SMALLEST_RESIZED_PIECE) if size else self._piece
+        parts = torch.arange(len(numbers)).split(piece * PIECES_A_THREAD * torch.get_num_threads())
         for part, stored in zip(parts, track(numbers.stored(parts), "reading images", len(parts)), strict=True):
-            pieces = [stored[rows] for rows in self._pieces(len(part))]
+            pieces = [stored[rows] for rows in _pieces(len(part), piece)]
             results[part] = torch.cat(side_by_side(of_piece, pieces))
         return results
 
     @property
     def _piece(self) -> int:
         return min(BLOCK, math.ceil(NUMBERS_IN_A_PIECE / self.shape.numel()))
-
-    def _pieces(self, count: int) -> list[slice]:
-        return [slice(start, start + self._piece) for start in range(0, count, self._piece)]
 
     def _first_images(self) -> Iterator[Tensor]:
         first = self.numbers.take(torch.arange(min(len(self), BLOCK)))
@@ -249,6 +253,10 @@ def _as_floats(numbers: Tensors, stored: Batch, size: Sides) -> Batch:
         stored = stored.with_values(resized(pixels, size))
     batch = numbers.finished(stored)
     return batch.with_values(batch.values.float())
+
+
+def _pieces(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def _are_on_demand(generators: Sequence[str]) -> bool:

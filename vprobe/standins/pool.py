@@ -86,6 +86,11 @@ class Pool:
         """How many of the examples the self-check takes."""
         return 4000
 
+    @property
+    def folds_of_many(self) -> tuple[int, int]:
+        """How many folds of a large sample the self-check holds out in turn, and how many there are."""
+        return 3, 5
+
     def recipes(self) -> list[str]:
         """The recipes that the pilots choose among: stand-ins with their sources' labels, or with a teacher's."""
         usual = self.usual_generators[0]

@@ -33,7 +33,7 @@ class Contestant:
         accuracy: Its estimated accuracy, once that is taken. `reason` says why it has none.
         predictions: Its classes for the first stand-ins.
         scores: Its score in each metric, by the count of each round that it has answered.
-        enough: The number of stand-ins that its estimate takes. Only a clear loser stops before that.
+        enough: The number of stand-ins that its estimate takes. Only a clear loser stops before that. By default, all.
         seen: The count of the round that it has reached in this race.
         asked: What its evidence is worth, where that is the questions of `ask`.
     """
@@ -52,6 +52,9 @@ class Contestant:
     enough: int = 0
     seen: int = 0
     asked: Asked | None = None
+
+    def __post_init__(self) -> None:
+        self.enough = self.enough or self.counts[-1]
 
     @property
     def has_finished(self) -> bool:
