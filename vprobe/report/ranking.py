@@ -214,7 +214,7 @@ class Ranking(list[Ranked]):
         if any(not entry.fits and entry.stand_in_accuracy is None for entry in self):
             order.notes.append("* Well below the best training accuracy, so ranked after those that fit better.")
         if self[0].measure is None and len({entry.stand_ins_seen for entry in self if entry.evidence == STAND_INS}) > 1:
-            order.notes.append("Clear losers stop early. Each is as far behind as on the stand-ins that it saw.")
+            order.notes.append("Some models stop early. Each is as far behind as on the stand-ins that it saw.")
         if self[0].measure is None and any(entry.accuracy is None and entry.reason is None for entry in self):
             order.notes.append(
                 "To save time, only the leading models have an estimate. `vprobe assess` gives any other."
