@@ -70,6 +70,8 @@ def test_large_images_are_decoded_in_threads_and_other_shapes_make_room(tmp_path
     store = image_stores.ImageFiles(tmp_path, [f"{number}.png" for number in range(8)])
     for size in (50, 40, 40, 50):
         assert store.read(torch.arange(8), Preprocess(size=size), CPU)[:, 0, 0, 0].tolist() == list(range(8))
+    store.read(torch.arange(8), Preprocess(size=50), CPU)
+    assert sum(kept.nbytes for kept in store._by_framing.values()) <= image_stores.MOST_KEPT_BYTES
     assert len(decodings) == 24 and threading.get_ident() not in {thread for *_, thread in decodings}
 
 

@@ -75,9 +75,8 @@ def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_
     monkeypatch.setattr(TorchModel, "__init__", begun)
     flags = *FLAGS, "--scaler", "none", "--json"  # No trial is then left to run.
     first = json_lines(cli("rank", folder, *flags))
-    assert {size for is_training, size in passes if is_training} == {FIXED_INPUTS, 150, 250, 600} and max(
-        most_alive
-    ) == 0
+    assert {size for is_training, size in passes if is_training} == {FIXED_INPUTS, 150, 250, 600}
+    assert max(most_alive) == 0
     answered = [max(3000, row["stand_ins_seen"]) for row in first]
     on_stand_ins = sum(size for is_training, size in passes if not is_training)
     assert on_stand_ins == sum(answered)

@@ -53,7 +53,7 @@ def test_aligned_digits_are_never_moved_and_parts_of_photographs_are():
     digits = load_digits()
     assert Likeness(pool_of(torch.tensor(digits.images[:, None]), digits.target)).choice() == "swap"
     found = vprobe.stand_ins(patches(400))
-    assert found.check.passed and "moved" in found.name.split(",") and "halves" not in found.name
+    assert found.check.passed and found.name == "moved,band"
     assert Likeness(pool_of(*patches(400))).choice() == "mirrored-band"
     assert vprobe.stand_ins((torch.tensor(digits.images[:400, None]).float(), digits.target[:400])).name == "halves"
     assert found.trials["mirrored-band"]["traceability"] < found.trials["swap"]["traceability"]

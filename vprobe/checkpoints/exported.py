@@ -19,8 +19,8 @@ def read_exported(path: Path, trust_code: bool) -> Sealed:
     if not trust_code:
         raise InputError(f"{path}: a program of torch.export, which may run code. If you trust it, add --trust-code.")
     remedy = f"{COPY_AGAIN} If it is whole, export it with this version of torch."
-    with as_input_error(f"{path}: torch.export cannot load it", remedy, Exception), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    failure = as_input_error(f"{path}: torch.export cannot load it", remedy, Exception)
+    with failure, warnings.catch_warnings(action="ignore"):
         program = torch.export.load(path)
     return _of_program(program.module())
 
@@ -30,11 +30,8 @@ def sealed_if_exported(model: Any) -> Any:
     if any(kind.__module__.startswith(("keras.", "tf_keras.")) for kind in type(model).__mro__):
         return _of_keras(model)
     module = model.module() if isinstance(model, torch.export.ExportedProgram) else model
-    return (
-        _of_program(module)
-        if isinstance(module, torch.fx.GraphModule) and hasattr(module, "range_constraints")
-        else model
-    )
+    is_program = isinstance(module, torch.fx.GraphModule) and hasattr(module, "range_constraints")
+    return _of_program(module) if is_program else model
 
 
 def _of_program(module: Any) -> Sealed:

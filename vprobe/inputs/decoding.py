@@ -10,7 +10,7 @@ from torch import Tensor
 from vprobe.inputs.preprocess import WITHOUT_ANTIALIASING, Preprocess
 
 # A large JPEG is reduced as it is decoded, to no less than this multiple of the size that it is then resized to.
-# The pixels then differ from those of a full decoding by about one level of 255.
+# The pixels then differ from those of a full decoding by a level or two of 255.
 OVERSAMPLING = 2
 # All sizes up to this one share a decoding.
 USUAL_SIDE = 256

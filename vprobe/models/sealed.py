@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vprobe.errors import InputError, listed
+from vprobe.models.estimators import SMALLEST_PROBABILITY
 from vprobe.models.outputs import as_logits, scores_in
 
 KERAS = "Keras"
-LEAST_LOGIT = math.log(1e-15)
+LEAST_LOGIT = math.log(SMALLEST_PROBABILITY)
 # Inputs are stretched by this much to see whether the outputs ever leave the range of probabilities.
 STRETCH = 50
 

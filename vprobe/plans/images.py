@@ -7,6 +7,7 @@ taken, unless the sample speaks against them. `python -m benchmarks guesses` tes
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, cast
 
 from torch import nn
@@ -139,8 +140,7 @@ class ImageSearch:
     def _other_readings(self, best: Preprocess) -> Iterator[tuple[str, Preprocess]]:
         """Each crop and decoding that would give other inputs, with the flag that settles it."""
         if "decoding" not in self.stated:
-            steps = self.store.open_questions(self.trial.sample.rows[:SHORT_SAMPLE])
-            steps += ["bgr"] if best.channels == 3 else []
+            steps = [*self._open_decodings, *(["bgr"] if best.channels == 3 else [])]
             for step in steps:
                 flag = OF_TRANSPARENCY if step in ("white", "black") else f"--decode {step} (or plain)"
                 yield flag, replace(best, decoding=(step,))
@@ -150,6 +150,11 @@ class ImageSearch:
             yield "--crop 0.875 (or 1)", replace(best, crop=0.875)
             if not self.are_square:
                 yield "--input-size {}x{} (or --crop 1)".format(*best.shape), replace(best, crop=None)
+
+    @cached_property
+    def _open_decodings(self) -> list[str]:
+        """The steps of decoding that would change some of the sample's files, which are read once for this."""
+        return self.store.open_questions(self.trial.sample.rows[:SHORT_SAMPLE])
 
     def _may_be_interpolated_otherwise(self, best: Preprocess) -> bool:
         return "interpolation" not in self.stated and best.shape is not None and self._is_resized(best)
