@@ -17,22 +17,25 @@ plugins:
         python:
           options: {show_root_heading: true, heading_level: 3, show_source: false, filters: ["!^_"]}
 nav:
-  - README.md
+  - Overview: README.md
   - docs/tutorial.md
   - docs/trust.md
-  - Guides:
+  - docs/glossary.md
+  - Measuring:
+      - docs/guides/zoo.md
+      - docs/guides/new-measure.md
+      - docs/guides/dib.md
+  - Choosing:
       - docs/guides/choosing.md
       - docs/guides/assessing.md
       - docs/guides/asking.md
       - docs/guides/evidence.md
       - docs/guides/groups.md
+      - docs/guides/in-the-loop.md
+  - Your models:
       - docs/guides/tables.md
       - docs/guides/text.md
       - docs/guides/other-models.md
-      - docs/guides/in-the-loop.md
-      - docs/guides/new-measure.md
-      - docs/guides/zoo.md
-      - docs/guides/dib.md
       - docs/gpu.md
   - Reference:
       - docs/reference/python.md

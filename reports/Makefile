@@ -7,11 +7,13 @@ AUTHORS = --column train_accuracy=train_accuracy_toagg --column test_accuracy=te
 	--column train_loss=-train_loglike_toagg --column test_loss=-test_loglike_toagg \
 	--column V=-train_d_H_Q_xCz_toagg --column sharpness=train_sharp_mag_toagg
 LABEL = sed -i "1i Recomputed from the authors' published per-model results, not from models trained here.\n"
+PAPERS = v_minimality,v_minimality_minus,entropy,path_norm,gradient_variance,sharpness
 ONE_FIT = --measures v_minimality --set v_minimality.repeats=1
 # The run of one-axis-mlp with the usual settings and seed 0.
 FIRST_RUN = d86bfb486b45
 
-OTHERS = dziugaite curvature margins db_mixup frobenius_product gi_score gi_score_intra nc1 pac_bayes \
+OTHERS = entropy path_norm gradient_variance sharpness \
+	dziugaite curvature margins db_mixup frobenius_product gi_score gi_score_intra nc1 pac_bayes \
 	pac_bayes_magnitude rankme spectral_product v_description_length v_minimality_minus \
 	v_minimality_noiseless v_sufficiency weightwatcher_alpha
 
@@ -19,7 +21,7 @@ OTHERS = dziugaite curvature margins db_mixup frobenius_product gi_score gi_scor
 
 public:
 	vprobe zoo fetch public-cifar10 $(FROM)
-	vprobe measure public-cifar10 --measures default,v_information_lost --out reports/public-cifar10
+	vprobe measure public-cifar10 --measures v_minimality,gap_score,v_information_lost --out reports/public-cifar10
 	vprobe measure public-cifar10 --measures "$$(echo $(OTHERS) | tr ' ' ,)" --quick --out reports/public-cifar10
 
 public-tables:
@@ -30,7 +32,7 @@ jiang-mnist:
 	vprobe correlate results/jiang-mnist --models reports/jiang-mnist/models.csv
 
 table2:
-	vprobe correlate reports/jiang-mnist/models.csv --out reports/jiang-mnist/table2.md
+	vprobe correlate reports/jiang-mnist/models.csv --measures $(PAPERS) --out reports/jiang-mnist/table2.md
 
 one-axis-mlp:
 	vprobe zoo train --grid one-axis-mlp --workers 2 --out results/one-axis-mlp

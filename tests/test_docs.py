@@ -4,78 +4,61 @@ import math
 import os
 import re
 import runpy
-import shlex
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import torch
 import yaml
+from onnxruntime import quantization
 
 import vprobe
-from tests import made
+from tests import made, manual
+from tests.manual import BLOCK, ROOT, arguments_in, assert_shows, blocks_of, examples_of
 from tests.text import tiny
 from vprobe.plans.card import checked_facts
 
-ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), ROOT / "reports/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-BLOCK = re.compile(r'```(\w+)(?: title="(.*?)")?\n(.*?)```', re.DOTALL)
-
-
-def blocks_of(page, language):
-    return [code for kind, _, code in BLOCK.findall((ROOT / page).read_text()) if kind == language]
 
 
 @pytest.fixture
 def follow(cli, monkeypatch):
     """Does what a page says, in an empty folder. It gives the names that its Python set, and each command's output."""
     monkeypatch.syspath_prepend(Path.cwd())
-
-    def follow(page):
-        names, outputs = {"__name__": "page"}, []
-        torch.manual_seed(0)
-        for language, title, code in BLOCK.findall((ROOT / page).read_text()):
-            if title:
-                Path(title).write_text(code)
-            elif language == "python":
-                exec(code, names)
-            elif language == "sh":
-                outputs += [cli(*shlex.split(line)[1:]).stdout for line in code.splitlines()]
-        return names, outputs
-
-    yield follow
+    yield partial(manual.follow, cli=cli)
     sys.modules.pop("nets", None)
 
 
-def test_the_readme_on_images_a_table_and_text(follow):
-    made.save_folders(Path("all"), side=32, examples=45)
-    Path("all/train").rename("images")
-    images, labels = made.pictures(45, 32)
-    network = made.fitted(made.build("resnet8", 3, width=4), (images / 255 - 0.45) / 0.225, labels, steps=25)
-    x, y = made.blobs(60)
-    pd.DataFrame(x.numpy()).add_prefix("x").assign(species=y).to_csv("train.csv", index=False)
-    Path("my_nets.py").write_text("import torch\ndef build(): return torch.nn.Linear(6, 3)")
-    linear = made.fitted(torch.nn.Linear(6, 3), (x - x.mean(0)) / x.std(0), y)
-    for folder, model in (("image-models", network), ("table-models", linear)):
-        Path(folder).mkdir()
-        torch.save(model.state_dict(), f"{folder}/best.pt")
-    tiny.reviews().to_csv("reviews.csv", index=False)
-    tiny.reviews(seed=1).text.to_csv("new-reviews.csv", index=False)
-    for part in (tiny.trained(), tiny.tokenizer()):
-        part.save_pretrained("text-models/best")
-    _, outputs = follow("README.md")
-    assert len(outputs) == 7 and all("best" in output for output in outputs)
+@pytest.fixture(scope="module")
+def cifar10(shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cifar10")
+    subprocess.run([sys.executable, shared / "cifar10/unpack", folder], check=True)
+    return folder
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_at_full_size(cli, shared, cifar10, monkeypatch):
+    """They take GPU-days, so one is run on a sample and one as a dry run. The third also ends the small grid."""
+    monkeypatch.setenv("VPROBE_DATA_DIR", str(cifar10))
+    full, small, *_ = map(arguments_in, blocks_of("README.md", "sh"))
+    measure, train, correlate = full
+    shutil.copy(shared / "checkpoints/resnet20-12fca82f.th", "ckpt.pt")
+    assert_shows(blocks_of("README.md", "text")[0], cli(*measure, "--quick").stdout)
+    assert "729 runs, 729 to do" in cli(*train, "--dry-run").stdout
+    assert correlate == small[-1]
 
 
 def test_the_tutorial_and_the_pages_that_go_on_from_it(follow):
     names, (ranked, *_) = follow("docs/tutorial.md")
     assert re.search(r"Recommended: checkpoints/epoch-(30|100)\.pt", ranked)
     assert names["result"].accuracy.low < names["truth"] < names["result"].accuracy.high
-    for page in ("guides/choosing", "guides/assessing", "guides/asking", "reference/plans", "reference/stand-ins"):
-        assert all(follow(f"docs/{page}.md")[1])
+    for page in ("choosing", "assessing", "asking"):
+        assert all(follow(f"docs/guides/{page}.md")[1])
+    for page in ("checkpoints", "plans", "method", "stand-ins"):
+        assert all(follow(f"docs/reference/{page}.md")[1])
     assert Path("epochs.png").exists()
     names, _ = follow("docs/guides/in-the-loop.md")
     assert names["trainer"].current_epoch < 50 and names["saving"].best_model_score > 0.9
@@ -98,17 +81,19 @@ def test_the_dib_example_fits_and_hides_more_than_without_dib():
 
 
 @pytest.mark.slow
-def test_from_a_plugin_to_a_table_for_a_paper(cli, shared, own_registry, monkeypatch):
-    subprocess.run([sys.executable, shared / "cifar10/unpack", "data"], check=True)
-    monkeypatch.setenv("VPROBE_DATA_DIR", "data")
+def test_from_a_plugin_to_a_table_for_a_paper(cli, shared, cifar10, own_registry, monkeypatch):
+    monkeypatch.setenv("VPROBE_DATA_DIR", str(cifar10))
     page = "docs/guides/new-measure.md"
     Path("mine.py").write_text(*blocks_of(page, "python"))
     shutil.copytree(ROOT / "reports/public-cifar10", "reports/public-cifar10")
-    fetch, measure, correlate = (line.split()[1:] for line in blocks_of(page, "sh")[0].splitlines())
+    *_, (_, _, commands, shown) = examples_of(page)
+    fetch, measure, correlate = arguments_in(commands)
     cli(*fetch, "--from", shared)
     part = sorted(Path("public-cifar10").glob("*/base_cnn_exp0.[123]_*.pth"))
     cli(*measure[:1], *part, *measure[2:])
-    assert "28 models kept" in cli(*correlate).stdout
+    correlated = cli(*correlate).stdout
+    assert "28 models kept" in correlated
+    assert_shows(shown, correlated)
     assert re.search(r"Low confidence & .*& 3 ", Path("table.tex").read_text())
 
 
@@ -131,8 +116,43 @@ def test_the_guides_to_evidence_and_to_groups(follow, capsys):
 
 
 def test_the_guide_to_zoos(follow):
-    _, (_, trained, _, correlated) = follow("docs/guides/zoo.md")
+    _, (_, trained, _, _, correlated) = follow("docs/guides/zoo.md")
     assert "4 done" in trained and "4 models" in correlated
+
+
+def test_the_guide_to_other_models(follow, monkeypatch, tmp_path):
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    import keras
+
+    made.save_folders(Path("all"), side=16, examples=180)
+    Path("all/train").rename("images")
+    images, labels = made.pictures(180, 16)
+    normalized = (images / 255 - 0.45) / 0.225
+    network = made.fitted(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 3)), normalized, labels)
+    torch.onnx.export(
+        network, (normalized[:2],), "model.onnx", input_names=["x"], dynamic_axes={"x": [0]}, dynamo=False
+    )
+    quantization.quantize_dynamic("model.onnx", "model-int8.onnx")
+    layers = keras.layers.Rescaling(1 / 255), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3, "softmax")
+    model = keras.Sequential([keras.Input((16, 16, 3)), *layers])
+    model.compile(keras.optimizers.Adam(0.3), "sparse_categorical_crossentropy")
+    model.fit(images.permute(0, 2, 3, 1).numpy(), labels.numpy(), epochs=10, verbose=0)
+    model.save("model.keras")
+    _, (ranked, assessed) = follow("docs/guides/other-models.md")
+    assert "It is tied with" in ranked and "Test accuracy: about" in assessed
+
+
+def test_stale_output_is_noticed():
+    assert_shows("Test accuracy: about 91%.\n…", "Test accuracy: about 93%. More follows.")
+    with pytest.raises(AssertionError, match="Estimated"):
+        assert_shows("Estimated accuracy: about 91%.", "Test accuracy: about 91%.")
+
+
+def test_every_page_with_examples_is_followed_here():
+    tests = Path(__file__).read_text()
+    with_examples = [page for page in PAGES if blocks_of(page, "sh") or blocks_of(page, "python")]
+    assert [page.name for page in with_examples if not re.search(rf'["/]{page.stem}(\.md)?"', tests)] == []
 
 
 def test_the_example_of_a_card():

@@ -1,4 +1,4 @@
-"""Predict from training data alone which classifiers will generalize.
+"""Measure why classifiers generalize, and choose among them with few held-out labels or none.
 
 Names load on first use, so that importing the package does not import torch.
 """
@@ -6,7 +6,7 @@ Names load on first use, so that importing the package does not import torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from vprobe.errors import InputError as InputError

@@ -24,7 +24,7 @@ _HUB_FAILURES = {
     "RevisionNotFoundError": "the model has no such revision. Check what follows the @.",
     "HTTP 429": "the Hub's rate limit is reached. Wait a few minutes, or log in.",
     r"HTTP 5\d\d": "the Hub is failing. Try again later.",
-    "OfflineModeIsEnabled": "it is not in the cache, and HF_HUB_OFFLINE is set. Unset that.",
+    "OfflineModeIsEnabled": "it is not in the cache, and HF_HUB_OFFLINE is set. Unset that variable.",
     "ConnectionError|TransportError|Timeout": "there is no connection to the Hub. Check the network and any proxy.",
 }
 

@@ -33,9 +33,13 @@ class Note:
 
 UNLABELLED_UNUSED = Note(
     "unlabelled_unused",
-    "the unlabelled inputs were not used. They need an estimate to start from, or for text, three models to vote",
+    "the unlabelled inputs were not used. vprobe needs an estimate of test accuracy to start from, or for text, at "
+    "least three models to compare",
 )
-MISSED_COPIES = Note("missed_copies", "some near-copies may have been missed, and would flatter the model")
+MISSED_COPIES = Note(
+    "missed_copies",
+    "the training set may hold more near-duplicates than vprobe found, which would make an estimate too high",
+)
 
 
 def why_measured_wrongly(notes: Iterable[Note], is_refitted: bool = False) -> str | None:
@@ -44,7 +48,11 @@ def why_measured_wrongly(notes: Iterable[Note], is_refitted: bool = False) -> st
     if LEAKED_COLUMN in codes:
         return "a column gives the label away"
     is_run_wrongly = codes & {*MEASURED_WRONGLY} and not is_refitted
-    return "the model seems to be run wrongly, or to have learned nothing" if is_run_wrongly else None
+    return (
+        ("the model has learned nothing, or gets other preprocessing or another order of classes than in training")
+        if is_run_wrongly
+        else None
+    )
 
 
 class Caution(UserWarning):

@@ -1,6 +1,5 @@
 """A table of plain text, which every format of output starts from."""
 
-import os
 from dataclasses import dataclass, field
 
 
@@ -49,5 +48,4 @@ def rendered(template: str, **values: object) -> str:
     from jinja2 import Environment, PackageLoader
 
     environment = Environment(loader=PackageLoader("vprobe.report"), autoescape=True, trim_blocks=True)
-    environment.filters["file_name"] = os.path.basename
     return environment.get_template(template).render(**values)

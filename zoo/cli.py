@@ -27,7 +27,9 @@ ASK_ABOVE_SECONDS = 86400
 
 @click.group()
 def zoo() -> None:
-    """Train and measure sweeps of classifiers.
+    """Train a sweep of classifiers to compare measures on.
+
+    Such a set of models, all trained on the same data, is called a zoo.
 
     \b
     Examples:
@@ -50,18 +52,38 @@ def _rate(context: click.Context, parameter: click.Parameter, rate: float) -> fl
 
 
 @zoo.command()
-@click.option("--grid", required=True, metavar="NAME|FILE.toml", help="jiang, jiang-mini, one-axis, …, or a file.")
-@click.option("--dry-run", is_flag=True, help="List the runs, with estimates of time and disk space.")
-@click.option("--no-measure", is_flag=True, help="Record losses and accuracies only. A later call adds the measures.")
-@click.option("--shard", default="0/1", metavar="I/N", callback=_shard, help="Take part I of N equal ones, from 0.")
+@click.option(
+    "--grid",
+    required=True,
+    metavar="NAME|FILE.toml",
+    help="The hyperparameters to sweep: your own file, or a built-in grid such as demo, jiang-mini or jiang.",
+)
+@click.option("--dry-run", is_flag=True, help="Train nothing. List the runs, and estimate their time and disk space.")
+@click.option(
+    "--no-measure", is_flag=True, help="Record only losses and accuracies. Run again without it to add the measures."
+)
+@click.option(
+    "--shard",
+    default="0/1",
+    metavar="I/N",
+    callback=_shard,
+    help="Split the runs into N parts of equal work, and train only part I, from 0 to N-1.",
+)
 @click.option("--retry-failed", is_flag=True, help="Try failed runs again.")
 @click.option("--drop-weights", is_flag=True, help="Delete each checkpoint once it is measured.")
-@click.option("--tflops", default=50.0, callback=_rate, help="A GPU's rate, for the estimate. [default: 50]")
-@click.option("--yes", is_flag=True, help="Do not ask before more than a day of work.")
+@click.option(
+    "--tflops",
+    default=50.0,
+    callback=_rate,
+    help="Your GPU's speed in TFLOP/s, for the estimate of GPU-hours. [default: 50]",
+)
+@click.option("--yes", is_flag=True, help="Do not ask for confirmation if the work will take more than a day.")
 @options.computing
 @options.as_json
 def train(dry_run: bool, no_measure: bool, tflops: float, yes: bool, as_json: bool, **given: Any) -> None:
-    """Train a grid's runs and measure each. After any interruption, the same command goes on.
+    """Train a model for each setting in a grid, and measure it.
+
+    If it is interrupted, run the same command again to resume.
 
     \b
     Examples:
@@ -116,12 +138,14 @@ def _print_runs(sweep: "Sweep", forecast: "Forecast", as_json: bool) -> None:
     "--from",
     "local",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Take copies from under this folder, found by their hashes.",
+    help="Copy the files from anywhere under this folder, instead of downloading them.",
 )
-@click.option("--mirror", metavar="URL", help="A server that has the files under OWNER/REPOSITORY/COMMIT/, as GitHub.")
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="[default: NAME]")
+@click.option("--mirror", metavar="URL", help="Download from URL/OWNER/REPOSITORY/COMMIT/FILE, instead of from GitHub.")
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="The folder to write to. [default: NAME]")
 def fetch(name: str, local: Path | None, mirror: str | None, out: Path | None) -> None:
-    """Get public checkpoints from their authors. After any interruption, the same command goes on.
+    """Download a set of public checkpoints from their authors.
+
+    The only NAME is public-cifar10, which has 28 models. If it is interrupted, run the same command again to resume.
 
     \b
     Example:
@@ -145,6 +169,8 @@ def fetch(name: str, local: Path | None, mirror: str | None, out: Path | None) -
 def status(folder: Path, as_json: bool) -> None:
     """Count a sweep's runs by state, and estimate the time left.
 
+    FOLDER is the --out of `vprobe zoo train`, by default results.
+
     \b
     Example:
       vprobe zoo status results/
@@ -166,11 +192,23 @@ def status(folder: Path, as_json: bool) -> None:
 
 @zoo.command()
 @click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--by", required=True, metavar="A,B", help="Hyperparameters that make a row. Seeds are averaged.")
-@click.option("--columns", default="test_accuracy", metavar="A,B", help="Fits, gaps, measures or heads' columns.")
-@click.option("--out", type=click.Path(path_type=Path), multiple=True, help="FILE.md, .csv, .tex, .png or .pdf.")
+@click.option("--by", required=True, metavar="A,B", help="The hyperparameters whose values each get a row.")
+@click.option(
+    "--columns",
+    default="test_accuracy",
+    metavar="A,B",
+    help="What to average, such as train_loss, test_accuracy or a measure's name. [default: test_accuracy]",
+)
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    help="Write the table to a .md, .csv or .tex file, or plot it to a .png or .pdf file.",
+)
 def summary(paths: tuple[Path, ...], by: str, columns: str, out: tuple[Path, ...]) -> None:
-    """Tabulate or plot means over seeds, with their standard errors.
+    """Average a sweep's results over seeds, with standard errors.
+
+    PATHS are folders that `vprobe zoo train` wrote.
 
     \b
     Example:

@@ -83,7 +83,9 @@ def parse_grid(name: str, content: dict[str, Any]) -> Grid:
     products = [{key: _values(key, given) for key, given in (fixed | sweep | block).items()} for block in blocks]
     count = sum(math.prod(map(len, axes.values())) for axes in products)
     if count > MOST_RUNS:
-        raise InputError(f"the grid has {count:,} runs, over the limit of {MOST_RUNS:,}. Shorten its lists.")
+        raise InputError(
+            f"the grid has {count:,} runs, over the limit of {MOST_RUNS:,}. Shorten the lists under [sweep]."
+        )
     chosen = (dict(zip(axes, row, strict=True)) for axes in products for row in itertools.product(*axes.values()))
     runs = list(dict.fromkeys(RunSpec(**settings, save_epochs=epochs) for settings in chosen))
     for run in runs:

@@ -79,7 +79,7 @@ def require_locks(out: Path) -> None:
     import fcntl
 
     out.mkdir(parents=True, exist_ok=True)
-    what = f"{out}: its file system has no locks, so a killed run would stay claimed for ever"
+    what = f"{out}: its file system has no locks, which vprobe needs so that two processes do not train the same run"
     remedy = "Choose another --out, or mount it with the option flock."
     with tempfile.TemporaryFile(dir=out) as file, as_input_error(what, remedy, OSError):
         fcntl.flock(file, fcntl.LOCK_EX)

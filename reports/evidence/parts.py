@@ -23,6 +23,7 @@ def estimators(data: DataSet, seed: int, work: Path) -> pd.DataFrame:
     models = _fitted(train)
     rows = scores.on_test_set(models, train, test)
     rows["folds"], rows["folds_seconds"] = scores.timed_folds(models, train)
+    rows["hold_out_off"], rows["hold_out_lost"] = scores.held_out(models, train, test)
     call = calls.in_memory(models, train)
     return rows.merge(call.rank(seed), on="model").assign(assess_seconds=call.seconds_to_assess(seed))
 

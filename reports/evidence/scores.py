@@ -1,4 +1,4 @@
-"""What vprobe is compared with: the accuracy on a test set, and scikit-learn's cross-validation."""
+"""What vprobe is compared with: the accuracy on a test set, scikit-learn's cross-validation, and a hold-out."""
 
 import time
 from typing import Any
@@ -10,6 +10,8 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, cross
 from reports.evidence.examples import Examples
 
 FOLDS = 5
+HELD_OUT_SHARE = 0.1
+DRAWS = 1000
 
 
 def on_test_set(models: dict[str, Any], train: Examples, test: Examples) -> pd.DataFrame:
@@ -26,6 +28,19 @@ def timed_folds(models: dict[str, Any], train: Examples) -> tuple[list[float], f
     start = time.perf_counter()
     scores = _cross_validated(models, train, cv=FOLDS)
     return scores, time.perf_counter() - start
+
+
+def held_out(models: dict[str, Any], train: Examples, test: Examples) -> tuple[np.ndarray, float]:
+    """Each model's error on a hold-out of a tenth of the training set's size, and what choosing by it loses.
+
+    The hold-out is drawn from the test set many times, and the models keep all of their training examples.
+    """
+    hits = np.array([model.predict(test.inputs) == test.labels for model in models.values()])
+    draws = np.random.default_rng(0).integers(len(test), size=(DRAWS, round(HELD_OUT_SHARE * len(train))))
+    truth, found = hits.mean(1), hits[:, draws].mean(2).T
+    are_best = found == found.max(1, keepdims=True)
+    chosen = are_best @ truth / are_best.sum(1)
+    return np.abs(found - truth).mean(0), truth.max() - chosen.mean()
 
 
 def shuffled_folds(models: dict[str, Any], train: Examples, seed: int) -> list[float]:

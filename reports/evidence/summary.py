@@ -15,20 +15,29 @@ Z_90 = NormalDist().inv_cdf(0.95)
 # The rows that agree in these columns come from one call of `rank`.
 CALL = ["data", "split", "way"]
 
-TERMS = (
-    "Figures are points of test accuracy, as means over the splits. Off is the mean absolute error of the estimates "
-    "that were given. Lost is the best model's accuracy less that of the model that was put first."
-)
-COVERAGE = (
-    "Covered counts the 90% intervals that hold the test accuracy, which has a sampling error of its own. "
-    "With noise counts them once each side is widened by that error, in quadrature."
+INTRODUCTION = """# Cross-validation and groups
+
+`python -m reports.evidence.run` wrote this page. [Its method](../README.md#cross-validation-and-groups) is described \
+with the other reports. All figures are points of test accuracy, as means over five splits of each data set.
+
+- *Error* is the mean absolute error of the estimates. Without a prefix, a column is vprobe's.
+- *Lost* is the best model's test accuracy minus that of the model that was put first.
+- *Withheld* counts the models for which vprobe gave no estimate, and *width* is that of its 90% intervals.
+- *Covered* counts the intervals that hold the test accuracy. The test accuracy has a sampling error of its own, and \
+*with noise* counts the intervals again after they are widened by that error."""
+BASELINES = (
+    "The columns of folds are scikit-learn's cross_val_score with five folds. "
+    "The hold-out has a tenth as many examples as the training set."
 )
 TIME = (
-    "Seconds are the wall time of cross_val_score on all models. "
-    "One call of rank, and one of assess for each model, take the given multiple of that."
+    "The seconds are those of cross_val_score on all of the models. "
+    "The last two columns give the time of rank, and of assess on every model, as multiples of that."
 )
-FOLDS = "Test examples are of new groups. Grouped is StratifiedGroupKFold, and plain is five shuffled folds."
-SPEAKERS = "With few test groups, as of speakers, the test accuracy is itself only a rough guide to new groups."
+FOLDS = (
+    "The test examples come from new groups. The grouped folds are scikit-learn's StratifiedGroupKFold, and the plain "
+    "folds are shuffled and ignore the groups. The column way says whether vprobe was told the groups with --groups."
+)
+SPEAKERS = "With few test groups, such as two speakers, the test accuracy is itself only a rough guide to new groups."
 
 
 def results(folder: Path) -> str:
@@ -39,12 +48,12 @@ def results(folder: Path) -> str:
         file = folder / f"{part}.csv"
         if file.exists():
             tables += make(pd.read_csv(file))
-    return "\n\n".join(map(markdown, tables)) + "\n"
+    return "\n\n".join([INTRODUCTION, *map(markdown, tables)]) + "\n"
 
 
 def _estimators(rows: pd.DataFrame) -> list[Table]:
     rows = rows.assign(way="default")
-    return [_table("Estimators", rows, ["data"], _beside_folds, [TERMS, COVERAGE, TIME])]
+    return [_table("Estimators", rows, ["data"], _beside_folds, [BASELINES, TIME])]
 
 
 def _groups(rows: pd.DataFrame) -> list[Table]:
@@ -80,10 +89,12 @@ def _beside_folds(rows: pd.DataFrame) -> Cells:
     folds_seconds = each_call.folds_seconds.mean()
     return {
         **_sizes(rows),
-        "off": _off(rows, "estimate"),
-        "folds off": _off(rows, "folds"),
+        "error": _off(rows, "estimate"),
+        "folds error": _off(rows, "folds"),
+        "hold-out error": _points(rows.hold_out_off.mean()),
         "lost": _lost(rows, -rows.place),
         "folds lost": _lost(rows, rows.folds),
+        "hold-out lost": _points(each_call.hold_out_lost.mean()),
         **_intervals(rows),
         "folds' seconds": f"{folds_seconds:.1f}",
         "rank's time": f"{seconds / folds_seconds:.2f}",
@@ -94,9 +105,9 @@ def _beside_folds(rows: pd.DataFrame) -> Cells:
 def _beside_grouped_folds(rows: pd.DataFrame) -> Cells:
     return {
         **_sizes(rows),
-        "off": _off(rows, "estimate"),
-        "grouped off": _off(rows, "grouped_folds"),
-        "plain off": _off(rows, "folds"),
+        "error": _off(rows, "estimate"),
+        "grouped error": _off(rows, "grouped_folds"),
+        "plain error": _off(rows, "folds"),
         "lost": _lost(rows, -rows.place),
         "grouped lost": _lost(rows, rows.grouped_folds),
         "plain lost": _lost(rows, rows.folds),
@@ -108,7 +119,7 @@ def _covered_or_withheld(rows: pd.DataFrame) -> Cells:
     recommended = rows.groupby(CALL).recommended.any()
     return {
         "test accuracy": f"{100 * rows.test.min():.0f} to {100 * rows.test.max():.0f}",
-        "off": _off(rows, "estimate"),
+        "error": _off(rows, "estimate"),
         **_intervals(rows),
         "covered or withheld": _count(_covers(rows) | rows.estimate.isna()),
         "calls that recommend": _count(recommended),

@@ -13,12 +13,13 @@ HERE = Path(__file__).parent
 LEADERS = 8
 INTRODUCTION = """# Leaderboard
 
-How well each measure orders [28 public CIFAR-10 models](../README.md#the-public-models) by their accuracy gap:
-[τ](../../docs/trust.md#three-terms), with its 95% interval. The models are of two families, so a measure can score well
-by only telling those apart. The last two columns show that.
+This table says how well each measure orders [28 public CIFAR-10 models](../README.md#the-public-models) by their
+accuracy gap. It gives [Kendall's τ](../../docs/glossary.md) with its 95% interval. The models are of two families, so a
+measure can score well by only telling those apart. The last two columns give τ within each family.
 
-The six default measures and V-information lost saw all 50,000 training images. The rest saw 5,000, under `--quick`,
-which also narrows the probes. Stand-ins were designed with these models in view.
+V-minimality, the gap score and V-information lost saw all 50,000 training images. The other measures saw 5,000, with
+`--quick`, which also narrows the probes. We designed the stand-ins with these models in view.
+`make -f reports/Makefile public public-tables` makes this page.
 
 ![The leading measures and the defaults, with their intervals](public-cifar10.png)
 """

@@ -13,15 +13,16 @@ from vprobe.text_table import Table
 
 AXES = {"weight_decay": "weight decay", "z_dim": "|Z|", "beta": "VIB's β", "lr": "learning rate", "dropout": "dropout"}
 MEASURES = {
-    "v_minimality [protocol=paper]": "V, paper's protocol",
-    "v_minimality [protocol=fast]": "V, fast protocol",
+    "v_minimality [protocol=paper]": "V-minimality",
     "sharpness": "sharpness",
-    "gap_score": "gap_score",
 }
 # Dubois et al. 2020, Table 4, in the order of AXES.
 PRINTED = {
-    "log-likelihood gap": {"V": (0.67, 0.50, 0.45, 0.62, 0.09), "sharpness": (0.05, -0.27, -0.16, 0.09, -0.36)},
-    "accuracy gap": {"V": (0.63, 0.52, 0.49, 0.56, 0.06), "sharpness": (-0.03, -0.09, -0.03, 0.29, -0.19)},
+    "log-likelihood gap": {
+        "V-minimality": (0.67, 0.50, 0.45, 0.62, 0.09),
+        "sharpness": (0.05, -0.27, -0.16, 0.09, -0.36),
+    },
+    "accuracy gap": {"V-minimality": (0.63, 0.52, 0.49, 0.56, 0.06), "sharpness": (-0.03, -0.09, -0.03, 0.29, -0.19)},
 }
 # The number of one of a class's 5,000 images has three digits of ten values and one of five.
 CEILING = (3 * math.log(10) + math.log(5)) / 4
@@ -55,10 +56,12 @@ def correlations(models: pd.DataFrame, gap: str) -> Table:
     for name in MEASURES.values():
         rows.append([name, *(f"{tau(group[name].to_numpy(), group[gap].to_numpy()):z.2f}" for group in groups)])
     rows.append(["models", *(str(len(group)) for group in groups)])
-    rows.append(["chance, 19 times in 20", *(f"±{by_chance(len(group)):.2f}" for group in groups)])
+    rows.append(["the 95% range of chance", *(f"±{by_chance(len(group)):.2f}" for group in groups)])
     for name, printed in PRINTED[gap].items():
         rows.append([f"{name}, as printed in the paper", *(f"{value:.2f}" for value in printed), ""])
-    note = "The row of chance counts the models as independent. Two seeds of one setting are not, so it is too narrow."
+    note = (
+        "The range of chance treats the models as independent. Two seeds of one setting are not, so it is too narrow."
+    )
     return Table(f"τ with the {gap}", ["", *AXES.values(), "all"], rows, [note])
 
 
@@ -69,9 +72,9 @@ def levels(models: pd.DataFrame) -> Table:
         for level, seeds in group.groupby(axis):
             means = [f"{seeds[column].mean():#.3g}".removesuffix(".") for column in columns]
             rows.append([f"{AXES[axis]} {level:g}", str(len(seeds)), *means])
-    most = models.filter(regex="^V, ").max().max()
-    note = f"V is in nats. At the default epochs, it is at most {most / CEILING:.0%} of the ceiling of {CEILING:.3f}."
-    shared = "The runs with the usual settings are a level of every axis but VIB's."
+    most = models["V-minimality"].max()
+    note = f"V-minimality is in nats. It is at most {most / CEILING:.0%} of its largest possible value, {CEILING:.3f}."
+    shared = "The same two runs with the usual settings appear under every setting except VIB's β."
     return Table("Means over seeds", ["", "seeds", *columns], rows, [note, shared])
 
 
@@ -82,7 +85,9 @@ def growth(model: pd.Series) -> Table:
         settings = dict(re.findall(r"(\w+)=(\w+)", column))
         rows.append([settings["protocol"], settings["epochs"], f"{value:.3f}", f"{value / CEILING:.0%}"])
     rows.sort(key=lambda row: (row[0], int(row[1])))
-    return Table("V by the probes' epochs, on one model", ["protocol", "epochs", "nats", "of the ceiling"], rows)
+    return Table(
+        "V-minimality by the probes' epochs, on one model", ["protocol", "epochs", "nats", "of the ceiling"], rows
+    )
 
 
 def main(folder: Path) -> None:

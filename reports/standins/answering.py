@@ -1,10 +1,11 @@
 """Every number that the estimate uses, beside the truth and what a user could do otherwise."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
@@ -16,6 +17,7 @@ from reports.standins.networks import MINILM
 from reports.standins.sets import MOST_TOKENS, Examples
 from reports.standins.training import outputs_of
 from reports.standins.zoos import Zoo
+from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.gathering import evidence_on
 from vprobe.pipeline.in_memory import HeldData
 from vprobe.pipeline.options import RunOptions
@@ -30,23 +32,40 @@ HELD_OUT_SHARE, REAL_LABELS, DRAWS = 0.1, 1000, 1000
 FEWEST_VOTERS = 3
 
 
+class Answered(NamedTuple):
+    """One network's answers on its zoo's stand-ins, and on the test set."""
+
+    name: str
+    stand_ins: StandIns
+    evidence: Evidence
+    test_logits: Tensor
+
+
+def answered_by_each(zoo: Zoo, work: Path) -> Iterator[Answered]:
+    """Run each network of a zoo on the stand-ins that the self-check chooses."""
+    train, test = zoo.splits
+    options = RunOptions(groups=None if train.groups is None else train.groups.numpy())
+    held, stand_ins = _held(train), None
+    for name, network in zoo.networks(work):
+        loaded = held.load(network, options)
+        stand_ins = stand_ins or _stand_ins(options.grouping_for(loaded).pool)
+        count = min(stand_ins.enough, ESTIMATING_WHEN_SLOW) if zoo.is_slow else stand_ins.enough
+        test_logits = _test_logits(network, test, work / zoo.name / f"{name.replace('/', '_')}.test")
+        yield Answered(name, stand_ins, evidence_on(loaded.model, stand_ins, count), test_logits)
+
+
 def answers_of(zoo: Zoo, work: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     """A row for each network, and the zoo's own numbers."""
     train, test = zoo.splits
-    options = RunOptions(groups=None if train.groups is None else train.groups.numpy())
-    held, stand_ins, rows, logits = _held(train), None, [], []
-    for name, network in zoo.networks(work):
-        loaded = held.load(network, options)
-        pool = options.grouping_for(loaded).pool
-        stand_ins = stand_ins or _stand_ins(pool)
-        evidence = evidence_on(
-            loaded.model, stand_ins, min(stand_ins.enough, ESTIMATING_WHEN_SLOW) if zoo.is_slow else stand_ins.enough
-        )
-        logits.append(_test_logits(network, test, work / zoo.name / f"{name.replace('/', '_')}.test"))
-        rows.append({"network": name, "run": zoo.run_of(name), "on_stand_ins": evidence.accuracy})
+    answered = list(answered_by_each(zoo, work))
+    rows = [
+        {"network": each.name, "run": zoo.run_of(each.name), "on_stand_ins": each.evidence.accuracy}
+        for each in answered
+    ]
+    logits = [each.test_logits for each in answered]
     hits = (torch.stack(logits).argmax(2) == test.labels).double()
     about = {
-        **_about_check(stand_ins),
+        **_about_check(answered[0].stand_ins),
         **_with_real_labels("hold_out", hits, round(HELD_OUT_SHARE * len(train))),
         **_with_real_labels("real_labels", hits, REAL_LABELS),
         "lost_by_vote": _lost_by_vote(torch.stack(logits).softmax(2), hits.mean(1)) if zoo.grid == grids.TEXT else "{}",

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from reports.standins.class_fitting import class_worths
 from reports.standins.tables import GROUPED, lost_between_architectures, lost_by, lost_within_architectures
 from vprobe.assessment.accuracy import bias_of, interval, scale
 from vprobe.errors import NotApplicable
@@ -20,10 +21,10 @@ MOST_LOST, MOST_LOST_ONCE = 0.015, 0.06
 MOST_OFF, LEAST_COVERED, LEAST_COVERED_ONCE = 0.04, 0.85, 0.6
 
 
-def fit_all(networks: pd.DataFrame) -> Fitted:
+def fit_all(networks: pd.DataFrame, classes: pd.DataFrame) -> Fitted:
     """The fit on every data set, with the findings that the left-out figures allow."""
     fit, judged = constants(networks), with_left_out_estimates(networks)
-    findings = {}
+    worths, findings = class_worths(classes), {}
     for kind, rows in judged[judged.kind != GROUPED].groupby("kind", sort=False):
         gives = what_holds(rows)
         findings[kind] = Finding(
@@ -31,6 +32,7 @@ def fit_all(networks: pd.DataFrame) -> Fitted:
             fit.on(kind).margin if gives == "estimate" else 0.0,
             gives in RECOMMENDING and not _loses_little(lost_by(rows[rows.passed])),
             *_about_votes(rows),
+            class_worth=worths.get(kind, 0),
         )
     return replace(fit, findings=findings)
 

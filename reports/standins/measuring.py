@@ -7,6 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from reports.standins.answering import answers_of
+from reports.standins.by_class import rates_by_class
+from reports.standins.folds import cross_validated
 from reports.standins.ideas import scores_of_ideas
 from reports.standins.rivals import rival_measures
 from reports.standins.zoos import Zoo
@@ -14,8 +16,8 @@ from vprobe.files import write_atomically
 from vprobe.standins.fitting import VERSION
 
 
-def measure(zoo: Zoo, work: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The zoo's rows of networks.csv, and its row of zoos.csv."""
+def measure(zoo: Zoo, work: Path) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """The zoo's rows of networks.csv, of zoos.csv and of classes.csv."""
     folder = work / zoo.name
     about_file = folder / f"zoo-{VERSION}.csv"
 
@@ -25,11 +27,13 @@ def measure(zoo: Zoo, work: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
         return rows
 
     networks = _kept(folder / f"answers-{VERSION}.csv", answers)
-    for name, step in ("rivals", rival_measures), ("ideas", scores_of_ideas):
-        networks = networks.merge(_kept(folder / f"{name}.csv", partial(step, zoo, work)), on="network")
-    networks.insert(0, "zoo", zoo.name)
+    for name, step in ("folds", cross_validated), ("rivals", rival_measures), ("ideas", scores_of_ideas):
+        networks = networks.merge(_kept(folder / f"{name}.csv", partial(step, zoo, work)), "left", "network")
+    classes = _kept(folder / f"classes-{VERSION}.csv", partial(rates_by_class, zoo, work))
+    for rows in networks, classes:
+        rows.insert(0, "zoo", zoo.name)
     names = pd.DataFrame([{"zoo": zoo.name, "data_set": zoo.data_set}])
-    return networks, names.join(pd.read_csv(about_file))
+    return networks, names.join(pd.read_csv(about_file)), classes
 
 
 def _kept(file: Path, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:

@@ -15,10 +15,16 @@ from vprobe.text_table import Table
 
 MEASURES = "v_minimality", "entropy", "path_norm", "gradient_variance", "sharpness", "gap_score"
 PUBLIC = "cifar10-public-50000"
+GIVES = {
+    "estimate": "an estimate and a recommendation",
+    "recommendation": "a recommendation, but no estimate",
+    "order": "only an order among the epochs of one training run",
+    "nothing": "no answer",
+}
 
 
-def results(judged: pd.DataFrame, fit: Fitted) -> str:
-    """The text of results.md, from the networks with their left-out estimates."""
+def results(judged: pd.DataFrame, classes: pd.DataFrame, fit: Fitted) -> str:
+    """The text of results.md, from the networks and the classes with their left-out estimates."""
     is_guarded = judged.kind.map(lambda kind: fit.on(kind).favours_architectures)
     is_clear = ~is_guarded | judged.index.isin(without_tied_architectures(judged[is_guarded]).index)
     is_trusted = judged.kind.map(lambda kind: fit.on(kind).gives in RECOMMENDING)
@@ -29,6 +35,8 @@ def results(judged: pd.DataFrame, fit: Fitted) -> str:
     tables = {
         "by_kind": _table(shown, ["kind"], _figures),
         "by_data_set": _table(shown, ["kind", "data_set"], _figures),
+        "classes_by_kind": _table(classes, ["kind", "rate"], _of_classes),
+        "classes_by_data_set": _table(classes, ["kind", "data_set"], _of_classes),
         "terms": _markdown(errors_by_terms(judged[judged.estimate.notna()]).map(_points), "terms"),
         "ideas": _ideas(judged),
         "votes": _markdown(lost_by_vote(judged).map(_points).T, "voters"),
@@ -41,7 +49,7 @@ def results(judged: pd.DataFrame, fit: Fitted) -> str:
     counts = {"networks": len(judged), "zoos": judged.zoo.nunique()}
     within = lost_within_architectures(judged[is_guarded])
     counts |= {"within": _points(within.mean()), "worst_within": _points(within.max())}
-    gives = "; ".join(f"{kind}: {finding.gives}" for kind, finding in fit.findings.items())
+    gives = "\n".join(f"- On {kind}, stand-ins give {GIVES[finding.gives]}." for kind, finding in fit.findings.items())
     return (HERE / "page.txt").read_text(encoding="utf-8").format(fit=fit, gives=gives, **tables, **counts)
 
 
@@ -63,15 +71,38 @@ def plot(judged: pd.DataFrame, path: Path) -> None:
 def _figures(rows: pd.DataFrame) -> dict[str, str]:
     lost, zoos = lost_by(rows[rows.is_recommended]), rows.groupby("zoo").first(numeric_only=True)
     return {
-        "intervals": f"{rows.estimate.count()} of {len(rows)}",
+        "with an estimate": f"{rows.estimate.count()} of {len(rows)}",
         "covered": f"{rows.covered.mean():.0%}" if rows.estimate.count() else "",
         "width": _points((rows.high - rows.low).mean()),
-        "off": _points(rows.off.mean()),
+        "error": _points(rows.off.mean()),
         "choices": f"{len(lost)} of {len(zoos)}",
         "lost, and at worst": f"{_points(lost.mean())}, {_points(lost.max())}" if len(lost) else "",
-        "bare score: off, lost": _pair((rows.on_stand_ins - rows.test_accuracy).abs(), lost_by(rows)),
-        "10% held out: off, lost": _pair(zoos.hold_out_off, zoos.hold_out_lost),
-        "1,000 labels: off, lost": _pair(zoos.real_labels_off, zoos.real_labels_lost),
+        "uncorrected: error, lost": _pair((rows.on_stand_ins - rows.test_accuracy).abs(), lost_by(rows)),
+        "five folds: error, lost": _of_folds(rows),
+        "10% held out: error, lost": _pair(zoos.hold_out_off, zoos.hold_out_lost),
+        "1,000 labels: error, lost": _pair(zoos.real_labels_off, zoos.real_labels_lost),
+    }
+
+
+def _of_folds(rows: pd.DataFrame) -> str:
+    if rows.cross_validated.isna().any():
+        return ""
+    return _pair((rows.cross_validated - rows.test_accuracy).abs(), lost_by(rows, "cross_validated"))
+
+
+def _of_classes(rows: pd.DataFrame) -> dict[str, str]:
+    """Means over the data sets, so that one with many classes does not count for more."""
+    figures = {
+        "covered": rows.truth.between(rows.low, rows.high),
+        "width": rows.high - rows.low,
+        "error": (rows.value - rows.truth).abs(),
+    }
+    means = pd.DataFrame(figures).groupby(rows.data_set).mean().mean()
+    return {
+        "intervals": f"{len(rows):,}",
+        "covered": f"{means.covered:.0%}",
+        "width": _points(means.width),
+        "error": _points(means.error),
     }
 
 

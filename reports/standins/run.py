@@ -1,6 +1,6 @@
 """The benchmark of stand-ins. From the repository's root: python -m reports.standins.run [all|fit]
 
-`all` trains and measures what the folder of weights lacks, writes the two tables, and then fits.
+`all` trains and measures what the folder of weights lacks, writes the three tables, and then fits.
 `fit` reads the tables alone, and writes vprobe/records/fitted.json, results.md and the plot.
 """
 
@@ -13,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 from reports.standins import page, tables
+from reports.standins.class_fitting import with_left_out_intervals
 from reports.standins.fitting import fit_all, with_left_out_estimates
 from vprobe.records import fitted
 
@@ -26,10 +27,11 @@ def main() -> None:
     options = parser.parse_args()
     if options.step == "all":
         _measure_all(options.shared, options.work)
-    networks = tables.read_networks()
-    fit, judged = fit_all(networks), with_left_out_estimates(networks)
+    networks, classes = tables.read_networks(), tables.read_classes()
+    fit, judged = fit_all(networks, classes), with_left_out_estimates(networks)
     fitted.FILE.write_text(json.dumps(asdict(fit), indent=1) + "\n", encoding="utf-8")
-    (tables.HERE / "results.md").write_text(page.results(judged, fit), encoding="utf-8")
+    text = page.results(judged, with_left_out_intervals(classes), fit)
+    (tables.HERE / "results.md").write_text(text, encoding="utf-8")
     page.plot(judged, tables.HERE / "estimates.png")
 
 
@@ -42,7 +44,7 @@ def _measure_all(shared: Path, work: Path) -> None:
         # A zoo holds its data, so it is dropped once it is measured.
         print(f"{zoos[0].name}, of {len(zoos)} that are left", file=sys.stderr)
         measured.append(measure(zoos.pop(0), work))
-    for file, parts in zip((tables.NETWORKS, tables.ZOOS), zip(*measured, strict=True), strict=True):
+    for file, parts in zip((tables.NETWORKS, tables.ZOOS, tables.CLASSES), zip(*measured, strict=True), strict=True):
         pd.concat(parts).to_csv(file, index=False, float_format="%.5g")
 
 

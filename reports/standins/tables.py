@@ -9,7 +9,7 @@ import pandas as pd
 from vprobe.records.check import Pilots
 
 HERE = Path(__file__).parent
-NETWORKS, ZOOS = HERE / "networks.csv", HERE / "zoos.csv"
+NETWORKS, ZOOS, CLASSES = HERE / "networks.csv", HERE / "zoos.csv", HERE / "classes.csv"
 GROUPED = "grouped rows"
 
 
@@ -22,6 +22,11 @@ def read_networks() -> pd.DataFrame:
     networks = pd.read_csv(NETWORKS).merge(zoos, on="zoo")
     # The grids for photographs and text end each run's name with its architecture. No other kind needs them.
     return networks.assign(architecture=networks.run.str.rpartition("-")[2])
+
+
+def read_classes() -> pd.DataFrame:
+    """A row for each recall and each precision of the networks that get an estimate, with its data set and kind."""
+    return pd.read_csv(CLASSES).merge(pd.read_csv(ZOOS)[["zoo", "data_set", "kind"]], on="zoo")
 
 
 def without_tied_architectures(networks: pd.DataFrame) -> pd.DataFrame:

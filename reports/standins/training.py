@@ -20,7 +20,7 @@ def networks_of(recipe: Recipe, train: Examples, may_mirror: bool, folder: Path)
     files = {epoch: folder / f"{recipe.name}-{epoch}.pt" for epoch in recipe.epochs}
     if not all(file.exists() for file in files.values()):
         folder.mkdir(parents=True, exist_ok=True)
-        for epoch, network in _epochs(recipe, train, may_mirror):
+        for epoch, network in epochs_of(recipe, train, may_mirror):
             if epoch in files:
                 torch.save(network.state_dict(), folder / "unfinished")
                 (folder / "unfinished").replace(files[epoch])
@@ -36,7 +36,8 @@ def outputs_of(network: nn.Module, inputs: Tensor) -> Tensor:
     return torch.cat([network(batch) for batch in inputs.split(BATCH)])
 
 
-def _epochs(recipe: Recipe, train: Examples, may_mirror: bool) -> Iterator[tuple[int, nn.Module]]:
+def epochs_of(recipe: Recipe, train: Examples, may_mirror: bool) -> Iterator[tuple[int, nn.Module]]:
+    """Train a new network, and yield it after each epoch with that epoch's number."""
     torch.manual_seed(0)
     network = recipe.build(train.inputs.shape[1:], int(train.labels.max()) + 1)
     trained = network.head if recipe.is_frozen else network

@@ -158,10 +158,13 @@ def test_what_is_wrong_with_a_file_is_said_once_with_its_row(ask, table, judged)
         (table.assign(vprobe_code=table.vprobe_code[::-1].to_numpy()), "row 2: its vprobe_code is not the one"),
         (table.assign(vprobe_code=table.vprobe_code.str[:30]), "row 2: its vprobe_code is not the one"),
         (table.drop(columns=["vprobe_code", "vprobe_source"]), "lacks a column that `ask` wrote"),
-        (pd.concat([table, table[:1].assign(label=other_label)]), "row 62: an earlier row has another label"),
+        (
+            pd.concat([table, table[:1].assign(label=other_label)]),
+            "row 62: an earlier row gives this input another label",
+        ),
         (table.assign(label=table.label[::-1].to_numpy(), b=table.b[::-1].to_numpy()), "'b' was sorted without"),
         (NEW.iloc[table.asked_row.astype(int)].sort_index(), "those that `ask` wrote to q.csv"),
-        (pd.concat([table, filled("other.csv")]), "separate draws"),
+        (pd.concat([table, filled("other.csv")]), "separate calls"),
     ]:
         said = judged(file, status=1)
         assert message in said and said.count("error: ") == said.count("error: filled.csv") == 1

@@ -162,7 +162,8 @@ def test_the_pages_in_a_browser_at_a_phones_width(cli, table, page):
         file.rename(folder / "train/bee" / f"<u>{file.name}")
     torch.save(small_resnet().state_dict(), "r.pt")
     flags = "--data", folder, "--normalize", "half", "--arch", "resnet8", "--input-size", 8
-    [found] = json_lines(cli("assess", "r.pt", *flags, "--unlabelled", folder, "--out", "images.html", "--json"))
+    outputs = "--out", "images.html", "--json", "--examples", "training"
+    [found] = json_lines(cli("assess", "r.pt", *flags, "--unlabelled", folder, *outputs))
     assert found["unlabelled_accuracy"]["examples"] == len(pictures(30)[1])
     for name, text in (("table", NAMES[0]), ("ranking", "<i>m.pt"), ("images", "<u>000.png")):
         page.goto(Path(f"{name}.html").resolve().as_uri())

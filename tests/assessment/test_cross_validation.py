@@ -53,7 +53,7 @@ def test_the_estimate_is_that_of_scikit_learn_and_holds_the_truth(model):
     assert (result.evidence, result.examples, result.baseline) == ("cross-validation", 600, 0.25)
     assert result.accuracy.value == pytest.approx(theirs, abs=0.03)
     assert result.accuracy.low < model.score(*TEST) < result.accuracy.high
-    assert "from cross-validation on 600 examples" in str(result)
+    assert "Evidence: cross-validation on 600 examples" in str(result)
 
 
 def test_each_fold_is_fitted_on_the_users_own_rows_and_its_answers_are_on_the_others():
@@ -85,7 +85,8 @@ def test_rank_shows_the_estimates_of_assess_from_objects_and_from_files(cli):
         assert [row["accuracy"] for row in json_lines(cli(*line, "--json"))] == [
             vars(each.accuracy) for each in ranking
         ]
-    assert f"about {ranking[0].accuracy}, from cross-validation" in cli(*line, "--out", "r.csv").stdout
+    printed = cli(*line, "--out", "r.csv").stdout
+    assert f"about {ranking[0].accuracy}." in printed and "Evidence: cross-validation" in printed
     assert pd.read_csv("r.csv").accuracy_low.tolist() == pytest.approx([entry.accuracy.low for entry in ranking])
     assert json_lines(cli(*line, "--evidence", "stand-ins", "--json"))[0]["evidence"] == "stand-ins"
 
@@ -109,9 +110,9 @@ def frozen():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (weighted, "another model"),
-        (weighted_and_memorizing, "another model"),
-        (on_other_data, "another model"),
+        (weighted, "a different model"),
+        (weighted_and_memorizing, "a different model"),
+        (on_other_data, "a different model"),
         (frozen, "trained already"),
     ],
 )

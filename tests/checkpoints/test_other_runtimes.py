@@ -176,9 +176,7 @@ def test_measures_that_need_the_inside_say_so():
     [record] = vprobe.measure_files(export(small_mlp(), X[:2]), "rows.npz")
     has_value = {name for name, found in record.measures.items() if found.value is not None}
     assert has_value == {"entropy", "gap_score"} and record.checkpoint.architecture == "ONNX"
-    assert all(
-        "only the answers are seen" in record.measures[name].reason for name in record.measures.keys() - has_value
-    )
+    assert all("sees only the outputs" in record.measures[name].reason for name in record.measures.keys() - has_value)
 
 
 @pytest.mark.parametrize("axes", [{0: "batch", 1: "tokens"}, {0: "batch"}])

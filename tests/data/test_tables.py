@@ -72,7 +72,7 @@ def test_every_way_of_saving_gives_the_clean_result(tmp_path, name):
         (TABLE.assign(kind=TABLE.kind.mask(TABLE.index == 0)), "row 2: the cell in column 'kind' is empty"),
         (TABLE.assign(kind=Y.numpy()), "Name it with --label"),
         (CLEAN.partition("\n")[2], "Add a header"),
-        (CLEAN + "1,2,3,Total\n", "row 14: a summary"),
+        (CLEAN + "1,2,3,Total\n", "row 14: this row looks like a total"),
         (CLEAN[:-8], "row 13: it has"),
         (TABLE.assign(y=[0, 1] * 6), "'kind', 'y' may each be the label"),
         (TABLE.assign(survived=[0, 1] * 6), "'kind', 'survived' may each be the label"),

@@ -73,7 +73,7 @@ def network_on(table):
     return fitted(nn.Sequential(nn.Linear(12, 64), nn.ReLU(), nn.Linear(64, 2)), x, y, 200), (x, y)
 
 
-@pytest.mark.parametrize(("patients", "cause"), [(160, "points on those"), (30, "30 groups are too few")])
+@pytest.mark.parametrize(("patients", "cause"), [(160, "points on new groups"), (30, "30 groups are too few")])
 def test_a_network_gets_no_estimate_where_new_groups_cost_much_or_are_few(patients, cause):
     table = visits(patients, 5)
     model, train = network_on(table)
@@ -196,7 +196,7 @@ def test_where_copies_may_have_been_missed_stand_ins_give_no_estimate():
         vprobe.assess(model, (texts, np.tile(labels, 3)), evidence=each) for each in (None, "stand-ins")
     )
     assert "groups of copies" in groups_note(folds) and folds.accuracy.value == pytest.approx(0.8 + 0.2 / 3, abs=0.04)
-    assert stand_ins.accuracy is None and "may have been missed" in stand_ins.reason
+    assert stand_ins.accuracy is None and "more near-duplicates than vprobe found" in stand_ins.reason
 
 
 def census_like(count, seed=0):
@@ -254,7 +254,9 @@ def test_an_id_is_found_in_a_table_that_is_far_larger_than_the_sample(monkeypatc
 def test_a_validation_set_may_spell_the_column_otherwise_or_lack_it():
     mixed = pd.concat([visits(30, 5, seed=2), TRAIN[:50].assign(**{name: TRAIN[name][:50] + 0.3 for name in MARKERS})])
     assert vprobe.assess(NEAREST, TRAIN, validation=mixed.rename(columns={"patient": "Patient"})).examples == 150
-    assert "shows no groups" in str(vprobe.assess(NEAREST, TRAIN, validation=mixed.drop(columns="patient")))
+    assert "groups of the validation examples are unknown" in str(
+        vprobe.assess(NEAREST, TRAIN, validation=mixed.drop(columns="patient"))
+    )
 
 
 def test_a_file_may_list_images_with_their_groups_in_any_order(tmp_path):

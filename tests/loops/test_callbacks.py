@@ -80,7 +80,10 @@ def test_every_saved_checkpoint_has_the_score_of_its_own_averaged_weights(tmp_pa
 def test_loops_that_would_get_the_score_of_other_weights_or_data_are_refused(tmp_path):
     callback = for_lightning.MeasureCallback(submodule="net")
     by_time = ModelCheckpoint(monitor="stand_in_accuracy", train_time_interval=timedelta(seconds=1))
-    for other, words in ((EMAWeightAveraging(), "Put MeasureCallback last"), (by_time, "saved by time")):
+    for other, words in (
+        (EMAWeightAveraging(), "Put MeasureCallback after WeightAveraging"),
+        (by_time, "train_time_interval"),
+    ):
         with pytest.raises(vprobe.InputError, match=words):
             fit([callback, other], 1, tmp_path)
     limited = lightning.Trainer(callbacks=callback, limit_train_batches=2, logger=False, default_root_dir=tmp_path)

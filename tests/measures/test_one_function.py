@@ -165,7 +165,7 @@ def test_every_measure_gives_the_same_value_or_a_reason(way, outputs):
         if found[name].status == "not_applicable":
             assert REASONS[way] in found[name].reason
         elif way == "TorchScript" and "pac_bayes" in name:
-            assert "BatchNorm not folded" in found[name].warnings[0]
+            assert "BatchNorms could not be folded" in found[name].warnings[0]
         else:
             slack = 0.02 if name.startswith("v_") else 1e-9
             assert found[name].value == pytest.approx(wanted.value, rel=0.01, abs=slack), (name, found[name].reason)

@@ -77,7 +77,7 @@ def with_one_output(loss, steps, positive, distance):
 @pytest.mark.parametrize("distance", [1.5, 5])
 @pytest.mark.parametrize("positive", [0.1, 0.5, 0.66, 0.85])
 def test_one_output_is_a_logit_unless_squared_error_trained_it(positive, distance):
-    with pytest.raises(vprobe.InputError, match=r"threshold 0\.5.*output less 0\.5"):
+    with pytest.raises(vprobe.InputError, match=r"threshold 0\.5.*subtract 0\.5"):
         vprobe.measure(*with_one_output(nn.functional.mse_loss, 100, positive, distance), measures="none")
     for steps in (0, 2, 5, 10, 100):
         model, (x, y) = with_one_output(nn.functional.binary_cross_entropy_with_logits, steps, positive, distance)

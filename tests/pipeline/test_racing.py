@@ -52,7 +52,7 @@ def test_those_that_finish_have_the_values_of_measure_and_losers_stop(metric):
     assert (ranking[0].score, ranking[0].stand_ins_seen) == (unraced[0].score, 4800)
     assert ranking[-1].stand_ins_seen == 250 and ranking[-1].score == pytest.approx(unraced[-1].score, abs=0.06)
     assert ranking.check.passed and ranking[0].tied_with == [2]
-    assert f"cannot be told from {ranking[1].checkpoint}" in repr(ranking) and "Ranked(" not in repr(list(ranking))
+    assert f"is tied with {ranking[1].checkpoint}" in repr(ranking) and "Ranked(" not in repr(list(ranking))
 
 
 def test_no_pass_over_the_training_set_one_model_in_memory_and_nothing_computed_twice(cli, folder, monkeypatch):
@@ -183,5 +183,5 @@ def test_options_for_the_other_form_of_model_are_refused(folder):
 
 @pytest.mark.parametrize("source", [torch.relu, [torch.relu], {"a": torch.relu}])
 def test_a_function_counts_as_a_model_and_not_as_a_record(source):
-    with pytest.raises(vprobe.InputError, match="models are ordered by their answers"):
+    with pytest.raises(vprobe.InputError, match="checkpoints are ordered by their accuracy"):
         vprobe.rank(source, "entropy", train=TRAIN)

@@ -55,7 +55,7 @@ def test_an_edited_card_is_obeyed_and_a_flag_goes_before_it(cli, checkpoint):
         ("classes: [no, yes]", "quotes"),
         ("trainsize: 5", "train_size"),
         ("train_size: many", "integer"),
-        ("preprocess: {mean: [0]}", "go together"),
+        ("preprocess: {mean: [0]}", "both mean and std"),
     ],
 )
 def test_a_mistake_in_a_card_is_named(cli, checkpoint, text, cause):
@@ -72,7 +72,7 @@ def test_a_card_takes_the_spellings_of_the_flags_and_a_misnamed_one_is_pointed_o
     card.rename(f"{checkpoint}.vprobe.yaml")
     [plan] = vprobe.resolve(checkpoint, "data.npz")
     assert (plan.classes, plan.preprocessing.size) == (("0", "1", "2"), (8, 8))
-    with pytest.raises(vprobe.InputError, match="measured as it is"):
+    with pytest.raises(vprobe.InputError, match="a Plan already fixes"):
         vprobe.measure_files(plan, flags={"train_size": 10})
 
 

@@ -114,7 +114,7 @@ def test_pairs_stay_pairs_and_get_a_warning():
     table = reviews().assign(premise=reviews(seed=1).text).rename(columns={"text": "hypothesis"})
     made = vprobe.stand_ins(table).made
     assert len(made.examples.inputs.lists) == 2 and all(map(all, made.examples.inputs.lists))
-    assert "may not keep its label" in made.notes[0].text
+    assert "may not keep their labels" in made.notes[0].text
 
 
 def test_work_is_bounded_however_many_examples_there_are(monkeypatch):

@@ -179,7 +179,7 @@ def test_stand_ins_that_are_the_examples_themselves_fail_the_check(cli):
     train = overlapping(600)
     model = fitted(network(4, 16, 2), *train)
     record = vprobe.measure(model, train, measures="gap_score", stand_ins=lambda x, y: x + 1e-3)
-    with pytest.warns(Caution, match="or which is best: .*--validation"):
+    with pytest.warns(Caution, match=r"or which is best\. .*--validation"):
         ranking = vprobe.rank(record)
     assert not ranking.check.passed and ranking.check.tau < 0 < ranking.check.bias and not ranking[0].recommended
     record.save("results/record.json")

@@ -31,7 +31,9 @@ from vprobe.tables.model import ModelRow
 
 
 def test_the_shipped_constants_are_the_fit_of_the_committed_tables():
-    assert asdict(fitting.fit_all(tables.read_networks())) == json.loads(shipped.FILE.read_text())
+    assert asdict(fitting.fit_all(tables.read_networks(), tables.read_classes())) == json.loads(
+        shipped.FILE.read_text()
+    )
 
 
 def test_a_left_out_estimate_does_not_depend_on_its_own_data_sets_truth():

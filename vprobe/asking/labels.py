@@ -23,9 +23,15 @@ from vprobe.records.question import NO_CLASS, Question
 
 # For recalls and the temperature, each answer is repeated by its weight, so many times on average.
 REPEATS = 20
-CHANGED = Note("unlabelled_changed", "the unlabelled data has changed since `ask`, so the results are for it as it was")
-GUESSING = Note("doubtful_labels", "the model seems to guess. Check that each label is in its row, and names its class")
-EMPTY_ROUND = Note("empty_round", "the last round of questions has no label yet")
+CHANGED = Note(
+    "unlabelled_changed", "the unlabelled data has changed since `ask`, so the results describe the data as it was then"
+)
+GUESSING = Note(
+    "doubtful_labels",
+    "the model is no better than chance on your labels. Check that each label is in the right row, and names the "
+    "right class",
+)
+EMPTY_ROUND = Note("empty_round", "the last round of questions has no label yet, so it is not used")
 
 
 def data_key_of(keys: list[int]) -> int:

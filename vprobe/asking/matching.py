@@ -22,7 +22,10 @@ def labels_among(questions: Questions, classes: dict[str, int]) -> dict[Question
             remedy = f"Correct it, write {NO_CLASS} if none fits, or leave it empty"
             raise QuestionsError(f"{questions.origin}, row {line}: {cause}. {remedy}.")
         if labels.setdefault(question, min(meant)) not in meant:
-            raise QuestionsError(f"{questions.origin}, row {line}: an earlier row has another label for it. Keep one.")
+            raise QuestionsError(
+                f"{questions.origin}, row {line}: an earlier row gives this input another label. Correct or delete "
+                "one of the two rows."
+            )
     rounds = {question.round for question in labels}
     if lacking := set(range(max(rounds, default=0) + 1)) - rounds:
         raise QuestionsError(f"{questions.origin}: round {min(lacking) + 1} has no label. Fill in its column {LABEL}.")

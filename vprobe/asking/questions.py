@@ -70,7 +70,9 @@ class Questions:
             index = self.unlabelled.index[self.rows] if hasattr(self.unlabelled, "iloc") else self.rows
             is_counted = labels.index.equals(pd.RangeIndex(len(labels)))
             if set(labels.index) == set(index) and list(labels.index) != list(index) and not is_counted:
-                raise UsageError("the labels are in another order than the rows. Give labels.iloc[questions.rows].")
+                raise UsageError(
+                    "the labels' index is in another order than the questions. Give labels.iloc[questions.rows]."
+                )
             labels = labels.astype(object).where(labels.notna(), None).to_numpy()
         cells = np.array(jsonable(labels), object).ravel()
         if len(cells) != len(lines):
@@ -94,7 +96,7 @@ class Questions:
             remedy = "Give --out another name, and any filled file as --validation."
             raise UsageError(f"{path}: writing it would lose labels or other text in it. {remedy}")
         if images and beside.exists() and CODE.encode() not in beside.read_bytes():
-            raise UsageError(f"{beside}: it is no page of questions, and would be replaced. Give --out another name.")
+            raise UsageError(f"{beside}: the page for labelling would replace this file. Give --out another name.")
         if images:
             write_atomically(beside, page_of(self.table, self.by_line, images, self.classes, path.name))
         write_atomically(path, self._csv(), is_update=True)
@@ -130,7 +132,10 @@ class Questions:
             found[line] = question
         distinct = set(found.values())
         if len({(each.round, each.turn) for each in distinct}) < len(distinct):
-            raise QuestionsError(f"{self.origin}: it joins the files of separate draws. Give one of them.")
+            raise QuestionsError(
+                f"{self.origin}: it joins the files of separate calls of `ask`. Give one of them, and add to it with "
+                "`vprobe ask --validation FILE`."
+            )
         return found
 
     def _latest_lines(self) -> list[int]:
@@ -144,7 +149,10 @@ class Questions:
 def refuse_bare_questions(inputs: Inputs, origin: str) -> None:
     """Refuse a validation file whose inputs are those of saved questions, since it has lost their weights."""
     if name := _SAVED.get(_key_of(inputs)):
-        cause = f"its inputs are those that `ask` wrote to {name}, which are harder than most"
+        cause = (
+            f"its inputs are those that `ask` wrote to {name}, which are harder than most, so a plain mean over them "
+            "would be too low"
+        )
         raise QuestionsError(f"{origin}: {cause}. Put the labels into that file, with all of its columns.")
 
 
@@ -182,5 +190,8 @@ def questions_in(validation: Any, unlabelled: Any) -> Questions | None:
     # A file that comes back from someone else must not name code to run.
     is_found = ".py:" not in source and (os.path.exists(source) or known_name(source))
     if unlabelled is None and not is_found:
-        raise QuestionsError(f"{frame.origin}: the data that it is about is not found. Give that with --unlabelled.")
+        raise QuestionsError(
+            f"{frame.origin}: the unlabelled data that these questions came from is not found. Give its present path "
+            "with --unlabelled."
+        )
     return Questions(table, source if unlabelled is None else unlabelled, frame.origin)

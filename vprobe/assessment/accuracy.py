@@ -19,7 +19,10 @@ def estimated_accuracy(stand_ins: StandIns, hits: Tensor) -> Interval:
     if MISSED_COPIES in stand_ins.notes:
         raise NotApplicable(f"{MISSED_COPIES}. Give labelled new examples with --validation")
     if not check.passed or stand_ins.pilots is None:
-        too_few = f"{check.examples} distinct examples are too few to check the stand-ins on"
+        too_few = (
+            f"{check.examples} distinct examples are too few to check the stand-ins on. Give labelled new examples "
+            "with --validation"
+        )
         raise NotApplicable(check.obstacle or ("the stand-ins failed their self-check" if check.pilots else too_few))
     # A ready-made set may be far smaller than those that the margin was fitted on.
     sampling_error = 0.0 if stand_ins.generator else 2 * float(hits.std()) / math.sqrt(len(hits))
@@ -34,8 +37,8 @@ def interval(on_stand_ins: float, pilots: Pilots, kind: str, fit: Fitted, other_
     value = float(np.clip(on_stand_ins - fit.bias_share * bias_of(pilots), 0, 1))
     if value - max(pilots.real) > fit.reach:
         raise NotApplicable(
-            "the model is far better than the self-check's small pilot models, so their errors say nothing of its own. "
-            "Give labelled new examples with --validation, such as those that `vprobe ask` picks"
+            "the model is far better than the small models that the stand-ins were checked on, so their error on it "
+            "is unknown. Give labelled new examples with --validation, such as those that `vprobe ask` picks"
         )
     margin = math.hypot(fit.on(kind).margin * scale(value, pilots), other_error)
     return Interval(value, max(0.0, value - margin), min(1.0, value + margin))

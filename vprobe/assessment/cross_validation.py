@@ -69,7 +69,10 @@ class CrossValidation:
         self._refuse_another_model(answers, share)
         positions, order = torch.cat([each.held_out for each in answers]).sort()
         done = f"{len(answers)} of {FOLDS} folds, each fitted on {share:.0%} of the training set"
-        shortened = Note("fewer_folds", f"to save time, cross-validation took {done}. See --time-limit and --quick")
+        shortened = Note(
+            "fewer_folds",
+            f"to save time, cross-validation took {done}. For all of it, raise --time-limit or leave out --quick",
+        )
         return Evidence(
             CROSS_VALIDATION,
             torch.cat([each.logits for each in answers])[order],
@@ -127,18 +130,25 @@ class CrossValidation:
         held_out = ((self._folds == fold) & self._grouping.is_judged).nonzero()[:rows, 0]
         logits = self._refit.model_of(fitted).logits(self._train.inputs.take(torch.cat([held_out, self._compared])))
         if logits.shape[1] != self._model.classes:
-            raise NotApplicable(f"it has {self._model.classes} classes, and a refit on this data has {logits.shape[1]}")
+            raise NotApplicable(
+                f"it has {self._model.classes} classes, and a copy that is fitted on this data has {logits.shape[1]}"
+            )
         own, compared = logits.split([len(held_out), len(self._compared)])
         own = own.masked_fill(self._untaught(rows, fold), float(logits.min()) - 1)
         return _Answers(len(self._seen(rows, fold)), held_out, own, compared.softmax(1))
 
     def _refuse_unfit_data(self) -> None:
         if self._grouping.has_blends:
-            raise NotApplicable("SMOTE's rows would leak between the folds, so SMOTE must be a step of the pipeline")
+            raise NotApplicable(
+                "the data was oversampled with SMOTE, whose rows would leak between the folds unless SMOTE is a step "
+                "of the pipeline"
+            )
         labels, rows = self._train.labels, len(self._train)
         untaught = sum(self._untaught(rows, fold)[labels[self._folds == fold]].sum() for fold in range(self._count))
         if untaught > MOST_UNTAUGHT * rows:
-            raise NotApplicable("too many classes have only one example, or one group, to be both learned and tested")
+            raise NotApplicable(
+                "too many classes have only one example or one group, which cannot be both trained on and tested"
+            )
 
     def _refuse_another_model(self, answers: list[_Answers], share: float) -> None:
         """Refuse refits that differ from the model far more than from each other, on examples that both have seen."""
@@ -153,7 +163,8 @@ class CrossValidation:
         is_shifted = (shifts.mean(0).abs() > LEAST_SHIFT / share + chance).any()
         if is_shifted or to_model > UNLIKE * among.nan_to_num() + LEAST_DISTANCE / share:
             raise NotApplicable(
-                "a refit is another model, so this one may have had sample weights, an evaluation set or other data"
+                "fitting it again gives a different model, perhaps because it had sample weights, an evaluation set "
+                "or other data"
             )
 
 

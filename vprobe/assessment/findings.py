@@ -1,64 +1,69 @@
-"""A model's weak classes and its disputed examples, in the form in which people read them."""
+"""The examples that a result shows: disputed training examples, and a few stand-ins."""
 
 import base64
 import io
+import math
 from collections.abc import Sequence
 
+import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.label_doubt import Disputes
 from vprobe.data.examples import Examples
-from vprobe.records.assessment import ClassResult, DisputedExample
+from vprobe.records.assessment import DisputedExample, ShownStandIn
+from vprobe.standins.making import StandIns
 
-MOST_CONFUSIONS, LEAST_CONFUSION = 3, 0.02
-MOST_DISPUTED, LARGEST_PICTURE = 24, 128
-
-
-def class_results(
-    evidence: Evidence, labels: Tensor, names: Sequence[str], accuracy: float | None
-) -> list[ClassResult]:
-    """Each class's recall and confusions, the weakest first, moved to match the `accuracy`.
-
-    Errors that the evidence lacks are spread evenly over the classes. Any excess is taken from each in proportion.
-    """
-    counts = evidence.confusions()
-    (actual, predicted), amounts = counts.indices(), counts.values()
-    errors = 1 - evidence.accuracy
-    lacking = 0.0 if accuracy is None else evidence.accuracy - accuracy
-    scale = 1 + lacking / errors if lacking < 0 < errors else 1.0
-    sizes = labels.bincount(minlength=len(names))
-    results = []
-    for label in sizes.nonzero()[:, 0].tolist():
-        own = amounts[actual == label]
-        taken_for = dict(zip(predicted[actual == label].tolist(), (own / own.sum()).tolist(), strict=True))
-        missed = 1 - taken_for.pop(label, 0.0)
-        usual = sorted(taken_for, key=taken_for.__getitem__, reverse=True)[:MOST_CONFUSIONS]
-        confusions = {names[other]: scale * taken_for[other] for other in usual}
-        confusions = {name: share for name, share in confusions.items() if share >= LEAST_CONFUSION}
-        recall = max(0.0, 1 - scale * missed - max(0.0, lacking)) if own.sum() > 0.5 else None
-        if evidence.check.obstacle:
-            recall, confusions = None, {}
-        results.append(ClassResult(names[label], int(sizes[label]), recall, confusions))
-    return sorted(results, key=lambda result: 2 if result.recall is None else result.recall)
+MOST_DISPUTED = 24
+LARGEST_PICTURE = 128
+# A dispute has the first of these strengths whose limit its label's probability is under.
+STRENGTHS = {"strong": 0.01, "moderate": 0.1, "weak": math.inf}
+SHOWN_STAND_INS = 6
+# The shown stand-ins are chosen among so many.
+CANDIDATES = 24
+# A stand-in resembles the examples that it was made from, so a page shows it small.
+LARGEST_STAND_IN = 48
 
 
 def disputed_examples(train: Examples, disputes: Disputes, names: Sequence[str]) -> list[DisputedExample]:
     """The most disputed of the examples for which another class is preferred."""
     order = disputes.losses.argsort(descending=True, stable=True)
     positions = order[disputes.preferred[order] != train.labels[order]][:MOST_DISPUTED]
-    return [
-        DisputedExample(
-            int(train.rows[position]),
-            names[int(train.labels[position])],
-            names[int(disputes.preferred[position])],
-            float(disputes.losses[position]),
-            train.inputs.line(position),
-            encoded(train.inputs.picture(position), LARGEST_PICTURE, "png"),
+    examples = []
+    for position in positions.tolist():
+        doubt = float(disputes.losses[position])
+        probability = math.exp(-doubt / disputes.judges)
+        examples.append(
+            DisputedExample(
+                row=int(train.rows[position]),
+                label=names[int(train.labels[position])],
+                preferred=names[int(disputes.preferred[position])],
+                doubt=doubt,
+                label_probability=probability,
+                strength=next(name for name, limit in STRENGTHS.items() if probability < limit),
+                content=train.inputs.line(position),
+                picture=encoded(train.inputs.picture(position), LARGEST_PICTURE, "png"),
+            )
         )
-        for position in positions.tolist()
-    ]
+    return examples
+
+
+def shown_stand_ins(stand_ins: StandIns, names: Sequence[str]) -> list[ShownStandIn]:
+    """A few stand-ins to show, none of which is a training example. The user's own may be, and are never shown."""
+    if not isinstance(stand_ins.generator, str) or stand_ins.checks["accuracy"].obstacle:
+        return []
+    candidates = stand_ins.examples.take(stand_ins.spread_order()[:CANDIDATES])
+    inputs = candidates.inputs
+    labels = [names[label] for label in candidates.labels.tolist()]
+    if inputs.picture(0) is not None:
+        return [
+            ShownStandIn(label, "", encoded(inputs.picture(position), LARGEST_STAND_IN, "png"))
+            for position, label in enumerate(labels[:SHOWN_STAND_INS])
+        ]
+    # A row of a few categories often equals a real one by chance.
+    are_new = ~np.isin(inputs.keys.exact, stand_ins.pool.sample.inputs.keys.exact)
+    positions = np.flatnonzero(are_new)[:SHOWN_STAND_INS].tolist()
+    return [ShownStandIn(labels[position], inputs.line(position)) for position in positions]
 
 
 def encoded(picture: Tensor | None, longest_side: int, file_format: str) -> str | None:

@@ -1,5 +1,7 @@
 """Evidence from stand-ins, for a model that nothing better can judge."""
 
+from torch import Tensor
+
 from vprobe.assessment.evidence import Evidence
 from vprobe.models.model import Model
 from vprobe.records.assessment import STAND_INS
@@ -12,8 +14,13 @@ FEWEST_IN_A_CLASS = 50
 def evidence_on(model: Model, stand_ins: StandIns, count: int) -> Evidence:
     """The model's answers on the first `count` stand-ins in their spread order."""
     some = stand_ins.spread_order()[:count]
-    logits, check = model.logits(stand_ins.examples.inputs.take(some)), stand_ins.checks["accuracy"]
-    return Evidence(STAND_INS, logits, stand_ins.labels[some], stand_ins.groups[some], check)
+    return evidence_from(model.logits(stand_ins.examples.inputs.take(some)), stand_ins)
+
+
+def evidence_from(logits: Tensor, stand_ins: StandIns) -> Evidence:
+    """The evidence of these logits for the first stand-ins in their spread order."""
+    some = stand_ins.spread_order()[: len(logits)]
+    return Evidence(STAND_INS, logits, stand_ins.labels[some], stand_ins.groups[some], stand_ins.checks["accuracy"])
 
 
 def enough_for_classes(stand_ins: StandIns) -> int:

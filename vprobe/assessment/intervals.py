@@ -18,12 +18,21 @@ def interval_of(evidence: Evidence) -> Interval:
     """The accuracy with Clopper and Pearson's interval, widened for cross-validation's known biases."""
     if evidence.weighed:
         return evidence.weighed.accuracy
-    value = evidence.accuracy
-    count = _count_of(evidence)
+    return widened(evidence.accuracy, _count_of(evidence), evidence)
+
+
+def widened(value: float, count: float, evidence: Evidence) -> Interval:
+    """The interval of a share of `count` independent answers, widened for the known biases of their evidence."""
+    low, high = clopper_pearson(value, count)
+    return Interval(value, max(0.0, low - luck_of(evidence)), min(1.0, high + _shortfall(value, evidence)))
+
+
+def clopper_pearson(value: float, count: float) -> tuple[float, float]:
+    """The ends of Clopper and Pearson's 90% interval for a share of `count` independent answers."""
     right, wrong = value * count, (1 - value) * count
-    low = float(betaincinv(right, wrong + 1, TAIL)) if right else 0.0
-    high = float(betaincinv(right + 1, wrong, 1 - TAIL)) if wrong else 1.0
-    return Interval(value, max(0.0, low - luck_of(evidence)), min(1.0, high + shortfall_of(evidence)))
+    low = float(betaincinv(right, wrong + 1, TAIL)) if right > 0 else 0.0
+    high = float(betaincinv(right + 1, wrong, 1 - TAIL)) if wrong > 0 else 1.0
+    return low, high
 
 
 def overlap_of(evidence: Evidence) -> float:
@@ -33,11 +42,17 @@ def overlap_of(evidence: Evidence) -> float:
 
 def shortfall_of(evidence: Evidence) -> float:
     """How much accuracy the folds' models may lack, for having been fitted on fewer examples."""
-    return (1 - evidence.accuracy) * (1 - evidence.training_share**ERROR_EXPONENT)
+    return _shortfall(evidence.accuracy, evidence)
+
+
+def _shortfall(value: float, evidence: Evidence) -> float:
+    return (1 - value) * (1 - evidence.training_share**ERROR_EXPONENT)
 
 
 def luck_of(evidence: Evidence) -> float:
     """How far the best of a search's candidates may lead by luck. They are alike, so it is half of the usual lead."""
+    if evidence.candidates == 1:
+        return 0.0
     variance = evidence.accuracy * (1 - evidence.accuracy) / _count_of(evidence)
     return math.sqrt(variance * 2 * math.log(evidence.candidates)) / 2
 

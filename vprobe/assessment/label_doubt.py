@@ -29,10 +29,11 @@ MOST_VOTERS = 5000
 
 
 class Disputes(NamedTuple):
-    """For each training example, its label's loss in nats, summed over the judges, and the class that they prefer."""
+    """For each training example, its label's loss in nats, summed over the `judges`, and the class that they prefer."""
 
     losses: Tensor
     preferred: Tensor
+    judges: int
 
 
 def disputes_out_of_fold(train: Examples, evidence: Evidence, pool: Pool) -> Disputes:
@@ -49,12 +50,13 @@ def disputes_out_of_fold(train: Examples, evidence: Evidence, pool: Pool) -> Dis
         votes.append(functional.one_hot(nearest, evidence.logits.shape[1]).sum(1) + SPARE_VOTE)
     refits = (evidence.logits / evidence.fitted_temperature).softmax(1).clamp_min(LEAST_PROBABILITY)
     summed = refits.log() + functional.normalize(torch.cat(votes), p=1).log()
-    return _in_large_classes(train.labels, -summed.gather(1, train.labels[:, None])[:, 0], summed.argmax(1))
+    losses = -summed.gather(1, train.labels[:, None])[:, 0]
+    return _in_large_classes(train.labels, losses, summed.argmax(1), judges=2)
 
 
-def _in_large_classes(labels: Tensor, losses: Tensor, preferred: Tensor) -> Disputes:
+def _in_large_classes(labels: Tensor, losses: Tensor, preferred: Tensor, judges: int) -> Disputes:
     is_large = labels.bincount()[labels] >= FEWEST_IN_A_CLASS
-    return Disputes(losses * is_large, preferred.where(is_large, labels))
+    return Disputes(losses * is_large, preferred.where(is_large, labels), judges)
 
 
 def disputes_in(train: Examples, model: Model, temperature: float, pool: Pool, generator: str, seed: int) -> Disputes:
@@ -74,7 +76,7 @@ def disputes_in(train: Examples, model: Model, temperature: float, pool: Pool, g
             summed = torch.stack(opinions).clamp_min(LEAST_PROBABILITY).log().sum(0)
             losses.append(-summed.gather(1, block.labels[:, None])[:, 0])
             preferred.append(summed.argmax(1))
-    return _in_large_classes(train.labels, torch.cat(losses), torch.cat(preferred))
+    return _in_large_classes(train.labels, torch.cat(losses), torch.cat(preferred), judges=2 if teacher else 1)
 
 
 class _Teaching:

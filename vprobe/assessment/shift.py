@@ -50,7 +50,7 @@ def about_inputs(inputs: Inputs, pool: Pool) -> list[Note]:
 def about_copies(inputs: Inputs, pool: Pool) -> list[Note]:
     """A warning if many unlabelled inputs are training examples."""
     share = pool.share_of_duplicates(inputs)
-    text = f"{share:.0%} of the unlabelled inputs equal training examples, which flatters the estimate"
+    text = f"{share:.0%} of the unlabelled inputs equal training examples, which makes the estimate too high"
     return [Note("unlabelled_copies", text)] if share > MOST_DUPLICATES else []
 
 
@@ -106,8 +106,9 @@ class Unlabelled:
         may_have_moved = shift.moved_shares is None and shift.distinguishability < UNMISTAKABLE
         if shift.differs is not False and may_have_moved and self._seems_moved():
             text = (
-                "on the unlabelled data, the predictions crowd into other classes than in training, which counts as "
-                f"errors. If the classes' shares really are so, the accuracy is {self._under(self._shares).mean():.0%}"
+                "on the unlabelled data, the predicted classes have other shares than in training, and the estimate "
+                "counts that as errors. If the true shares have changed in that way, the accuracy is "
+                f"{self._under(self._shares).mean():.0%}"
             )
             notes.append(Note("crowded_predictions", text))
         return notes

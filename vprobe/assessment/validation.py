@@ -21,7 +21,8 @@ HASHED_AT_ONCE = 100_000
 # Classes are missing by more than chance where a random set would have had so many examples of them.
 MOST_LACKING = 10
 UNKNOWN_GROUPS = Note(
-    "validation_groups", "the validation set shows no groups, so each of its examples counts as a new one"
+    "validation_groups",
+    "the groups of the validation examples are unknown, so vprobe assumes that none is of a group in the training set",
 )
 
 

@@ -46,9 +46,14 @@ class MeasureCallback(Watcher, Callback):
         if self.train is None:
             _check_loader(trainer, module)
         if any(saver._train_time_interval for saver in self._savers_that_watch(trainer)):
-            raise InputError("checkpoints that are saved by time would get older scores. Save by steps or by epochs.")
+            raise InputError(
+                "a ModelCheckpoint with train_time_interval would save weights under the score of earlier ones. Use "
+                "every_n_train_steps or every_n_epochs."
+            )
         if _averagers(trainer.callbacks[trainer.callbacks.index(self) :]):
-            raise InputError("the weights must be averaged before they are measured. Put MeasureCallback last.")
+            raise InputError(
+                "the weights must be averaged before they are measured. Put MeasureCallback after WeightAveraging."
+            )
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
         """Log before a checkpoint that is saved by steps."""

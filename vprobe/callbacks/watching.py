@@ -133,7 +133,10 @@ def _notes_of(record: Record, metric: str) -> Iterator[Note]:
             yield Note("no_value", f"{name} has no value: {estimate.reason}")
         if metric in estimate.checks and not estimate.checks[metric].passed:
             check = estimate.checks[metric]
-            only_order = f"on {check.kind}, stand_in_accuracy only orders the epochs of one run, and is no accuracy"
+            only_order = (
+                f"on {check.kind}, stand_in_accuracy only orders the epochs of one run, and is not an estimate of "
+                "accuracy"
+            )
             yield Note("self_check_failed", only_order if fitted().on(check.kind).gives == "order" else str(check))
         yield from (Note(note.code, f"{name}: {note}") for note in estimate.notes)
     yield from (note for note in record.notes if note.code not in MEASURED_WRONGLY)

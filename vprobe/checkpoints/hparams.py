@@ -116,7 +116,7 @@ def sidecar_hparams(checkpoint: Path) -> dict[str, Any]:
         try:
             content = parse_json(read_text(file), file) if file.suffix == ".json" else read_yaml(file)
             if not isinstance(content, dict):
-                raise ValueError("it holds no names with values")
+                raise ValueError("it is not a mapping from names to values")
         except (yaml.YAMLError, ValueError, RecursionError) as error:
             warn("unreadable_hparams", f"{file} is unreadable ({brief(error)}), so its settings are missing. Fix it")
         else:

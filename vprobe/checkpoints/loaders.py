@@ -46,15 +46,19 @@ class Loader:
             by_name[self.parameter] = str(path)
         remedy = "Check the file and that function."
         if self.parameter and not self.asks_for_path:
-            remedy += f" It got the path as `{self.parameter}`: if it builds a network, set that with --model-args."
+            remedy += (
+                f" vprobe gave the file's path to its argument `{self.parameter}`. If the function only builds a "
+                "network, set that argument with --model-args."
+            )
         with as_input_error(f"{path}: {self.reference} cannot load it", remedy, Exception):
             model = self._function(**by_name)
         with naming(str(path)):
             model = sealed_if_exported(model)
         if isinstance(model, nn.Module) and not isinstance(model, Sealed) and not self.asks_for_path:
             raise InputError(
-                f"{path}: no weights for the network of {self.reference} can be read here. Give its checkpoint, and "
-                "its arguments with --model-args. If it loads this file itself, call its argument `path`."
+                f"{path}: this is not a PyTorch checkpoint for the network that {self.reference} builds. Give a "
+                "checkpoint, and any arguments of that function with --model-args. If the function loads this file "
+                "itself, name its argument `path`."
             )
         if model is not None and not is_estimator(model) and not callable(model):
             raise InputError(

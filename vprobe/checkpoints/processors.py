@@ -16,7 +16,9 @@ _INTERPOLATIONS = {2: "bilinear", 3: "bicubic"}
 
 def library_steps(checkpoint: Checkpoint) -> dict[str, Any]:
     """The fields of `Preprocess` for the checkpoint's library, or none if it has no such settings."""
-    with as_input_error("its library's preprocessing cannot be followed", REMEDY, *DAMAGE, AssertionError):
+    with as_input_error(
+        "the image preprocessing that was saved with it cannot be run", REMEDY, *DAMAGE, AssertionError
+    ):
         return _of_timm(checkpoint) or _of_transformers(checkpoint)
 
 

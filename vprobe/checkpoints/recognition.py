@@ -222,7 +222,7 @@ def _nothing_fits(checkpoint: Checkpoint, arch: str | None, misses: dict[str, Mi
     """The message for weights that fit no architecture. It names those that nearly all of the weights match."""
     remedy = which_part(checkpoint, lambda part: _is_known(replace(checkpoint, weights=part), arch))
     if remedy:
-        return f"{checkpoint.path}: no one architecture fits. {remedy}"
+        return f"{checkpoint.path}: no single architecture fits all of its weights. {remedy}"
     if sum("lora_" in name for name in checkpoint.weights) >= len(checkpoint.weights) / 2:
         return f"{checkpoint.path}: an adapter without its adapter_config.json. Give the folder that PEFT saved."
     closest = sorted(misses, key=lambda name: misses[name].count)

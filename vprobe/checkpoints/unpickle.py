@@ -159,7 +159,9 @@ def _with_placeholders(path: Path, stream: Any) -> Any:
                 return torch.load(stream, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             _add_placeholder(path, error, placeholders)
-    raise InputError(f"{path}: it holds objects of over {MOST_CLASSES} classes. {ALLOW}")
+    raise InputError(
+        f"{path}: it holds objects of over {MOST_CLASSES} Python classes, which is too many to read safely. {ALLOW}"
+    )
 
 
 def _add_placeholder(path: Path, error: pickle.UnpicklingError, placeholders: dict[str, Any]) -> None:

@@ -11,9 +11,8 @@ from vprobe import __version__
 from vprobe.errors import DISK_FULL, InputError, NotApplicable, UsageError, brief, is_gpu_fault
 from vprobe.notes import Caution, handled_notes
 
-_OWN = ("rank", "assess", "ask", "demo", "measure", "plan", "inspect", "correlate", "families")
-_COMMANDS = {name: f"vprobe.cli.{name}" for name in _OWN}
-_COMMANDS |= {"stand-ins": "vprobe.cli.stand_ins", "zoo": "zoo.cli"}
+_NAMES = ("demo", "measure", "zoo", "correlate", "rank", "assess", "ask", "inspect", "plan", "families", "stand-ins")
+_COMMANDS = {name: f"vprobe.cli.{name}".replace("-", "_") for name in _NAMES} | {"zoo": "zoo.cli"}
 _AFTER_A_GPU_FAULT = (
     "Nothing is lost: the same command goes on from what is saved. If it fails again, --device cpu shows whether the "
     "model or the machine is to blame."
@@ -60,17 +59,23 @@ def _explanation(error: Exception) -> str | None:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__)
 def main() -> None:
-    """Tell from training data alone which classifiers will generalize, and how far to trust that.
+    """Measure why trained classifiers generalize, and choose among them with few held-out labels or none.
 
     \b
-    Examples:
+    See both at work, with no download:
       vprobe demo
+
+    \b
+    Measure why models generalize:
+      vprobe measure ckpt.pt --data cifar10
+      vprobe zoo train --grid jiang-mini
+      vprobe correlate results/ --out table2.md
+
+    \b
+    Choose a checkpoint, and estimate its accuracy:
       vprobe rank checkpoints/ --data cifar10
       vprobe assess best.pt --data cifar10
       vprobe ask checkpoints/ --data cifar10 --unlabelled new/ --out questions.csv
-      vprobe measure checkpoints/ --data cifar10
-      vprobe zoo train --grid jiang-mini
-      vprobe correlate results/ --out table2.md
     """
     # A Windows pipe cannot encode τ.
     for stream in (sys.stdout, sys.stderr):

@@ -13,16 +13,32 @@ from vprobe.files import check_output
 from vprobe.records.question import LABEL, NO_CLASS
 
 
-@click.command()
+@options.command()
 @click.argument("paths", nargs=-1, required=True, metavar="CKPT...")
 @options.unlabelled
-@click.option("--count", default=100, show_default=True, type=options.POSITIVE, help="The number of new questions.")
-@click.option("--out", required=True, type=options.PATH, help="A .csv file. If it has labels, a round is added to it.")
-@click.option("--validation", metavar="FILE", help="The filled file of earlier rounds, where that is not --out.")
-@click.option("--groups", metavar="COLUMN", help="A table's column of groups, which is no input of the models.")
+@click.option("--count", default=100, show_default=True, type=options.POSITIVE, help="How many inputs to pick.")
+@click.option(
+    "--out",
+    required=True,
+    type=options.PATH,
+    help="The .csv file to write. If it is a file that you have filled in, the new inputs are added below.",
+)
+@click.option(
+    "--validation",
+    metavar="FILE",
+    help="A file that you filled in earlier, to continue from. Its rows are copied to --out.",
+)
+@click.option(
+    "--groups",
+    metavar="COLUMN",
+    help="The column that you give `rank` as --groups, so that it is not taken for a feature.",
+)
 @options.asking
 def ask(paths: tuple[str, ...], out: Path, **given: Any) -> None:
-    """Choose the unlabelled inputs whose labels are worth the most. Fill in the file, and give it as --validation.
+    """Pick the unlabelled inputs that are most worth labelling.
+
+    It writes them to a CSV file. Fill in the column `label`, and give the file to `rank` or `assess` as --validation.
+    They then estimate each model's accuracy on all of the unlabelled inputs. CKPT is a checkpoint or a folder of them.
 
     \b
     Examples:
@@ -42,7 +58,7 @@ def ask(paths: tuple[str, ...], out: Path, **given: Any) -> None:
     how = f"Label them on the page {page}, and save its file over {out}" if page else f"Fill in its column {LABEL!r}"
     place = ", below the earlier ones" if given["validation"] else ""
     say(f"{out} has {len(questions.rows):,} new questions{place}. {how}.")
-    say("Take them in order, and stop when you like. Keep all of the columns.")
+    say("Label them from the top, and stop when you like. Do not delete any column.")
     say(f"The classes are {listed(map(repr, questions.classes), 100)}. Write {NO_CLASS} where none fits.")
     say(f"Then run: {options.command_line('rank', *paths, '--validation', out)}")
     errors.exit(has_results=True)
@@ -53,7 +69,7 @@ def suggest_asking(paths: Sequence[str], as_json: bool) -> None:
     has_inputs = click.get_current_context().params["unlabelled"]
     more = [] if has_inputs else ["--unlabelled", "NEW_INPUTS"]
     command = options.command_line("ask", *paths, *more, "--count", 100, "--out", "questions.csv")
-    click.echo(f"For an answer to rely on, label the new inputs that this picks: {command}", err=as_json)
+    click.echo(f"For a reliable answer, label the new inputs that this command picks: {command}", err=as_json)
 
 
 def suggest_a_round(paths: Sequence[str], count: int, filled: str, as_json: bool) -> None:

@@ -8,20 +8,32 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.ask import suggest_asking
-from vprobe.cli.display import say, started
+from vprobe.cli.display import say, say_written, started
 from vprobe.files import check_output
 from vprobe.records.assessment import VALIDATION
 
 
-@click.command()
+@options.command()
 @click.argument("checkpoint", metavar="CKPT")
 @options.evidence
 @options.unlabelled
-@click.option("--out", "outs", multiple=True, type=options.PATH, help="A .html or .json file.")
+@click.option("--out", "outs", multiple=True, type=options.PATH, help="Also write the result to a .html or .json file.")
+@click.option(
+    "--examples",
+    type=click.Choice(["none", "stand-ins", "training"]),
+    default="stand-ins",
+    help="What --out and --json may hold: no example at all, a few stand-ins, or also the training examples whose "
+    "labels look wrong. [default: stand-ins]",
+)
 @options.one_pass
 @options.as_json
-def assess(checkpoint: str, outs: tuple[Path, ...], as_json: bool, **given: Any) -> None:
-    """Say how good one checkpoint is: its accuracy, its temperature, its weak classes and its doubtful labels.
+def assess(checkpoint: str, outs: tuple[Path, ...], examples: Any, as_json: bool, **given: Any) -> None:
+    """Estimate one checkpoint's accuracy, and find its weak spots.
+
+    It gives the test accuracy with an interval, each class's recall and precision, the training labels that look
+    wrong, and a temperature that calibrates the probabilities. The model is tested on --validation if you give it.
+    Otherwise a scikit-learn estimator is cross-validated, and any other model is tested on stand-ins, which are
+    artificial examples made from the training set.
 
     \b
     Examples:
@@ -40,11 +52,12 @@ def assess(checkpoint: str, outs: tuple[Path, ...], as_json: bool, **given: Any)
 
         result = assess(checkpoint, train, flags=flags, **given)
     if as_json:
-        click.echo(json.dumps(result.to_dict()))
+        click.echo(json.dumps(result.to_dict(examples)))
     else:
         say(str(result))
     for out in outs:
-        result.save(out)
+        result.save(out, examples)
+    say_written(outs, bool(result.stand_ins), examples, as_json)
     is_withheld = result.accuracy is None and result.evidence != VALIDATION
     if is_withheld or (given["unlabelled"] and not result.asked):
         suggest_asking([checkpoint], as_json)

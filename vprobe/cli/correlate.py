@@ -23,26 +23,58 @@ def _mapping(context: click.Context, parameter: click.Parameter, given: tuple[st
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=click.Path(path_type=Path))
-@click.option("--out", multiple=True, type=click.Path(path_type=Path), help="FILE.md, .tex, .csv, .json or .html.")
-@click.option("--max-train-loss", type=float, metavar="X", help="Keep models below it. [default: converged ones]")
-@click.option("--hparams", metavar="A,B", help="The hyperparameters. [default: those that vary among the records]")
-@click.option("--measures", metavar="A,B", help="Names or groups. [default: all; in a table, its numeric columns]")
 @click.option(
-    "--column", "columns", multiple=True, metavar="NAME=[-]COLUMN", callback=_mapping, help="Rename a column."
+    "--out", multiple=True, type=options.PATH, help="Write the full report to a .md, .tex, .csv, .json or .html file."
 )
-@click.option("--by", metavar="COLUMN", help="Analyse each of its values apart; `source` means each PATH.")
-@click.option("--target", type=click.Choice(TARGETS), help="What to draw conclusions on. [default: the accuracy gap]")
-@click.option("--reference", metavar="MEASURE", help="Show each measure's paired difference from this one.")
-@click.option("--given", metavar="MEASURE", help="Show what each measure adds to this one.")
-@click.option("--all", "everything", is_flag=True, help="Print every table.")
-@click.option("--fragment", type=click.Path(path_type=Path), help="A .tex with the main table alone, for \\input.")
-@click.option("--caption", metavar="LATEX", help="The fragment's caption.")
-@click.option("--label", help="The fragment's label. [default: tab: and its file's name]")
-@click.option("--test-size", type=options.POSITIVE, help="The test set's size, where a table lacks it.")
-@click.option("--plots", type=click.Path(path_type=Path, file_okay=False), help="A folder to save the plots in.")
-@click.option("--plot-format", type=click.Choice(["png", "pdf"]), default="png", show_default=True)
-@click.option("--models", "per_model", type=click.Path(path_type=Path), help="A .csv to write a row a model to.")
-@click.option("--seed", default=0, type=click.IntRange(min=0), help="The seed of the bootstrap.")
+@click.option(
+    "--max-train-loss",
+    type=float,
+    metavar="X",
+    help="Use only the models whose training loss is below X. [default: all but zoo runs that missed their stop_loss]",
+)
+@click.option(
+    "--hparams", metavar="A,B", help="The names of the hyperparameters. [default: those that vary among the records]"
+)
+@click.option(
+    "--measures", metavar="A,B", help="The measures to compare. [default: all; in a table, the other numeric columns]"
+)
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="NAME=[-]COLUMN",
+    callback=_mapping,
+    help="Read a table's COLUMN as NAME, such as test_accuracy=val_acc. A minus flips its sign.",
+)
+@click.option(
+    "--by",
+    metavar="COLUMN",
+    help="Analyse the models separately for each value of this hyperparameter or column. `source` separates the PATHs.",
+)
+@click.option(
+    "--target",
+    type=click.Choice(TARGETS),
+    help="What the measures should predict: the gap in accuracy, the gap in loss (loglik), the gap of the head from "
+    "`measure --worst-case`, or the test accuracy itself. [default: accuracy]",
+)
+@click.option("--reference", metavar="MEASURE", help="Test whether each measure's τ differs from this measure's.")
+@click.option("--given", metavar="MEASURE", help="Show each measure's partial correlation, controlling for this one.")
+@click.option("--all", "everything", is_flag=True, help="Print every table, and not only the main one.")
+@click.option("--fragment", type=options.PATH, help="Write only the main table to a .tex file, for LaTeX's \\input.")
+@click.option("--caption", metavar="LATEX", help="The caption of that table.")
+@click.option("--label", help="The LaTeX label of that table. [default: tab:NAME for NAME.tex]")
+@click.option(
+    "--test-size",
+    type=options.POSITIVE,
+    metavar="N",
+    help="The number of test examples, if a table does not give it. Some statistics need it.",
+)
+@click.option("--plots", type=options.FOLDER, help="Save plots of each measure against the gap in this folder.")
+@click.option(
+    "--plot-format", type=click.Choice(["png", "pdf"]), default="png", show_default=True, help="The plots' format."
+)
+@click.option("--models", "per_model", type=options.PATH, help="Write a .csv file with a row for each model.")
+@click.option("--seed", default=0, type=click.IntRange(min=0), metavar="N", help="The seed of the bootstrap intervals.")
 def correlate(
     paths: tuple[Path, ...],
     out: tuple[Path, ...],
@@ -55,9 +87,13 @@ def correlate(
     per_model: Path | None,
     **question: Any,
 ) -> None:
-    """Compare measures with generalization gaps: Kendall's τ with intervals, Ψ, CMI and rival hyperparameters.
+    """Say how well each measure predicts the generalization gap.
 
-    PATH is a folder of records, a record, or a table (CSV, TSV, Excel, Parquet, JSON Lines).
+    The gap is a model's training accuracy minus its test accuracy. The main statistic is Kendall's τ between a measure
+    and the gap over all models: 1 is a perfect order, and 0 is chance.
+
+    PATH is a folder of the JSON records that `vprobe measure` or `vprobe zoo train` wrote, or a table with a row for
+    each model (CSV, TSV, Excel, Parquet or JSON Lines).
 
     \b
     Examples:
@@ -105,5 +141,6 @@ def _print(result: "Comparison", everything: bool) -> None:
     say("\n".join([*sections.conclusions(result, None if everything else 1), ""]))
     for table in sections.for_documents(result) if everything else [sections.main_table(result)]:
         show(table)
+    say("\n".join(sections.LEGEND))
     if not everything:
         say("--all prints the other targets and statistics.")

@@ -32,16 +32,19 @@ max_epochs = [3, 10, 40]
 @click.command()
 @click.option("--out", default="demo-results", show_default=True, type=options.FOLDER, help="The folder to write to.")
 def demo(out: Path) -> None:
-    """Compare the measures on 24 small classifiers of digits. Then choose among six more, and assess the choice.
+    """Show both of vprobe's jobs on small classifiers of digits.
 
-    It needs no download.
+    It first compares the generalization measures on 24 models. It then chooses among six more without a validation
+    set, and checks that choice on a test set. It needs no download.
 
     \b
     Example:
       vprobe demo
     """
+    say("1. Measure why models generalize: train 24 models, and see which measures predict their gaps.")
     _show_and_run("zoo", "train", "--grid", "demo", "--out", out)
     _show_and_run("correlate", out, "--out", out / "table2.md", "--out", out / "report.html")
+    say("\n2. Choose a checkpoint and estimate its accuracy: train six more, and use no validation set.")
     folder, data = out / "checkpoints", out / "digits.npz"
     truth = _train_candidates(folder, data)
     _show_and_run("rank", folder, "--data", data, "--out", out / "ranking.html")

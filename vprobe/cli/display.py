@@ -36,6 +36,17 @@ def warn(text: str, label: str = "warning: ") -> None:
     click.echo(printable(label + text), file=sys.stderr)
 
 
+def say_written(files: Sequence[Path], has_stand_ins: bool, examples: str, as_json: bool) -> None:
+    """Name each file of a result, and say if it shows anything of the training data."""
+    for file in files:
+        shows = ""
+        if examples == "training":
+            shows = " It may hold training examples."
+        elif has_stand_ins and examples != "none" and file.suffix.lower() in (".html", ".md"):
+            shows = " It may show stand-ins, which resemble training examples. --examples none leaves them out."
+        click.echo(printable(f"Wrote {file}.{shows}"), err=as_json)
+
+
 @contextmanager
 def started(device: str | None, ray: str | None = None) -> Iterator[None]:
     """Show progress from the first second, which goes to loading PyTorch. Then say where the work will be done."""
@@ -111,14 +122,14 @@ def _remark(estimate: Estimate) -> str:
     if STAND_IN_ACCURACY in details:
         kind = estimate.recipe
         return f"accuracy {details[STAND_IN_ACCURACY]:.4f} on stand-ins" + (f" ({kind})" if kind else "")
-    return f"ceiling {details['ceiling']:.3f} nats" if "ceiling" in details and not estimate.reason else ""
+    return f"of at most {details['ceiling']:.3f} nats" if "ceiling" in details and not estimate.reason else ""
 
 
 def _print_in_words(record: Record) -> None:
     about, data = record.checkpoint, record.data
     say(f"{about.path}: {about.architecture or 'stored embeddings'} on {data.name}")
     if about.head:
-        say(f"  head {about.head}, on a representation of {about.representation_size}")
+        say(f"  the representation has {about.representation_size} features, and the head is the module {about.head!r}")
     for choice in about.choices:
         say(f"  {choice}")
     for name, fit, size in (("train", record.train, data.train_size), ("test", record.test, data.test_size)):
@@ -132,7 +143,7 @@ def _print_in_words(record: Record) -> None:
     say("")
     rows = [[name, *each.cells(), f"{each.seconds or 0:.1f}", _remark(each)] for name, each in record.measures.items()]
     if rows:
-        print_table(["measure", "value", "error", "seconds", ""], rows)
+        print_table(["measure", "value", "standard error", "seconds", ""], rows)
     for name, estimate in record.measures.items():
         if estimate.reason:
             say(f"{name}: {estimate.reason}")

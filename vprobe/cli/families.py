@@ -27,12 +27,23 @@ def _shares(context: click.Context, parameter: click.Parameter, text: str) -> li
     raise click.BadParameter("give shares above 0 and at most 1, such as 1/16,0.25,1.")
 
 
-@click.command()
+@options.command()
 @click.argument("checkpoint", metavar="CKPT")
-@click.option("--widths", default="4,16,64,256", show_default=True, callback=_numbers, help="Units in a layer.")
-@click.option("--depths", default="1,2", show_default=True, callback=_numbers, help="Hidden layers.")
-@click.option("--kept", default="1", callback=_shares, help="Shares of the weights that pruned probes keep.")
-@click.option("--out", default="families.png", show_default=True, type=options.PATH, help="A .png or .pdf file.")
+@click.option(
+    "--widths", default="4,16,64,256", show_default=True, callback=_numbers, help="The probes' widths to try."
+)
+@click.option(
+    "--depths", default="1,2", show_default=True, callback=_numbers, help="The numbers of hidden layers to try."
+)
+@click.option(
+    "--kept",
+    default="1",
+    callback=_shares,
+    help="Also prune the probes, and keep these shares of their weights. [default: 1]",
+)
+@click.option(
+    "--out", default="families.png", show_default=True, type=options.PATH, help="The plot's .png or .pdf file."
+)
 @options.data
 @options.quick
 @options.seed
@@ -40,9 +51,10 @@ def _shares(context: click.Context, parameter: click.Parameter, text: str) -> li
 @options.data_dir
 @options.device
 def families(checkpoint: str, out: Path, **given: Any) -> None:
-    """Plot the information that probes find against their width, depth and pruning.
+    """Plot V-minimality against the size of its probes.
 
-    Use it to choose a family that is neither dead nor saturated.
+    Probes that are too small find nothing, and probes that are too large memorize every example. Choose a width and
+    a depth between those extremes, and give them to `measure` as --probe-width and --probe-depth.
 
     \b
     Examples:
@@ -60,6 +72,6 @@ def families(checkpoint: str, out: Path, **given: Any) -> None:
     for (depth, width, share), estimate in found.items():
         remark = estimate.reason or ", ".join(note.code.replace("_", " ") for note in estimate.notes)
         rows.append([str(depth), str(width), f"{share:g}", *estimate.cells(), remark])
-    print_table(["depth", "width", "kept", "v_minimality", "error", ""], rows)
+    print_table(["depth", "width", "kept", "v_minimality", "standard error", ""], rows)
     plots.save(plots.families(found), out)
     say(f"Plot: {out}")

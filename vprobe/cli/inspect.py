@@ -11,12 +11,14 @@ from vprobe.cli import options
 from vprobe.cli.display import say, started
 
 
-@click.command()
+@options.command()
 @click.argument("checkpoint", metavar="CKPT")
 @options.model
 @options.as_json
 def inspect(checkpoint: str, as_json: bool, **given: Any) -> None:
-    """Show what a checkpoint holds, its architecture and its head. Needs no data.
+    """Show what a checkpoint file holds.
+
+    It prints the architecture, the head, and any saved hyperparameters. It needs no data.
 
     \b
     Examples:

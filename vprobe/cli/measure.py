@@ -7,7 +7,7 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.display import Errors, print_record, started
-from vprobe.records.measure_names import GROUPS
+from vprobe.records.measure_names import DEFAULTS, GROUPS
 
 
 def _settings(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, dict[str, Any]]:
@@ -21,39 +21,70 @@ def _settings(context: click.Context, parameter: click.Parameter, given: tuple[s
     return settings
 
 
-@click.command()
+@options.command()
 @click.argument("checkpoints", nargs=-1, metavar="CKPT...")
 @options.data
 @options.quick
 @options.seed
 @options.model
 @click.option(
-    "--measures", metavar="A,B", help=f"Names, or the groups {', '.join(GROUPS)}. [default: the group default]"
+    "--measures",
+    metavar="A,B",
+    help=f"The measures to take, by name or by group: {', '.join(GROUPS)}. [default: {', '.join(DEFAULTS)}]",
 )
 @click.option(
-    "--set", "settings", multiple=True, metavar="MEASURE.KEY=VALUE", callback=_settings, help="Change a setting."
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="MEASURE.KEY=VALUE",
+    callback=_settings,
+    help="Change a setting of a measure, such as v_minimality.repeats=5.",
 )
 @click.option(
-    "--hparam", "hparams", multiple=True, metavar="KEY=VALUE", callback=options.assignments, help="Add to each record."
+    "--hparam",
+    "hparams",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=options.assignments,
+    help="Store a hyperparameter in each record, for `correlate` to use.",
 )
-@click.option("--probe-width", type=options.POSITIVE, help="Hidden units of each probe. [default: 128]")
-@click.option("--probe-depth", type=click.IntRange(min=0), help="Hidden layers of each probe. [default: 2]")
+@click.option(
+    "--probe-width",
+    type=options.POSITIVE,
+    help="The units in each hidden layer of V-minimality's probes. [default: 128]",
+)
+@click.option(
+    "--probe-depth", type=click.IntRange(min=0), help="The number of hidden layers of those probes. [default: 2]"
+)
 @click.option(
     "--protocol",
     type=click.Choice(["fast", "paper"]),
-    help="How probes are fitted. `paper` follows the paper's text. [default: fast]",
+    help="How the probes are trained. `paper` follows Dubois et al. 2020, and is slower. [default: fast]",
 )
 @options.stand_ins
 @options.init
-@click.option("--worst-case", is_flag=True, help="Also fit an ordinary and a worst-case head. Needs test data.")
-@click.option("--scores", is_flag=True, help="Save per-example scores, and a picture of the top examples.")
+@click.option(
+    "--worst-case",
+    is_flag=True,
+    help="Also train two new heads on the frozen representation: an ordinary one, and one that fits the training set "
+    "while it does as badly as it can on the test set. This needs a test split.",
+)
+@click.option(
+    "--scores",
+    is_flag=True,
+    help="Also save each training example's part in V-minimality, and a picture of the highest.",
+)
 @options.computing
 @options.batch_size
 @options.as_json
 def measure(checkpoints: tuple[str, ...], as_json: bool, **given: Any) -> None:
-    """Measure checkpoints on their training data, and write a record for each.
+    """Compute V-minimality and other generalization measures.
 
-    CKPT is a file, a folder of them, a card, a Hugging Face folder or name, or an .npz of embeddings and labels.
+    Each measure is taken on the checkpoint's training data, and a larger value predicts a larger gap between training
+    and test accuracy. The values go into a record, which is one JSON file for each checkpoint.
+
+    CKPT is a checkpoint, a folder of them, a Hugging Face folder or name, a .vprobe.yaml file that `vprobe plan --save`
+    wrote, or an .npz file of embeddings and labels.
 
     \b
     Examples:

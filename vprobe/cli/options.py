@@ -18,7 +18,7 @@ PATH = click.Path(path_type=Path)
 FOLDER = click.Path(path_type=Path, file_okay=False)
 _EXISTING_FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
 _PASSED_ON = "data", "unlabelled", "groups", "seed", "device", "batch_size"
-_FOUND = "[default: as the checkpoint states, or found by trial]"
+_FOUND = "[default: read from the checkpoint, or detected]"
 
 
 class _Flag(click.Option):
@@ -26,6 +26,24 @@ class _Flag(click.Option):
 
 
 _flag = partial(click.option, cls=_Flag)
+
+
+class _Command(click.Command):
+    """A command whose help lists the many options about the model and its data apart from its own."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (line := option.get_help_record(ctx)):
+                is_flag = isinstance(option, _Flag)
+                title = "How the model was built and trained (vprobe asks for these if it needs them)"
+                sections.setdefault(title if is_flag else "Options", []).append(line)
+        for title, lines in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(lines)
+
+
+command = partial(click.command, cls=_Command)
 
 
 def names(text: str) -> list[str]:
@@ -66,95 +84,198 @@ def assignments(context: click.Context, parameter: click.Parameter, given: tuple
     return {key.strip(): typed(re.sub(r"^(-?)\.(?=\d+$)", r"\g<1>0.", value.strip())) for key, _, value in pairs}
 
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line, and nothing else.")
-data_dir = _flag("--data-dir", metavar="DIR", help="Where named data sets are. [default: $VPROBE_DATA_DIR, or a cache]")
-device = click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N. [default: CUDA where there is one]")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON, with one object on each line.")
+data_dir = _flag(
+    "--data-dir",
+    metavar="DIR",
+    help="The folder of named data sets such as cifar10. [default: $VPROBE_DATA_DIR, or your cache folder]",
+)
+device = click.option(
+    "--device", metavar="DEVICE", help="Where to compute: cpu, cuda or cuda:N. [default: a GPU if there is one]"
+)
 batch_size = click.option(
     "--batch-size",
     type=click.IntRange(1, 10**6),
     metavar="N",
-    help="The most examples to run at once. [default: what suits the device]",
+    help="The largest number of examples to run at once. [default: what suits the device]",
 )
-init = _flag("--init", metavar="CKPT", help="The weights that training began from. [default: a zoo run's own]")
+init = _flag(
+    "--init",
+    metavar="CKPT",
+    help="A checkpoint with the weights that training began from. Only some of the dz_ measures need it.",
+)
 stand_ins = click.option(
     "--stand-ins",
     metavar="NAME|PATH|FILE.py:CALLABLE",
-    help="What to test on: a generator's name, held-out, a data set or your function. [default: chosen from the data]",
+    help="How to make stand-ins, which are artificial test examples: a generator that `vprobe stand-ins` lists, your "
+    "own function, or a ready data set. `held-out` uses the real examples that --train-size or --train-indices leaves "
+    "over. [default: chosen from the data]",
 )
 
 computing = _together(
-    click.option("--out", default="results", show_default=True, type=FOLDER, help="The folder to write to."),
+    click.option("--out", default="results", show_default=True, type=FOLDER, help="The folder to write results to."),
     data_dir,
-    click.option("--plugin", "plugins", multiple=True, type=PATH, help="A .py file with your own measures."),
-    click.option("--workers", default=1, type=POSITIVE, help="Local processes; with --ray, jobs to a GPU."),
-    click.option("--ray", is_flag=False, flag_value="", default=None, metavar="[ADDRESS]", help="Use a Ray cluster."),
+    click.option("--plugin", "plugins", multiple=True, type=PATH, help="A .py file that defines your own measures."),
+    click.option(
+        "--workers",
+        default=1,
+        type=POSITIVE,
+        metavar="N",
+        help="The number of processes to work in. With --ray, the number of jobs that share each GPU. [default: 1]",
+    ),
+    click.option(
+        "--ray",
+        is_flag=False,
+        flag_value="",
+        default=None,
+        metavar="[ADDRESS]",
+        help="Spread the work over a Ray cluster. Without an address, join a running one or start a local one.",
+    ),
     device,
 )
 
 model = _together(
-    _flag("--arch", metavar="NAME", help="A network of vprobe, timm or torchvision. [default: recognized]"),
-    _flag("--model", metavar="FILE.py:CALLABLE", help="Your code that builds a network, or loads any model."),
-    _flag("--model-args", metavar="JSON", callback=_json_object, help="The network's arguments. [default: as saved]"),
-    _flag("--head", metavar="MODULE", help="The module whose input is the representation. [default: found]"),
-    _flag("--weights", metavar="ema|raw|KEY", help="Which weights in the file to use. [default: EMA if present]"),
-    _flag("--trust-code", is_flag=True, help="Load a pickled module, TorchScript or .pt2. This runs the file's code."),
+    _flag(
+        "--arch",
+        metavar="NAME",
+        help="The network's name, such as resnet20, timm/resnet18 or torchvision/resnet50. "
+        "[default: recognized from the weights]",
+    ),
+    _flag(
+        "--model",
+        metavar="FILE.py:CALLABLE",
+        help="Your class or function that builds the network, such as nets.py:Net. For any other kind of model, a "
+        "function that takes an argument `path` and returns the loaded model.",
+    ),
+    _flag(
+        "--model-args",
+        metavar="JSON",
+        callback=_json_object,
+        help="""Arguments for --model or --arch, such as '{"width": 64}'. [default: the checkpoint's model_args]""",
+    ),
+    _flag(
+        "--head",
+        metavar="MODULE",
+        help="The submodule that turns the representation into logits, such as fc or classifier. [default: detected]",
+    ),
+    _flag(
+        "--weights",
+        metavar="ema|raw|KEY",
+        help="Which weights to use if the file holds several sets. [default: the moving average (EMA), if present]",
+    ),
+    _flag(
+        "--trust-code",
+        is_flag=True,
+        help="Allow a pickled module, TorchScript or a .pt2 file. Loading one runs any code that it holds.",
+    ),
 )
 
 training_set = _together(
     click.option(
         "--data",
         metavar="NAME|PATH",
-        help="cifar10, cifar100, svhn, mnist, fashion-mnist, digits; a folder, a table, .npz or FILE.py:CALLABLE.",
+        help="The data that the model was trained on: a folder of images, a table, an .npz file, FILE.py:CALLABLE, "
+        "or one of cifar10, cifar100, svhn, mnist, fashion-mnist and digits.",
     ),
-    _flag("--label", metavar="COLUMN", help="A table's column of labels. [default: found]"),
-    _flag("--text", metavar="COLUMN[,COLUMN]", help="A table's column of text, or two for pairs."),
-    _flag("--drop", metavar="A,B", help="A table's columns to leave out, such as an ID or a date."),
-    _flag("--train-size", type=POSITIVE, metavar="N", help="The model was trained on the first N examples."),
-    _flag("--train-indices", type=_EXISTING_FILE, help="The model was trained on the examples that this file lists."),
+    _flag("--label", metavar="COLUMN", help="The table's column that holds the labels. [default: detected]"),
+    _flag("--text", metavar="COLUMN[,COLUMN]", help="The table's column of text, or two columns for sentence pairs."),
+    _flag("--drop", metavar="A,B", help="Columns of the table that the model does not take, such as an ID or a date."),
+    _flag("--train-size", type=POSITIVE, metavar="N", help="The model was trained on only the first N examples."),
+    _flag(
+        "--train-indices",
+        type=_EXISTING_FILE,
+        help="The model was trained on only the examples whose positions this file lists, counting from 0.",
+    ),
 )
 
 data = _together(
     training_set,
-    _flag("--classes", metavar="A,B|FILE", help="The classes, in the order of the model's outputs."),
-    _flag("--scaler", metavar="FILE.py:CALLABLE|standard|minmax|none", help="What scaled a table in training."),
-    _flag("--tokenizer", metavar="NAME|DIR|FILE.py:CALLABLE", help="The tokenizer. [default: the checkpoint's own]"),
-    _flag("--max-tokens", type=click.IntRange(min=4), metavar="N", help="Where texts are cut. [default: as trained]"),
+    _flag(
+        "--classes",
+        metavar="A,B|FILE",
+        help="The class names in the order of the model's outputs, or a file with one on each line. [default: sorted]",
+    ),
+    _flag(
+        "--scaler",
+        metavar="FILE.py:CALLABLE|standard|minmax|none",
+        help="How the table's features were scaled in training: a function that returns your fitted scaler, or "
+        "scikit-learn's StandardScaler or MinMaxScaler fitted on --data.",
+    ),
+    _flag(
+        "--tokenizer",
+        metavar="NAME|DIR|FILE.py:CALLABLE",
+        help="The tokenizer: a Hugging Face name or folder, or your function from a sentence to token ids. "
+        "[default: the one saved with the checkpoint]",
+    ),
+    _flag(
+        "--max-tokens",
+        type=click.IntRange(min=4),
+        metavar="N",
+        help="Truncate texts to N tokens. [default: the tokenizer's or the model's limit]",
+    ),
     _flag(
         "--decode",
         metavar="plain|bgr,exif,clip,white,black",
-        help="How image files were read. [default: stated, or plain]",
+        help="How training read image files: with blue first (bgr), rotated by the EXIF tag (exif), with 16-bit pixels "
+        "cut at 255 (clip), or with transparent parts on white or black. [default: plain, which is none of these]",
     ),
-    _flag("--normalize", metavar="NAME|none|M,M,M/S,S,S", help=f"The images' means and deviations. {_FOUND}"),
-    _flag("--input-size", metavar="SIDE|HxW", help=f"SIDE resizes and crops the centre; HxW squashes. {_FOUND}"),
-    _flag("--crop", type=float, metavar="SHARE", help=f"The centre crop's share of the shorter side. {_FOUND}"),
+    _flag(
+        "--normalize",
+        metavar="NAME|none|M,M,M/S,S,S",
+        help="How training normalized images from 0 to 1: the channels' means and standard deviations, or a name such "
+        f"as imagenet, cifar10, half (0.5/0.5) or bytes (0 to 255). {_FOUND}",
+    ),
+    _flag(
+        "--input-size",
+        metavar="SIDE|HxW",
+        help="The size of the model's images. 224 resizes the shorter side and crops the centre, and 224x224 resizes "
+        f"the whole image. {_FOUND}",
+    ),
+    _flag(
+        "--crop",
+        type=float,
+        metavar="SHARE",
+        help="The centre crop's share of the shorter side: 0.875 for Resize(256) and CenterCrop(224). "
+        "[default: read from the checkpoint, or 1]",
+    ),
     _flag(
         "--interpolation",
         type=click.Choice(["bilinear", "bicubic", "linear", "nearest"]),
-        help=f"How images were resized. {_FOUND}",
+        help="How training resized images. `linear` is bilinear without antialiasing, as in TensorFlow and OpenCV. "
+        "[default: read from the checkpoint, or bilinear]",
     ),
 )
 
-quick = click.option("--quick", is_flag=True, help="Use a fixed sample of 5,000 examples.")
+quick = click.option("--quick", is_flag=True, help="Save time by using a fixed sample of 5,000 examples.")
 seed = click.option("--seed", default=0, show_default=True, help="The seed of every random draw.")
-unlabelled = click.option("--unlabelled", metavar="PATH", help="New inputs, in any form that --data takes.")
+unlabelled = click.option(
+    "--unlabelled", metavar="PATH", help="New inputs without labels, in any form that --data takes."
+)
 evidence = _together(
     click.option(
-        "--validation", metavar="PATH", help="Labelled new examples, as for --data, or a filled file of `ask`."
+        "--validation",
+        metavar="PATH",
+        help="Labelled examples that no model was trained on, in any form that --data takes. Or the file that "
+        "`vprobe ask` wrote, with your labels filled in.",
     ),
     click.option(
         "--groups",
         metavar="COLUMN|FILE|none",
-        help="What ties examples together, such as a patient. Results are then for new groups. [default: looked for]",
+        help="A column, or a file with a line for each training example, that says which examples belong together, "
+        "such as a patient's ID. The results are then for new groups. [default: detected]",
     ),
     click.option(
-        "--evidence", type=click.Choice(get_args(Source)), help="What to judge by. [default: the first that can be had]"
+        "--evidence",
+        type=click.Choice(get_args(Source)),
+        help="What to test the models on. Cross-validation needs a scikit-learn estimator. "
+        "[default: the first of these three that is possible]",
     ),
     click.option(
         "--time-limit",
         default=TIME_LIMIT,
         type=click.FloatRange(0, min_open=True),
         metavar="SECONDS",
-        help=f"How long cross-validation may take for a model. [default: {TIME_LIMIT:g}]",
+        help=f"About how long cross-validation may take for each model. [default: {TIME_LIMIT:g}]",
     ),
 )
 one_pass = _together(data, model, stand_ins, quick, seed, data_dir, device, batch_size)

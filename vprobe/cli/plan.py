@@ -12,18 +12,27 @@ from vprobe.errors import blaming
 from vprobe.files import jsonable
 
 
-@click.command()
+@options.command()
 @click.argument("checkpoints", nargs=-1, required=True, metavar="CKPT...")
 @options.data
 @options.model
 @options.init
-@click.option("--save", is_flag=True, help="Write each plan as a card beside its checkpoint, where `measure` finds it.")
-@click.option("--out", metavar="FILE.vprobe.yaml", type=options.PATH, help="Write one plan's card here.")
+@click.option(
+    "--save",
+    is_flag=True,
+    help="Save the settings as CKPT.vprobe.yaml, beside each checkpoint. Every command then finds them there.",
+)
+@click.option(
+    "--out", metavar="FILE.vprobe.yaml", type=options.PATH, help="Save one checkpoint's settings under this name."
+)
 @options.data_dir
 @options.device
 @options.as_json
 def plan(checkpoints: tuple[str, ...], save: bool, out: Path | None, as_json: bool, **given: Any) -> None:
-    """Show how each checkpoint would be run, and where each fact came from. Nothing is measured.
+    """Show how vprobe would run each checkpoint.
+
+    It prints the network, the preprocessing and the order of classes, and where each of these settings came from.
+    Nothing is measured.
 
     \b
     Examples:

@@ -9,27 +9,47 @@ import click
 
 from vprobe.cli import options
 from vprobe.cli.ask import suggest_a_round, suggest_asking
-from vprobe.cli.display import Errors, say, show, started
+from vprobe.cli.display import Errors, say, say_written, show, started
 from vprobe.files import check_output
 from vprobe.notes import handled_notes
 from vprobe.records.assessment import VALIDATION
 from vprobe.records.estimate import METRICS
 
 
-@click.command()
+@options.command()
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-@click.option("--metric", type=click.Choice(METRICS), help="What to order by. [default: accuracy]")
+@click.option("--metric", type=click.Choice(METRICS), help="The metric to order the models by. [default: accuracy]")
 @options.evidence
 @options.unlabelled
-@click.option("--out", "outs", multiple=True, type=options.PATH, help="A .html, .md, .csv or .json file.")
-@click.option("--plot", type=options.PATH, help="A .png or .pdf of each run along its epochs.")
-@click.option("--by", default="gap_score", metavar="MEASURE", help="What to order records by. [default: gap_score]")
+@click.option(
+    "--out", "outs", multiple=True, type=options.PATH, help="Also write the result to a .html, .md, .csv or .json file."
+)
+@click.option(
+    "--examples",
+    type=click.Choice(["none", "stand-ins"]),
+    default="stand-ins",
+    help="Whether the file of --out may show a few stand-ins. [default: stand-ins]",
+)
+@click.option("--plot", type=options.PATH, help="Draw the scores against the epochs, to a .png or .pdf file.")
+@click.option(
+    "--by",
+    default="gap_score",
+    metavar="MEASURE",
+    help="If PATH holds records, the measure to order by. [default: gap_score]",
+)
 @options.one_pass
 @options.as_json
-def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_json: bool, **given: Any) -> None:
-    """Say which checkpoint to keep, with a small validation set or with none.
+def rank(
+    paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, examples: Any, as_json: bool, **given: Any
+) -> None:
+    """Say which checkpoint to keep.
 
-    PATH is a checkpoint, a folder of them, or a folder of the records that `vprobe measure` wrote.
+    The models are tested on --validation if you give it. Otherwise a scikit-learn estimator is cross-validated, and
+    any other model is tested on stand-ins, which are artificial examples made from the training set. With
+    --unlabelled, the models are ordered by a rough estimate of their accuracy on those inputs.
+
+    PATH is a checkpoint or a folder of them. Without --data, it may be a folder of the JSON records that
+    `vprobe measure` wrote.
 
     \b
     Examples:
@@ -58,7 +78,8 @@ def rank(paths: tuple[str, ...], outs: tuple[Path, ...], plot: Path | None, as_j
             show(table)
         say("\n".join([*ranking.closing(), "", ranking.verdict()]))
     for out in outs:
-        ranking.save(out)
+        ranking.save(out, examples)
+    say_written(outs, bool(ranking.stand_ins), examples, as_json)
     if plot is not None:
         ranking.plot(plot)
     best = ranking[0]

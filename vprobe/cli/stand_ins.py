@@ -10,14 +10,17 @@ from vprobe.cli.display import say, show, started
 from vprobe.files import check_suffix
 
 
-@click.command("stand-ins")
+@options.command("stand-ins")
 @options.training_set
 @options.stand_ins
 @options.data_dir
 @options.seed
-@click.option("--out", type=options.PATH, help="For images, a .png or .pdf. [default: stand-ins.png]")
+@click.option("--out", type=options.PATH, help="The .png or .pdf file to draw images in. [default: stand-ins.png]")
 def stand_ins(out: Path | None, **given: Any) -> None:
-    """Show the inputs that gap_score would test models on, and how they were chosen.
+    """Show the stand-ins for a training set, and how well they work.
+
+    Stand-ins are artificial test examples, made by altering and blending training examples. `rank` and `assess` test
+    a network on them when it has no validation set, and `measure` uses them for gap_score.
 
     \b
     Examples:

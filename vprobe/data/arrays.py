@@ -73,7 +73,10 @@ def _npz_part(archive: zipfile.ZipFile, path: Path, splits: tuple[str, ...]) -> 
                 raise InputError(f"{path}: {shapes}. Store a label for each example.")
             return inputs, labels
         if inputs_name or labels_name:
-            raise InputError(f"{path}: {inputs_name or labels_name} has no partner. Store both inputs and labels.")
+            raise InputError(
+                f"{path}: {inputs_name or labels_name} has no matching array. Store both inputs and labels, such as "
+                "x_test and y_test."
+            )
     return None
 
 
@@ -108,7 +111,10 @@ def _inputs(archive: zipfile.ZipFile, name: str, path: Path, split: str) -> Inpu
     """An array as raw images, if it has their shape and holds bytes or floats within [0, 1]. Else it stays as it is."""
     inputs = _array(archive, name, path)
     if inputs.ndim < 2 or inputs.dtype.kind not in "biuf":
-        raise InputError(f"{path}: {name} is {inputs.dtype} of shape {inputs.shape}. Store a row of numbers an input.")
+        raise InputError(
+            f"{path}: {name} is {inputs.dtype} of shape {inputs.shape}. Store an array of numbers, with a row for "
+            "each input."
+        )
     if inputs.dtype.kind == "f":
         _require_finite(inputs, f"{path}: {name.removesuffix('.npy')}", split)
     first = inputs[:256]

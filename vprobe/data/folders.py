@@ -49,7 +49,10 @@ def files_by_split(root: Path, files: list[Path]) -> tuple[list[Path], list[list
         if shards and int(shards[1]) != 1 + len(others):
             raise InputError(f"{first.parent}: found {1 + len(others)} of {int(shards[1])} shards. Fetch the rest.")
         if any(re.sub(r"\d+", "", file.name) != re.sub(r"\d+", "", first.name) for file in others if not shards):
-            raise InputError(f"{root}: {listed(f.name for f in (first, *others))} are all of one split. Keep only one.")
+            raise InputError(
+                f"{root}: {listed(f.name for f in (first, *others))} all seem to be the same split. Keep only one "
+                "in this folder."
+            )
     return train, groups[1:]
 
 
@@ -67,7 +70,7 @@ def _test_part(folder: Path, classes: set[str]) -> Part | None:
     names = {child.name for child in _subfolders(folder)}
     if names & classes or len(names) > 1:
         return _scan(folder)
-    warn("unused_split", f"{folder} has no class folders: not used")
+    warn("unused_split", f"{folder} has no subfolders for the classes, so it is not used")
     return None
 
 

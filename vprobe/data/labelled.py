@@ -43,8 +43,8 @@ def like_training(found: Data, split: Examples, training: Data) -> Examples:
         names = as_data_calls(names, training)
     if strangers := [name for name in names if name not in order]:
         raise InputError(
-            f"{found.name} has classes that the training data lacks: {listed(strangers)}. "
-            f"Call them as it does: {listed(order)}."
+            f"{found.name} has classes that the training data lacks: {listed(strangers)}. Use the training data's "
+            f"names: {listed(order)}."
         )
     labels = outputs_of(replace(found, class_names=names), order)[split.labels]
     return Examples(training.train.inputs.conformed(split.inputs, found.name), labels)

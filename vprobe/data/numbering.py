@@ -27,7 +27,10 @@ def outputs_of(data: Data, order: Order) -> Tensor:
 def renumbered(data: Data, order: Order) -> Data:
     """The data with the head's numbers as labels. Examples labelled -1 are left out, unless the order has them."""
     if lacking := set(data.class_names) - {*order, UNLABELLED}:
-        raise InputError(f"the plan's classes lack {listed(sorted(lacking))}. Make the plan again from this data.")
+        raise InputError(
+            f"the saved list of classes lacks {listed(sorted(lacking))}. Give all classes with --classes, or run "
+            "`vprobe plan --save` again on this data."
+        )
     outputs = outputs_of(data, order)
     data = data.with_splits(lambda split: replace(split, labels=outputs[split.labels]).labelled())
     return replace(data, class_names=order)

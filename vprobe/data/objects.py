@@ -16,9 +16,8 @@ from vprobe.errors import InputError, UsageError
 from vprobe.inputs.fields import Fields
 from vprobe.inputs.tensors import Array, SparseArray
 from vprobe.notes import collected_notes, warn
+from vprobe.records.record import IN_MEMORY
 from vprobe.runtime.randomness import seeded
-
-NAME = "the data"
 
 
 def as_data(
@@ -44,9 +43,9 @@ def as_data(
     with collected_notes() as notes:
         first, roles = as_part(train, split, features, groups)
         parts = [first] if test is None else [first, as_part(test, "test", first[0].columns or features)[0]]
-        parts = [(inputs, clean_labels(labels, NAME)) for inputs, labels in parts]
+        parts = [(inputs, clean_labels(labels, IN_MEMORY)) for inputs, labels in parts]
         has_numbers = parts[0][1].dtype.kind == "i" and not has_names
-        data = _with_class_numbers(parts, train) if has_numbers else assemble(NAME, parts[0], parts[1:])
+        data = _with_class_numbers(parts, train) if has_numbers else assemble(IN_MEMORY, parts[0], parts[1:])
     return replace(data, notes=tuple(notes), roles=roles)
 
 
@@ -59,7 +58,7 @@ def _with_class_numbers(parts: list[Part], train: Any) -> Data:
         raise InputError("the labels must be the model's class numbers, from 0. Convert them first.")
     check_size(len(splits[0]), "the training data")
     test = next((as_test_split(split, splits[0].inputs) for split in splits[1:] if len(split)), None)
-    return Data(NAME, splits[0], test, (), label_names=label_names_of(train))
+    return Data(IN_MEMORY, splits[0], test, (), label_names=label_names_of(train))
 
 
 def with_lists(given: Any) -> Any:
@@ -148,7 +147,9 @@ def _of_columns(columns: Any, origin: str) -> Part:
     """Examples from whole tensors, or from a tokenizer's lists, which may differ in length."""
     if isinstance(columns, Mapping) and any(isinstance(v, list) and isinstance(v[0], list) for v in columns.values()):
         if len(set(map(len, columns.values()))) > 1:
-            raise InputError(f"{origin}'s fields and labels differ in length. Give one of each an example.")
+            raise InputError(
+                f"{origin}'s fields and labels differ in length. Give every field and a label for each example."
+            )
         examples = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         return dataset_part(examples, origin)
     [inputs], [labels] = with_roles([inputs_and_labels(columns)])

@@ -115,7 +115,10 @@ def _likely_label(frame: Frame, columns: list[str]) -> str:
         if found != columns[-1:]:
             found += rivals
         elif rivals:
-            warn("label_column", f"{frame.origin}: {found[0]!r} is the label, and not {rivals[0]!r}. See --label")
+            warn(
+                "label_column",
+                f"{frame.origin}: {found[0]!r} is taken as the label, and not {rivals[0]!r}. To choose, give --label",
+            )
     if not found and _text_columns(frame, worded):
         found = [name for name in columns if name not in worded and not _is_id(frame, name)]
     if len(found) != 1:
@@ -134,14 +137,20 @@ def _inputs(frame: Frame, columns: list[str]) -> tuple[Content, list[str]]:
     # In Hugging Face's layout, the other columns of a file only describe the input.
     if arrays and (frame.reread or len(columns) == 1):
         if len(arrays) > 1:
-            raise InputError(f"{frame.origin}: {listed(map(repr, arrays))} may each be the input. --drop all but one.")
+            raise InputError(
+                f"{frame.origin}: {listed(map(repr, arrays))} may each be the input. Leave out all but one with --drop."
+            )
         return "images" if images else "vectors", arrays
     worded = [name for name in columns if _holds_words(frame, name)]
     if paths := [name for name in worded if all(t.lower().endswith(EXTENSIONS) for t in _texts_in(frame, name)[:20])]:
         return "image files", paths[:1]
     if texts := _text_columns(frame, worded):
         if unused := [name for name in worded if name not in texts and _holds_sentences(frame, name)]:
-            warn("unused_columns", f"{frame.origin}: only {listed(texts)} is read, not {listed(unused)}. See --text")
+            warn(
+                "unused_columns",
+                f"{frame.origin}: only {listed(texts)} is read, not {listed(unused)}. To choose other columns, give "
+                "--text",
+            )
         return "text", texts
     return "features", columns
 

@@ -15,8 +15,8 @@ from vprobe.notes import Note
 AGREEING = 0.99
 NO_SENTENCES = Note(
     "stand_ins_of_tokens",
-    "the tokenizer does not give these tokens' sentences back, so the stand-ins are made from tokens, and the "
-    "values differ from those on the sentences. Give the sentences as the training data",
+    "the tokenizer cannot turn these tokens back into their sentences, so stand-ins are made from tokens, which "
+    "gives other values. Give the sentences as the training data",
 )
 # One list of sentences, or two for pairs.
 Lists = list[list[str]]

@@ -154,7 +154,9 @@ def _joined(shards: list[StoredTable]) -> Frame:
     if len(shards) == 1:
         return Frame.of(first.origin, first.frame, reread=first.written, decimal=first.decimal)
     if any(set(shard.frame) != set(first.frame) for shard in shards):
-        raise InputError(f"{listed(shard.origin for shard in shards)}: their columns differ. Give them the same.")
+        raise InputError(
+            f"{listed(shard.origin for shard in shards)}: their columns differ. Give them the same columns."
+        )
     lines = [f"{line} of {Path(shard.origin).name}" for shard in shards for line in shard.frame.index]
     cells = pd.concat([shard.frame for shard in shards]).set_axis(lines)
 
@@ -197,7 +199,9 @@ def _labels_in(frame: Frame, name: str) -> Any:
         return column.tolist()
     codes, names = pd.factorize(frame.filled(name).str.strip().to_numpy(object))
     if names[-1].lower().rstrip(":") in SUMMARIES and (codes == codes[-1]).sum() == 1 and codes[-1] == len(names) - 1:
-        raise InputError(f"{frame.where(-1)}: a summary, not an example. Remove it.")
+        raise InputError(
+            f"{frame.where(-1)}: this row looks like a total or a summary, and not like an example. Remove it."
+        )
     if all(re.fullmatch(r"[-+]?\d{1,9}([.,]0*)?", name) for name in names):
         return np.array([int(re.split("[.,]", name)[0]) for name in names])[codes]
     return names[codes]
@@ -232,7 +236,7 @@ def _vectors(column: pd.Series, origin: str) -> np.ndarray:
         return np.stack(list(map(stacked, cell))) if is_nested else np.asarray(cell, np.float32)
 
     what = f"{origin}: column {column.name!r} is not all vectors"
-    with as_input_error(what, "Give each one length.", ValueError, TypeError, IndexError):
+    with as_input_error(what, "Give all vectors the same length.", ValueError, TypeError, IndexError):
         vectors = stacked(column.tolist())
     is_finite = np.isfinite(vectors).reshape(len(vectors), -1).all(1)
     refuse(column, origin, pd.Series(~is_finite, column.index), "holds a number that is not finite")

@@ -24,7 +24,10 @@ from vprobe.standins.sampling import MOST_STAND_INS, pool_of
 TOGETHER = 10
 # Where a row stands so often on average, new rows will be the same ones again, and duplicates are not kept apart.
 EXHAUSTIVE = 10
-FOR_NEW_GROUPS = "The results are for new groups. With --groups none, `rank` and `assess` answer for the known ones"
+FOR_NEW_GROUPS = (
+    "The results are for new groups. If new examples will come from these same groups, give `rank` or `assess` "
+    "--groups none"
+)
 
 
 @dataclass(frozen=True)

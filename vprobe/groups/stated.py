@@ -27,7 +27,9 @@ def stated_groups(given: Any, inputs: Inputs) -> np.ndarray:
     """The name of each input's group. The user may list them for all of a file that the inputs are a part of."""
     if column := column_named(given):
         if inputs.table is None:
-            raise InputError(f"--groups {column}: no such file, and the data is no table. Give a file of the groups.")
+            raise InputError(
+                f"--groups {column}: there is no such file, and the data has no columns. Give a file of the groups."
+            )
         return tidy_names(inputs.table.filled(inputs.table.called(column, "--groups")).to_numpy()[inputs.rows.numpy()])
     _refuse_another_order(given, inputs)
     is_file = isinstance(given, str | os.PathLike)

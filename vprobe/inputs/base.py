@@ -188,7 +188,7 @@ class Inputs(ABC):
 
     def matrix(self) -> np.ndarray:
         """Rows of features as float64."""
-        raise InputError(f"{self.form} are no rows of features.")
+        raise InputError(f"{self.form} cannot be used as a table of features.")
 
     def channels(self) -> int | None:
         """The number of colour channels, for inputs whose channels a network chooses."""
@@ -201,7 +201,10 @@ class Inputs(ABC):
     def conformed(self, other: "Inputs", name: str) -> "Inputs":
         """New inputs with the columns, types or size of these. Those of another form are refused."""
         if other.form != self.form:
-            raise InputError(f"{name} holds {other.form}, and the training data {self.form}. Give inputs in its form.")
+            raise InputError(
+                f"{name} holds {other.form}, and the training data {self.form}. Give inputs in the form of the "
+                "training data."
+            )
         return other
 
     def passed_to(self, function: Callable[..., Any], size: int) -> Iterator[tuple[Tensor, Any]]:
@@ -388,7 +391,7 @@ class Coding(ABC):
             raise InputError(f"your generator of stand-ins gave {got} for {given.shape}. Return inputs of that shape.")
         made = torch.as_tensor(made).detach().to(given)
         if not made.isfinite().all():
-            raise InputError("your generator of stand-ins gave NaN or infinity. Keep its inputs' range.")
+            raise InputError("your generator of stand-ins gave NaN or infinity. Return finite numbers.")
         return made
 
 

@@ -80,7 +80,7 @@ class Batch:
     def real_values(self) -> Tensor:
         """The values, for a measure that blends or differentiates them."""
         if not self.values.is_floating_point():
-            raise NotApplicable("the inputs are whole numbers, which have no blend or gradient")
+            raise NotApplicable("the inputs are whole numbers, which cannot be blended or differentiated")
         return self.values
 
     def aligned(self, other: "Batch") -> Tensor:

@@ -157,5 +157,5 @@ class PixelCoding(Coding):
     def checked(self, made: Any, given: Tensor) -> Tensor:
         made = super().checked(made, given)
         if (made - made.clamp(0, 1)).abs().mean() > 0.05:
-            raise InputError("your generator of stand-ins gave pixels far outside 0 to 1. Keep its inputs' range.")
+            raise InputError("your generator of stand-ins gave pixels far outside 0 to 1. Return pixels in that range.")
         return made

@@ -48,7 +48,7 @@ def parse_decoding(text: str) -> tuple[str, ...]:
     if strangers := names - set(DECODINGS):
         raise UsageError(f"--decode: {unknown('step', min(strangers), ['plain', *DECODINGS])}")
     if names >= {"white", "black"}:
-        raise UsageError("--decode: transparent parts lie on one colour. Give white or black, not both.")
+        raise UsageError("--decode: transparent parts can have only one background. Give white or black, not both.")
     return tuple(name for name in DECODINGS if name in names)
 
 
@@ -146,7 +146,10 @@ class Preprocess:
     def normalize(self, images: Tensor) -> Tensor:
         """Bytes, or floats in [0, 1], as a model's float32 inputs."""
         if len(self.mean) not in (1, images.shape[1]):
-            raise UsageError(f"--normalize has {len(self.mean)} channels and the images {images.shape[1]}. Give M/S.")
+            raise UsageError(
+                f"--normalize has {len(self.mean)} channels and the images {images.shape[1]}. Give a mean and a "
+                "deviation for each channel, or one of each, such as 0.5/0.5."
+            )
         mean, std = (_constant(values, images.device).view(1, -1, 1, 1) for values in (self.mean, self.std))
         # Arithmetic by channel is slow where each pixel's channels lie side by side.
         scaled = images.contiguous().to(torch.float32, copy=True)

@@ -98,7 +98,7 @@ class WordCoding(Coding):
         self._where = texts.where
         self._numbers = {"": END}
         if len(texts.lists) > 1:
-            self.caveat = "made from pairs: a changed pair of sentences may not keep its label"
+            self.caveat = "the stand-ins are altered pairs of sentences, which may not keep their labels"
 
     def encode(self, inputs: Any) -> Tensors:
         """The numbers of the words. A new word gets the next number."""

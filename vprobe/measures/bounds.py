@@ -145,7 +145,7 @@ def _register(name: str, formula: Formula) -> None:
         if name.startswith("log_"):
             return (value - log(subject.train_size)) / 2
         if value < 0:
-            raise NotApplicable("the bound is negative for this model, and has no root")
+            raise NotApplicable("the bound is negative for this model, and has no square root")
         return np.sqrt(value / subject.train_size)
 
 

@@ -61,7 +61,7 @@ def _stand_ins(subject: Subject, examples: int | None, name: str) -> tuple[Stand
     key = "stand-ins", examples, name
     if key not in subject.shared:
         if not subject.require_model() or subject.stand_ins is None:
-            raise NotApplicable("only a model's own training set has stand-ins")
+            raise NotApplicable("it needs the model and its training inputs, to make stand-ins from")
         made = subject.stand_ins(name, examples)
         made = made.part(STAND_INS_PER_EXAMPLE * subject.sample_size) if subject.sample_size else made
         generator, _, labelling = made.name.partition("+")

@@ -27,7 +27,7 @@ def activations(subject: Subject, x: Batch, layer: str, side: str) -> Tensor:
     with classifier.model.get_submodule(layer).register_forward_hook(keep):
         classifier.logits(padded, classifier.model)
     if len(seen[0]) != len(padded):
-        raise NotApplicable(f"layer {layer!r} does not see one row an example")
+        raise NotApplicable(f"layer {layer!r} does not get one row for each example")
     return seen[0][: len(x)]
 
 

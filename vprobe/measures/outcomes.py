@@ -71,7 +71,8 @@ def refuse_squared_error(outputs: Tensor, labels: Tensor) -> None:
     is_on_its_way = abs(outputs.mean() - labels.mean()) < MEAN_TOLERANCE and zeros.mean() > 0.1 and ones.mean() < 0.9
     if is_best_line or (is_parted and is_on_its_way):
         raise InputError(
-            f"the model's one output is no logit: {1 - errors_at_half / len(labels):.0%} of the training labels are "
-            f"right at the threshold 0.5 and {1 - errors_at_zero / len(labels):.0%} at 0, as after training by squared "
-            "error. Have the model return its output less 0.5. If it is a logit after all, end it with a sigmoid."
+            f"the model's single output is not a logit: {1 - errors_at_half / len(labels):.0%} of the training labels "
+            f"are right at the threshold 0.5 and {1 - errors_at_zero / len(labels):.0%} at 0, as after training by "
+            "squared error. Have the model subtract 0.5 from its output. If it is a logit after all, end it with a "
+            "sigmoid."
         )

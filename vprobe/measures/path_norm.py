@@ -43,14 +43,16 @@ def path_norm(subject: Subject) -> Estimate:
     """The root of the summed logits of an all-ones input, with BatchNorm folded and every parameter squared."""
     classifier, function = subject.classifier, subject.function(folded=True)
     if isinstance(function.model, torch.jit.ScriptModule):
-        raise NotApplicable("the layers of a TorchScript model cannot be folded")
+        raise NotApplicable("the BatchNorms of a TorchScript model cannot be folded into its layers")
     for module in function.modules.values():
         for word, layers in _WITHOUT_PATHS.items():
             if word in type(module).__name__.lower():
                 raise NotApplicable(f"{layers} have no path norm")
     function.require_feedforward()
     if classifier.reading.probabilities:
-        raise NotApplicable("the model returns probabilities that no softmax made, which hides its logits")
+        raise NotApplicable(
+            "the model returns probabilities that do not come from a softmax, so its logits are unknown"
+        )
     # Scaling the input and all biases by one factor scales the sum by it, which keeps deep networks within float64.
     for exponent in (0, _LARGEST_EXPONENT):
         model = _squared(clone(function.model).double(), 2.0**-exponent)
@@ -61,7 +63,7 @@ def path_norm(subject: Subject) -> Estimate:
         if math.isfinite(total):
             break
     if total < 0:
-        raise NotApplicable("the model subtracts or negates values, so its paths do not add up")
+        raise NotApplicable("the model subtracts or negates values, so the path norm is not defined for it")
     return Estimate(math.sqrt(total) * 2.0 ** (exponent / 2))
 
 

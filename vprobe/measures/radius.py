@@ -33,5 +33,7 @@ def radius_at(cost: Callable[[float], float], target: float, guess: float, toler
         last_at, last_miss = at, miss
         at = proposal if low < proposal < high and (attempt < 6 or attempt % 2) else (low + high) / 2
     if high >= math.log(LARGEST):
-        raise NotApplicable(f"no change of the weights costs {target}: the model fits no better than chance")
+        raise NotApplicable(
+            f"no change of the weights makes the model worse by {target}, since it fits no better than chance"
+        )
     return math.exp((low + high) / 2)

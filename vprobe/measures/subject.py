@@ -78,7 +78,7 @@ class Subject:
     def _network(self) -> TorchModel:
         model = self.require_model()
         if not isinstance(model, TorchModel) or model.classifier.is_sealed:
-            raise NotApplicable(f"it needs a network, and of {model.name} only the answers are seen")
+            raise NotApplicable(f"it needs a network's layers, and vprobe sees only the outputs of {model.name}")
         return model
 
     @property

@@ -174,5 +174,5 @@ def _loss(logits: Tensor, targets: Tensor) -> float:
 
 def _one_target(result: Any, axes: int, width: int | None = None) -> np.ndarray:
     if getattr(result, "ndim", 0) != axes or result.shape[1] != (width or result.shape[1]):
-        raise InputError("the model has several targets, which is not supported. Give a model of one.")
+        raise InputError("the model has several targets, which is not supported. Give a model that predicts one label.")
     return np.asarray(result)

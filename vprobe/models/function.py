@@ -44,7 +44,7 @@ class WeightFunction:
         idle = {weight for group in groups if not self._have_effect(group, sample) for weight in group}
         self._names = {weight: name for name, weight in _in_order(self.model) if weight not in idle}
         if any("lora_" in name.lower() for name in self._names.values()):
-            raise NotApplicable("the model has adapters that vprobe cannot merge: merge them first")
+            raise NotApplicable("the model has adapters that vprobe cannot merge: merge them into its weights first")
         self.weights = torch.cat([weight.detach().flatten() for weight in self._names])
 
     @torch.no_grad()
@@ -72,7 +72,9 @@ class WeightFunction:
     def require_feedforward(self) -> None:
         """Decline a model whose layers form no one chain."""
         if any(isinstance(module, nn.RNNBase | nn.RNNCellBase) for module in self.modules.values()):
-            raise NotApplicable("a recurrent layer runs once for each step, so its weights have no one product")
+            raise NotApplicable(
+                "a recurrent layer runs once for each step, so the product of its weights' norms is not defined"
+            )
 
     def layers(self) -> list[str]:
         """The names of the linear and convolutional modules, in the order in which they run."""
@@ -151,7 +153,11 @@ def warn_unless_folded(classifier: Classifier) -> None:
     """Warn if BatchNorm could not be folded, for a measure whose definition folds it."""
     has_norms = any(name.endswith("running_var") for name, _ in classifier.model.named_buffers())
     if has_norms and classifier.folded is classifier.model:
-        warn("not_folded", "BatchNorm not folded: this model does not allow it")
+        warn(
+            "not_folded",
+            "the BatchNorms could not be folded into the layers before them, so this value uses the weights as they "
+            "are",
+        )
 
 
 def _in_order(model: nn.Module) -> list[tuple[str, Tensor]]:

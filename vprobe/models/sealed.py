@@ -88,7 +88,10 @@ class Sealed(nn.Module):
         if not self._gives_probabilities:
             return scores.to(inputs.device)
         if not _may_be_probabilities(scores):
-            raise InputError("its outputs first seemed probabilities, and are not. End it with a sigmoid or a softmax.")
+            raise InputError(
+                "its first outputs looked like probabilities, but later ones do not. Export it with a final sigmoid "
+                "or softmax."
+            )
         return as_logits(scores, probabilities=True).clamp_min(LEAST_LOGIT).to(inputs.device)
 
     def _laid_out(self, x: Tensor) -> Tensor:

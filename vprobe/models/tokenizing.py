@@ -70,7 +70,7 @@ class Tokenizing:
             raise InputError(f"example {lengths.index(0) + 1} of a split has no tokens. Remove it from the data.")
         fields = {name: torch.cat(tensors) for name, tensors in parts.items()}
         cut = f"{lengths.count(self.limit)} training texts reach {self.limit} tokens, and are cut there"
-        notes = (Note("texts_cut", f"{cut}. --max-tokens gives another limit"),) if self.limit in lengths else ()
+        notes = (Note("texts_cut", f"{cut}. To change that limit, give --max-tokens"),) if self.limit in lengths else ()
         positional, pad_id = int(self._is_function), getattr(self.tokenizer, "pad_token_id", None)
         return Fields(fields, positional, pad_id, torch.tensor(lengths), frozenset(fields), notes=notes)
 

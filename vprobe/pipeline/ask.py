@@ -53,7 +53,10 @@ def ask(
     """
     count, earlier = validated("count", count, int, gt=0), questions_in(validation, unlabelled)
     if earlier is None and (validation is not None or unlabelled is None):
-        raise UsageError("give the inputs to ask about with --unlabelled, and as --validation only a file of `ask`.")
+        raise UsageError(
+            "give the inputs to pick from with --unlabelled. Here --validation takes only a filled file that `vprobe "
+            "ask` wrote."
+        )
     unlabelled = earlier.unlabelled if earlier else unlabelled
     options = RunOptions(validation=earlier, groups=groups, seed=seed, device=device, batch_size=batch_size)
     opened = open_models(paths_or_models(models), train, flags, tokenizer, options, on_error)
@@ -88,7 +91,7 @@ def _runnable(
             accuracies.append(_accuracy_so_far(ref, options))
             refs.append(ref)
     if not refs:
-        raise InputError("no model could be run.")
+        raise InputError("no model could be run. See the errors above.")
     return refs, accuracies
 
 

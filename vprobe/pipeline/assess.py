@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from vprobe.assessment.accuracy import estimated_accuracy
+from vprobe.assessment.classes import class_results
 from vprobe.assessment.evidence import Evidence
-from vprobe.assessment.findings import class_results, disputed_examples
+from vprobe.assessment.findings import disputed_examples, shown_stand_ins
 from vprobe.assessment.gathering import enough_for_classes, evidence_on
 from vprobe.assessment.intervals import interval_of
 from vprobe.assessment.label_doubt import disputes_in, disputes_out_of_fold
@@ -29,6 +30,7 @@ from vprobe.records.assessment import (
     Source,
 )
 from vprobe.report.assessment import Assessment
+from vprobe.report.explaining import about_data
 from vprobe.runtime.hardware import plain_torch
 from vprobe.standins.likeness import Likeness
 from vprobe.standins.making import StandIns
@@ -133,6 +135,8 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
         unlabelled_accuracy=on_unlabelled,
         check=evidence.check,
         notes=notes,
+        data=about_data(data.name, len(data.train), options.validation, options.unlabelled),
+        stand_ins=[] if real else shown_stand_ins(options.stand_ins_for(loaded), names),
         asked=asked,
     )
 

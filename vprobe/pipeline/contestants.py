@@ -4,9 +4,13 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from vprobe.assessment.accuracy import estimated_accuracy
+from vprobe.assessment.classes import class_results
 from vprobe.assessment.evidence import Evidence
+from vprobe.assessment.findings import shown_stand_ins
+from vprobe.assessment.gathering import evidence_from
 from vprobe.assessment.intervals import interval_of, luck_of, overlap_of, shortfall_of
 from vprobe.errors import NotApplicable
 from vprobe.files import digest, jsonable
@@ -16,7 +20,7 @@ from vprobe.pipeline.opening import AnswerCache, ModelRef
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.signs import answered_sample
 from vprobe.plans.loading import Loaded
-from vprobe.records.assessment import CROSS_VALIDATION
+from vprobe.records.assessment import CROSS_VALIDATION, ClassResult
 from vprobe.records.estimate import METRICS, Answers
 from vprobe.standins.making import StandIns
 from vprobe.standins.scoring import Tally
@@ -44,6 +48,8 @@ def enter(ref: ModelRef, metric: str, options: RunOptions) -> Contestant:
         contestant = on_real_examples(about, evidence) if evidence else _starting(about, options.stand_ins_for(loaded))
         if evidence is None:
             _answer(loaded, contestant, contestant.next_count(metric), options)
+        else:
+            contestant.classes = _class_results(evidence, loaded, evidence.accuracy)
         contestant.reason = why_measured_wrongly(about.notes, contestant.evidence == CROSS_VALIDATION)
         contestant.accuracy = None if contestant.reason else contestant.accuracy
         _store(contestant, ref, loaded, options)
@@ -67,11 +73,21 @@ def estimate_from_stand_ins(ref: ModelRef, contestant: Contestant, options: RunO
     if contestant.checks["accuracy"].passed:
         _answer(loaded, contestant, stand_ins.enough, options)
     predictions = torch.tensor(contestant.predictions[: stand_ins.enough])
+    # Nothing here needs the model's confidence, so its predictions serve as its logits.
+    evidence = evidence_from(functional.one_hot(predictions, loaded.model.classes).float(), stand_ins)
     try:
-        contestant.accuracy = estimated_accuracy(stand_ins, _tally(predictions, stand_ins, loaded.model.classes).hits)
+        contestant.accuracy = estimated_accuracy(stand_ins, evidence.tally.hits)
     except NotApplicable as reason:
         contestant.reason = str(reason)
+    else:
+        contestant.classes = _class_results(evidence, loaded, contestant.accuracy.value)
+    contestant.stand_ins = shown_stand_ins(stand_ins, loaded.data.names_of_outputs(loaded.model.classes))
     _store(contestant, ref, loaded, options)
+
+
+def _class_results(evidence: Evidence, loaded: Loaded, accuracy: float) -> list[ClassResult]:
+    names = loaded.data.names_of_outputs(evidence.logits.shape[1])
+    return class_results(evidence, loaded.data.train.labels, names, accuracy)
 
 
 def answer_training_sample(ref: ModelRef, contestant: Contestant, options: RunOptions) -> None:
@@ -138,12 +154,9 @@ def _answer(loaded: Loaded, contestant: Contestant, count: int, options: RunOpti
 
 def scores_of(predictions: Tensor, stand_ins: StandIns, classes: int) -> dict[str, Score]:
     """The score in each metric, from the predictions for the first stand-ins in their spread order."""
-    return _scores(_tally(predictions, stand_ins, classes), f"{len(predictions)} of {stand_ins.key}")
-
-
-def _tally(predictions: Tensor, stand_ins: StandIns, classes: int) -> Tally:
     some = stand_ins.spread_order()[: len(predictions)]
-    return Tally.of(predictions, stand_ins.labels[some], classes, stand_ins.groups[some])
+    tally = Tally.of(predictions, stand_ins.labels[some], classes, stand_ins.groups[some])
+    return _scores(tally, f"{len(predictions)} of {stand_ins.key}")
 
 
 def _scores(tally: Tally, inputs: str, widening: float = 1.0) -> dict[str, Score]:

@@ -87,7 +87,9 @@ def measure_files(
     """
     given = [paths] if isinstance(paths, str | os.PathLike | Plan) else list(paths)
     if (data or flags) and any(isinstance(path, Plan) for path in given):
-        raise UsageError("a plan is measured as it is. Give the data and the flags to `resolve`.")
+        raise UsageError(
+            "a Plan already fixes the data and the flags. Give those to vprobe.resolve, which makes the Plan."
+        )
     processes = Processes(workers, ray, device)
     here = processes.own_device()
     plugin_files = tuple(map(Path, plugins))

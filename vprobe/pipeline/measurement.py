@@ -75,7 +75,9 @@ class Measurement:
     def _continued(self, known: dict[Path, Record], store: Store) -> Record:
         """A stored record. It keeps its measures only if it is the one that is about to be written."""
         path, first = next(iter(known.items()))
-        log.info(f"{first.checkpoint.path}: already measured with these weights and data; skipping what is there")
+        log.info(
+            f"{first.checkpoint.path}: already measured with these weights and data, so the stored values are used"
+        )
         measures = dict(first.measures) if path == store.path else {}
         data = replace(first.data, left_over=self.loaded.data.left_over)
         record = replace(first, data=data, measures=measures, heads=dict(first.heads), identity=self.identity)
@@ -116,6 +118,9 @@ class Measurement:
         if head.data is not None:
             other = self.options.reader.read(head.data)
             if other.test is None or len(other.test) != len(test):
-                raise InputError(f"{head.data} must label the same examples as the model's own data. Choose another.")
+                raise InputError(
+                    f"{head.data} must label the same examples as the model's own data. Give a data set with the same "
+                    "inputs."
+                )
             labels = other.train.labels[self.subject.train.rows], other.test.labels
         return replace(new_head_fit(self.subject, test, head, labels), settings=self.options.head_settings(name))

@@ -41,7 +41,7 @@ class ModelRef:
         """The model, with the columns that all models of the call share in its data. Embeddings are refused."""
         loaded = self.load()
         if loaded.model is None:
-            raise InputError("these are stored embeddings, which give no answers. Give a model.")
+            raise InputError("these are stored embeddings, which make no predictions. Give a model.")
         if not self.columns:
             return loaded
         train = replace(loaded.data.train, inputs=loaded.data.train.inputs.with_columns(self.columns))
@@ -73,7 +73,9 @@ def open_one(model: Any, train: Any, flags: Flags | None, tokenizer: Any, option
     given = [model] if isinstance(model, str | os.PathLike) else {name: model}
     ref, *others = open_models(given, train, flags, tokenizer, options)
     if others:
-        raise InputError(f"{model}: it holds {1 + len(others)} checkpoints. Give one of them.")
+        raise InputError(
+            f"{model}: it holds {1 + len(others)} checkpoints. Give one of them, or use `vprobe rank` to choose."
+        )
     return ref
 
 
@@ -81,7 +83,10 @@ def _of_paths(
     paths: list[str], data: Any, flags: Flags | None, tokenizer: Any, options: RunOptions, on_error: OnError | None
 ) -> list[ModelRef]:
     if not isinstance(data, str | os.PathLike | None):
-        raise UsageError("checkpoint files take their data by its name or path. Give that, or load the models.")
+        raise UsageError(
+            "with checkpoint files, the data must be a name or a path too. Give that, or load the models and pass "
+            "them as objects."
+        )
     if tokenizer is not None:
         raise UsageError('checkpoint files take a tokenizer by name. Give flags={"tokenizer": NAME}.')
 
@@ -117,7 +122,10 @@ def _of_objects(
     on_error: OnError | None,
 ) -> list[ModelRef]:
     if isinstance(train, str | os.PathLike):
-        raise UsageError("a model in memory takes its data as Python objects, already preprocessed. Give those.")
+        raise UsageError(
+            "a model in memory takes its data as Python objects, already preprocessed. Give a pair (inputs, labels), "
+            "a Dataset or a DataLoader."
+        )
     if flags:
         raise UsageError("flags describe checkpoint files, and these models are in memory. Leave the flags out.")
     check_tokenizer(tokenizer, models.values())

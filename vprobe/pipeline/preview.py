@@ -27,8 +27,8 @@ from vprobe.text_table import Table
 
 LINES, ROWS_OF_PICTURES, PICTURES_IN_A_ROW = 6, 3, 8
 EXPLANATION = (
-    "distinguishability: how often a fresh probe tells a stand-in from a real input. 0.5 is guessing.",
-    "traceability: how often a stand-in's nearest training example is its source.",
+    "distinguishability: how often a small classifier tells a stand-in from a real input. 0.5 is guessing.",
+    "traceability: how often a stand-in's nearest training example is the one that it was made from.",
 )
 
 
@@ -73,13 +73,15 @@ class Preview:
             [name, f"{check.tau or 0:z.2f}", f"{100 * (check.accuracy_error or 0):.1f}", "chosen" * (name == self.name)]
             for name, check in self.checks.items()
         ]
-        tables.append(Table("", ["recipe", "τ on pilots", "points off", ""], checked, [str(self.check)]))
+        tables.append(Table("", ["stand-ins", "τ in the self-check", "points off", ""], checked, [str(self.check)]))
         return tables if self.has_images else [*tables, Table("", ["class", "", "input"], self._lines())]
 
     def save(self, path: str | Path) -> None:
         """Draw stand-ins below their sources, to a .png or .pdf file."""
         if not self.has_images:
-            raise InputError("the inputs are not images, so there is no picture of them. Read the lines instead.")
+            raise InputError(
+                "the inputs are not images, so there is no picture of them. Leave out --out to print them."
+            )
         images: list[Any] = []
         titles = []
         positions = self._shown(ROWS_OF_PICTURES * PICTURES_IN_A_ROW)

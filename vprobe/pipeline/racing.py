@@ -15,6 +15,7 @@ from vprobe.plans.resolving import OnError
 from vprobe.records.assessment import STAND_INS
 from vprobe.records.fitted import fitted
 from vprobe.report import cautions
+from vprobe.report.explaining import about_models_data
 from vprobe.report.ordering import metrics_shown, ranking_of
 from vprobe.report.ranking import Ranking
 from vprobe.runtime.hardware import plain_torch
@@ -36,11 +37,18 @@ def rank_by_racing(
     notes = standings.add_unlabelled(unlabelled) if unlabelled is not None else []
     standings.add_training_answers()
     if not standings.table:
-        raise InputError("no model could be ranked.")
+        raise InputError("no model could be ranked. See the errors above.")
     # Evidence from the training set must not break a tie on unlabelled data, which may differ from it.
     if options.validation is not None and options.evidence is None and unlabelled is None and not options.questions:
         _break_the_leaders_tie(standings, options)
-    return ranking_of(standings.table, metrics_shown(metric, next(iter(standings.table.values())).shares), notes)
+    first = standings.table[best_first(standings.table)[0]]
+    ranking = ranking_of(standings.table, metrics_shown(metric, next(iter(standings.table.values())).shares), notes)
+    ranking.data = about_models_data([row.model for row in standings.table], options.validation, options.unlabelled)
+    ranking.stand_ins = next((each.stand_ins for each in standings.table.values() if each.stand_ins), [])
+    # The classes' results are for data like the evidence, and unlabelled data may differ from that.
+    if ranking[0].recommended and ranking[0].accuracy and unlabelled is None:
+        ranking.classes = first.classes
+    return ranking
 
 
 class Standings:

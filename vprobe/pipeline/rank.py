@@ -122,7 +122,10 @@ def is_of_records(source: Any, *about_models: Any) -> bool:
     if all(given is None or (isinstance(given, dict) and not given) for given in about_models):
         return are_in_memory or any(map(holds_records, paths))
     if are_in_memory or any(path.is_file() and holds_records(path) for path in paths):
-        raise UsageError("records are ranked as they are. Give checkpoints or models, or leave the data out.")
+        raise UsageError(
+            "these are stored records, which are ranked as they are, without data. Leave out the data, or give "
+            "checkpoints or models."
+        )
     return False
 
 
@@ -159,7 +162,8 @@ def paths_or_models(source: Any) -> list[Any] | Mapping[Any, Any]:
 def _check_raceable(by: str, metric: str | None, unlabelled: Any) -> None:
     if by != RACED_BY:
         raise UsageError(
-            f"models are ordered by their answers. To order by {by}, take it with `measure`, and rank the records."
+            f"checkpoints are ordered by their accuracy. To order by {by}, compute it with `vprobe measure`, and give "
+            "`rank` the folder of results."
         )
     if unlabelled is not None and metric not in (None, "accuracy"):
         raise UsageError(f"on unlabelled data only accuracy is estimated. Leave out the metric {metric}.")

@@ -21,7 +21,10 @@ from vprobe.runtime.progress import track
 from vprobe.standins.scoring import BLOCKS
 from vprobe.stats.ranking import Score, ScoreRow, best_first
 
-MOVED_SHARES = Note("moved_shares", "the unlabelled classes have other shares than in training, which is allowed for")
+MOVED_SHARES = Note(
+    "moved_shares",
+    "the classes have other shares in the unlabelled data than in training, and the estimates allow for that",
+)
 DIFFERS = Note("unlabelled_differs", "the unlabelled data differs from the training set, so its estimates are rough")
 
 

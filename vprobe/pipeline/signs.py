@@ -48,7 +48,10 @@ def about_id_columns(loaded: Loaded, has_groups: bool) -> Iterator[Note]:
                 "New examples will have other numbers. Fit the model without it, or give --validation",
             )
         if is_id and not has_groups and 2 < count < MOST_DISTINCT * len(values):
-            text = f"the model takes column {name!r}, so the results are for its known values. For new groups, give"
+            text = (
+                f"the model takes column {name!r} as a feature, so the results hold only for the values that it has "
+                "in training. For new groups, give"
+            )
             yield Note("known_groups", f"{text} --groups {name}")
 
 

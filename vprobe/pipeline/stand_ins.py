@@ -43,7 +43,9 @@ def with_stand_ins(settings: Settings, measures: Iterable[Measure], given: Any) 
         return settings
     check_stand_ins(given)
     if not takers:
-        raise UsageError("stand-ins are given, and no measure that is being taken uses them. Add gap_score.")
+        raise UsageError(
+            "stand-ins are given, and no measure that is being taken uses them. Add gap_score to --measures."
+        )
     choice = {"stand_ins": OWN_STAND_INS if is_own(given) else given}
     return {**settings, **{name: {**settings.get(name, {}), **choice} for name in takers}}
 

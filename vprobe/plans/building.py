@@ -39,7 +39,7 @@ def without_tensors(given: Any, plan: Plan, data: Data) -> Model | None:
     if not isinstance(given, nn.Module):
         if plan.head is not None:
             raise InputError(
-                f"a {type(given).__name__} has no head {plan.head!r}, since it is no network. Leave it out."
+                f"a {type(given).__name__} has no head {plan.head!r}, since it is not a network. Leave out --head."
             )
         preprocess = replace(plan.preprocessing, channels=data.train.inputs.channels())
         if is_estimator(given):
@@ -78,11 +78,11 @@ def _check_problem_type(config: Any) -> None:
     kind = getattr(config, "problem_type", None)
     if kind == "regression":
         raise InputError(
-            "its config says that it was trained for regression, by squared error, so its outputs are no logits. "
+            "its config says that it was trained for regression, by squared error, so its outputs are not logits. "
             "Give a module that returns logits, such as 10 * (output - 0.5) for a threshold of 0.5."
         )
     if kind == "multi_label_classification" and config.num_labels > 1:
         raise InputError(
-            "its config says that it is a multi-label model, which is not supported. "
-            "Give a model with one label an example."
+            "its config says that it is a multi-label model, which is not supported. Give a model that predicts one "
+            "label for each example."
         )

@@ -28,12 +28,12 @@ _PATHS = ("checkpoint", "model", "init", "data", "train_indices", "tokenizer", "
 def _checked_steps(steps: dict[str, Any]) -> dict[str, Any]:
     _refuse_unknown(steps, Preprocess)
     if "processor" in steps:
-        raise ValueError("a processor is read from the checkpoint's own folder")
+        raise ValueError("a card cannot set the image processor, which is read from the checkpoint's own folder")
     for name, parse in (("size", parse_size), ("decoding", parse_decoding)):
         if isinstance(steps.get(name), str):
             steps[name] = parse(steps[name])
     if ("mean" in steps) != ("std" in steps):
-        raise ValueError("mean and std go together")
+        raise ValueError("give both mean and std, or neither")
     whole = asdict(TypeAdapter(Preprocess).validate_python(steps))
     sides = Preprocess(**whole).shape or (1,)
     if min(*whole["std"], *sides) <= 0 or not 0 < (1 if whole["crop"] is None else whole["crop"]) <= 1:
@@ -76,7 +76,7 @@ class Facts:
 def checked_facts(given: Any) -> dict[str, Any]:
     """Convert facts to their proper types, or raise ValueError with the key and the cause."""
     if not isinstance(given, dict):
-        raise ValueError("it holds no names with values")
+        raise ValueError("it is not a mapping from names to values")
     _refuse_unknown(given, Facts)
     if isinstance(given.get("classes"), str):
         given["classes"] = parse_classes(given["classes"])
@@ -145,10 +145,13 @@ def write_card(facts: dict[str, Any], path: str | Path | None, flagged: Collecti
     checkpoint = facts.get("checkpoint", PREFIX)
     if path is None and checkpoint.startswith(PREFIX):
         name = facts.get("checkpoint", facts["data"])
-        raise InputError(f"{name}: no card can lie beside this. Name a file for it with --out.")
+        raise InputError(
+            f"{name}: this is not a local file, so its settings cannot be saved beside it. Name a .vprobe.yaml file "
+            "with --out."
+        )
     path = card_beside(checkpoint) if path is None else Path(path)
     if not path.name.endswith(CARD_SUFFIX):
-        raise UsageError(f"{path}: a card is known by its name. End that in {CARD_SUFFIX}.")
+        raise UsageError(f"{path}: vprobe recognizes a card of settings by its name. End the name in {CARD_SUFFIX}.")
     if path == card_beside(checkpoint):
         facts = {name: value for name, value in facts.items() if name != "checkpoint"}
     content = jsonable(_with_paths(masked(facts), Path(), path.parent))

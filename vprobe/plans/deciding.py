@@ -105,7 +105,8 @@ def _choose_for_images(trials: list[Trial], plan: Plan) -> tuple[Trial, Plan]:
     if search.leaves_transparency_open(best):
         warn(
             "transparency",
-            f"some images are transparent, and their alpha is dropped. To settle it, give {OF_TRANSPARENCY}",
+            "some images are transparent, and vprobe drops their alpha channel, which training may not have done. To "
+            f"say what it did, give {OF_TRANSPARENCY}",
         )
     return search.trial, replace(plan, preprocess=search.stated).with_found("trial", preprocess=best.steps())
 
@@ -164,7 +165,7 @@ def _check(trial: Trial, preprocess: Preprocess, flags: list[str]) -> None:
         _check_wiring(trial, preprocess, flags)
     if flags:
         raise InputError(
-            f"the training data does not show how the model was run.\n  Give {' and '.join(flags)}, as in training."
+            f"vprobe cannot detect how the model was run in training.\n  Give {' and '.join(flags)}, as in training."
         )
 
 
@@ -202,7 +203,8 @@ def _check_wiring(trial: Trial, preprocess: Preprocess, flags: list[str]) -> Non
     if network.renamed and accuracy < FITTING_ACCURACY:
         warn(
             "unconfirmed_network",
-            f"only its shapes show it to be {network.name}. If it got more right in training, give --model",
+            f"vprobe took it for {network.name} from the shapes of its weights alone. If its training accuracy is "
+            "lower here than yours, give --model",
         )
 
 

@@ -35,7 +35,7 @@ from vprobe.usercode import files_behind, load_callable
 
 FIXED_INPUTS = 16
 ROWS_IN_KEY = 15_000
-_SOURCES_IN_WORDS = {"flag": "as given", "card": "from its card", "file": "as the file states", "trial": "by trial"}
+_SOURCES_IN_WORDS = {"flag": "as given", "card": "from its card", "file": "as the file states", "trial": "detected"}
 
 
 @dataclass
@@ -86,7 +86,10 @@ class Loaded:
         self.record.checkpoint.choices.append(f"initial weights from {origin}{rest}")
         layers = dict.fromkeys(name.rpartition(".")[0] for name in lacking)
         if len(layers) > 1:
-            text = f"{origin} lacks the layers {listed(layers)}, so they add no distance"
+            text = (
+                f"{origin} lacks the layers {listed(layers)}, so they count as unchanged in distances from the "
+                "initial weights"
+            )
             self.record.notes.append(Note("partial_init", text))
 
 
@@ -172,7 +175,7 @@ class PlanFiles:
         """The file as it was when the plan was made."""
         checkpoint = self.plan.read_checkpoint()
         if checkpoint.sha256 != self.plan.sha256:
-            raise InputError("it has changed since its plan was made. Measure it again.")
+            raise InputError("the file has changed since vprobe first read it. Run the command again.")
         return checkpoint
 
     @cached_property

@@ -64,7 +64,10 @@ class Plan(Facts):
     def left_over(self, reader: DataReader) -> Data:
         """The examples of the training file that the model was not trained on, as its training split."""
         if not self.train_size and not self.train_indices:
-            raise UsageError("held-out examples are what --train-size or --train-indices leaves over. Give either.")
+            raise UsageError(
+                "--stand-ins held-out uses the examples that --train-size or --train-indices leaves over. Give one "
+                "of those two."
+            )
         whole = replace(self, train_size=None, train_indices=None, label_noise=None).training_data(reader)
         is_left = ~torch.isin(whole.train.rows, self.training_data(reader).train.rows)
         if not is_left.any():
@@ -135,7 +138,8 @@ class Plan(Facts):
         if processor := self.preprocessing.processor:
             facts["preprocess.processor"] = processor_name(processor)
         shown = [name for name in facts if name in self.sources and name not in ("checkpoint", "sha256")]
-        rows = [f"  {name:26}{self.sources[name]:9}{_in_words(facts[name])}" for name in shown]
+        origins = {name: "detected" if source == "trial" else source for name, source in self.sources.items()}
+        rows = [f"  {name:26}{origins[name]:10}{_in_words(facts[name])}" for name in shown]
         return "\n".join([self.name, *rows, *(f"  note: {note}" for note in self.notes)])
 
 

@@ -124,7 +124,8 @@ class Resolver:
         plan, checkpoint = stated_plan(file, self.flagged)
         if not is_alone and checkpoint.entries.get("is_loaded_by_path") is False:
             raise UsageError(
-                f"{plan.model} takes no path, so every file would get one estimator. Give it that argument."
+                f"{plan.model} takes no path, so it would return the same estimator for every file. Give it an "
+                "argument `path`, and load that file."
             )
         if plan.data is None:
             raise NoData(f"{file} does not say what it was trained on. Give --data NAME or --data PATH.")

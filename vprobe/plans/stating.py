@@ -72,12 +72,16 @@ def stated_plan(path: str, flagged: Plan) -> tuple[Plan, Checkpoint]:
     """The plan of a checkpoint or a card, in which what no one states stays open; and the checkpoint itself."""
     plan = _with_card(with_hub_prefix(path, SUFFIXES), flagged)
     if lacking := [name for name, value in (plan.model_args or {}).items() if value == MASK]:
-        raise InputError(f"{path}: its card leaves out {listed(lacking)}. Give all of --model-args, or edit the card.")
+        raise InputError(
+            f"{path}: its card (the .vprobe.yaml file) leaves out {listed(lacking)}. Give all of --model-args, or "
+            "edit the card."
+        )
     with collected_notes() as notes:
         checkpoint = plan.read_checkpoint()
     if plan.sha256 not in (None, checkpoint.sha256):
         raise InputError(
-            f"{plan.name}: these are not the weights that its card describes. Fetch them, or delete the card."
+            f"{plan.name}: these are not the weights that its .vprobe.yaml file describes. Restore the weights, or "
+            "delete that file."
         )
     if checkpoint.ignores_code:
         plan = replace(plan, model=None, model_args=None)
@@ -108,7 +112,10 @@ def with_library_steps(plan: Plan, checkpoint: Checkpoint) -> Plan:
     if differing:
         name = processor_name(steps.pop("processor"))
         if any(plan.sources[f"preprocess.{step}"] == "card" for step in differing):
-            text = f"its card frames images otherwise than {name} does. Unless that is meant, delete its `preprocess`"
+            text = (
+                f"its .vprobe.yaml file resizes or crops images differently from {name}. Unless you mean that, delete "
+                "`preprocess` from the file"
+            )
             plan = replace(plan, notes=(*plan.notes, Note("processor_replaced", text)))
     own = {name: value for name, value in plan.preprocess.items() if name in given}
     if "decoding" in steps and "decoding" in own:
@@ -131,8 +138,8 @@ def _with_card(path: str, flagged: Plan) -> Plan:
     for name in ("model", "data", "tokenizer", "scaler"):
         if plan.sources.get(name) == "card" and ".py:" in getattr(plan, name) and not plan.trust_code:
             raise InputError(
-                f"{path}: its card names the code {getattr(plan, name)}. "
-                f"To run that, give the card {card} in the checkpoint's place, or add --trust-code."
+                f"{path}: its card (the .vprobe.yaml file) names the code {getattr(plan, name)}. To run that, give "
+                f"the card {card} in the checkpoint's place, or add --trust-code."
             )
     return plan
 

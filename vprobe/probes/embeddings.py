@@ -141,12 +141,16 @@ def _minimality_of_each(
 
 def as_matrix(features: Any, examples: int, device: torch.device) -> Tensor:
     """A tensor or an array as finite float32 rows."""
-    with as_input_error("the features are not an array of numbers", "Give one row an example.", TypeError, ValueError):
+    with as_input_error(
+        "the features are not an array of numbers", "Give one row for each example.", TypeError, ValueError
+    ):
         matrix = (
             features.detach() if isinstance(features, Tensor) else torch.tensor(np.ascontiguousarray(features, "f4"))
         )
     if matrix.ndim == 0 or len(matrix) != examples or not matrix.numel():
-        raise InputError(f"features have shape {tuple(matrix.shape)} and there are {examples} labels. Give a row each.")
+        raise InputError(
+            f"features have shape {tuple(matrix.shape)} and there are {examples} labels. Give one row for each label."
+        )
     matrix = matrix.to(device, torch.float32).reshape(examples, -1)
     if not torch.stack(matrix.aminmax()).isfinite().all():
         raise InputError("the features hold NaN or infinity. Check the model and its inputs.")

@@ -30,12 +30,18 @@ NEGLIGIBLE_SHARE = 0.02
 CONTROL_EXAMPLES = 5000
 # With more classes than this, a probe has outputs only for the digits that occur.
 MANY_CLASSES = 1000
-DEAD = "dead probe: it could not learn a label planted in these features, so a low value means nothing"
+DEAD = (
+    "dead probe: it could not even learn a test label that was computed from these features, so a low value means "
+    "nothing. Use wider probes (--probe-width)"
+)
 WORSE_THAN_GUESSING = "the probes did worse than guessing, by {:.2g} nats, so a low value would mean nothing: "
-MEMORIZED_NOISE = "they memorized the stored draws of the encoder's noise. Raise `draws`, or take the noiseless form"
+MEMORIZED_NOISE = (
+    "they memorized the few stored draws of the encoder's dropout noise. Raise `draws`, as in --set "
+    "v_minimality.draws=16, or use v_minimality_noiseless"
+)
 SATURATED = (
-    "saturated probe: it found {:.0%} of the ceiling of {:.3f} nats, so models will read alike. "
-    "Use a narrower family (--probe-width) or more data"
+    "saturated probe: it found {:.0%} of the largest possible value, {:.3f} nats, so all models will get about the "
+    "same value. Use narrower probes, such as --probe-width 8, or more data"
 )
 
 
@@ -181,7 +187,9 @@ def _judged(
         is_redrawn = features.redraw is not None
         if deficit > max(value, negligible * (5 if is_dead or is_redrawn else 1)):
             cause = (
-                MEMORIZED_NOISE if features.is_noisy and not is_redrawn else "give them more epochs or a wider family"
+                MEMORIZED_NOISE
+                if features.is_noisy and not is_redrawn
+                else ("give them more epochs or more width, as in --set v_minimality.epochs=48")
             )
             return replace(estimate, value=None, stderr=None, reason=WORSE_THAN_GUESSING.format(deficit) + cause)
         if is_dead:

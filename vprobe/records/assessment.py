@@ -16,12 +16,6 @@ TIME_LIMIT = 300.0
 TAIL = 0.05
 
 
-def evidence_in_words(source: Source, count: int) -> str:
-    """So many answers from a source, as a phrase."""
-    phrases = {VALIDATION: "{:,} validation examples", CROSS_VALIDATION: "cross-validation on {:,} examples"}
-    return phrases.get(source, "{:,} stand-ins").format(count)
-
-
 @dataclass(frozen=True, repr=False)
 class Interval:
     """An estimate, and the range that holds the truth nine times in ten.
@@ -96,19 +90,25 @@ class OnUnlabelled:
 
 @dataclass(frozen=True, repr=False)
 class ClassResult:
-    """A model's estimated recall and confusions for one class.
+    """How well a model does on one class.
 
     Attributes:
         name: The class.
-        examples: Its number of training examples.
-        recall: The share of it that the model gets right. None where the evidence has none of it.
-        confusions: The classes that it is most often taken for, each with that share of it.
+        examples: The number of its training examples.
+        recall: The share of the class's examples that the model gets right. None where the evidence has none of them.
+        confusions: The classes that it is most often mistaken for, each with that share of its examples.
+        precision: The share of the model's predictions of this class that are right. None where it made none.
+        recall_interval: The low and the high end of the recall's 90% interval. None where the accuracy has none.
+        precision_interval: The same for the precision.
     """
 
     name: str
     examples: int
     recall: float | None
     confusions: dict[str, float]
+    precision: float | None = None
+    recall_interval: tuple[float, float] | None = None
+    precision_interval: tuple[float, float] | None = None
 
     def __repr__(self) -> str:
         return f"class {self.name}: recall {'unknown' if self.recall is None else format(self.recall, '.0%')}"
@@ -123,7 +123,9 @@ class DisputedExample:
         label: The class that it is given.
         preferred: The class that it seems to have.
         doubt: Its entry of `label_doubt`.
-        content: Its sentence, the start of its row, or its image's file.
+        label_probability: The probability of the given label: the geometric mean over the models that judged it.
+        strength: "strong" where that probability is under 1%, "moderate" under 10%, and otherwise "weak".
+        content: Its sentence, the start of its row, or the name of its image's file.
         picture: An image as a PNG file, in base 64.
     """
 
@@ -131,8 +133,25 @@ class DisputedExample:
     label: str
     preferred: str
     doubt: float
+    label_probability: float
+    strength: str
     content: str
     picture: str | None = None
 
     def __repr__(self) -> str:
         return f"example {self.row}: labelled {self.label}, looks like {self.preferred}"
+
+
+@dataclass(frozen=True)
+class ShownStandIn:
+    """One of the few stand-ins that a page shows.
+
+    Attributes:
+        label: Its class.
+        content: The start of its row, if it is no image.
+        picture: An image as a PNG file, in base 64.
+    """
+
+    label: str
+    content: str
+    picture: str | None = None

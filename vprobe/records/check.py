@@ -64,33 +64,42 @@ class Check:
         return max(self.accuracy_error or 0, self.spread or 0, self.group_cost)
 
     def __repr__(self) -> str:
+        if self.is_of_real_examples:
+            return f"The scores are on {self.examples:,} real held-out examples, which need no self-check."
+        if self.voters:
+            return (
+                f"The order is by agreement with the vote of all {self.voters} models. A vote gives no accuracy, and "
+                "undervalues a model that is right where the others are wrong. For a better answer, label the inputs "
+                "that `vprobe ask` picks."
+            )
+        if self.obstacle:
+            return f"Stand-ins (artificial test examples) cannot be used, since {self.obstacle}. {self._advice()}"
+        if self.accuracy_error is None or self.bias is None:
+            return (
+                f"No self-check: {self.examples} distinct examples are too few to test stand-ins on. {self._advice()}"
+            )
+        side = "high" if self.bias > 0 else "low"
+        mostly = f", mostly too {side}" if abs(self.bias) > self.accuracy_error / 2 else ""
+        order = "Those models were too alike to test the order"
+        if self.tau is not None:
+            order = f"They ordered those models with Kendall's τ = {self.tau:z.2f} (1 is perfect, and 0 is chance)"
+        found = (
+            f"vprobe tried the stand-ins on {self.pilots} small models whose real scores it knows. "
+            f"They were off by {100 * self.accuracy_error:.1f} points on average{mostly}. {order}."
+        )
+        if self.passed:
+            return f"Self-check passed: {found} On a far better model, they may be further off."
+        return f"Self-check FAILED: {found} {self._advice()}"
+
+    def _advice(self) -> str:
+        """Say what would give an answer, where stand-ins give none."""
         other = f"hold out about {self.hold_out:,} examples, train again, and give them with --validation"
         if self.hold_out > self.examples / 2 and self.examples < 2000:
             other = "give labelled new examples with --validation, or cross-validate with refit= in Python"
-        advice = f"label the new inputs that `vprobe ask` picks, or {other}"
-        if fewest := fitted().on(self.kind).fewest_voters:
-            advice += f". Without labels, `rank --unlabelled` chooses among {fewest} models or more"
-        advice = f"vprobe cannot tell how good a model is, or which is best: {advice}"
-        if self.is_of_real_examples:
-            return f"The scores are on {self.examples:,} real held-out examples, and have passed without a self-check."
-        if self.voters:
-            return (
-                f"The order is by agreement with the vote of all {self.voters} models. That gives no accuracy, and "
-                "cannot credit a model that is alone in being right. For either, label what `vprobe ask` picks."
-            )
-        if self.obstacle:
-            return f"Stand-ins cannot be used, since {self.obstacle}. So {advice}."
-        if self.accuracy_error is None or self.bias is None:
-            return f"No self-check: {self.examples} distinct examples are too few for one. So {advice}."
-        order = "could not order them, as they are too alike"
-        if self.tau is not None:
-            order = f"ordered them with τ = {self.tau:z.2f} (1 is perfect, and 0 is chance)"
-        side = "high" if self.bias > 0 else "low"
-        mostly = f", mostly too {side}" if abs(self.bias) > self.accuracy_error / 2 else ""
-        found = (
-            f"on {self.pilots} small pilot models with known real scores, these stand-ins {order}, "
-            f"and were off by {100 * self.accuracy_error:.1f} points on average{mostly}"
+        advice = (
+            "So vprobe cannot tell how good a model is, or which is best. "
+            f"Label the new inputs that `vprobe ask` picks, or {other}."
         )
-        if self.passed:
-            return f"Self-check passed: {found}. A far better model than the pilots may be further off."
-        return f"Self-check FAILED: {found}. So {advice}."
+        if fewest := fitted().on(self.kind).fewest_voters:
+            advice += f" Without labels, `vprobe rank --unlabelled` chooses among {fewest} models or more."
+        return advice

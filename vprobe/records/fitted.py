@@ -20,6 +20,7 @@ class Finding:
         favours_architectures: Whether a choice between tied networks of different architectures loses too much.
         fewest_voters: So many models' vote on unlabelled inputs chooses well. It is 0 where none does.
         vote_error: The most accuracy that such a vote lost.
+        class_worth: The most real examples that one class's stand-ins are worth, for its recall or its precision.
     """
 
     gives: Literal["estimate", "recommendation", "order", "nothing"] = "nothing"
@@ -27,6 +28,7 @@ class Finding:
     favours_architectures: bool = False
     fewest_voters: int = 0
     vote_error: float = 0.0
+    class_worth: int = 0
 
 
 @dataclass(frozen=True)

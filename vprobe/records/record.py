@@ -18,6 +18,8 @@ from vprobe.redaction import without_secrets
 from vprobe.text_table import Table
 
 FORMAT = 1
+# The name of data that was given as Python objects.
+IN_MEMORY = "the data"
 
 
 class NewerFormat(InputError):
@@ -135,7 +137,7 @@ class Record:
         for name, estimate in self.measures.items():
             rows.append([name, *estimate.cells(), "; ".join(filter(None, [estimate.reason, *estimate.warnings]))])
         title = self.checkpoint.path or self.checkpoint.architecture or "stored embeddings"
-        return Table(title, ["", "value", "error", "note"], rows, self.warnings)
+        return Table(title, ["", "value", "standard error", "note"], rows, self.warnings)
 
     def to_json(self, indent: int | None = None) -> str:
         """The record as strict JSON, with no NaN.

@@ -48,9 +48,14 @@ def about_analysis(analysis: Analysis) -> Iterator[str]:
     sets = most_training_sets(analysis.models)
     test_sets = len({model.test_set for model in analysis.models} - {None})
     if sets > 1:
-        yield f"the models come from {sets} different data sets, and τ partly tells those apart. Consider --by data"
+        yield (
+            f"the models come from {sets} different data sets, so τ partly reflects the difference between those. "
+            "Consider --by data"
+        )
     elif test_sets > 1:
-        yield f"the gaps were taken on {test_sets} different test sets, and τ partly tells those apart"
+        yield (
+            f"the gaps were taken on {test_sets} different test sets, so τ partly reflects the difference between those"
+        )
 
 
 def about_stored_values(models: Sequence[ModelRow], column: MeasureColumn) -> Iterator[Note]:
@@ -81,7 +86,8 @@ def about_order(rows: Sequence[ScoreRow]) -> list[Note]:
         text = f"{listed(unplaced)} cannot be compared with the others, for lack of an estimate. Give --validation"
         doubts.append(Note("not_comparable", text))
     if (check := rows[0].check) and check.passed and check.pilots and not check.kind:
-        doubts.append(Note("old_check", "these records are of an older self-check, which misled. Run `measure` again"))
+        text = "these records come from an earlier version, whose self-check was unreliable"
+        doubts.append(Note("old_check", f"{text}. Run `vprobe measure` again"))
     notes = [*models[0].notes, *(rows[0].estimate.notes if rows[0].estimate else ())]
     return [
         *doubts,
@@ -100,8 +106,8 @@ def _about_architectures(rows: Sequence[ScoreRow]) -> Iterator[Note]:
     if rivals := [rows[place].model.name for place in ties(rows)[0] if builds[place] != builds[0]]:
         yield Note(
             "tied_architectures",
-            f"{rows[0].model.name} cannot be told from {listed(rivals, 3)}, and on {check.kind}, stand-ins may hurt "
-            "one architecture far more than another. Give --validation, or rank each architecture by itself",
+            f"{rows[0].model.name} is tied with {listed(rivals, 3)}, and on {check.kind}, stand-ins may hurt one "
+            "architecture far more than another. To decide between them, give --validation",
         )
 
 

@@ -11,7 +11,9 @@ from vprobe.notes import Note, warn
 from vprobe.records.assessment import VALIDATION, VOTE
 from vprobe.records.estimate import ON_STAND_INS
 from vprobe.report import cautions
-from vprobe.report.ranking import Ranked, Ranking
+from vprobe.report.explaining import about_models_data
+from vprobe.report.ranked import Ranked
+from vprobe.report.ranking import Ranking
 from vprobe.stats.ranking import ScoreRow, best_first, labels_to_decide, stored_rows, ties
 from vprobe.tables.model import MeasureColumn, ModelTable, measure_columns, numbers_of
 from vprobe.tables.naming import by_settings
@@ -30,7 +32,9 @@ def rank_records(table: ModelTable, by: str, metric: str | None = None) -> Ranki
         raise InputError(f"these values of {column.measure} have no {metric}. Measure gap_score again, and rank by it.")
     metrics = metrics_shown(metric, estimates[0].details.get("by_class", {}).get("share", ()))
     doubts = [*table.notes, *cautions.about_stored_values(table, column)]
-    return ranking_of(stored_rows(table, column, metrics[0]), metrics, doubts, column.title)
+    ranking = ranking_of(stored_rows(table, column, metrics[0]), metrics, doubts, column.title)
+    ranking.data = about_models_data(table)
+    return ranking
 
 
 def ranking_of(

@@ -100,7 +100,9 @@ def _closing(result: Comparison) -> list[str]:
 
 def _markdown(result: Comparison) -> str:
     closing = "\n".join(f"- {markup.markdown_text(line)}" for line in _closing(result))
-    return "\n\n".join([*map(markup.markdown, sections.for_documents(result)), "## Summary", closing]) + "\n"
+    legend = "\n".join(f"- {markup.markdown_text(line)}" for line in sections.LEGEND)
+    tables = map(markup.markdown, sections.for_documents(result))
+    return "\n\n".join([*tables, "## Summary", closing, "## Terms", legend]) + "\n"
 
 
 def _latex(result: Comparison) -> str:

@@ -16,6 +16,14 @@ from vprobe.text_table import NumberCell, Table
 
 UNDEFINED = "n/a"
 COLUMNS_IN_A_TABLE = 8
+LEGEND = (
+    "The accuracy gap is training minus test accuracy, and the log-likelihood gap is test minus training loss.",
+    "τ is Kendall's rank correlation with the gap: 1 is a perfect order, and 0 is chance. Brackets hold 95% intervals.",
+    "Ψ is τ among models that differ in only one hyperparameter, averaged over the hyperparameters.",
+    "CMI is the percentage of uncertainty about the order that a measure removes once two hyperparameters are known.",
+    "The worth in labels is the size of a validation set that would order the models as well.",
+    "A row that ends in 'alone' uses a hyperparameter's value as if it were a measure.",
+)
 
 
 def _number(value: float, digits: int = 2, rest: str = "") -> NumberCell:
@@ -134,8 +142,8 @@ def details(analysis: Analysis, target: str) -> Table:
         rows.append(row)
     if target == "accuracy":
         notes.append(
-            f"Accuracy lost is by the first choice of vprobe rank against the best model; "
-            f"a random choice loses {analysis.random_regret:.4f}."
+            "Accuracy lost is the best model's test accuracy minus that of the measure's first choice. A random "
+            f"choice loses {analysis.random_regret:.4f}."
         )
     return cell.table(f"More on the {TARGETS[target].title}", rows, notes)
 

@@ -23,7 +23,8 @@ def sentences(analysis: Analysis) -> list[str]:
     if analysis.ceiling.value is not None and target == "accuracy":
         proviso = "" if analysis.ceiling_is_from_answers else ", if the models err independently"
         said.append(
-            f"The test set's noise holds a perfect predictor to a τ of about {analysis.ceiling.value:z.2f}{proviso}."
+            "Because the test set is finite, even a perfect measure would reach a τ of only about "
+            f"{analysis.ceiling.value:z.2f}{proviso}."
         )
     if len(analysis.models) < FEW_MODELS:
         said.append(f"With {len(analysis.models)} models, the intervals themselves are rough.")

@@ -75,7 +75,10 @@ class SelfCheck:
     def why_impossible(self) -> Check | None:
         """A failed check, where the distinct examples are too few for one, or the pilots cannot be had."""
         if self._examples < FEWEST_EXAMPLES:
-            obstacle = f"stand-ins cannot imitate a new group, and {self._examples} groups are too few to tell the cost"
+            obstacle = (
+                f"stand-ins cannot imitate a new group, and {self._examples} groups are too few to measure how much "
+                "that matters"
+            )
             return Check(False, examples=self._examples, obstacle=None if self.pool.sample.groups is None else obstacle)
         try:
             self._families = self.pool.pilot_families()
@@ -160,7 +163,10 @@ class SelfCheck:
         check = replace(check, pilots=check.pilots * len(self._folds), examples=self._examples, group_cost=cost)
         if cost <= MOST_GROUP_COST:
             return replace(check, kind=self._kind)
-        obstacle = f"stand-ins cannot imitate a new group, and small pilot models lose {100 * cost:.0f} points on those"
+        obstacle = (
+            f"stand-ins cannot imitate a new group, and small models that vprobe trained lose {100 * cost:.0f} points "
+            "on new groups"
+        )
         return replace(check, passed=False, obstacle=obstacle)
 
     def _accuracies(self, logits: Tensor, rows: Tensor) -> Tensor:

@@ -76,10 +76,9 @@ class StandInFitter:
 
         # For images it is no cause for a warning, and is found only for a record.
         told = find_distinguishability() if self.pool.looks_real else 0.0
-        is_unlike = told > EASILY_DISTINGUISHED
-        unlike = f"unlike the data: a probe tells {told:.0%} of the stand-ins from real inputs" if is_unlike else None
-        texts = filter(None, [unlike, self.pool.coding.caveat])
-        notes = tuple(Note("doubtful_stand_ins", f"{text}. See `vprobe stand-ins`") for text in texts)
+        unlike = f"the stand-ins are unlike the data: a small classifier tells {told:.0%} of them from real inputs"
+        texts = filter(None, [unlike if told > EASILY_DISTINGUISHED else None, self.pool.coding.caveat])
+        notes = tuple(Note("doubtful_stand_ins", f"{text}. To look at them, run `vprobe stand-ins`") for text in texts)
         return replace(
             made,
             checks=verdict.checks,
@@ -103,7 +102,10 @@ class StandInFitter:
             noted = replace(made, notes=given.notes)
             return self._checked(noted, lambda part, _: noted.part(part.tried_stand_ins))
         share = self._whole.share_of_duplicates(made.examples.inputs)
-        text = f"{share:.0%} of the held-out examples equal training examples. Unless new data does too, they flatter"
+        text = (
+            f"{share:.0%} of the held-out examples equal training examples. Unless new data does too, they make the "
+            "accuracy too high"
+        )
         notes = (Note("held_out_copies", text),) if share > FEW_DUPLICATES else ()
         return replace(made, checks=dict.fromkeys(METRICS, Check(True, examples=len(made))), notes=notes)
 

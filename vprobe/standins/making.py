@@ -29,7 +29,9 @@ MOST_OF_READY_MADE = 3000
 SOURCE_LABEL_ODDS = {"hinted": 3.0, "teacher": 1.0}
 LABELLED = tuple(f"{name}+{labelling}" for name in NEAR_GENERATORS for labelling in SOURCE_LABEL_ODDS)
 RECIPES = (*GENERATORS, *LABELLED, *map(",".join, permutations(ImagePool.generators, 2)))
-REAL_EXAMPLES = Note("real_stand_ins", "no stand-ins: they are the training or the test examples themselves")
+REAL_EXAMPLES = Note(
+    "real_stand_ins", "your stand-ins are the training or the test examples themselves. Give new examples"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +141,10 @@ def _by_recipe(pool: Pool, recipe: str, most: int, seed: int) -> StandIns:
             f"{recipe} stand-ins do not suit these inputs. Choose from {listed(pool.generators)}, or none."
         )
     if labelling and not may_have_teacher(pool.labels, pool.groups):
-        raise UsageError(f"a teacher needs 20 examples, in {MOST_CLASSES} classes at most. Drop +{labelling}.")
+        raise UsageError(
+            f"relabelling stand-ins needs at least 20 examples, and at most {MOST_CLASSES} classes. Drop +{labelling} "
+            "from --stand-ins."
+        )
     # Blended with itself, the one example of a class would lose nothing.
     positions, copies = _positions(pool, min(most, pool.most_made(generators_in(recipe))), fewest_in_class=2)
     partners = pool.as_teacher_sees if labelling else pool

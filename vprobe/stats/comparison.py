@@ -33,9 +33,9 @@ def compare(table: ModelTable, question: Question) -> Comparison:
     if overall is None:
         causes = Counter(_why_left_out(model, question) for model in table)
         raise InputError(
-            f"no model is left ({'; '.join(f'{count} {cause}' for cause, count in causes.items())}). "
-            "A gap needs training and test results, and --target test_accuracy the latter alone. "
-            "--column names them in a table, and --max-train-loss sets how well a model must fit."
+            f"no model is left ({'; '.join((f'{count} {cause}' for cause, count in causes.items()))}). A gap needs "
+            "training and test results, so measure on data with a test split. In a table, name their columns with "
+            "--column. To keep models that fit less well, raise --max-train-loss."
         )
     for name, found in ((question.reference, overall.reference), (question.given, overall.given)):
         if name is not None and found is None:

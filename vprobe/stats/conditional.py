@@ -22,7 +22,7 @@ def conditional_information(x: Floats, y: Floats, levels: Ints, folds: Ints) -> 
     groupings = [group_numbers(levels[:, pair]) for pair in combinations(range(levels.shape[1]), 2)]
     counts = [int(groups.max()) + 1 for groups in groupings]
     if max(counts) == len(x):
-        return Statistic(reason="CMI needs models that agree on each two hyperparameters")
+        return Statistic(reason="CMI needs, for every two hyperparameters, several models with the same values of both")
     if sum(counts) * len(x) > MOST_MODELS_TIMES_GROUPS:
         return Statistic(reason="the hyperparameters have too many values for CMI")
     kept = (folds[:, None] != [-1, *np.unique(folds)]).astype(np.float32)

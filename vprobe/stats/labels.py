@@ -120,11 +120,14 @@ class TestResults:
         """The splits on these models, or why their answers are not all to one test set that can be halved."""
         answers = [found for at in positions if (found := self._models[at].test_answers)]
         if len(answers) < len(positions):
-            return "a worth in labels needs each test example's outcome, which tables and older records lack"
+            return (
+                "the worth in labels needs to know which test examples each model got right, which tables and older "
+                "records do not say"
+            )
         if len({(found.inputs, found.count) for found in answers}) > 1:
-            return "a worth in labels needs one test set for all the models"
+            return "the worth in labels needs one test set for all the models"
         if answers[0].count < FEWEST_EXAMPLES:
-            return f"a worth in labels needs {FEWEST_EXAMPLES} test examples"
+            return f"the worth in labels needs {FEWEST_EXAMPLES} test examples"
         return TestSplits(answers, np.array(positions), self._seed)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from vprobe.records.assessment import STAND_INS, Asked, Interval, Source
+from vprobe.records.assessment import STAND_INS, Asked, ClassResult, Interval, ShownStandIn, Source
 from vprobe.records.check import Check
 from vprobe.stats.ranking import Score, ScoreRow, standard_errors_of_leads, told_apart
 from vprobe.tables.model import ModelRow
@@ -36,6 +36,8 @@ class Contestant:
         enough: The number of stand-ins that its estimate takes. Only a clear loser stops before that. By default, all.
         seen: The count of the round that it has reached in this race.
         asked: What its evidence is worth, where that is the questions of `ask`.
+        classes: Its results for each class, once its accuracy is estimated.
+        stand_ins: A few of its stand-ins, for the page.
     """
 
     model: ModelRow
@@ -52,6 +54,8 @@ class Contestant:
     enough: int = 0
     seen: int = 0
     asked: Asked | None = None
+    classes: list[ClassResult] = field(default_factory=list)
+    stand_ins: list[ShownStandIn] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.enough = self.enough or self.counts[-1]

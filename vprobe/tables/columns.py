@@ -61,7 +61,8 @@ def _models(origin: str, columns: Columns, question: Question, may_join: bool) -
     if not fits and not (key and may_join):
         raise InputError(
             f"{origin}: it has no train_accuracy and test_accuracy. Its columns are {listed(map(repr, columns), 30)}. "
-            f"Say which they are with {_HOW_TO_RENAME}. Measures alone need a checkpoint column, and records."
+            f"Say which they are with {_HOW_TO_RENAME}. If the table holds only measures, give it a checkpoint "
+            "column, and give the folder of records too."
         )
     hparams = {name.removeprefix("hparams."): name for name in columns if name.startswith("hparams.")}
     hparams |= _found(columns, [*(question.hparams or ()), *(SEEDS if fits else ())])
@@ -97,7 +98,7 @@ def _fit_values(fit: str, column: ColumnCells) -> list[float]:
         return values.tolist()
     if re.search("(^|_)err(or)?(_|$)", words(str(column.texts.name))):
         raise InputError(f"{where} is an error rate by its name. Give a column of accuracies.")
-    column.refuse(values < 0, "is negative, so is no accuracy")
+    column.refuse(values < 0, "is negative, so it is not an accuracy")
     are_percentages = known.max() > 1 + 1e-6
     if are_percentages and (known.max() > 100 + 1e-4 or known.between(0, 1, "right").any()):
         raise InputError(
@@ -119,15 +120,19 @@ def _measure_columns(origin: str, columns: Columns, question: Question, taken: s
     doubtful = [name for name in unvouched if _DOUBTFUL.fullmatch(words(name))]
     if doubtful and question.measures is None:
         raise InputError(
-            f"{origin}: {listed(map(repr, doubtful))} may be results or bookkeeping, and no measures. "
-            f"Of {listed(map(repr, numeric), 30)}, name the measures with --measures and the hyperparameters with "
+            f"{origin}: {listed(map(repr, doubtful))} may be results or bookkeeping rather than measures. Of "
+            f"{listed(map(repr, numeric), 30)}, name the measures with --measures and the hyperparameters with "
             f"--hparams. Rename a result with {_HOW_TO_RENAME}."
         )
     unread = [
         name for name in free if name not in numeric and columns[name].texts.str.contains(r"\d[.,]\d").mean() >= 0.5
     ]
     if unread:
-        warn("unread_columns", f"{origin}: not plain numbers, and so no measures: {listed(map(repr, unread), 12)}")
+        warn(
+            "unread_columns",
+            f"{origin}: these columns are not plain numbers, so they are not used as measures: "
+            f"{listed(map(repr, unread), 12)}",
+        )
     return {name: name for name in numeric} | named
 
 

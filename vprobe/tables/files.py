@@ -102,7 +102,7 @@ def _json(path: Path) -> list[StoredTable]:
 def _of_objects(origin: str, name: str, rows: dict[int, Any]) -> StoredTable:
     for number, row in rows.items():
         if not isinstance(row, dict):
-            raise InputError(f"{origin}, row {number}: not a JSON object. Give one object a row.")
+            raise InputError(f"{origin}, row {number}: not a JSON object. Give one object for each row.")
     objects = [_flattened(row) for row in rows.values()]
     with as_input_error(f"{origin}: unreadable", "Save it as CSV or Parquet.", ValueError, OverflowError):
         frame = pd.read_json(io.StringIO(json.dumps(objects)), precise_float=True).set_axis(list(rows))

@@ -82,7 +82,10 @@ def models_of(records: list[FoundRecord]) -> list[ModelRow]:
         warn("code_changed", f"the model's code has changed since {listed(edited)} was measured. Measure again")
     _tell_apart(models)
     if repeats:
-        warn("repeated_models", f"{repeats} more records describe models already counted")
+        warn(
+            "repeated_models",
+            f"{repeats} more records describe models that are already counted, and are merged with those",
+        )
     return [models[found] for found in records if found in models]
 
 
@@ -112,7 +115,10 @@ def _present(newest_first: list[FoundRecord]) -> list[FoundRecord]:
             warn("replaced", f"{found.name} is replaced and left out: {about.path} holds other weights now")
             continue
         if has_changed:
-            warn("moved", f"{found.name} has been moved, and is not of the weights now in {found.weights_path}")
+            warn(
+                "moved",
+                f"{found.name} has been moved, and describes other weights than those now in {found.weights_path}",
+            )
         kept.append(found)
     return kept
 

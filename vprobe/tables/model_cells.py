@@ -52,7 +52,7 @@ Columns = dict[str, ColumnCells]
 def columns_of(origin: str, values: pd.DataFrame, texts: pd.DataFrame, row_names: Any, decimal: str = "") -> Columns:
     """A table's columns by name, from its cells as pandas reads them and as they were written."""
     if values.empty:
-        raise InputError(f"{origin}: the table has no rows. Give one row a model.")
+        raise InputError(f"{origin}: the table has no rows. Give one row for each model.")
     texts = texts.map(_unwrapped)
     summaries = _closing_rows(row_names) or _closing_rows(texts.iloc[:, 0])
     summaries |= _subtotals(texts)

@@ -66,7 +66,10 @@ class DIB(nn.Module):
         check_known("method", method, among=METHODS)
         check_known("optimizer", optimizer, among=OPTIMIZERS)
         if optimizer == "adam" and lr >= SGD_RATE:
-            raise UsageError(f"a rate of {lr} suits SGD, and would break Adam's heads. Give 50 times the encoder's.")
+            raise UsageError(
+                f"a rate of {lr} suits SGD, and is too high for heads that are trained by Adam. Give 50 times the "
+                "encoder's learning rate."
+            )
         if steps < 1:
             raise UsageError(f"steps is {steps}. Give 1 or more.")
         self.beta, self.method, self.steps, self.lr = beta, method, steps, lr

@@ -1,0 +1,95 @@
+"""A ranking in sentences: which model to keep, what that rests on, and how to get a better answer."""
+
+from typing import TYPE_CHECKING
+
+from vprobe.errors import listed
+from vprobe.records.assessment import STAND_INS, VOTE
+from vprobe.records.estimate import METRIC_NAMES
+from vprobe.report import explaining
+from vprobe.report.ranked import Ranked
+
+if TYPE_CHECKING:
+    from vprobe.report.ranking import Ranking
+
+
+def choice(ranking: "Ranking") -> str:
+    """Name the model to keep, or say why none is named."""
+    if cause := ranking.why_none_is_recommended():
+        return f"No model is recommended, since {cause}."
+    best = ranking[0]
+    settings = f" ({best.name})" if best.name != best.checkpoint else ""
+    return f"Recommended: {best.checkpoint}{settings}."
+
+
+def about_choice(ranking: "Ranking", explains_interval: bool = False) -> str:
+    """Say how good the recommended model is, and which others may be as good. It is empty if there is no such model."""
+    if ranking.why_none_is_recommended():
+        return ""
+    return f"{_how_good(ranking[0], explains_interval)} {_about_rivals(ranking)}".strip()
+
+
+def about_evidence(ranking: "Ranking") -> list[str]:
+    """A paragraph for each source of evidence in the ranking."""
+    if ranking.check is None:
+        return [f"Evidence: the stored values of {ranking[0].measure}, which use no test data."]
+    # The first model of each source has answered the most.
+    firsts = {entry.evidence: entry for entry in reversed(ranking)}
+    return [
+        explaining.about_evidence(entry.evidence or STAND_INS, entry.stand_ins_seen, entry.self_check, entry.asked)
+        for entry in sorted(firsts.values(), key=lambda entry: entry.rank)
+        if entry.self_check
+    ]
+
+
+def closing(ranking: "Ranking") -> list[str]:
+    """Say how far to trust the order, and how to get a better one."""
+    best = ranking[0]
+    checks = {entry.evidence: entry.self_check for entry in reversed(ranking)}
+    lines = [str(checks[source]) for source in (VOTE, STAND_INS) if checks.get(source)]
+    if ranking.check is None:
+        lines.append("Ties allow only for the measure's own noise. Its error as a predictor of accuracy is larger.")
+    if best.baseline is not None:
+        lines.append(explaining.about_baseline(best.baseline))
+    is_by_accuracy = best.unlabelled_accuracy is None and best.behind is not None and VOTE not in checks
+    if ranking.metrics == ("accuracy", "balanced_accuracy") and is_by_accuracy:
+        lines.append("The classes differ in size. To count each alike, give --metric balanced_accuracy.")
+    if ranking.left_over:
+        lines.append(
+            f"{ranking.left_over:,} real examples were not trained on, so they are a validation set. "
+            "To use them, give --stand-ins held-out."
+        )
+    return lines
+
+
+def _how_good(best: Ranked, explains_interval: bool) -> str:
+    if best.unlabelled_accuracy is not None and not best.asked:
+        return (
+            f"Its estimated accuracy on the unlabelled data is {best.unlabelled_accuracy:.0%}, "
+            "which is a rough figure without an interval."
+        )
+    if best.evidence == VOTE:
+        return "It agrees best with the other models, and has no estimate of accuracy."
+    metric = METRIC_NAMES[best.metric]
+    if best.accuracy is None and best.reason:
+        return f"It has the best {metric} on the evidence. Its test accuracy has no estimate, since {best.reason}."
+    if best.accuracy is None:
+        return f"It has the best {metric} on the evidence. `vprobe assess` estimates its test accuracy."
+    order = "" if best.metric == "accuracy" else f"The order is by {metric}. "
+    what = f"accuracy on the {best.asked.inputs:,} unlabelled inputs" if best.asked else "test accuracy"
+    meaning = f" {explaining.INTERVAL}" if explains_interval else ""
+    return f"{order}Its {what} is about {best.accuracy}.{meaning}"
+
+
+def _about_rivals(ranking: "Ranking") -> str:
+    best = ranking[0]
+    if not best.tied_with:
+        rest = "those that can be judged" if ranking[-1].is_measured_wrongly else "the rest"
+        return f"It is clearly ahead of {rest}." if len(ranking) > 1 else ""
+    tied = listed((ranking[rank - 1].name for rank in best.tied_with), 3)
+    helped = f", so {ranking.tie_broken_by} helped to choose" if ranking.tie_broken_by else ""
+    sentences = [f"It is tied with {tied}{helped}."]
+    if best.more_labels:
+        sentences.append(f"About {best.more_labels:,} more labels would decide, unless the lead is under two points.")
+    if best.asked and best.asked.skipped:
+        sentences.append("Label the skipped questions first.")
+    return " ".join(sentences)
