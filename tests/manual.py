@@ -33,9 +33,11 @@ def arguments_in(code):
 
 
 def assert_shows(shown, output):
-    """The shown output has the words of the real one. Its numbers may differ."""
+    """The shown output has the words of the real one, and each sentence without a number is exactly the real one."""
     words, real = (set(re.findall(r"[^\W\d]+", text)) for text in (shown, output))
     assert len(words - real) <= MOST_WORDS_ABSENT * len(words), f"{words - real} are not in:\n{output}"
+    for sentence in re.findall(r"(?<=[.…] )[A-Z][^\d.…─]*\.(?= )", f". {' '.join(shown.split())} "):
+        assert sentence in " ".join(output.split())
 
 
 def follow(page, cli, skipped=()):

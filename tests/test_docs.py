@@ -147,6 +147,8 @@ def test_stale_output_is_noticed():
     assert_shows("Test accuracy: about 91%.\n…", "Test accuracy: about 93%. More follows.")
     with pytest.raises(AssertionError, match="Estimated"):
         assert_shows("Estimated accuracy: about 91%.", "Test accuracy: about 91%.")
+    with pytest.raises(AssertionError, match="It beats them"):
+        assert_shows("About 91%. It beats them.", "About 91%. It beats most of them.")
 
 
 def test_every_page_with_examples_is_followed_here():

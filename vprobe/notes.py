@@ -47,12 +47,9 @@ def why_measured_wrongly(notes: Iterable[Note], is_refitted: bool = False) -> st
     codes = {note.code for note in notes}
     if LEAKED_COLUMN in codes:
         return "a column gives the label away"
-    is_run_wrongly = codes & {*MEASURED_WRONGLY} and not is_refitted
-    return (
-        ("the model has learned nothing, or gets other preprocessing or another order of classes than in training")
-        if is_run_wrongly
-        else None
-    )
+    if codes & {*MEASURED_WRONGLY} and not is_refitted:
+        return "the model has learned nothing, or gets other preprocessing or another order of classes than in training"
+    return None
 
 
 class Caution(UserWarning):

@@ -48,7 +48,8 @@ def test_the_rates_are_scikit_learns_and_their_intervals_scipys(seed):
         assert result.confusions == pytest.approx(
             {name: counts[label, int(name)] / actual for name in result.confusions}
         )
-        assert list(result.confusions.values()) == sorted(result.confusions.values(), reverse=True) != []
+        assert list(result.confusions.values()) == sorted(result.confusions.values(), reverse=True)
+        assert len(result.confusions) == (counts[label] >= 0.02 * actual).sum() - 1
 
 
 def test_a_class_that_is_never_predicted_has_no_precision_and_one_that_never_occurs_no_recall():
@@ -78,22 +79,53 @@ def test_on_stand_ins_the_rates_agree_with_the_estimate_and_have_wider_intervals
     assert {result.recall_interval for result in results_of(evidence, None)} == {None}
 
 
+def test_with_two_classes_the_misses_of_one_are_the_false_alarms_of_the_other():
+    labels = np.repeat([0, 1], [2940, 60])
+    large, small, *_ = results_of(evidence_of(labels, labels, source="stand-ins"), 0.96)
+    assert (large.recall, small.recall) == pytest.approx((0.96, 0.96))
+    assert small.precision == pytest.approx(0.96 * 60 / (0.96 * 60 + 0.04 * 2940))
+
+
+def test_a_class_that_a_teacher_never_puts_first_has_a_recall():
+    evidence = evidence_of(np.zeros(100, int), np.arange(100) // 90, source="stand-ins")
+    soft = replace(evidence, labels=torch.tensor([[0.8, 0.2]] * 100))
+    weakest, *_ = class_results(soft, torch.arange(4), NAMES, soft.accuracy)
+    assert (weakest.name, weakest.recall) == ("1", pytest.approx(0.1))
+
+
+def asked_about():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1200, 3))
+    y = (2 * x + random.gumbel(size=x.shape)).argmax(1)
+    return {"m": lambda rows: 2 * rows}, (x[:200], y[:200]), x[200:], y[200:]
+
+
+def test_the_intervals_allow_for_skipped_questions_that_the_model_gets_wrong():
+    models, train, unlabelled, truth = asked_about()
+    is_right = unlabelled.argmax(1) == truth
+    precisions, recalls, *_ = precision_recall_fscore_support(truth, unlabelled.argmax(1))
+    questions = vprobe.ask(models, unlabelled, count=100, train=train)
+    answered = questions.answered([truth[row] if is_right[row] else None for row in questions.rows])
+    classes = vprobe.rank(models, train=train, validation=answered).classes
+    assert [result.recall for result in classes] == [1, 1, 1]
+    for result in classes:
+        assert result.recall_interval[0] < recalls[int(result.name)]
+        assert result.precision_interval[0] < precisions[int(result.name)]
+
+
 def test_inputs_of_no_class_leave_no_precision():
     evidence = replace(evidence_of(*answers(100)), unknown_share=0.2)
     assert all(result.recall and result.precision is None for result in results_of(evidence, 0.6))
 
 
 def test_the_intervals_of_asked_labels_hold_nine_times_in_ten():
-    random = np.random.default_rng(0)
-    x = random.normal(size=(1200, 3))
-    y = (2 * x + random.gumbel(size=x.shape)).argmax(1)
-    train, unlabelled, truth = (x[:200], y[:200]), x[200:], y[200:]
+    models, train, unlabelled, truth = asked_about()
     precisions, recalls, *_ = precision_recall_fscore_support(truth, unlabelled.argmax(1))
     held = []
     for seed in range(12):
-        questions = vprobe.ask({"m": lambda rows: 2 * rows}, unlabelled, count=60, train=train, seed=seed)
+        questions = vprobe.ask(models, unlabelled, count=60, train=train, seed=seed)
         answered = questions.answered(truth[questions.rows])
-        for result in vprobe.rank({"m": lambda rows: 2 * rows}, train=train, validation=answered).classes:
+        for result in vprobe.rank(models, train=train, validation=answered).classes:
             for (low, high), rates in (result.recall_interval, recalls), (result.precision_interval, precisions):
                 held.append(low <= rates[int(result.name)] <= high)
     assert len(held) == 72 and np.mean(held) >= 0.9

@@ -53,11 +53,11 @@ def test_a_page_stands_alone(cli, files, page, command):
     assert top.index("Evidence: no real test data") < top.index("stand-ins. These are artificial examples")
     assert f"train.csv, 240 examples. Written by vprobe {vprobe.__version__} on {date.today()}" in text
     assert len(re.findall(r"\d% \([\d.]+% to [\d.]+%\)\t[\d.]+% \([\d.]+% to [\d.]+%\)", text)) == 3
-    assert "Some of the stand-ins" in text and text.count("a=") == 6
+    assert page.locator("h2:text('Some of the stand-ins') + div tbody tr").count() == 6
     assert training_rows_in(text) == []
     assert page.locator("a, [href]").count() == 0 and not re.search(r"docs/|\.md\b|pilot|teacher|\brace\b", text)
     cli(command, "m.pt", *FLAGS, "--out", "page.html", "--examples", "none")
-    assert "a=" not in Path("page.html").read_text()
+    assert "Some of the stand-ins" in text and "Some of the stand-ins" not in Path("page.html").read_text()
 
 
 def test_training_examples_are_written_only_on_request(cli, files):
@@ -75,6 +75,7 @@ def test_training_examples_are_written_only_on_request(cli, files):
 def test_a_notebook_shows_no_training_example_and_an_unknown_choice_is_refused(files):
     result = vprobe.assess(network(), pd.read_csv("train.csv"))
     assert training_rows_in(result._repr_html_()) == [] != training_rows_in(result.summary("training")._repr_html_())
+    assert training_rows_in(repr(result)) == [] != training_rows_in(str(result))
     assert "Training data: given in Python, 240 examples." in result._repr_html_()
     with pytest.raises(vprobe.InputError, match="examples = 'all'"):
         result.save("a.html", examples="all")
@@ -100,18 +101,30 @@ def test_rank_gives_the_classes_that_assess_does():
         assert len(result.stand_ins) == (0 if validation else 6)
 
 
-def test_stand_ins_that_may_be_real_examples_are_not_shown():
+def test_a_users_own_stand_ins_are_not_shown():
     own = vprobe.assess(network(), (X, LABELS), stand_ins=lambda inputs, _: inputs + 0.3 * torch.randn_like(inputs))
     assert own.stand_ins == []
-    # Three columns of two values have only eight rows, so each stand-in equals a training example.
-    x = torch.randint(2, (200, 3)).float()
-    y = (x.sum(1) > 1).long()
-    assert vprobe.assess(fitted(nn.Linear(3, 2), x, y), (x, y), groups="none").stand_ins == []
+
+
+def test_a_tables_stand_ins_give_away_no_rare_value_and_no_rare_combination():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({name: random.choice(list("pq"), 240) for name in "ijklmno"})
+    table = table.assign(email=[f"person{row}@example.org" for row in range(240)], kind=[*"xyz"] * 80)
+    labels = table.kind.factorize()[0]
+
+    def model(rows):
+        return 5.0 * (rows.kind.to_numpy(str)[:, None] == np.array(list("xyz")))
+
+    result = vprobe.assess(model, (table, labels), groups="none")
+    assert len(result.stand_ins) == 6 and "@example" not in result.summary().page()
+    real = table.drop(columns="email").to_dict("records")
+    for each in result.stand_ins:
+        assert each.cells.pop("email") == "hidden" and each.cells not in real
 
 
 def test_a_stand_in_for_an_image_is_shown_small():
-    images, labels = pictures(30, 56)
+    images, labels = pictures(180, 56)
     pooled = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))
-    html = vprobe.assess(fitted(pooled, images / 255, labels), (images / 255, labels)).summary().page()
-    shown = [Image.open(io.BytesIO(base64.b64decode(png))) for png in re.findall(r'base64,(.*?)"', html)]
-    assert [image.size for image in shown] == [(48, 48)] * 6
+    result = vprobe.assess(fitted(pooled, images / 255, labels), (images / 255, labels), stand_ins="halves")
+    pngs = re.findall(r'base64,(.*?)"', result.summary().page())
+    assert [Image.open(io.BytesIO(base64.b64decode(png))).size for png in pngs] == [(48, 48)] * 6

@@ -16,10 +16,11 @@ LEAST_CONFUSION = 0.02
 
 
 class Rate(NamedTuple):
-    """A recall or a precision, and the number of independent answers that it rests on."""
+    """A recall or a precision, the number of independent answers that it rests on, and their share of all."""
 
     value: float
     answers: float
+    share: float = 1.0
 
 
 class Correction(NamedTuple):
@@ -75,16 +76,20 @@ def class_rates(evidence: Evidence, correction: Correction) -> tuple[dict[int, R
     """The recall of each class that occurs, and the precision of each that is predicted, by the class's number."""
     tally = evidence.tally
     actual, predicted, right = tally.actual.sum(0), tally.predicted.sum(0), tally.right.sum(0)
-    missed = (correction.scale * (actual - right) + correction.added * actual).minimum(actual)
-    # The added errors go to the classes in the proportions in which the model predicts those.
-    false_alarms = correction.scale * (predicted - right) + correction.added * predicted
-    found = actual - missed
-    labels = evidence.labels if evidence.labels.ndim == 1 else evidence.labels.argmax(1)
-    recalls = _rates(found / actual, labels, evidence)
+    added_misses = (correction.added * actual).minimum(right)
+    found = actual - correction.scale * (actual - right) - added_misses
+    false_alarms = correction.scale * (predicted - right) + _mistaken_for_others(added_misses, actual)
+    recalls = _rates(found, actual, _answers_by_label(evidence))
     # Inputs of no known class are not among the answers, though each is a false alarm of some class.
     if evidence.unknown_share:
         return recalls, {}
-    return recalls, _rates((found / (found + false_alarms)).nan_to_num(), evidence.logits.argmax(1), evidence)
+    return recalls, _rates(found, found + false_alarms, _answers_by_class(evidence.logits.argmax(1), evidence))
+
+
+def _mistaken_for_others(misses: Tensor, sizes: Tensor) -> Tensor:
+    """Each class's false alarms, if every miss goes to one of the other classes, in proportion to their sizes."""
+    for_each_other_example = misses / (sizes.sum() - sizes).clamp_min(1e-9)
+    return sizes * (for_each_other_example.sum() - for_each_other_example)
 
 
 def interval_on_stand_ins(rate: Rate, most_answers: float) -> tuple[float, float]:
@@ -96,16 +101,32 @@ def _interval(rate: Rate, evidence: Evidence) -> tuple[float, float]:
     if evidence.source == STAND_INS:
         return interval_on_stand_ins(rate, fitted().on(evidence.check.kind).class_worth)
     interval = widened(rate.value, rate.answers / overlap_of(evidence) ** 2, evidence)
-    return interval.low, interval.high
+    skipped = evidence.weighed.asked.skipped if evidence.weighed else 0.0
+    # The skipped questions of `ask` may all belong to this class, and be all wrong or all right.
+    unknown = skipped / (skipped + (1 - skipped) * rate.share)
+    return interval.low * (1 - unknown), interval.high * (1 - unknown) + unknown
 
 
-def _rates(values: Tensor, classes: Tensor, evidence: Evidence) -> dict[int, Rate]:
-    """Each class's value, with the number of independent answers among those that `classes` gives to it."""
+def _rates(right: Tensor, totals: Tensor, answers: dict[int, float]) -> dict[int, Rate]:
+    values, shares = (right / totals).nan_to_num().tolist(), (totals / totals.sum()).tolist()
+    return {label: Rate(values[label], count, shares[label]) for label, count in answers.items()}
+
+
+def _answers_by_label(evidence: Evidence) -> dict[int, float]:
+    """The number of independent answers on each class. A teacher's label is shared out among the classes."""
+    if evidence.labels.ndim == 1:
+        return _answers_by_class(evidence.labels, evidence)
+    independent_share = effective_count(evidence.tally.hits, evidence.groups) / len(evidence)
+    sizes = evidence.tally.actual.sum(0).tolist()
+    return {label: independent_share * size for label, size in enumerate(sizes) if size > 0.5}
+
+
+def _answers_by_class(classes: Tensor, evidence: Evidence) -> dict[int, float]:
+    """For each class, the number of independent answers among those that `classes` gives to it."""
     present, counts = classes.unique(return_counts=True)
     members = classes.argsort(stable=True).split(counts.tolist())
     return {
-        label: Rate(float(values[label]), _independent_answers(evidence, places))
-        for label, places in zip(present.tolist(), members, strict=True)
+        label: _independent_answers(evidence, places) for label, places in zip(present.tolist(), members, strict=True)
     }
 
 

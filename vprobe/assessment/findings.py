@@ -3,7 +3,8 @@
 import base64
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 from PIL import Image
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from vprobe.assessment.label_doubt import Disputes
 from vprobe.data.examples import Examples
+from vprobe.inputs.base import CELLS_IN_A_LINE, Inputs
 from vprobe.records.assessment import DisputedExample, ShownStandIn
 from vprobe.standins.making import StandIns
 
@@ -20,7 +22,10 @@ LARGEST_PICTURE = 128
 STRENGTHS = {"strong": 0.01, "moderate": 0.1, "weak": math.inf}
 SHOWN_STAND_INS = 6
 # The shown stand-ins are chosen among so many.
-CANDIDATES = 24
+CANDIDATES = 48
+# A cell that fewer training rows have than this is hidden.
+COMMON = 10
+HIDDEN = "hidden"
 # A stand-in resembles the examples that it was made from, so a page shows it small.
 LARGEST_STAND_IN = 48
 
@@ -49,21 +54,36 @@ def disputed_examples(train: Examples, disputes: Disputes, names: Sequence[str])
 
 
 def shown_stand_ins(stand_ins: StandIns, names: Sequence[str]) -> list[ShownStandIn]:
-    """A few stand-ins to show, none of which is a training example. The user's own may be, and are never shown."""
-    if not isinstance(stand_ins.generator, str) or stand_ins.checks["accuracy"].obstacle:
+    """A few of the stand-ins, if they passed their self-check. The user's own may be real, and are never shown."""
+    if not isinstance(stand_ins.generator, str) or not stand_ins.checks["accuracy"].passed:
         return []
     candidates = stand_ins.examples.take(stand_ins.spread_order()[:CANDIDATES])
     inputs = candidates.inputs
     labels = [names[label] for label in candidates.labels.tolist()]
-    if inputs.picture(0) is not None:
-        return [
-            ShownStandIn(label, "", encoded(inputs.picture(position), LARGEST_STAND_IN, "png"))
-            for position, label in enumerate(labels[:SHOWN_STAND_INS])
-        ]
-    # A row of a few categories often equals a real one by chance.
-    are_new = ~np.isin(inputs.keys.exact, stand_ins.pool.sample.inputs.keys.exact)
-    positions = np.flatnonzero(are_new)[:SHOWN_STAND_INS].tolist()
-    return [ShownStandIn(labels[position], inputs.line(position)) for position in positions]
+    if inputs.picture(0) is None:
+        rows = islice(_rows_to_show(inputs, stand_ins.pool.sample.inputs), SHOWN_STAND_INS)
+        return [ShownStandIn(labels[position], cells) for position, cells in rows]
+    return [
+        ShownStandIn(label, {}, encoded(inputs.picture(position), LARGEST_STAND_IN, "png"))
+        for position, label in enumerate(labels[:SHOWN_STAND_INS])
+    ]
+
+
+def _rows_to_show(made: Inputs, real: Inputs) -> Iterator[tuple[int, dict[str, str]]]:
+    """The first cells of each stand-in, without any that could point to a training example.
+
+    Stand-ins copy categories from real rows, and a rare one may be a name. A rare combination may identify a row too.
+    """
+    columns = islice(zip(made.named_columns(), real.named_columns(), strict=False), CELLS_IN_A_LINE)
+    # For each column, each stand-in and each real row, whether the two have the same cell.
+    are_equal = np.array([np.isclose(own[:, None], known, 1e-6, 0, True) for (_, own), (_, known) in columns])
+    for position in range(len(made) if len(are_equal) else 0):
+        counts = are_equal[:, position].sum(1)
+        is_rare = (counts > 0) & (counts < COMMON)
+        lookalikes = are_equal[~is_rare, position].all(0).sum()
+        if not is_rare.all() and not 0 < lookalikes < COMMON:
+            cells = zip(made.first_cells(position), is_rare, strict=True)
+            yield position, {name: HIDDEN if is_hidden else text for (name, text), is_hidden in cells}
 
 
 def encoded(picture: Tensor | None, longest_side: int, file_format: str) -> str | None:

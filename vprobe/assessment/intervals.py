@@ -24,7 +24,7 @@ def interval_of(evidence: Evidence) -> Interval:
 def widened(value: float, count: float, evidence: Evidence) -> Interval:
     """The interval of a share of `count` independent answers, widened for the known biases of their evidence."""
     low, high = clopper_pearson(value, count)
-    return Interval(value, max(0.0, low - luck_of(evidence)), min(1.0, high + _shortfall(value, evidence)))
+    return Interval(value, max(0.0, low - _luck(value, count, evidence)), min(1.0, high + _shortfall(value, evidence)))
 
 
 def clopper_pearson(value: float, count: float) -> tuple[float, float]:
@@ -51,9 +51,11 @@ def _shortfall(value: float, evidence: Evidence) -> float:
 
 def luck_of(evidence: Evidence) -> float:
     """How far the best of a search's candidates may lead by luck. They are alike, so it is half of the usual lead."""
-    if evidence.candidates == 1:
-        return 0.0
-    variance = evidence.accuracy * (1 - evidence.accuracy) / _count_of(evidence)
+    return _luck(evidence.accuracy, _count_of(evidence), evidence)
+
+
+def _luck(value: float, count: float, evidence: Evidence) -> float:
+    variance = value * (1 - value) / count
     return math.sqrt(variance * 2 * math.log(evidence.candidates)) / 2
 
 

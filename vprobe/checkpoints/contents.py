@@ -130,7 +130,10 @@ def read_checkpoint(path: Path, choice: str | None = None, trust_code: bool = Fa
     """Read a checkpoint. `choice` picks its weights: "ema" (the default, if present), "raw", or a key of the file."""
     files = hub_files(path) if path.is_dir() else [path]
     if not files:
-        raise InputError(f"{path}: a folder without config.json and model.safetensors. Give a checkpoint file.")
+        raise InputError(
+            f"{path}: this must be one model, but the folder lacks the config.json or the weights of a Hugging Face "
+            "model. Name one checkpoint file in it."
+        )
     with as_input_error(f"{path}: it cannot be read", "Check the path.", OSError):
         marks = list(map(FileMark.of, files))
     content = read_file(files[0], trust_code)

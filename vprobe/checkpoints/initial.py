@@ -18,7 +18,10 @@ def from_seed(checkpoint: Checkpoint) -> nn.Module:
     """A zoo run's initial model, drawn again from its seed and checked against the few weights that it saved."""
     hparams = checkpoint.hparams
     if hparams.get("setting") == "two-stage":
-        raise NotApplicable("the initial weights of a two-stage run's head are unknown")
+        raise NotApplicable(
+            "the initial weights of a two-stage run's head cannot be recovered, so this measure does not apply to "
+            "such runs"
+        )
     pretrained: dict[str, Any] = {"pretrained": True} if hparams.get("pretrained") else {}
     with starting(hparams["seed"]):
         model = build(checkpoint.entries["architecture"], **checkpoint.model_args, **pretrained)

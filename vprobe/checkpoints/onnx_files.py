@@ -53,8 +53,8 @@ def _network(session: Any, size: int) -> Sealed:
     outputs = [each.name for each in session.get_outputs() if _type_of(each).kind == "f"]
     if not outputs or any(_type_of(each).kind == "O" for each in session.get_inputs()):
         raise InputError(
-            "its graph takes text, or gives no scores. Give --model FILE.py:CALLABLE, which returns a function from "
-            "inputs to logits or probabilities."
+            "its graph takes text, or gives no scores. Give --model FILE.py:CALLABLE, which takes the file's `path` "
+            "and returns a function from inputs to logits or probabilities."
         )
     outputs = list(filter(_OF_SCORES.fullmatch, outputs))[:1] or outputs
     ports = list(map(_port, session.get_inputs()))

@@ -11,8 +11,20 @@ from vprobe import __version__
 from vprobe.errors import DISK_FULL, InputError, NotApplicable, UsageError, brief, is_gpu_fault
 from vprobe.notes import Caution, handled_notes
 
-_NAMES = ("demo", "measure", "zoo", "correlate", "rank", "assess", "ask", "inspect", "plan", "families", "stand-ins")
-_COMMANDS = {name: f"vprobe.cli.{name}".replace("-", "_") for name in _NAMES} | {"zoo": "zoo.cli"}
+# Each command's module, in the order of the help.
+_COMMANDS = {
+    "demo": "vprobe.cli.demo",
+    "measure": "vprobe.cli.measure",
+    "zoo": "zoo.cli",
+    "correlate": "vprobe.cli.correlate",
+    "rank": "vprobe.cli.rank",
+    "assess": "vprobe.cli.assess",
+    "ask": "vprobe.cli.ask",
+    "inspect": "vprobe.cli.inspect",
+    "plan": "vprobe.cli.plan",
+    "families": "vprobe.cli.families",
+    "stand-ins": "vprobe.cli.stand_ins",
+}
 _AFTER_A_GPU_FAULT = (
     "Nothing is lost: the same command goes on from what is saved. If it fails again, --device cpu shows whether the "
     "model or the machine is to blame."
@@ -73,9 +85,9 @@ def main() -> None:
 
     \b
     Choose a checkpoint, and estimate its accuracy:
-      vprobe rank checkpoints/ --data cifar10
-      vprobe assess best.pt --data cifar10
-      vprobe ask checkpoints/ --data cifar10 --unlabelled new/ --out questions.csv
+      vprobe rank checkpoints/ --data images/
+      vprobe assess best.pt --data images/
+      vprobe ask checkpoints/ --data images/ --unlabelled new-images/ --out questions.csv
     """
     # A Windows pipe cannot encode τ.
     for stream in (sys.stdout, sys.stderr):

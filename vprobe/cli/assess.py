@@ -37,7 +37,7 @@ def assess(checkpoint: str, outs: tuple[Path, ...], examples: Any, as_json: bool
 
     \b
     Examples:
-      vprobe assess best.pt --data cifar10
+      vprobe assess best.pt --data images/ --input-size 224 --normalize imagenet
       vprobe assess best.pt --data train.csv --model nets.py:Net --out report.html
       vprobe assess best.pt --data visits.csv --groups patient --validation new-visits.csv
       vprobe assess best.pt --data images/ --unlabelled new-images/

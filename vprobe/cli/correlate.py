@@ -49,7 +49,10 @@ def _mapping(context: click.Context, parameter: click.Parameter, given: tuple[st
 @click.option(
     "--by",
     metavar="COLUMN",
-    help="Analyse the models separately for each value of this hyperparameter or column. `source` separates the PATHs.",
+    help=(
+        "Analyse the models separately for each value of this hyperparameter or column. `--by source` analyses each "
+        "PATH separately."
+    ),
 )
 @click.option(
     "--target",
@@ -67,7 +70,9 @@ def _mapping(context: click.Context, parameter: click.Parameter, given: tuple[st
     "--test-size",
     type=options.POSITIVE,
     metavar="N",
-    help="The number of test examples, if a table does not give it. Some statistics need it.",
+    help=(
+        "The number of test examples, if a table has no column test_size. The sign error and the noise ceiling need it."
+    ),
 )
 @click.option("--plots", type=options.FOLDER, help="Save plots of each measure against the gap in this folder.")
 @click.option(

@@ -31,7 +31,8 @@ max_epochs = [3, 10, 40]
 
 @click.command()
 @click.option("--out", default="demo-results", show_default=True, type=options.FOLDER, help="The folder to write to.")
-def demo(out: Path) -> None:
+@options.device
+def demo(out: Path, device: str | None) -> None:
     """Show both of vprobe's jobs on small classifiers of digits.
 
     It first compares the generalization measures on 24 models. It then chooses among six more without a validation
@@ -41,21 +42,23 @@ def demo(out: Path) -> None:
     Example:
       vprobe demo
     """
+    on_device = ["--device", device] if device else []
     say("1. Measure why models generalize: train 24 models, and see which measures predict their gaps.")
-    _show_and_run("zoo", "train", "--grid", "demo", "--out", out)
+    _show_and_run("zoo", "train", "--grid", "demo", "--out", out, *on_device)
     _show_and_run("correlate", out, "--out", out / "table2.md", "--out", out / "report.html")
     say("\n2. Choose a checkpoint and estimate its accuracy: train six more, and use no validation set.")
     folder, data = out / "checkpoints", out / "digits.npz"
-    truth = _train_candidates(folder, data)
-    _show_and_run("rank", folder, "--data", data, "--out", out / "ranking.html")
-    best = json.loads(_output_of("rank", folder, "--data", data, "--json").splitlines()[0])["checkpoint"]
-    _show_and_run("assess", best, "--data", data, "--out", out / "assessment.html")
+    truth = _train_candidates(folder, data, on_device)
+    _show_and_run("rank", folder, "--data", data, "--out", out / "ranking.html", *on_device)
+    ranked = _output_of("rank", folder, "--data", data, "--json", *on_device)
+    best = json.loads(ranked.splitlines()[0])["checkpoint"]
+    _show_and_run("assess", best, "--data", data, "--out", out / "assessment.html", *on_device)
     say("\nThe truth, from test images that neither command used:")
     say(f"  The chosen checkpoint has an accuracy of {truth[best]:.1%}.")
     say(f"  The best of the six has {max(truth.values()):.1%}, and the worst {min(truth.values()):.1%}.")
 
 
-def _train_candidates(folder: Path, data: Path) -> dict[str, float]:
+def _train_candidates(folder: Path, data: Path, on_device: list[str]) -> dict[str, float]:
     """Train six checkpoints, and return each one's test accuracy by its path."""
     import numpy as np
     from sklearn.datasets import load_digits
@@ -70,7 +73,7 @@ def _train_candidates(folder: Path, data: Path) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as runs:
         grid = Path(runs, "candidates.toml")
         grid.write_text(f"data = {json.dumps(str(data), ensure_ascii=False)}{CANDIDATES}", encoding="utf-8")
-        _output_of("zoo", "train", "--grid", grid, "--out", runs, "--no-measure")
+        _output_of("zoo", "train", "--grid", grid, "--out", runs, "--no-measure", *on_device)
         for file in Path(runs).glob("*/record.json"):
             record = Record.load(file)
             assert record.test is not None

@@ -121,8 +121,8 @@ def _remark(estimate: Estimate) -> str:
     details = estimate.details
     if STAND_IN_ACCURACY in details:
         kind = estimate.recipe
-        return f"accuracy {details[STAND_IN_ACCURACY]:.4f} on stand-ins" + (f" ({kind})" if kind else "")
-    return f"of at most {details['ceiling']:.3f} nats" if "ceiling" in details and not estimate.reason else ""
+        return f"accuracy {details[STAND_IN_ACCURACY]:.4f} on stand-ins" + (f" of the kind {kind}" if kind else "")
+    return f"its ceiling is {details['ceiling']:.3f} nats" if "ceiling" in details and not estimate.reason else ""
 
 
 def _print_in_words(record: Record) -> None:
@@ -143,7 +143,7 @@ def _print_in_words(record: Record) -> None:
     say("")
     rows = [[name, *each.cells(), f"{each.seconds or 0:.1f}", _remark(each)] for name, each in record.measures.items()]
     if rows:
-        print_table(["measure", "value", "standard error", "seconds", ""], rows)
+        print_table(["measure", "value", "standard error", "seconds", "remark"], rows)
     for name, estimate in record.measures.items():
         if estimate.reason:
             say(f"{name}: {estimate.reason}")

@@ -84,7 +84,7 @@ def measure(checkpoints: tuple[str, ...], as_json: bool, **given: Any) -> None:
     and test accuracy. The values go into a record, which is one JSON file for each checkpoint.
 
     CKPT is a checkpoint, a folder of them, a Hugging Face folder or name, a .vprobe.yaml file that `vprobe plan --save`
-    wrote, or an .npz file of embeddings and labels.
+    wrote, or an .npz file with stored embeddings as x and their labels as y.
 
     \b
     Examples:

@@ -36,7 +36,7 @@ class _Command(click.Command):
         for option in self.get_params(ctx):
             if isinstance(option, click.Option) and (line := option.get_help_record(ctx)):
                 is_flag = isinstance(option, _Flag)
-                title = "How the model was built and trained (vprobe asks for these if it needs them)"
+                title = "How the model was built and trained (give all that apply, since vprobe can detect only some)"
                 sections.setdefault(title if is_flag else "Options", []).append(line)
         for title, lines in sections.items():
             with formatter.section(title):
@@ -166,7 +166,8 @@ model = _together(
     _flag(
         "--trust-code",
         is_flag=True,
-        help="Allow a pickled module, TorchScript or a .pt2 file. Loading one runs any code that it holds.",
+        help="Allow code that comes with a checkpoint to run: a pickled module, TorchScript, a .pt2 file, or a Python "
+        "file that the checkpoint or its .vprobe.yaml file names.",
     ),
 )
 
@@ -246,7 +247,11 @@ data = _together(
     ),
 )
 
-quick = click.option("--quick", is_flag=True, help="Save time by using a fixed sample of 5,000 examples.")
+quick = click.option(
+    "--quick",
+    is_flag=True,
+    help="Save time with a fixed sample of 5,000 examples, smaller probes and fewer steps. The values then differ.",
+)
 seed = click.option("--seed", default=0, show_default=True, help="The seed of every random draw.")
 unlabelled = click.option(
     "--unlabelled", metavar="PATH", help="New inputs without labels, in any form that --data takes."

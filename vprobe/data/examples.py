@@ -159,4 +159,7 @@ def check_size(count: int, origin: object) -> None:
     if count == 0:
         raise InputError(f"{origin}: it holds no examples. Check the path and the layout.")
     if count > MOST_EXAMPLES:
-        raise InputError(f"{origin}: {count:,} examples is over the limit of {MOST_EXAMPLES:,}. Measure on a part.")
+        raise InputError(
+            f"{origin}: {count:,} examples is over the limit of {MOST_EXAMPLES:,}. Save a random sample of them, and "
+            "give that."
+        )

@@ -200,7 +200,8 @@ def _labels_in(frame: Frame, name: str) -> Any:
     codes, names = pd.factorize(frame.filled(name).str.strip().to_numpy(object))
     if names[-1].lower().rstrip(":") in SUMMARIES and (codes == codes[-1]).sum() == 1 and codes[-1] == len(names) - 1:
         raise InputError(
-            f"{frame.where(-1)}: this row looks like a total or a summary, and not like an example. Remove it."
+            f"{frame.where(-1)}: this row looks like a total or a summary, and not like an example. Remove it, or if "
+            "it is an example, move it above the last row."
         )
     if all(re.fullmatch(r"[-+]?\d{1,9}([.,]0*)?", name) for name in names):
         return np.array([int(re.split("[.,]", name)[0]) for name in names])[codes]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -158,6 +159,10 @@ class Inputs(ABC):
     def named_columns(self) -> Iterator[tuple[str, np.ndarray]]:
         """For rows of features, each column's name and its values as float64. A word becomes a hash of it."""
         return iter(())
+
+    def first_cells(self, position: int) -> list[tuple[str, str]]:
+        """For rows of features, the names and the texts of one row's first few `named_columns`."""
+        return []
 
     def file_names(self) -> list[str]:
         """The file of each input, where each has its own."""
@@ -318,6 +323,10 @@ class Tensors(Inputs):
         width = sum(part.numel() for part in first.fields.values())
         is_flat = first.present is None and all(part.ndim <= 2 for part in first.fields.values())
         return is_flat and width <= min(MOST_NAMED_COLUMNS, MOST_NAMED_CELLS / len(self))
+
+    def first_cells(self, position: int) -> list[tuple[str, str]]:
+        columns = islice(self.take(torch.tensor([position])).named_columns(), CELLS_IN_A_LINE)
+        return [(name, f"{values[0]:.6g}") for name, values in columns]
 
     def line(self, position: int) -> str:
         numbers = self.read(torch.tensor([position])).values.flatten().tolist()

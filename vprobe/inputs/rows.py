@@ -232,12 +232,13 @@ class Rows(Inputs):
                 return f"{self.frame.where(int(bad.rows[0]))}: {what} in column {self.features[place]!r}"
         return None
 
-    def line(self, position: int) -> str:
+    def first_cells(self, position: int) -> list[tuple[str, str]]:
         row = int(self.rows[position])
         cells = ((name, self.frame.column(name, self.tidying).iat[row]) for name in self.features[:CELLS_IN_A_LINE])
-        parts = (
-            f"{name}={cell:.6g}" if isinstance(cell, float | np.floating) else f"{name}={cell}" for name, cell in cells
-        )
+        return [(name, f"{cell:.6g}" if isinstance(cell, float | np.floating) else str(cell)) for name, cell in cells]
+
+    def line(self, position: int) -> str:
+        parts = (f"{name}={text}" for name, text in self.first_cells(position))
         return listed([*parts, *self.features[CELLS_IN_A_LINE:]], CELLS_IN_A_LINE)
 
 

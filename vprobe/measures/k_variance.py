@@ -32,7 +32,9 @@ def kv_margin(subject: Subject, generator: torch.Generator, *, layer: str = "lat
         distances.append(wasserstein(*hidden[: len(hidden) // 2 * 2].chunk(2)))
         sizes.append(len(members))
     if not any(distances):
-        raise NotApplicable(f"no class has two examples that differ at layer {name!r}")
+        raise NotApplicable(
+            f"layer {name!r} gives the same output for all examples of a class, so there is no spread to divide by"
+        )
     spread = sum(size * distance for size, distance in zip(sizes, distances, strict=True)) / sum(sizes)
     return Estimate(-float(torch.cat(margins).nanquantile(0.5)) / spread, details={"layer": name, "k_variance": spread})
 

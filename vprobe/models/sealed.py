@@ -53,8 +53,9 @@ class Sealed(nn.Module):
         super().__init__()
         if [port.role for port in ports].count("inputs") != 1:
             raise InputError(
-                f"it takes the inputs {listed(port.name for port in ports)}, and vprobe can give it only one, with a "
-                "tokenizer's masks. Give --model FILE.py:CALLABLE, which returns a function that feeds them."
+                f"it takes the inputs {listed(port.name for port in ports)}, and vprobe can give it only one, with "
+                "a tokenizer's masks. Give --model FILE.py:CALLABLE, which takes the file's `path` and returns a "
+                "function from one input to logits."
             )
         self.name, self.size = name, size
         self.port = next(port for port in ports if port.role == "inputs")
@@ -122,7 +123,8 @@ def _only(output: Any) -> Any:
     if isinstance(output, tuple | list) and len(output) > 1:
         raise InputError(
             f"it has {len(output)} outputs, and does not say which holds the class scores. Export only that one, or "
-            "give --model FILE.py:CALLABLE, which returns a function that picks it."
+            "give --model FILE.py:CALLABLE, which takes the file's `path` and returns a function from inputs to that "
+            "output."
         )
     return output[0] if isinstance(output, tuple | list) else output
 

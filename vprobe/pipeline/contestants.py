@@ -55,6 +55,7 @@ def enter(ref: ModelRef, metric: str, options: RunOptions) -> Contestant:
         _store(contestant, ref, loaded, options)
     contestant.model.name = contestant.model.keys["checkpoint"] = ref.name
     contestant.model.hparams = jsonable(ref.hparams)
+    contestant.model.other["data"] = loaded.data.name
     return contestant
 
 

@@ -73,7 +73,8 @@ def signs_in(predicted: Tensor, labels: Tensor, names: Sequence[str]) -> Iterato
         yield Note(
             NEAR_CHANCE,
             f"NEAR CHANCE: the model gets {accuracy:.1%} of an average training class right, and guessing gets "
-            f"{1 / classes:.1%}. It has learned little, or the data, the preprocessing or the class order is wrong",
+            f"{1 / classes:.1%}. It has learned little, or the data, the preprocessing or the class order is wrong. "
+            "Check --data, --normalize and --classes with `vprobe plan`",
         )
     if swapped := _swapped(labels, predicted):
         pairs = listed(f"{names[label]!r} as {names[other]!r}" for label, other in swapped.items())

@@ -135,8 +135,8 @@ def _without_preprocessing(plan: Plan, data: Data) -> Plan:
     """The plan without the steps of preprocessing that its file states. Those that the user gives are refused."""
     if Preprocess(**plan.steps_not_from("file")) != Preprocess():
         raise InputError(
-            f"the model takes {data.name} as it is, and not as raw images. "
-            "Drop --normalize, --input-size and the other flags of images."
+            f"the model takes {data.name} as it is, since only image files and arrays of images as bytes or from 0 to "
+            "1 are preprocessed. Drop --normalize, --input-size and the other flags of images."
         )
     return replace(plan, preprocess={})
 

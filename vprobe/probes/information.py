@@ -35,6 +35,7 @@ DEAD = (
     "nothing. Use wider probes (--probe-width)"
 )
 WORSE_THAN_GUESSING = "the probes did worse than guessing, by {:.2g} nats, so a low value would mean nothing: "
+TOO_WEAK = "give them more epochs or more width, as in --set v_minimality.epochs=48"
 MEMORIZED_NOISE = (
     "they memorized the few stored draws of the encoder's dropout noise. Raise `draws`, as in --set "
     "v_minimality.draws=16, or use v_minimality_noiseless"
@@ -186,11 +187,7 @@ def _judged(
         # Fresh noise cannot be memorized, but probes that are fitted with it are a little off without it.
         is_redrawn = features.redraw is not None
         if deficit > max(value, negligible * (5 if is_dead or is_redrawn else 1)):
-            cause = (
-                MEMORIZED_NOISE
-                if features.is_noisy and not is_redrawn
-                else ("give them more epochs or more width, as in --set v_minimality.epochs=48")
-            )
+            cause = MEMORIZED_NOISE if features.is_noisy and not is_redrawn else TOO_WEAK
             return replace(estimate, value=None, stderr=None, reason=WORSE_THAN_GUESSING.format(deficit) + cause)
         if is_dead:
             estimate = replace(estimate, notes=[Note("dead_probe", DEAD)])

@@ -148,10 +148,10 @@ class ShownStandIn:
 
     Attributes:
         label: Its class.
-        content: The start of its row, if it is no image.
+        cells: For a row, the text of its first cells, by their columns' names.
         picture: An image as a PNG file, in base 64.
     """
 
     label: str
-    content: str
+    cells: dict[str, str]
     picture: str | None = None

@@ -122,7 +122,7 @@ class Assessment:
             accuracy = [f"Test accuracy: no estimate, since {self.reason}.", baseline]
         else:
             what = f"Accuracy on the {self.asked.inputs:,} unlabelled inputs" if self.asked else "Test accuracy"
-            accuracy = [f"{what}: about {self.accuracy}.", f"{explaining.INTERVAL} {baseline}"]
+            accuracy = [f"{what}: about {self.accuracy}.", f"{explaining.about_interval(self.evidence)} {baseline}"]
         evidence = explaining.about_evidence(self.evidence, self.examples, self.check, self.asked)
         return [*accuracy, evidence, *self._about_unlabelled()]
 
@@ -134,10 +134,10 @@ class Assessment:
         difference = {
             True: f"It may be far too high, because the data differs from the training set: {told}",
             False: "No difference from the training set was found",
-            None: "It is too small to compare with the training set",
+            None: "There are too few inputs to compare them with the training set",
         }[found.differs]
         if found.moved_shares is not None:
-            difference = "Its classes have other shares than in training, and the estimate allows for that"
+            difference = "The classes have other shares than in training, and the estimate allows for that"
         return [f"Accuracy on the unlabelled data: about {found.value:.0%}, which is a rough figure. {difference}."]
 
     def _closing(self) -> list[str]:
@@ -147,7 +147,9 @@ class Assessment:
                 f"The estimates are for data like the {'unlabelled inputs' if self.asked else 'validation set'}."
             )
         elif self.accuracy:
-            lines.append("The estimates are for new data that is like the training set, and as often mislabelled.")
+            lines.append(
+                "The estimates are for new data that is like the training set, with the same share of wrong labels."
+            )
         return [*lines, self._about_temperature()]
 
     def _about_temperature(self) -> str:
@@ -168,11 +170,18 @@ class Assessment:
             return []
         return [findings.classes_table("Classes, the weakest first", self.classes, most_rows)]
 
-    def __repr__(self) -> str:
+    def _text(self, with_contents: bool) -> str:
         parts: list[Table | Gallery] = [*self._classes_tables(CLASSES_IN_A_TERMINAL)]
         if self.disputed:
-            parts.append(findings.disputed_part(self.disputed, with_contents=True, with_pictures=False))
+            parts.append(findings.disputed_part(self.disputed, with_contents, with_pictures=False))
         return replace(self.summary(), parts=parts).text()
+
+    def __str__(self) -> str:
+        return self._text(with_contents=True)
+
+    def __repr__(self) -> str:
+        # A notebook stores this text beside the page, so it holds no training example either.
+        return self._text(with_contents=False)
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()

@@ -4,12 +4,17 @@ import os
 from collections.abc import Sequence
 
 from vprobe.errors import listed
-from vprobe.records.assessment import CROSS_VALIDATION, VALIDATION, VOTE, Asked
+from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, VALIDATION, VOTE, Asked
 from vprobe.records.check import Check
 from vprobe.records.record import IN_MEMORY
 from vprobe.tables.model import ModelRow
 
-INTERVAL = "The true value lies within such an interval about nine times in ten."
+
+def about_interval(source: str | None) -> str:
+    """Say what a 90% interval means. Those of stand-ins fall a little short of their level in the benchmark."""
+    if source == STAND_INS:
+        return "In our tests, such intervals held the true value nearly nine times in ten, but on some data less often."
+    return "Such an interval holds the true value about nine times in ten."
 
 
 def about_evidence(source: str, count: int | None, check: Check, asked: Asked | None) -> str:
@@ -29,11 +34,12 @@ def about_evidence(source: str, count: int | None, check: Check, asked: Asked | 
     if source == VOTE:
         return f"Evidence: the models' agreement with each other on {count:,} unlabelled inputs. No label was used."
     if check.obstacle:
-        return "Evidence: none. No labelled test examples were given, and artificial ones do not work for this data."
+        return "Evidence: none. No labelled test examples were given, and artificial ones cannot be used here."
     number = f"{count:,} " if count else ""
+    outcome = "passed" if check.passed else "failed" if check.pilots else "could not be given"
     return (
         f"Evidence: no real test data, but {number}stand-ins. These are artificial examples that take the place of a "
-        f"test set, and they {'passed' if check.passed else 'did not pass'} a check on models of known accuracy."
+        f"test set, and they {outcome} a check on models of known accuracy."
     )
 
 

@@ -14,10 +14,12 @@ RATES = (
     "Precision is the share of its predictions of that class that are right."
 )
 DISPUTES = (
-    "Other models doubt these labels, so look at them. They may be right, above all where classes overlap. "
-    "The percentage is the probability that those models give to the label. Examples count from 0."
+    "These examples look more like another class, so check them. Their labels may still be right, above all where "
+    "classes overlap. The percentage is the probability that vprobe's check gives to the label, so a lower one means "
+    "a stronger doubt. Examples count from 0."
 )
 STAND_INS = "vprobe made these by altering and blending training examples, so they may resemble those."
+CELLS = "Only the first columns are shown. A value that few training examples have is hidden."
 
 
 def classes_table(title: str, classes: Sequence[ClassResult], most_rows: int | None = None) -> Table:
@@ -60,7 +62,8 @@ def stand_ins_part(stand_ins: Sequence[ShownStandIn]) -> Table | Gallery:
     title = "Some of the stand-ins"
     if pictures := [Picture(each.picture, [each.label]) for each in stand_ins if each.picture]:
         return Gallery(title, pictures, [STAND_INS])
-    return Table(title, ["class", "input"], [[each.label, each.content] for each in stand_ins], [STAND_INS])
+    rows = [[each.label, *each.cells.values()] for each in stand_ins]
+    return Table(title, ["class", *stand_ins[0].cells], rows, [STAND_INS, CELLS])
 
 
 def _rate(value: float | None, interval: tuple[float, float] | None) -> str:

@@ -65,7 +65,7 @@ class Ranking(list[Ranked]):
         return list(map(asdict, self))
 
     def save(self, path: str | Path, examples: ShownExamples = "stand-ins") -> None:
-        """Write the ranking to a file. A page needs no other file, and holds no training example.
+        """Write the ranking to a file. A page needs no other file.
 
         Args:
             path: A name that ends in .html, .md, .csv or .json.

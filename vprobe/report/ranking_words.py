@@ -32,11 +32,9 @@ def about_evidence(ranking: "Ranking") -> list[str]:
     """A paragraph for each source of evidence in the ranking."""
     if ranking.check is None:
         return [f"Evidence: the stored values of {ranking[0].measure}, which use no test data."]
-    # The first model of each source has answered the most.
-    firsts = {entry.evidence: entry for entry in reversed(ranking)}
     return [
         explaining.about_evidence(entry.evidence or STAND_INS, entry.stand_ins_seen, entry.self_check, entry.asked)
-        for entry in sorted(firsts.values(), key=lambda entry: entry.rank)
+        for entry in _first_of_each_source(ranking)
         if entry.self_check
     ]
 
@@ -44,7 +42,7 @@ def about_evidence(ranking: "Ranking") -> list[str]:
 def closing(ranking: "Ranking") -> list[str]:
     """Say how far to trust the order, and how to get a better one."""
     best = ranking[0]
-    checks = {entry.evidence: entry.self_check for entry in reversed(ranking)}
+    checks = {entry.evidence: entry.self_check for entry in _first_of_each_source(ranking)}
     lines = [str(checks[source]) for source in (VOTE, STAND_INS) if checks.get(source)]
     if ranking.check is None:
         lines.append("Ties allow only for the measure's own noise. Its error as a predictor of accuracy is larger.")
@@ -59,6 +57,14 @@ def closing(ranking: "Ranking") -> list[str]:
             "To use them, give --stand-ins held-out."
         )
     return lines
+
+
+def _first_of_each_source(ranking: "Ranking") -> list[Ranked]:
+    """For each source of evidence, the best model that was judged on it, which has also answered the most."""
+    firsts: dict[str | None, Ranked] = {}
+    for entry in ranking:
+        firsts.setdefault(entry.evidence, entry)
+    return list(firsts.values())
 
 
 def _how_good(best: Ranked, explains_interval: bool) -> str:
@@ -76,20 +82,25 @@ def _how_good(best: Ranked, explains_interval: bool) -> str:
         return f"It has the best {metric} on the evidence. `vprobe assess` estimates its test accuracy."
     order = "" if best.metric == "accuracy" else f"The order is by {metric}. "
     what = f"accuracy on the {best.asked.inputs:,} unlabelled inputs" if best.asked else "test accuracy"
-    meaning = f" {explaining.INTERVAL}" if explains_interval else ""
+    meaning = f" {explaining.about_interval(best.evidence)}" if explains_interval else ""
     return f"{order}Its {what} is about {best.accuracy}.{meaning}"
 
 
 def _about_rivals(ranking: "Ranking") -> str:
     best = ranking[0]
     if not best.tied_with:
-        rest = "those that can be judged" if ranking[-1].is_measured_wrongly else "the rest"
+        rest = (
+            "the rest, apart from those that seem to be run wrongly" if ranking[-1].is_measured_wrongly else "the rest"
+        )
         return f"It is clearly ahead of {rest}." if len(ranking) > 1 else ""
     tied = listed((ranking[rank - 1].name for rank in best.tied_with), 3)
     helped = f", so {ranking.tie_broken_by} helped to choose" if ranking.tie_broken_by else ""
     sentences = [f"It is tied with {tied}{helped}."]
     if best.more_labels:
-        sentences.append(f"About {best.more_labels:,} more labels would decide, unless the lead is under two points.")
+        sentences.append(
+            f"About {best.more_labels:,} more labels should decide. If the models are still tied then, they are about "
+            "equally good."
+        )
     if best.asked and best.asked.skipped:
         sentences.append("Label the skipped questions first.")
     return " ".join(sentences)

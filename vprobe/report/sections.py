@@ -22,7 +22,7 @@ LEGEND = (
     "Ψ is τ among models that differ in only one hyperparameter, averaged over the hyperparameters.",
     "CMI is the percentage of uncertainty about the order that a measure removes once two hyperparameters are known.",
     "The worth in labels is the size of a validation set that would order the models as well.",
-    "A row that ends in 'alone' uses a hyperparameter's value as if it were a measure.",
+    "A row that ends in 'alone' uses a hyperparameter's value as if it were a measure, negated if it says 'minus'.",
 )
 
 

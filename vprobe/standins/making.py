@@ -138,7 +138,8 @@ def _by_recipe(pool: Pool, recipe: str, most: int, seed: int) -> StandIns:
     generator, _, labelling = recipe.partition("+")
     if not set(generators_in(recipe)) <= set(pool.generators):
         raise UsageError(
-            f"{recipe} stand-ins do not suit these inputs. Choose from {listed(pool.generators)}, or none."
+            f"{recipe} stand-ins do not suit these inputs. Choose from {listed(pool.generators)}, or leave out "
+            "--stand-ins."
         )
     if labelling and not may_have_teacher(pool.labels, pool.groups):
         raise UsageError(

@@ -97,7 +97,10 @@ def _fit_values(fit: str, column: ColumnCells) -> list[float]:
             raise InputError(f"{where} is negative. Flip a log-likelihood: --column {fit}=-COLUMN.")
         return values.tolist()
     if re.search("(^|_)err(or)?(_|$)", words(str(column.texts.name))):
-        raise InputError(f"{where} is an error rate by its name. Give a column of accuracies.")
+        raise InputError(
+            f"{where} is an error rate by its name. Add a column with 1 minus it to the table, or if it holds "
+            "accuracies, rename it there."
+        )
     column.refuse(values < 0, "is negative, so it is not an accuracy")
     are_percentages = known.max() > 1 + 1e-6
     if are_percentages and (known.max() > 100 + 1e-4 or known.between(0, 1, "right").any()):
