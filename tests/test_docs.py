@@ -140,7 +140,7 @@ def test_the_guide_to_other_models(follow, monkeypatch, tmp_path):
     model.fit(images.permute(0, 2, 3, 1).numpy(), labels.numpy(), epochs=10, verbose=0)
     model.save("model.keras")
     _, (ranked, assessed) = follow("docs/guides/other-models.md")
-    assert "It is tied with" in ranked and "Test accuracy: about" in assessed
+    assert "is tied with" in ranked and "Test accuracy: about" in assessed
 
 
 def test_stale_output_is_noticed():

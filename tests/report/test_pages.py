@@ -45,8 +45,7 @@ def training_rows_in(text):
 
 @pytest.mark.parametrize("command", ["rank", "assess"])
 def test_a_page_stands_alone(cli, files, page, command):
-    written = cli(command, "m.pt", *FLAGS, "--out", "page.html").stdout
-    assert "--examples none leaves them out" in written
+    assert "Wrote page.html." in cli(command, "m.pt", *FLAGS, "--out", "page.html").stdout
     page.goto(Path("page.html").resolve().as_uri())
     top, text = page.inner_text(".verdict"), page.inner_text("body")
     assert re.search(r"about \d+% \(90% interval: \d+% to \d+%\)", top) and "nine times in ten" in top
@@ -122,9 +121,10 @@ def test_a_tables_stand_ins_give_away_no_rare_value_and_no_rare_combination():
         assert each.cells.pop("email") == "hidden" and each.cells not in real
 
 
-def test_a_stand_in_for_an_image_is_shown_small():
-    images, labels = pictures(180, 56)
+def test_a_stand_in_for_an_image_is_blurred_unless_asked_for():
+    images, labels = pictures(150, 8)
     pooled = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))
     result = vprobe.assess(fitted(pooled, images / 255, labels), (images / 255, labels), stand_ins="halves")
-    pngs = re.findall(r'base64,(.*?)"', result.summary().page())
-    assert [Image.open(io.BytesIO(base64.b64decode(png))).size for png in pngs] == [(48, 48)] * 6
+    for examples, side in ("stand-ins", 4), ("training", 8):
+        pngs = re.findall(r'base64,(.*?)"', result.summary(examples).page())
+        assert [Image.open(io.BytesIO(base64.b64decode(png))).size for png in pngs[:6]] == [(side, side)] * 6

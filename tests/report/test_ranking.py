@@ -116,7 +116,7 @@ def test_runs_are_shown_along_their_epochs(cli, name, hparams):
     runs = vprobe.rank("results").runs()
     assert [[entry.progress for entry in run] for run in runs.values()] == [[2, 10, 30]] * 2
     assert all("adam" in entry.checkpoint for entry in next(iter(runs.values())))
-    assert cli("rank", "results", "--plot", "runs.png").stdout.count("Along the run") == 2
+    assert cli("rank", "results", "--plot", "runs.png").stdout.count("Along the training run") == 2
     assert Path("runs.png").stat().st_size > 5000
 
 

@@ -26,8 +26,8 @@ CANDIDATES = 48
 # A cell that fewer training rows have than this is hidden.
 COMMON = 10
 HIDDEN = "hidden"
-# A stand-in resembles the examples that it was made from, so a page shows it small.
-LARGEST_STAND_IN = 48
+# A stand-in holds parts of training images, so by default a page shows it at half its size, and at most this large.
+LARGEST_COARSE_PICTURE = 16
 
 
 def disputed_examples(train: Examples, disputes: Disputes, names: Sequence[str]) -> list[DisputedExample]:
@@ -63,10 +63,13 @@ def shown_stand_ins(stand_ins: StandIns, names: Sequence[str]) -> list[ShownStan
     if inputs.picture(0) is None:
         rows = islice(_rows_to_show(inputs, stand_ins.pool.sample.inputs), SHOWN_STAND_INS)
         return [ShownStandIn(labels[position], cells) for position, cells in rows]
-    return [
-        ShownStandIn(label, {}, encoded(inputs.picture(position), LARGEST_STAND_IN, "png"))
-        for position, label in enumerate(labels[:SHOWN_STAND_INS])
-    ]
+    return [_image_to_show(label, inputs.picture(position)) for position, label in enumerate(labels[:SHOWN_STAND_INS])]
+
+
+def _image_to_show(label: str, picture: Tensor | None) -> ShownStandIn:
+    assert picture is not None
+    coarse_side = min(LARGEST_COARSE_PICTURE, max(1, max(picture.shape[1:]) // 2))
+    return ShownStandIn(label, {}, encoded(picture, LARGEST_PICTURE, "png"), encoded(picture, coarse_side, "png"))
 
 
 def _rows_to_show(made: Inputs, real: Inputs) -> Iterator[tuple[int, dict[str, str]]]:

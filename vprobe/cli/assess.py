@@ -18,13 +18,7 @@ from vprobe.records.assessment import VALIDATION
 @options.evidence
 @options.unlabelled
 @click.option("--out", "outs", multiple=True, type=options.PATH, help="Also write the result to a .html or .json file.")
-@click.option(
-    "--examples",
-    type=click.Choice(["none", "stand-ins", "training"]),
-    default="stand-ins",
-    help="What --out and --json may hold: no example at all, a few stand-ins, or also the training examples whose "
-    "labels look wrong. [default: stand-ins]",
-)
+@options.examples
 @options.one_pass
 @options.as_json
 def assess(checkpoint: str, outs: tuple[Path, ...], examples: Any, as_json: bool, **given: Any) -> None:
@@ -57,7 +51,7 @@ def assess(checkpoint: str, outs: tuple[Path, ...], examples: Any, as_json: bool
         say(str(result))
     for out in outs:
         result.save(out, examples)
-    say_written(outs, bool(result.stand_ins), examples, as_json)
+    say_written(outs, examples, as_json)
     is_withheld = result.accuracy is None and result.evidence != VALIDATION
     if is_withheld or (given["unlabelled"] and not result.asked):
         suggest_asking([checkpoint], as_json)

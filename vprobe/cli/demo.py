@@ -49,10 +49,12 @@ def demo(out: Path, device: str | None) -> None:
     say("\n2. Choose a checkpoint and estimate its accuracy: train six more, and use no validation set.")
     folder, data = out / "checkpoints", out / "digits.npz"
     truth = _train_candidates(folder, data, on_device)
-    _show_and_run("rank", folder, "--data", data, "--out", out / "ranking.html", *on_device)
+    # These digits are public, so the pages may show them.
+    flags = ["--data", data, "--examples", "training", *on_device]
+    _show_and_run("rank", folder, *flags, "--out", out / "ranking.html")
     ranked = _output_of("rank", folder, "--data", data, "--json", *on_device)
     best = json.loads(ranked.splitlines()[0])["checkpoint"]
-    _show_and_run("assess", best, "--data", data, "--out", out / "assessment.html", *on_device)
+    _show_and_run("assess", best, *flags, "--out", out / "assessment.html")
     say("\nThe truth, from test images that neither command used:")
     say(f"  The chosen checkpoint has an accuracy of {truth[best]:.1%}.")
     say(f"  The best of the six has {max(truth.values()):.1%}, and the worst {min(truth.values()):.1%}.")

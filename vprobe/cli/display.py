@@ -36,15 +36,11 @@ def warn(text: str, label: str = "warning: ") -> None:
     click.echo(printable(label + text), file=sys.stderr)
 
 
-def say_written(files: Sequence[Path], has_stand_ins: bool, examples: str, as_json: bool) -> None:
-    """Name each file of a result, and say if it shows anything of the training data."""
+def say_written(files: Sequence[Path], examples: str, as_json: bool) -> None:
+    """Name each file of a result, and say if it may show training examples."""
+    remark = " It may show training examples." if examples == "training" else ""
     for file in files:
-        shows = ""
-        if examples == "training":
-            shows = " It may hold training examples."
-        elif has_stand_ins and examples != "none" and file.suffix.lower() in (".html", ".md"):
-            shows = " It may show stand-ins, which resemble training examples. --examples none leaves them out."
-        click.echo(printable(f"Wrote {file}.{shows}"), err=as_json)
+        click.echo(printable(f"Wrote {file}.{remark}"), err=as_json)
 
 
 @contextmanager

@@ -256,6 +256,14 @@ seed = click.option("--seed", default=0, show_default=True, help="The seed of ev
 unlabelled = click.option(
     "--unlabelled", metavar="PATH", help="New inputs without labels, in any form that --data takes."
 )
+examples = click.option(
+    "--examples",
+    type=click.Choice(["none", "stand-ins", "training"]),
+    default="stand-ins",
+    help="What --out and --json may show of the data: nothing; a few stand-ins, with images blurred and rare values "
+    "hidden; or also sharp images, and for `assess` the training examples whose labels look wrong. "
+    "[default: stand-ins]",
+)
 evidence = _together(
     click.option(
         "--validation",

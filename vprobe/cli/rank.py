@@ -24,12 +24,7 @@ from vprobe.records.estimate import METRICS
 @click.option(
     "--out", "outs", multiple=True, type=options.PATH, help="Also write the result to a .html, .md, .csv or .json file."
 )
-@click.option(
-    "--examples",
-    type=click.Choice(["none", "stand-ins"]),
-    default="stand-ins",
-    help="Whether the file of --out may show a few stand-ins. [default: stand-ins]",
-)
+@options.examples
 @click.option("--plot", type=options.PATH, help="Draw the scores against the epochs, to a .png or .pdf file.")
 @click.option(
     "--by",
@@ -79,7 +74,7 @@ def rank(
         say("\n".join([*ranking.closing(), "", ranking.verdict()]))
     for out in outs:
         ranking.save(out, examples)
-    say_written(outs, bool(ranking.stand_ins), examples, as_json)
+    say_written(outs, examples, as_json)
     if plot is not None:
         ranking.plot(plot)
     best = ranking[0]

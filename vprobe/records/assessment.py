@@ -149,9 +149,11 @@ class ShownStandIn:
     Attributes:
         label: Its class.
         cells: For a row, the text of its first cells, by their columns' names.
-        picture: An image as a PNG file, in base 64.
+        picture: An image as a PNG file, in base 64. It may hold parts of training images.
+        coarse_picture: The same with too few pixels to show their details.
     """
 
     label: str
     cells: dict[str, str]
     picture: str | None = None
+    coarse_picture: str | None = None

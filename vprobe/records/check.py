@@ -88,7 +88,8 @@ class Check:
             f"They were off by {100 * self.accuracy_error:.1f} points on average{mostly}. {order}."
         )
         if self.passed:
-            return f"Self-check passed: {found} On a far better model, they may be further off."
+            best = "" if self.best_pilot is None else f" than the best of those, which scored {self.best_pilot:.0%}"
+            return f"Self-check passed: {found} They may be further off on a model that is far better{best}."
         return f"Self-check FAILED: {found} {self._advice()}"
 
     def _advice(self) -> str:

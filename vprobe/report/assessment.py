@@ -28,6 +28,7 @@ from vprobe.text_table import Table
 
 SUFFIXES = (".html", ".json")
 CLASSES_IN_A_TERMINAL = 8
+HIDDEN_OVERCONFIDENCE = " Stand-ins can hide overconfidence, so use real labels if the probabilities matter."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -98,7 +99,8 @@ class Assessment:
 
         Args:
             path: A name that ends in .html or .json.
-            examples: What the file may hold: "none"; a few "stand-ins"; or also the disputed "training" examples.
+            examples: What the file may hold: "none"; a few "stand-ins", with images blurred; or also the disputed
+                "training" examples, and the stand-ins sharp.
         """
         if check_suffix(Path(path), SUFFIXES) == ".html":
             write_atomically(Path(path), self.summary(examples).page())
@@ -110,7 +112,7 @@ class Assessment:
         validated("examples", examples, ShownExamples)
         parts: list[Table | Gallery] = [*self._classes_tables()]
         if self.stand_ins and examples != "none":
-            parts.append(findings.stand_ins_part(self.stand_ins))
+            parts.append(findings.stand_ins_part(self.stand_ins, is_sharp=examples == "training"))
         if self.disputed:
             parts.append(findings.disputed_part(self.disputed, examples == "training", with_pictures=True))
         cautions = [f"{note}." for note in self.notes]
@@ -142,6 +144,7 @@ class Assessment:
 
     def _closing(self) -> list[str]:
         lines = [str(self.check)] if self.evidence == STAND_INS else []
+        is_from_stand_ins = self.evidence == STAND_INS and self.accuracy is not None
         if self.evidence == VALIDATION:
             lines.append(
                 f"The estimates are for data like the {'unlabelled inputs' if self.asked else 'validation set'}."
@@ -150,11 +153,13 @@ class Assessment:
             lines.append(
                 "The estimates are for new data that is like the training set, with the same share of wrong labels."
             )
-        return [*lines, self._about_temperature()]
+        return [*lines, self._about_temperature() + (HIDDEN_OVERCONFIDENCE if is_from_stand_ins else "")]
 
     def _about_temperature(self) -> str:
         side = "above" if self.overconfidence > 0 else "below"
-        off = f"the model's confidence is {abs(100 * self.overconfidence):.1f} points {side} its accuracy"
+        off = (
+            f"the model's confidence is {abs(100 * self.overconfidence):.1f} points {side} its accuracy on the evidence"
+        )
         divide = f"To calibrate them, divide the logits by a temperature of {self.temperature:.2f}"
         if self.offsets is not None:
             offsets = listed(f"{offset:+.2f} for {name}" for name, offset in self.offsets.items())
@@ -162,13 +167,13 @@ class Assessment:
         if self.temperature == 1 and self.accuracy is None:
             return "Probabilities: vprobe cannot calibrate them without an estimate of accuracy."
         if self.temperature == 1:
-            return f"Probabilities: leave them as they are, since {off}, which is within the error of the evidence."
+            return f"Probabilities: {off}. That is within the error of the evidence, so vprobe suggests no temperature."
         return f"Probabilities: {off}. {divide}."
 
     def _classes_tables(self, most_rows: int | None = None) -> list[Table]:
         if self.check.obstacle:
             return []
-        return [findings.classes_table("Classes, the weakest first", self.classes, most_rows)]
+        return [findings.classes_table("Classes, the weakest first", self.classes, self.evidence, most_rows)]
 
     def _text(self, with_contents: bool) -> str:
         parts: list[Table | Gallery] = [*self._classes_tables(CLASSES_IN_A_TERMINAL)]

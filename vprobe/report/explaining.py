@@ -36,10 +36,16 @@ def about_evidence(source: str, count: int | None, check: Check, asked: Asked | 
     if check.obstacle:
         return "Evidence: none. No labelled test examples were given, and artificial ones cannot be used here."
     number = f"{count:,} " if count else ""
-    outcome = "passed" if check.passed else "failed" if check.pilots else "could not be given"
-    return (
+    source_of_result = (
         f"Evidence: no real test data, but {number}stand-ins. These are artificial examples that take the place of a "
-        f"test set, and they {outcome} a check on models of known accuracy."
+        "test set."
+    )
+    if not check.passed:
+        return f"{source_of_result} They {'failed' if check.pilots else 'could not be given'} a check on this data."
+    points = 100 * (check.accuracy_error or 0)
+    return (
+        f"{source_of_result} On small models of known accuracy, they were off by {points:.1f} "
+        "points. vprobe corrects its estimates for most of their bias."
     )
 
 

@@ -100,7 +100,7 @@ def _closing(result: Comparison) -> list[str]:
 
 def _markdown(result: Comparison) -> str:
     closing = "\n".join(f"- {markup.markdown_text(line)}" for line in _closing(result))
-    legend = "\n".join(f"- {markup.markdown_text(line)}" for line in sections.LEGEND)
+    legend = "\n".join(f"- {markup.markdown_text(line)}" for line in (*sections.LEGEND, *sections.LEGEND_OF_DETAILS))
     tables = map(markup.markdown, sections.for_documents(result))
     return "\n\n".join([*tables, "## Summary", closing, "## Terms", legend]) + "\n"
 

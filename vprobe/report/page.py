@@ -18,7 +18,7 @@ def page(result: Comparison) -> str:
         counted=sections.counted(result.overall),
         conclusions=sections.conclusions(result),
         cautions=result.problems + sections.cautions(result),
-        legend=sections.LEGEND,
+        legend=[*sections.LEGEND, *sections.LEGEND_OF_DETAILS],
         tables=sections.for_documents(result),
         views=jsonable([{"name": name} | _view(analysis) for name, analysis in views]),
     )

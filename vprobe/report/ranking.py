@@ -69,7 +69,8 @@ class Ranking(list[Ranked]):
 
         Args:
             path: A name that ends in .html, .md, .csv or .json.
-            examples: "stand-ins" lets a page or Markdown show a few stand-ins, and "none" leaves them out.
+            examples: "stand-ins" lets a page show a few stand-ins, with images blurred. "training" shows them
+                sharp, and "none" leaves them out.
         """
         summary = self.summary(examples)
         writers = {".html": summary.page, ".md": summary.markdown, ".csv": self._csv, ".json": self._json}
@@ -127,9 +128,10 @@ class Ranking(list[Ranked]):
         answer = [ranking_words.choice(self), about_choice, *ranking_words.about_evidence(self)]
         parts: list[Table | Gallery] = [*self.tables()]
         if self.classes:
-            parts.append(findings.classes_table("The recommended model's classes, the weakest first", self.classes))
+            title = "The recommended model's classes, the weakest first"
+            parts.append(findings.classes_table(title, self.classes, self[0].evidence))
         if self.stand_ins and examples != "none":
-            parts.append(findings.stand_ins_part(self.stand_ins))
+            parts.append(findings.stand_ins_part(self.stand_ins, is_sharp=examples == "training"))
         closing = ranking_words.closing(self)
         return Summary(
             "Which model should be kept?", list(filter(None, answer)), self.cautions, parts, closing, self.data

@@ -50,9 +50,12 @@ def _how_to_read(ranking: "Ranking") -> list[str]:
     if ranking[0].measure is not None:
         return notes
     if any(entry.behind for entry in ranking):
-        notes.append("The order is by points behind: how many percentage points a model scored below the first.")
+        notes.append(
+            "The order is by points behind: how far a model's plain score on the evidence is below the first "
+            "model's. Stand-ins can exaggerate that distance."
+        )
     if len({entry.stand_ins_seen for entry in ranking if entry.evidence == STAND_INS}) > 1:
-        notes.append("To save time, a model gets no more stand-ins once its place is clear.")
+        notes.append("To save time, a model gets no more stand-ins once more would hardly change its place.")
     if any(entry.accuracy is None and entry.reason is None for entry in ranking):
         notes.append("To save time, only the leading models have an estimate. `vprobe assess` gives any other.")
     return notes
@@ -79,8 +82,8 @@ def _tied_ranks(entry: Ranked) -> str:
 
 def _run_table(name: str, run: list[Ranked], metrics: Sequence[str], is_trusted: bool) -> Table:
     best = min(run, key=lambda entry: entry.rank)
-    verdicts = dict.fromkeys(best.tied_with, "tied with the best") | {best.rank: "best"}
+    verdicts = dict.fromkeys(best.tied_with, "tied with the best") | {best.rank: "best of this run"}
     if not is_trusted:
         verdicts = {}
     rows = [[f"{e.progress:g}", *e.cells(metrics).values(), str(e.rank), verdicts.get(e.rank, "")] for e in run]
-    return Table(f"Along the run {name}", [str(best.unit), *best.cells(metrics), "rank", ""], rows)
+    return Table(f"Along the training run {name!r}", [str(best.unit), *best.cells(metrics), "rank", ""], rows)

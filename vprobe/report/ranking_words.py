@@ -92,10 +92,10 @@ def _about_rivals(ranking: "Ranking") -> str:
         rest = (
             "the rest, apart from those that seem to be run wrongly" if ranking[-1].is_measured_wrongly else "the rest"
         )
-        return f"It is clearly ahead of {rest}." if len(ranking) > 1 else ""
+        return f"The model is clearly ahead of {rest}." if len(ranking) > 1 else ""
     tied = listed((ranking[rank - 1].name for rank in best.tied_with), 3)
     helped = f", so {ranking.tie_broken_by} helped to choose" if ranking.tie_broken_by else ""
-    sentences = [f"It is tied with {tied}{helped}."]
+    sentences = [f"The model is tied with {tied}{helped}."]
     if best.more_labels:
         sentences.append(
             f"About {best.more_labels:,} more labels should decide. If the models are still tied then, they are about "

@@ -24,6 +24,10 @@ LEGEND = (
     "The worth in labels is the size of a validation set that would order the models as well.",
     "A row that ends in 'alone' uses a hyperparameter's value as if it were a measure, negated if it says 'minus'.",
 )
+LEGEND_OF_DETAILS = (
+    "'Adds to' is a measure's partial rank correlation with the gap, once the things that it names are known.",
+    "The sign error is the share of pairs of models, one hyperparameter apart, that a measure orders wrongly.",
+)
 
 
 def _number(value: float, digits: int = 2, rest: str = "") -> NumberCell:

@@ -9,7 +9,7 @@ from vprobe import __version__
 from vprobe.report import markup
 from vprobe.text_table import Table, rendered
 
-# Which examples a file may hold. "training" allows disputed training examples as well as stand-ins.
+# Which examples a file may hold. "training" allows disputed training examples, and stand-ins' images unblurred.
 ShownExamples = Literal["none", "stand-ins", "training"]
 
 
@@ -27,6 +27,7 @@ class Gallery:
     title: str
     pictures: list[Picture]
     notes: list[str]
+    is_blurred: bool = False
 
 
 @dataclass(frozen=True, repr=False)

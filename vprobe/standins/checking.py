@@ -108,7 +108,7 @@ class SelfCheck:
         count, out_of = (FOLDS, FOLDS) if self._examples < MANY else self.pool.folds_of_many
         folds = torch.randperm(self._examples, generator=generator_for("folds", self._seed))[groups] % out_of
         features = self._features(self.pool.sample.inputs)
-        with stage("training pilots"):
+        with stage("self-check: training small models"):
             with seeded("pilots", self._seed), one_thread():
                 self._folds = [self._fold(features, folds == fold) for fold in range(count)]
             # A pilot that is a network is trained as it first answers.
