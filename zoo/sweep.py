@@ -23,7 +23,7 @@ from zoo.store import State, list_runs, require_locks
 
 
 class Sweep:
-    """A grid's runs in a folder. Making it trains and writes nothing; `states` has each run's state by its id.
+    """The runs of a grid, in a folder. Nothing happens until you call `train`. `states` has each run's state.
 
     Args:
         grid: A shipped grid's name, or a TOML file.
@@ -35,7 +35,7 @@ class Sweep:
         drop_weights: Delete each checkpoint once it is measured.
         retry_failed: Try failed runs again.
         device: "cpu", "cuda" or "cuda:N". By default, CUDA where there is one.
-        workers: Local processes; with `ray`, runs to a GPU.
+        workers: The number of local processes. With `ray`, the number of runs that share each GPU.
         ray: A Ray cluster's address, or "" for a running or a new local one.
     """
 

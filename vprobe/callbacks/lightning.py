@@ -24,7 +24,8 @@ class MeasureCallback(Watcher, Callback):
         measures: Names of measures or of groups.
         every: The number of epochs from one measurement to the next.
         submodule: The classifier's name, where the module has no `forward` of its own.
-        **options: Those of `vprobe.measure`; and `metric`, which is logged on stand-ins beside accuracy.
+        **options: Any arguments of `vprobe.measure`. `metric="balanced_accuracy"` or `"macro_f1"` also logs that metric
+            on stand-ins.
     """
 
     def __init__(

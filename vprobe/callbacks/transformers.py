@@ -21,7 +21,7 @@ class MeasureCallback(Watcher, TrainerCallback):
         train: The training data, as `vprobe.measure` takes it. By default the Trainer's own.
         measures: Names of measures or of groups.
         metric: "balanced_accuracy" or "macro_f1" is logged on stand-ins, beside accuracy.
-        **options: Those of `vprobe.measure`.
+        **options: Any arguments of `vprobe.measure`.
     """
 
     _trainer: Any = None
@@ -30,7 +30,7 @@ class MeasureCallback(Watcher, TrainerCallback):
     _random_state: torch.Tensor | None = None
 
     def add_to(self, trainer: Any) -> "MeasureCallback":
-        """Go before the Trainer's loggers, so that they see the measures too.
+        """Add this callback to a Trainer, ahead of its loggers, so that they see the measures too.
 
         Args:
             trainer: A `transformers.Trainer`.

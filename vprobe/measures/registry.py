@@ -119,7 +119,8 @@ def register_measure(
         name: The measure's name. The default is the function's.
         quick: Other defaults for some settings, under --quick.
         larger_is_better: Whether a larger value predicts a smaller gap.
-        accuracy_drop: Whether the value is training accuracy less an estimate of test accuracy, which `rank` then uses.
+        accuracy_drop: Whether the value is the training accuracy minus an estimate of test accuracy, which `rank` then
+            uses.
         version: Raise it when the formula changes. Values of another version are neither reused nor pooled.
 
     Returns:

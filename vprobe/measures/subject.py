@@ -29,13 +29,13 @@ MOST_LOGITS = 2**24
 
 
 class Subject:
-    """A model with its training set. One pass, made on first use, gives what the measures share.
+    """A model with its training set. vprobe makes it, and passes it to your measure.
 
     Args:
         model: The model. Without one, the inputs are the features.
-        train: Its examples, as the user stored them. With `quick`, the measures see a fixed sample of them.
+        train: The training examples, as they are stored. With `quick`, the measures see a fixed sample of them.
         initial_model: Makes the model as it was before training, where that is known.
-        stand_ins: Gives the training set's stand-ins, by their recipe and their greatest number.
+        stand_ins: A function from a generator's name and a number to at most that many stand-ins.
         is_trained_on: False for examples that are only scored, such as stand-ins. Their features take a second pass.
         sample_size: The measures see only so many examples. Stand-ins are still made from all.
     """
@@ -128,7 +128,7 @@ class Subject:
             )
 
     def initial(self) -> "Subject":
-        """The same network and examples, with the weights that training began from. Unknown ones end the measure."""
+        """The same network and examples, with its initial weights. Without those, the measure has no value."""
         if self._network and self.initial_model is None:
             raise NotApplicable("it needs the weights that training began from: give them with --init")
         assert self.initial_model is not None

@@ -27,7 +27,7 @@ class TorchModel(Model):
     Args:
         head: The name of the submodule whose input is the representation. By default it is found.
         fixed_weights: Whether the module's code never changes its weights, so that they need not be copied.
-        batch_size: The most examples to run at once. By default it suits the device.
+        batch_size: The largest number of examples to run at once. By default it suits the device.
     """
 
     def __init__(

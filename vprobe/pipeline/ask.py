@@ -46,10 +46,11 @@ def ask(
     batch_size: int | None = None,
     on_error: OnError | None = None,
 ) -> Questions:
-    """Choose `count` inputs to label, by which `rank` and `assess` can judge any model on all of the `unlabelled` ones.
+    """Pick the `count` inputs among the `unlabelled` ones that are most worth labelling.
 
-    For a further round, `validation` is the answered questions or their file, and the result holds those too.
-    The `models`, one or several, and all other arguments are as for `rank`.
+    Fill in the result with `answered`, and give it to `rank` or `assess` as `validation`. To ask for more labels, give
+    this function the answered questions or their file as `validation`. `models` is one model or several, and it and all
+    other arguments are as for `rank`.
     """
     count, earlier = validated("count", count, int, gt=0), questions_in(validation, unlabelled)
     if earlier is None and (validation is not None or unlabelled is None):

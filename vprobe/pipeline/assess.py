@@ -60,18 +60,21 @@ def assess(
     Args:
         model: A torch module, a fitted estimator, a function from inputs to logits or probabilities, or the path
             of a checkpoint.
-        train: Its training data: for a model as `measure` takes it, and for a checkpoint as `--data` does.
-        unlabelled: Inputs alone, in the same form, on which its accuracy is estimated too.
-        seed: It fixes every random draw.
+        train: Its training data. For a model in memory, give it as for `measure`. For a checkpoint, give a name or a
+            path, as for `--data`.
+        unlabelled: New inputs without labels, in the same form. The result then has a rough estimate for those too.
+        seed: The seed of every random draw.
         device: Where to compute. By default a GPU, if there is one.
         validation: Labelled examples that no model was trained on, in any form that `train` takes. Or the
             answered questions of `ask`.
         groups: What ties training examples together, such as a patient: a column's name, a file, or one entry for each
             example. The results are then for new groups. By default groups are looked for, and "none" turns that off.
-        evidence: "validation", "cross-validation" or "stand-ins". By default it is the first of these that can be had.
-        refit: A function from `(inputs, labels)` to a newly trained model, by which any model is cross-validated.
-        time_limit: The seconds that cross-validation may take for a model. Beyond them it takes fewer folds or rows.
-        flags: What else is known of a checkpoint and its data, as for `resolve`.
+        evidence: "validation", "cross-validation" or "stand-ins". By default it is the first of these that is possible.
+        refit: A function that takes `(inputs, labels)` and returns a newly trained model. With it, any model can be
+            cross-validated.
+        time_limit: About how many seconds cross-validation may take for a model. If that is too few, it uses fewer
+            folds or rows.
+        flags: The command line's flags that describe a checkpoint and its data, as for `resolve`.
         tokenizer: For a model of sentences, as for `measure`.
         stand_ins: As for `measure`.
         quick: Use a fixed sample of 5,000 examples. The `label_doubt` of the others is then NaN.

@@ -29,17 +29,17 @@ def families(
     seed: int = 0,
     device: str | None = None,
 ) -> dict[tuple[int, int, float], Estimate]:
-    """Find how much probes of each size can tell, in order to choose a family that is neither dead nor saturated.
+    """Compute V-minimality with probes of several sizes, to find one that learns but does not memorize everything.
 
     Args:
         path: One checkpoint.
         data: Its training data, as for `resolve`.
-        flags: What else is known of it, as for `resolve`.
+        flags: The command line's flags that describe it, as for `resolve`.
         depths: Numbers of hidden layers.
         widths: Numbers of hidden units.
         kept: Shares of the weights that a pruned probe keeps.
         quick: Use a fixed sample of 5,000 examples.
-        seed: It fixes every random draw.
+        seed: The seed of every random draw.
         device: Where to compute. By default a GPU, if there is one.
 
     Returns:

@@ -57,13 +57,13 @@ def measure_files(
     on_record: Callable[[Record, Path], None] | None = None,
     on_error: OnError | None = None,
 ) -> list[Record]:
-    """Resolve checkpoints, measure each, and store its record. What is stored already is not measured again.
+    """Measure checkpoint files and store their records, as `vprobe measure` does. Stored values are used again.
 
     Args:
-        paths: What `resolve` takes; or its plans, which are measured as they are; or an .npz of stored embeddings.
+        paths: Checkpoints as for `resolve`, the plans that `resolve` returned, or an .npz file of stored embeddings.
         data: The training data, as for `resolve`.
-        flags: What else is known of the models and the data, as for `resolve`.
-        measures: Names of measures or of groups. By default, the default ones and those of `plugins`.
+        flags: The command line's flags that describe the models and the data, as for `resolve`.
+        measures: Names of measures or of groups. Without it, the six default measures and those of `plugins` are taken.
         settings: Each measure's settings under its name.
         probes: The `width`, `depth` or `protocol` of every V-information measure.
         stand_ins: A generator's name, the path of a ready-made set, or FILE.py:CALLABLE.
@@ -71,15 +71,16 @@ def measure_files(
         hparams: Names and values to add to each record.
         worst_case: Also fit an ordinary and a worst-case head. It needs test data.
         scores: Save V-minimality's score for each example, under `out`.
-        quick: Use a fixed sample of 5,000 examples, and less effort in each measure.
-        seed: It fixes every random draw.
+        quick: Use a fixed sample of 5,000 examples, with smaller probes and fewer steps in each measure.
+        seed: The seed of every random draw.
         device: Where to compute. By default a GPU, if there is one.
         batch_size: As for `measure`.
         out: The folder of records.
-        workers: The number of local processes; with `ray`, of checkpoints to a GPU.
+        workers: The number of local processes. With `ray`, the number of checkpoints that share each GPU.
         ray: The address of a Ray cluster, or "" for a running or a new local one.
-        on_record: It gets each record and its file, as soon as that is finished.
-        on_error: It gets the error of each checkpoint that fails. Without it, they are raised together once the
+        on_record: A function that is called with each record and its path, as soon as that record is finished.
+        on_error: A function that is called with the error of each checkpoint that fails. Without it, the errors are
+            raised together once the
             other checkpoints are measured and stored.
 
     Returns:

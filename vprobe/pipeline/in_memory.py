@@ -58,10 +58,11 @@ def measure(
         train: `(inputs, labels)`, a Dataset or a DataLoader, already preprocessed. Inputs may be a tensor, a mapping
             of tensors, a DataFrame, a sparse matrix, or sentences.
         test: Test data in any of those forms. It gives the gap, and no measure sees it.
-        measures: Names of measures or of groups, in a list or with commas between. By default, the default ones.
+        measures: Names of measures or of groups, in a list or with commas between. Without it, the six default measures
+            are taken.
         head: The name of the submodule whose input is the representation. By default it is found.
-        quick: Use a fixed sample of 5,000 examples, and less effort in each measure.
-        seed: It fixes every random draw.
+        quick: Use a fixed sample of 5,000 examples, with smaller probes and fewer steps in each measure.
+        seed: The seed of every random draw.
         device: Where to compute. By default a GPU, if there is one.
         settings: Each measure's settings under its name: `{"v_minimality": {"width": 8}}`.
         hparams: Names and values to store in the record.
@@ -69,7 +70,8 @@ def measure(
             Given with tokens, it turns them back into sentences, so that the stand-ins are those of the sentences.
         stand_ins: A generator's name, a function from `(inputs, labels)` to new inputs, or data like `train`.
         init: The model before training, or its state dict, for the measures of distance from it.
-        batch_size: The most examples to run at once. By default it suits the device, and halves if memory runs out.
+        batch_size: The largest number of examples to run at once. By default it suits the device, and halves if memory
+            runs out.
         sample: Run the model on only so many training examples, and three times as many of the usual stand-ins.
 
     Returns:

@@ -124,10 +124,11 @@ def stand_ins(train: Any, using: Any = None, seed: int = 0, *, flags: Flags | No
         train: The training data, in any form that `measure` takes, or a name or a path as `--data` takes.
         using: A generator's name, a function from (inputs, labels) to new inputs, or a ready-made set.
         seed: The seed that `measure` would be given.
-        flags: For a name or a path, what else is known of the data, as for `resolve`.
+        flags: For a name or a path, the command line's flags that describe the data, as for `resolve`.
 
     Returns:
-        The generator's `name`, each one's `trials`, and the stand-ins as `made`. `save(path)` draws images.
+        An object that prints as `vprobe stand-ins` does. It has the chosen generator's `name`, every generator's scores
+        as `trials`, and the stand-ins as `made`. For images, `save(path)` draws some.
     """
     check_stand_ins(using)
     if flags and not isinstance(train, str | Path):

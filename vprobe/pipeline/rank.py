@@ -42,30 +42,34 @@ def rank(
 ) -> Ranking:
     """Order models by expected test performance. The test split of `train` is never read.
 
-    Each model is judged on the best evidence that it can have. Those on stand-ins race: all answer a few, clear
-    losers stop, and the rest answer twice as many.
-    Records are ranked as they are, and take only `by`, `metric` and `on_error`.
+    The models are tested on `validation` if you give it. Otherwise an estimator is cross-validated, and any other model
+    is tested on stand-ins. If `source` is stored records, no model is run, and only `by`, `metric` and `on_error`
+    apply.
 
     Args:
-        source: Models by their names, in a dict. Or paths of checkpoints. Or records, or folders of them.
+        source: A dict from names to models, paths of checkpoints, or records and folders of records.
         by: For records, the measure to order by.
         metric: "accuracy", "balanced_accuracy" or "macro_f1". The default is accuracy.
-        train: The training data: for models as `measure` takes it, and for checkpoints as `--data` does.
-        unlabelled: Inputs alone. The order is then that of the estimated accuracy on them.
+        train: The training data. For models in memory, give it as for `measure`. For checkpoints, give a name or a
+            path, as for `--data`.
+        unlabelled: New inputs without labels. The models are then ordered by a rough estimate of their accuracy on
+            those.
         validation: Labelled examples that no model was trained on, in any form that `train` takes. Or the
             answered questions of `ask`.
         groups: What ties training examples together, such as a patient: a column's name, a file, or one entry for each
             example. The results are then for new groups. By default groups are looked for, and "none" turns that off.
-        evidence: "validation", "cross-validation" or "stand-ins". By default it is the first of these that can be had.
-        refit: By the models' names, functions from `(inputs, labels)` to a newly trained model, for cross-validation.
-        time_limit: The seconds that cross-validation may take for a model. Beyond them it takes fewer folds or rows.
-        flags: What else is known of checkpoints and their data, as for `resolve`.
+        evidence: "validation", "cross-validation" or "stand-ins". By default it is the first of these that is possible.
+        refit: A dict with a function for each model's name. Each takes `(inputs, labels)` and returns a newly trained
+            model, and vprobe uses it to cross-validate that model.
+        time_limit: About how many seconds cross-validation may take for a model. If that is too few, it uses fewer
+            folds or rows.
+        flags: The command line's flags that describe the checkpoints and their data, as for `resolve`.
         tokenizer: For models of sentences in memory, as for `measure`.
         stand_ins: The kind of stand-ins, as for `measure`. Without `validation`, all models are then tested on them.
         quick: Use a sample of 5,000 training examples.
         seed: The seed of every random draw.
         device: Where to compute. By default a GPU, if there is one.
-        batch_size: The most examples to run at once.
+        batch_size: The largest number of examples to run at once.
         on_error: A function that gets the error of each file that fails, while the others go on. Without it, a
             checkpoint's error is raised, and a record's is a warning.
 

@@ -24,7 +24,7 @@ def inspect(path: PathLike, flags: Flags | None = None) -> dict[str, Any]:
 
     Args:
         path: A checkpoint, its card, or a name on the Hugging Face Hub.
-        flags: What is known of its model, as for `resolve`.
+        flags: The command line's flags that describe its model, as for `resolve`.
 
     Returns:
         The facts that `vprobe inspect` prints, in JSON's types.

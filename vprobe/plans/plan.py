@@ -26,11 +26,11 @@ _NETWORK = ("architecture", "model")
 class Plan(Facts):
     """All that measuring needs to know of one checkpoint. `print` shows it, and `save` writes it as a card.
 
-    Its facts are a card's keys, which docs/reference/plans.md explains. A fact that is None is open, or does not apply.
+    It has an attribute for each key of a card. One that is None is not known yet, or does not apply.
 
     Attributes:
-        sources: Where each fact came from. Those of the preprocessing are called "preprocess.mean" and so on.
-        notes: Doubts about the facts, which go into the record.
+        sources: Where each setting came from. The keys for the preprocessing are "preprocess.mean" and so on.
+        notes: Warnings about the settings, which go into the record.
         data_dir: Where named data sets are on this machine.
         trust_code: Whether the checkpoint's own code may run.
     """

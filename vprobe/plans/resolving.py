@@ -55,14 +55,15 @@ def resolve(
     device: str | torch.device | None = None,
     on_error: OnError | None = None,
 ) -> list[Plan]:
-    """Work out how each checkpoint is to be run, and on what. Nothing is measured.
+    """Work out each checkpoint's network, preprocessing and data, as `vprobe plan` does. Nothing is measured.
 
     Args:
         paths: Checkpoints, folders of them, cards, or names on the Hugging Face Hub.
         data: The training data, as `--data` takes it. A card or a zoo's checkpoint may say it instead.
-        flags: What else is known, by the names of the command's flags: `{"normalize": "imagenet"}`.
-        device: Where trials run. By default a GPU, if there is one.
-        on_error: It gets the error of each checkpoint that cannot be decided, and the others go on.
+        flags: The command line's flags that describe the model and its data, as a dict with underscores in its keys:
+            `{"normalize": "imagenet", "input_size": 224}`.
+        device: Where to run the model to detect its preprocessing. By default a GPU, if there is one.
+        on_error: A function that is called with the error of each checkpoint that fails, while the others go on.
             Without it, the first such error is raised.
 
     Returns:

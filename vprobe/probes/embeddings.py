@@ -46,11 +46,12 @@ def v_minimality(
         seed: The seed of the numbering and of the probes.
         width: The units in each hidden layer of a probe.
         depth: The number of hidden layers.
-        protocol: How probes are fitted: our way or the paper's (docs/reference/method.md).
-        epochs: In place of the protocol's own number.
-        nuisance: Whether probes learn the digits of each example's number, or random labels.
+        protocol: How the probes are trained: "fast", or "paper" to follow the paper.
+        epochs: How long to train the probes. By default, the protocol decides.
+        nuisance: "base" has the probes learn the digits of each example's number, and "random" gives them random
+            labels.
         per_class: Whether each class gets probes of its own.
-        precision: That of the products. "auto" is bfloat16 where the hardware has it.
+        precision: The precision of the probes' matrix products. "auto" is bfloat16 where the hardware has it.
         device: The default is a GPU, where there is one.
 
     Returns:

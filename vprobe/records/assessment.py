@@ -53,7 +53,7 @@ class Asked:
     Attributes:
         labels: The number of questions that were answered.
         inputs: The number of unlabelled inputs.
-        worth: About how many random labels would give as near an estimate.
+        worth: About how many random labels would give an equally precise estimate.
         skipped: The share of the inputs whose question was passed over, though a later one was answered.
     """
 
@@ -74,7 +74,7 @@ class OnUnlabelled:
         value: The model's accuracy on them, as a fraction.
         examples: How many of them were used.
         differs: Whether they differ from the training set. None where they are too few to say, or after `ask`.
-        distinguishability: How often a fresh probe tells them from training examples. 0.5 is guessing.
+        distinguishability: How often a small classifier tells them from training examples. 0.5 is guessing.
         moved_shares: The share of each of the model's classes in them, where these have plainly moved.
     """
 

@@ -25,7 +25,7 @@ class Check:
         tau: How well they order the pilots, from -1 to 1: Kendall's τ over the pairs that real labels tell apart.
             None where there are too few such pairs.
         accuracy_error: How far the pilots' scores on stand-ins are from the real ones, on average.
-        bias: The same with its sign. Above 0, stand-ins flatter.
+        bias: The same with its sign. Above 0, the scores on stand-ins are too high.
         pilots: Their number, which is 0 where there were too few examples, or the stand-ins are real ones.
         examples: The number of distinct examples that the check drew on.
         hold_out: About how many real examples would tell apart models that differ by two points.
@@ -33,7 +33,7 @@ class Check:
         best_pilot: The best real score among them.
         confidence_error: How far a typical pilot's confidence is from its real accuracy, at the stand-ins' temperature.
         group_cost: With groups, how much less accurate the pilots are on new groups than on known ones.
-        obstacle: Why no stand-ins can speak for this data, if that is so.
+        obstacle: Why stand-ins cannot be used for this data, or None if they can.
         kind: The kind of data, such as "tables", for which the benchmark found what stand-ins can give.
         voters: Where the models' vote on unlabelled inputs took the stand-ins' place, the number of those models.
     """

@@ -85,20 +85,20 @@ class Estimate:
     Attributes:
         value: The measure. Larger predicts a larger gap, unless `larger_is_better`.
         stderr: Its standard error.
-        settings: Those really used, with the formula's `version`.
+        settings: The settings that were used, with the formula's `version`.
         seconds: The time taken, without the one pass over the training set that all measures share.
         reason: Why there is no value.
-        notes: Doubts about the value.
+        notes: Warnings about the value.
         details: What else the measure found.
         asked: The settings as requested, where they differ from those used.
         samples: The number of independent values behind `stderr`.
         larger_is_better: Whether a larger value predicts a smaller gap.
-        accuracy_drop: Whether the value is training accuracy less an estimate of test accuracy.
+        accuracy_drop: Whether the value is the training accuracy minus an estimate of test accuracy.
         answers: Which stand-ins the model got right.
         checks: The self-check of those stand-ins, in each metric.
         jackknife: For each metric, independent values whose mean is about the metric. Models are compared by them.
         scores: Each training example's share of the value. They are not stored.
-        seed: That of its record, once that is read into a table. It is not stored twice.
+        seed: The seed of its record. Only `correlate` and `rank` fill it in.
         status: "failed" where the measure raised an error. Otherwise it follows from `value`.
     """
 

@@ -85,7 +85,7 @@ class RunInfo:
 
 @dataclass(repr=False)
 class Record:
-    """All that was measured of one model. Its attributes are its JSON keys, as in docs/reference/formats.md."""
+    """All that was measured of one model. Its attributes are the keys of its JSON file."""
 
     format: int = FORMAT
     checkpoint: CheckpointInfo = field(default_factory=CheckpointInfo)

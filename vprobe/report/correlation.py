@@ -89,9 +89,9 @@ def correlate(
         by: A column whose values are analysed apart, or "source" for each path.
         test_size: The size of the test set, where a table does not say it.
         seed: The seed of the bootstrap.
-        target: What conclusions are drawn on: "accuracy", "loglik", "worst_case" or "test_accuracy".
-        reference: A measure from which each other's paired difference is shown.
-        given: A measure beyond which each other's partial correlation is shown.
+        target: What the measures should predict: "accuracy", "loglik", "worst_case" or "test_accuracy".
+        reference: A measure to compare every other measure's τ with.
+        given: A measure to control for, in every other measure's partial correlation.
 
     Returns:
         The statistics, with a `table`, a `summary` and `save`.

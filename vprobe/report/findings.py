@@ -20,7 +20,7 @@ DISPUTES = (
 )
 CONTENTS_LEFT_OUT = "The examples themselves are left out. `vprobe assess --examples training` shows them."
 STAND_INS = "vprobe made these by altering and blending training examples."
-COARSE = "They are blurred here, so that they show no detail of the training images. The model saw them sharp."
+COARSE = "They are blurred here, to hide the details of the training images. The model saw them sharp."
 CELLS = "Only the first columns are shown. A value that few training examples have is hidden."
 
 

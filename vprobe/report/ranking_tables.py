@@ -55,7 +55,7 @@ def _how_to_read(ranking: "Ranking") -> list[str]:
             "model's. Stand-ins can exaggerate that distance."
         )
     if len({entry.stand_ins_seen for entry in ranking if entry.evidence == STAND_INS}) > 1:
-        notes.append("To save time, a model gets no more stand-ins once more would hardly change its place.")
+        notes.append("To save time, a model stops early when further stand-ins would hardly change its place.")
     if any(entry.accuracy is None and entry.reason is None for entry in ranking):
         notes.append("To save time, only the leading models have an estimate. `vprobe assess` gives any other.")
     return notes
