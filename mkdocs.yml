@@ -6,6 +6,7 @@ use_directory_urls: false
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [docs/site.css]
 markdown_extensions: [tables, pymdownx.superfences]
 validation:
   anchors: warn
