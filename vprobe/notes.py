@@ -33,12 +33,12 @@ class Note:
 
 UNLABELLED_UNUSED = Note(
     "unlabelled_unused",
-    "the unlabelled inputs were not used. vprobe needs an estimate of test accuracy to start from, or for text, at "
-    "least three models to compare",
+    "the unlabelled inputs were not used. They serve only where vprobe can estimate the test accuracy, or where "
+    "three or more text models can vote. Give --validation, or label some of them with `vprobe ask`",
 )
 MISSED_COPIES = Note(
     "missed_copies",
-    "the training set may hold more near-duplicates than vprobe found, which would make an estimate too high",
+    "the training set may hold more near-copies than vprobe found, which would make an estimate too high",
 )
 
 

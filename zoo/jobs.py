@@ -112,7 +112,10 @@ class Job:
             return Note("weights_dropped", f"{text}. Train again into another --out")
         earlier = [] if self.folder.checkpoint.exists() else self._of_earlier_versions()
         if earlier:
-            text = f"{listed(earlier)} stays as an earlier version defined it, since the weights were dropped"
+            text = (
+                f"the stored values of {listed(earlier)} use an earlier formula, and cannot be computed again since "
+                "the weights were dropped. For new values, train again into another --out"
+            )
             return Note("earlier_version", text)
         return None
 

@@ -196,7 +196,7 @@ def test_where_copies_may_have_been_missed_stand_ins_give_no_estimate():
         vprobe.assess(model, (texts, np.tile(labels, 3)), evidence=each) for each in (None, "stand-ins")
     )
     assert "groups of copies" in groups_note(folds) and folds.accuracy.value == pytest.approx(0.8 + 0.2 / 3, abs=0.04)
-    assert stand_ins.accuracy is None and "more near-duplicates than vprobe found" in stand_ins.reason
+    assert stand_ins.accuracy is None and "more near-copies than vprobe found" in stand_ins.reason
 
 
 def census_like(count, seed=0):

@@ -105,7 +105,7 @@ def test_a_run_of_the_older_gap_score_stays_done_without_its_weights(train):
     stored["measures"]["gap_score"] = {"value": 0.1, "stderr": 0.01, "settings": {"examples": 5000}, "seconds": 1}
     path.write_text(json.dumps(stored))
     result = train("", measures="gap_score")
-    assert "1 done" in result.stdout and "stays as an earlier version defined it" in result.stderr
+    assert "1 done" in result.stdout and "use an earlier formula" in result.stderr
 
 
 def test_saved_epochs_are_those_of_shorter_runs_and_gain_measures_too(cli, train):

@@ -22,7 +22,8 @@ HASHED_AT_ONCE = 100_000
 MOST_LACKING = 10
 UNKNOWN_GROUPS = Note(
     "validation_groups",
-    "the groups of the validation examples are unknown, so vprobe assumes that none is of a group in the training set",
+    "the groups of the validation examples are unknown, so vprobe assumes that none is of a group in the training "
+    "set. To have that checked, add the column of groups to the validation set",
 )
 
 

@@ -250,7 +250,10 @@ data = _together(
 quick = click.option(
     "--quick",
     is_flag=True,
-    help="Save time with a fixed sample of 5,000 examples, smaller probes and fewer steps. The values then differ.",
+    help=(
+        "Save time by sampling 5,000 training examples, or for `ask`, 5,000 unlabelled inputs. A validation set is "
+        "used whole. Measures also take smaller probes and fewer steps, so their values differ."
+    ),
 )
 seed = click.option("--seed", default=0, show_default=True, help="The seed of every random draw.")
 unlabelled = click.option(
@@ -260,9 +263,11 @@ examples = click.option(
     "--examples",
     type=click.Choice(["none", "stand-ins", "training"]),
     default="stand-ins",
-    help="What --out and --json may show of the data: nothing; a few stand-ins, with images blurred and rare values "
-    "hidden; or also sharp images, and for `assess` the training examples whose labels look wrong. "
-    "[default: stand-ins]",
+    help=(
+        "What --out and --json may show of the data: no example; a few stand-ins, with images blurred and rare "
+        "values hidden; or also sharp images, and for `assess` the training examples whose labels look wrong. "
+        "[default: stand-ins]"
+    ),
 )
 evidence = _together(
     click.option(

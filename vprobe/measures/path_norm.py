@@ -43,7 +43,9 @@ def path_norm(subject: Subject) -> Estimate:
     """The root of the summed logits of an all-ones input, with BatchNorm folded and every parameter squared."""
     classifier, function = subject.classifier, subject.function(folded=True)
     if isinstance(function.model, torch.jit.ScriptModule):
-        raise NotApplicable("the BatchNorms of a TorchScript model cannot be folded into its layers")
+        raise NotApplicable(
+            "the BatchNorms of a TorchScript model cannot be merged into its layers, as the path norm needs"
+        )
     for module in function.modules.values():
         for word, layers in _WITHOUT_PATHS.items():
             if word in type(module).__name__.lower():
@@ -73,7 +75,10 @@ def _squared(model: nn.Module, bias_factor: float) -> nn.Module:
     for module in model.modules():
         if isinstance(module, BATCH_NORMS):
             if module.running_var is None or module.running_mean is None:
-                raise NotApplicable("a BatchNorm without running statistics cannot be folded")
+                raise NotApplicable(
+                    "a BatchNorm without running statistics cannot be merged into the layer before it, as the path "
+                    "norm needs"
+                )
             # One that follows no layer directly counts as a layer of its own.
             module.weight, module.bias = map(nn.Parameter, scale_and_shift(module))
             module.running_mean.zero_()

@@ -113,7 +113,8 @@ def register_measure(
 ) -> Any:
     """A decorator that makes `function(subject, [generator], *, setting=default)` a measure.
 
-    The function returns a number or an `Estimate`, or raises `NotApplicable` where the measure has no meaning.
+    If the function has an argument called `generator`, it gets a seeded `torch.Generator` for its random draws. It
+    returns a number or an `Estimate`, or raises `NotApplicable` where the measure has no meaning.
 
     Args:
         name: The measure's name. The default is the function's.

@@ -38,6 +38,11 @@ class Subject:
         stand_ins: A function from a generator's name and a number to at most that many stand-ins.
         is_trained_on: False for examples that are only scored, such as stand-ins. Their features take a second pass.
         sample_size: The measures see only so many examples. Stand-ins are still made from all.
+
+    Attributes:
+        labels: Each training example's class number, as a tensor on the device.
+        device: The device that the model and the batches are on.
+        seed: The seed that the user gave.
     """
 
     def __init__(
@@ -83,7 +88,8 @@ class Subject:
 
     @property
     def classifier(self) -> Classifier:
-        """The network, split into an encoder and a head."""
+        """The network. For a batch, `logits(x)` and `features(x)` give each, `encode(x)` both, and `head` is the
+        head."""
         return self._network.classifier
 
     @cached_property
@@ -97,7 +103,7 @@ class Subject:
         return self.require_model().classes
 
     def scoring(self, examples: Examples) -> "Subject":
-        """The same model on examples that it was not trained on."""
+        """The same model on other examples, such as `subject.train.take(positions)`."""
         return Subject(self._model, examples, self.device, self.seed, is_trained_on=False)
 
     @property
@@ -153,7 +159,7 @@ class Subject:
 
     @property
     def outcomes(self) -> Outcomes:
-        """A few numbers for each example, which spare most measures the logits."""
+        """Tensors with a value for each example: `predictions`, `correct`, `losses`, `entropies` and `margins`."""
         return self._shared_pass[0]
 
     @property

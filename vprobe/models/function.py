@@ -65,12 +65,12 @@ class WeightFunction:
         return torch.cat([part.flatten() for part in parts])
 
     def require_gradients(self) -> None:
-        """Decline a model that would hand back a part of its gradient as the whole."""
+        """Raise NotApplicable if a part of the model runs under `no_grad` or `detach`, and so has no gradient."""
         if not self.differentiable:
             raise NotApplicable("a part of the model runs under no_grad or detach, which hides its gradient")
 
     def require_feedforward(self) -> None:
-        """Decline a model whose layers form no one chain."""
+        """Raise NotApplicable if the model has a recurrent layer, such as an LSTM. Skip connections are allowed."""
         if any(isinstance(module, nn.RNNBase | nn.RNNCellBase) for module in self.modules.values()):
             raise NotApplicable(
                 "a recurrent layer runs once for each step, so the product of its weights' norms is not defined"
@@ -81,8 +81,11 @@ class WeightFunction:
         self._require_modules()
         used = {name for name, m in self.model.named_modules() if isinstance(m, WEIGHTED) and m.weight in self._names}
         # torch's attention never calls its own projection.
-        if any(name not in self.modules and not name.endswith("out_proj") for name in used):
-            raise NotApplicable("the model uses a layer's weights without calling the layer, which hides its output")
+        if uncalled := [name for name in used if name not in self.modules and not name.endswith("out_proj")]:
+            raise NotApplicable(
+                f"the model uses the weights of {min(uncalled)!r} without calling the layer, which hides its output. "
+                "Call it as a module, or choose another measure"
+            )
         return [name for name in self.modules if name and name in used]
 
     def kernels(self) -> list[Tensor]:

@@ -48,7 +48,7 @@ def rank(
 
     Args:
         source: A dict from names to models, paths of checkpoints, or records and folders of records.
-        by: For records, the measure to order by.
+        by: For records, the measure to order by. The default is "gap_score".
         metric: "accuracy", "balanced_accuracy" or "macro_f1". The default is accuracy.
         train: The training data. For models in memory, give it as for `measure`. For checkpoints, give a name or a
             path, as for `--data`.
@@ -61,7 +61,8 @@ def rank(
         evidence: "validation", "cross-validation" or "stand-ins". By default it is the first of these that is possible.
         refit: A dict with a function for each model's name. Each takes `(inputs, labels)` and returns a newly trained
             model, and vprobe uses it to cross-validate that model.
-        time_limit: About how many seconds cross-validation may take for a model. If that is too few, it uses fewer
+        time_limit: About how many seconds cross-validation may take for a model, by default 300. If that is too few, it
+            uses fewer
             folds or rows.
         flags: The command line's flags that describe the checkpoints and their data, as for `resolve`.
         tokenizer: For models of sentences in memory, as for `measure`.

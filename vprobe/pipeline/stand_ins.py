@@ -39,7 +39,10 @@ def with_stand_ins(settings: Settings, measures: Iterable[Measure], given: Any) 
         for taker in takers:
             name = settings.get(taker, {}).get("stand_ins", "auto")
             if name not in NAMES:
-                raise UsageError(f"{unknown('kind of stand-ins', name, SUGGESTED)} Give your own with --stand-ins.")
+                raise UsageError(
+                    f"{unknown('kind of stand-ins', name, SUGGESTED)} For your own function, give --stand-ins "
+                    "FILE.py:CALLABLE."
+                )
         return settings
     check_stand_ins(given)
     if not takers:

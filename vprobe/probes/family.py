@@ -22,7 +22,9 @@ class Family:
     def of_size(cls, width: int, depth: int) -> "Family":
         """The family with `depth` hidden layers of `width` units."""
         if width < 1 or depth < 0:
-            raise UsageError(f"no family has width {width} and depth {depth}. Give a width from 1 and a depth from 0.")
+            raise UsageError(
+                f"probes cannot have width {width} and depth {depth}. Give a width from 1 and a depth from 0."
+            )
         return cls((width,) * depth)
 
     @classmethod

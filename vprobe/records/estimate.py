@@ -32,10 +32,15 @@ def check_metric(name: str) -> None:
 
 @dataclass(frozen=True)
 class Answers:
-    """Which of `count` inputs a model got right, packed. Answers with one `inputs` hash can be compared one by one.
+    """Which inputs a model got right, in a compact form. `by_example` unpacks it.
 
-    Input i is one of `copies` that were made from the example in row `sources[i % (count / copies)]`.
-    Where labels are probabilities, an answer has 8 `bits`, and is the probability of the predicted class in 255ths.
+    Attributes:
+        packed: The answers, packed as bits and written in base 64.
+        count: The number of inputs.
+        inputs: A hash of the inputs. Two models' answers can be compared one by one if this is equal.
+        copies: For stand-ins, how many were made from each training example.
+        packed_sources: For stand-ins, the rows of those training examples, packed.
+        bits: 1 if an answer is right or wrong. 8 if labels are probabilities, and it is the probability of being right.
     """
 
     packed: str

@@ -38,7 +38,7 @@ class Ranked:
         self_check: How well the stand-ins predicted small models whose real scores are known. Real examples pass.
         notes: Warnings about its numbers.
         train_accuracy: Its training accuracy. Only a ranking of stored records has it.
-        fits: Whether its training accuracy is near the best one.
+        fits: Whether its training accuracy is near enough to the best one for its gap to be comparable.
         measure: In a ranking of stored records, the name of the measure that the order is by.
         value: That measure's value.
         stderr: The standard error of that value, or else of its score on the evidence.

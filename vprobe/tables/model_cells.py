@@ -58,7 +58,11 @@ def columns_of(origin: str, values: pd.DataFrame, texts: pd.DataFrame, row_names
     summaries |= _subtotals(texts)
     if summaries:
         names = ", ".join(summaries.values())
-        warn("summary_rows", f"{origin}: some rows are taken for summaries, and left out: {names}")
+        warn(
+            "summary_rows",
+            f"{origin}: these rows are named like totals or averages, and are left out: {names}. If one is a model, "
+            "rename it",
+        )
     kept = [place for place in range(len(texts)) if place not in summaries]
     whole_row = re.compile(rf"\n(?:[^,\n]*,(?! )){{{max(2, texts.shape[1] - 1)}}}")
     columns: Columns = {}

@@ -36,8 +36,10 @@ class DIB(nn.Module):
         method: With "unrolled", the heads first take `steps` steps on the batch, and the encoder's gradient flows
             through these. With "reversal", encoder and heads step at once along opposite gradients of one loss.
         steps: The number of unrolled steps.
-        lr: The heads' learning rate. Under SGD it is scaled down for layers with many inputs.
-        optimizer: The heads' steps: "sgd", or "adam" as in the paper, where `lr` is 50 times the encoder's.
+        lr: The heads' learning rate, by default 0.5, which suits SGD. Under SGD it is scaled down for layers with many
+            inputs.
+        optimizer: The heads' optimizer: "sgd", or "adam" as in the paper. With "adam", set `lr` yourself to 50 times
+            your encoder's learning rate.
         seed: Fixes the nuisances and the heads' initial weights.
     """
 
