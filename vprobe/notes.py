@@ -20,7 +20,8 @@ class Note:
     """A warning about a result.
 
     Args:
-        code: Its kind, for programs. It stays the same between releases.
+        code: Its kind, such as "near_chance". It stays the same between releases, and the manual's page on files lists
+            the main ones.
         text: What people read. It may be reworded.
     """
 

@@ -31,7 +31,7 @@ def test_measuring_leaves_the_model_and_the_random_state_alone_and_measures_igno
     assert model[0].weight.grad.eq(1).all() and model[4].weight.grad is None
     assert torch.equal(torch.get_rng_state(), states[0]) and (random.getstate(), np.random.get_state()[2]) == states[1:]
     assert {name: e.reason for name, e in record.measures.items() if e.reason} == {
-        "weightwatcher_alpha": "no layer has 10 singular values to fit"
+        "weightwatcher_alpha": "every layer has under 10 singular values, which is too few to fit a power law to"
     }
     with torch.no_grad():
         backwards = vprobe.measure(

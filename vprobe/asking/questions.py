@@ -71,7 +71,9 @@ class Questions:
             is_counted = labels.index.equals(pd.RangeIndex(len(labels)))
             if set(labels.index) == set(index) and list(labels.index) != list(index) and not is_counted:
                 raise UsageError(
-                    "the labels' index is in another order than the questions. Give labels.iloc[questions.rows]."
+                    "the labels' index is in another order than the questions. Give one label for each of "
+                    "questions.rows, in that order. For a DataFrame of inputs, that is "
+                    "labels.loc[inputs.index[questions.rows]]."
                 )
             labels = labels.astype(object).where(labels.notna(), None).to_numpy()
         cells = np.array(jsonable(labels), object).ravel()

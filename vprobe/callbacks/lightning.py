@@ -110,4 +110,7 @@ def _check_loader(trainer: Any, module: Any) -> None:
     sampler = getattr(loader, "sampler", None)
     is_in_order = isinstance(sampler, SequentialSampler) or getattr(sampler, "shuffle", None) is False
     if is_in_order and trainer.num_training_batches < len(loader) and not trainer.fast_dev_run:
-        raise InputError("the trainer uses only the loader's first batches. Give MeasureCallback those examples.")
+        raise InputError(
+            "with limit_train_batches, the trainer uses only the loader's first batches. Give MeasureCallback those "
+            "examples."
+        )

@@ -23,7 +23,9 @@ from vprobe.runtime.randomness import seeded
 # On a larger set, all of it and all its stand-ins would add half to each epoch.
 MOST_IN_FULL, SAMPLE = 5000, 1000
 _RUNS = count(1)
-NOT_LOGGED = Note("not_logged", "stand_in_accuracy is not logged, since it would mislead. Monitor a validation set")
+NOT_LOGGED = Note(
+    "not_logged", "stand_in_accuracy is not logged, since stand-ins do not work on this data. Monitor a validation set"
+)
 
 
 class Watcher:

@@ -31,7 +31,10 @@ def build_own(
     if args is None:
         args = checkpoint.model_args or _saved_arguments(checkpoint, builder)
     what = f"{checkpoint.path}: {reference} failed with arguments {without_secrets(args)}"
-    remedy = "Set them with --model-args. A function that loads the file itself must call its argument `path`."
+    remedy = (
+        "If it needs other arguments, give them with --model-args. If it loads the file itself, name its argument "
+        "`path`."
+    )
     with as_input_error(what, remedy, Exception):
         model = builder(**args)
     if not isinstance(model, nn.Module):

@@ -142,4 +142,4 @@ def _print_in_words(record: Record) -> None:
         print_table(["measure", "value", "standard error", "seconds", "remark"], rows)
     for name, estimate in record.measures.items():
         if estimate.reason:
-            say(f"{name}: {estimate.reason}")
+            say(f"{name} has no value: {estimate.reason}")

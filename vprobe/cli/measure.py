@@ -81,7 +81,8 @@ def measure(checkpoints: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Compute V-minimality and other generalization measures.
 
     Each measure is taken on the checkpoint's training data, and a larger value predicts a larger gap between training
-    and test accuracy. The values go into a record, which is one JSON file for each checkpoint.
+    and test accuracy (only for v_sufficiency, a smaller one). The values go into a record, which is one JSON file for
+    each checkpoint.
 
     CKPT is a checkpoint, a folder of them, a Hugging Face folder or name, a .vprobe.yaml file that `vprobe plan --save`
     wrote, or an .npz file with stored embeddings as x and their labels as y.

@@ -27,7 +27,9 @@ def activations(subject: Subject, x: Batch, layer: str, side: str) -> Tensor:
     with classifier.model.get_submodule(layer).register_forward_hook(keep):
         classifier.logits(padded, classifier.model)
     if len(seen[0]) != len(padded):
-        raise NotApplicable(f"layer {layer!r} does not get one row for each example")
+        raise NotApplicable(
+            f"layer {layer!r} mixes or splits the examples of a batch, so this measure does not apply to this network"
+        )
     return seen[0][: len(x)]
 
 
@@ -48,7 +50,9 @@ def nc1(subject: Subject) -> Estimate:
     _, spread, directions = torch.linalg.svd(means - means.mean(0), full_matrices=False)
     rank = min(len(means) - 1, int((spread > 1e-6 * spread[0]).sum()))
     if not rank:
-        raise NotApplicable("all classes have the same mean")
+        raise NotApplicable(
+            "all classes have the same mean features, so there is no distance between them to divide by"
+        )
     basis = directions[:rank].T / spread[:rank]
     parts = zip(features.split(4096), labels.split(4096), strict=True)
     return Estimate.mean_of(torch.cat([((z - means[y]) @ basis).square().sum(1) * len(means) for z, y in parts]))

@@ -56,7 +56,9 @@ def _layer(function: WeightFunction, which: str) -> str:
     names = function.layers()
     names = [name for name in names if not isinstance(function.modules[name], nn.Linear)] or names
     if not names:
-        raise NotApplicable("the model has no linear or convolutional layer within it")
+        raise NotApplicable(
+            "the model has no hidden linear or convolutional layer, so this measure does not apply to it"
+        )
     return names[:2][-1] if which == "early" else names[-1]
 
 
@@ -74,7 +76,10 @@ def _at_layer(subject: Subject, function: WeightFunction, name: str, positions: 
             differences = margins_of(function.logits(x), subject.labels[rows])
             # A model that cannot take one example gets it twice.
             if len(seen[0]) not in (len(x), max(2, len(x))) or x.by_token(seen[0]) is not None:
-                raise NotApplicable(f"layer {name!r} does not see one row of a fixed size for each example")
+                raise NotApplicable(
+                    f"the output of layer {name!r} has no fixed size for each example, so this measure does not apply "
+                    "to this network"
+                )
             [gradient] = torch.autograd.grad(differences.sum(), seen[0])
             hidden.append(seen[0].detach()[: len(x)].flatten(1))
             margins.append(differences.detach() / gradient[: len(x)].flatten(1).norm(dim=1))

@@ -56,7 +56,9 @@ def normalized_margin(subject: Subject, generator: torch.Generator, *, examples:
     # Weight decay can kill a whole branch of a residual network. Nothing in it varies, and it has no distance.
     medians = {name: median for name, median in medians.items() if math.isfinite(median)}
     if not medians:
-        raise NotApplicable("the margins have no gradient in any of its layers")
+        raise NotApplicable(
+            "the margins have no gradient in any of the model's layers, so this measure does not apply to it"
+        )
     if not all(median > 0 for median in medians.values()):
         raise NotApplicable("half of the training set is misclassified, so the median margin is not positive")
     return Estimate(-float(torch.tensor(list(medians.values())).log().mean()), details={"medians": medians})
@@ -74,7 +76,9 @@ class _Moments:
         rows = (hidden.flatten(1) if by_token is None else by_token[x.present]).double()
         sums = torch.stack([rows.sum(0), rows.square().sum(0)])
         if self.sums is not None and self.sums.shape != sums.shape:
-            raise NotApplicable("a hidden layer's size varies with the input's length")
+            raise NotApplicable(
+                "a hidden layer's size varies with the input's length, so this measure does not apply to this network"
+            )
         self.sums = sums if self.sums is None else self.sums + sums
         self.examples, self.samples = self.examples + len(x), self.samples + len(rows)
 

@@ -24,7 +24,10 @@ def db_mixup(subject: Subject, generator: torch.Generator, *, examples: int = 50
     DB is taken on the first layer's output, max-pooled 4×4 or averaged over tokens; with `layer="z"`, on Z.
     """
     if layer not in ("first", "z"):
-        raise NotApplicable(f"layer is {layer!r}: give 'first' or 'z'")
+        raise NotApplicable(
+            f"its setting layer is {layer!r}. Set it to 'first' for the first hidden layer, or 'z' for the "
+            "representation"
+        )
     sample = sample_with_partners(subject, examples, generator)
     [correct] = blend_accuracies(subject, sample, partners(subject.train.labels, True, generator), [0.5])
     layers = [] if layer == "z" else subject.function().layers()

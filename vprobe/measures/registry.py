@@ -96,7 +96,10 @@ class Measure:
         synchronize(subject.device)
         estimate = result if isinstance(result, Estimate) else Estimate(float(result))
         if estimate.value is not None and not math.isfinite(estimate.value):
-            raise NotApplicable(f"its value is {estimate.value} for this model")
+            raise NotApplicable(
+                f"its formula gives {estimate.value} for this model, as after an overflow or a division by zero. Use "
+                "another measure"
+            )
         return replace(estimate, notes=[*estimate.notes, *notes])
 
 

@@ -88,8 +88,7 @@ class Subject:
 
     @property
     def classifier(self) -> Classifier:
-        """The network. For a batch, `logits(x)` and `features(x)` give each, `encode(x)` both, and `head` is the
-        head."""
+        """The network, with `logits(x)`, `features(x)`, `head`, and `encode(x)`, which gives (features, logits)."""
         return self._network.classifier
 
     @cached_property

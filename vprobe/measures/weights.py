@@ -37,7 +37,9 @@ def weightwatcher_alpha(subject: Subject) -> Estimate:
         if alpha is not None:
             alphas.append(alpha)
     if not alphas:
-        raise NotApplicable(f"no layer has {FEWEST_EIGENVALUES} singular values to fit")
+        raise NotApplicable(
+            f"every layer has under {FEWEST_EIGENVALUES} singular values, which is too few to fit a power law to"
+        )
     return Estimate(sum(alphas) / len(alphas), details={"layers": len(alphas)})
 
 
@@ -61,7 +63,10 @@ def low_margin(subject: Subject) -> float:
     """γ, the 10th percentile of the training margins."""
     margin = float(np.percentile(subject.outcomes.margins.double().cpu().numpy(), 10))
     if margin <= 0:
-        raise NotApplicable("over a tenth of the training set is misclassified, so the margin is not positive")
+        raise NotApplicable(
+            "this measure divides by the tenth percentile of the margins, which is not positive, since over a tenth "
+            "of the training set is misclassified"
+        )
     return margin
 
 

@@ -23,7 +23,8 @@ _TABLES = re.compile("bias|pos|embed|token")
 class WeightFunction:
     """A copy of a network whose weights can be set from one vector.
 
-    `weights` are those that it began with. Layers without effect on the logits have no part in them.
+    `weights` is the trained model's weights as one vector, without any layer that has no effect on the logits. `move`
+    does not change that vector.
     `sample` is a few dozen inputs, enough to reach the layers that run for some inputs only.
     """
 

@@ -37,11 +37,11 @@ class Preview:
     """The stand-ins of a training set, and how they were chosen.
 
     Attributes:
-        name: The recipe that `gap_score` would use.
-        made: The stand-ins.
+        name: The generator that was chosen, with any labelling, such as "swap+hinted".
+        made: The stand-ins. `made.examples.inputs.plain()` gives their inputs, and `made.examples.labels` their labels.
         check: Their self-check.
-        checks: The self-check of each recipe that was tried.
-        trials: The scores of each generator that applies.
+        checks: The self-check of each generator that was tried, by its name.
+        trials: For each generator's name, a dict with its "distinguishability" and its "traceability".
     """
 
     name: str
@@ -127,8 +127,7 @@ def stand_ins(train: Any, using: Any = None, seed: int = 0, *, flags: Flags | No
         flags: For a name or a path, the command line's flags that describe the data, as for `resolve`.
 
     Returns:
-        An object that prints as `vprobe stand-ins` does. It has the chosen generator's `name`, every generator's scores
-        as `trials`, and the stand-ins as `made`. For images, `save(path)` draws some.
+        A `Preview`, which prints as `vprobe stand-ins` does.
     """
     check_stand_ins(using)
     if flags and not isinstance(train, str | Path):

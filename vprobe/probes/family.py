@@ -35,5 +35,8 @@ class Family:
         linear = [layer for layer in layers[::2] if isinstance(layer, nn.Linear)]
         slopes = [getattr(f, "negative_slope", 0.0) for f in layers[1::2] if isinstance(f, nn.ReLU | nn.LeakyReLU)]
         if len(linear) + len(slopes) != len(layers) or len(linear) != len(slopes) + 1 or len(set(slopes)) > 1:
-            raise NotApplicable("the head is not linear layers with ReLU or LeakyReLU between: give width and depth")
+            raise NotApplicable(
+                "the head is not linear layers with ReLU or LeakyReLU between, so own_head cannot copy it. Give "
+                "--probe-width and --probe-depth instead"
+            )
         return cls(tuple(layer.out_features for layer in linear[:-1]), *slopes[:1])

@@ -101,7 +101,7 @@ class Estimate:
         accuracy_drop: Whether the value is the training accuracy minus an estimate of test accuracy.
         answers: Which stand-ins the model got right.
         checks: The self-check of those stand-ins, in each metric.
-        jackknife: For each metric, independent values whose mean is about the metric. Models are compared by them.
+        jackknife: For each metric, its jackknife pseudo-values, which `rank` uses for its paired t-tests.
         scores: Each training example's share of the value. They are not stored.
         seed: The seed of its record. Only `correlate` and `rank` fill it in.
         status: "failed" where the measure raised an error. Otherwise it follows from `value`.

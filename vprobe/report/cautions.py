@@ -130,7 +130,8 @@ def _about_folds(models: Sequence[ModelRow]) -> Iterator[Note]:
         yield Note(
             "different_folds",
             f"{listed(model.name for model in groups[0])} seem to come from different folds or splits, but were "
-            "measured on the same examples, some of which they never saw. Measure each with its own --train-indices",
+            "measured on the same examples, some of which they never saw. Run each by itself, with its own "
+            "--train-indices",
         )
 
 

@@ -103,8 +103,9 @@ class StandInFitter:
             return self._checked(noted, lambda part, _: noted.part(part.tried_stand_ins))
         share = self._whole.share_of_duplicates(made.examples.inputs)
         text = (
-            f"{share:.0%} of the held-out examples equal training examples. Unless new data does too, they make the "
-            "accuracy too high"
+            f"{share:.0%} of the held-out examples equal training examples. `measure` keeps them, which makes the "
+            "accuracy too high unless new data repeats training examples as often. Remove them from the data, or use "
+            "`rank` or `assess`, which leave them out"
         )
         notes = (Note("held_out_copies", text),) if share > FEW_DUPLICATES else ()
         return replace(made, checks=dict.fromkeys(METRICS, Check(True, examples=len(made))), notes=notes)
