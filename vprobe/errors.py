@@ -112,7 +112,10 @@ def blaming(name: str, on_error: Callable[[InputError], None] | None = None) -> 
                 f"{name}: out of memory ({brief(error)}). Use --quick, a smaller --batch-size or another --device."
             )
         else:
-            blamed = InputError(f"{name}: it cannot be measured ({brief(error)}). Look at it with `vprobe inspect`.")
+            blamed = InputError(
+                f"{name}: it cannot be measured ({brief(error)}). Look at it with `vprobe inspect`. If that shows "
+                "nothing wrong, report this as a bug."
+            )
         if on_error is None:
             raise blamed from (error.__cause__ if blamed is error else error)
         on_error(blamed)

@@ -80,7 +80,7 @@ class Sweep:
         return [job for job in self.jobs if self.states[job.spec.id] in ("pending", "running")]
 
     def forecast(self) -> Forecast:
-        """Estimate the time and the disk space that the remaining runs will take."""
+        """Estimate the cost of the remaining runs. The result has their `flops`, and their `seconds` for one worker."""
         with stage("estimating the cost"):
             whole_grid = list(self._of_all_shards.values())
             return self._processes.prepare(partial(Forecast.of, self.to_do, whole_grid, self._own_device))
@@ -89,7 +89,8 @@ class Sweep:
         """Train and measure what is left. After an interruption, the same call goes on.
 
         Args:
-            report: Called with each run and its outcome, as it ends.
+            report: A function that is called as each run ends, with the run and its outcome. The run has an `id`, and
+                an attribute for each key of the grid. The outcome has a `state`, and a `cause` if the run failed.
 
         Returns:
             Each run's state by its id: "done", "failed", "incomplete", or "pending" if its node was lost.

@@ -30,7 +30,10 @@ def labels_among(questions: Questions, classes: dict[str, int]) -> dict[Question
     if lacking := set(range(max(rounds, default=0) + 1)) - rounds:
         raise QuestionsError(f"{questions.origin}: round {min(lacking) + 1} has no label. Fill in its column {LABEL}.")
     if set(labels.values()) == {-1}:
-        raise QuestionsError(f"{questions.origin}: every label is {NO_CLASS}. Ask about data that has the classes.")
+        raise QuestionsError(
+            f"{questions.origin}: every label is {NO_CLASS}. Run `vprobe ask` again, with --unlabelled inputs of the "
+            "model's classes."
+        )
     return labels
 
 

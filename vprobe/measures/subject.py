@@ -43,6 +43,8 @@ class Subject:
         labels: Each training example's class number, as a tensor on the device.
         device: The device that the model and the batches are on.
         seed: The seed that the user gave.
+        stand_ins: Makes stand-ins. `subject.scoring(subject.stand_ins("auto", 5000).examples)` is a `Subject` whose
+            examples are up to 5,000 of the usual ones.
     """
 
     def __init__(

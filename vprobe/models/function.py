@@ -24,11 +24,11 @@ class WeightFunction:
     """A copy of a network whose weights can be set from one vector.
 
     `weights` is the trained model's weights as one vector, without any layer that has no effect on the logits. `move`
-    does not change that vector.
-    `sample` is a few dozen inputs, enough to reach the layers that run for some inputs only.
+    does not change that vector. Get one from `subject.function()`.
     """
 
     def __init__(self, classifier: Classifier, sample: Batch, folded: bool) -> None:
+        # The `sample` is a few dozen inputs, enough to reach the layers that run for some inputs only.
         if is_quantized(classifier.model):
             raise NotApplicable("the model is quantized, so its weights can be neither moved nor differentiated")
         if folded:

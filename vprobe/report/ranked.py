@@ -33,7 +33,7 @@ class Ranked:
         stand_ins_seen: The number of examples or stand-ins that it answered.
         unlabelled_accuracy: Its estimated accuracy on the unlabelled inputs, if any were given.
         metric: The metric that the order is by.
-        tied_with: The ranks of the models whose difference from it is within the error of the evidence.
+        tied_with: The ranks of the other models whose difference from it is within the error of the evidence.
         recommended: True only for the first model, and only if `self_check` passed and the order can be trusted.
         self_check: How well the stand-ins predicted small models whose real scores are known. Real examples pass.
         notes: Warnings about its numbers.

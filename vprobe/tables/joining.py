@@ -52,11 +52,14 @@ def _join(table: ModelTable, rows: list[ModelRow]) -> None:
 def _add_to(found: list[ModelRow], row: ModelRow) -> None:
     model, *others = found
     if others:
-        raise InputError(f"{row.source}: {row.name!r} fits {listed(m.name for m in found)}. Give more of its path.")
+        raise InputError(
+            f"{row.source}: {row.name!r} matches several models: {listed(m.name for m in found)}. Give more of its "
+            "path."
+        )
     for name, estimates in row.measures.items():
         if model.measures.setdefault(name, estimates) != estimates:
             raise InputError(
-                f"{row.source}: {row.name!r} already has another {name}. Rename the column or remove the row."
+                f"{row.source}: {row.name!r} already has another value of {name}. Rename the column or remove the row."
             )
     model.hparams |= row.hparams
     model.other = row.other | model.other
