@@ -65,7 +65,7 @@ def load_grid(name: str) -> Grid:
 def parse_grid(name: str, content: dict[str, Any]) -> Grid:
     """Expand parsed TOML into runs. Top-level keys hold for all; lists in [sweep] and each [[block]] are crossed."""
     if not content:
-        raise InputError("the grid is empty. Give at least `data` and `architecture`.")
+        raise InputError("the grid is empty. Give at least `data`, such as data = 'mnist'.")
     fixed = dict(content)
     sweep = validated("sweep", fixed.pop("sweep", {}), dict[str, Any])
     blocks = validated("block", fixed.pop("block", []), list[dict[str, Any]]) or [{}]

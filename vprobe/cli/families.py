@@ -56,6 +56,9 @@ def families(checkpoint: str, out: Path, **given: Any) -> None:
     Probes that are too small find nothing, and probes that are too large memorize every example. Choose a width and
     a depth between those extremes, and give them to `measure` as --probe-width and --probe-depth.
 
+    Here --quick only samples 5,000 examples, and leaves the probes as you name them. A size that you choose with
+    --quick suits `measure --quick`.
+
     \b
     Examples:
       vprobe families ckpt.pt --data cifar10 --quick --out families.png

@@ -148,7 +148,7 @@ def _of_columns(columns: Any, origin: str) -> Part:
     if isinstance(columns, Mapping) and any(isinstance(v, list) and isinstance(v[0], list) for v in columns.values()):
         if len(set(map(len, columns.values()))) > 1:
             raise InputError(
-                f"{origin}'s fields and labels differ in length. Give every field and a label for each example."
+                f"the lists in {origin} differ in length. Each list, the labels too, needs one entry for each example."
             )
         examples = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         return dataset_part(examples, origin)

@@ -40,7 +40,7 @@ class Fields(Tensors):
         parts = list(batches)
         names = list(parts[0].fields)
         if any(list(part.fields) != names for part in parts):
-            raise InputError(f"the examples do not all have the fields {', '.join(names)}. Give each the same.")
+            raise InputError(f"the examples do not all have the keys {', '.join(names)}. Give each the same keys.")
         if len({part.values.shape[1:] for part in parts}) == 1:
             return cls({name: torch.cat([part.fields[name] for part in parts]) for name in names}, parts[0].positional)
         whole = [replace(part, present=torch.ones(part.values.shape[:2], dtype=torch.bool)) for part in parts]
@@ -148,7 +148,7 @@ class Fields(Tensors):
             return self
         complete = self.with_mask() if MASKS[0] in other.fields else self
         if lacking := other.fields.keys() - complete.fields.keys():
-            raise InputError(f"the inputs lack {min(lacking)!r}. Give them the training data's fields.")
+            raise InputError(f"the inputs lack {min(lacking)!r}. Give them the training inputs' keys.")
         fields = {name: complete.fields[name] for name in other.fields}
         formed = replace(
             complete, fields=fields, positional=other.positional, pad_id=other.pad_id, may_pad=other.may_pad

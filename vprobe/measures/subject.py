@@ -229,7 +229,10 @@ class Subject:
         return self._network.batches(self.tensors, positions, size, description)
 
     def within_memory(self, work: Callable[[], T]) -> T:
-        """Do work that reads batches of the default size, and again with smaller ones if memory runs out."""
+        """Call `work`, a function of no arguments that runs the model on this subject's batches, and return its result.
+
+        If memory runs out, vprobe halves the default batch size and calls `work` again from its start.
+        """
         return work() if self._model is None else self._model.within_memory(work)
 
     def by_length(self, positions: Tensor | None = None) -> Tensor:

@@ -56,7 +56,8 @@ def measure(
         model: A torch module, a fitted estimator, or a function from inputs to logits or probabilities. With None,
             the inputs are stored embeddings.
         train: `(inputs, labels)`, a Dataset or a DataLoader, already preprocessed. Inputs may be a tensor, a mapping
-            of tensors, a DataFrame, a sparse matrix, or sentences.
+            of tensors, a DataFrame, a sparse matrix, or sentences. A DataFrame alone also works, if its labels are in
+            a column with a name such as `label` or `target`.
         test: Test data in any of those forms. It gives the gap, and no measure sees it.
         measures: Names of measures or of groups, in a list or with commas between. Without it, the six default measures
             are taken.
