@@ -76,7 +76,11 @@ class Subject:
         return len(self.train)
 
     def require_model(self) -> Model:
-        """The model, which may be a network, an estimator or a function."""
+        """A wrapper around the model, whether that is a network, an estimator or a function.
+
+        `require_model().logits(subject.train.inputs)` gives its logits on the training set, with a row for each
+        example. To run a network on tensors, use `classifier` instead.
+        """
         if self._model is None:
             raise NotApplicable("it needs the model, and only stored embeddings were given")
         return self._model
@@ -224,7 +228,11 @@ class Subject:
     def inputs(
         self, positions: Tensor | None = None, size: int | None = None, description: str | None = None
     ) -> Iterator[tuple[Tensor, Batch]]:
-        """The pairs that `batches` gives, with the inputs as a `Batch`."""
+        """The pairs that `batches` gives, with the inputs wrapped in a `Batch`, which `classifier` takes too.
+
+        Use this if your measure changes the inputs of a model that also takes a mask. `batch.values` is the main
+        tensor, and `batch.with_values(changed)` is a batch with another one and the same mask.
+        """
         positions = torch.arange(len(self)) if positions is None else positions.cpu()
         return self._network.batches(self.tensors, positions, size, description)
 

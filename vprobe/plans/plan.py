@@ -71,7 +71,10 @@ class Plan(Facts):
         whole = replace(self, train_size=None, train_indices=None, label_noise=None).training_data(reader)
         is_left = ~torch.isin(whole.train.rows, self.training_data(reader).train.rows)
         if not is_left.any():
-            raise InputError(f"the model was trained on all of {whole.name}, so nothing is held out. Drop --stand-ins.")
+            raise InputError(
+                f"the model was trained on all of {whole.name}, so nothing is held out. Check --train-size or "
+                "--train-indices, or drop --stand-ins."
+            )
         return replace(whole, train=whole.train.take(is_left.nonzero()[:, 0]))
 
     def read_checkpoint(self) -> Checkpoint:

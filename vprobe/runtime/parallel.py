@@ -46,7 +46,7 @@ class Processes:
             return work()
         [(_, result)] = self._in_workers(operator.call, [work])
         if isinstance(result, WorkerDied):
-            raise InputError(f"the work could not be prepared: {result}.")
+            raise InputError(f"vprobe could not load the models and their data: {result}.")
         return result
 
     def run(self, function: Callable[[J], R], jobs: Sequence[J]) -> Iterator[tuple[J, R | WorkerDied | NodeLost]]:

@@ -50,7 +50,8 @@ def compare(table: ModelTable, question: Question) -> Comparison:
         if group is not None:
             groups[title] = group
         else:
-            table.notes.append(Note("empty_group", f"no model is left with {by} = {label}"))
+            text = f"{by} = {label} has no table, since all of its models are left out. The overall table says why"
+            table.notes.append(Note("empty_group", text))
     return Comparison(overall, groups, by, list(map(str, table.notes)), table.problems)
 
 

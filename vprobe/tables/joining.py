@@ -29,7 +29,10 @@ def add_rows(table: ModelTable, rows: list[ModelRow], by_source: bool) -> None:
         if sha256:
             known[sha256] = row
     if repeats:
-        warn("repeated_models", f"{repeats} rows repeat models already counted")
+        warn(
+            "repeated_models",
+            f"{repeats} rows repeat models already counted, so only each model's first row counts as a model",
+        )
     _join(table, [row for row in rows if row.joins])
 
 
