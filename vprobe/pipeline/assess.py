@@ -73,8 +73,7 @@ def assess(
         refit: A function that takes `(inputs, labels)` and returns a newly trained model. With it, any model can be
             cross-validated.
         time_limit: About how many seconds cross-validation may take for a model, by default 300. If that is too few, it
-            uses fewer
-            folds or rows.
+            uses fewer folds or rows.
         flags: The command line's flags that describe a checkpoint and its data, as for `resolve`.
         tokenizer: For a model of sentences, as for `measure`.
         stand_ins: As for `measure`.

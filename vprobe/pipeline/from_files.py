@@ -80,8 +80,7 @@ def measure_files(
         ray: The address of a Ray cluster, or "" for a running or a new local one.
         on_record: A function that is called with each record and its path, as soon as that record is finished.
         on_error: A function that is called with the error of each checkpoint that fails. Without it, the errors are
-            raised together once the
-            other checkpoints are measured and stored.
+            raised together once the other checkpoints are measured and stored.
 
     Returns:
         The records, in the order in which they were finished.

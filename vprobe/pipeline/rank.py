@@ -62,8 +62,7 @@ def rank(
         refit: A dict with a function for each model's name. Each takes `(inputs, labels)` and returns a newly trained
             model, and vprobe uses it to cross-validate that model.
         time_limit: About how many seconds cross-validation may take for a model, by default 300. If that is too few, it
-            uses fewer
-            folds or rows.
+            uses fewer folds or rows.
         flags: The command line's flags that describe the checkpoints and their data, as for `resolve`.
         tokenizer: For models of sentences in memory, as for `measure`.
         stand_ins: The kind of stand-ins, as for `measure`. Without `validation`, all models are then tested on them.

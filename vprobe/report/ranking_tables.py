@@ -50,10 +50,11 @@ def _how_to_read(ranking: "Ranking") -> list[str]:
     if ranking[0].measure is not None:
         return notes
     if any(entry.behind for entry in ranking):
-        notes.append(
-            "The order is by points behind: how far a model's plain score on the evidence is below the first "
-            "model's. Stand-ins can exaggerate that distance."
+        order = (
+            "The order is by points behind: how far a model's plain score on the evidence is below the first model's."
         )
+        has_stand_ins = any(entry.evidence == STAND_INS for entry in ranking)
+        notes.append(f"{order} Stand-ins can exaggerate that distance." if has_stand_ins else order)
     if len({entry.stand_ins_seen for entry in ranking if entry.evidence == STAND_INS}) > 1:
         notes.append("To save time, a model stops early when further stand-ins would hardly change its place.")
     if any(entry.accuracy is None and entry.reason is None for entry in ranking):
