@@ -203,4 +203,4 @@ def test_examples_that_are_left_over_are_offered_and_give_their_own_accuracy(cli
     model.load_state_dict(torch.load("ck/a.pt"))
     real = (model(x[30:]).argmax(1) == y[30:]).double().mean().item()
     assert found["measures"]["gap_score"]["details"]["stand_in_accuracy"] == pytest.approx(real)
-    assert "real held-out examples" in cli("rank", "results").stdout
+    assert "15 validation examples, which are real" in cli("rank", "results").stdout
