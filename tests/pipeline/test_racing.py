@@ -114,7 +114,9 @@ def test_a_broken_file_stops_no_other_and_each_format_keeps_names_as_text(cli, f
     outs = [part for suffix in ("md", "csv", "json") for part in ("--out", f"r.{suffix}")]
     result = cli("rank", folder, "=a|<b>.pt", *FLAGS, *outs, status=1)
     assert "broken.pt" in result.stderr and "device: " in result.stderr
-    assert result.stdout.splitlines()[-1].startswith("Recommended: ck/steps-")
+    *_, verdict, md, table, entries = result.stdout.splitlines()
+    assert verdict.startswith("Recommended: ck/steps-")
+    assert (md, table, entries) == ("Wrote r.md.", "Wrote r.csv.", "Wrote r.json.")
     assert json.loads(Path("r.json").read_text())[-1]["checkpoint"] == "=a|<b>.pt"
     assert list(csv.DictReader(Path("r.csv").read_text().splitlines()))[-1]["checkpoint"] == "'=a|<b>.pt"
     assert r"a\|&lt;b&gt;.pt" in Path("r.md").read_text()
@@ -153,7 +155,7 @@ def test_unlabelled_data_puts_the_model_first_that_survives_its_shift():
 def test_records_in_memory_go_by_their_settings():
     records = [vprobe.measure(after(n), TRAIN, measures="gap_score", hparams={"steps": n, "lr": 1}) for n in (6, 80)]
     assert [entry.checkpoint for entry in vprobe.rank(records)] == ["steps=80", "steps=6"]
-    with pytest.raises(vprobe.InputError, match="records are ranked as they are"):
+    with pytest.raises(vprobe.InputError, match="stored records, which are ranked as they are"):
         vprobe.rank(records, train=TRAIN)
 
 
