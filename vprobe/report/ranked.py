@@ -1,13 +1,14 @@
-"""One model's entry in a ranking."""
+"""The entries of a ranking, and what is known about their order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from vprobe.notes import MEASURED_WRONGLY, Note
+from vprobe.notes import MEASURED_WRONGLY, Note, why_measured_wrongly
 from vprobe.records.assessment import VOTE, Asked, Interval, Source
 from vprobe.records.check import Check
 from vprobe.records.estimate import METRIC_NAMES, ON_STAND_INS, Estimate
+from vprobe.records.fitted import fitted
 
 
 @dataclass(repr=False)
@@ -116,3 +117,43 @@ class Ranked:
     def __repr__(self) -> str:
         numbers = ", ".join(f"{heading} {cell}" for heading, cell in self.cells([self.metric]).items() if cell)
         return f"{self.rank}. {self.name}: {numbers}"
+
+
+class RankedModels(list[Ranked]):
+    """The entries, the best first, with the facts about their order. `Ranking` adds the ways to show them.
+
+    Attributes:
+        metrics: The metrics that its table shows. The order is by the first one.
+        left_over: The number of real examples that none of the models was trained on, and that were not used.
+        doubt: The first warning about the order that rules out a recommendation.
+        tie_broken_by: The other evidence that helped to order the leading models, where validation could not.
+    """
+
+    metrics: tuple[str, ...] = ("accuracy",)
+    left_over = 0
+    doubt: str | None = None
+    tie_broken_by: str | None = None
+
+    @property
+    def check(self) -> Check | None:
+        """The self-check of the stand-ins. It is None for stored records of a measure that uses no stand-ins."""
+        return self[0].self_check
+
+    def runs(self) -> dict[str, list[Ranked]]:
+        """The checkpoints of each run in the order of training, the run of the best one first."""
+        runs: dict[str, list[Ranked]] = {entry.run: [] for entry in self if entry.run is not None}
+        for entry in sorted(self, key=lambda entry: entry.progress or 0):
+            runs.get(str(entry.run), []).append(entry)
+        return runs
+
+    def why_none_is_recommended(self) -> str | None:
+        """The reason why the first model is not recommended, or None if it is."""
+        if self.check is None:
+            return "vprobe cannot check how well this measure orders these models"
+        if self.check.passed:
+            return self.doubt or why_measured_wrongly(self[0].notes)
+        if self.check.obstacle:
+            return self.check.obstacle
+        if self.check.voters:
+            return f"a vote needs {fitted().on('text').fewest_voters} models, and a third of them at most from one run"
+        return "the self-check failed" if self.check.pilots else "there are too few examples for the self-check"

@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from vprobe.errors import InputError, validated
 from vprobe.files import check_suffix, write_atomically
-from vprobe.notes import warn, why_measured_wrongly
+from vprobe.notes import warn
 from vprobe.records.assessment import ClassResult, ShownStandIn
-from vprobe.records.check import Check
-from vprobe.records.fitted import fitted
 from vprobe.report import findings, ranking_words
 from vprobe.report.markup import csv_text
-from vprobe.report.ranked import Ranked
+from vprobe.report.ranked import Ranked, RankedModels
 from vprobe.report.ranking_tables import tables_of
 from vprobe.report.summary import Gallery, ShownExamples, Summary
 from vprobe.text_table import Table
@@ -22,36 +20,27 @@ from vprobe.text_table import Table
 if TYPE_CHECKING:
     import pandas as pd
 
+__all__ = ["SUFFIXES", "Ranked", "Ranking"]
+
 SUFFIXES = (".html", ".md", ".csv", ".json")
 
 
-class Ranking(list[Ranked]):
+class Ranking(RankedModels):
     """The result of `rank`: a list with an entry for each model, the best first.
 
+    It also has the attributes and methods of `RankedModels`, such as `check`.
+
     Attributes:
-        metrics: The metrics that its table shows. The order is by the first one.
         classes: The recommended model's recall and precision for each class, where it has an estimate of accuracy.
         stand_ins: The few stand-ins that the page shows, if stand-ins were the evidence.
         data: A sentence that names the data.
-        left_over: The number of real examples that none of the models was trained on, and that were not used.
-        doubt: The first warning about the order that rules out a recommendation.
-        tie_broken_by: The other evidence that helped to order the leading models, where validation could not.
         cautions: Warnings about the order as a whole, which were also issued as Python warnings.
     """
 
-    metrics: tuple[str, ...] = ("accuracy",)
     classes: Sequence[ClassResult] = ()
     stand_ins: Sequence[ShownStandIn] = ()
     data = ""
-    left_over = 0
-    doubt: str | None = None
-    tie_broken_by: str | None = None
     cautions: Sequence[str] = ()
-
-    @property
-    def check(self) -> Check | None:
-        """The self-check of the stand-ins. It is None for stored records of a measure that uses no stand-ins."""
-        return self[0].self_check
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -81,13 +70,6 @@ class Ranking(list[Ranked]):
         if self.check is not None and not self.check.passed:
             warn("self_check_failed", str(self.check))
 
-    def runs(self) -> dict[str, list[Ranked]]:
-        """The checkpoints of each run in the order of training, the run of the best one first."""
-        runs: dict[str, list[Ranked]] = {entry.run: [] for entry in self if entry.run is not None}
-        for entry in sorted(self, key=lambda entry: entry.progress or 0):
-            runs.get(str(entry.run), []).append(entry)
-        return runs
-
     def plot(self, path: str | Path) -> None:
         """Draw the runs along their epochs, to a .png or .pdf file."""
         from vprobe.report import plots
@@ -100,18 +82,6 @@ class Ranking(list[Ranked]):
     def tables(self) -> list[Table]:
         """The table of the order, and then one for each leading run along its epochs."""
         return tables_of(self)
-
-    def why_none_is_recommended(self) -> str | None:
-        """The reason why the first model is not recommended, or None if it is."""
-        if self.check is None:
-            return "vprobe cannot check how well this measure orders these models"
-        if self.check.passed:
-            return self.doubt or why_measured_wrongly(self[0].notes)
-        if self.check.obstacle:
-            return self.check.obstacle
-        if self.check.voters:
-            return f"a vote needs {fitted().on('text').fewest_voters} models, and a third of them at most from one run"
-        return "the self-check failed" if self.check.pilots else "there are too few examples for the self-check"
 
     def verdict(self) -> str:
         """Say which model to keep, how good it is, and which others are tied with it."""

@@ -2,21 +2,17 @@
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from vprobe.errors import listed
 from vprobe.records.assessment import STAND_INS
-from vprobe.report.ranked import Ranked
+from vprobe.report.ranked import Ranked, RankedModels
 from vprobe.stats.ranking import LEADERS, MOST_ALL_TIED
 from vprobe.text_table import Table
-
-if TYPE_CHECKING:
-    from vprobe.report.ranking import Ranking
 
 MOST_RUNS_SHOWN = 4
 
 
-def tables_of(ranking: "Ranking") -> list[Table]:
+def tables_of(ranking: RankedModels) -> list[Table]:
     """The table of the order, and then one for each leading run."""
     if ranking.check and ranking.check.obstacle:
         unordered = Table("In no order", ["checkpoint"], [[entry.name] for entry in ranking])
@@ -30,7 +26,7 @@ def tables_of(ranking: "Ranking") -> list[Table]:
     return [_order_table(ranking), *of_runs]
 
 
-def _order_table(ranking: "Ranking") -> Table:
+def _order_table(ranking: RankedModels) -> Table:
     metrics = ranking.metrics
     rows = [[str(entry.rank), entry.name, *entry.cells(metrics).values(), _tied_ranks(entry)] for entry in ranking]
     table = Table("The best first", ["rank", "checkpoint", *ranking[0].cells(metrics), "tied ranks"], rows)
@@ -39,7 +35,7 @@ def _order_table(ranking: "Ranking") -> Table:
     return table
 
 
-def _how_to_read(ranking: "Ranking") -> list[str]:
+def _how_to_read(ranking: RankedModels) -> list[str]:
     notes = []
     if any(not entry.fits and entry.stand_in_accuracy is None for entry in ranking):
         notes.append("* Its training accuracy is well below the best, so it is ranked after those that fit better.")
@@ -62,7 +58,7 @@ def _how_to_read(ranking: "Ranking") -> list[str]:
     return notes
 
 
-def _add_notes(table: Table, ranking: "Ranking") -> None:
+def _add_notes(table: Table, ranking: RankedModels) -> None:
     """Give each row the numbers of its notes, and put their texts below the table."""
     texts = dict.fromkeys(note.text for entry in ranking for note in entry.notes)
     numbers = {text: f"[{number}]" for number, text in enumerate(texts, 1)}

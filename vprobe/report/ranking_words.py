@@ -1,18 +1,13 @@
 """A ranking in sentences: which model to keep, what that rests on, and how to get a better answer."""
 
-from typing import TYPE_CHECKING
-
 from vprobe.errors import listed
 from vprobe.records.assessment import STAND_INS, VOTE
 from vprobe.records.estimate import METRIC_NAMES
 from vprobe.report import explaining
-from vprobe.report.ranked import Ranked
-
-if TYPE_CHECKING:
-    from vprobe.report.ranking import Ranking
+from vprobe.report.ranked import Ranked, RankedModels
 
 
-def choice(ranking: "Ranking") -> str:
+def choice(ranking: RankedModels) -> str:
     """Name the model to keep, or say why none is named."""
     if cause := ranking.why_none_is_recommended():
         return f"No model is recommended, since {cause}."
@@ -21,14 +16,14 @@ def choice(ranking: "Ranking") -> str:
     return f"Recommended: {best.checkpoint}{settings}."
 
 
-def about_choice(ranking: "Ranking", explains_interval: bool = False) -> str:
+def about_choice(ranking: RankedModels, explains_interval: bool = False) -> str:
     """Say how good the recommended model is, and which others may be as good. It is empty if there is no such model."""
     if ranking.why_none_is_recommended():
         return ""
     return f"{_how_good(ranking[0], explains_interval)} {_about_rivals(ranking)}".strip()
 
 
-def about_evidence(ranking: "Ranking") -> list[str]:
+def about_evidence(ranking: RankedModels) -> list[str]:
     """A paragraph for each source of evidence in the ranking."""
     if ranking.check is None:
         return [f"Evidence: the stored values of {ranking[0].measure}, which use no test data."]
@@ -39,7 +34,7 @@ def about_evidence(ranking: "Ranking") -> list[str]:
     ]
 
 
-def closing(ranking: "Ranking") -> list[str]:
+def closing(ranking: RankedModels) -> list[str]:
     """Say how far to trust the order, and how to get a better one."""
     best = ranking[0]
     checks = {entry.evidence: entry.self_check for entry in _first_of_each_source(ranking)}
@@ -59,7 +54,7 @@ def closing(ranking: "Ranking") -> list[str]:
     return lines
 
 
-def _first_of_each_source(ranking: "Ranking") -> list[Ranked]:
+def _first_of_each_source(ranking: RankedModels) -> list[Ranked]:
     """For each source of evidence, the best model that was judged on it, which has also answered the most."""
     firsts: dict[str | None, Ranked] = {}
     for entry in ranking:
@@ -86,7 +81,7 @@ def _how_good(best: Ranked, explains_interval: bool) -> str:
     return f"{order}Its {what} is about {best.accuracy}.{meaning}"
 
 
-def _about_rivals(ranking: "Ranking") -> str:
+def _about_rivals(ranking: RankedModels) -> str:
     best = ranking[0]
     if not best.tied_with:
         rest = (
