@@ -37,7 +37,7 @@ def assert_shows(shown, output):
     words, real = (set(re.findall(r"[^\W\d]+", text)) for text in (shown, output))
     assert len(words - real) <= MOST_WORDS_ABSENT * len(words), f"{words - real} are not in:\n{output}"
     for sentence in re.findall(r"(?<=[.…] )[A-Z][^\d.…─]*\.(?= )", f". {' '.join(shown.split())} "):
-        assert sentence in " ".join(output.split())
+        assert sentence in " ".join(output.split()), f"{sentence!r} is not in:\n{output}"
 
 
 def follow(page, cli, skipped=()):

@@ -137,7 +137,7 @@ def test_a_value_of_a_lower_version_is_taken_again_or_stays_if_the_weights_are_g
     for version, options in ((1, ()), (2, ("--drop-weights",)), (3, ())):
         vprobe.register_measure("mine", version=version)(lambda subject: 1)
         result = train("", *options, measures="mine")
-        assert ("mine stays as an earlier version" in result.stderr) == (version == 3)
+        assert ("values of mine use an earlier formula" in result.stderr) == (version == 3)
     assert {record.measures["mine"].settings["version"] for record in records()} == {1, 2}
 
 
