@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from vprobe.errors import listed
-from vprobe.records.assessment import ClassResult, DisputedExample, Interval, ShownStandIn
+from vprobe.records.assessment import STAND_INS, ClassResult, DisputedExample, Interval, ShownStandIn
 from vprobe.report.summary import Gallery, Picture
 from vprobe.text_table import Table
 
@@ -19,7 +19,7 @@ DISPUTES = (
     "classes overlap. An example's number is its position in the training data, counting from 0."
 )
 CONTENTS_LEFT_OUT = "The examples themselves are left out. `vprobe assess --examples training` shows them."
-STAND_INS = "vprobe made these by altering and blending training examples."
+HOW_MADE = "vprobe made these by altering and blending training examples."
 COARSE = "They are blurred here, to hide the details of the training images. The model saw them sharp."
 CELLS = "Only the first columns are shown. A value that few training examples have is hidden."
 
@@ -42,7 +42,7 @@ def classes_table(
         notes = [RATES, "The ranges are 90% intervals."]
     else:
         notes = [RATES, "These figures are not estimates. Use them only to see which classes are the weakest."]
-    if evidence == "stand-ins":
+    if evidence == STAND_INS:
         notes.append(CONFUSIONS_OF_STAND_INS)
     if len(rows) < len(classes):
         notes.append(f"{len(classes) - len(rows)} more classes are on the page that --out FILE.html writes.")
@@ -71,9 +71,9 @@ def stand_ins_part(stand_ins: Sequence[ShownStandIn], is_sharp: bool) -> Table |
     title = "Some of the stand-ins"
     if stand_ins[0].cells:
         rows = [[each.label, *each.cells.values()] for each in stand_ins]
-        return Table(title, ["class", *stand_ins[0].cells], rows, [STAND_INS, CELLS])
+        return Table(title, ["class", *stand_ins[0].cells], rows, [HOW_MADE, CELLS])
     pictures = [Picture((each.picture if is_sharp else each.coarse_picture) or "", [each.label]) for each in stand_ins]
-    return Gallery(title, pictures, [STAND_INS] if is_sharp else [STAND_INS, COARSE], is_blurred=not is_sharp)
+    return Gallery(title, pictures, [HOW_MADE] if is_sharp else [HOW_MADE, COARSE], is_blurred=not is_sharp)
 
 
 def _rate(value: float | None, interval: tuple[float, float] | None) -> str:
