@@ -200,3 +200,18 @@ def test_no_interval_has_no_width():
     assert all(value < row[key.replace("_low", "_high")] for key, value in lows.items())
     assert row["psi_accuracy_low"] == pytest.approx(2 * binomtest(7, 7).proportion_ci().low - 1)
     assert 0 < row["tau_accuracy_low"] < 0.9
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_the_order_of_the_rows_changes_no_interval(seeds):
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame(itertools.product(range(5), range(6), range(seeds)), columns=["depth", "width", "seed"])
+    table["train_accuracy"] = 1.0
+    table["test_accuracy"] = generator.uniform(0.5, 0.9, len(table))
+    table["mine"] = generator.normal(-table.test_accuracy, 0.1)
+    first, second = (
+        vprobe.correlate(rows, measures=["mine"], hparams=["depth", "width"]).table
+        for rows in (table, table.sample(frac=1, random_state=0))
+    )
+    assert first.filter(regex="^(tau|psi).*low").loc["mine"].notna().any()
+    pd.testing.assert_frame_equal(*(each.filter(regex="^(tau|psi|cmi)") for each in (first, second)))

@@ -45,7 +45,8 @@ class Design:
         runs = group_numbers(_levels([varying[name] for name in (*settings, *seeds)], len(models)))
         # Models that share configuration and seed differ in something that we were not told.
         repeated = count >= FEWEST_CONFIGURATIONS and (not seeds or int(runs.max()) + 1 == len(models))
-        self.clusters: Ints = configurations if repeated else np.arange(len(models))
+        names = [(str([varying[name][at] for name in sorted(varying)]), model.name) for at, model in enumerate(models)]
+        self.clusters = _numbered_by_name(configurations if repeated else np.arange(len(models)), names)
 
     def regressors(self) -> Floats:
         """Columns for a regression: a hyperparameter with many ordered values itself, else one for each usual value."""
@@ -55,6 +56,13 @@ class Design:
             commonest = np.bincount(levels).argsort()[-MOST_HPARAMS:]
             columns.append(levels[:, None] == commonest if numbers is None else numbers[:, None])
         return np.hstack(columns)
+
+
+def _numbered_by_name(clusters: Ints, names: list[tuple[str, str]]) -> Ints:
+    """The same clusters, numbered in the order of their models' names, so that no draw depends on the rows' order."""
+    in_order = clusters[sorted(range(len(names)), key=names.__getitem__)]
+    _, first_places = np.unique(in_order, return_index=True)
+    return first_places.argsort().argsort()[clusters]
 
 
 def as_numbers(values: list[Any]) -> Floats | None:
