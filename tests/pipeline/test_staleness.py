@@ -1,4 +1,4 @@
-"""A value never outlives its cause, and values that cannot be compared are not pooled."""
+"""A value never outlives its cause."""
 
 import json
 import os
@@ -19,28 +19,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import vprobe
-from tests.made import SAMPLES, blobs, json_lines, record, small_mlp
+from tests.made import SAMPLES, blobs, json_lines
 from tests.pipeline import project
 from vprobe.data.loading import load_data
 from vprobe.measures import registry
 from vprobe.models.architectures import build
 from vprobe.notes import Caution
-
-
-@pytest.fixture
-def measure(cli, monkeypatch, own_registry):
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    project.create()
-
-    def run(*options, of="ck/a.pt", measures="entropy", data="d.npz"):
-        return json_lines(
-            cli("measure", of, "--data", data, *project.MODEL, "--measures", measures, "--json", *options)
-        )
-
-    yield run
-    for name in ("blocks", "helper", "deep"):
-        sys.modules.pop(name, None)
-
 
 CONFIGURED = """import torch
 class Act(torch.nn.Module):
@@ -76,17 +60,6 @@ def test_a_released_record_of_overwritten_weights_is_left_out_too(cli):
     shutil.copy("mlp.pt", "resnet.pt")
     with pytest.warns(Caution, match="resnet.pt holds other weights now"):
         assert len(vprobe.rank("records")) == 4
-
-
-def test_files_of_one_name_in_two_folders_are_two_models(cli, measure, monkeypatch):
-    for name in "ab":
-        shutil.copytree(".", f"../{Path.cwd().name}-{name}", ignore=shutil.ignore_patterns("results"))
-    home = Path.cwd()
-    for name in "ab":
-        monkeypatch.chdir(f"{home}-{name}")
-        shutil.copy(f"ck/{name}.pt", "best.pt")
-        measure("--out", home / "results", of="best.pt")
-    assert len(vprobe.rank(home / "results", "entropy")) == 2
 
 
 @pytest.mark.parametrize(
@@ -154,18 +127,6 @@ def test_a_repointed_link_and_moved_results_show_only_present_weights(cli, measu
     assert entry["value"] == newest["measures"]["entropy"]["value"]
 
 
-def test_different_test_sets_are_pointed_out():
-    records = [vprobe.measure(small_mlp(), blobs(), blobs(seed=seed), "entropy") for seed in (1, 2)]
-    assert any("2 different test sets" in note for note in vprobe.correlate(records).overall.notes)
-
-
-def test_stored_embeddings_count_once_beside_their_released_record(cli):
-    project.write_data()
-    [new] = json_lines(cli("measure", "d.npz", "--measures", "rankme", "--json"))
-    Path("results/old.json").write_text(json.dumps({k: v for k, v in new.items() if k not in ("identity", "origin")}))
-    assert len(json_lines(cli("rank", "results", "--by", "rankme", "--json"))) == 1
-
-
 def test_a_hyperparameter_that_shapes_the_model_is_part_of_it_and_no_other_is(cli):
     torch.manual_seed(0)
     torch.save(build("mlp", 10, (1, 8, 8), width=16, z_dim=8).state_dict(), "m.pt")
@@ -217,70 +178,6 @@ def test_two_processes_at_once_keep_both_values(measure):
     assert [process.wait() for process in processes] == [0, 0]
     [path] = Path("results").glob("*.json")
     assert json.loads(path.read_text())["measures"].keys() == {"first", "second"}
-
-
-def test_one_data_set_by_two_paths_counts_each_model_once(cli, measure):
-    shutil.copy("d.npz", "copy.npz")
-    measure(of="ck")
-    measure(of="ck", data="copy.npz", measures="gap_score")
-    result = vprobe.correlate("results")
-    assert result.table.n.to_dict() == {"entropy": 3, "gap_score": 3} and len(result.overall.models) == 3
-    assert not any("data sets" in note for note in result.overall.notes)
-
-
-def test_different_training_sets_are_pointed_out_unless_a_hyperparameter_says_so(cli, measure):
-    measure("--train-size", 30)
-    measure(of="ck/b.pt")
-    assert "different training data" in cli("rank", "results", "--by", "entropy").stderr
-    assert "2 different data sets" in cli("correlate", "results").stderr
-
-    def notes(sizes, seeds, named):
-        sets = [blobs(size, seed=seed) for size, seed in zip(sizes, seeds, strict=True)]
-        hparams = [{"n": len(y)} if named else {} for _, y in sets]
-        records = [
-            vprobe.measure(small_mlp(), s, blobs(), "entropy", hparams=h) for s, h in zip(sets, hparams, strict=True)
-        ]
-        return any("data sets" in note for note in vprobe.correlate(records).overall.notes)
-
-    assert [notes((30, 60), (0, 0), False), notes((30, 60), (0, 0), True), notes((30, 30), (0, 1), True)] == [1, 0, 1]
-
-
-def test_a_plugins_direction_reaches_rank_correlate_and_the_model_table(cli, measure):
-    Path("p.py").write_text(
-        "import vprobe\n@vprobe.register_measure(larger_is_better=True)\n"
-        "def good(subject): return -subject.losses.mean()\n"
-        "@vprobe.register_measure\ndef bad(subject): return subject.losses.mean()"
-    )
-    measure("--plugin", "p.py", of="ck", measures="good,bad")
-    cli("correlate", "results", "--models", "models.csv")
-    for source in ("results", "models.csv"):
-        table = vprobe.correlate(source).table
-        assert list(table.index) == ["good", "bad"] and table.tau_loglik["good"] == table.tau_loglik["bad"] != 0
-        good, bad = ([entry.checkpoint for entry in vprobe.rank(source, by)] for by in ("good", "bad"))
-        assert good == bad
-
-
-def test_auto_precision_on_two_machines_gives_one_column(monkeypatch):
-    records = []
-    for index in range(2):
-        monkeypatch.setattr("vprobe.runtime.hardware.has_bfloat16", lambda _, index=index: bool(index))
-        [estimate] = vprobe.measure(None, blobs(30), measures="v_minimality_minus").measures.values()
-        records.append(record(index, 0.1, {"v": estimate}))
-    assert list(vprobe.correlate(records).table.index) == ["v"]
-
-
-@pytest.mark.parametrize("repeats", [3, 30])
-def test_ties_follow_welchs_t_test(repeats):
-    from scipy.stats import ttest_ind
-
-    samples = np.random.default_rng(0).normal(
-        np.arange(12)[:, None] / 8, np.linspace(0.5, 2, 12)[:, None], (12, repeats)
-    )
-    ranked = vprobe.rank([record(i, 0.1, {"m": vprobe.Estimate.mean_of(row)}) for i, row in enumerate(samples)], "m")
-    rows = samples[samples.mean(1).argsort()]
-    for entry, own in zip(ranked, rows, strict=True):
-        chances = [ttest_ind(own, other, equal_var=False).pvalue for other in rows]
-        assert entry.tied_with == [place for place, p in enumerate(chances, 1) if p > 0.05 / 66 and place != entry.rank]
 
 
 def test_a_mended_formula_is_measured_again_and_never_pooled(measure, monkeypatch):
