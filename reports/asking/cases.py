@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reports.standins.training import outputs_of
 from reports.standins.zoos import Zoo
 
 PLAIN, SHIFTED, WRONG_GUESSES, NEARLY_PERFECT = "test set", "shifted", "wrong guesses", "a model of 99%"
@@ -26,14 +25,8 @@ def cases_of(zoo: Zoo, work: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray
     yield NEARLY_PERFECT, probabilities, _nearly_perfect(hits)
 
 
-def _probabilities(zoo: Zoo, work: Path, suffix: str, inputs: Tensor) -> np.ndarray:
-    logits = []
-    for name, network in zoo.networks(work):
-        file = work / zoo.name / f"{name.replace('/', '_')}.{suffix}"
-        if not file.exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            torch.save(outputs_of(network, inputs), file)
-        logits.append(torch.load(file))
+def _probabilities(zoo: Zoo, work: Path, case: str, inputs: Tensor) -> np.ndarray:
+    logits = [zoo.logits(name, network, inputs, case, work) for name, network in zoo.networks(work)]
     return torch.stack(logits).float().softmax(2).numpy()
 
 

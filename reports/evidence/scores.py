@@ -8,10 +8,9 @@ import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, cross_val_score
 
 from reports.evidence.examples import Examples
+from reports.held_out import HELD_OUT_SHARE, with_random_labels
 
 FOLDS = 5
-HELD_OUT_SHARE = 0.1
-DRAWS = 1000
 
 
 def on_test_set(models: dict[str, Any], train: Examples, test: Examples) -> pd.DataFrame:
@@ -36,11 +35,7 @@ def held_out(models: dict[str, Any], train: Examples, test: Examples) -> tuple[n
     The hold-out is drawn from the test set many times, and the models keep all of their training examples.
     """
     hits = np.array([model.predict(test.inputs) == test.labels for model in models.values()])
-    draws = np.random.default_rng(0).integers(len(test), size=(DRAWS, round(HELD_OUT_SHARE * len(train))))
-    truth, found = hits.mean(1), hits[:, draws].mean(2).T
-    are_best = found == found.max(1, keepdims=True)
-    chosen = are_best @ truth / are_best.sum(1)
-    return np.abs(found - truth).mean(0), truth.max() - chosen.mean()
+    return with_random_labels(hits, round(HELD_OUT_SHARE * len(train)))
 
 
 def shuffled_folds(models: dict[str, Any], train: Examples, seed: int) -> list[float]:

@@ -1,34 +1,39 @@
 """Every number that the estimate uses, beside the truth and what a user could do otherwise."""
 
 import json
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import AutoTokenizer
 
+from reports.held_out import HELD_OUT_SHARE, with_random_labels
 from reports.standins import grids
 from reports.standins.networks import MINILM
 from reports.standins.sets import MOST_TOKENS, Examples
-from reports.standins.training import outputs_of
 from reports.standins.zoos import Zoo
+from vprobe.assessment.accuracy import estimated_accuracy
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.gathering import evidence_on
+from vprobe.errors import NotApplicable
 from vprobe.pipeline.in_memory import HeldData
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.voting import agreements
+from vprobe.records.assessment import Interval
+from vprobe.standins.calibration import confidence
 from vprobe.standins.fitting import StandInFitter
 from vprobe.standins.making import StandIns, make
 from vprobe.standins.pool import Pool
 
 # Pretrained and deep networks answer fewer stand-ins than `assess` takes, which adds a little to their errors.
 ESTIMATING_WHEN_SLOW = 1200
-HELD_OUT_SHARE, REAL_LABELS, DRAWS = 0.1, 1000, 1000
+REAL_LABELS = 1000
 FEWEST_VOTERS = 3
 
 
@@ -40,40 +45,51 @@ class Answered(NamedTuple):
     evidence: Evidence
     test_logits: Tensor
 
+    def accuracy(self) -> Interval | None:
+        """The estimate that vprobe gives with its present constants, if any."""
+        with suppress(NotApplicable):
+            return estimated_accuracy(self.stand_ins, self.evidence.tally.hits)
+        return None
 
-def answered_by_each(zoo: Zoo, work: Path) -> Iterator[Answered]:
+
+@lru_cache(1)
+def answered_by_each(zoo: Zoo, work: Path) -> list[Answered]:
     """Run each network of a zoo on the stand-ins that the self-check chooses."""
     train, test = zoo.splits
     options = RunOptions(groups=None if train.groups is None else train.groups.numpy())
-    held, stand_ins = _held(train), None
+    held, stand_ins, answered = held_data(train), None, []
     for name, network in zoo.networks(work):
         loaded = held.load(network, options)
         stand_ins = stand_ins or _stand_ins(options.grouping_for(loaded).pool)
         count = min(stand_ins.enough, ESTIMATING_WHEN_SLOW) if zoo.is_slow else stand_ins.enough
-        test_logits = _test_logits(network, test, work / zoo.name / f"{name.replace('/', '_')}.test")
-        yield Answered(name, stand_ins, evidence_on(loaded.model, stand_ins, count), test_logits)
+        evidence = evidence_on(loaded.model, stand_ins, count)
+        test_logits = zoo.logits(name, network, test.inputs, "test", work)
+        answered.append(Answered(name, stand_ins, evidence, test_logits))
+    return answered
 
 
 def answers_of(zoo: Zoo, work: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     """A row for each network, and the zoo's own numbers."""
     train, test = zoo.splits
-    answered = list(answered_by_each(zoo, work))
+    answered = answered_by_each(zoo, work)
     rows = [
         {"network": each.name, "run": zoo.run_of(each.name), "on_stand_ins": each.evidence.accuracy}
+        | _confidences(each)
         for each in answered
     ]
-    logits = [each.test_logits for each in answered]
-    hits = (torch.stack(logits).argmax(2) == test.labels).double()
+    logits = torch.stack([each.test_logits for each in answered])
+    hits = (logits.argmax(2) == test.labels).double()
     about = {
         **_about_check(answered[0].stand_ins),
         **_with_real_labels("hold_out", hits, round(HELD_OUT_SHARE * len(train))),
         **_with_real_labels("real_labels", hits, REAL_LABELS),
-        "lost_by_vote": _lost_by_vote(torch.stack(logits).softmax(2), hits.mean(1)) if zoo.grid == grids.TEXT else "{}",
+        "lost_by_vote": _lost_by_vote(logits.softmax(2), hits.mean(1)) if zoo.grid == grids.TEXT else "{}",
     }
     return pd.DataFrame(rows).assign(test_accuracy=hits.mean(1)), about
 
 
-def _held(train: Examples) -> HeldData:
+def held_data(train: Examples) -> HeldData:
+    """The training examples as a user would give them to vprobe."""
     if train.sentences is None:
         return HeldData((train.inputs, train.labels))
     tokenizer = AutoTokenizer.from_pretrained(MINILM)
@@ -88,6 +104,13 @@ def _stand_ins(pool: Pool) -> StandIns:
     verdict = StandInFitter(pool, 0).verdict(pool.recipes())
     made = make(pool, verdict.recipe or pool.recipes()[0], pool.enough_stand_ins, 0)
     return replace(made, checks=verdict.checks, pilots=verdict.pilots)
+
+
+def _confidences(answered: Answered) -> dict[str, float]:
+    """The mean confidence on the test set: as it is, and calibrated as `assess` advises."""
+    temperature, offsets = answered.evidence.calibration()
+    calibrated = answered.test_logits / temperature + (0 if offsets is None else offsets)
+    return {"confidence": confidence(answered.test_logits), "calibrated_confidence": confidence(calibrated)}
 
 
 def _about_check(stand_ins: StandIns) -> dict[str, Any]:
@@ -105,20 +128,9 @@ def _about_check(stand_ins: StandIns) -> dict[str, Any]:
     }
 
 
-def _test_logits(network: nn.Module, test: Examples, file: Path) -> Tensor:
-    if not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        torch.save(outputs_of(network, test.inputs), file)
-    return torch.load(file)
-
-
 def _with_real_labels(name: str, hits: Tensor, count: int) -> dict[str, float]:
-    """How far off so many labels are, and what their choice loses. They are drawn from the test set."""
-    draws = torch.randint(hits.shape[1], (DRAWS, count), generator=torch.Generator().manual_seed(0))
-    truth, found = hits.mean(1), torch.stack([hits[:, rows].mean(1) for rows in draws])
-    are_best = (found == found.amax(1, keepdim=True)).double()
-    chosen = are_best @ truth / are_best.sum(1)
-    return {f"{name}_off": float((found - truth).abs().mean()), f"{name}_lost": float(truth.max() - chosen.mean())}
+    errors, lost = with_random_labels(hits.numpy(), count)
+    return {f"{name}_off": float(errors.mean()), f"{name}_lost": lost}
 
 
 def _lost_by_vote(probabilities: Tensor, truth: Tensor) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from reports.standins.class_fitting import class_worths
+from reports.standins.shift_fitting import shift_margins
 from reports.standins.tables import GROUPED, lost_between_architectures, lost_by, lost_within_architectures
 from vprobe.assessment.accuracy import bias_of, interval, scale
 from vprobe.errors import NotApplicable
@@ -21,7 +22,7 @@ MOST_LOST, MOST_LOST_ONCE = 0.015, 0.06
 MOST_OFF, LEAST_COVERED, LEAST_COVERED_ONCE = 0.04, 0.85, 0.6
 
 
-def fit_all(networks: pd.DataFrame, classes: pd.DataFrame) -> Fitted:
+def fit_all(networks: pd.DataFrame, classes: pd.DataFrame, shifts: pd.DataFrame) -> Fitted:
     """The fit on every data set, with the findings that the left-out figures allow."""
     fit, judged = constants(networks), with_left_out_estimates(networks)
     worths, findings = class_worths(classes), {}
@@ -34,7 +35,7 @@ def fit_all(networks: pd.DataFrame, classes: pd.DataFrame) -> Fitted:
             *_about_votes(rows),
             class_worth=worths.get(kind, 0),
         )
-    return replace(fit, findings=findings)
+    return replace(fit, findings=findings, unlabelled=shift_margins(shifts))
 
 
 def with_left_out_estimates(networks: pd.DataFrame) -> pd.DataFrame:

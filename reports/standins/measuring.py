@@ -11,13 +11,14 @@ from reports.standins.by_class import rates_by_class
 from reports.standins.folds import cross_validated
 from reports.standins.ideas import scores_of_ideas
 from reports.standins.rivals import rival_measures
+from reports.standins.shifting import estimates_under_changes
 from reports.standins.zoos import Zoo
 from vprobe.files import write_atomically
 from vprobe.standins.fitting import VERSION
 
 
-def measure(zoo: Zoo, work: Path) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """The zoo's rows of networks.csv, of zoos.csv and of classes.csv."""
+def measure(zoo: Zoo, work: Path) -> tuple[pd.DataFrame, ...]:
+    """The zoo's rows of each of the tables in `tables.FILES`."""
     folder = work / zoo.name
     about_file = folder / f"zoo-{VERSION}.csv"
 
@@ -30,10 +31,11 @@ def measure(zoo: Zoo, work: Path) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFr
     for name, step in ("folds", cross_validated), ("rivals", rival_measures), ("ideas", scores_of_ideas):
         networks = networks.merge(_kept(folder / f"{name}.csv", partial(step, zoo, work)), "left", "network")
     classes = _kept(folder / f"classes-{VERSION}.csv", partial(rates_by_class, zoo, work))
-    for rows in networks, classes:
+    shifts = _kept(folder / f"shifts-{VERSION}.csv", partial(estimates_under_changes, zoo, work))
+    for rows in networks, classes, shifts:
         rows.insert(0, "zoo", zoo.name)
     names = pd.DataFrame([{"zoo": zoo.name, "data_set": zoo.data_set}])
-    return networks, names.join(pd.read_csv(about_file)), classes
+    return networks, names.join(pd.read_csv(about_file)), classes, shifts
 
 
 def _kept(file: Path, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from vprobe.text_table import Table
 
 MEASURES = "v_minimality", "entropy", "path_norm", "gradient_variance", "sharpness", "gap_score"
 PUBLIC = "cifar10-public-50000"
+FINDINGS = {False: "seem like the training set", True: "differ"}
 GIVES = {
     "estimate": "an estimate and a recommendation",
     "recommendation": "a recommendation, but no estimate",
@@ -23,8 +24,10 @@ GIVES = {
 }
 
 
-def results(judged: pd.DataFrame, classes: pd.DataFrame, fit: Fitted) -> str:
-    """The text of results.md, from the networks and the classes with their left-out estimates."""
+def results(judged: pd.DataFrame, classes: pd.DataFrame, shifts: pd.DataFrame, fit: Fitted) -> str:
+    """The text of results.md, from the committed tables with their left-out estimates."""
+    estimated = judged[judged.estimate.notna()]
+    by_finding = shifts.assign(inputs=shifts.differs.map(FINDINGS))
     is_guarded = judged.kind.map(lambda kind: fit.on(kind).favours_architectures)
     is_clear = ~is_guarded | judged.index.isin(without_tied_architectures(judged[is_guarded]).index)
     is_trusted = judged.kind.map(lambda kind: fit.on(kind).gives in RECOMMENDING)
@@ -37,7 +40,13 @@ def results(judged: pd.DataFrame, classes: pd.DataFrame, fit: Fitted) -> str:
         "by_data_set": _table(shown, ["kind", "data_set"], _figures),
         "classes_by_kind": _table(classes, ["kind", "rate"], _of_classes),
         "classes_by_data_set": _table(classes, ["kind", "data_set"], _of_classes),
-        "terms": _markdown(errors_by_terms(judged[judged.estimate.notna()]).map(_points), "terms"),
+        "confidence_by_kind": _table(estimated, ["kind"], _of_confidence),
+        "confidence_by_data_set": _table(estimated, ["kind", "data_set"], _of_confidence),
+        "shifts_by_kind": _table(shifts, ["kind", "evidence"], _of_shifts),
+        "shifts_by_change": _table(shifts, ["change"], _of_shifts),
+        "shifts_by_data_set": _table(shifts, ["data_set"], _of_shifts),
+        "shifts_by_finding": _table(by_finding, ["inputs", "evidence"], _of_shifts),
+        "terms": _markdown(errors_by_terms(estimated).map(_points), "terms"),
         "ideas": _ideas(judged),
         "votes": _markdown(lost_by_vote(judged).map(_points).T, "voters"),
         "runs": _table(judged[judged.run != judged.network], ["kind"], _within_runs),
@@ -103,6 +112,31 @@ def _of_classes(rows: pd.DataFrame) -> dict[str, str]:
         "covered": f"{means.covered:.0%}",
         "width": _points(means.width),
         "error": _points(means.error),
+    }
+
+
+def _of_confidence(rows: pd.DataFrame) -> dict[str, str]:
+    before, after = ((rows[name] - rows.test_accuracy).abs() for name in ("confidence", "calibrated_confidence"))
+    return {
+        "as trained": _points(before.mean()),
+        "calibrated": _points(after.mean()),
+        "networks that got over 2 points worse": f"{(after > before + 0.02).sum()} of {len(rows)}",
+    }
+
+
+def _of_shifts(rows: pd.DataFrame) -> dict[str, str]:
+    def errors_of(score: str) -> str:
+        lost = lost_by(rows.assign(test_accuracy=rows.truth), score, ("zoo", "change", "evidence"))
+        return _pair((rows[score] - rows.truth).abs(), lost)
+
+    return {
+        "estimates": f"{len(rows):,}",
+        "found to differ": f"{rows.differs.mean():.0%}",
+        "covered": f"{rows.truth.between(rows.low, rows.high).mean():.0%}",
+        "width": _points((rows.high - rows.low).mean()),
+        "error, lost": errors_of("estimate"),
+        "worst error": _points((rows.estimate - rows.truth).abs().max()),
+        "without the inputs: error, lost": errors_of("accuracy"),
     }
 
 

@@ -1,6 +1,6 @@
 """The benchmark of stand-ins. From the repository's root: python -m reports.standins.run [all|fit]
 
-`all` trains and measures what the folder of weights lacks, writes the three tables, and then fits.
+`all` trains and measures what the folder of weights lacks, writes the tables, and then fits.
 `fit` reads the tables alone, and writes vprobe/records/fitted.json, results.md and the plot.
 """
 
@@ -15,6 +15,7 @@ import pandas as pd
 from reports.standins import page, tables
 from reports.standins.class_fitting import with_left_out_intervals
 from reports.standins.fitting import fit_all, with_left_out_estimates
+from reports.standins.shift_fitting import with_left_out_margins
 from vprobe.records import fitted
 
 
@@ -27,10 +28,10 @@ def main() -> None:
     options = parser.parse_args()
     if options.step == "all":
         _measure_all(options.shared, options.work)
-    networks, classes = tables.read_networks(), tables.read_classes()
-    fit, judged = fit_all(networks, classes), with_left_out_estimates(networks)
+    networks, classes, shifts = tables.read_networks(), tables.read_classes(), tables.read_shifts()
+    fit, judged = fit_all(networks, classes, shifts), with_left_out_estimates(networks)
     fitted.FILE.write_text(json.dumps(asdict(fit), indent=1) + "\n", encoding="utf-8")
-    text = page.results(judged, with_left_out_intervals(classes), fit)
+    text = page.results(judged, with_left_out_intervals(classes), with_left_out_margins(shifts), fit)
     (tables.HERE / "results.md").write_text(text, encoding="utf-8")
     page.plot(judged, tables.HERE / "estimates.png")
 
@@ -44,7 +45,7 @@ def _measure_all(shared: Path, work: Path) -> None:
         # A zoo holds its data, so it is dropped once it is measured.
         print(f"{zoos[0].name}, of {len(zoos)} that are left", file=sys.stderr)
         measured.append(measure(zoos.pop(0), work))
-    for file, parts in zip((tables.NETWORKS, tables.ZOOS, tables.CLASSES), zip(*measured, strict=True), strict=True):
+    for file, parts in zip(tables.FILES, zip(*measured, strict=True), strict=True):
         pd.concat(parts).to_csv(file, index=False, float_format="%.5g")
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 from vprobe.records.check import Pilots
 
 HERE = Path(__file__).parent
-NETWORKS, ZOOS, CLASSES = HERE / "networks.csv", HERE / "zoos.csv", HERE / "classes.csv"
+FILES = tuple(HERE / f"{name}.csv" for name in ("networks", "zoos", "classes", "shifts"))
+NETWORKS, ZOOS, CLASSES, SHIFTS = FILES
 GROUPED = "grouped rows"
 
 
@@ -26,7 +27,16 @@ def read_networks() -> pd.DataFrame:
 
 def read_classes() -> pd.DataFrame:
     """A row for each recall and each precision of the networks that get an estimate, with its data set and kind."""
-    return pd.read_csv(CLASSES).merge(pd.read_csv(ZOOS)[["zoo", "data_set", "kind"]], on="zoo")
+    return _with_data_sets(CLASSES)
+
+
+def read_shifts() -> pd.DataFrame:
+    """A row for each estimate on unlabelled inputs, with its data set and kind."""
+    return _with_data_sets(SHIFTS)
+
+
+def _with_data_sets(file: Path) -> pd.DataFrame:
+    return pd.read_csv(file).merge(pd.read_csv(ZOOS)[["zoo", "data_set", "kind"]], on="zoo")
 
 
 def without_tied_architectures(networks: pd.DataFrame) -> pd.DataFrame:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torchvision.transforms.v2 import Normalize
 
 from reports.standins import grids, sets
 from reports.standins.parts import rendered_parts
 from reports.standins.sets import Examples
-from reports.standins.training import networks_of
+from reports.standins.training import networks_of, outputs_of
 from vprobe.inputs.preprocess import parse_normalization
 from vprobe.models.cifar import ResNet
 
@@ -22,7 +22,7 @@ MOST_TESTED, MOST_TESTED_WHEN_SLOW = 5000, 1000
 CIFAR10_MOMENTS = (0.4914, 0.4822, 0.4465), (0.247, 0.243, 0.261)
 
 
-@dataclass
+@dataclass(eq=False)
 class Zoo:
     """A grid of networks, trained on a random sample of a data set and tested on the rest.
 
@@ -68,8 +68,16 @@ class Zoo:
         for recipe in self.grid:
             yield from networks_of(recipe, self.splits[0], may_mirror, work / self.name)
 
+    def logits(self, name: str, network: nn.Module, inputs: Tensor, case: str, work: Path) -> Tensor:
+        """A network's logits on the inputs of a named case. They are kept in `work`."""
+        file = work / self.name / f"{name.replace('/', '_')}.{case}"
+        if not file.exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            torch.save(outputs_of(network, inputs), file)
+        return torch.load(file)
 
-@dataclass
+
+@dataclass(eq=False)
 class PublishedZoo(Zoo):
     """Networks that others trained on the first images of CIFAR-10."""
 

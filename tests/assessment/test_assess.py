@@ -157,7 +157,7 @@ def test_the_pages_in_a_browser_at_a_phones_width(cli, table, page):
     cli("assess", *table, "--out", "table.html")
     os.rename("m.pt", "<i>m.pt")
     cli("rank", "<i>m.pt", *table[1:], "--out", "ranking.html")
-    folder = save_folders(Path("images"))
+    folder = save_folders(Path("images"), examples=180)
     for file in sorted(folder.glob("train/ant/*"))[:2]:
         file.rename(folder / "train/bee" / f"<u>{file.name}")
     torch.save(small_resnet().state_dict(), "r.pt")

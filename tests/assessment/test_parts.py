@@ -34,7 +34,8 @@ def gaussians(shares, count=20_000):
 @pytest.mark.parametrize("factor", [0.3, 1, 7])
 def test_the_temperature_undoes_a_known_scaling(factor):
     labels, logits = gaussians([1.0, 1.0, 1.0])
-    assert matching_temperature(factor * logits, logits.argmax(1) == labels) == pytest.approx(factor, rel=0.05)
+    accuracy = (logits.argmax(1) == labels).float().mean().item()
+    assert matching_temperature(factor * logits, accuracy, len(labels)) == pytest.approx(factor, rel=0.05)
 
 
 def test_moved_shares_and_the_accuracy_under_them_are_found():

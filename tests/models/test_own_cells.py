@@ -95,8 +95,9 @@ def test_huge_floats_and_words_after_many_empty_rows():
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_new_rows_take_the_training_tables_types(suffix):
-    place = np.where(np.arange(140) < 3, 3, PLACE % 3)
-    x, y = pd.DataFrame({"rooms": np.array(["1", "2", "3", "4+"])[place], "z": NOISE}), place % 2
+    draw = np.random.default_rng(0)
+    place = np.where(np.arange(200) < 3, 3, draw.integers(3, size=200))
+    x, y = pd.DataFrame({"rooms": np.array(["1", "2", "3", "4+"])[place], "z": draw.normal(size=200)}), place % 2
     Path("set").mkdir()
     getattr(x.assign(label=y), f"to_{suffix}")(f"set/train.{suffix}", index=False)
     new = x.assign(label=y)[3:].astype({"rooms": int})

@@ -31,7 +31,7 @@ from vprobe.tables.model import ModelRow
 
 
 def test_the_shipped_constants_are_the_fit_of_the_committed_tables():
-    assert asdict(fitting.fit_all(tables.read_networks(), tables.read_classes())) == json.loads(
+    assert asdict(fitting.fit_all(tables.read_networks(), tables.read_classes(), tables.read_shifts())) == json.loads(
         shipped.FILE.read_text()
     )
 

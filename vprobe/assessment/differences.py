@@ -26,8 +26,8 @@ class Difference:
     """How other inputs of the same form differ from a pool's."""
 
     def __init__(self, pool: Pool, others: Inputs) -> None:
-        self._pool = pool
-        self._all_others = others
+        self.pool = pool
+        self.inputs = others
         self._pairs = min(MOST_PAIRS, len(others), len(pool))
         self._others = others.sample(self._pairs, "unlabelled")
         self._own = pool.sample.inputs.sample(self._pairs, "labelled")
@@ -35,7 +35,7 @@ class Difference:
     @cached_property
     def distinguishability(self) -> float:
         """The accuracy of the better of two probes. One sees the content, and one the surface."""
-        surfaces = map(self._pool.surfaces, (self._own, self._others))
+        surfaces = map(self.pool.surfaces, (self._own, self._others))
         return max(self._by_content(self._own), _probe_accuracy(*surfaces))
 
     @property
@@ -48,16 +48,17 @@ class Difference:
     @cached_property
     def distances(self) -> Tensor:
         """How far each of the other inputs is from its nearest training example."""
-        blocks = self._pool.features(self._all_others).split(BLOCK)
+        blocks = self.pool.features(self.inputs).split(BLOCK)
         return torch.cat([torch.cdist(block, self._known).amin(1) for block in blocks])
 
+    @cached_property
     def unknown_share(self) -> float:
         """The share of the inputs that lie far from the training set while the rest lie as near as its own, or else 0.
 
         The nearer half shows how many are like training examples. A change to all inputs takes away from that half
         too, but makes few of them far.
         """
-        groups = self._pool.groups[:MOST_REWEIGHTED]
+        groups = self.pool.groups[:MOST_REWEIGHTED]
         among = torch.cdist(self._known[:MOST_PAIRS], self._known)
         usual = among.masked_fill(groups[:MOST_PAIRS, None] == groups, torch.inf).amin(1)
         near, far = (float((self.distances <= usual.quantile(q)).double().mean()) for q in (0.5, 1 - FAR))
@@ -69,28 +70,28 @@ class Difference:
 
     @cached_property
     def _known(self) -> Tensor:
-        return self._pool.features(self._pool.sample.inputs.take(torch.arange(min(len(self._pool), MOST_REWEIGHTED))))
+        return self.pool.features(self.pool.sample.inputs.take(torch.arange(min(len(self.pool), MOST_REWEIGHTED))))
 
     def is_explained_by(self, shares: Tensor) -> bool:
         """Whether the inputs are like training examples in these shares of the classes, and not in their own."""
         return self._explains_the_mean(shares) and self._leaves_little_to_tell(shares)
 
     def _leaves_little_to_tell(self, shares: Tensor) -> bool:
-        labels = self._pool.labels
+        labels = self.pool.labels
         sizes = labels.bincount(minlength=len(shares))
         most = (sizes / shares)[(shares > 0.05 * shares.max()) & (sizes > 0)].min()
         count = min(self._pairs, max(FEWEST_PAIRS, int(most)))
         drawn = torch.multinomial((shares / sizes)[labels] + 1e-12, count, generator=generator_for("shares"))
         # Drawn without replacement, the likeliest classes come first.
         drawn = drawn[torch.randperm(count, generator=generator_for("shares"))]
-        return self._by_content(self._pool.sample.inputs.take(drawn)) < max(HARDLY_TOLD, _clearly_told(count))
+        return self._by_content(self.pool.sample.inputs.take(drawn)) < max(HARDLY_TOLD, _clearly_told(count))
 
     def _by_content(self, own: Inputs) -> float:
-        return _probe_accuracy(self._pool.features(own), self._features_of_others[: len(own)])
+        return _probe_accuracy(self.pool.features(own), self._features_of_others[: len(own)])
 
     def _explains_the_mean(self, shares: Tensor) -> bool:
         """Whether these shares clearly account for how the inputs' mean has moved, or for much of that."""
-        labels = self._pool.labels[:MOST_REWEIGHTED]
+        labels = self.pool.labels[:MOST_REWEIGHTED]
         own, others = _whitened(self._known, self._features_of_others)
         weights = (shares / labels.bincount(minlength=len(shares)))[labels]
         expected, found = weights @ own / weights.sum(), others.mean(0)
@@ -103,7 +104,7 @@ class Difference:
 
     @cached_property
     def _features_of_others(self) -> Tensor:
-        return self._pool.features(self._others)
+        return self.pool.features(self._others)
 
 
 def _whitened(own: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:

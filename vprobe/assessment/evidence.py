@@ -29,6 +29,7 @@ class Evidence:
         candidates: The number of settings that a search chose the model's among, on these very examples.
         weighed: For the questions of `ask`, the accuracy by their exact weights. The answers are repeated by those.
         unknown_share: The share of the data that is of no class. It is not among the answers, and counts as wrong.
+        flattery: How much more accurate a model is expected to be on these examples than on real ones.
     """
 
     source: Source
@@ -41,6 +42,7 @@ class Evidence:
     notes: tuple[Note, ...] = ()
     weighed: Weighed | None = None
     unknown_share: float = 0.0
+    flattery: float = 0.0
 
     def __len__(self) -> int:
         """The number of examples, without their repeats."""
@@ -62,13 +64,18 @@ class Evidence:
 
     @cached_property
     def fitted_temperature(self) -> float:
-        """The temperature at which the model is as confident as it is accurate."""
-        return matching_temperature(self.logits, self.tally.hits, len(self))
+        """The temperature at which the model is expected to be as confident as it is accurate."""
+        return matching_temperature(self.logits, self._right_confidence, len(self))
 
     @property
     def overconfidence(self) -> float:
-        """The model's mean confidence less its accuracy."""
-        return confidence(self.logits) - self.tally.metrics()["accuracy"]
+        """The model's mean confidence less its accuracy, as expected on real examples."""
+        return confidence(self.logits) - self._right_confidence
+
+    @property
+    def _right_confidence(self) -> float:
+        """The mean confidence that a calibrated model has on these examples."""
+        return min(max(self.tally.metrics()["accuracy"] - self.flattery, 0.0), 1.0)
 
     def calibration(self) -> tuple[float, Tensor | None]:
         """The temperature to advise, which is 1 unless another clearly helps; and any offsets to add after it."""

@@ -2,9 +2,11 @@
 
 from torch import Tensor
 
+from vprobe.assessment.accuracy import bias_of
 from vprobe.assessment.evidence import Evidence
 from vprobe.models.model import Model
 from vprobe.records.assessment import STAND_INS
+from vprobe.records.fitted import fitted
 from vprobe.standins.making import StandIns
 
 # The recall of a class is taken from about so many stand-ins or more, where there are as many.
@@ -20,7 +22,9 @@ def evidence_on(model: Model, stand_ins: StandIns, count: int) -> Evidence:
 def evidence_from(logits: Tensor, stand_ins: StandIns) -> Evidence:
     """The evidence of these logits for the first stand-ins in their spread order."""
     some = stand_ins.spread_order()[: len(logits)]
-    return Evidence(STAND_INS, logits, stand_ins.labels[some], stand_ins.groups[some], stand_ins.checks["accuracy"])
+    labels, groups, check = stand_ins.labels[some], stand_ins.groups[some], stand_ins.checks["accuracy"]
+    flattery = fitted().bias_share * bias_of(stand_ins.pilots) if stand_ins.pilots else 0.0
+    return Evidence(STAND_INS, logits, labels, groups, check, flattery=flattery)
 
 
 def enough_for_classes(stand_ins: StandIns) -> int:

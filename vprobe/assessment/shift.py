@@ -1,5 +1,6 @@
 """A model's accuracy on unlabelled inputs, which may differ from the training set."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -7,12 +8,14 @@ from torch import Tensor
 
 from vprobe.assessment.differences import Difference
 from vprobe.assessment.evidence import Evidence
+from vprobe.assessment.intervals import clopper_pearson
 from vprobe.assessment.transport import matched_probabilities, shares_behind, under_other_shares, within_chance
 from vprobe.data.examples import Examples
 from vprobe.inputs.base import Inputs
 from vprobe.models.model import Model
 from vprobe.notes import Note
-from vprobe.records.assessment import OnUnlabelled
+from vprobe.records.assessment import Interval, OnUnlabelled
+from vprobe.records.fitted import fitted
 from vprobe.standins.pool import Pool
 
 MOST_ROWS, FEW_ROWS = 5000, 200
@@ -54,22 +57,34 @@ def about_copies(inputs: Inputs, pool: Pool) -> list[Note]:
     return [Note("unlabelled_copies", text)] if share > MOST_DUPLICATES else []
 
 
-class Unlabelled:
-    """One model on a random sample of the inputs. `calibrating` gives its temperature, and `pool` its training set."""
+def shifted_interval(value: float, count: int, evidence_margin: float, shift_margin: float) -> Interval:
+    """The 90% interval on `count` unlabelled inputs. It allows for chance, for the evidence, and for a change."""
+    low, high = clopper_pearson(value, count)
+    below, above = (math.hypot(by_chance, evidence_margin, shift_margin) for by_chance in (value - low, high - value))
+    return Interval(value, max(0.0, value - below), min(1.0, value + above))
 
-    def __init__(self, model: Model, inputs: Inputs, calibrating: Evidence, pool: Pool, seed: int) -> None:
-        self.inputs = inputs.take(random_rows(inputs, seed)[:MOST_ROWS])
-        self.logits = model.logits(self.inputs)
-        self._pool = pool
-        self._difference = Difference(pool, self.inputs)
-        self._usual_shares = pool.labels.bincount(minlength=model.classes) / len(pool)
-        self._probabilities = (self.logits / calibrating.fitted_temperature).softmax(1)
+
+class Unlabelled:
+    """One model's logits on the inputs of a `difference`. `calibrating` gives its temperature."""
+
+    def __init__(self, logits: Tensor, difference: Difference, calibrating: Evidence) -> None:
+        self.inputs = difference.inputs
+        self._pool = difference.pool
+        self._difference = difference
+        self._usual_shares = self._pool.labels.bincount(minlength=logits.shape[1]) / len(self._pool)
+        self._probabilities = (logits / calibrating.fitted_temperature).softmax(1)
         self._shares = shares_behind(self._probabilities, calibrating.probabilities_by_class())
+
+    @classmethod
+    def of(cls, model: Model, inputs: Inputs, calibrating: Evidence, pool: Pool, seed: int) -> "Unlabelled":
+        """Run a model on a random sample of the inputs. `pool` is its training set."""
+        sample = inputs.take(random_rows(inputs, seed)[:MOST_ROWS])
+        return cls(model.logits(sample), Difference(pool, sample), calibrating)
 
     def shift(self) -> Shift:
         """How the inputs differ. Damaged ones also crowd into a few classes, so new shares must show in the inputs."""
         difference = self._difference
-        if unknown_share := difference.unknown_share():
+        if unknown_share := difference.unknown_share:
             return Shift(True, difference.distinguishability, None, unknown_share)
         has_moved = self._seems_moved() and difference.is_explained_by(self._shares)
         differs = has_moved or difference.is_clear
@@ -86,12 +101,21 @@ class Unlabelled:
         matched = matched_probabilities(probabilities, self._within_chance(probabilities.mean(0)))
         return torch.zeros(len(self.inputs)).index_copy(0, known, matched)
 
-    def result(self) -> tuple[OnUnlabelled, list[Note]]:
-        """The estimate, and the warnings about it."""
+    def estimate(self, shift: Shift) -> float:
+        """The estimated accuracy on the inputs."""
+        return float(self.chances(shift).mean().clamp(0, 1))
+
+    def interval(self, shift: Shift, accuracy: Interval) -> Interval:
+        """The estimate with its interval. `accuracy` is the model's on data like its evidence."""
+        shift_margin = fitted().unlabelled.where(shift.differs)
+        return shifted_interval(self.estimate(shift), len(self.inputs), accuracy.margin, shift_margin)
+
+    def result(self, accuracy: Interval) -> tuple[OnUnlabelled, list[Note]]:
+        """What this model finds by itself, and the warnings about that."""
         shift = self.shift()
-        value = float(self.chances(shift).mean().clamp(0, 1))
-        found = OnUnlabelled(value, len(self.inputs), shift.differs, shift.distinguishability, shift.moved_shares)
-        return found, self.notes(shift)
+        found = self.interval(shift, accuracy)
+        about_shift = shift.differs, shift.distinguishability, shift.moved_shares
+        return OnUnlabelled(found.value, found.low, found.high, len(self.inputs), *about_shift), self.notes(shift)
 
     def notes(self, shift: Shift) -> list[Note]:
         """A warning for each thing that could make the estimate wrong."""

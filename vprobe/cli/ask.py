@@ -65,7 +65,7 @@ def ask(paths: tuple[str, ...], out: Path, **given: Any) -> None:
 
 
 def suggest_asking(paths: Sequence[str], as_json: bool) -> None:
-    """End a command whose answer is withheld, or rough for lack of labels, with the one that leads to a good one."""
+    """End a command whose answer is withheld, or unsure for lack of labels, with the one that leads to a good one."""
     has_inputs = click.get_current_context().params["unlabelled"]
     more = [] if has_inputs else ["--unlabelled", "NEW_INPUTS"]
     command = options.command_line("ask", *paths, *more, "--count", 100, "--out", "questions.csv")

@@ -41,7 +41,7 @@ def rank(
 
     The models are tested on --validation if you give it. Otherwise a scikit-learn estimator is cross-validated, and
     any other model is tested on stand-ins, which are artificial examples made from the training set. With
-    --unlabelled, the order is instead by a rough estimate of the accuracy on those inputs, or for text, by the
+    --unlabelled, the order is instead by an estimate of the accuracy on those inputs, or for text, by the
     models' agreement on them. A filled file of `vprobe ask` as --validation always decides the order itself.
 
     PATH is a checkpoint or a folder of them. Without --data, it may be a folder of the JSON records that

@@ -1,31 +1,28 @@
 """`assess`: what a validation set would say of one model."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from vprobe.assessment.accuracy import estimated_accuracy
 from vprobe.assessment.classes import class_results
 from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.findings import disputed_examples, shown_stand_ins
 from vprobe.assessment.gathering import enough_for_classes, evidence_on
-from vprobe.assessment.intervals import interval_of
 from vprobe.assessment.label_doubt import disputes_in, disputes_out_of_fold
 from vprobe.assessment.shift import Unlabelled
-from vprobe.errors import NotApplicable, blaming
+from vprobe.errors import blaming
 from vprobe.models.model import Model
 from vprobe.notes import UNLABELLED_UNUSED, why_measured_wrongly
-from vprobe.pipeline.evidence import real_evidence
+from vprobe.pipeline.evidence import accuracy_from, real_evidence
 from vprobe.pipeline.opening import ModelRef, open_one, with_refits
 from vprobe.pipeline.options import RunOptions
 from vprobe.plans.loading import Loaded
 from vprobe.plans.stating import Flags
 from vprobe.records.assessment import (
     CROSS_VALIDATION,
-    STAND_INS,
     TIME_LIMIT,
     DisputedExample,
-    Interval,
     OnUnlabelled,
     Source,
 )
@@ -62,7 +59,7 @@ def assess(
             of a checkpoint.
         train: Its training data. For a model in memory, give it as for `measure`. For a checkpoint, give a name or a
             path, as for `--data`.
-        unlabelled: New inputs without labels, in the same form. The result then has a rough estimate for those too.
+        unlabelled: New inputs without labels, in the same form. The result then has an estimate for those too.
         seed: The seed of every random draw.
         device: Where to compute. By default a GPU, if there is one.
         validation: Labelled examples that no model was trained on, in any form that `train` takes. Or the
@@ -109,12 +106,12 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
     real, notes = real_evidence(ref, loaded, options)
     evidence, calibrating = (real, real) if real else _on_stand_ins(model, options.stand_ins_for(loaded))
     fault = why_measured_wrongly(notes, evidence.source == CROSS_VALIDATION)
-    accuracy, reason = (None, fault) if fault else _accuracy(calibrating, loaded, options)
+    accuracy, reason = (None, fault) if fault else accuracy_from(calibrating, loaded, options)
     asked = evidence.weighed.asked if evidence.weighed else None
-    on_unlabelled = OnUnlabelled(accuracy.value, asked.inputs) if accuracy and asked else None
-    if inputs is not None and not fault and not (reason and (evidence.check.obstacle or evidence.check.pilots)):
+    on_unlabelled = OnUnlabelled(**asdict(accuracy), examples=asked.inputs) if accuracy and asked else None
+    if inputs is not None and accuracy:
         pool = options.grouping_for(loaded).pool
-        on_unlabelled, more_notes = Unlabelled(model, inputs, calibrating, pool, options.seed).result()
+        on_unlabelled, more_notes = Unlabelled.of(model, inputs, calibrating, pool, options.seed).result(accuracy)
         notes += more_notes
     elif inputs is not None:
         notes = [*notes, UNLABELLED_UNUSED]
@@ -148,16 +145,6 @@ def _on_stand_ins(model: Model, stand_ins: StandIns) -> tuple[Evidence, Evidence
     """The answers that the classes' results come from, and the first of those, which give the estimate."""
     evidence = evidence_on(model, stand_ins, enough_for_classes(stand_ins))
     return evidence, evidence.first(stand_ins.enough)
-
-
-def _accuracy(evidence: Evidence, loaded: Loaded, options: RunOptions) -> tuple[Interval | None, str | None]:
-    """The estimate, or else the reason why there is none."""
-    if evidence.source != STAND_INS:
-        return interval_of(evidence), None
-    try:
-        return estimated_accuracy(options.stand_ins_for(loaded), evidence.tally.hits), None
-    except NotApplicable as reason:
-        return None, str(reason)
 
 
 def _label_doubt(evidence: Evidence, loaded: Loaded, options: RunOptions) -> tuple[np.ndarray, list[DisputedExample]]:

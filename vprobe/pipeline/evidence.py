@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vprobe.assessment.accuracy import estimated_accuracy
 from vprobe.assessment.cross_validation import CrossValidation
 from vprobe.assessment.evidence import Evidence
+from vprobe.assessment.intervals import interval_of
 from vprobe.assessment.shift import about_copies
 from vprobe.assessment.validation import Validation
 from vprobe.data.examples import Examples
@@ -23,7 +25,7 @@ from vprobe.pipeline.opening import ModelRef
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.signs import about_id_columns, signs_on_sample
 from vprobe.plans.loading import Loaded
-from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, VALIDATION
+from vprobe.records.assessment import CROSS_VALIDATION, STAND_INS, VALIDATION, Interval
 
 if TYPE_CHECKING:
     from vprobe.asking.labels import AskedLabels
@@ -53,6 +55,16 @@ def real_evidence(ref: ModelRef, loaded: Loaded, options: RunOptions) -> tuple[E
     if evidence is None:
         return None, [*notes, *options.stand_ins_for(loaded).notes]
     return evidence, [*notes, *options.grouping_for(loaded).notes, *evidence.notes]
+
+
+def accuracy_from(evidence: Evidence, loaded: Loaded, options: RunOptions) -> tuple[Interval | None, str | None]:
+    """The estimate of test accuracy, or else the reason why there is none."""
+    if evidence.source != STAND_INS:
+        return interval_of(evidence), None
+    try:
+        return estimated_accuracy(options.stand_ins_for(loaded), evidence.tally.hits), None
+    except NotApplicable as reason:
+        return None, str(reason)
 
 
 def _by_folds(ref: ModelRef, loaded: Loaded, options: RunOptions) -> Evidence | None:

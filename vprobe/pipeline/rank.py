@@ -52,8 +52,7 @@ def rank(
         metric: "accuracy", "balanced_accuracy" or "macro_f1". The default is accuracy.
         train: The training data. For models in memory, give it as for `measure`. For checkpoints, give a name or a
             path, as for `--data`.
-        unlabelled: New inputs without labels. The models are then ordered by a rough estimate of their accuracy on
-            those.
+        unlabelled: New inputs without labels. The models are then ordered by their estimated accuracy on those.
         validation: Labelled examples that no model was trained on, in any form that `train` takes. Or the
             answered questions of `ask`.
         groups: What ties training examples together, such as a patient: a column's name, a file, or one entry for each

@@ -12,11 +12,13 @@ from vprobe.assessment.shift import Shift, Unlabelled
 from vprobe.errors import blaming
 from vprobe.inputs.base import Inputs
 from vprobe.notes import Note
-from vprobe.pipeline.evidence import real_evidence
+from vprobe.pipeline.evidence import accuracy_from, real_evidence
 from vprobe.pipeline.opening import AnswerCache, ModelRef
 from vprobe.pipeline.options import RunOptions
 from vprobe.plans.loading import Loaded
 from vprobe.plans.resolving import OnError
+from vprobe.records.assessment import Interval
+from vprobe.records.fitted import fitted
 from vprobe.runtime.progress import track
 from vprobe.standins.scoring import BLOCKS
 from vprobe.stats.ranking import Score, ScoreRow, best_first
@@ -25,14 +27,18 @@ MOVED_SHARES = Note(
     "moved_shares",
     "the classes have other shares in the unlabelled data than in training, and the estimates allow for that",
 )
-DIFFERS = Note("unlabelled_differs", "the unlabelled data differs from the training set, so its estimates are rough")
+DIFFERS = Note("unlabelled_differs", "the unlabelled data differs from the training set, so its intervals are wide")
 
 
 @dataclass(frozen=True)
 class ShiftedScore:
-    """One model's estimated accuracy on the inputs, with the shift that it assumes and the warnings about that."""
+    """One model's estimated accuracy on the inputs, with the shift that it assumes and the warnings about that.
+
+    `accuracy` is None where the model has no estimate of test accuracy. The score then serves only for the order.
+    """
 
     score: Score
+    accuracy: Interval | None
     shift: Shift
     notes: list[Note]
 
@@ -67,8 +73,11 @@ def score_unlabelled(
             inputs = options.unlabelled_for(loaded, given)
             found = _score(refs[row], loaded, inputs, first.shift if first else None, options)
             # Two models' estimates may each be off by their margin.
-            error = max(row.score.error, math.sqrt(2) * row.accuracy.margin if row.accuracy else 0)
-            first, row.on_unlabelled = first or found, replace(found.score, error=error)
+            of_evidence = math.sqrt(2) * row.accuracy.margin if row.accuracy else 0
+            error = max(row.score.error, of_evidence, fitted().unlabelled.where(found.shift.differs))
+            row.on_unlabelled = replace(found.score, error=error)
+            row.unlabelled_accuracy = None if row.reason else found.accuracy
+            first = first or found
     if first is None:
         return []
     return [*first.notes, *([MOVED_SHARES] if first.shift.moved_shares else [DIFFERS] if first.shift.differs else [])]
@@ -84,10 +93,13 @@ def _score(ref: ModelRef, loaded: Loaded, inputs: Inputs, shift: Shift | None, o
     if evidence is None:
         stand_ins = options.stand_ins_for(loaded)
         evidence = evidence_on(loaded.model, stand_ins, stand_ins.enough)
-    unlabelled = Unlabelled(loaded.model, inputs, evidence, options.grouping_for(loaded).pool, options.seed)
+    unlabelled = Unlabelled.of(loaded.model, inputs, evidence, options.grouping_for(loaded).pool, options.seed)
     shift = shift or unlabelled.shift()
     chances = unlabelled.chances(shift).double()
     blocks = torch.stack([part.mean() for part in chances.tensor_split(min(BLOCKS, len(chances)))])
-    found = ShiftedScore(Score.of(float(chances.mean().clamp(0, 1)), blocks, about[0]), shift, unlabelled.notes(shift))
+    accuracy, _ = accuracy_from(evidence, loaded, options)
+    interval = unlabelled.interval(shift, accuracy) if accuracy else None
+    score = Score.of(unlabelled.estimate(shift), blocks, about[0])
+    found = ShiftedScore(score, interval, shift, unlabelled.notes(shift))
     _SCORES.put(found, ref, loaded, options, *about)
     return found

@@ -67,25 +67,26 @@ class Asked:
 
 
 @dataclass(frozen=True, repr=False)
-class OnUnlabelled:
+class OnUnlabelled(Interval):
     """A model's estimated accuracy on unlabelled inputs, and how these differ from the training set.
 
     Attributes:
         value: The model's accuracy on them, as a fraction.
+        low: The lower end of its 90% interval.
+        high: The upper end.
         examples: How many of them were used.
         differs: Whether they differ from the training set. None where they are too few to say, or after `ask`.
         distinguishability: How often a small classifier tells them from training examples. 0.5 is guessing.
         moved_shares: The share of each of the model's classes in them, where these have plainly moved.
     """
 
-    value: float
     examples: int
     differs: bool | None = None
     distinguishability: float = 0.5
     moved_shares: list[float] | None = None
 
     def __repr__(self) -> str:
-        return f"about {self.value:.0%} on {self.examples:,} unlabelled inputs"
+        return f"{super().__repr__()} on {self.examples:,} unlabelled inputs"
 
 
 @dataclass(frozen=True, repr=False)

@@ -32,17 +32,31 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class ShiftMargins:
+    """Margins of accuracy, for inputs that seem like the training set and for those that differ from it."""
+
+    alike: float = 0.0
+    different: float = 0.0
+
+    def where(self, differs: bool | None) -> float:
+        """The margin that applies. Inputs that are too few to compare get the wider one."""
+        return self.alike if differs is False else self.different
+
+
+@dataclass(frozen=True)
 class Fitted:
     """The constants of the estimate, and a finding for each kind of data.
 
     Attributes:
         bias_share: The share of the pilots' bias that is taken off.
         reach: The furthest that an estimate may lie above the best pilot's real accuracy.
+        unlabelled: What an estimate on unlabelled inputs may be off by, beside the errors of its evidence.
     """
 
     bias_share: float
     reach: float
     findings: dict[str, Finding]
+    unlabelled: ShiftMargins = ShiftMargins()
 
     def on(self, kind: str | None) -> Finding:
         """The finding for a kind of data. One that the benchmark lacks gets nothing."""

@@ -28,7 +28,6 @@ from vprobe.text_table import Table
 
 SUFFIXES = (".html", ".json")
 CLASSES_IN_A_TERMINAL = 8
-HIDDEN_OVERCONFIDENCE = " Stand-ins can hide overconfidence, so use real labels if the probabilities matter."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,11 +45,11 @@ class Assessment:
         temperature: The number to divide the logits by, to get calibrated probabilities.
         offsets: For each class, what to add to its logit after that division. It is None unless the probabilities
             favour a small class, as they do after training with class weights.
-        overconfidence: The model's mean confidence minus its accuracy on the evidence, before the temperature.
+        overconfidence: An estimate of the model's mean confidence minus its accuracy, before the temperature.
         classes: Each class's recall, precision and usual confusions, the lowest recall first.
         label_doubt: A number for each training example, in their order. A larger one means a more doubtful label.
         disputed: Up to 24 training examples with the most doubtful labels.
-        unlabelled_accuracy: The estimated accuracy on the unlabelled inputs, if any were given.
+        unlabelled_accuracy: The estimated accuracy on the unlabelled inputs with its 90% interval, if any were given.
         check: The self-check of the stand-ins. Real examples need none, and pass.
         notes: Warnings about the assessment.
         data: A sentence that names the data.
@@ -134,17 +133,17 @@ class Assessment:
             return []
         told = f"a classifier tells the two apart {found.distinguishability:.0%} of the time, where guessing gives 50%"
         difference = {
-            True: f"It may be far too high, because the data differs from the training set: {told}",
+            True: f"The data differs from the training set: {told}",
             False: "No difference from the training set was found",
             None: "There are too few inputs to compare them with the training set",
         }[found.differs]
         if found.moved_shares is not None:
             difference = "The classes have other shares than in training, and the estimate allows for that"
-        return [f"Accuracy on the unlabelled data: about {found.value:.0%}, which is a rough figure. {difference}."]
+        estimate = Interval(found.value, found.low, found.high)
+        return [f"Accuracy on the unlabelled data: about {estimate}.", f"{difference}. {explaining.UNDER_CHANGE}"]
 
     def _closing(self) -> list[str]:
         lines = [str(self.check)] if self.evidence == STAND_INS else []
-        is_from_stand_ins = self.evidence == STAND_INS and self.accuracy is not None
         if self.evidence == VALIDATION:
             lines.append(
                 f"The estimates are for data like the {'unlabelled inputs' if self.asked else 'validation set'}."
@@ -153,13 +152,11 @@ class Assessment:
             lines.append(
                 "The estimates are for new data that is like the training set, with the same share of wrong labels."
             )
-        return [*lines, self._about_temperature() + (HIDDEN_OVERCONFIDENCE if is_from_stand_ins else "")]
+        return [*lines, self._about_temperature()]
 
     def _about_temperature(self) -> str:
         side = "above" if self.overconfidence > 0 else "below"
-        off = (
-            f"the model's confidence is {abs(100 * self.overconfidence):.1f} points {side} its accuracy on the evidence"
-        )
+        off = f"the model's confidence is an estimated {abs(100 * self.overconfidence):.1f} points {side} its accuracy"
         divide = f"To calibrate them, divide the logits by a temperature of {self.temperature:.2f}"
         if self.offsets is not None:
             offsets = listed(f"{offset:+.2f} for {name}" for name, offset in self.offsets.items())

@@ -9,6 +9,10 @@ from vprobe.records.check import Check
 from vprobe.records.record import IN_MEMORY
 from vprobe.tables.model import ModelRow
 
+UNDER_CHANGE = (
+    "Without labels, that interval can allow only for the kinds of change that we tested, such as noise and blur."
+)
+
 
 def about_interval(source: str | None) -> str:
     """Say what a 90% interval means. Those of stand-ins fall a little short of their level in the benchmark."""

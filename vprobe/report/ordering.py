@@ -73,8 +73,7 @@ def ranking_of(
 def _entry(row: ScoreRow, rank: int, metric: str, measure: str | None) -> Ranked:
     train_accuracy = row.model.number("train_accuracy")
     on_stand_ins: dict[str, Any] = {ON_STAND_INS[name]: value for name, value in row.metrics.items()}
-    is_withheld = row.reason and row.check and row.check.pilots
-    on_unlabelled = row.accuracy if row.asked else row.on_unlabelled
+    on_unlabelled = row.accuracy if row.asked else row.unlabelled_accuracy
     return Ranked(
         rank=rank,
         checkpoint=row.model.name,
@@ -84,7 +83,8 @@ def _entry(row: ScoreRow, rank: int, metric: str, measure: str | None) -> Ranked
         asked=row.asked,
         baseline=row.baseline,
         stand_ins_seen=row.stand_ins_seen,
-        unlabelled_accuracy=on_unlabelled.value if on_unlabelled and not is_withheld else None,
+        unlabelled_accuracy=on_unlabelled.value if on_unlabelled else None,
+        unlabelled_interval=on_unlabelled,
         metric=metric,
         self_check=row.check,
         notes=[*row.model.notes, *(row.estimate.notes if row.estimate else ())],

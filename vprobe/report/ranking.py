@@ -108,14 +108,16 @@ class Ranking(RankedModels):
         )
 
     def _flat_dicts(self) -> list[dict[str, Any]]:
-        """The entries with the accuracy's three numbers in columns of their own."""
+        """The entries with each interval's numbers in columns of their own."""
         rows = self.to_dicts()
         for row in rows:
-            found = row["accuracy"] or {}
+            found, unlabelled = row["accuracy"] or {}, row.pop("unlabelled_interval") or {}
             row |= {
                 "accuracy": found.get("value"),
                 "accuracy_low": found.get("low"),
                 "accuracy_high": found.get("high"),
+                "unlabelled_low": unlabelled.get("low"),
+                "unlabelled_high": unlabelled.get("high"),
             }
         return rows
 

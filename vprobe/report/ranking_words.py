@@ -63,11 +63,9 @@ def _first_of_each_source(ranking: RankedModels) -> list[Ranked]:
 
 
 def _how_good(best: Ranked, explains_interval: bool) -> str:
-    if best.unlabelled_accuracy is not None and not best.asked:
-        return (
-            f"Its estimated accuracy on the unlabelled data is {best.unlabelled_accuracy:.0%}, "
-            "which is a rough figure without an interval."
-        )
+    if best.unlabelled_interval and not best.asked:
+        meaning = f" {explaining.UNDER_CHANGE}" if explains_interval else ""
+        return f"Its accuracy on the unlabelled data is about {best.unlabelled_interval}.{meaning}"
     if best.evidence == VOTE:
         return "It agrees best with the other models, and has no estimate of accuracy."
     metric = METRIC_NAMES[best.metric]

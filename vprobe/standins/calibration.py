@@ -15,15 +15,13 @@ def confidence(logits: Tensor, temperature: float = 1.0) -> float:
     return float((logits / temperature).softmax(1).amax(1).mean())
 
 
-def matching_temperature(logits: Tensor, hits: Tensor, count: int | None = None) -> float:
-    """The temperature at which the mean confidence is the mean of `hits`, which say how probably each answer is right.
+def matching_temperature(logits: Tensor, accuracy: float, count: int) -> float:
+    """The temperature at which the mean confidence is `accuracy`, which was found on `count` distinct answers.
 
     Unlike the temperature of least loss, it is not swayed by a few answers that were ruled out, as trees give.
-    `count` is the number of distinct answers, where some are repeated.
     """
     # One more hit and one more miss keep a faultless model from being made certain.
-    count = count or len(hits)
-    accuracy = (float(hits.sum()) * count / len(hits) + 1) / (count + 2)
+    accuracy = (accuracy * count + 1) / (count + 2)
     # This bisects, since importing SciPy's root finders would delay every quick measurement.
     low, high = LOG_TEMPERATURES
     while high - low > TOLERANCE:

@@ -149,7 +149,8 @@ class SelfCheck:
                 for logits, real in zip(made_logits, real_logits, strict=True):
                     tally = self._tally(logits[known], made.labels[known])
                     without_memory = float(self._tally(logits[new], made.labels[new]).hits.mean())
-                    sureness = confidence(real[fold.is_held_out], matching_temperature(logits[known], tally.hits))
+                    temperature = matching_temperature(logits[known], float(tally.hits.mean()), len(tally.hits))
+                    sureness = confidence(real[fold.is_held_out], temperature)
                     scores.append([*(tally.metrics()[metric] for metric in METRICS), without_memory, sureness])
         return torch.tensor(scores).unflatten(0, (len(self._folds), -1))
 
