@@ -52,7 +52,8 @@ def values(subject: Subject, names: list[str], **shared: Any) -> list[float]:
 def run(shared: str, **_: object) -> Iterator[Table]:
     rows, names = [], list(VARIANTS)
     for zoo, network in (("vgg-zoo", "Vgg"), ("nin-zoo", "Nin")):
-        flags = {"train_size": 2000, "normalize": "cifar10", "model": f"{shared}/{zoo}/nets.py:{network}"}
+        model = f"{shared}/{zoo}/nets.py:{network}"
+        flags = {"model": model, "train_size": 2000, "normalize": "cifar10", "input_size": 32}
         subjects = (on_cifar(path, **flags).subject for path in sorted(Path(shared, zoo).glob("*.pt")))
         found = np.array([values(s, names, width=8, repeats=1) for s in subjects if s.fit().loss < 0.03]).T
         for first, second in ((0, 1), (0, 2), (0, 3), (3, 4), (0, 5), (3, 5)):

@@ -69,7 +69,7 @@ def minimality(features: Tensor, labels: Tensor, way: Way) -> float:
 
 def main(shared: Path) -> None:
     """Write authors-code.md beside this file."""
-    flags = {"model": f"{shared}/vgg-zoo/nets.py:Vgg", "train_size": 2000, "normalize": "cifar10"}
+    flags = {"model": f"{shared}/vgg-zoo/nets.py:Vgg", "train_size": 2000, "normalize": "cifar10", "input_size": 32}
     ways, rows = {way for pair in PAIRS.values() for way in pair}, []
     options = MeasureOptions()
     for file in sorted(shared.glob("vgg-zoo/*.pt")):
