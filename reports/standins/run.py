@@ -2,6 +2,9 @@
 
 `all` trains and measures what the folder of weights lacks, writes the tables, and then fits.
 `fit` reads the tables alone, and writes vprobe/records/fitted.json, results.md and the plot.
+
+The folder of weights also keeps each zoo's logits and tables. After changing how those are computed, delete
+every file there that does not end in .pt.
 """
 
 import argparse

@@ -47,7 +47,15 @@ def test_rank_gives_the_same_interval_and_ties_models_within_it(tmp_path):
     assert "about {} (90% interval: {})".format(*alone.cells()) in ranking.verdict()
     ranking.save(tmp_path / "ranking.csv")
     first = next(csv.DictReader((tmp_path / "ranking.csv").read_text(encoding="utf-8-sig").splitlines()))
-    assert (float(first["unlabelled_low"]), float(first["unlabelled_high"])) == pytest.approx((alone.low, alone.high))
+    ends = [float(first[f"unlabelled_accuracy_{end}"]) for end in ("low", "high")]
+    assert ends == pytest.approx([alone.low, alone.high])
+
+
+def test_a_model_without_an_estimate_keeps_its_row():
+    mistaken = LogisticRegression().fit(TRAIN[0], (TRAIN[1] + 1) % 4)
+    ranking = vprobe.rank({"usual": estimator(), "mistaken": mistaken}, train=TRAIN, unlabelled=NOISY)
+    assert ranking[0].unlabelled_interval and ranking[1].cells()["unlabelled accuracy"] == "n/a"
+    assert "mistaken" in str(ranking)
 
 
 def test_stand_ins_that_could_not_be_checked_give_no_estimate():
@@ -55,7 +63,11 @@ def test_stand_ins_that_could_not_be_checked_give_no_estimate():
     model = fitted(torch.nn.Linear(8, 4), *few)
     result = vprobe.assess(model, few, X_NEW)
     assert result.unlabelled_accuracy is None and "unlabelled_unused" in [note.code for note in result.notes]
-    assert vprobe.rank({"only": model}, train=few, unlabelled=X_NEW)[0].unlabelled_accuracy is None
+    ranking = vprobe.rank(
+        {"fitted": model, "fresh": fitted(torch.nn.Linear(8, 4), *few, steps=10)}, train=few, unlabelled=X_NEW
+    )
+    assert [entry.unlabelled_accuracy for entry in ranking] == [None, None]
+    assert "confidence on the unlabelled data" in " ".join(str(ranking).split())
 
 
 def test_the_temperature_allows_for_evidence_that_flatters():
@@ -65,6 +77,14 @@ def test_the_temperature_allows_for_evidence_that_flatters():
     temperature, _ = replace(evidence, flattery=0.1).calibration()
     assert evidence.calibration() == (1, None)
     assert (logits / temperature).softmax(1).amax(1).mean() == pytest.approx(evidence.accuracy - 0.1, abs=0.002)
+
+
+def test_harsh_evidence_never_makes_a_model_certain():
+    logits = 30 * torch.randn(4000, 4)
+    labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
+    evidence = Evidence("stand-ins", logits, labels, torch.arange(4000), Check(True, examples=4000), flattery=-0.1)
+    doubt = 1 - (logits / evidence.fitted_temperature).softmax(1).amax(1).mean()
+    assert doubt == pytest.approx((1 - evidence.accuracy) / 2, abs=0.001)
 
 
 def test_the_fitted_margin_suffices_for_the_hardest_change():

@@ -65,17 +65,18 @@ class Evidence:
     @cached_property
     def fitted_temperature(self) -> float:
         """The temperature at which the model is expected to be as confident as it is accurate."""
-        return matching_temperature(self.logits, self._right_confidence, len(self))
+        return matching_temperature(self.logits, self._expected_accuracy, len(self))
 
     @property
     def overconfidence(self) -> float:
         """The model's mean confidence less its accuracy, as expected on real examples."""
-        return confidence(self.logits) - self._right_confidence
+        return confidence(self.logits) - self._expected_accuracy
 
     @property
-    def _right_confidence(self) -> float:
-        """The mean confidence that a calibrated model has on these examples."""
-        return min(max(self.tally.metrics()["accuracy"] - self.flattery, 0.0), 1.0)
+    def _expected_accuracy(self) -> float:
+        """The accuracy less the flattery. At most half of the errors are forgiven, so that no model is made certain."""
+        found = self.tally.metrics()["accuracy"]
+        return min(max(found - self.flattery, 0.0), (1 + found) / 2)
 
     def calibration(self) -> tuple[float, Tensor | None]:
         """The temperature to advise, which is 1 unless another clearly helps; and any offsets to add after it."""

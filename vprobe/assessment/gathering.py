@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from vprobe.assessment.accuracy import bias_of
+from vprobe.assessment.accuracy import flattery_of
 from vprobe.assessment.evidence import Evidence
 from vprobe.models.model import Model
 from vprobe.records.assessment import STAND_INS
@@ -23,7 +23,7 @@ def evidence_from(logits: Tensor, stand_ins: StandIns) -> Evidence:
     """The evidence of these logits for the first stand-ins in their spread order."""
     some = stand_ins.spread_order()[: len(logits)]
     labels, groups, check = stand_ins.labels[some], stand_ins.groups[some], stand_ins.checks["accuracy"]
-    flattery = fitted().bias_share * bias_of(stand_ins.pilots) if stand_ins.pilots else 0.0
+    flattery = flattery_of(stand_ins.pilots, fitted()) if stand_ins.pilots else 0.0
     return Evidence(STAND_INS, logits, labels, groups, check, flattery=flattery)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from vprobe.assessment.gathering import evidence_on
-from vprobe.assessment.shift import Shift, Unlabelled
+from vprobe.assessment.shift import Shift, Unlabelled, about_inputs
 from vprobe.errors import blaming
 from vprobe.inputs.base import Inputs
 from vprobe.notes import Note
@@ -27,20 +27,21 @@ MOVED_SHARES = Note(
     "moved_shares",
     "the classes have other shares in the unlabelled data than in training, and the estimates allow for that",
 )
-DIFFERS = Note("unlabelled_differs", "the unlabelled data differs from the training set, so its intervals are wide")
+DIFFERS = Note("unlabelled_differs", "the unlabelled data differs from the training set, so its scores are uncertain")
 
 
 @dataclass(frozen=True)
 class ShiftedScore:
     """One model's estimated accuracy on the inputs, with the shift that it assumes and the warnings about that.
 
-    `accuracy` is None where the model has no estimate of test accuracy. The score then serves only for the order.
+    Where the model has no estimate of test accuracy, `reason` says why, and the score serves only for the order.
     """
 
     score: Score
-    accuracy: Interval | None
+    interval: Interval | None
     shift: Shift
     notes: list[Note]
+    reason: str | None = None
 
 
 _SCORES: AnswerCache[ShiftedScore] = AnswerCache("unlabelled", ShiftedScore)
@@ -72,15 +73,20 @@ def score_unlabelled(
             loaded = refs[row].load_for_answering()
             inputs = options.unlabelled_for(loaded, given)
             found = _score(refs[row], loaded, inputs, first.shift if first else None, options)
-            # Two models' estimates may each be off by their margin.
-            of_evidence = math.sqrt(2) * row.accuracy.margin if row.accuracy else 0
-            error = max(row.score.error, of_evidence, fitted().unlabelled.where(found.shift.differs))
-            row.on_unlabelled = replace(found.score, error=error)
-            row.unlabelled_accuracy = None if row.reason else found.accuracy
+            row.on_unlabelled = replace(found.score, error=_smallest_lead(row, found.shift))
+            row.reason = row.reason or found.reason
+            row.unlabelled_interval = None if row.reason else found.interval
             first = first or found
     if first is None:
         return []
     return [*first.notes, *([MOVED_SHARES] if first.shift.moved_shares else [DIFFERS] if first.shift.differs else [])]
+
+
+def _smallest_lead(row: ScoreRow, shift: Shift) -> float:
+    """The lead on unlabelled inputs below which a model is tied."""
+    # Two models' estimates of test accuracy may each be off by their margin.
+    of_evidence = math.sqrt(2) * row.accuracy.margin if row.accuracy else 0
+    return max(row.score.error, of_evidence, fitted().unlabelled.where(shift.differs))
 
 
 def _score(ref: ModelRef, loaded: Loaded, inputs: Inputs, shift: Shift | None, options: RunOptions) -> ShiftedScore:
@@ -93,13 +99,16 @@ def _score(ref: ModelRef, loaded: Loaded, inputs: Inputs, shift: Shift | None, o
     if evidence is None:
         stand_ins = options.stand_ins_for(loaded)
         evidence = evidence_on(loaded.model, stand_ins, stand_ins.enough)
-    unlabelled = Unlabelled.of(loaded.model, inputs, evidence, options.grouping_for(loaded).pool, options.seed)
+    pool = options.grouping_for(loaded).pool
+    unlabelled = Unlabelled.of(loaded.model, inputs, evidence, pool, options.seed)
     shift = shift or unlabelled.shift()
     chances = unlabelled.chances(shift).double()
     blocks = torch.stack([part.mean() for part in chances.tensor_split(min(BLOCKS, len(chances)))])
-    accuracy, _ = accuracy_from(evidence, loaded, options)
-    interval = unlabelled.interval(shift, accuracy) if accuracy else None
     score = Score.of(unlabelled.estimate(shift), blocks, about[0])
-    found = ShiftedScore(score, interval, shift, unlabelled.notes(shift))
+    accuracy, reason = accuracy_from(evidence, loaded, options)
+    if accuracy:
+        found = ShiftedScore(score, unlabelled.interval(shift, accuracy), shift, unlabelled.notes(shift))
+    else:
+        found = ShiftedScore(score, None, shift, about_inputs(unlabelled.inputs, pool), reason)
     _SCORES.put(found, ref, loaded, options, *about)
     return found

@@ -42,8 +42,12 @@ class Interval:
         low, high = math.floor(round(self.low * steps, 6)) / steps, math.ceil(round(self.high * steps, 6)) / steps
         return f"{self.value:.{decimals}%}", f"{low:.{decimals}%} to {high:.{decimals}%}"
 
-    def __repr__(self) -> str:
+    def text(self) -> str:
+        """The estimate with its range, as part of a sentence."""
         return "{} (90% interval: {})".format(*self.cells())
+
+    def __repr__(self) -> str:
+        return self.text()
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,7 +90,7 @@ class OnUnlabelled(Interval):
     moved_shares: list[float] | None = None
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()} on {self.examples:,} unlabelled inputs"
+        return f"{self.text()} on {self.examples:,} unlabelled inputs"
 
 
 @dataclass(frozen=True, repr=False)

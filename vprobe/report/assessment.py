@@ -28,6 +28,7 @@ from vprobe.text_table import Table
 
 SUFFIXES = (".html", ".json")
 CLASSES_IN_A_TERMINAL = 8
+OFFSETS_FROM_STAND_INS = " These are fitted on stand-ins, which can hide overconfidence, so prefer --validation."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -139,8 +140,7 @@ class Assessment:
         }[found.differs]
         if found.moved_shares is not None:
             difference = "The classes have other shares than in training, and the estimate allows for that"
-        estimate = Interval(found.value, found.low, found.high)
-        return [f"Accuracy on the unlabelled data: about {estimate}.", f"{difference}. {explaining.UNDER_CHANGE}"]
+        return [f"Accuracy on the unlabelled data: about {found.text()}.", f"{difference}. {explaining.UNDER_CHANGE}"]
 
     def _closing(self) -> list[str]:
         lines = [str(self.check)] if self.evidence == STAND_INS else []
@@ -160,7 +160,8 @@ class Assessment:
         divide = f"To calibrate them, divide the logits by a temperature of {self.temperature:.2f}"
         if self.offsets is not None:
             offsets = listed(f"{offset:+.2f} for {name}" for name, offset in self.offsets.items())
-            return f"Probabilities: they favour a small class. {divide}, and add an offset: {offsets}."
+            caution = OFFSETS_FROM_STAND_INS if self.evidence == STAND_INS else ""
+            return f"Probabilities: they favour a small class. {divide}, and add an offset: {offsets}.{caution}"
         if self.temperature == 1 and self.accuracy is None:
             return "Probabilities: vprobe cannot calibrate them without an estimate of accuracy."
         if self.temperature == 1:

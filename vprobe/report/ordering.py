@@ -73,7 +73,7 @@ def ranking_of(
 def _entry(row: ScoreRow, rank: int, metric: str, measure: str | None) -> Ranked:
     train_accuracy = row.model.number("train_accuracy")
     on_stand_ins: dict[str, Any] = {ON_STAND_INS[name]: value for name, value in row.metrics.items()}
-    on_unlabelled = row.accuracy if row.asked else row.unlabelled_accuracy
+    unlabelled_interval = row.accuracy if row.asked else row.unlabelled_interval
     return Ranked(
         rank=rank,
         checkpoint=row.model.name,
@@ -83,8 +83,9 @@ def _entry(row: ScoreRow, rank: int, metric: str, measure: str | None) -> Ranked
         asked=row.asked,
         baseline=row.baseline,
         stand_ins_seen=row.stand_ins_seen,
-        unlabelled_accuracy=on_unlabelled.value if on_unlabelled else None,
-        unlabelled_interval=on_unlabelled,
+        unlabelled_accuracy=unlabelled_interval.value if unlabelled_interval else None,
+        unlabelled_interval=unlabelled_interval,
+        is_by_unlabelled=row.on_unlabelled is not None,
         metric=metric,
         self_check=row.check,
         notes=[*row.model.notes, *(row.estimate.notes if row.estimate else ())],

@@ -34,6 +34,8 @@ class Ranked:
         stand_ins_seen: The number of examples or stand-ins that it answered.
         unlabelled_accuracy: Its estimated accuracy on the unlabelled inputs, if any were given.
         unlabelled_interval: The same estimate with its 90% interval.
+        is_by_unlabelled: Whether the order is by the models' confidence on unlabelled inputs. That can be so even
+            where `unlabelled_accuracy` is None.
         metric: The metric that the order is by.
         tied_with: The ranks of the other models whose difference from it is within the error of the evidence.
         recommended: True only for the first model, and only if `self_check` passed and the order can be trusted.
@@ -66,6 +68,7 @@ class Ranked:
     stand_ins_seen: int | None = None
     unlabelled_accuracy: float | None = None
     unlabelled_interval: Interval | None = None
+    is_by_unlabelled: bool = False
     metric: str = "accuracy"
     tied_with: list[int] = field(default_factory=list)
     recommended: bool = False
@@ -105,8 +108,8 @@ class Ranked:
     def _cells_from_evidence(self, metrics: Sequence[str]) -> dict[str, str]:
         is_known = self.evidence != VOTE and not (self.self_check and self.self_check.obstacle)
         value, interval = self.accuracy.cells() if self.accuracy else ("n/a", "")
-        apart = None if self.asked else self.unlabelled_interval
-        cells = {"unlabelled accuracy": "{} ({})".format(*apart.cells())} if apart else {}
+        on_unlabelled = "{} ({})".format(*self.unlabelled_interval.cells()) if self.unlabelled_interval else "n/a"
+        cells = {"unlabelled accuracy": on_unlabelled} if self.is_by_unlabelled else {}
         cells |= {"estimated accuracy": value, "90% interval": interval}
         cells |= {
             METRIC_NAMES[name]: f"{getattr(self, ON_STAND_INS[name]):.0%}" if is_known else "n/a"

@@ -116,8 +116,8 @@ class Ranking(RankedModels):
                 "accuracy": found.get("value"),
                 "accuracy_low": found.get("low"),
                 "accuracy_high": found.get("high"),
-                "unlabelled_low": unlabelled.get("low"),
-                "unlabelled_high": unlabelled.get("high"),
+                "unlabelled_accuracy_low": unlabelled.get("low"),
+                "unlabelled_accuracy_high": unlabelled.get("high"),
             }
         return rows
 

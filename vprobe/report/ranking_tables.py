@@ -46,16 +46,21 @@ def _how_to_read(ranking: RankedModels) -> list[str]:
     if ranking[0].measure is not None:
         return notes
     if any(entry.behind for entry in ranking):
-        order = (
-            "The order is by points behind: how far a model's plain score on the evidence is below the first model's."
-        )
-        has_stand_ins = any(entry.evidence == STAND_INS for entry in ranking)
-        notes.append(f"{order} Stand-ins can exaggerate that distance." if has_stand_ins else order)
+        notes.append(_about_order(ranking))
     if len({entry.stand_ins_seen for entry in ranking if entry.evidence == STAND_INS}) > 1:
         notes.append("To save time, a model stops early when further stand-ins would hardly change its place.")
     if any(entry.accuracy is None and entry.reason is None for entry in ranking):
         notes.append("To save time, only the leading models have an estimate. `vprobe assess` gives any other.")
     return notes
+
+
+def _about_order(ranking: RankedModels) -> str:
+    order = "The order is by points behind: how far a model's {} is below the first model's."
+    if ranking[0].is_by_unlabelled:
+        return order.format("calibrated confidence on the unlabelled data")
+    has_stand_ins = any(entry.evidence == STAND_INS for entry in ranking)
+    caution = " Stand-ins can exaggerate that distance." if has_stand_ins else ""
+    return order.format("plain score on the evidence") + caution
 
 
 def _add_notes(table: Table, ranking: RankedModels) -> None:

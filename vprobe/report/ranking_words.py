@@ -43,7 +43,7 @@ def closing(ranking: RankedModels) -> list[str]:
         lines.append("Ties allow only for the measure's own noise. Its error as a predictor of accuracy is larger.")
     if best.baseline is not None:
         lines.append(explaining.about_baseline(best.baseline))
-    is_by_accuracy = best.unlabelled_accuracy is None and best.behind is not None and VOTE not in checks
+    is_by_accuracy = not (best.is_by_unlabelled or best.asked) and best.behind is not None and VOTE not in checks
     if ranking.metrics == ("accuracy", "balanced_accuracy") and is_by_accuracy:
         lines.append("The classes differ in size. To count each alike, give --metric balanced_accuracy.")
     if ranking.left_over:
@@ -66,6 +66,8 @@ def _how_good(best: Ranked, explains_interval: bool) -> str:
     if best.unlabelled_interval and not best.asked:
         meaning = f" {explaining.UNDER_CHANGE}" if explains_interval else ""
         return f"Its accuracy on the unlabelled data is about {best.unlabelled_interval}.{meaning}"
+    if best.is_by_unlabelled:
+        return f"It scores best on the unlabelled data. Its accuracy has no estimate, since {best.reason}."
     if best.evidence == VOTE:
         return "It agrees best with the other models, and has no estimate of accuracy."
     metric = METRIC_NAMES[best.metric]

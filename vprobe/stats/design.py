@@ -45,8 +45,8 @@ class Design:
         runs = group_numbers(_levels([varying[name] for name in (*settings, *seeds)], len(models)))
         # Models that share configuration and seed differ in something that we were not told.
         repeated = count >= FEWEST_CONFIGURATIONS and (not seeds or int(runs.max()) + 1 == len(models))
-        names = [(str([varying[name][at] for name in sorted(varying)]), model.name) for at, model in enumerate(models)]
-        self.clusters = _numbered_by_name(configurations if repeated else np.arange(len(models)), names)
+        clusters = configurations if repeated else np.arange(len(models))
+        self.clusters = _renumbered(clusters, _fixed_order(models, varying))
 
     def regressors(self) -> Floats:
         """Columns for a regression: a hyperparameter with many ordered values itself, else one for each usual value."""
@@ -58,10 +58,19 @@ class Design:
         return np.hstack(columns)
 
 
-def _numbered_by_name(clusters: Ints, names: list[tuple[str, str]]) -> Ints:
-    """The same clusters, numbered in the order of their models' names, so that no draw depends on the rows' order."""
-    in_order = clusters[sorted(range(len(names)), key=names.__getitem__)]
-    _, first_places = np.unique(in_order, return_index=True)
+def _fixed_order(models: Sequence[ModelRow], varying: dict[str, list[Any]]) -> list[int]:
+    """The models' positions, sorted by their settings and then their names."""
+
+    def key(position: int) -> tuple[str, str]:
+        settings = [varying[name][position] for name in sorted(varying)]
+        return str(settings), models[position].name
+
+    return sorted(range(len(models)), key=key)
+
+
+def _renumbered(clusters: Ints, order: list[int]) -> Ints:
+    """The same clusters, numbered as they first appear in `order`, so that no draw depends on the rows' order."""
+    _, first_places = np.unique(clusters[order], return_index=True)
     return first_places.argsort().argsort()[clusters]
 
 

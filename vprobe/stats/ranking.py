@@ -68,7 +68,7 @@ class ScoreRow:
         estimate: The stored measure, which a racing model does not have.
         tier: A model in a higher tier goes after all those in lower ones, whatever its score.
         on_unlabelled: Its score on unlabelled inputs, which then decides in the place of `score`.
-        unlabelled_accuracy: That score as an estimate of accuracy, where it can be one.
+        unlabelled_interval: That score as an estimate of accuracy, where it can be one.
         accuracy: Its estimated test accuracy. `reason` says why it has none.
         baseline: The accuracy of always guessing the largest class.
         tie_broken_by: The other evidence that orders the tied leaders, and `precedence` is their score with it.
@@ -83,7 +83,7 @@ class ScoreRow:
     estimate: Estimate | None = None
     tier: int = 0
     on_unlabelled: Score | None = None
-    unlabelled_accuracy: Interval | None = None
+    unlabelled_interval: Interval | None = None
     evidence: Source | Literal["vote"] | None = None
     accuracy: Interval | None = None
     reason: str | None = None
