@@ -34,7 +34,7 @@ def interval(on_stand_ins: float, pilots: Pilots, kind: str, fit: Fitted, other_
     """The accuracy on stand-ins less a share of the pilots' bias, with its 90% interval."""
     if fit.on(kind).gives != "estimate":
         raise NotApplicable(f"no estimate from stand-ins is known to hold for {kind}. Give --validation")
-    value = float(np.clip(on_stand_ins - flattery_of(pilots, fit), 0, 1))
+    value = float(np.clip(on_stand_ins - fit.bias_share * bias_of(pilots), 0, 1))
     if value - max(pilots.real) > fit.reach:
         raise NotApplicable(
             "the model is far better than the small models that the stand-ins were checked on, so their error on it "
@@ -42,11 +42,6 @@ def interval(on_stand_ins: float, pilots: Pilots, kind: str, fit: Fitted, other_
         )
     margin = math.hypot(fit.on(kind).margin * scale(value, pilots), other_error)
     return Interval(value, max(0.0, value - margin), min(1.0, value + margin))
-
-
-def flattery_of(pilots: Pilots, fit: Fitted) -> float:
-    """How much the stand-ins are expected to flatter any model."""
-    return fit.bias_share * bias_of(pilots)
 
 
 def bias_of(pilots: Pilots) -> float:
