@@ -36,7 +36,6 @@ NAMES = (
     "--baseline-epochs", default=100, help="Time the slow probe loops for this many epochs, and scale to 100."
 )
 @click.option("--shared", default="../shared", help="The folder with the public checkpoints and the small zoos.")
-@click.option("--against", default="446c8fc", help="The commit that `photographs` and `rank` compare with.")
 def main(names: tuple[str, ...], **options: object) -> None:
     """Run the named benchmarks, or `probes`. Those on real models need --shared and CIFAR-10."""
     device = choose_device()

@@ -76,25 +76,17 @@ def medians(*timers: Callable[[], float]) -> list[float]:
     return [median(times) for times in zip(*rounds, strict=True)]
 
 
-def command(*arguments: object, threads: int | None = None, source: Path | None = None, **variables: str) -> Metered:
-    """Run `vprobe`, or the copy of it in `source`. The result is its output, and the memory its largest process's."""
+def command(*arguments: object, threads: int | None = None, **variables: str) -> Metered:
+    """Run `vprobe`. The result is its output, and the memory its largest process's."""
     environment = os.environ | variables | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
     with tempfile.NamedTemporaryFile("r") as peak:
         line = [sys.executable, "-c", _LAUNCHER, peak.name, sys.executable, "-m", "vprobe", *map(str, arguments)]
         started, cpu_before = time.perf_counter(), _cpu_seconds()
-        finished = subprocess.run(line, capture_output=True, text=True, env=environment, cwd=source, check=False)
+        finished = subprocess.run(line, capture_output=True, text=True, env=environment, check=False)
         if finished.returncode:
             raise RuntimeError(finished.stderr)
         megabytes = int(peak.read()) * 1024 / 1e6
         return Metered(finished.stdout, time.perf_counter() - started, megabytes, _cpu_seconds() - cpu_before)
-
-
-def source_of(commit: str, folder: Path) -> Path:
-    """A new folder with the packages as they were at a commit, for `command` to run."""
-    folder.mkdir()
-    archive = subprocess.run(["git", "archive", commit, "vprobe", "zoo"], capture_output=True, check=True).stdout
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return folder
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-"""`rank`, `assess` and `measure` on JPEGs of 224 pixels, beside a plain forward pass and beside another commit."""
+"""`rank`, `assess` and `measure` on JPEGs of 224 pixels, beside a plain forward pass."""
 
 import tempfile
 from collections.abc import Iterator
@@ -8,24 +8,23 @@ import timm
 import torch
 
 from benchmarks import photograph_files as files
-from benchmarks.meters import Metered, command, metered, source_of
+from benchmarks.meters import Metered, command, metered
 from vprobe.text_table import Table
 
 FEW, MANY = 3000, 30_000
 FLAGS = ("--model", f"{files.__file__}:tiny", "--input-size", files.SIDE, "--normalize", "half", "--json")
 
 
-def run(against: str, **_: object) -> Iterator[Table]:
+def run(**_: object) -> Iterator[Table]:
     """CIFAR-10 is read from $VPROBE_DATA_DIR."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         few, many = (files.write_photographs(folder / str(count), count) for count in (FEW, MANY))
         checkpoint = files.write_tiny_network(few, folder / "tiny.pt")
-        old = source_of(against, folder / "old")
 
-        def cold(verb: str, data: Path, *more: object, source: Path | None = None) -> Metered:
+        def cold(verb: str, data: Path, *more: object) -> Metered:
             with tempfile.TemporaryDirectory() as cache:
-                return command(verb, checkpoint, "--data", data, *FLAGS, *more, source=source, VPROBE_CACHE_DIR=cache)
+                return command(verb, checkpoint, "--data", data, *FLAGS, *more, VPROBE_CACHE_DIR=cache)
 
         # The two short runs take turns, so that a shared machine's slow spells fall on both alike.
         turns = [(metered(lambda: plain_pass(few)), cold("rank", few)) for _ in range(3)]
@@ -33,7 +32,6 @@ def run(against: str, **_: object) -> Iterator[Table]:
         runs = {
             f"rank, {FEW:,} files": ranking,
             f"rank, {MANY:,} files": cold("rank", many),
-            f"rank at {against}, {FEW:,} files": cold("rank", few, source=old),
             f"assess, {FEW:,} files": cold("assess", few),
             f"measure, {FEW:,} files": cold("measure", few, "--out", folder / "records"),
         }
