@@ -26,7 +26,6 @@ from vprobe.pipeline.in_memory import HeldData
 from vprobe.pipeline.options import RunOptions
 from vprobe.pipeline.voting import agreements
 from vprobe.records.assessment import Interval
-from vprobe.standins.calibration import confidence
 from vprobe.standins.fitting import StandInFitter
 from vprobe.standins.making import StandIns, make
 from vprobe.standins.pool import Pool
@@ -74,7 +73,6 @@ def answers_of(zoo: Zoo, work: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     answered = answered_by_each(zoo, work)
     rows = [
         {"network": each.name, "run": zoo.run_of(each.name), "on_stand_ins": each.evidence.accuracy}
-        | _confidences(each)
         for each in answered
     ]
     logits = torch.stack([each.test_logits for each in answered])
@@ -104,13 +102,6 @@ def _stand_ins(pool: Pool) -> StandIns:
     verdict = StandInFitter(pool, 0).verdict(pool.recipes())
     made = make(pool, verdict.recipe or pool.recipes()[0], pool.enough_stand_ins, 0)
     return replace(made, checks=verdict.checks, pilots=verdict.pilots)
-
-
-def _confidences(answered: Answered) -> dict[str, float]:
-    """The mean confidence on the test set: as it is, and calibrated as `assess` advises."""
-    temperature, offsets = answered.evidence.calibration()
-    calibrated = answered.test_logits / temperature + (0 if offsets is None else offsets)
-    return {"confidence": confidence(answered.test_logits), "calibrated_confidence": confidence(calibrated)}
 
 
 def _about_check(stand_ins: StandIns) -> dict[str, Any]:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
+from sklearn.feature_selection import f_classif
 from torch import Tensor
 from torchvision.transforms.v2 import functional
 
@@ -22,7 +24,8 @@ def changes_for(examples: Examples) -> dict[str, Change]:
     elif examples.inputs.ndim == 4:
         own = {name: partial(_by_inputs, change) for name, change in OF_IMAGES.items()}
     else:
-        own = {name: partial(_by_inputs, change) for name, change in OF_ROWS.items()} | {"one region": _one_region}
+        own = {name: partial(_by_inputs, change) for name, change in OF_ROWS.items()}
+        own |= {"one region": _one_region, "one subgroup": _one_subgroup}
     return {UNCHANGED: lambda same: same, "class shares": _other_shares, **own}
 
 
@@ -46,6 +49,14 @@ def _one_region(examples: Examples) -> Examples:
     return examples.take((heights > heights.median()).nonzero()[:, 0])
 
 
+def _one_subgroup(examples: Examples) -> Examples:
+    """The quarter of the rows with the lowest values in the column that says most about the class."""
+    varying = examples.inputs[:, examples.inputs.std(0) > 0]
+    scores, _ = f_classif(varying, examples.labels)
+    column = varying[:, int(np.nanargmax(scores))]
+    return examples.take(column.argsort(stable=True)[: len(column) // 4].sort().values)
+
+
 def _by_inputs(change: Callable[[Tensor], Tensor], examples: Examples) -> Examples:
     return replace(examples, inputs=change(examples.inputs))
 
@@ -65,9 +76,14 @@ def _dropped(word: str) -> str:
     return "" if random.random() < 1 / 3 else word
 
 
-def _noisy_images(images: Tensor) -> Tensor:
-    """Each image has its own strength of noise, up to a fifth of the pixels' range."""
-    return (images + 0.2 * torch.rand(len(images), 1, 1, 1) * torch.randn_like(images)).clamp(0, 1)
+def _noisy_images(strength: float, images: Tensor) -> Tensor:
+    """Each image has its own deviation of noise, up to this share of the pixels' range."""
+    return (images + strength * torch.rand(len(images), 1, 1, 1) * torch.randn_like(images)).clamp(0, 1)
+
+
+def _moved(images: Tensor) -> Tensor:
+    """The images move sideways by an eighth of their width."""
+    return images.roll(images.shape[-1] // 8, -1)
 
 
 def _blurred(images: Tensor) -> Tensor:
@@ -83,10 +99,10 @@ def _dimmed(images: Tensor) -> Tensor:
     return 0.6 * images
 
 
-def _noisy_rows(rows: Tensor) -> Tensor:
-    """Noise of half of each column's deviation, in the columns that are not categories."""
+def _noisy_rows(strength: float, rows: Tensor) -> Tensor:
+    """Noise of this multiple of each column's deviation, in the columns that are not categories."""
     is_number = ((rows != 0) & (rows != 1)).any(0)
-    return rows + 0.5 * rows.std(0) * is_number * torch.randn_like(rows)
+    return rows + strength * rows.std(0) * is_number * torch.randn_like(rows)
 
 
 def _offset(rows: Tensor) -> Tensor:
@@ -99,5 +115,17 @@ def _emptied(rows: Tensor) -> Tensor:
     return rows.where(torch.rand(rows.shape) > 0.25, rows.median(0).values)
 
 
-OF_IMAGES = {"noise": _noisy_images, "blur": _blurred, "rotation": _turned, "less light": _dimmed}
-OF_ROWS = {"noise": _noisy_rows, "offset": _offset, "empty cells": _emptied}
+OF_IMAGES = {
+    "noise": partial(_noisy_images, 0.2),
+    "strong noise": partial(_noisy_images, 0.6),
+    "blur": _blurred,
+    "rotation": _turned,
+    "translation": _moved,
+    "less light": _dimmed,
+}
+OF_ROWS = {
+    "noise": partial(_noisy_rows, 0.5),
+    "strong noise": partial(_noisy_rows, 1.5),
+    "offset": _offset,
+    "empty cells": _emptied,
+}

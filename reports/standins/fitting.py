@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from reports.standins.class_fitting import class_worths
-from reports.standins.shift_fitting import shift_margins
+from reports.standins.shift_fitting import lead_margins, shift_margins
 from reports.standins.tables import GROUPED, lost_between_architectures, lost_by, lost_within_architectures
 from vprobe.assessment.accuracy import bias_of, interval, scale
 from vprobe.errors import NotApplicable
@@ -35,7 +35,7 @@ def fit_all(networks: pd.DataFrame, classes: pd.DataFrame, shifts: pd.DataFrame)
             *_about_votes(rows),
             class_worth=worths.get(kind, 0),
         )
-    return replace(fit, findings=findings, unlabelled=shift_margins(shifts))
+    return replace(fit, findings=findings, unlabelled=shift_margins(shifts), unlabelled_leads=lead_margins(shifts))
 
 
 def with_left_out_estimates(networks: pd.DataFrame) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from reports.standins.folds import cross_validated
 from reports.standins.ideas import scores_of_ideas
 from reports.standins.rivals import rival_measures
 from reports.standins.shifting import estimates_under_changes
+from reports.standins.temperatures import confidences
 from reports.standins.zoos import Zoo
 from vprobe.files import write_atomically
 from vprobe.standins.fitting import VERSION
@@ -32,10 +33,11 @@ def measure(zoo: Zoo, work: Path) -> tuple[pd.DataFrame, ...]:
         networks = networks.merge(_kept(folder / f"{name}.csv", partial(step, zoo, work)), "left", "network")
     classes = _kept(folder / f"classes-{VERSION}.csv", partial(rates_by_class, zoo, work))
     shifts = _kept(folder / f"shifts-{VERSION}.csv", partial(estimates_under_changes, zoo, work))
-    for rows in networks, classes, shifts:
+    temperatures = _kept(folder / f"temperatures-{VERSION}.csv", partial(confidences, zoo, work))
+    for rows in networks, classes, shifts, temperatures:
         rows.insert(0, "zoo", zoo.name)
     names = pd.DataFrame([{"zoo": zoo.name, "data_set": zoo.data_set}])
-    return networks, names.join(pd.read_csv(about_file)), classes, shifts
+    return networks, names.join(pd.read_csv(about_file)), classes, shifts, temperatures
 
 
 def _kept(file: Path, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:

@@ -24,9 +24,10 @@ GIVES = {
 }
 
 
-def results(judged: pd.DataFrame, classes: pd.DataFrame, shifts: pd.DataFrame, fit: Fitted) -> str:
+def results(
+    judged: pd.DataFrame, classes: pd.DataFrame, temperatures: pd.DataFrame, shifts: pd.DataFrame, fit: Fitted
+) -> str:
     """The text of results.md, from the committed tables with their left-out estimates."""
-    estimated = judged[judged.estimate.notna()]
     by_finding = shifts.assign(inputs=shifts.differs.map(FINDINGS))
     is_guarded = judged.kind.map(lambda kind: fit.on(kind).favours_architectures)
     is_clear = ~is_guarded | judged.index.isin(without_tied_architectures(judged[is_guarded]).index)
@@ -40,13 +41,13 @@ def results(judged: pd.DataFrame, classes: pd.DataFrame, shifts: pd.DataFrame, f
         "by_data_set": _table(shown, ["kind", "data_set"], _figures),
         "classes_by_kind": _table(classes, ["kind", "rate"], _of_classes),
         "classes_by_data_set": _table(classes, ["kind", "data_set"], _of_classes),
-        "confidence_by_kind": _table(estimated, ["kind"], _of_confidence),
-        "confidence_by_data_set": _table(estimated, ["kind", "data_set"], _of_confidence),
+        "confidence_by_kind": _table(temperatures, ["kind"], _of_confidence),
+        "confidence_by_data_set": _table(temperatures, ["kind", "data_set"], _of_confidence),
         "shifts_by_kind": _table(shifts, ["kind", "evidence"], _of_shifts),
         "shifts_by_change": _table(shifts, ["change"], _of_shifts),
         "shifts_by_data_set": _table(shifts, ["data_set"], _of_shifts),
         "shifts_by_finding": _table(by_finding, ["inputs", "evidence"], _of_shifts),
-        "terms": _markdown(errors_by_terms(estimated).map(_points), "terms"),
+        "terms": _markdown(errors_by_terms(judged[judged.estimate.notna()]).map(_points), "terms"),
         "ideas": _ideas(judged),
         "votes": _markdown(lost_by_vote(judged).map(_points).T, "voters"),
         "runs": _table(judged[judged.run != judged.network], ["kind"], _within_runs),
@@ -116,11 +117,12 @@ def _of_classes(rows: pd.DataFrame) -> dict[str, str]:
 
 
 def _of_confidence(rows: pd.DataFrame) -> dict[str, str]:
-    before, after = ((rows[name] - rows.test_accuracy).abs() for name in ("confidence", "calibrated_confidence"))
+    off = rows[["as_trained", "uncorrected", "calibrated"]].sub(rows.truth, axis=0).abs()
     return {
-        "as trained": _points(before.mean()),
-        "calibrated": _points(after.mean()),
-        "networks that got over 2 points worse": f"{(after > before + 0.02).sum()} of {len(rows)}",
+        "as trained": _points(off.as_trained.mean()),
+        "uncorrected": _points(off.uncorrected.mean()),
+        "calibrated": _points(off.calibrated.mean()),
+        "networks that got over 2 points worse": f"{(off.calibrated > off.as_trained + 0.02).sum()} of {len(rows)}",
     }
 
 

@@ -34,7 +34,8 @@ def main() -> None:
     networks, classes, shifts = tables.read_networks(), tables.read_classes(), tables.read_shifts()
     fit, judged = fit_all(networks, classes, shifts), with_left_out_estimates(networks)
     fitted.FILE.write_text(json.dumps(asdict(fit), indent=1) + "\n", encoding="utf-8")
-    text = page.results(judged, with_left_out_intervals(classes), with_left_out_margins(shifts), fit)
+    classes, shifts = with_left_out_intervals(classes), with_left_out_margins(shifts)
+    text = page.results(judged, classes, tables.read_temperatures(), shifts, fit)
     (tables.HERE / "results.md").write_text(text, encoding="utf-8")
     page.plot(judged, tables.HERE / "estimates.png")
 

@@ -60,4 +60,5 @@ def _found(unlabelled: Unlabelled, evidence: Evidence, accuracy: Interval) -> di
         "margin": accuracy.margin,
         "differs": shift.differs,
         "estimate": unlabelled.estimate(shift),
+        "if_shares_moved": unlabelled.if_shares_moved(shift),
     }

@@ -9,8 +9,8 @@ import pandas as pd
 from vprobe.records.check import Pilots
 
 HERE = Path(__file__).parent
-FILES = tuple(HERE / f"{name}.csv" for name in ("networks", "zoos", "classes", "shifts"))
-NETWORKS, ZOOS, CLASSES, SHIFTS = FILES
+FILES = tuple(HERE / f"{name}.csv" for name in ("networks", "zoos", "classes", "shifts", "temperatures"))
+NETWORKS, ZOOS, CLASSES, SHIFTS, TEMPERATURES = FILES
 GROUPED = "grouped rows"
 
 
@@ -33,6 +33,11 @@ def read_classes() -> pd.DataFrame:
 def read_shifts() -> pd.DataFrame:
     """A row for each estimate on unlabelled inputs, with its data set and kind."""
     return _with_data_sets(SHIFTS)
+
+
+def read_temperatures() -> pd.DataFrame:
+    """A row for each network that gets an estimate, with its confidences, its data set and its kind."""
+    return _with_data_sets(TEMPERATURES)
 
 
 def _with_data_sets(file: Path) -> pd.DataFrame:

@@ -7,15 +7,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import softmax
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 
 import vprobe
 from reports.standins import shift_fitting, tables
 from tests.made import blobs, fitted
 from vprobe.assessment.evidence import Evidence
-from vprobe.assessment.shift import shifted_interval
+from vprobe.assessment.shift_intervals import Reading, shifted_interval
+from vprobe.records.assessment import Interval
 from vprobe.records.check import Check
+from vprobe.records.fitted import ShiftMargins
 
 TRAIN, (X_NEW, Y_NEW) = blobs(400, 8, 4, spread=2.2), blobs(1000, 8, 4, spread=2.2, seed=1)
 NOISY = X_NEW + 2 * torch.randn(X_NEW.shape, generator=torch.Generator().manual_seed(0))
@@ -26,8 +30,28 @@ def estimator(strength=1.0):
 
 
 def test_without_other_errors_it_is_the_binomial_interval():
-    found, exact = shifted_interval(0.9, 50, 0, 0), binomtest(45, 50).proportion_ci(0.9)
-    assert (found.low, found.high) == pytest.approx(exact)
+    found = shifted_interval(Reading(0.9, 50, differs=True), Interval(0.5, 0.5, 0.5), ShiftMargins())
+    assert (found.low, found.high) == pytest.approx(binomtest(45, 50).proportion_ci(0.9))
+
+
+@pytest.mark.parametrize("differs", [False, None])
+def test_it_holds_the_test_accuracy_unless_the_inputs_are_known_to_differ(differs):
+    found = shifted_interval(Reading(0.6, 5000, differs), Interval(0.72, 0.69, 0.75), ShiftMargins())
+    assert found.low < 0.6 and found.high == 0.75
+
+
+def test_it_holds_the_second_estimate():
+    reading = Reading(0.5, 5000, differs=True, if_shares_moved=0.98)
+    assert shifted_interval(reading, Interval(0.8, 0.78, 0.82), ShiftMargins(0, 0.1)).high == 0.98
+
+
+def test_the_advised_formula_calibrates_a_tree():
+    tree = DecisionTreeClassifier(random_state=0).fit(*TRAIN)
+    result = vprobe.assess(tree, TRAIN)
+    logits = eval(result.logits_formula, {"np": np, "model": tree, "x": X_NEW})
+    assert result.logits_formula in " ".join(str(result).split())
+    confidence = softmax(logits / result.temperature, 1).max(1).mean()
+    assert confidence == pytest.approx(tree.score(X_NEW, Y_NEW), abs=0.05)
 
 
 def test_it_holds_the_truth_and_is_wider_where_the_inputs_differ():
@@ -44,6 +68,7 @@ def test_rank_gives_the_same_interval_and_ties_models_within_it(tmp_path):
     ranking = vprobe.rank(models, train=TRAIN, unlabelled=NOISY)
     alone = vprobe.assess(models[ranking[0].checkpoint], TRAIN, NOISY).unlabelled_accuracy
     assert ranking[0].tied_with == [2]
+    assert "differs from the training set" in ranking.to_dicts()[0]["cautions"][-1]
     assert "about {} (90% interval: {})".format(*alone.cells()) in ranking.verdict()
     ranking.save(tmp_path / "ranking.csv")
     first = next(csv.DictReader((tmp_path / "ranking.csv").read_text(encoding="utf-8-sig").splitlines()))
@@ -70,11 +95,11 @@ def test_stand_ins_that_could_not_be_checked_give_no_estimate():
     assert "confidence on the unlabelled data" in " ".join(str(ranking).split())
 
 
-def test_the_temperature_allows_for_evidence_that_flatters():
+def test_the_temperature_allows_for_what_the_evidence_hides():
     logits = 3 * torch.randn(4000, 4)
     labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
     evidence = Evidence("stand-ins", logits, labels, torch.arange(4000), Check(True, examples=4000))
-    temperature, _ = replace(evidence, flattery=0.1).calibration()
+    temperature, _ = replace(evidence, hidden_overconfidence=0.1).calibration()
     assert evidence.calibration() == (1, None)
     assert (logits / temperature).softmax(1).amax(1).mean() == pytest.approx(evidence.accuracy - 0.1, abs=0.002)
 
@@ -82,7 +107,9 @@ def test_the_temperature_allows_for_evidence_that_flatters():
 def test_harsh_evidence_never_makes_a_model_certain():
     logits = 30 * torch.randn(4000, 4)
     labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
-    evidence = Evidence("stand-ins", logits, labels, torch.arange(4000), Check(True, examples=4000), flattery=-0.1)
+    evidence = Evidence(
+        "stand-ins", logits, labels, torch.arange(4000), Check(True, examples=4000), hidden_overconfidence=-0.1
+    )
     doubt = 1 - (logits / evidence.fitted_temperature).softmax(1).amax(1).mean()
     assert doubt == pytest.approx((1 - evidence.accuracy) / 2, abs=0.001)
 
@@ -94,9 +121,17 @@ def test_the_fitted_margin_suffices_for_the_hardest_change():
         pd.DataFrame({"change": change, "differs": differs, "truth": 0.5 + spread * errors})
         for (change, differs), spread in spreads.items()
     ]
-    shifts = pd.concat(parts, ignore_index=True).assign(estimate=0.5, inputs=10**9, margin=0.0)
+    shifts = pd.concat(parts, ignore_index=True).assign(
+        estimate=0.5, inputs=10**9, accuracy=0.5, margin=0.0, if_shares_moved=np.nan
+    )
     margins = shift_fitting.shift_margins(shifts)
     assert (margins.alike, margins.different) == pytest.approx((0.9 * 0.05, 0.9 * 0.3), abs=0.002)
+
+
+def test_an_error_that_all_models_share_does_not_widen_ties():
+    shifts = pd.DataFrame({"estimate": [0.9, 0.8, 0.9, 0.8], "truth": [0.6, 0.5, 0.6, 0.7]})
+    shifts = shifts.assign(zoo="one", evidence="validation", change=list("aabb"), differs=[False, False, True, True])
+    assert shift_fitting.lead_margins(shifts) == ShiftMargins(0, 0.2)
 
 
 def test_nine_intervals_in_ten_hold_on_left_out_data_sets():

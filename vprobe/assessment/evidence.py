@@ -29,7 +29,7 @@ class Evidence:
         candidates: The number of settings that a search chose the model's among, on these very examples.
         weighed: For the questions of `ask`, the accuracy by their exact weights. The answers are repeated by those.
         unknown_share: The share of the data that is of no class. It is not among the answers, and counts as wrong.
-        flattery: How much more accurate a model is expected to be on these examples than on real ones.
+        hidden_overconfidence: How much more overconfident a model is expected to be on real examples than on these.
     """
 
     source: Source
@@ -42,7 +42,7 @@ class Evidence:
     notes: tuple[Note, ...] = ()
     weighed: Weighed | None = None
     unknown_share: float = 0.0
-    flattery: float = 0.0
+    hidden_overconfidence: float = 0.0
 
     def __len__(self) -> int:
         """The number of examples, without their repeats."""
@@ -65,18 +65,18 @@ class Evidence:
     @cached_property
     def fitted_temperature(self) -> float:
         """The temperature at which the model is expected to be as confident as it is accurate."""
-        return matching_temperature(self.logits, self._expected_accuracy, len(self))
+        return matching_temperature(self.logits, self._calibrated_confidence, len(self))
 
     @property
     def overconfidence(self) -> float:
         """The model's mean confidence less its accuracy, as expected on real examples."""
-        return confidence(self.logits) - self._expected_accuracy
+        return confidence(self.logits) - self._calibrated_confidence
 
     @property
-    def _expected_accuracy(self) -> float:
-        """The accuracy less the flattery. At most half of the errors are forgiven, so that no model is made certain."""
-        found = self.tally.metrics()["accuracy"]
-        return min(max(found - self.flattery, 0.0), (1 + found) / 2)
+    def _calibrated_confidence(self) -> float:
+        """The mean confidence that a calibrated model has on these examples. It never comes close to certainty."""
+        accuracy = self.tally.metrics()["accuracy"]
+        return min(max(accuracy - self.hidden_overconfidence, 0.0), (1 + accuracy) / 2)
 
     def calibration(self) -> tuple[float, Tensor | None]:
         """The temperature to advise, which is 1 unless another clearly helps; and any offsets to add after it."""

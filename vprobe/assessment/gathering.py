@@ -2,11 +2,9 @@
 
 from torch import Tensor
 
-from vprobe.assessment.accuracy import flattery_of
 from vprobe.assessment.evidence import Evidence
 from vprobe.models.model import Model
 from vprobe.records.assessment import STAND_INS
-from vprobe.records.fitted import fitted
 from vprobe.standins.making import StandIns
 
 # The recall of a class is taken from about so many stand-ins or more, where there are as many.
@@ -23,8 +21,8 @@ def evidence_from(logits: Tensor, stand_ins: StandIns) -> Evidence:
     """The evidence of these logits for the first stand-ins in their spread order."""
     some = stand_ins.spread_order()[: len(logits)]
     labels, groups, check = stand_ins.labels[some], stand_ins.groups[some], stand_ins.checks["accuracy"]
-    flattery = flattery_of(stand_ins.pilots, fitted()) if stand_ins.pilots else 0.0
-    return Evidence(STAND_INS, logits, labels, groups, check, flattery=flattery)
+    hidden = stand_ins.pilots.overconfidence if stand_ins.pilots else 0.0
+    return Evidence(STAND_INS, logits, labels, groups, check, hidden_overconfidence=hidden)
 
 
 def enough_for_classes(stand_ins: StandIns) -> int:

@@ -1,6 +1,5 @@
 """A model's accuracy on unlabelled inputs, which may differ from the training set."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -8,7 +7,7 @@ from torch import Tensor
 
 from vprobe.assessment.differences import Difference
 from vprobe.assessment.evidence import Evidence
-from vprobe.assessment.intervals import clopper_pearson
+from vprobe.assessment.shift_intervals import Reading, shifted_interval
 from vprobe.assessment.transport import matched_probabilities, shares_behind, under_other_shares, within_chance
 from vprobe.data.examples import Examples
 from vprobe.inputs.base import Inputs
@@ -46,7 +45,7 @@ def random_rows(inputs: Inputs, seed: int) -> Tensor:
 
 def about_inputs(inputs: Inputs, pool: Pool) -> list[Note]:
     """Warnings of too few unlabelled inputs, and of ones that are training examples."""
-    few = Note("few_unlabelled", f"{len(inputs)} unlabelled inputs give only a rough estimate")
+    few = Note("few_unlabelled", f"under {FEW_ROWS} unlabelled inputs give only a rough estimate")
     return ([few] if len(inputs) < FEW_ROWS else []) + about_copies(inputs, pool)
 
 
@@ -55,13 +54,6 @@ def about_copies(inputs: Inputs, pool: Pool) -> list[Note]:
     share = pool.share_of_duplicates(inputs)
     text = f"{share:.0%} of the unlabelled inputs equal training examples, which makes the estimate too high"
     return [Note("unlabelled_copies", text)] if share > MOST_DUPLICATES else []
-
-
-def shifted_interval(value: float, count: int, evidence_margin: float, shift_margin: float) -> Interval:
-    """The 90% interval on `count` unlabelled inputs. It allows for chance, for the evidence, and for a change."""
-    low, high = clopper_pearson(value, count)
-    below, above = (math.hypot(by_chance, evidence_margin, shift_margin) for by_chance in (value - low, high - value))
-    return Interval(value, max(0.0, value - below), min(1.0, value + above))
 
 
 class Unlabelled:
@@ -105,10 +97,17 @@ class Unlabelled:
         """The estimated accuracy on the inputs."""
         return float(self.chances(shift).mean().clamp(0, 1))
 
+    def if_shares_moved(self, shift: Shift) -> float | None:
+        """The other reading, where the estimate counts new shares of the predictions as errors and may be wrong to."""
+        is_settled = shift.differs is False or shift.moved_shares is not None or shift.unknown_share > 0
+        if is_settled or shift.distinguishability >= UNMISTAKABLE or not self._seems_moved():
+            return None
+        return float(self._under(self._shares).mean().clamp(0, 1))
+
     def interval(self, shift: Shift, accuracy: Interval) -> Interval:
         """The estimate with its interval. `accuracy` is the model's on data like its evidence."""
-        shift_margin = fitted().unlabelled.where(shift.differs)
-        return shifted_interval(self.estimate(shift), len(self.inputs), accuracy.margin, shift_margin)
+        reading = Reading(self.estimate(shift), len(self.inputs), shift.differs, self.if_shares_moved(shift))
+        return shifted_interval(reading, accuracy, fitted().unlabelled)
 
     def result(self, accuracy: Interval) -> tuple[OnUnlabelled, list[Note]]:
         """What this model finds by itself, and the warnings about that."""
@@ -117,22 +116,20 @@ class Unlabelled:
         about_shift = shift.differs, shift.distinguishability, shift.moved_shares
         return OnUnlabelled(found.value, found.low, found.high, len(self.inputs), *about_shift), self.notes(shift)
 
-    def notes(self, shift: Shift) -> list[Note]:
-        """A warning for each thing that could make the estimate wrong."""
+    def notes(self, shift: Shift, whose: str = "the accuracy") -> list[Note]:
+        """A warning for each thing that could make the estimate wrong. `whose` names the figure in it."""
         notes = about_inputs(self.inputs, self._pool)
         if shift.unknown_share:
             text = (
                 f"about {shift.unknown_share:.0%} of the unlabelled inputs are unlike every training example, and may "
-                "be of no known class. They count as wrong. Without them, the accuracy is about "
+                f"be of no known class. They count as wrong. Without them, {whose} is about "
                 f"{self.chances(shift).mean() / (1 - shift.unknown_share):.0%}"
             )
             return [*notes, Note("unknown_classes", text)]
-        may_have_moved = shift.moved_shares is None and shift.distinguishability < UNMISTAKABLE
-        if shift.differs is not False and may_have_moved and self._seems_moved():
+        if (other := self.if_shares_moved(shift)) is not None:
             text = (
                 "on the unlabelled data, the predicted classes have other shares than in training, and the estimate "
-                "counts that as errors. If the true shares have changed in that way, the accuracy is "
-                f"{self._under(self._shares).mean():.0%}"
+                f"counts that as errors. If the true shares have changed in that way, {whose} is {other:.0%}"
             )
             notes.append(Note("crowded_predictions", text))
         return notes

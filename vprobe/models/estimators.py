@@ -41,7 +41,9 @@ class Estimator(Model):
         # The first answers, which are of the sample, settle these for all later ones.
         self._predicts_numbers: bool | None = None
         self._has_margins: bool | None = None
-        if not hasattr(fitted, "predict_proba"):
+        if hasattr(fitted, "predict_proba"):
+            self.logits_formula = f"np.log(np.maximum(model.predict_proba(x), {SMALLEST_PROBABILITY}))"
+        else:
             if not self._outputs:
                 raise InputError(f"the model is a {self.name}, which has no classes. Give a fitted classifier.")
             source = "its decision function" if hasattr(fitted, "decision_function") else "a model that is always sure"

@@ -39,6 +39,7 @@ class Model(ABC):
         preparation: How it takes its inputs.
         has_one_raw_output: Whether it gives one number, which may have been fitted by squared error.
         parameters: The number of a network's weights, which tells architectures of one name apart.
+        logits_formula: How its logits are made from its probabilities, where it has no logits of its own.
         notes: Warnings about how it is run.
     """
 
@@ -47,6 +48,7 @@ class Model(ABC):
     preparation: Preparation
     has_one_raw_output = False
     parameters = 0
+    logits_formula: str | None = None
     notes: tuple[Note, ...] = ()
 
     @abstractmethod

@@ -138,6 +138,7 @@ def _assessed(ref: ModelRef, unlabelled: Any, options: RunOptions) -> Assessment
         data=about_data(data.name, len(data.train), options.validation, options.unlabelled),
         stand_ins=[] if real else shown_stand_ins(options.stand_ins_for(loaded), names),
         asked=asked,
+        logits_formula=model.logits_formula,
     )
 
 

@@ -86,12 +86,12 @@ def _smallest_lead(row: ScoreRow, shift: Shift) -> float:
     """The lead on unlabelled inputs below which a model is tied."""
     # Two models' estimates of test accuracy may each be off by their margin.
     of_evidence = math.sqrt(2) * row.accuracy.margin if row.accuracy else 0
-    return max(row.score.error, of_evidence, fitted().unlabelled.where(shift.differs))
+    return max(row.score.error, of_evidence, fitted().unlabelled_leads.where(shift.differs))
 
 
 def _score(ref: ModelRef, loaded: Loaded, inputs: Inputs, shift: Shift | None, options: RunOptions) -> ShiftedScore:
     """A model's score. Without a `shift`, this model decides whether the classes' shares have moved."""
-    about = inputs.fingerprint.hex(), inputs.exact_hash, shift
+    about = inputs.fingerprint.hex(), inputs.exact_hash, shift, ref.name
     if stored := _SCORES.get(ref, loaded, options, *about):
         return stored
     assert loaded.model is not None
@@ -107,7 +107,8 @@ def _score(ref: ModelRef, loaded: Loaded, inputs: Inputs, shift: Shift | None, o
     score = Score.of(unlabelled.estimate(shift), blocks, about[0])
     accuracy, reason = accuracy_from(evidence, loaded, options)
     if accuracy:
-        found = ShiftedScore(score, unlabelled.interval(shift, accuracy), shift, unlabelled.notes(shift))
+        notes = unlabelled.notes(shift, f"the accuracy of {ref.name}")
+        found = ShiftedScore(score, unlabelled.interval(shift, accuracy), shift, notes)
     else:
         found = ShiftedScore(score, None, shift, about_inputs(unlabelled.inputs, pool), reason)
     _SCORES.put(found, ref, loaded, options, *about)

@@ -7,11 +7,15 @@ from vprobe.records.fitted import fitted
 
 @dataclass(frozen=True)
 class Pilots:
-    """Each pilot's cross-validated accuracy on so many `examples`, and that on stand-ins of those it learned."""
+    """Each pilot's cross-validated accuracy on so many `examples`, and that on stand-ins of those it learned.
+
+    `overconfidence` is a typical pilot's confidence on real examples less its accuracy, after stand-ins calibrated it.
+    """
 
     real: list[float]
     on_stand_ins: list[float]
     examples: int
+    overconfidence: float = 0.0
 
 
 @dataclass(frozen=True, repr=False)

@@ -51,12 +51,14 @@ class Fitted:
         bias_share: The share of the pilots' bias that is taken off.
         reach: The furthest that an estimate may lie above the best pilot's real accuracy.
         unlabelled: What an estimate on unlabelled inputs may be off by, beside the errors of its evidence.
+        unlabelled_leads: What the difference between two models' estimates on them may be off by.
     """
 
     bias_share: float
     reach: float
     findings: dict[str, Finding]
     unlabelled: ShiftMargins = ShiftMargins()
+    unlabelled_leads: ShiftMargins = ShiftMargins()
 
     def on(self, kind: str | None) -> Finding:
         """The finding for a kind of data. One that the benchmark lacks gets nothing."""

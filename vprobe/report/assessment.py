@@ -44,8 +44,8 @@ class Assessment:
         baseline: The accuracy of always guessing the largest class.
         stand_in_accuracy: The plain accuracy on the evidence, whatever its source. `rank` orders models by it.
         temperature: The number to divide the logits by, to get calibrated probabilities.
-        offsets: For each class, what to add to its logit after that division. It is None unless the probabilities
-            favour a small class, as they do after training with class weights.
+        offsets: For each class's name, in the order of the logits, what to add to its logit after that division.
+            It is None unless the probabilities favour a small class, as they do after training with class weights.
         overconfidence: An estimate of the model's mean confidence minus its accuracy, before the temperature.
         classes: Each class's recall, precision and usual confusions, the lowest recall first.
         label_doubt: A number for each training example, in their order. A larger one means a more doubtful label.
@@ -57,6 +57,7 @@ class Assessment:
         stand_ins: The few stand-ins that the page shows, if stand-ins were the evidence.
         asked: If the validation set is a filled file of `ask`, the number of its labels and what they are worth.
             `accuracy` is then the accuracy on all of the unlabelled inputs.
+        logits_formula: For an estimator, the code that gives the logits to which `temperature` applies.
     """
 
     checkpoint: str
@@ -78,6 +79,7 @@ class Assessment:
     data: str
     stand_ins: list[ShownStandIn]
     asked: Asked | None = None
+    logits_formula: str | None = None
 
     def to_dict(self, examples: ShownExamples = "stand-ins") -> dict[str, Any]:
         """The attributes as `--json` prints them: all but `label_doubt`, `stand_ins` and the pictures.
@@ -144,20 +146,23 @@ class Assessment:
 
     def _closing(self) -> list[str]:
         lines = [str(self.check)] if self.evidence == STAND_INS else []
-        if self.evidence == VALIDATION:
-            lines.append(
-                f"The estimates are for data like the {'unlabelled inputs' if self.asked else 'validation set'}."
-            )
-        elif self.accuracy:
-            lines.append(
-                "The estimates are for new data that is like the training set, with the same share of wrong labels."
-            )
+        if self.evidence == VALIDATION or self.accuracy:
+            lines.append(self._about_scope())
         return [*lines, self._about_temperature()]
+
+    def _about_scope(self) -> str:
+        if self.asked:
+            return "The estimates are for data like the unlabelled inputs."
+        start = "Apart from the one on the unlabelled data, the" if self.unlabelled_accuracy else "The"
+        if self.evidence == VALIDATION:
+            return f"{start} estimates are for data like the validation set."
+        return f"{start} estimates are for new data that is like the training set, with the same share of wrong labels."
 
     def _about_temperature(self) -> str:
         side = "above" if self.overconfidence > 0 else "below"
         off = f"the model's confidence is an estimated {abs(100 * self.overconfidence):.1f} points {side} its accuracy"
-        divide = f"To calibrate them, divide the logits by a temperature of {self.temperature:.2f}"
+        logits = f"the logits, which are {self.logits_formula}," if self.logits_formula else "the logits"
+        divide = f"To calibrate them, divide {logits} by a temperature of {self.temperature:.2f}"
         if self.offsets is not None:
             offsets = listed(f"{offset:+.2f} for {name}" for name, offset in self.offsets.items())
             caution = OFFSETS_FROM_STAND_INS if self.evidence == STAND_INS else ""

@@ -10,7 +10,7 @@ from vprobe.records.record import IN_MEMORY
 from vprobe.tables.model import ModelRow
 
 UNDER_CHANGE = (
-    "Without labels, that interval can allow only for the kinds of change that we tested, such as noise and blur."
+    "Without labels, vprobe cannot be sure of that interval, and a strong change can put the truth far outside it."
 )
 
 

@@ -50,8 +50,8 @@ class Ranking(RankedModels):
         return pd.DataFrame(self._flat_dicts()).set_index("rank")
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        """The entries as `--json` prints them."""
-        return list(map(asdict, self))
+        """The entries as `--json` prints them. Each also has the `cautions` about the whole ranking."""
+        return [asdict(entry) | {"cautions": list(self.cautions)} for entry in self]
 
     def save(self, path: str | Path, examples: ShownExamples = "stand-ins") -> None:
         """Write the ranking to a file. A page needs no other file.
@@ -130,7 +130,8 @@ class Ranking(RankedModels):
             row["tied_with"] = " ".join(map(str, entry.tied_with))
             row["self_check"] = entry.self_check and ("passed" if entry.self_check.passed else "failed")
             row["asked"] = entry.asked
-            row["notes"] = "; ".join([*map(str, entry.notes), *self.cautions])
+            cautions = [caution.removesuffix(".") for caution in row.pop("cautions")]
+            row["notes"] = "; ".join([*map(str, entry.notes), *cautions])
         return csv_text([list(rows[0]), *(list(row.values()) for row in rows)])
 
     def __repr__(self) -> str:

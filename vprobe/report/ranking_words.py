@@ -64,8 +64,7 @@ def _first_of_each_source(ranking: RankedModels) -> list[Ranked]:
 
 def _how_good(best: Ranked, explains_interval: bool) -> str:
     if best.unlabelled_interval and not best.asked:
-        meaning = f" {explaining.UNDER_CHANGE}" if explains_interval else ""
-        return f"Its accuracy on the unlabelled data is about {best.unlabelled_interval}.{meaning}"
+        return f"Its accuracy on the unlabelled data is about {best.unlabelled_interval}. {explaining.UNDER_CHANGE}"
     if best.is_by_unlabelled:
         return f"It scores best on the unlabelled data. Its accuracy has no estimate, since {best.reason}."
     if best.evidence == VOTE:

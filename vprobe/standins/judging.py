@@ -53,7 +53,7 @@ class Truth:
             hold_out=self._examples_to_hold_out(),
             spread=float((found - real).std()),
             best_pilot=float(real.max()),
-            confidence_error=float((scores[:, CONFIDENCE] - self._real["accuracy"]).abs().median()),
+            confidence_error=float(self._overconfidences(scores).abs().median()),
         )
 
     def distortion(self, scores: Tensor) -> float:
@@ -63,7 +63,11 @@ class Truth:
     def pilots(self, scores: Tensor, examples: int) -> Pilots:
         """Each pilot's real accuracy, and that on the stand-ins."""
         found = scores[:, METRICS.index("accuracy")]
-        return Pilots(self._real["accuracy"].tolist(), found.tolist(), examples)
+        overconfidence = float(self._overconfidences(scores).median())
+        return Pilots(self._real["accuracy"].tolist(), found.tolist(), examples, overconfidence)
+
+    def _overconfidences(self, scores: Tensor) -> Tensor:
+        return scores[:, CONFIDENCE] - self._real["accuracy"]
 
     def _examples_to_hold_out(self) -> int:
         """How many examples would tell models apart, by how often the best pilots differ."""
