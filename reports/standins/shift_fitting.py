@@ -4,7 +4,8 @@ import math
 
 import pandas as pd
 
-from vprobe.assessment.shift_intervals import Reading, range_of_errors, shifted_interval
+from reports.standins.changes import UNCHANGED
+from vprobe.assessment.shift_intervals import UnlabelledEstimate, range_of_errors, shifted_interval
 from vprobe.records.assessment import Interval
 from vprobe.records.fitted import ShiftMargins
 
@@ -37,8 +38,11 @@ def with_left_out_margins(shifts: pd.DataFrame) -> pd.DataFrame:
 
 
 def _sufficient(needed: pd.Series, shifts: pd.DataFrame) -> ShiftMargins:
-    """Nothing tells vprobe how inputs have changed. So where they differ, the margin must suffice for every change."""
-    alike = needed[~shifts.differs].quantile(COVERAGE)
+    """Nothing tells vprobe how inputs have changed. So where they differ, the margin must suffice for every change.
+
+    Where they seem alike, it must suffice for the changes that went unnoticed.
+    """
+    alike = needed[~shifts.differs & (shifts.change != UNCHANGED)].quantile(COVERAGE)
     different = needed[shifts.differs].groupby(shifts.change).quantile(COVERAGE).max()
     return ShiftMargins(round(float(alike), 3), round(float(different), 3))
 
@@ -57,8 +61,8 @@ def _needed_margin(row: tuple) -> float:
     return math.sqrt((row.truth - row.estimate) ** 2 - (nearer_end - row.estimate) ** 2)
 
 
-def _facts_of(row: tuple) -> tuple[Reading, Interval]:
+def _facts_of(row: tuple) -> tuple[UnlabelledEstimate, Interval]:
     """What vprobe knows of a row: the estimate on the inputs, and the test accuracy."""
     second = None if math.isnan(row.if_shares_moved) else row.if_shares_moved
     accuracy = Interval(row.accuracy, row.accuracy - row.margin, row.accuracy + row.margin)
-    return Reading(row.estimate, row.inputs, row.differs, second), accuracy
+    return UnlabelledEstimate(row.estimate, row.inputs, row.differs, second), accuracy

@@ -16,7 +16,7 @@ import vprobe
 from reports.standins import shift_fitting, tables
 from tests.made import blobs, fitted
 from vprobe.assessment.evidence import Evidence
-from vprobe.assessment.shift_intervals import Reading, shifted_interval
+from vprobe.assessment.shift_intervals import UnlabelledEstimate, shifted_interval
 from vprobe.records.assessment import Interval
 from vprobe.records.check import Check
 from vprobe.records.fitted import ShiftMargins
@@ -30,19 +30,19 @@ def estimator(strength=1.0):
 
 
 def test_without_other_errors_it_is_the_binomial_interval():
-    found = shifted_interval(Reading(0.9, 50, differs=True), Interval(0.5, 0.5, 0.5), ShiftMargins())
+    found = shifted_interval(UnlabelledEstimate(0.9, 50, differs=True), Interval(0.5, 0.5, 0.5), ShiftMargins())
     assert (found.low, found.high) == pytest.approx(binomtest(45, 50).proportion_ci(0.9))
 
 
 @pytest.mark.parametrize("differs", [False, None])
 def test_it_holds_the_test_accuracy_unless_the_inputs_are_known_to_differ(differs):
-    found = shifted_interval(Reading(0.6, 5000, differs), Interval(0.72, 0.69, 0.75), ShiftMargins())
+    found = shifted_interval(UnlabelledEstimate(0.6, 5000, differs), Interval(0.72, 0.69, 0.75), ShiftMargins())
     assert found.low < 0.6 and found.high == 0.75
 
 
 def test_it_holds_the_second_estimate():
-    reading = Reading(0.5, 5000, differs=True, if_shares_moved=0.98)
-    assert shifted_interval(reading, Interval(0.8, 0.78, 0.82), ShiftMargins(0, 0.1)).high == 0.98
+    estimate = UnlabelledEstimate(0.5, 5000, differs=True, if_shares_moved=0.98)
+    assert shifted_interval(estimate, Interval(0.8, 0.78, 0.82), ShiftMargins(0, 0.1)).high == 0.98
 
 
 def test_the_advised_formula_calibrates_a_tree():
@@ -83,6 +83,15 @@ def test_a_model_without_an_estimate_keeps_its_row():
     assert "mistaken" in str(ranking)
 
 
+def test_a_warning_gives_the_figure_of_a_model_whose_estimate_is_shown():
+    # The mistaken model is the best on a validation set that has its mistake, and still gets no estimate.
+    models = {"usual": estimator(), "mistaken": LogisticRegression().fit(TRAIN[0], (TRAIN[1] + 1) % 4)}
+    inputs = torch.cat([X_NEW[:700], X_NEW[700:] + 30])
+    ranking = vprobe.rank(models, train=TRAIN, validation=(X_NEW, (Y_NEW + 1) % 4), unlabelled=inputs)
+    [warning] = [caution for caution in ranking.cautions if "no known class" in caution]
+    assert "the accuracy of usual" in warning
+
+
 def test_stand_ins_that_could_not_be_checked_give_no_estimate():
     few = TRAIN[0][:80], TRAIN[1][:80]
     model = fitted(torch.nn.Linear(8, 4), *few)
@@ -114,9 +123,17 @@ def test_harsh_evidence_never_makes_a_model_certain():
     assert doubt == pytest.approx((1 - evidence.accuracy) / 2, abs=0.001)
 
 
+def test_flattering_evidence_never_makes_a_model_guess():
+    logits = 0.5 * torch.randn(4000, 2)
+    labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
+    evidence = Evidence("stand-ins", logits, labels, torch.arange(4000), Check(True), hidden_overconfidence=0.2)
+    lead = (logits / evidence.fitted_temperature).softmax(1).amax(1).mean() - 0.5
+    assert lead == pytest.approx((evidence.accuracy - 0.5) / 2, abs=0.001)
+
+
 def test_the_fitted_margin_suffices_for_the_hardest_change():
     errors = np.linspace(-1, 1, 201)
-    spreads = {("none", False): 0.05, ("mild", True): 0.1, ("harsh", True): 0.3}
+    spreads = {("none", False): 0.01, ("unnoticed", False): 0.05, ("mild", True): 0.1, ("harsh", True): 0.3}
     parts = [
         pd.DataFrame({"change": change, "differs": differs, "truth": 0.5 + spread * errors})
         for (change, differs), spread in spreads.items()

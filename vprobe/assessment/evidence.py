@@ -74,9 +74,13 @@ class Evidence:
 
     @property
     def _calibrated_confidence(self) -> float:
-        """The mean confidence that a calibrated model has on these examples. It never comes close to certainty."""
-        accuracy = self.tally.metrics()["accuracy"]
-        return min(max(accuracy - self.hidden_overconfidence, 0.0), (1 + accuracy) / 2)
+        """The mean confidence that a calibrated model has on these examples.
+
+        No temperature reaches chance or certainty, so the correction goes at most halfway to either.
+        """
+        accuracy, chance = self.tally.metrics()["accuracy"], 1 / self.logits.shape[1]
+        lowest, highest = min(accuracy, (accuracy + chance) / 2), (accuracy + 1) / 2
+        return min(max(accuracy - self.hidden_overconfidence, lowest), highest)
 
     def calibration(self) -> tuple[float, Tensor | None]:
         """The temperature to advise, which is 1 unless another clearly helps; and any offsets to add after it."""
@@ -85,6 +89,7 @@ class Evidence:
             return 1 / max(float(weight), 1e-3), offsets
         accuracy = (self.accuracy * len(self) + 1) / (len(self) + 2)
         sampling_error = 2 * (accuracy * (1 - accuracy) / len(self.groups.unique())) ** 0.5
+        # The check's error includes the pilots' bias, so the correction for that bias is never the only reason.
         helps = abs(self.overconfidence) > max(self.check.confidence_error or 0, sampling_error)
         return self.fitted_temperature if helps else 1.0, None
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from vprobe.assessment.differences import Difference
 from vprobe.assessment.evidence import Evidence
-from vprobe.assessment.shift_intervals import Reading, shifted_interval
+from vprobe.assessment.shift_intervals import UnlabelledEstimate, shifted_interval
 from vprobe.assessment.transport import matched_probabilities, shares_behind, under_other_shares, within_chance
 from vprobe.data.examples import Examples
 from vprobe.inputs.base import Inputs
@@ -98,7 +98,7 @@ class Unlabelled:
         return float(self.chances(shift).mean().clamp(0, 1))
 
     def if_shares_moved(self, shift: Shift) -> float | None:
-        """The other reading, where the estimate counts new shares of the predictions as errors and may be wrong to."""
+        """A second estimate, where the first counts new shares of the predictions as errors and may be wrong to."""
         is_settled = shift.differs is False or shift.moved_shares is not None or shift.unknown_share > 0
         if is_settled or shift.distinguishability >= UNMISTAKABLE or not self._seems_moved():
             return None
@@ -106,33 +106,33 @@ class Unlabelled:
 
     def interval(self, shift: Shift, accuracy: Interval) -> Interval:
         """The estimate with its interval. `accuracy` is the model's on data like its evidence."""
-        reading = Reading(self.estimate(shift), len(self.inputs), shift.differs, self.if_shares_moved(shift))
-        return shifted_interval(reading, accuracy, fitted().unlabelled)
+        found = UnlabelledEstimate(self.estimate(shift), len(self.inputs), shift.differs, self.if_shares_moved(shift))
+        return shifted_interval(found, accuracy, fitted().unlabelled)
 
     def result(self, accuracy: Interval) -> tuple[OnUnlabelled, list[Note]]:
         """What this model finds by itself, and the warnings about that."""
         shift = self.shift()
         found = self.interval(shift, accuracy)
         about_shift = shift.differs, shift.distinguishability, shift.moved_shares
-        return OnUnlabelled(found.value, found.low, found.high, len(self.inputs), *about_shift), self.notes(shift)
+        notes = [*about_inputs(self.inputs, self._pool), *self.about_estimate(shift)]
+        return OnUnlabelled(found.value, found.low, found.high, len(self.inputs), *about_shift), notes
 
-    def notes(self, shift: Shift, whose: str = "the accuracy") -> list[Note]:
-        """A warning for each thing that could make the estimate wrong. `whose` names the figure in it."""
-        notes = about_inputs(self.inputs, self._pool)
+    def about_estimate(self, shift: Shift, whose: str = "the accuracy") -> list[Note]:
+        """A warning if the estimate rests on an assumption that may be wrong. `whose` names the figure in it."""
         if shift.unknown_share:
             text = (
                 f"about {shift.unknown_share:.0%} of the unlabelled inputs are unlike every training example, and may "
                 f"be of no known class. They count as wrong. Without them, {whose} is about "
                 f"{self.chances(shift).mean() / (1 - shift.unknown_share):.0%}"
             )
-            return [*notes, Note("unknown_classes", text)]
+            return [Note("unknown_classes", text)]
         if (other := self.if_shares_moved(shift)) is not None:
             text = (
                 "on the unlabelled data, the predicted classes have other shares than in training, and the estimate "
                 f"counts that as errors. If the true shares have changed in that way, {whose} is {other:.0%}"
             )
-            notes.append(Note("crowded_predictions", text))
-        return notes
+            return [Note("crowded_predictions", text)]
+        return []
 
     def _seems_moved(self) -> bool:
         return float((self._shares - self._within_chance(self._shares)).abs().sum()) / 2 > PLAINLY_MOVED

@@ -32,16 +32,18 @@ DIFFERS = Note("unlabelled_differs", "the unlabelled data differs from the train
 
 @dataclass(frozen=True)
 class ShiftedScore:
-    """One model's estimated accuracy on the inputs, with the shift that it assumes and the warnings about that.
+    """One model's estimated accuracy on the inputs, with the shift that it assumes.
 
     Where the model has no estimate of test accuracy, `reason` says why, and the score serves only for the order.
+    `about_inputs` warns of the inputs themselves, and `about_estimate` of this model's figure.
     """
 
     score: Score
     interval: Interval | None
     shift: Shift
-    notes: list[Note]
-    reason: str | None = None
+    about_inputs: list[Note]
+    about_estimate: list[Note]
+    reason: str | None
 
 
 _SCORES: AnswerCache[ShiftedScore] = AnswerCache("unlabelled", ShiftedScore)
@@ -65,8 +67,9 @@ def probabilities_of(refs: list[ModelRef], given: Any, rows: Tensor, options: Ru
 def score_unlabelled(
     refs: dict[ScoreRow, ModelRef], given: Any, options: RunOptions, on_error: OnError | None
 ) -> list[Note]:
-    """Add each row's score on unlabelled inputs, and return the warnings of the best, which judges the shift."""
+    """Add each row's score on unlabelled inputs, and return the warnings. The best model judges the shift for all."""
     first: ShiftedScore | None = None
+    shown: list[ShiftedScore] = []
     for row in track(best_first(refs), "unlabelled data", len(refs)):
         # If the first model cannot take the inputs, the fault is theirs, and is reported once.
         with blaming(row.model.name, on_error if first else None):
@@ -77,9 +80,13 @@ def score_unlabelled(
             row.reason = row.reason or found.reason
             row.unlabelled_interval = None if row.reason else found.interval
             first = first or found
+            if row.unlabelled_interval:
+                shown.append(found)
     if first is None:
         return []
-    return [*first.notes, *([MOVED_SHARES] if first.shift.moved_shares else [DIFFERS] if first.shift.differs else [])]
+    about_estimate = shown[0].about_estimate if shown else []
+    about_shift = [MOVED_SHARES] if first.shift.moved_shares else [DIFFERS] if first.shift.differs else []
+    return [*first.about_inputs, *about_estimate, *about_shift]
 
 
 def _smallest_lead(row: ScoreRow, shift: Shift) -> float:
@@ -106,10 +113,8 @@ def _score(ref: ModelRef, loaded: Loaded, inputs: Inputs, shift: Shift | None, o
     blocks = torch.stack([part.mean() for part in chances.tensor_split(min(BLOCKS, len(chances)))])
     score = Score.of(unlabelled.estimate(shift), blocks, about[0])
     accuracy, reason = accuracy_from(evidence, loaded, options)
-    if accuracy:
-        notes = unlabelled.notes(shift, f"the accuracy of {ref.name}")
-        found = ShiftedScore(score, unlabelled.interval(shift, accuracy), shift, notes)
-    else:
-        found = ShiftedScore(score, None, shift, about_inputs(unlabelled.inputs, pool), reason)
+    interval = unlabelled.interval(shift, accuracy) if accuracy else None
+    about_estimate = unlabelled.about_estimate(shift, f"the accuracy of {ref.name}")
+    found = ShiftedScore(score, interval, shift, about_inputs(unlabelled.inputs, pool), about_estimate, reason)
     _SCORES.put(found, ref, loaded, options, *about)
     return found
