@@ -163,7 +163,12 @@ def test_an_assessment_is_unchanged(without_bfloat16):
     found = vprobe.assess(models["12 columns"], (rows, LABELS))
     interval = found.accuracy.low, found.accuracy.value, found.accuracy.high
     assert interval == pytest.approx((0.7973, 0.8604, 0.9235), abs=0.01)
-    assert found.temperature == 1
+    assert found.temperature == pytest.approx(1.66, abs=0.05)
+    labels = np.arange(6000) % 3
+    logits = models["12 columns"](torch.tensor(noisy((12,), 0.6, 1, labels)).float()).detach()
+    truth = (logits.argmax(1).numpy() == labels).mean()
+    before, after = (abs((logits / each).softmax(1).amax(1).mean() - truth) for each in (1, found.temperature))
+    assert after < before / 2
 
 
 def test_a_ranking_is_unchanged(without_bfloat16):

@@ -202,11 +202,11 @@ def test_no_interval_has_no_width():
     assert 0 < row["tau_accuracy_low"] < 0.9
 
 
-@pytest.mark.parametrize("seeds", [1, 2])
-def test_the_order_of_the_rows_changes_no_interval(seeds):
+@pytest.mark.parametrize(("seeds", "unknown"), [(1, []), (2, []), (2, ["seed"])])
+def test_the_order_of_the_rows_changes_no_interval(seeds, unknown):
     generator = np.random.default_rng(0)
     table = pd.DataFrame(itertools.product(range(5), range(6), range(seeds)), columns=["depth", "width", "seed"])
-    table["train_accuracy"] = 1.0
+    table = table.drop(columns=unknown).assign(train_accuracy=1.0)
     table["test_accuracy"] = generator.uniform(0.5, 0.9, len(table))
     table["mine"] = generator.normal(-table.test_accuracy, 0.1)
     first, second = (

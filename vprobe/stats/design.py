@@ -59,11 +59,11 @@ class Design:
 
 
 def _fixed_order(models: Sequence[ModelRow], varying: dict[str, list[Any]]) -> list[int]:
-    """The models' positions, sorted by their settings and then their names."""
+    """The models' positions, sorted by their settings and then their fits. A name may be just a row's number."""
 
-    def key(position: int) -> tuple[str, str]:
+    def key(position: int) -> tuple[str, list[tuple[str, float]]]:
         settings = [varying[name][position] for name in sorted(varying)]
-        return str(settings), models[position].name
+        return str(settings), sorted(models[position].fits.items())
 
     return sorted(range(len(models)), key=key)
 
