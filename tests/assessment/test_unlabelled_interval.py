@@ -10,6 +10,8 @@ import torch
 from scipy.special import softmax
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OutputCodeClassifier
+from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import vprobe
@@ -45,13 +47,22 @@ def test_it_holds_the_second_estimate():
     assert shifted_interval(estimate, Interval(0.8, 0.78, 0.82), ShiftMargins(0, 0.1)).high == 0.98
 
 
-def test_the_advised_formula_calibrates_a_tree():
-    tree = DecisionTreeClassifier(random_state=0).fit(*TRAIN)
-    result = vprobe.assess(tree, TRAIN)
-    logits = eval(result.logits_formula, {"np": np, "model": tree, "x": X_NEW})
+@pytest.mark.parametrize(
+    ("model", "classes"),
+    [
+        (DecisionTreeClassifier(random_state=0), 4),
+        (LinearSVC(), 4),
+        (LinearSVC(), 2),
+        (OutputCodeClassifier(LinearSVC(), random_state=0), 4),
+    ],
+)
+def test_the_advised_formula_calibrates_an_estimator(model, classes):
+    train = TRAIN[0], TRAIN[1] % classes
+    result = vprobe.assess(model.fit(*train), train)
+    logits = eval(result.logits_formula, {"np": np, "model": model, "x": X_NEW})
     assert result.logits_formula in " ".join(str(result).split())
     confidence = softmax(logits / result.temperature, 1).max(1).mean()
-    assert confidence == pytest.approx(tree.score(X_NEW, Y_NEW), abs=0.05)
+    assert confidence == pytest.approx(model.score(X_NEW, Y_NEW % classes), abs=0.05)
 
 
 def test_it_holds_the_truth_and_is_wider_where_the_inputs_differ():

@@ -128,8 +128,8 @@ class Unlabelled:
             return [Note("unknown_classes", text)]
         if (other := self.if_shares_moved(shift)) is not None:
             text = (
-                "on the unlabelled data, the predicted classes have other shares than in training, and the estimate "
-                f"counts that as errors. If the true shares have changed in that way, {whose} is {other:.0%}"
+                "on the unlabelled data, the predicted classes have other shares than in training. The estimate "
+                f"assumes that the true shares are unchanged. If they have changed too, {whose} is about {other:.0%}"
             )
             return [Note("crowded_predictions", text)]
         return []

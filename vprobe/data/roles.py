@@ -57,7 +57,7 @@ def roles_of(frame: Frame, named: NamedColumns, has_label: bool = True) -> Roles
     texts = _columns_called(frame, named.text, "--text")
     if len(texts) > 2:
         raise UsageError(f"--text {named.text}: give one column, or two for pairs.")
-    features = [frame.called(name, "it lacks a column of the model's") for name in named.features or ()]
+    features = [frame.needed(name) for name in named.features or ()]
     if features and (set(dropped) & set(features) or set(texts) - set(features)):
         raise InputError(f"the model names its own columns ({listed(features)}). Leave out --text and --drop.")
     groups = [name for name in frame.cells if named.groups and loose_name(name) == loose_name(named.groups)]

@@ -218,7 +218,7 @@ def _of_their_kind(frame: Frame, roles: Roles, root: Path) -> Inputs:
         # Where the names are not quite the training table's, that table finds its columns among all.
         has_its_columns = set(roles.inputs) <= set(frame.cells)
         return Rows(frame, roles.inputs if has_its_columns else tuple(frame.cells), roles.flaw)
-    names = [frame.called(name, "it lacks a column") for name in roles.inputs]
+    names = [frame.needed(name) for name in roles.inputs]
     if roles.content == "text":
         return Texts([frame.filled(name).tolist() for name in names], f"{frame.where(0)}: column {names[0]!r}")
     if roles.content == "vectors":

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_string_dtype
 
-from vprobe.errors import InputError, as_input_error, unknown
+from vprobe.errors import InputError, as_input_error, listed, unknown
 from vprobe.inputs.base import Tidying, loose_name
 from vprobe.inputs.keys import hashes_of
 from vprobe.tables.cells import as_text, numbers_in
@@ -81,6 +81,15 @@ class Frame:
         if len(found) != 1:
             raise InputError(f"{self.origin}: {purpose}: {unknown('column', name, self.cells)}")
         return found[0]
+
+    def needed(self, name: str) -> str:
+        """Like `called`, for a column that a model takes, so that no other column would do."""
+        if loose_name(name) not in map(loose_name, self.cells):
+            raise InputError(
+                f"{self.origin}: it lacks a column that the model takes, {name!r}. Add it, or check that the first "
+                f"row names the columns. They are {listed(self.cells, 30)}."
+            )
+        return self.called(name, "two columns have one name")
 
     def written(self, name: str) -> pd.Series:
         """A column as text, in which "NA" and "007" are as the file has them, and an empty cell is ""."""

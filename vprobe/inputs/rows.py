@@ -67,7 +67,7 @@ class Rows(Inputs):
         return self if features in ((), self.features) else replace(self, features=features)
 
     def in_order(self, names: Sequence[str]) -> Self:
-        features = tuple(self.frame.called(name, "it lacks a column") for name in names)
+        features = tuple(self.frame.needed(name) for name in names)
         return replace(self, features=features) if features else self
 
     def hashed(self) -> bytes:
@@ -152,7 +152,7 @@ class Rows(Inputs):
             table = pd.DataFrame(cells.toarray() if hasattr(cells, "toarray") else np.asarray(cells))
             other = Rows(Frame.of(name, table.infer_objects().set_axis(self.features, axis=1)), self.features)
             frame = other.frame
-        names = {own: frame.called(own, "it lacks a column") for own in self.features}
+        names = {own: frame.needed(own) for own in self.features}
         typed = frame.typed_like(self.frame.training or self.frame, names)
         return Rows(typed, self.features, chosen=other.chosen, table=other.table)
 

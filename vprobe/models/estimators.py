@@ -41,9 +41,7 @@ class Estimator(Model):
         # The first answers, which are of the sample, settle these for all later ones.
         self._predicts_numbers: bool | None = None
         self._has_margins: bool | None = None
-        if hasattr(fitted, "predict_proba"):
-            self.logits_formula = f"np.log(np.maximum(model.predict_proba(x), {SMALLEST_PROBABILITY}))"
-        else:
+        if not hasattr(fitted, "predict_proba"):
             if not self._outputs:
                 raise InputError(f"the model is a {self.name}, which has no classes. Give a fitted classifier.")
             source = "its decision function" if hasattr(fitted, "decision_function") else "a model that is always sure"
@@ -62,6 +60,7 @@ class Estimator(Model):
         logits = self.logits(sample.inputs) if logits is None else logits
         self.classes = logits.shape[1]
         self.sample_loss = _loss(logits, targets)
+        self.logits_formula = self._formula_of_scores()
 
     def outputs(self, inputs: Inputs) -> Iterator[Output]:
         """The logits. If the estimator fails, the error names the cell that it fails on, where one is to blame."""
@@ -157,6 +156,16 @@ class Estimator(Model):
             if self._has_margins:
                 return margins
         return np.log(np.maximum(np.eye(len(self._outputs))[answers], SMALLEST_PROBABILITY))
+
+    def _formula_of_scores(self) -> str:
+        """The code with which a user gets what `_scores` gives."""
+        if hasattr(self.fitted, "predict_proba"):
+            return f"np.log(np.maximum(model.predict_proba(x), {SMALLEST_PROBABILITY}))"
+        if self._has_margins:
+            return "model.decision_function(x)"
+        if hasattr(self.fitted, "decision_function") and self.classes == 2:
+            return "np.outer(model.decision_function(x), [0, 1])"
+        return f"np.log(np.maximum(model.predict(x)[:, None] == model.classes_, {SMALLEST_PROBABILITY}))"
 
     def _answers(self, fitted: Any, inputs: Any) -> np.ndarray:
         """The output that stands for each prediction. skorch predicts the outputs' numbers, whatever their names."""

@@ -39,7 +39,7 @@ class Model(ABC):
         preparation: How it takes its inputs.
         has_one_raw_output: Whether it gives one number, which may have been fitted by squared error.
         parameters: The number of a network's weights, which tells architectures of one name apart.
-        logits_formula: How its logits are made from its probabilities, where it has no logits of its own.
+        logits_formula: The code that gives its logits, where it has none of its own.
         notes: Warnings about how it is run.
     """
 

@@ -84,7 +84,7 @@ def score_unlabelled(
                 shown.append(found)
     if first is None:
         return []
-    about_estimate = shown[0].about_estimate if shown else []
+    about_estimate = max(shown, key=lambda each: each.score.value).about_estimate if shown else []
     about_shift = [MOVED_SHARES] if first.shift.moved_shares else [DIFFERS] if first.shift.differs else []
     return [*first.about_inputs, *about_estimate, *about_shift]
 

@@ -161,8 +161,8 @@ class Assessment:
     def _about_temperature(self) -> str:
         side = "above" if self.overconfidence > 0 else "below"
         off = f"the model's confidence is an estimated {abs(100 * self.overconfidence):.1f} points {side} its accuracy"
-        logits = f"the logits, which are {self.logits_formula}," if self.logits_formula else "the logits"
-        divide = f"To calibrate them, divide {logits} by a temperature of {self.temperature:.2f}"
+        logits = self.logits_formula or "the values before any softmax or sigmoid"
+        divide = f"To calibrate them, divide the logits, which are {logits}, by a temperature of {self.temperature:.2f}"
         if self.offsets is not None:
             offsets = listed(f"{offset:+.2f} for {name}" for name, offset in self.offsets.items())
             caution = OFFSETS_FROM_STAND_INS if self.evidence == STAND_INS else ""

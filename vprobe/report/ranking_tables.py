@@ -40,7 +40,8 @@ def _how_to_read(ranking: RankedModels) -> list[str]:
     if any(not entry.fits and entry.stand_in_accuracy is None for entry in ranking):
         notes.append("* Its training accuracy is well below the best, so it is ranked after those that fit better.")
     if any(entry.tied_with for entry in ranking):
-        notes.append("Models are tied where their difference is within the error of the evidence.")
+        source = "an estimate without labels" if ranking[0].is_by_unlabelled else "the evidence"
+        notes.append(f"Models are tied where their difference is within the error of {source}.")
     if len(ranking) > MOST_ALL_TIED:
         notes.append(f"Among so many checkpoints, only ties with the first {LEADERS} are judged.")
     if ranking[0].measure is not None:

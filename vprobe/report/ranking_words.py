@@ -86,7 +86,11 @@ def _about_rivals(ranking: RankedModels) -> str:
         rest = (
             "the rest, apart from those that seem to be run wrongly" if ranking[-1].is_measured_wrongly else "the rest"
         )
-        return f"The model is clearly ahead of {rest}." if len(ranking) > 1 else ""
+        if len(ranking) == 1:
+            return ""
+        if best.is_by_unlabelled:
+            return f"The model is ahead of {rest} by more than such estimates usually err."
+        return f"The model is clearly ahead of {rest}."
     tied = listed((ranking[rank - 1].name for rank in best.tied_with), 3)
     helped = f", so {ranking.tie_broken_by} helped to choose" if ranking.tie_broken_by else ""
     sentences = [f"The model is tied with {tied}{helped}."]
