@@ -148,7 +148,8 @@ def test_the_command_gives_pythons_values_on_a_table_in_any_order_of_columns(cli
         assert found["accuracy"] == pytest.approx(vars(assessed().accuracy), abs=1e-3)
         assert found["unlabelled_accuracy"]["value"] == pytest.approx(assessed().unlabelled_accuracy.value, abs=1e-3)
     new.drop(columns="c").to_csv("new.csv", index=False)
-    assert "new.csv: it lacks a column" in cli("assess", *table, "--unlabelled", "new.csv", status=1).stderr
+    refusal = " ".join(cli("assess", *table, "--unlabelled", "new.csv", status=1).stderr.split())
+    assert "new.csv: it lacks a column" in refusal and "Add it, or check that the first row" in refusal
     new.assign(c=[np.nan] + [1] * 3999).to_csv("new.csv", index=False)
     assert "new.csv, row 2" in cli("assess", *table, "--unlabelled", "new.csv", status=1).stderr
 

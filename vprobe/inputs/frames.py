@@ -84,7 +84,7 @@ class Frame:
 
     def needed(self, name: str) -> str:
         """Like `called`, for a column that a model takes, so that no other column would do."""
-        if loose_name(name) not in map(loose_name, self.cells):
+        if name not in self.cells and loose_name(name) not in map(loose_name, self.cells):
             raise InputError(
                 f"{self.origin}: it lacks a column that the model takes, {name!r}. Add it, or check that the first "
                 f"row names the columns. They are {listed(self.cells, 30)}."
