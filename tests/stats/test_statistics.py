@@ -203,15 +203,16 @@ def test_no_interval_has_no_width():
 
 
 @pytest.mark.parametrize(("seeds", "unknown"), [(1, []), (2, []), (2, ["seed"])])
-def test_the_order_of_the_rows_changes_no_interval(seeds, unknown):
+def test_the_order_of_the_rows_changes_no_statistic(seeds, unknown):
     generator = np.random.default_rng(0)
     table = pd.DataFrame(itertools.product(range(5), range(6), range(seeds)), columns=["depth", "width", "seed"])
     table = table.drop(columns=unknown).assign(train_accuracy=1.0)
     table["test_accuracy"] = generator.uniform(0.5, 0.9, len(table))
     table["mine"] = generator.normal(-table.test_accuracy, 0.1)
     first, second = (
-        vprobe.correlate(rows, measures=["mine"], hparams=["depth", "width"]).table
+        vprobe.correlate(rows, measures=["mine"], hparams=["depth", "width"], test_size=500)
         for rows in (table, table.sample(frac=1, random_state=0))
     )
-    assert first.filter(regex="^(tau|psi).*low").loc["mine"].notna().any()
-    pd.testing.assert_frame_equal(*(each.filter(regex="^(tau|psi|cmi)") for each in (first, second)))
+    assert first.table.filter(regex="^(tau|psi).*low").loc["mine"].notna().any()
+    pd.testing.assert_frame_equal(first.table, second.table)
+    assert first.overall.ceiling.value == second.overall.ceiling.value > 0.5

@@ -186,6 +186,14 @@ def test_the_ceiling_knows_that_models_err_together():
     assert np.mean([result.overall.ceiling.value for result in results]) == pytest.approx(reached, abs=0.04)
 
 
+def test_the_order_of_very_many_records_changes_no_worth():
+    records, _ = answering(0, 210, 2000)
+    first, second = (vprobe.correlate(each, measures="300") for each in (records, records[::-1]))
+    assert first.overall.ceiling_is_from_answers
+    assert first.overall.ceiling.value == second.overall.ceiling.value
+    assert first.table.labels_worth_accuracy["300"] == second.table.labels_worth_accuracy["300"]
+
+
 def test_records_without_answers_have_no_worth():
     records, _ = answering(0, 6)
     records[0].test_answers = None

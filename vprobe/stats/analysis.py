@@ -84,7 +84,8 @@ class Analysis:
         self.reference, self.given = self._named(question.reference), self._named(question.given)
         self._weights = intervals.resampling_weights(self.design.clusters, question.seed)
         self._folds = intervals.random_folds(self.design.clusters, question.seed)
-        self._axes, self._test = Axes(self.design), TestResults(models, question.test_size, question.seed)
+        self._axes = Axes(self.design)
+        self._test = TestResults(models, self.design.order, question.test_size, question.seed)
         self._resampled: dict[tuple[str, bytes], Floats] = {}
         self.leaders: dict[str, Predictor] = {}
         for target in self.targets:

@@ -17,7 +17,10 @@ MOST_INDICATORS = 8
 
 
 class Design:
-    """The hyperparameters that vary, as `values` and `levels`, and the `clusters` of models that are resampled."""
+    """The hyperparameters that vary, as `values` and `levels`, and the `clusters` of models that are resampled.
+
+    Random draws take the models in `order`, so that no result depends on the order of a table's rows.
+    """
 
     def __init__(self, models: Sequence[ModelRow], named: Sequence[str] | None) -> None:
         everything = dict.fromkeys([*(name for model in models for name in model.hparams), *(named or ())])
@@ -46,7 +49,8 @@ class Design:
         # Models that share configuration and seed differ in something that we were not told.
         repeated = count >= FEWEST_CONFIGURATIONS and (not seeds or int(runs.max()) + 1 == len(models))
         clusters = configurations if repeated else np.arange(len(models))
-        self.clusters = _renumbered(clusters, _fixed_order(models, varying))
+        self.order = _fixed_order(models, varying)
+        self.clusters = _renumbered(clusters, self.order)
 
     def regressors(self) -> Floats:
         """Columns for a regression: a hyperparameter with many ordered values itself, else one for each usual value."""
@@ -58,18 +62,20 @@ class Design:
         return np.hstack(columns)
 
 
-def _fixed_order(models: Sequence[ModelRow], varying: dict[str, list[Any]]) -> list[int]:
-    """The models' positions, sorted by their settings and then their fits. A name may be just a row's number."""
+def _fixed_order(models: Sequence[ModelRow], varying: dict[str, list[Any]]) -> Ints:
+    """The models' positions, sorted by their settings, fits and measures. A name may be just a row's number."""
 
-    def key(position: int) -> tuple[str, list[tuple[str, float]]]:
+    def key(position: int) -> tuple[str, list[tuple[str, float]], str]:
+        model = models[position]
         settings = [varying[name][position] for name in sorted(varying)]
-        return str(settings), sorted(models[position].fits.items())
+        values = [estimate.value for name in sorted(model.measures) for estimate in model.measures[name]]
+        return str(settings), sorted(model.fits.items()), str(values)
 
-    return sorted(range(len(models)), key=key)
+    return np.array(sorted(range(len(models)), key=key))
 
 
-def _renumbered(clusters: Ints, order: list[int]) -> Ints:
-    """The same clusters, numbered as they first appear in `order`, so that no draw depends on the rows' order."""
+def _renumbered(clusters: Ints, order: Ints) -> Ints:
+    """The same clusters, numbered as they first appear in `order`."""
     _, first_places = np.unique(clusters[order], return_index=True)
     return first_places.argsort().argsort()[clusters]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from vprobe.records.estimate import Answers
 from vprobe.stats.intervals import FEWEST_MODELS, Statistic
-from vprobe.stats.kendall import Floats, known, tau
+from vprobe.stats.kendall import Floats, Ints, known, tau
 from vprobe.tables.model import TEST_ACCURACY, ModelRow, numbers_of
 
 SPLITS = 100
@@ -90,22 +90,22 @@ def _directions(values: Floats) -> Floats:
 class TestResults:
     """What is known of each model on its test set: the set's size, the accuracy, and perhaps each answer."""
 
-    def __init__(self, models: Sequence[ModelRow], test_size: int | None, seed: int) -> None:
+    def __init__(self, models: Sequence[ModelRow], order: Ints, test_size: int | None, seed: int) -> None:
         self.sizes = np.array([test_size or model.test_size or np.nan for model in models])
         self._accuracies = numbers_of(models, TEST_ACCURACY)
-        self._models, self._seed = models, seed
+        self._models, self._order, self._seed = models, order, seed
         self._splits = cache(self._new_splits)
 
     def worth(self, x: Floats, y: Floats, measured: Statistic) -> Worth:
         """How many held-out labels x is worth, given its τ with a `y` in units of accuracy."""
-        splits = self._splits(*np.flatnonzero(known(x, y)).tolist())
+        splits = self._splits(*self._with_values(x, y).tolist())
         if isinstance(splits, str):
             return Worth(reason=splits)
         return splits.worth(x, y, (y + self._accuracies).round(12), measured)
 
     def ceiling(self, gaps: Floats) -> tuple[Statistic, bool]:
         """The noise ceiling of accuracy gaps, and whether it is from answers. Else errors count as independent."""
-        positions = np.flatnonzero(known(self.sizes, gaps))
+        positions = self._with_values(self.sizes, gaps)
         if len(positions) < FEWEST_MODELS or not 0 < gaps[positions].var() < np.inf:
             return Statistic(reason="it needs the test set's size (--test-size) and accuracy gaps that differ"), False
         splits = self._splits(*positions.tolist())
@@ -115,6 +115,10 @@ class TestResults:
         errors = np.sqrt((accuracies * (1 - accuracies)).clip(0) / self.sizes[positions])
         noise = np.random.default_rng(self._seed).normal(0, errors, (draws, len(errors)))
         return _ceiling(gaps[positions], noise), False
+
+    def _with_values(self, *columns: Floats) -> Ints:
+        """The positions of the models that have a value in every column, in the design's order."""
+        return self._order[known(*columns)[self._order]]
 
     def _new_splits(self, *positions: int) -> TestSplits | str:
         """The splits on these models, or why their answers are not all to one test set that can be halved."""
