@@ -47,6 +47,7 @@ def results(
         "shifts_by_change": _table(shifts, ["change"], _of_shifts),
         "shifts_by_data_set": _table(shifts, ["data_set"], _of_shifts),
         "shifts_by_finding": _table(by_finding, ["inputs", "evidence"], _of_shifts),
+        "worst_shifts": _table(_least_covered(shifts), ["data_set", "change"], _of_misses),
         "terms": _markdown(errors_by_terms(judged[judged.estimate.notna()]).map(_points), "terms"),
         "ideas": _ideas(judged),
         "votes": _markdown(lost_by_vote(judged).map(_points).T, "voters"),
@@ -139,6 +140,19 @@ def _of_shifts(rows: pd.DataFrame) -> dict[str, str]:
         "error, lost": errors_of("estimate"),
         "worst error": _points((rows.estimate - rows.truth).abs().max()),
         "without the inputs: error, lost": errors_of("accuracy"),
+    }
+
+
+def _least_covered(shifts: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the pairs of a data set and a change in which fewer than half of the intervals held."""
+    held = shifts.truth.between(shifts.low, shifts.high)
+    return shifts[held.groupby([shifts.data_set, shifts.change]).transform("mean") < 0.5]
+
+
+def _of_misses(rows: pd.DataFrame) -> dict[str, str]:
+    return {
+        "intervals that held": f"{rows.truth.between(rows.low, rows.high).sum()} of {len(rows)}",
+        "most that an estimate was too high": _points((rows.estimate - rows.truth).max()),
     }
 
 
