@@ -38,8 +38,9 @@ def with_left_out_margins(shifts: pd.DataFrame) -> pd.DataFrame:
 
 
 def _sufficient(needed: pd.Series, shifts: pd.DataFrame) -> ShiftMargins:
-    """Nothing tells vprobe how inputs have changed. So where they differ, the margin must suffice for every change.
+    """The two margins that reach the `needed` ones nine times in ten.
 
+    Nothing tells vprobe how inputs have changed. So where they differ, the margin must suffice for every change.
     Where they seem alike, it must suffice for the changes that went unnoticed.
     """
     alike = needed[~shifts.differs & (shifts.change != UNCHANGED)].quantile(COVERAGE)

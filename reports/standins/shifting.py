@@ -54,11 +54,12 @@ def _sources(answered: Answered, labels: Tensor) -> Iterator[tuple[Evidence, Int
 
 def _found(unlabelled: Unlabelled, evidence: Evidence, accuracy: Interval) -> dict[str, object]:
     shift = unlabelled.shift()
+    estimate = unlabelled.estimate(shift, unlabelled.chances(shift))
     return {
         "evidence": evidence.source,
         "accuracy": accuracy.value,
         "margin": accuracy.margin,
         "differs": shift.differs,
-        "estimate": unlabelled.estimate(shift),
-        "if_shares_moved": unlabelled.if_shares_moved(shift),
+        "estimate": estimate.value,
+        "if_shares_moved": estimate.if_shares_moved,
     }

@@ -74,6 +74,13 @@ def test_it_holds_the_truth_and_is_wider_where_the_inputs_differ():
     assert noisy.value - noisy.low > same.value - same.low
 
 
+def test_the_answer_begins_with_the_accuracy_on_the_unlabelled_inputs():
+    result = vprobe.assess(estimator(), TRAIN, NOISY)
+    first, _, test_accuracy, *_ = result.summary().answer
+    assert first == f"Accuracy on the unlabelled data: about {result.unlabelled_accuracy.text()}."
+    assert test_accuracy == f"Test accuracy: about {result.accuracy}."
+
+
 def test_rank_gives_the_same_interval_and_ties_models_within_it(tmp_path):
     models = {"usual": estimator(), "damped": estimator(0.003)}
     ranking = vprobe.rank(models, train=TRAIN, unlabelled=NOISY)

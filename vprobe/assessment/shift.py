@@ -56,6 +56,25 @@ def about_copies(inputs: Inputs, pool: Pool) -> list[Note]:
     return [Note("unlabelled_copies", text)] if share > MOST_DUPLICATES else []
 
 
+def about_estimate(estimate: UnlabelledEstimate, shift: Shift, whose: str = "the accuracy") -> list[Note]:
+    """A warning if the estimate rests on an assumption that may be wrong. `whose` names the figure in it."""
+    if shift.unknown_share:
+        text = (
+            f"about {shift.unknown_share:.0%} of the unlabelled inputs are unlike every training example, and may "
+            f"be of no known class. They count as wrong. Without them, {whose} is about "
+            f"{estimate.value / (1 - shift.unknown_share):.0%}"
+        )
+        return [Note("unknown_classes", text)]
+    if estimate.if_shares_moved is not None:
+        text = (
+            "on the unlabelled data, the predicted classes have other shares than in training. The estimate "
+            f"assumes that the true shares are unchanged. If they have changed too, {whose} is about "
+            f"{estimate.if_shares_moved:.0%}"
+        )
+        return [Note("crowded_predictions", text)]
+    return []
+
+
 class Unlabelled:
     """One model's logits on the inputs of a `difference`. `calibrating` gives its temperature."""
 
@@ -83,7 +102,7 @@ class Unlabelled:
         return Shift(differs, difference.distinguishability, self._shares.tolist() if has_moved else None)
 
     def chances(self, shift: Shift) -> Tensor:
-        """A number for each input, whose mean estimates the accuracy."""
+        """A number for each input, whose mean estimates the accuracy. This is the costly step."""
         if shift.moved_shares is not None:
             return self._under(self._shares.new_tensor(shift.moved_shares))
         known = torch.arange(len(self.inputs))
@@ -93,46 +112,26 @@ class Unlabelled:
         matched = matched_probabilities(probabilities, self._within_chance(probabilities.mean(0)))
         return torch.zeros(len(self.inputs)).index_copy(0, known, matched)
 
-    def estimate(self, shift: Shift) -> float:
-        """The estimated accuracy on the inputs."""
-        return float(self.chances(shift).mean().clamp(0, 1))
+    def estimate(self, shift: Shift, chances: Tensor) -> UnlabelledEstimate:
+        """The estimated accuracy on the inputs, from their `chances` under this shift."""
+        value = float(chances.mean().clamp(0, 1))
+        return UnlabelledEstimate(value, len(self.inputs), shift.differs, self._if_shares_moved(shift))
 
-    def if_shares_moved(self, shift: Shift) -> float | None:
+    def result(self, accuracy: Interval) -> tuple[OnUnlabelled, list[Note]]:
+        """What this model finds by itself, and the warnings about that. `accuracy` is its test accuracy."""
+        shift = self.shift()
+        estimate = self.estimate(shift, self.chances(shift))
+        found = shifted_interval(estimate, accuracy, fitted().unlabelled)
+        about_shift = shift.differs, shift.distinguishability, shift.moved_shares
+        notes = [*about_inputs(self.inputs, self._pool), *about_estimate(estimate, shift)]
+        return OnUnlabelled(found.value, found.low, found.high, len(self.inputs), *about_shift), notes
+
+    def _if_shares_moved(self, shift: Shift) -> float | None:
         """A second estimate, where the first counts new shares of the predictions as errors and may be wrong to."""
         is_settled = shift.differs is False or shift.moved_shares is not None or shift.unknown_share > 0
         if is_settled or shift.distinguishability >= UNMISTAKABLE or not self._seems_moved():
             return None
         return float(self._under(self._shares).mean().clamp(0, 1))
-
-    def interval(self, shift: Shift, accuracy: Interval) -> Interval:
-        """The estimate with its interval. `accuracy` is the model's on data like its evidence."""
-        found = UnlabelledEstimate(self.estimate(shift), len(self.inputs), shift.differs, self.if_shares_moved(shift))
-        return shifted_interval(found, accuracy, fitted().unlabelled)
-
-    def result(self, accuracy: Interval) -> tuple[OnUnlabelled, list[Note]]:
-        """What this model finds by itself, and the warnings about that."""
-        shift = self.shift()
-        found = self.interval(shift, accuracy)
-        about_shift = shift.differs, shift.distinguishability, shift.moved_shares
-        notes = [*about_inputs(self.inputs, self._pool), *self.about_estimate(shift)]
-        return OnUnlabelled(found.value, found.low, found.high, len(self.inputs), *about_shift), notes
-
-    def about_estimate(self, shift: Shift, whose: str = "the accuracy") -> list[Note]:
-        """A warning if the estimate rests on an assumption that may be wrong. `whose` names the figure in it."""
-        if shift.unknown_share:
-            text = (
-                f"about {shift.unknown_share:.0%} of the unlabelled inputs are unlike every training example, and may "
-                f"be of no known class. They count as wrong. Without them, {whose} is about "
-                f"{self.chances(shift).mean() / (1 - shift.unknown_share):.0%}"
-            )
-            return [Note("unknown_classes", text)]
-        if (other := self.if_shares_moved(shift)) is not None:
-            text = (
-                "on the unlabelled data, the predicted classes have other shares than in training. The estimate "
-                f"assumes that the true shares are unchanged. If they have changed too, {whose} is about {other:.0%}"
-            )
-            return [Note("crowded_predictions", text)]
-        return []
 
     def _seems_moved(self) -> bool:
         return float((self._shares - self._within_chance(self._shares)).abs().sum()) / 2 > PLAINLY_MOVED

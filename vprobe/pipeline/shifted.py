@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from vprobe.assessment.gathering import evidence_on
-from vprobe.assessment.shift import Shift, Unlabelled, about_inputs
+from vprobe.assessment.shift import Shift, Unlabelled, about_estimate, about_inputs
+from vprobe.assessment.shift_intervals import UnlabelledEstimate, shifted_interval
 from vprobe.errors import blaming
 from vprobe.inputs.base import Inputs
 from vprobe.notes import Note
@@ -35,14 +36,14 @@ class ShiftedScore:
     """One model's estimated accuracy on the inputs, with the shift that it assumes.
 
     Where the model has no estimate of test accuracy, `reason` says why, and the score serves only for the order.
-    `about_inputs` warns of the inputs themselves, and `about_estimate` of this model's figure.
+    `about_inputs` warns of the inputs themselves.
     """
 
     score: Score
+    estimate: UnlabelledEstimate
     interval: Interval | None
     shift: Shift
     about_inputs: list[Note]
-    about_estimate: list[Note]
     reason: str | None
 
 
@@ -69,7 +70,7 @@ def score_unlabelled(
 ) -> list[Note]:
     """Add each row's score on unlabelled inputs, and return the warnings. The best model judges the shift for all."""
     first: ShiftedScore | None = None
-    shown: list[ShiftedScore] = []
+    shown: dict[str, UnlabelledEstimate] = {}
     for row in track(best_first(refs), "unlabelled data", len(refs)):
         # If the first model cannot take the inputs, the fault is theirs, and is reported once.
         with blaming(row.model.name, on_error if first else None):
@@ -81,12 +82,19 @@ def score_unlabelled(
             row.unlabelled_interval = None if row.reason else found.interval
             first = first or found
             if row.unlabelled_interval:
-                shown.append(found)
+                shown[refs[row].name] = found.estimate
     if first is None:
         return []
-    about_estimate = max(shown, key=lambda each: each.score.value).about_estimate if shown else []
     about_shift = [MOVED_SHARES] if first.shift.moved_shares else [DIFFERS] if first.shift.differs else []
-    return [*first.about_inputs, *about_estimate, *about_shift]
+    return [*first.about_inputs, *_about_best(shown, first.shift), *about_shift]
+
+
+def _about_best(estimates: dict[str, UnlabelledEstimate], shift: Shift) -> list[Note]:
+    """The warnings about the highest of these models' estimates."""
+    if not estimates:
+        return []
+    name = max(estimates, key=lambda name: estimates[name].value)
+    return about_estimate(estimates[name], shift, f"the accuracy of {name}")
 
 
 def _smallest_lead(row: ScoreRow, shift: Shift) -> float:
@@ -98,7 +106,7 @@ def _smallest_lead(row: ScoreRow, shift: Shift) -> float:
 
 def _score(ref: ModelRef, loaded: Loaded, inputs: Inputs, shift: Shift | None, options: RunOptions) -> ShiftedScore:
     """A model's score. Without a `shift`, this model decides whether the classes' shares have moved."""
-    about = inputs.fingerprint.hex(), inputs.exact_hash, shift, ref.name
+    about = inputs.fingerprint.hex(), inputs.exact_hash, shift
     if stored := _SCORES.get(ref, loaded, options, *about):
         return stored
     assert loaded.model is not None
@@ -109,12 +117,12 @@ def _score(ref: ModelRef, loaded: Loaded, inputs: Inputs, shift: Shift | None, o
     pool = options.grouping_for(loaded).pool
     unlabelled = Unlabelled.of(loaded.model, inputs, evidence, pool, options.seed)
     shift = shift or unlabelled.shift()
-    chances = unlabelled.chances(shift).double()
-    blocks = torch.stack([part.mean() for part in chances.tensor_split(min(BLOCKS, len(chances)))])
-    score = Score.of(unlabelled.estimate(shift), blocks, about[0])
+    chances = unlabelled.chances(shift)
+    estimate = unlabelled.estimate(shift, chances)
+    blocks = torch.stack([part.mean() for part in chances.double().tensor_split(min(BLOCKS, len(chances)))])
+    score = Score.of(estimate.value, blocks, about[0])
     accuracy, reason = accuracy_from(evidence, loaded, options)
-    interval = unlabelled.interval(shift, accuracy) if accuracy else None
-    about_estimate = unlabelled.about_estimate(shift, f"the accuracy of {ref.name}")
-    found = ShiftedScore(score, interval, shift, about_inputs(unlabelled.inputs, pool), about_estimate, reason)
+    interval = shifted_interval(estimate, accuracy, fitted().unlabelled) if accuracy else None
+    found = ShiftedScore(score, estimate, interval, shift, about_inputs(unlabelled.inputs, pool), reason)
     _SCORES.put(found, ref, loaded, options, *about)
     return found

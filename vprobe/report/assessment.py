@@ -121,6 +121,7 @@ class Assessment:
         return Summary(f"How good is {self.checkpoint}?", self._answer(), cautions, parts, self._closing(), self.data)
 
     def _answer(self) -> list[str]:
+        """The paragraphs on top. Whoever gave unlabelled inputs asked about those, so they come first."""
         baseline = explaining.about_baseline(self.baseline)
         if self.accuracy is None:
             accuracy = [f"Test accuracy: no estimate, since {self.reason}.", baseline]
@@ -128,7 +129,7 @@ class Assessment:
             what = f"Accuracy on the {self.asked.inputs:,} unlabelled inputs" if self.asked else "Test accuracy"
             accuracy = [f"{what}: about {self.accuracy}.", f"{explaining.about_interval(self.evidence)} {baseline}"]
         evidence = explaining.about_evidence(self.evidence, self.examples, self.check, self.asked)
-        return [*accuracy, evidence, *self._about_unlabelled()]
+        return [*self._about_unlabelled(), *accuracy, evidence]
 
     def _about_unlabelled(self) -> list[str]:
         found = self.unlabelled_accuracy
@@ -151,6 +152,7 @@ class Assessment:
         return [*lines, self._about_temperature()]
 
     def _about_scope(self) -> str:
+        """A sentence that says for which data the estimates hold."""
         if self.asked:
             return "The estimates are for data like the unlabelled inputs."
         start = "Apart from the one on the unlabelled data, the" if self.unlabelled_accuracy else "The"
