@@ -34,8 +34,9 @@ class Note:
 
 UNLABELLED_UNUSED = Note(
     "unlabelled_unused",
-    "the unlabelled inputs were not used. They serve only where vprobe can estimate the test accuracy, or where "
-    "three or more text models can vote. Give --validation, or label some of them with `vprobe ask`",
+    "the unlabelled inputs were not used, because vprobe has no estimate of test accuracy to start from. Give "
+    "--validation, or label some of them with `vprobe ask`. For text, you can also rank three or more models, which "
+    "then vote",
 )
 MISSED_COPIES = Note(
     "missed_copies",

@@ -121,7 +121,7 @@ def _of_confidence(rows: pd.DataFrame) -> dict[str, str]:
     off = rows[["as_trained", "uncorrected", "calibrated"]].sub(rows.truth, axis=0).abs()
     return {
         "as trained": _points(off.as_trained.mean()),
-        "uncorrected": _points(off.uncorrected.mean()),
+        "plain temperature": _points(off.uncorrected.mean()),
         "calibrated": _points(off.calibrated.mean()),
         "networks that got over 2 points worse": f"{(off.calibrated > off.as_trained + 0.02).sum()} of {len(rows)}",
     }

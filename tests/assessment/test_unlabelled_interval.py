@@ -1,29 +1,26 @@
-"""The interval of the accuracy on unlabelled inputs, and the temperature that it rests on."""
+"""The interval and the ties of an accuracy that is estimated on unlabelled inputs."""
 
 import csv
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.special import softmax
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
-from sklearn.multiclass import OutputCodeClassifier
-from sklearn.svm import LinearSVC
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import vprobe
 from reports.standins import shift_fitting, tables
 from tests.made import blobs, fitted
-from vprobe.assessment.evidence import Evidence
 from vprobe.assessment.shift_intervals import UnlabelledEstimate, shifted_interval
+from vprobe.pipeline import shifted
 from vprobe.records.assessment import Interval
-from vprobe.records.check import Check
 from vprobe.records.fitted import ShiftMargins
 
 TRAIN, (X_NEW, Y_NEW) = blobs(400, 8, 4, spread=2.2), blobs(1000, 8, 4, spread=2.2, seed=1)
+X_UNSEEN, _ = blobs(1000, 8, 4, spread=2.2, seed=2)
 NOISY = X_NEW + 2 * torch.randn(X_NEW.shape, generator=torch.Generator().manual_seed(0))
 
 
@@ -45,24 +42,6 @@ def test_it_holds_the_test_accuracy_unless_the_inputs_are_known_to_differ(differ
 def test_it_holds_the_second_estimate():
     estimate = UnlabelledEstimate(0.5, 5000, differs=True, if_shares_moved=0.98)
     assert shifted_interval(estimate, Interval(0.8, 0.78, 0.82), ShiftMargins(0, 0.1)).high == 0.98
-
-
-@pytest.mark.parametrize(
-    ("model", "classes"),
-    [
-        (DecisionTreeClassifier(random_state=0), 4),
-        (LinearSVC(), 4),
-        (LinearSVC(), 2),
-        (OutputCodeClassifier(LinearSVC(), random_state=0), 4),
-    ],
-)
-def test_the_advised_formula_calibrates_an_estimator(model, classes):
-    train = TRAIN[0], TRAIN[1] % classes
-    result = vprobe.assess(model.fit(*train), train)
-    logits = eval(result.logits_formula, {"np": np, "model": model, "x": X_NEW})
-    assert result.logits_formula in " ".join(str(result).split())
-    confidence = softmax(logits / result.temperature, 1).max(1).mean()
-    assert confidence == pytest.approx(model.score(X_NEW, Y_NEW % classes), abs=0.05)
 
 
 def test_it_holds_the_truth_and_is_wider_where_the_inputs_differ():
@@ -101,13 +80,40 @@ def test_a_model_without_an_estimate_keeps_its_row():
     assert "mistaken" in str(ranking)
 
 
-def test_a_warning_gives_the_figure_of_a_model_whose_estimate_is_shown():
-    # The mistaken model is the best on a validation set that has its mistake, and still gets no estimate.
-    models = {"usual": estimator(), "mistaken": LogisticRegression().fit(TRAIN[0], (TRAIN[1] + 1) % 4)}
-    inputs = torch.cat([X_NEW[:700], X_NEW[700:] + 30])
-    ranking = vprobe.rank(models, train=TRAIN, validation=(X_NEW, (Y_NEW + 1) % 4), unlabelled=inputs)
+def rank_beside_a_weaker_model(features, unlabelled=X_UNSEEN):
+    weaker = make_pipeline(FunctionTransformer(lambda x: x[:, :features]), LogisticRegression()).fit(*TRAIN)
+    models = {"usual": estimator(), "weaker": weaker}
+    return vprobe.rank(models, train=TRAIN, validation=(X_NEW, Y_NEW), unlabelled=unlabelled)
+
+
+@pytest.fixture
+def first_estimate_withheld(monkeypatch):
+    answers, usual = iter([(None, "it is withheld")]), shifted.accuracy_from
+    monkeypatch.setattr(shifted, "accuracy_from", lambda *given: next(answers, None) or usual(*given))
+
+
+def test_a_lead_of_under_14_points_is_a_tie():
+    first, second = rank_beside_a_weaker_model(features=3)
+    assert 2 * first.accuracy.margin < second.behind < 0.14
+    assert first.tied_with == [2]
+
+
+def test_a_far_larger_lead_is_no_tie():
+    ranking = rank_beside_a_weaker_model(features=2)
+    assert ranking[1].behind > 0.17 and ranking[0].tied_with == []
+    assert "by more than such estimates usually err" in ranking.verdict()
+
+
+def test_the_lead_of_a_model_without_an_estimate_is_not_called_reliable(first_estimate_withheld):
+    ranking = rank_beside_a_weaker_model(features=2)
+    assert (ranking[0].checkpoint, ranking[0].unlabelled_interval) == ("usual", None)
+    assert "cannot tell how reliable that lead is" in ranking.verdict()
+
+
+def test_a_warning_gives_the_figure_of_a_model_whose_estimate_is_shown(first_estimate_withheld):
+    ranking = rank_beside_a_weaker_model(features=2, unlabelled=torch.cat([X_UNSEEN[:700], X_UNSEEN[700:] + 30]))
     [warning] = [caution for caution in ranking.cautions if "no known class" in caution]
-    assert "the accuracy of usual" in warning
+    assert "the accuracy of weaker" in warning
 
 
 def test_stand_ins_that_could_not_be_checked_give_no_estimate():
@@ -119,34 +125,7 @@ def test_stand_ins_that_could_not_be_checked_give_no_estimate():
         {"fitted": model, "fresh": fitted(torch.nn.Linear(8, 4), *few, steps=10)}, train=few, unlabelled=X_NEW
     )
     assert [entry.unlabelled_accuracy for entry in ranking] == [None, None]
-    assert "confidence on the unlabelled data" in " ".join(str(ranking).split())
-
-
-def test_the_temperature_allows_for_what_the_evidence_hides():
-    logits = 3 * torch.randn(4000, 4)
-    labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
-    evidence = Evidence("stand-ins", logits, labels, torch.arange(4000), Check(True, examples=4000))
-    temperature, _ = replace(evidence, hidden_overconfidence=0.1).calibration()
-    assert evidence.calibration() == (1, None)
-    assert (logits / temperature).softmax(1).amax(1).mean() == pytest.approx(evidence.accuracy - 0.1, abs=0.002)
-
-
-def test_harsh_evidence_never_makes_a_model_certain():
-    logits = 30 * torch.randn(4000, 4)
-    labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
-    evidence = Evidence(
-        "stand-ins", logits, labels, torch.arange(4000), Check(True, examples=4000), hidden_overconfidence=-0.1
-    )
-    doubt = 1 - (logits / evidence.fitted_temperature).softmax(1).amax(1).mean()
-    assert doubt == pytest.approx((1 - evidence.accuracy) / 2, abs=0.001)
-
-
-def test_flattering_evidence_never_makes_a_model_guess():
-    logits = 0.5 * torch.randn(4000, 2)
-    labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
-    evidence = Evidence("stand-ins", logits, labels, torch.arange(4000), Check(True), hidden_overconfidence=0.2)
-    lead = (logits / evidence.fitted_temperature).softmax(1).amax(1).mean() - 0.5
-    assert lead == pytest.approx((evidence.accuracy - 0.5) / 2, abs=0.001)
+    assert "score on the unlabelled data" in " ".join(str(ranking).split())
 
 
 def test_the_fitted_margin_suffices_for_the_hardest_change():

@@ -89,7 +89,7 @@ class Evidence:
             return 1 / max(float(weight), 1e-3), offsets
         accuracy = (self.accuracy * len(self) + 1) / (len(self) + 2)
         sampling_error = 2 * (accuracy * (1 - accuracy) / len(self.groups.unique())) ** 0.5
-        # The check's error includes the pilots' bias, so the correction for that bias is never the only reason.
+        # The check's error includes the pilots' bias, so the correction for that bias is rarely the only reason.
         helps = abs(self.overconfidence) > max(self.check.confidence_error or 0, sampling_error)
         return self.fitted_temperature if helps else 1.0, None
 

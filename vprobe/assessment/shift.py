@@ -76,7 +76,10 @@ def about_estimate(estimate: UnlabelledEstimate, shift: Shift, whose: str = "the
 
 
 class Unlabelled:
-    """One model's logits on the inputs of a `difference`. `calibrating` gives its temperature."""
+    """Estimates one model's accuracy on unlabelled inputs.
+
+    `logits` are the model's on the inputs of `difference`, and the evidence `calibrating` gives their temperature.
+    """
 
     def __init__(self, logits: Tensor, difference: Difference, calibrating: Evidence) -> None:
         self.inputs = difference.inputs
@@ -127,7 +130,7 @@ class Unlabelled:
         return OnUnlabelled(found.value, found.low, found.high, len(self.inputs), *about_shift), notes
 
     def _if_shares_moved(self, shift: Shift) -> float | None:
-        """A second estimate, where the first counts new shares of the predictions as errors and may be wrong to."""
+        """The accuracy if the classes' true shares have changed too, or None where that is not in question."""
         is_settled = shift.differs is False or shift.moved_shares is not None or shift.unknown_share > 0
         if is_settled or shift.distinguishability >= UNMISTAKABLE or not self._seems_moved():
             return None

@@ -9,10 +9,10 @@ from vprobe.records.fitted import ShiftMargins
 
 
 class UnlabelledEstimate(NamedTuple):
-    """An estimate on so many `inputs`. `if_shares_moved` is a second estimate, where two are possible."""
+    """An estimate on `input_count` inputs. `if_shares_moved` is a second estimate, where two are possible."""
 
     value: float
-    inputs: int
+    input_count: int
     differs: bool | None
     if_shares_moved: float | None = None
 
@@ -30,7 +30,7 @@ def shifted_interval(estimate: UnlabelledEstimate, accuracy: Interval, margins: 
 def range_of_errors(estimate: UnlabelledEstimate, accuracy: Interval, margins: ShiftMargins) -> tuple[float, float]:
     """The range that allows for chance, for the error of the evidence, and for a change of the data."""
     value, of_change = estimate.value, margins.where(estimate.differs)
-    low, high = clopper_pearson(value, estimate.inputs)
+    low, high = clopper_pearson(value, estimate.input_count)
     below = math.hypot(value - low, accuracy.margin, of_change)
     above = math.hypot(high - value, accuracy.margin, of_change)
     return value - below, value + above

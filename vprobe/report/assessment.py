@@ -166,14 +166,19 @@ class Assessment:
         logits = self.logits_formula or "the values before any softmax or sigmoid"
         divide = f"To calibrate them, divide the logits, which are {logits}, by a temperature of {self.temperature:.2f}"
         if self.offsets is not None:
-            offsets = listed(f"{offset:+.2f} for {name}" for name, offset in self.offsets.items())
-            caution = OFFSETS_FROM_STAND_INS if self.evidence == STAND_INS else ""
-            return f"Probabilities: they favour a small class. {divide}, and add an offset: {offsets}.{caution}"
+            return f"Probabilities: they favour a small class. {divide}, and {self._about_offsets(self.offsets)}"
         if self.temperature == 1 and self.accuracy is None:
             return "Probabilities: vprobe cannot calibrate them without an estimate of accuracy."
         if self.temperature == 1:
             return f"Probabilities: {off}. That is within the error of the evidence, so vprobe suggests no temperature."
         return f"Probabilities: {off}. {divide}."
+
+    def _about_offsets(self, offsets: dict[str, float]) -> str:
+        text = f"add an offset: {listed(f'{offset:+.2f} for {name}' for name, offset in offsets.items())}."
+        if len(offsets) == 2 and self.logits_formula is None:
+            first, second = offsets.values()
+            text += f" If the model has only one logit, its offset is {second - first:+.2f}."
+        return text + (OFFSETS_FROM_STAND_INS if self.evidence == STAND_INS else "")
 
     def _classes_tables(self, most_rows: int | None = None) -> list[Table]:
         if self.check.obstacle:

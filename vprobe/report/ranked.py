@@ -34,8 +34,8 @@ class Ranked:
         stand_ins_seen: The number of examples or stand-ins that it answered.
         unlabelled_accuracy: Its estimated accuracy on the unlabelled inputs, if any were given.
         unlabelled_interval: The same estimate with its 90% interval.
-        is_by_unlabelled: Whether the order is by the models' confidence on unlabelled inputs. That can be so even
-            where `unlabelled_accuracy` is None.
+        is_by_unlabelled: Whether the order is by the estimates on unlabelled inputs. That can be so even where
+            `unlabelled_accuracy` is withheld.
         metric: The metric that the order is by.
         tied_with: The ranks of the other models whose difference from it is within the error of the evidence.
         recommended: True only for the first model, and only if `self_check` passed and the order can be trusted.

@@ -58,7 +58,10 @@ def _how_to_read(ranking: RankedModels) -> list[str]:
 def _about_order(ranking: RankedModels) -> str:
     order = "The order is by points behind: how far a model's {} is below the first model's."
     if ranking[0].is_by_unlabelled:
-        return order.format("calibrated confidence on the unlabelled data")
+        is_estimated = all(entry.unlabelled_interval for entry in ranking)
+        return order.format(
+            "estimated accuracy on the unlabelled data" if is_estimated else "score on the unlabelled data"
+        )
     has_stand_ins = any(entry.evidence == STAND_INS for entry in ranking)
     caution = " Stand-ins can exaggerate that distance." if has_stand_ins else ""
     return order.format("plain score on the evidence") + caution

@@ -88,8 +88,10 @@ def _about_rivals(ranking: RankedModels) -> str:
         )
         if len(ranking) == 1:
             return ""
-        if best.is_by_unlabelled:
+        if best.is_by_unlabelled and best.unlabelled_interval:
             return f"The model is ahead of {rest} by more than such estimates usually err."
+        if best.is_by_unlabelled:
+            return f"The model is far ahead of {rest}, but vprobe cannot tell how reliable that lead is."
         return f"The model is clearly ahead of {rest}."
     tied = listed((ranking[rank - 1].name for rank in best.tied_with), 3)
     helped = f", so {ranking.tie_broken_by} helped to choose" if ranking.tie_broken_by else ""
