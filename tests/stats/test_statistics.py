@@ -216,3 +216,9 @@ def test_the_order_of_the_rows_changes_no_statistic(seeds, unknown):
     assert first.table.filter(regex="^(tau|psi).*low").loc["mine"].notna().any()
     pd.testing.assert_frame_equal(first.table, second.table)
     assert first.overall.ceiling.value == second.overall.ceiling.value > 0.5
+
+
+def test_a_measure_whose_best_value_is_shared_loses_the_mean_of_those_models():
+    table = pd.DataFrame({"test_accuracy": [0.6, 0.8, 0.9, 0.5, 0.4], "coarse": [1, 1, 2, 3, 3], "train_accuracy": 1.0})
+    for rows in table, table[::-1]:
+        assert vprobe.correlate(rows).table.regret["coarse"] == pytest.approx(0.9 - (0.6 + 0.8) / 2)

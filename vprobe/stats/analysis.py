@@ -13,7 +13,7 @@ from vprobe.stats.intervals import FEWEST_MODELS, Statistic
 from vprobe.stats.kendall import Floats
 from vprobe.stats.labels import TestResults, Worth
 from vprobe.stats.pairs import Axes, SignError
-from vprobe.stats.ranking import best_first, expected_accuracy, stored_rows
+from vprobe.stats.ranking import equal_best, expected_accuracy, stored_rows
 from vprobe.tables.model import IN_ACCURACY, TARGETS, MeasureColumn, ModelRow, Question, measure_columns, numbers_of
 
 
@@ -123,8 +123,8 @@ class Analysis:
         if not predictor.count:
             predictor.reason = next((estimate.reason for estimate in estimates if estimate.reason), "it has no values")
         elif "accuracy" in self.targets:
-            chosen = best_first(stored_rows(self.models, column))[0].model
-            lost = np.nanmax(self._accuracies) - chosen.number("test_accuracy")
+            chosen = [row.model for row in equal_best(stored_rows(self.models, column))]
+            lost = np.nanmax(self._accuracies) - np.sort(numbers_of(chosen, "test_accuracy")).mean()
             predictor.regret = None if np.isnan(lost) else float(lost)
         return predictor
 

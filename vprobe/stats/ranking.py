@@ -105,7 +105,17 @@ class ScoreRow:
 
 def best_first(rows: Iterable[ScoreRow]) -> list[ScoreRow]:
     """Sort the rows by tier and score. Models that were measured wrongly go last, and equal ones keep their order."""
-    return sorted(rows, key=lambda row: (row.model.is_measured_wrongly, row.tier, -row.precedence, -row.deciding.value))
+    return sorted(rows, key=_place)
+
+
+def equal_best(rows: Sequence[ScoreRow]) -> list[ScoreRow]:
+    """The best row, and any others with exactly its score."""
+    first_place = min(map(_place, rows))
+    return [row for row in rows if _place(row) == first_place]
+
+
+def _place(row: ScoreRow) -> tuple[bool, int, float, float]:
+    return row.model.is_measured_wrongly, row.tier, -row.precedence, -row.deciding.value
 
 
 def on_one_scale(row: ScoreRow) -> None:
