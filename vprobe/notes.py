@@ -32,6 +32,13 @@ class Note:
         return self.text
 
 
+MAYBE_GUESSING = Note(
+    "maybe_guessing",
+    "even the first model may be no better than always guessing the largest class on the unlabelled data. Label some "
+    "of the inputs with `vprobe ask`",
+)
+# The codes of the warnings about unlabelled inputs that rule out a recommendation.
+UNFIT_UNLABELLED = "unlabelled_copies", MAYBE_GUESSING.code
 UNLABELLED_UNUSED = Note(
     "unlabelled_unused",
     "the unlabelled inputs were not used, because vprobe has no estimate of test accuracy to start from. Give "

@@ -116,6 +116,26 @@ def test_a_warning_gives_the_figure_of_a_model_whose_estimate_is_shown(first_est
     assert "the accuracy of weaker" in warning
 
 
+def test_no_model_is_recommended_that_may_be_guessing_on_the_inputs():
+    train, (x_new, y_new) = blobs(400, 8, 2, spread=4), blobs(1000, 8, 2, spread=4, seed=1)
+    models = {"usual": LogisticRegression().fit(*train), "damped": LogisticRegression(C=0.003).fit(*train)}
+    assert vprobe.rank(models, train=train, unlabelled=x_new)[0].recommended
+    # All inputs are moved to one side of the boundary.
+    moved = x_new + 60 * torch.tensor(models["usual"].coef_).float()
+    assert models["usual"].score(moved, y_new) == pytest.approx(0.5, abs=0.02)
+    ranking = vprobe.rank(models, train=train, unlabelled=moved)
+    assert not ranking[0].recommended and "no better than always guessing" in ranking.verdict()
+
+
+def test_the_answer_gives_both_figures_where_the_shares_may_have_changed():
+    is_kept = Y_NEW < 2
+    model, inputs = estimator(), X_NEW[is_kept] + 0.8 * torch.tensor([1.0, -1] * 4)
+    result = vprobe.assess(model, TRAIN, inputs)
+    found = result.unlabelled_accuracy
+    assert found.value < 0.7 and found.if_shares_moved == pytest.approx(model.score(inputs, Y_NEW[is_kept]), abs=0.08)
+    assert f"about {found.if_shares_moved:.0%} if their shares have changed" in result.summary().answer[0]
+
+
 def test_stand_ins_that_could_not_be_checked_give_no_estimate():
     few = TRAIN[0][:80], TRAIN[1][:80]
     model = fitted(torch.nn.Linear(8, 4), *few)

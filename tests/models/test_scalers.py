@@ -98,3 +98,9 @@ def test_an_estimator_that_was_fitted_on_scaled_features_is_asked_for_its_scaler
     Path("no_scaler.joblib").unlink()
     with pytest.raises(vprobe.InputError, match="seems to take scaled features"):
         measured(forest, data=data)
+
+
+def test_categories_under_a_standard_scaler_are_met_with_the_way_to_encode_them():
+    TABLE.assign(c=np.where(LABELS, "up", "down"), label=LABELS).to_csv("words.csv", index=False)
+    with pytest.raises(vprobe.InputError, match=r"column 'c' is not a number.*--scaler FILE.py:CALLABLE"):
+        measured(LogisticRegression().fit(TABLE, LABELS), "standard", "words.csv")

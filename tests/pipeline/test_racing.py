@@ -7,10 +7,16 @@ import weakref
 from functools import cache
 from pathlib import Path
 
+import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
 import vprobe
@@ -150,6 +156,24 @@ def test_unlabelled_data_puts_the_model_first_that_survives_its_shift():
     assert ranking[0].unlabelled_accuracy == pytest.approx(
         vprobe.assess(both["most"], TRAIN, x).unlabelled_accuracy.value
     )
+
+
+def test_only_the_models_that_fail_on_unlabelled_rows_are_left_out(cli):
+    table = pd.DataFrame(TRAIN[0].numpy()).add_prefix("x").assign(site=["north", "south"] * (len(TRAIN[0]) // 2))
+    table.assign(label=TRAIN[1]).to_csv("train.csv", index=False)
+    table.assign(site="east", x0=table.x0 + 0.1).to_csv("new.csv", index=False)
+    table.drop(columns="x0").to_csv("narrow.csv", index=False)
+    for name, unknown, columns in ("strict", "error", list(table)[:-1]), ("lenient", "ignore", ["x0", "x1"]):
+        coder = make_column_transformer((OneHotEncoder(handle_unknown=unknown), ["site"]), ("passthrough", columns))
+        joblib.dump(make_pipeline(coder, LogisticRegression()).fit(table, TRAIN[1]), f"{name}.joblib")
+    Path("own.py").write_text("import joblib\ndef load(path): return joblib.load(path)")
+    flags = "--data", "train.csv", "--model", "own.py:load", "--groups", "none", "--json"
+    command = "rank", "strict.joblib", "lenient.joblib", *flags
+    assert json.loads(cli(*command).stdout.splitlines()[0])["checkpoint"] == "strict.joblib"
+    result = cli(*command, "--unlabelled", "new.csv", status=1)
+    assert [json.loads(line)["checkpoint"] for line in result.stdout.splitlines()] == ["lenient.joblib"]
+    assert "'east' in column 'site'" in result.stderr
+    assert cli(*command, "--unlabelled", "narrow.csv", status=1).stderr.count("error:") == 1
 
 
 def test_records_in_memory_go_by_their_settings():

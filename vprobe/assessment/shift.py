@@ -52,7 +52,10 @@ def about_inputs(inputs: Inputs, pool: Pool) -> list[Note]:
 def about_copies(inputs: Inputs, pool: Pool) -> list[Note]:
     """A warning if many unlabelled inputs are training examples."""
     share = pool.share_of_duplicates(inputs)
-    text = f"{share:.0%} of the unlabelled inputs equal training examples, which makes the estimate too high"
+    text = (
+        f"{share:.0%} of the unlabelled inputs equal training examples. The estimate may then be too high for new "
+        "data, and too low for these inputs"
+    )
     return [Note("unlabelled_copies", text)] if share > MOST_DUPLICATES else []
 
 
@@ -125,7 +128,7 @@ class Unlabelled:
         shift = self.shift()
         estimate = self.estimate(shift, self.chances(shift))
         found = shifted_interval(estimate, accuracy, fitted().unlabelled)
-        about_shift = shift.differs, shift.distinguishability, shift.moved_shares
+        about_shift = shift.differs, shift.distinguishability, shift.moved_shares, estimate.if_shares_moved
         notes = [*about_inputs(self.inputs, self._pool), *about_estimate(estimate, shift)]
         return OnUnlabelled(found.value, found.low, found.high, len(self.inputs), *about_shift), notes
 

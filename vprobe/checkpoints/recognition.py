@@ -1,7 +1,6 @@
 """The architectures that a checkpoint's keys and shapes allow. A file's name is never consulted."""
 
 import math
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -230,9 +229,9 @@ def _nothing_fits(checkpoint: Checkpoint, arch: str | None, misses: dict[str, Mi
     cause = f"the weights do not fit {arch}" if arch else "no known architecture fits"
     nearest = f" Nearest: {', '.join(near)}." if near and not arch else ""
     against = f"  Against {near[0]}: {misses[near[0]]}.\n" if near else ""
-    stored = " It is built from the checkpoint's model_args." if checkpoint.model_args else ""
-    return (
-        f"{checkpoint.path}: {cause}.{nearest}\n{against}  Name the code that builds the model:{stored}\n"
-        f"  vprobe measure {shlex.quote(str(checkpoint.path))} --data DATA --model FILE.py:CALLABLE"
-        + ("" if stored else """ --model-args '{"num_classes": 10}'""")
-    )
+    remedy = "Name the code that builds the model with --model FILE.py:CALLABLE."
+    if checkpoint.model_args:
+        remedy += " It is built from the checkpoint's model_args."
+    else:
+        remedy += """ Give its arguments as --model-args '{"num_classes": 10}'."""
+    return f"{checkpoint.path}: {cause}.{nearest}\n{against}  {remedy}"

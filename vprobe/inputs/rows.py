@@ -117,7 +117,11 @@ class Rows(Inputs):
         return [name for name in self.features if self.frame.tidied(name, self.tidying) is not None]
 
     def matrix(self) -> np.ndarray:
-        return np.stack([self.frame.numbers(name).to_numpy()[self.rows.numpy()] for name in self.features], 1)
+        try:
+            return np.stack([self.frame.numbers(name).to_numpy()[self.rows.numpy()] for name in self.features], 1)
+        except InputError as error:
+            remedy = "If the column holds categories, give your function that encodes them as --scaler FILE.py:CALLABLE"
+            raise InputError(f"{error} {remedy}.") from error
 
     def tensors(self, preparation: Preparation) -> Tensors:
         if self.flaw:
@@ -139,7 +143,9 @@ class Rows(Inputs):
         if len(firsts) and not (are_taken and are_taken(numbers[firsts.repeat(2)])):
             position, place = is_empty.nonzero()[0].tolist()
             where, name = self.frame.where(int(self.rows[position])), self.features[place]
-            raise NotNumbers(f"{where}: the cell in column {name!r} is empty, and this model needs a number. Fill it.")
+            raise NotNumbers(
+                f"{where}: the cell in column {name!r} is empty, and this model needs a number. Fill every such cell."
+            )
 
     def coding(self, preparation: Preparation) -> Coding:
         return CellCoding(self.tidied(preparation.tidying))

@@ -76,7 +76,7 @@ class Estimator(Model):
                 if cell is None:
                     raise InputError(f"{self.name} fails on the data ({brief(error)}). {REMEDY}") from error
                 raise InputError(
-                    f"{cell} fails {self.name} ({brief(error)}). Correct it, or remove the row."
+                    f"{cell} fails {self.name} ({brief(error)}). Correct every such cell, or remove its row."
                 ) from error
             yield Output(positions, logits, scores=scores)
 

@@ -10,13 +10,11 @@ from torch import Tensor
 from vprobe.assessment.gathering import evidence_on
 from vprobe.assessment.shift import Shift, Unlabelled, about_estimate, about_inputs
 from vprobe.assessment.shift_intervals import UnlabelledEstimate, shifted_interval
-from vprobe.errors import blaming
-from vprobe.inputs.base import Inputs
-from vprobe.notes import Note
+from vprobe.errors import InputError, blaming
+from vprobe.notes import MAYBE_GUESSING, Note
 from vprobe.pipeline.evidence import accuracy_from, real_evidence
 from vprobe.pipeline.opening import AnswerCache, ModelRef
 from vprobe.pipeline.options import RunOptions
-from vprobe.plans.loading import Loaded
 from vprobe.plans.resolving import OnError
 from vprobe.records.assessment import Interval
 from vprobe.records.fitted import fitted
@@ -69,32 +67,42 @@ def score_unlabelled(
     refs: dict[ScoreRow, ModelRef], given: Any, options: RunOptions, on_error: OnError | None
 ) -> list[Note]:
     """Add each row's score on unlabelled inputs, and return the warnings. The best model judges the shift for all."""
-    first: ShiftedScore | None = None
-    shown: dict[str, UnlabelledEstimate] = {}
+    scores: dict[ScoreRow, ShiftedScore] = {}
+    errors: list[InputError] = []
+    shift = None
     for row in track(best_first(refs), "unlabelled data", len(refs)):
-        # If the first model cannot take the inputs, the fault is theirs, and is reported once.
-        with blaming(row.model.name, on_error if first else None):
-            loaded = refs[row].load_for_answering()
-            inputs = options.unlabelled_for(loaded, given)
-            found = _score(refs[row], loaded, inputs, first.shift if first else None, options)
-            row.on_unlabelled = replace(found.score, error=_smallest_lead(row, found.shift))
+        with blaming(row.model.name, errors.append if on_error else None):
+            found = scores[row] = _score(refs[row], given, shift, options)
+            shift = found.shift
+            row.on_unlabelled = replace(found.score, error=_smallest_lead(row, shift))
             row.reason = row.reason or found.reason
             row.unlabelled_interval = None if row.reason else found.interval
-            first = first or found
-            if row.unlabelled_interval:
-                shown[refs[row].name] = found.estimate
-    if first is None:
-        return []
-    about_shift = [MOVED_SHARES] if first.shift.moved_shares else [DIFFERS] if first.shift.differs else []
-    return [*first.about_inputs, *_about_best(shown, first.shift), *about_shift]
+    # If no model can take the inputs, the fault is theirs, and is reported once.
+    if errors and not scores:
+        raise errors[0]
+    if on_error:
+        for error in errors:
+            on_error(error)
+    return _warnings(scores) if scores else []
 
 
-def _about_best(estimates: dict[str, UnlabelledEstimate], shift: Shift) -> list[Note]:
-    """The warnings about the highest of these models' estimates."""
-    if not estimates:
-        return []
-    name = max(estimates, key=lambda name: estimates[name].value)
-    return about_estimate(estimates[name], shift, f"the accuracy of {name}")
+def _warnings(scores: dict[ScoreRow, ShiftedScore]) -> list[Note]:
+    """The warnings about the inputs, about the best estimate that is shown, and about the shift."""
+    first = next(iter(scores.values()))
+    shift, notes = first.shift, list(first.about_inputs)
+    rows = best_first(scores)
+    if shown := next((row for row in rows if row.unlabelled_interval), None):
+        notes += about_estimate(scores[shown].estimate, shift, f"the accuracy of {shown.model.name}")
+    if shift.differs and _may_be_guessing(rows[0]):
+        notes.append(MAYBE_GUESSING)
+    if shift.differs:
+        notes.append(MOVED_SHARES if shift.moved_shares else DIFFERS)
+    return notes
+
+
+def _may_be_guessing(row: ScoreRow) -> bool:
+    interval = row.unlabelled_interval
+    return interval is not None and row.baseline is not None and interval.low <= row.baseline
 
 
 def _smallest_lead(row: ScoreRow, shift: Shift) -> float:
@@ -104,8 +112,10 @@ def _smallest_lead(row: ScoreRow, shift: Shift) -> float:
     return max(row.score.error, of_evidence, fitted().unlabelled_leads.where(shift.differs))
 
 
-def _score(ref: ModelRef, loaded: Loaded, inputs: Inputs, shift: Shift | None, options: RunOptions) -> ShiftedScore:
+def _score(ref: ModelRef, given: Any, shift: Shift | None, options: RunOptions) -> ShiftedScore:
     """A model's score. Without a `shift`, this model decides whether the classes' shares have moved."""
+    loaded = ref.load_for_answering()
+    inputs = options.unlabelled_for(loaded, given)
     about = inputs.fingerprint.hex(), inputs.exact_hash, shift
     if stored := _SCORES.get(ref, loaded, options, *about):
         return stored

@@ -47,7 +47,9 @@ class Scaling:
         """The scaled rows, with the columns that `picks` lists."""
         numbers = self._numbers(inputs.in_order(self._order).typed_for(self._results))
         if not np.isfinite(numbers).all() and (cell := inputs.bad_cell(lambda rows: not rows.isna().any(axis=None))):
-            raise InputError(f"{cell} stays empty after the scaler, and this model needs a number. Fill it.")
+            raise InputError(
+                f"{cell} stays empty after the scaler, and this model needs a number. Fill every such cell."
+            )
         return Array(numbers[..., picks])
 
     def _results(self, inputs: Inputs) -> Tensor:

@@ -82,12 +82,15 @@ class OnUnlabelled(Interval):
         differs: Whether they differ from the training set. None where they are too few to say, or after `ask`.
         distinguishability: How often a small classifier tells them from training examples. 0.5 is guessing.
         moved_shares: The share of each of the model's classes in them, where these have plainly moved.
+        if_shares_moved: A second estimate, where vprobe cannot tell whether the classes' shares have changed. It holds
+            if they have, and `value` holds if they have not.
     """
 
     examples: int
     differs: bool | None = None
     distinguishability: float = 0.5
     moved_shares: list[float] | None = None
+    if_shares_moved: float | None = None
 
     def __repr__(self) -> str:
         return f"{self.text()} on {self.examples:,} unlabelled inputs"

@@ -135,7 +135,7 @@ class Assessment:
         found = self.unlabelled_accuracy
         if found is None or self.asked:
             return []
-        told = f"a classifier tells the two apart {found.distinguishability:.0%} of the time, where guessing gives 50%"
+        told = f"vprobe can tell the two apart {found.distinguishability:.0%} of the time, where guessing gives 50%"
         difference = {
             True: f"The data differs from the training set: {told}",
             False: "No difference from the training set was found",
@@ -143,7 +143,14 @@ class Assessment:
         }[found.differs]
         if found.moved_shares is not None:
             difference = "The classes have other shares than in training, and the estimate allows for that"
-        return [f"Accuracy on the unlabelled data: about {found.text()}.", f"{difference}. {explaining.UNDER_CHANGE}"]
+        estimate = found.text()
+        if found.if_shares_moved is not None:
+            value, interval = found.cells()
+            estimate = (
+                f"{value} if the classes have the same shares as in training, and about {found.if_shares_moved:.0%} "
+                f"if their shares have changed (90% interval: {interval})"
+            )
+        return [f"Accuracy on the unlabelled data: about {estimate}.", f"{difference}. {explaining.UNDER_CHANGE}"]
 
     def _closing(self) -> list[str]:
         lines = [str(self.check)] if self.evidence == STAND_INS else []

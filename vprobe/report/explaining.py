@@ -10,7 +10,8 @@ from vprobe.records.record import IN_MEMORY
 from vprobe.tables.model import ModelRow
 
 UNDER_CHANGE = (
-    "Without labels, vprobe cannot be sure of that interval, and a strong change can put the truth far outside it."
+    "Without labels, vprobe cannot be sure of that interval, and a strong change can put the truth far outside it. "
+    "Labels for about 100 of the inputs would give a reliable figure."
 )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from vprobe.errors import InputError, listed
-from vprobe.notes import Note, warn
+from vprobe.notes import UNFIT_UNLABELLED, Note, warn
 from vprobe.records.assessment import VALIDATION, VOTE
 from vprobe.records.estimate import ON_STAND_INS
 from vprobe.report import cautions
@@ -56,7 +56,7 @@ def ranking_of(
     ranking[0].more_labels = labels_to_decide(rows, [rank - 1 for rank in ranking[0].tied_with])
     for position, moment in moments(models).items():
         ranking[position].run, ranking[position].unit, ranking[position].progress = moment
-    of_order = [*cautions.about_order(rows), *(note for note in doubts if note.code == "unlabelled_copies")]
+    of_order = [*cautions.about_order(rows), *(note for note in doubts if note.code in UNFIT_UNLABELLED)]
     ranking.doubt, ranking.tie_broken_by = next(map(str, of_order), None), rows[0].tie_broken_by
     ranking[0].recommended = ranking.why_none_is_recommended() is None
     if rows[0].evidence not in (None, VALIDATION):

@@ -46,6 +46,8 @@ def _how_to_read(ranking: RankedModels) -> list[str]:
         notes.append(f"Among so many checkpoints, only ties with the first {LEADERS} are judged.")
     if ranking[0].measure is not None:
         return notes
+    if ranking[0].is_by_unlabelled:
+        notes.append("Both accuracies are estimates. The first is for the unlabelled data, and the second ignores it.")
     if any(entry.behind for entry in ranking):
         notes.append(_about_order(ranking))
     if len({entry.stand_ins_seen for entry in ranking if entry.evidence == STAND_INS}) > 1:
