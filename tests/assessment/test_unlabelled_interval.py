@@ -125,6 +125,7 @@ def test_no_model_is_recommended_that_may_be_guessing_on_the_inputs():
     assert models["usual"].score(moved, y_new) == pytest.approx(0.5, abs=0.02)
     ranking = vprobe.rank(models, train=train, unlabelled=moved)
     assert not ranking[0].recommended and "no better than always guessing" in ranking.verdict()
+    assert ranking.summary().page().count("no better than always guessing") == 1
 
 
 def test_the_answer_gives_both_figures_where_the_shares_may_have_changed():

@@ -103,9 +103,9 @@ class Ranking(RankedModels):
         if self.stand_ins and examples != "none":
             parts.append(findings.stand_ins_part(self.stand_ins, is_sharp=examples == "training"))
         closing = ranking_words.closing(self)
-        return Summary(
-            "Which model should be kept?", list(filter(None, answer)), self.cautions, parts, closing, self.data
-        )
+        # The first sentence may already give a caution as its reason.
+        cautions = [caution for caution in self.cautions if caution not in answer[0]]
+        return Summary("Which model should be kept?", list(filter(None, answer)), cautions, parts, closing, self.data)
 
     def _flat_dicts(self) -> list[dict[str, Any]]:
         """The entries with each interval's numbers in columns of their own."""
