@@ -29,7 +29,7 @@ public-tables:
 
 jiang-mnist:
 	vprobe zoo train --grid jiang-mnist --workers 2 --out results/jiang-mnist
-	vprobe correlate results/jiang-mnist --models reports/jiang-mnist/models.csv
+	vprobe correlate results/jiang-mnist --measures $(PAPERS) --models reports/jiang-mnist/models.csv
 
 table2:
 	vprobe correlate reports/jiang-mnist/models.csv --measures $(PAPERS) --out reports/jiang-mnist/table2.md
