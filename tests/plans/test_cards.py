@@ -84,5 +84,11 @@ def test_a_card_that_came_with_a_checkpoint_runs_no_code(cli):
 
 
 def test_a_path_in_a_suggested_command_is_quoted(cli, checkpoint):
+    assert "vprobe ask 'my run/m.pt'" in cli("assess", checkpoint, "--data", "data.npz").stdout
+
+
+@pytest.mark.parametrize("command", ["measure", "rank", "assess"])
+def test_an_unknown_network_is_met_with_a_flag_that_suits_every_command(cli, checkpoint, command):
     torch.save(torch.nn.Linear(3, 3).state_dict(), checkpoint)
-    assert "vprobe measure 'my run/m.pt'" in cli("measure", checkpoint, "--data", "data.npz", status=1).stderr
+    message = cli(command, checkpoint, "--data", "data.npz", status=1).stderr
+    assert "with --model FILE.py:CALLABLE" in message and "vprobe measure" not in message
