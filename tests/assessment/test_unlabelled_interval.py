@@ -116,6 +116,15 @@ def test_a_warning_gives_the_figure_of_a_model_whose_estimate_is_shown(first_est
     assert "the accuracy of weaker" in warning
 
 
+def test_a_warning_never_gives_the_figure_of_a_model_that_is_run_wrongly():
+    # The mistaken model scores best on a validation set that has its mistake, and still gets no estimate.
+    models = {"usual": estimator(), "mistaken": LogisticRegression().fit(TRAIN[0], (TRAIN[1] + 1) % 4)}
+    inputs = torch.cat([X_NEW[:700], X_NEW[700:] + 30])
+    ranking = vprobe.rank(models, train=TRAIN, validation=(X_NEW, (Y_NEW + 1) % 4), unlabelled=inputs)
+    [warning] = [caution for caution in ranking.cautions if "no known class" in caution]
+    assert "the accuracy of usual" in warning
+
+
 def test_no_model_is_recommended_that_may_be_guessing_on_the_inputs():
     train, (x_new, y_new) = blobs(400, 8, 2, spread=4), blobs(1000, 8, 2, spread=4, seed=1)
     models = {"usual": LogisticRegression().fit(*train), "damped": LogisticRegression(C=0.003).fit(*train)}
